@@ -1,0 +1,1 @@
+//! Cluster API types, schemas, defaults and validation.

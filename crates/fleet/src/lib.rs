@@ -1,0 +1,1 @@
+//! Controllers for Clusters and their Machines.

@@ -1,0 +1,1 @@
+//! The kubeadm bootstrap and control plane providers.

@@ -1,0 +1,1 @@
+//! Builds the container image that Docker nodes run.

@@ -1,0 +1,1 @@
+//! Infrastructure for development: Docker and in-memory machines.

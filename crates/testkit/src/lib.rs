@@ -1,0 +1,1 @@
+//! Planes, faults and invariants for tests.
