@@ -1,1 +1,20 @@
-//! Keys and certificates.
+//! Keys and certificates, passed around as PEM text. Everything here is synchronous and does no I/O.
+
+mod authority;
+mod certificate;
+mod digest;
+mod error;
+mod key;
+mod kubeconfig;
+mod names;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+pub use authority::{Authority, Leaf, Usage};
+pub use certificate::{expiry, public_key_hashes};
+pub use digest::{hex, random_bytes, sha256, sha256_hex};
+pub use error::Error;
+pub use key::{KeyAlgorithm, KeyPair, service_account_key_pair};
+pub use kubeconfig::kubeconfig;
+pub use tls::{client_config, server_config};
