@@ -1,1 +1,18 @@
-//! Pinned downloads and their cache.
+//! Pinned conda-forge packages: downloaded once, verified by SHA-256 and kept unpacked in a cache.
+
+mod cache;
+mod download;
+mod error;
+mod folders;
+mod pins;
+mod progress;
+#[cfg(test)]
+mod tests;
+mod unpack;
+
+pub use cache::Cache;
+pub use error::Error;
+pub use folders::user_folder;
+pub use pins::{
+    COREDNS, DEFAULT_KUBERNETES_VERSION, ETCD, KUBERNETES_VERSIONS, Kubernetes, Package, kubernetes,
+};

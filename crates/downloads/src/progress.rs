@@ -1,0 +1,33 @@
+//! Progress on stderr: a bar on a terminal, plain lines elsewhere.
+
+use std::io::{self, Write};
+
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::pins::Package;
+
+const BAR: &str = "{msg:38} {wide_bar} {bytes:>10} of {total_bytes}, {eta:>3} left";
+
+/// Concurrent downloads share one, so that their bars do not overwrite each other.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Progress(MultiProgress);
+
+impl Progress {
+    pub(crate) fn line(&self, text: &str) {
+        // A closed stderr is no reason to fail a download.
+        let _ = self.0.suspend(|| writeln!(io::stderr(), "{text}"));
+    }
+
+    /// A bar that counts bytes, and disappears when it is dropped.
+    pub(crate) fn download(&self, package: &Package) -> ProgressBar {
+        if self.0.is_hidden() {
+            self.line(&format!("Downloading {package} ({})", HumanBytes(package.size)));
+        }
+        let bar = ProgressBar::new(package.size)
+            .with_style(ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar()))
+            .with_finish(ProgressFinish::AndClear);
+        let bar = self.0.add(bar);
+        bar.set_message(format!("Downloading {package}"));
+        bar
+    }
+}
