@@ -79,8 +79,10 @@ impl Cache {
         Ok(folder)
     }
 
+    /// Locks `path` for the download of `package`, until the returned file is dropped.
+    ///
     /// Retries instead of blocking, because a blocked thread could not be cancelled.
-    async fn lock(&self, package: &Package, path: &Path) -> Result<File> {
+    pub async fn lock(&self, package: &impl std::fmt::Display, path: &Path) -> Result<File> {
         let file = File::create(path).map_err(Error::write(path))?;
         let mut announced = false;
         loop {
