@@ -9,7 +9,7 @@ mod write;
 use serde::Serialize;
 use serde_json::Value;
 
-pub(crate) use self::read::{Node, documents};
+pub(crate) use self::read::{Content, Node, documents};
 use crate::limits::{MAX_DEPTH, MAX_MEBIBYTES, MAX_VALUES};
 
 /// Why text could not be read or a value written. It never quotes a value, which might be secret.

@@ -29,6 +29,10 @@ pub(crate) enum Content {
 }
 
 impl Node {
+    pub(crate) fn field(&self, key: &str) -> Option<&Self> {
+        if let Content::Map(fields) = &*self.content { fields.get(key) } else { None }
+    }
+
     pub(crate) fn to_value(&self) -> Value {
         match &*self.content {
             Content::Scalar(value) => value.clone(),
