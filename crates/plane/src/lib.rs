@@ -1,1 +1,136 @@
-//! The local management plane.
+//! The local management plane: etcd, kube-apiserver, our controllers and kube-controller-manager, run by
+//! a supervisor in the background.
+//!
+//! Callers and the supervisor share nothing but the plane's folder. `start` writes the settings and
+//! launches the supervisor, which reports back through the roster.
+
+mod control;
+mod credentials;
+mod error;
+mod home;
+mod lock;
+mod logs;
+mod ports;
+mod probe;
+mod process;
+mod programs;
+mod role;
+mod roster;
+mod settings;
+mod status;
+mod supervisor;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use control::StartOptions;
+pub use error::Error;
+pub use lock::Lock;
+pub use status::{ChildStatus, Status};
+
+use crate::error::Result;
+use crate::home::Home;
+use crate::roster::Roster;
+
+const HOME_VARIABLE: &str = "KEELWRIGHT_HOME";
+
+/// How often we look at what cannot notify us. Nothing is polled once the plane is ready.
+const POLL: Duration = Duration::from_millis(25);
+
+/// The plane in one folder, whether or not it exists yet.
+#[derive(Clone, Debug)]
+pub struct Plane {
+    home: Home,
+}
+
+impl Plane {
+    /// The plane in `KEELWRIGHT_HOME`, or else in the XDG state folder.
+    pub fn from_env() -> Result<Self> {
+        Ok(Self::at(keelwright_downloads::user_folder(HOME_VARIABLE, "XDG_STATE_HOME", ".local/state")?))
+    }
+
+    pub fn at(home: impl Into<PathBuf>) -> Self {
+        let home = home.into();
+        Self { home: Home(std::path::absolute(&home).unwrap_or(home)) }
+    }
+
+    pub fn home(&self) -> &Path {
+        &self.home.0
+    }
+
+    /// The administrator's kubeconfig, which exists once the plane has been started.
+    pub fn kubeconfig_path(&self) -> PathBuf {
+        self.home.kubeconfig()
+    }
+
+    pub fn is_running(&self) -> bool {
+        Roster::load_live(&self.home).is_some()
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        Status::read(&self.home)
+    }
+
+    /// Returns once the CRDs, the webhooks and the garbage collector work. A running plane is kept if it is
+    /// healthy. Safe to repeat, to cancel, and to call from two processes at once.
+    ///
+    /// The current executable must answer `plane supervise` by calling [`Self::supervise`].
+    pub async fn start(&self, options: StartOptions) -> Result<()> {
+        control::start(&self.home, &options).await
+    }
+
+    /// Returns once none of the plane's processes is left. All data stays.
+    pub async fn stop(&self) -> Result<()> {
+        control::stop(&self.home).await
+    }
+
+    /// Turns this process into the supervisor, until it gets SIGTERM.
+    pub async fn supervise(&self) -> Result<()> {
+        supervisor::run(&self.home).await
+    }
+
+    /// Keeps other `up` and `down` commands off this plane, or fails at once if one is running.
+    pub fn lock_operation(&self) -> Result<Lock> {
+        self.home.claim()?;
+        let path = self.home.lock(lock::OPERATION);
+        Lock::try_take(&path)?.ok_or_else(|| Error::Busy { pid: Lock::holder(&path) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::home::tests::claimed;
+
+    #[test]
+    fn a_second_operation_is_told_the_pid_of_the_first() {
+        let (_folder, home) = claimed();
+        let plane = Plane { home };
+        let first = plane.lock_operation().unwrap();
+        let message = plane.lock_operation().unwrap_err().to_string();
+        assert!(message.contains(&format!("(pid {})", std::process::id())), "{message}");
+        drop(first);
+        assert!(plane.lock_operation().is_ok());
+    }
+
+    #[tokio::test]
+    async fn looking_at_or_stopping_a_plane_that_never_ran_creates_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let plane = Plane::at(folder.path().join("absent"));
+        plane.stop().await.unwrap();
+        assert!(!plane.is_running() && !plane.status().unwrap().running);
+        assert!(!plane.home().exists());
+    }
+
+    #[tokio::test]
+    async fn damaged_settings_are_named_with_the_remedy_and_do_not_prevent_a_stop() {
+        let (_folder, home) = claimed();
+        let plane = Plane { home };
+        for text in ["", "{}", r#"{"format": 1}"#] {
+            std::fs::write(plane.home.settings(), text).unwrap();
+            let message = plane.start(StartOptions::default()).await.unwrap_err().to_string();
+            assert!(message.contains("plane.json is damaged") && message.contains("delete it"), "{message}");
+            plane.stop().await.unwrap();
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Starting and stopping, from outside the supervisor.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use tokio::process::Command;
+use tokio::time::{Instant, sleep};
+
+use crate::error::{Error, Result};
+use crate::home::{self, Home};
+use crate::lock::{self, Lock};
+use crate::ports::{self, Ports};
+use crate::probe::Probes;
+use crate::process::Process;
+use crate::programs::Programs;
+use crate::role::Role;
+use crate::roster::{CHILD_GRACE, Roster};
+use crate::settings::Settings;
+use crate::{HOME_VARIABLE, POLL, credentials, logs};
+
+/// A start takes seconds. This allows for a machine that is very busy.
+const START_TIMEOUT: Duration = Duration::from_mins(3);
+/// How long a running plane gets to answer before it is restarted.
+const RESUME_TIMEOUT: Duration = Duration::from_mins(1);
+const SUPERVISOR_GRACE: Duration = CHILD_GRACE.saturating_mul(Role::ALL.len() as u32 + 1);
+const LAUNCH_ATTEMPTS: usize = 3;
+
+#[derive(Clone, Debug)]
+pub struct StartOptions {
+    /// Without controllers the plane still serves the CRDs and their webhooks.
+    pub controllers: bool,
+    /// A folder with etcd, kube-apiserver and kube-controller-manager, to use instead of downloads.
+    pub binaries: Option<PathBuf>,
+}
+
+impl Default for StartOptions {
+    fn default() -> Self {
+        Self { controllers: true, binaries: None }
+    }
+}
+
+pub(crate) async fn start(home: &Home, options: &StartOptions) -> Result<()> {
+    // A folder in a newer format is refused before anything in it changes.
+    Settings::load(home)?;
+    home.claim()?;
+    let _turn = Lock::take(&home.lock(lock::CONTROL)).await?;
+    if resume(home, options).await? {
+        return Ok(());
+    }
+
+    let programs = Programs::find(options.binaries.as_deref()).await?;
+    let mut attempt = 1;
+    loop {
+        let settings = prepare(home, programs.clone(), options.controllers).await?;
+        let result = launch(home, &settings).await;
+        // A plane that is merely not ready stays up, so that the user can reach what blocks it.
+        if !matches!(result, Err(Error::ChildFailed { .. })) {
+            return result;
+        }
+        drop(halt(home).await?);
+        // Someone else can take a port between our choosing it and the child's binding it.
+        if settings.ports.are_free() || attempt == LAUNCH_ATTEMPTS {
+            return result;
+        }
+        attempt += 1;
+    }
+}
+
+pub(crate) async fn stop(home: &Home) -> Result<()> {
+    // Damaged settings do not stand in the way, since only the roster is needed.
+    if let Err(newer @ Error::NewerFormat { .. }) = Settings::load(home) {
+        return Err(newer);
+    }
+    if !home.is_claimed() {
+        return Ok(());
+    }
+    let _turn = Lock::take(&home.lock(lock::CONTROL)).await?;
+    halt(home).await.map(drop)
+}
+
+/// Brings a running plane in line with the options. False if that takes a launch.
+async fn resume(home: &Home, options: &StartOptions) -> Result<bool> {
+    let (Some(roster), Some(mut settings)) = (Roster::load_live(home), Settings::load(home)?) else {
+        return Ok(false);
+    };
+    if !settings.programs.satisfy(options.binaries.as_deref()) || !credentials::are_current(home) {
+        return Ok(false);
+    }
+    if settings.controllers != options.controllers {
+        settings.controllers = options.controllers;
+        settings.save(home)?;
+    }
+    roster.supervisor.signal(Signal::HUP);
+    Ok(wait_until_ready(home, &settings, roster.supervisor, RESUME_TIMEOUT).await.is_ok())
+}
+
+/// Ends whatever runs, and puts in place all that a supervisor needs.
+async fn prepare(home: &Home, programs: Programs, controllers: bool) -> Result<Settings> {
+    let _no_supervisor = halt(home).await?;
+    let previous = Settings::load(home)?.map(|settings| settings.ports);
+    let ports = Ports::choose(previous)?;
+    if previous.is_none_or(|previous| previous.api_server != ports.api_server) {
+        credentials::invalidate(home)?;
+    }
+    let settings = Settings { ports, programs, controllers };
+    settings.save(home)?;
+    if !credentials::are_current(home) {
+        credentials::issue(home, &ports::url(ports.api_server))?;
+    }
+    Ok(settings)
+}
+
+async fn launch(home: &Home, settings: &Settings) -> Result<()> {
+    let (program, log) = (settings.programs.keelwright(), home.log(logs::SUPERVISOR));
+    let child = Command::new(program)
+        .args(["plane", "supervise"])
+        .env(HOME_VARIABLE, &home.0)
+        .current_dir(&home.0)
+        .stdin(Stdio::null())
+        .stdout(home::open(&log)?)
+        .stderr(home::open(&log)?)
+        .spawn()
+        .map_err(Error::file("run", program))?;
+    let supervisor = child.id().and_then(Process::find).ok_or_else(|| supervisor_ended(home))?;
+    wait_until_ready(home, settings, supervisor, START_TIMEOUT).await
+}
+
+async fn wait_until_ready(
+    home: &Home,
+    settings: &Settings,
+    supervisor: Process,
+    limit: Duration,
+) -> Result<()> {
+    let probes = Probes::new(home, settings.ports)?;
+    let deadline = Instant::now() + limit;
+    loop {
+        if !supervisor.is_alive() {
+            return Err(supervisor_ended(home));
+        }
+        let (child, blocker) = match unready_child(home, settings)? {
+            Some(unready) => unready,
+            // The roster tells that each child was ready once. This tells that they answer now.
+            None => match probes.webhooks_answer().await {
+                Ok(()) => return Ok(()),
+                Err(reason) => (Role::Controllers.name(), reason),
+            },
+        };
+        if Instant::now() > deadline {
+            return Err(Error::NotReady {
+                child,
+                seconds: limit.as_secs(),
+                blocker,
+                log: logs::tail(&home.log(child)),
+            });
+        }
+        sleep(POLL).await;
+    }
+}
+
+/// The first child that is not ready, and why. One that failed to start is an error.
+fn unready_child(home: &Home, settings: &Settings) -> Result<Option<(&'static str, String)>> {
+    let starting = || "it is starting".to_owned();
+    let Some(roster) = Roster::load(home) else { return Ok(Some((logs::SUPERVISOR, starting()))) };
+    for (role, child) in roster.children {
+        let name = role.name();
+        if let Some(outcome) = child.failure {
+            return Err(Error::ChildFailed { child: name, outcome, log: logs::tail(&home.log(name)) });
+        }
+        if !child.is_ready() || role == Role::Controllers && roster.controllers != settings.controllers {
+            return Ok(Some((name, child.blocker.unwrap_or_else(starting))));
+        }
+    }
+    Ok(None)
+}
+
+fn supervisor_ended(home: &Home) -> Error {
+    let log = logs::tail(&home.log(logs::SUPERVISOR));
+    Error::ChildFailed { child: logs::SUPERVISOR, outcome: "ended".into(), log }
+}
+
+/// Ends the supervisor and any orphans. No other supervisor can begin while the returned lock is held.
+async fn halt(home: &Home) -> Result<Lock> {
+    let path = home.lock(lock::SUPERVISOR);
+    let deadline = Instant::now() + SUPERVISOR_GRACE;
+    loop {
+        // A supervisor takes its lock a moment before it enters the roster.
+        if let Some(roster) = Roster::load(home) {
+            roster.supervisor.stop(SUPERVISOR_GRACE).await?;
+        }
+        if let Some(lock) = Lock::try_take(&path)? {
+            Roster::clear(home).await?;
+            return Ok(lock);
+        }
+        if Instant::now() > deadline {
+            return Err(Error::Supervised(path));
+        }
+        sleep(POLL).await;
+    }
+}

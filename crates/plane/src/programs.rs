@@ -1,0 +1,80 @@
+//! The programs that a plane runs.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use keelwright_downloads::{Cache, DEFAULT_KUBERNETES_VERSION, ETCD, kubernetes};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::role::Role;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Programs {
+    /// The folders that hold etcd and the two Kubernetes programs.
+    etcd: PathBuf,
+    kubernetes: PathBuf,
+    keelwright: Executable,
+}
+
+/// Tells one build of Keelwright from the next at the same path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Executable {
+    path: PathBuf,
+    modified: i64,
+    size: u64,
+}
+
+impl Programs {
+    /// Takes the programs from `binaries`, or else from the pinned packages.
+    pub(crate) async fn find(binaries: Option<&Path>) -> Result<Self> {
+        let keelwright = Executable::current()?;
+        let (etcd, kubernetes) = match binaries {
+            Some(folder) => {
+                let folder = std::path::absolute(folder).map_err(Error::file("find", folder))?;
+                (folder.clone(), folder)
+            }
+            None => {
+                let (cache, server) = (Cache::from_env()?, kubernetes(DEFAULT_KUBERNETES_VERSION)?.server);
+                tokio::try_join!(cache.fetch(&ETCD), cache.fetch(&server))?
+            }
+        };
+        let programs = Self { etcd, kubernetes, keelwright };
+        match Role::ALL.map(|role| programs.path(role)).into_iter().find(|path| !is_executable(path)) {
+            Some(path) => Err(Error::MissingProgram(path)),
+            None => Ok(programs),
+        }
+    }
+
+    /// Whether a plane that runs these will do for a caller who asks for `binaries`, or for none in particular.
+    pub(crate) fn satisfy(&self, binaries: Option<&Path>) -> bool {
+        binaries.is_none_or(|folder| std::path::absolute(folder).is_ok_and(|folder| folder == self.etcd))
+            && Executable::current().is_ok_and(|current| current == self.keelwright)
+    }
+
+    pub(crate) fn path(&self, role: Role) -> PathBuf {
+        match role {
+            Role::Etcd => self.etcd.join(role.name()),
+            Role::ApiServer | Role::ControllerManager => self.kubernetes.join(role.name()),
+            Role::Controllers => self.keelwright().into(),
+        }
+    }
+
+    pub(crate) fn keelwright(&self) -> &Path {
+        &self.keelwright.path
+    }
+}
+
+impl Executable {
+    fn current() -> Result<Self> {
+        let path = std::env::current_exe().map_err(Error::system("find the keelwright executable"))?;
+        let metadata = fs::metadata(&path).map_err(Error::file("read", &path))?;
+        Ok(Self { path, modified: metadata.mtime(), size: metadata.size() })
+    }
+}
+
+fn is_executable(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 != 0)
+}

@@ -1,0 +1,46 @@
+//! What `start` decided, and the supervisor carries out.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::home::{self, Home};
+use crate::ports::Ports;
+use crate::programs::Programs;
+
+/// The version of the whole folder. Raise it for any change that an older Keelwright would misread,
+/// a newer etcd included.
+const FORMAT: u64 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub(crate) ports: Ports,
+    pub(crate) programs: Programs,
+    /// Without them the child still runs, to serve the webhooks.
+    pub(crate) controllers: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u64,
+    #[serde(flatten)]
+    contents: T,
+}
+
+impl Settings {
+    pub(crate) fn load(home: &Home) -> Result<Option<Self>> {
+        let path = home.settings();
+        let Some(text) = home::read(&path)? else { return Ok(None) };
+        let damaged = |cause| Error::DamagedSettings { path: path.clone(), cause };
+        let Versioned { format, contents } = serde_json::from_str(&text).map_err(damaged)?;
+        if format > FORMAT {
+            return Err(Error::NewerFormat { path, found: format, supported: FORMAT });
+        }
+        serde_json::from_value(contents).map(Some).map_err(damaged)
+    }
+
+    pub(crate) fn save(&self, home: &Home) -> Result<()> {
+        let path = home.settings();
+        let text = serde_json::to_string_pretty(&Versioned { format: FORMAT, contents: self });
+        home::write(&path, &text.map_err(|error| Error::file("write", &path)(error.into()))?)
+    }
+}
