@@ -45,7 +45,7 @@ fn kubeconfigs(home: &Home) -> [(PathBuf, &'static str); 3] {
 pub(crate) fn are_current(home: &Home) -> bool {
     let is_current = |name: &&str| load(home, name).is_ok_and(|pair| outlasts(&pair, RENEW_BEFORE));
     [CA, ETCD_CA].iter().chain(&LEAVES).all(is_current)
-        && home.pki(SERVICE_ACCOUNT, "key").exists()
+        && has_service_account_keys(home)
         && kubeconfigs(home).iter().all(|(path, _)| path.exists())
 }
 
@@ -58,9 +58,13 @@ pub(crate) fn invalidate(home: &Home) -> Result<()> {
 pub(crate) fn issue(home: &Home, server_url: &str) -> Result<()> {
     invalidate(home)?;
     let (ca, etcd_ca) = (authority(home, CA)?, authority(home, ETCD_CA)?);
-    let service_account = home.pki(SERVICE_ACCOUNT, "key");
-    if !service_account.exists() {
-        home::write(&service_account, &keelwright_pki::service_account_key_pair(ALGORITHM)?.key)?;
+    if !has_service_account_keys(home) {
+        let (pair, public) =
+            (keelwright_pki::service_account_key_pair(ALGORITHM)?, home.pki(SERVICE_ACCOUNT, "pub"));
+        // An interruption must not leave the old public key beside the new private one.
+        home::remove(&public)?;
+        home::write(&home.pki(SERVICE_ACCOUNT, "key"), &pair.key)?;
+        home::write(&public, &pair.certificate)?;
     }
 
     for (path, user) in kubeconfigs(home) {
@@ -95,6 +99,10 @@ fn authority(home: &Home, name: &str) -> Result<Authority> {
     let authority = Authority::generate(&format!("keelwright-{name}"), ALGORITHM, AUTHORITY_VALIDITY)?;
     save(home, name, authority.key_pair())?;
     Ok(authority)
+}
+
+fn has_service_account_keys(home: &Home) -> bool {
+    ["key", "pub"].iter().all(|extension| home.pki(SERVICE_ACCOUNT, extension).exists())
 }
 
 fn outlasts(pair: &KeyPair, period: Duration) -> bool {

@@ -1,17 +1,15 @@
 //! Proofs that a child does its job. Each fails with the reason why it does not yet.
 
 use std::io;
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{RequestBuilder, StatusCode};
 use serde_json::{Value, json};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
 use crate::POLL;
-use crate::credentials::{self, CA, SUPERVISOR};
+use crate::credentials::{self, CA, ETCD_CA, ETCD_CLIENT, SUPERVISOR};
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::ports::{self, Ports};
@@ -29,26 +27,20 @@ const CONFIG_MAPS: &str = "api/v1/namespaces/kube-system/configmaps";
 type Verdict<T = ()> = std::result::Result<T, String>;
 
 pub(crate) struct Probes {
-    client: reqwest::Client,
+    etcd: reqwest::Client,
+    api: reqwest::Client,
     ports: Ports,
 }
 
 impl Probes {
     pub(crate) fn new(home: &Home, ports: Ports) -> Result<Self> {
-        let (ca, identity) = (credentials::load(home, CA)?, credentials::load(home, SUPERVISOR)?);
-        let client = reqwest::Client::builder()
-            .tls_backend_preconfigured(keelwright_pki::client_config(&ca.certificate, Some(&identity))?)
-            .no_proxy()
-            .timeout(REQUEST_TIMEOUT)
-            .build()
-            .map_err(|error| Error::system("make a client for the API server")(io::Error::other(error)))?;
-        Ok(Self { client, ports })
+        Ok(Self { etcd: client(home, ETCD_CA, ETCD_CLIENT)?, api: client(home, CA, SUPERVISOR)?, ports })
     }
 
     /// Returns once the child works. Until then it reports each reason why not.
     pub(crate) async fn until_ready(&self, role: Role, report: impl Fn(String)) {
         match role {
-            Role::Etcd => retry(async || self.etcd_listens().await, &report).await,
+            Role::Etcd => retry(async || self.etcd_is_healthy().await, &report).await,
             Role::ApiServer => retry(async || self.api_server_is_ready().await, &report).await,
             Role::Controllers => retry(async || self.webhooks_answer().await, &report).await,
             Role::ControllerManager => {
@@ -58,14 +50,12 @@ impl Probes {
         }
     }
 
-    /// That is enough for the API server to start, whose own probe covers the rest.
-    async fn etcd_listens(&self) -> Verdict {
-        let connection = TcpStream::connect((Ipv4Addr::LOCALHOST, self.ports.etcd)).await;
-        connection.map(drop).map_err(|error| error.to_string())
+    async fn etcd_is_healthy(&self) -> Verdict {
+        succeed(self.etcd.get(format!("{}/health", ports::url(self.ports.etcd)))).await.map(drop)
     }
 
     async fn api_server_is_ready(&self) -> Verdict {
-        succeed(self.client.get(self.url("readyz"))).await.map(drop)
+        succeed(self.api.get(self.url("readyz"))).await.map(drop)
     }
 
     /// The webhooks are registered after the CRDs are established, so a defaulted Machine proves both.
@@ -101,7 +91,7 @@ impl Probes {
     }
 
     async fn garbage_is_gone(&self) -> Verdict {
-        match send(self.client.get(self.url(&format!("{CONFIG_MAPS}/{NAME}")))).await? {
+        match send(self.api.get(self.url(&format!("{CONFIG_MAPS}/{NAME}")))).await? {
             (StatusCode::NOT_FOUND, _) => Ok(()),
             _ => Err("the garbage collector has not begun".into()),
         }
@@ -109,12 +99,22 @@ impl Probes {
 
     fn apply(&self, collection: &str, options: &str, object: &Value) -> RequestBuilder {
         let url = self.url(&format!("{collection}/{NAME}?fieldManager={NAME}{options}"));
-        self.client.patch(url).header(CONTENT_TYPE, "application/apply-patch+yaml").body(object.to_string())
+        self.api.patch(url).header(CONTENT_TYPE, "application/apply-patch+yaml").body(object.to_string())
     }
 
     fn url(&self, path: &str) -> String {
         format!("{}/{path}", ports::url(self.ports.api_server))
     }
+}
+
+fn client(home: &Home, authority: &str, identity: &str) -> Result<reqwest::Client> {
+    let (authority, identity) = (credentials::load(home, authority)?, credentials::load(home, identity)?);
+    reqwest::Client::builder()
+        .tls_backend_preconfigured(keelwright_pki::client_config(&authority.certificate, Some(&identity))?)
+        .no_proxy()
+        .timeout(REQUEST_TIMEOUT)
+        .build()
+        .map_err(|error| Error::system("make an HTTPS client")(io::Error::other(error)))
 }
 
 /// Pauses for a small share of the time so far: success is seen at once, and lasting failure costs little.
@@ -143,5 +143,5 @@ async fn succeed(request: RequestBuilder) -> Verdict<String> {
     let refusal: Value = serde_json::from_str(&body).unwrap_or_default();
     let message = refusal.get("message").and_then(Value::as_str).unwrap_or(&body);
     let reason = message.lines().filter(|line| !line.starts_with("[+]")).collect::<Vec<_>>().join("; ");
-    Err(format!("the API server answers {status}: {reason:.MAX_REASON_CHARS$}"))
+    Err(format!("the answer is {status}: {reason:.MAX_REASON_CHARS$}"))
 }

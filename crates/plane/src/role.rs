@@ -83,7 +83,7 @@ impl Role {
                 flag("etcd-certfile", certificate(ETCD_CLIENT)),
                 flag("etcd-keyfile", key(ETCD_CLIENT)),
                 flag("service-account-issuer", "https://kubernetes.default.svc"),
-                flag("service-account-key-file", key(SERVICE_ACCOUNT)),
+                flag("service-account-key-file", home.pki(SERVICE_ACCOUNT, "pub")),
                 flag("service-account-signing-key-file", key(SERVICE_ACCOUNT)),
                 // No pod will look for the API server, and the host may have no other address.
                 flag("advertise-address", "127.0.0.1"),
