@@ -1,1 +1,18 @@
 //! Cluster API types, schemas, defaults and validation.
+
+pub mod annotations;
+pub mod bootstrap;
+pub mod cluster;
+pub mod control_plane;
+mod crds;
+pub mod dev;
+pub mod duration;
+pub mod labels;
+pub mod meta;
+pub mod naming;
+mod schema;
+pub mod selector;
+pub mod taints;
+pub mod version;
+
+pub use crds::crds;

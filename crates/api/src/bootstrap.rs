@@ -1,0 +1,17 @@
+//! The group `bootstrap.cluster.x-k8s.io`: first-boot data that runs kubeadm.
+
+mod cluster_configuration;
+mod discovery;
+mod environment;
+mod host;
+mod kubeadm_config;
+mod node_configuration;
+
+pub use cluster_configuration::*;
+pub use discovery::*;
+pub use environment::*;
+pub use host::*;
+pub use kubeadm_config::*;
+pub use node_configuration::*;
+
+pub const GROUP: &str = "bootstrap.cluster.x-k8s.io";

@@ -1,0 +1,78 @@
+//! The CustomResourceDefinitions of all our kinds.
+
+mod columns;
+#[cfg(test)]
+mod tests;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, CustomResourceSubresourceScale, JSONSchemaProps, JSONSchemaPropsOrArray,
+};
+use kube::CustomResourceExt;
+
+use self::columns::Column;
+use crate::{bootstrap::*, cluster::*, control_plane::*, dev::*, labels};
+
+// `clusterctl` knows providers by these names.
+const CORE: &str = "cluster-api";
+const BOOTSTRAP: &str = "bootstrap-kubeadm";
+const CONTROL_PLANE: &str = "control-plane-kubeadm";
+const DEV: &str = "infrastructure-docker";
+
+/// Every CRD, ready to install. A kind's own `crd()` lacks the labels, columns and scale subresource.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![
+        finish(Cluster::crd(), CORE, columns::CLUSTER),
+        finish(Machine::crd(), CORE, columns::MACHINE),
+        scalable(finish(MachineSet::crd(), CORE, columns::MACHINE_SET)),
+        scalable(finish(MachineDeployment::crd(), CORE, columns::MACHINE_DEPLOYMENT)),
+        finish(MachineHealthCheck::crd(), CORE, columns::MACHINE_HEALTH_CHECK),
+        finish(MachineDrainRule::crd(), CORE, columns::MACHINE_DRAIN_RULE),
+        finish(KubeadmConfig::crd(), BOOTSTRAP, columns::KUBEADM_CONFIG),
+        finish(KubeadmConfigTemplate::crd(), BOOTSTRAP, columns::KUBEADM_CONFIG_TEMPLATE),
+        scalable(finish(KubeadmControlPlane::crd(), CONTROL_PLANE, columns::KUBEADM_CONTROL_PLANE)),
+        finish(DevCluster::crd(), DEV, columns::DEV_CLUSTER),
+        finish(DevMachine::crd(), DEV, columns::DEV_MACHINE),
+        finish(DevMachineTemplate::crd(), DEV, columns::DEV_MACHINE_TEMPLATE),
+    ]
+}
+
+fn finish(mut crd: CustomResourceDefinition, provider: &str, columns: &[Column]) -> CustomResourceDefinition {
+    let labels =
+        [(labels::CONTRACT_V1BETA2, "v1beta2"), (labels::PROVIDER, provider), (labels::CLUSTERCTL, "")];
+    crd.metadata.labels = Some(labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into());
+    crd.spec.names.categories = Some(vec!["cluster-api".to_owned()]);
+    for version in &mut crd.spec.versions {
+        version.additional_printer_columns = Some(columns.iter().map(Column::definition).collect());
+        if let Some(root) = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut()) {
+            // An optional `spec` has a default in Rust, which the API server must not apply.
+            root.properties.iter_mut().flatten().for_each(|(_, part)| part.default = None);
+            tidy(root);
+        }
+    }
+    crd
+}
+
+fn scalable(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    for version in &mut crd.spec.versions {
+        version.subresources.get_or_insert_default().scale = Some(CustomResourceSubresourceScale {
+            spec_replicas_path: ".spec.replicas".to_owned(),
+            status_replicas_path: ".status.replicas".to_owned(),
+            label_selector_path: Some(".status.selector".to_owned()),
+        });
+    }
+    crd
+}
+
+/// Removes what only reflects the Rust source: `nullable`, type names, and the line breaks in doc comments.
+fn tidy(schema: &mut JSONSchemaProps) {
+    schema.nullable = None;
+    schema.title = None;
+    if let Some(description) = &mut schema.description {
+        let paragraphs: Vec<_> = description.split("\n\n").map(|lines| lines.replace('\n', " ")).collect();
+        *description = paragraphs.join("\n\n");
+    }
+    schema.properties.iter_mut().flatten().for_each(|(_, field)| tidy(field));
+    if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
+        tidy(items);
+    }
+}

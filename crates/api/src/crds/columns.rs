@@ -1,0 +1,162 @@
+//! The columns that `kubectl get` prints for each kind.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceColumnDefinition;
+
+pub(super) struct Column {
+    name: &'static str,
+    type_: &'static str,
+    path: &'static str,
+    wide: bool,
+}
+
+impl Column {
+    /// Shows the column only with `-o wide`.
+    const fn wide(self) -> Self {
+        Self { wide: true, ..self }
+    }
+
+    pub(super) fn definition(&self) -> CustomResourceColumnDefinition {
+        CustomResourceColumnDefinition {
+            name: self.name.to_owned(),
+            type_: self.type_.to_owned(),
+            json_path: self.path.to_owned(),
+            priority: self.wide.then_some(10),
+            ..Default::default()
+        }
+    }
+}
+
+const fn text(name: &'static str, path: &'static str) -> Column {
+    Column { name, type_: "string", path, wide: false }
+}
+
+const fn count(name: &'static str, path: &'static str) -> Column {
+    Column { type_: "integer", ..text(name, path) }
+}
+
+const AGE: Column = Column { type_: "date", ..text("Age", ".metadata.creationTimestamp") };
+const CLUSTER_BY_SPEC: Column = text("Cluster", ".spec.clusterName");
+const CLUSTER_BY_LABEL: Column = text("Cluster", r".metadata.labels['cluster\.x-k8s\.io/cluster-name']");
+const AVAILABLE: Column = text("Available", r#".status.conditions[?(@.type=="Available")].status"#);
+const PAUSED: Column = text("Paused", r#".status.conditions[?(@.type=="Paused")].status"#).wide();
+const PHASE: Column = text("Phase", ".status.phase");
+const VERSION: Column = text("Version", ".spec.version");
+const TEMPLATE_VERSION: Column = text("Version", ".spec.template.spec.version");
+const PROVIDER_ID: Column = text("Provider ID", ".spec.providerID").wide();
+const FAILURE_DOMAIN: Column = text("Failure domain", ".status.failureDomain");
+const INTERNAL_IP: &str = r#".status.addresses[?(@.type=="InternalIP")].address"#;
+const DESIRED_REPLICAS: Column = count("Desired", ".spec.replicas");
+const CURRENT_REPLICAS: Column = count("Current", ".status.replicas");
+const READY_REPLICAS: Column = count("Ready", ".status.readyReplicas");
+const AVAILABLE_REPLICAS: Column = count("Available", ".status.availableReplicas");
+const UP_TO_DATE_REPLICAS: Column = count("Up-to-date", ".status.upToDateReplicas");
+
+pub(super) const CLUSTER: &[Column] = &[
+    text("ClusterClass", ".spec.topology.classRef.name"),
+    AVAILABLE,
+    count("CP Desired", ".status.controlPlane.desiredReplicas"),
+    count("CP Current", ".status.controlPlane.replicas").wide(),
+    count("CP Ready", ".status.controlPlane.readyReplicas").wide(),
+    count("CP Available", ".status.controlPlane.availableReplicas"),
+    count("CP Up-to-date", ".status.controlPlane.upToDateReplicas"),
+    count("W Desired", ".status.workers.desiredReplicas"),
+    count("W Current", ".status.workers.replicas").wide(),
+    count("W Ready", ".status.workers.readyReplicas").wide(),
+    count("W Available", ".status.workers.availableReplicas"),
+    count("W Up-to-date", ".status.workers.upToDateReplicas"),
+    PAUSED,
+    PHASE,
+    AGE,
+    text("Version", ".spec.topology.version"),
+];
+
+pub(super) const MACHINE: &[Column] = &[
+    CLUSTER_BY_SPEC,
+    text("Node Name", ".status.nodeRef.name"),
+    PROVIDER_ID,
+    FAILURE_DOMAIN,
+    text("Ready", r#".status.conditions[?(@.type=="Ready")].status"#),
+    AVAILABLE,
+    text("Up-to-date", r#".status.conditions[?(@.type=="UpToDate")].status"#),
+    text("Internal-IP", INTERNAL_IP).wide(),
+    text("External-IP", r#".status.addresses[?(@.type=="ExternalIP")].address"#).wide(),
+    text("OS-Image", ".status.nodeInfo.osImage").wide(),
+    PAUSED,
+    PHASE,
+    AGE,
+    VERSION,
+];
+
+pub(super) const MACHINE_SET: &[Column] = &[
+    CLUSTER_BY_SPEC,
+    DESIRED_REPLICAS,
+    CURRENT_REPLICAS,
+    READY_REPLICAS,
+    AVAILABLE_REPLICAS,
+    UP_TO_DATE_REPLICAS,
+    PAUSED,
+    AGE,
+    TEMPLATE_VERSION,
+];
+
+pub(super) const MACHINE_DEPLOYMENT: &[Column] = &[
+    CLUSTER_BY_SPEC,
+    AVAILABLE,
+    DESIRED_REPLICAS,
+    CURRENT_REPLICAS,
+    READY_REPLICAS,
+    AVAILABLE_REPLICAS,
+    UP_TO_DATE_REPLICAS,
+    PAUSED,
+    PHASE,
+    AGE,
+    TEMPLATE_VERSION,
+];
+
+pub(super) const MACHINE_HEALTH_CHECK: &[Column] = &[
+    CLUSTER_BY_SPEC,
+    count("Replicas", ".status.expectedMachines"),
+    count("Healthy", ".status.currentHealthy"),
+    PAUSED,
+    AGE,
+];
+
+pub(super) const MACHINE_DRAIN_RULE: &[Column] =
+    &[text("Behavior", ".spec.drain.behavior"), text("Order", ".spec.drain.order"), AGE];
+
+pub(super) const KUBEADM_CONFIG: &[Column] =
+    &[CLUSTER_BY_LABEL, PAUSED, text("Data secret created", ".status.initialization.dataSecretCreated"), AGE];
+
+pub(super) const KUBEADM_CONFIG_TEMPLATE: &[Column] = &[
+    text("ClusterClass", r#".metadata.ownerReferences[?(@.kind=="ClusterClass")].name"#),
+    text("Cluster", r#".metadata.ownerReferences[?(@.kind=="Cluster")].name"#),
+    AGE,
+];
+
+pub(super) const KUBEADM_CONTROL_PLANE: &[Column] = &[
+    CLUSTER_BY_LABEL,
+    AVAILABLE,
+    DESIRED_REPLICAS,
+    CURRENT_REPLICAS,
+    READY_REPLICAS,
+    AVAILABLE_REPLICAS,
+    UP_TO_DATE_REPLICAS,
+    PAUSED,
+    Column { type_: "boolean", ..text("Initialized", ".status.initialization.controlPlaneInitialized") },
+    AGE,
+    VERSION,
+];
+
+pub(super) const DEV_CLUSTER: &[Column] = &[CLUSTER_BY_LABEL, AGE];
+
+pub(super) const DEV_MACHINE: &[Column] = &[
+    CLUSTER_BY_LABEL,
+    PROVIDER_ID,
+    FAILURE_DOMAIN,
+    text("IP", INTERNAL_IP).wide(),
+    PAUSED,
+    text("Provisioned", ".status.initialization.provisioned"),
+    AGE,
+];
+
+pub(super) const DEV_MACHINE_TEMPLATE: &[Column] = &[AGE];
