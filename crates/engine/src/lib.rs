@@ -1,1 +1,45 @@
 //! The machinery that every controller shares.
+//!
+//! A [`Controller`] reads through a [`View`] and returns a [`Plan`]. The engine keeps the caches and queues,
+//! applies the plan, and enforces the rules that hold for all controllers: pause, finalizers, ownership,
+//! restores, and no write that changes nothing or never converges.
+
+mod conditions;
+pub mod contract;
+mod controller;
+mod effects;
+mod engine;
+mod error;
+mod inherit;
+pub mod kubeconfig;
+pub mod notes;
+mod object;
+pub mod owners;
+mod pass;
+mod plan;
+mod queue;
+mod resource;
+mod server;
+mod store;
+#[cfg(test)]
+mod testing;
+mod view;
+mod wake;
+mod workload;
+
+pub use conditions::{PAUSED, WAITING};
+pub use controller::{Context, Controller};
+pub use effects::Effects;
+pub use engine::{Clock, Engine};
+pub use error::Error;
+pub use inherit::inherit;
+pub use object::Object;
+pub use plan::{Plan, Step, Verb, Wait, Write};
+pub use resource::{ApiObject, Key, Kind, Resource};
+pub use server::{
+    Change, Changes, Connector, KubeConnector, KubeServer, Page, Part, Preconditions, Scope, Server,
+    ServerError, Tunnel,
+};
+pub use view::View;
+pub use wake::Waker;
+pub use workload::{Unreachable, Workload};

@@ -1,0 +1,103 @@
+//! The parts of a condition that no planner sets, and the two conditions that the engine owns.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use keelwright_api::meta::{Condition, Conditions};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::Wait;
+use crate::object::to_json;
+
+pub const PAUSED: &str = "Paused";
+/// Present, and true, only while something blocks the object. Its message has one line for each blocker.
+pub const WAITING: &str = "Waiting";
+
+/// Well below the API's limit of 32 KiB, since a message may quote a workload cluster.
+const LONGEST_MESSAGE: usize = 10 * 1024;
+const MOST_WAITS: usize = 10;
+
+/// Completes the conditions that were set anew, which are those with no time.
+///
+/// A condition keeps its time while its status holds, so an unchanged condition is no change at all.
+pub(crate) fn stamp(old_status: &Value, new_status: &mut Value, generation: Option<i64>, now: Timestamp) {
+    let earlier = old_status["conditions"].as_array().map_or(&[][..], Vec::as_slice);
+    let conditions = new_status.get_mut("conditions").and_then(Value::as_array_mut).into_iter().flatten();
+    for condition in
+        conditions.filter(|condition| condition.is_object() && condition["lastTransitionTime"].is_null())
+    {
+        let unchanged = earlier
+            .iter()
+            .find(|old| old["type"] == condition["type"] && old["status"] == condition["status"]);
+        condition["lastTransitionTime"] =
+            unchanged.map_or_else(|| to_json(&Time(now)), |old| old["lastTransitionTime"].clone());
+        if let Some(generation) = generation {
+            condition["observedGeneration"] = generation.into();
+        }
+        if let Some(Value::String(message)) = condition.get_mut("message") {
+            message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        }
+    }
+}
+
+/// Puts the engine's own conditions into a status. A paused object keeps whatever it was waiting for.
+pub(crate) fn report(status: &mut Value, pause: Option<&str>, waits: &[Wait]) {
+    if !status.is_object() {
+        *status = json!({});
+    }
+    let mut conditions = Conditions::deserialize(&status["conditions"]).unwrap_or_default();
+    match (pause, waits.first()) {
+        (Some(why), _) => conditions.set(Condition::new(PAUSED, true, "Paused").with_message(why)),
+        (None, first) => {
+            conditions.set(Condition::new(PAUSED, false, "NotPaused"));
+            if let Some(first) = first {
+                conditions.set(Condition::new(WAITING, true, first.reason).with_message(summary(waits)));
+            } else {
+                conditions.remove(WAITING);
+            }
+        }
+    }
+    status["conditions"] = to_json(&conditions);
+}
+
+fn summary(waits: &[Wait]) -> String {
+    let mut lines: Vec<String> = waits.iter().map(|wait| wait.message.clone()).collect();
+    lines.dedup();
+    if lines.len() > MOST_WAITS {
+        let rest = lines.split_off(MOST_WAITS).len();
+        lines.push(format!("and {rest} more"));
+    }
+    lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reported(old: &Value, second: i64, waits: &[Wait]) -> Value {
+        let mut new = old.clone();
+        report(&mut new, None, waits);
+        stamp(old, &mut new, Some(1), Timestamp::from_second(second).unwrap());
+        new
+    }
+
+    #[test]
+    fn reporting_the_same_again_changes_nothing() {
+        let waits = [Wait::new("Slow", "Machine a is slow")];
+        let first = reported(&Value::Null, 0, &waits);
+        assert_eq!(reported(&first, 60, &waits), first);
+    }
+
+    #[test]
+    fn a_wait_disappears_with_its_blocker() {
+        let waiting = reported(&Value::Null, 0, &[Wait::new("Slow", "Machine a is slow")]);
+        assert_eq!(waiting["conditions"][1]["message"], "Machine a is slow");
+        assert_eq!(reported(&waiting, 60, &[]), reported(&Value::Null, 0, &[]));
+    }
+
+    #[test]
+    fn a_long_message_is_cut_between_characters() {
+        let status = reported(&Value::Null, 0, &[Wait::new("Long", "€".repeat(LONGEST_MESSAGE))]);
+        assert_eq!(status["conditions"][1]["message"], "€".repeat(LONGEST_MESSAGE / 3));
+    }
+}

@@ -1,0 +1,66 @@
+//! What a controller supplies. The engine does the rest.
+
+use std::fmt::Display;
+use std::future::Future;
+
+use jiff::Timestamp;
+use keelwright_api::cluster::Cluster;
+
+use crate::notes::Notes;
+use crate::{ApiObject, Effects, Error, Key, Kind, Plan, View};
+
+/// Reconciles the objects of one kind: observe, plan, apply.
+///
+/// A pass runs whenever the object or anything that its last pass read through the [`View`] changes, and
+/// again after every pass that took a step. The engine calls none of these methods for an object that is
+/// paused or being moved, nor for one whose Cluster is missing unless the object is being deleted.
+pub trait Controller: Send + Sync + 'static {
+    type Object: Kind;
+    /// Everything that the planner needs, as plain data.
+    type Observed: Send;
+    /// An effect that is not a plain API write; [`std::convert::Infallible`] if there is none.
+    /// Its text is logged and shown in conditions: an imperative phrase with no secret in it.
+    type Action: Display + Send;
+
+    /// Added before the first step and removed by [`Plan::release`]. Without one, an object that is being
+    /// deleted gets no pass.
+    const FINALIZER: Option<&'static str> = None;
+
+    /// Reads, and neither decides nor changes anything.
+    fn observe(
+        &self,
+        object: &Self::Object,
+        context: &Context,
+        view: &View,
+    ) -> impl Future<Output = Result<Self::Observed, Error>> + Send;
+
+    /// Makes every decision, with no I/O.
+    fn plan(
+        object: &Self::Object,
+        observed: &Self::Observed,
+        context: &Context,
+    ) -> Plan<Self::Object, Self::Action>;
+
+    /// Carries out one action. It may be repeated, or cut short by a crash.
+    fn act(&self, action: Self::Action, effects: &Effects) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// Drops what this process holds for an object that no longer exists, whether deleted or moved away.
+    fn forget(&self, _key: &Key) {}
+}
+
+/// What the engine knows about the object of a pass.
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub now: Timestamp,
+    /// The object's Cluster; for a Cluster, itself. `None` only while the object is being deleted.
+    pub cluster: Option<Cluster>,
+    /// Unique to this object, kept over moves and restores, and stored before any step that makes
+    /// something. Put it into whatever is made outside the API server, and look things up by it.
+    pub identity: String,
+}
+
+impl Context {
+    pub fn new(object: &impl ApiObject, cluster: Option<Cluster>, now: Timestamp) -> Self {
+        Self { now, cluster, identity: Notes::of(object).identity }
+    }
+}

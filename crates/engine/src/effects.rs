@@ -1,0 +1,75 @@
+//! Writing during a pass.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::store::Store;
+use crate::{Error, Key, Resource, Server, Write};
+
+/// How steps, and actions that write, reach the API servers. The caches see each write at once.
+pub struct Effects {
+    management: Arc<Store>,
+    workload: Option<Arc<Store>>,
+    /// For each object written in this pass, the version that the planner saw and the version it has now.
+    /// A second write to an object is not stale merely because of the first.
+    versions: Mutex<BTreeMap<(Resource, Key, String), String>>,
+    /// Objects whose write failed. The cache may be wrong about them.
+    doubts: Mutex<Vec<(Resource, Key)>>,
+}
+
+impl Effects {
+    pub(crate) fn new(management: Arc<Store>, workload: Option<Arc<Store>>) -> Self {
+        Self { management, workload, versions: Mutex::default(), doubts: Mutex::default() }
+    }
+
+    /// Writes to the management cluster.
+    pub async fn write(&self, write: &Write) -> Result<(), Error> {
+        self.write_returning(write).await.map(drop)
+    }
+
+    /// Writes to the workload cluster that the pass observed.
+    pub async fn write_in_workload(&self, write: &Write) -> Result<(), Error> {
+        self.send(self.workload_store()?, write).await.map(drop)
+    }
+
+    /// The workload cluster that the pass observed.
+    pub fn workload(&self) -> Result<Arc<dyn Server>, Error> {
+        Ok(self.workload_store()?.server.clone())
+    }
+
+    pub(crate) async fn write_returning(&self, write: &Write) -> Result<Option<Value>, Error> {
+        // Doubted before it is sent, because a deadline may drop this future at any point.
+        let target = (write.resource.clone(), write.key.clone());
+        self.doubts.lock().push(target.clone());
+        let object = self.send(&self.management, write).await?;
+        self.doubts.lock().retain(|doubt| *doubt != target);
+        Ok(object)
+    }
+
+    async fn send(&self, store: &Store, write: &Write) -> Result<Option<Value>, Error> {
+        let mut only_if = write.observed.clone();
+        let seen =
+            (write.resource.clone(), write.key.clone(), only_if.resource_version.clone().unwrap_or_default());
+        if let Some(current) = self.versions.lock().get(&seen) {
+            only_if.resource_version = Some(current.clone());
+        }
+        let object = store.write(write, &only_if).await.map_err(|source| Error::server(write, source))?;
+        if let Some(version) =
+            object.as_ref().and_then(|object| object["metadata"]["resourceVersion"].as_str())
+        {
+            self.versions.lock().insert(seen, version.to_owned());
+        }
+        Ok(object)
+    }
+
+    fn workload_store(&self) -> Result<&Store, Error> {
+        self.workload.as_deref().ok_or_else(|| Error::other("the workload cluster is not connected"))
+    }
+
+    pub(crate) fn take_doubts(&self) -> Vec<(Resource, Key)> {
+        std::mem::take(&mut self.doubts.lock())
+    }
+}

@@ -1,0 +1,77 @@
+//! Runs controllers against one management cluster.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use crate::store::Store;
+use crate::workload::Connections;
+use crate::{Connector, Controller, KubeConnector, Server, queue};
+
+/// A set of controllers that share caches and workload connections.
+pub struct Engine {
+    shared: Shared,
+    controllers: Vec<BoxFuture<'static, ()>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Shared {
+    pub(crate) store: Arc<Store>,
+    pub(crate) connections: Arc<Connections>,
+    pub(crate) clock: Clock,
+}
+
+impl Engine {
+    pub fn new(server: Arc<dyn Server>) -> Self {
+        Self::with(server, Arc::new(KubeConnector), Clock::System)
+    }
+
+    /// An engine with other ways to reach workload clusters and to tell the time, for simulations.
+    pub fn with(server: Arc<dyn Server>, connector: Arc<dyn Connector>, clock: Clock) -> Self {
+        let store = Arc::new(Store::for_management(server));
+        let connections = Arc::new(Connections::new(connector, clock));
+        Self { shared: Shared { store, connections, clock }, controllers: Vec::new() }
+    }
+
+    pub fn clock(&self) -> Clock {
+        self.shared.clock
+    }
+
+    pub fn register(&mut self, controller: impl Controller) {
+        self.controllers.push(Box::pin(queue::run(Arc::new(controller), self.shared.clone())));
+    }
+
+    /// Runs until dropped, which stops every pass wherever it is. That is safe, as a crash is.
+    pub async fn run(self) {
+        self.controllers.into_iter().collect::<JoinSet<()>>().join_all().await;
+        std::future::pending().await
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Clock {
+    System,
+    /// Follows Tokio's clock, which a test can pause and advance.
+    Simulated {
+        epoch: Timestamp,
+        start: Instant,
+    },
+}
+
+impl Clock {
+    pub fn simulated(epoch: Timestamp) -> Self {
+        Self::Simulated { epoch, start: Instant::now() }
+    }
+
+    pub fn now(self) -> Timestamp {
+        match self {
+            Self::System => Timestamp::now(),
+            Self::Simulated { epoch, start } => {
+                epoch.saturating_add(start.elapsed()).unwrap_or(Timestamp::MAX)
+            }
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Why a pass could not observe or act.
+
+use crate::ServerError;
+
+/// The text of an error goes into the `Waiting` condition, so it must hold no secret value.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The pass ends without a trace, and runs again once the cache is filled.
+    #[error("a cache is still loading")]
+    Loading,
+    #[error("cannot {action}: {source}")]
+    Server { action: String, source: ServerError },
+    #[error("{object} is malformed: {cause}")]
+    Malformed { object: String, cause: String },
+    #[error(
+        "the CRD {0} has no label cluster.x-k8s.io/v1beta2 or cluster.x-k8s.io/v1beta1 to name its API version"
+    )]
+    NoContract(String),
+    #[error("{0} took too long")]
+    Deadline(String),
+    #[error("{0}")]
+    Other(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    /// Wraps a controller's own error.
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(error.into())
+    }
+
+    pub(crate) fn server(action: impl ToString, source: ServerError) -> Self {
+        Self::Server { action: action.to_string(), source }
+    }
+
+    /// Whether the pass only acted on an outdated view, which the next pass corrects.
+    pub(crate) fn is_stale_view(&self) -> bool {
+        matches!(self, Self::Server { source: ServerError::Refused { code: 404 | 409, .. }, .. })
+    }
+}

@@ -1,0 +1,157 @@
+//! What a controller must remember about an object, kept in an annotation because status and UIDs do not
+//! survive moves and restores.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::ApiObject;
+
+pub(crate) const NOTES: &str = "keelwright.io/notes";
+/// Set by the user on a restored owner, to say that nothing more will arrive.
+pub const RESTORE_COMPLETE: &str = "keelwright.io/restore-complete";
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Notes {
+    format: u32,
+    /// Kind, namespace and name, so that a cloned manifest inherits nothing.
+    of: String,
+    pub(crate) identity: String,
+    /// The object's UID when the notes were last written. Another UID means that it was restored.
+    pub(crate) uid: String,
+    /// How many children the object has, counting the unfinished ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) made: Option<usize>,
+    /// How many names were ever reserved.
+    #[serde(skip_serializing_if = "is_zero")]
+    serial: u64,
+    /// Reserved names whose child has not been seen yet.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) unfinished: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) values: BTreeMap<String, String>,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Unreadable {
+    #[error("the annotation {NOTES} is damaged ({0}); put it back from a backup")]
+    Damaged(String),
+    #[error("the annotation {NOTES} has format {0}, from a newer Keelwright; upgrade this one")]
+    Newer(u32),
+}
+
+impl Notes {
+    /// The object's notes, or the first notes of an object that has none.
+    pub(crate) fn of(object: &impl ApiObject) -> Self {
+        Self::stored(object).ok().flatten().unwrap_or_else(|| Self::first(object))
+    }
+
+    pub(crate) fn first(object: &impl ApiObject) -> Self {
+        let uid = object.uid().to_owned();
+        Self { format: FORMAT, of: binding(object), identity: uid.clone(), uid, ..Self::default() }
+    }
+
+    pub(crate) fn stored(object: &impl ApiObject) -> Result<Option<Self>, Unreadable> {
+        let Some(text) = object.annotation(NOTES) else { return Ok(None) };
+        let notes: Self =
+            serde_json::from_str(text).map_err(|error| Unreadable::Damaged(error.to_string()))?;
+        if notes.format > FORMAT {
+            return Err(Unreadable::Newer(notes.format));
+        }
+        if notes.of.is_empty() || notes.identity.is_empty() {
+            return Err(Unreadable::Damaged("it has no identity".into()));
+        }
+        Ok((notes.of == binding(object)).then_some(notes))
+    }
+
+    pub(crate) fn store(&self, object: &mut impl ApiObject) {
+        object.set_annotation(NOTES, serde_json::to_string(self).unwrap_or_default());
+    }
+
+    /// Five characters that look random, follow from the identity, and do not repeat within 14 million calls.
+    pub(crate) fn next_suffix(&mut self) -> String {
+        // The alphabet of generated names in Kubernetes: with no vowels it spells no words.
+        const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+        const BASE: u64 = ALPHABET.len() as u64;
+        const SUFFIXES: u64 = BASE.pow(5);
+        // Shares no factor with the number of suffixes, so that the walk visits each once.
+        const STRIDE: u64 = 8_868_113;
+
+        let start = self.identity.bytes().fold(0, |sum, byte| (sum * 257 + u64::from(byte)) % SUFFIXES);
+        let number = (start + self.serial % SUFFIXES * STRIDE) % SUFFIXES;
+        self.serial = self.serial.wrapping_add(1);
+        (0..5).map(|place| char::from(ALPHABET[(number / BASE.pow(place) % BASE) as usize])).collect()
+    }
+}
+
+fn binding(object: &impl ApiObject) -> String {
+    format!("{}/{}", object.resource().kind, object.key())
+}
+
+/// A value that the object's planner stored with [`Plan::set_note`](crate::Plan::set_note).
+pub fn note(object: &impl ApiObject, name: &str) -> Option<String> {
+    Notes::of(object).values.remove(name)
+}
+
+/// The names that the object's planner took with [`Plan::reserve`](crate::Plan::reserve) and has neither seen
+/// as children nor abandoned.
+pub fn unfinished(object: &impl ApiObject) -> BTreeSet<String> {
+    Notes::of(object).unfinished
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::object;
+
+    #[test]
+    fn a_restored_object_keeps_its_identity_and_a_clone_does_not() {
+        let mut original = object("a", "uid-1");
+        Notes::of(&original).store(&mut original);
+        let mut restored = original.clone();
+        restored.metadata.uid = Some("uid-2".into());
+        let mut clone = restored.clone();
+        clone.metadata.name = Some("b".into());
+
+        assert_eq!(Notes::of(&restored).identity, "uid-1");
+        assert_eq!(Notes::of(&clone).identity, "uid-2");
+    }
+
+    #[test]
+    fn the_first_format_stays_readable_and_gives_the_same_names() {
+        let mut stored = object("a", "uid-2");
+        let text = r#"{"format":1,"of":"ConfigMap/ns/a","identity":"id","uid":"uid-1","made":2,"serial":2,
+            "unfinished":["a-x"],"values":{"k":"v"}}"#;
+        stored.set_annotation(NOTES, text);
+        let mut notes = Notes::of(&stored);
+        assert_eq!((notes.identity.as_str(), notes.uid.as_str(), notes.made), ("id", "uid-1", Some(2)));
+        assert_eq!(note(&stored, "k").as_deref(), Some("v"));
+        assert_eq!(unfinished(&stored), ["a-x".to_owned()].into());
+        assert_eq!(notes.next_suffix(), "pxqpj");
+    }
+
+    #[test]
+    fn damaged_and_newer_notes_are_not_mistaken_for_none() {
+        let mut stored = object("a", "uid");
+        for text in ["{", "{}", "[1]"] {
+            stored.set_annotation(NOTES, text);
+            assert!(matches!(Notes::stored(&stored), Err(Unreadable::Damaged(_))), "{text}");
+        }
+        stored.set_annotation(NOTES, r#"{"format":2}"#);
+        assert_eq!(Notes::stored(&stored), Err(Unreadable::Newer(2)));
+    }
+
+    #[test]
+    fn suffixes_do_not_repeat() {
+        let mut notes = Notes::first(&object("a", "uid"));
+        let suffixes: BTreeSet<String> = (0..50_000).map(|_| notes.next_suffix()).collect();
+        assert_eq!(suffixes.len(), 50_000);
+    }
+}

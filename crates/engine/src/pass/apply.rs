@@ -1,0 +1,301 @@
+//! Carries out a plan and reports on it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::gate::{self, Belonging, Gate};
+use super::loops::{self, Footprint, Subject};
+use super::{Memory, Outcome};
+use crate::engine::Shared;
+use crate::object::to_json;
+use crate::server::FIELD_MANAGER;
+use crate::{
+    ApiObject, Controller, Effects, Error, Kind, Object, Plan, ServerError, Step, Verb, View, Wait, Write,
+    conditions,
+};
+
+const ACTION_DEADLINE: Duration = Duration::from_secs(5 * 60);
+/// A pass that took steps is followed by another at once, so its status would be outdated as it is written.
+/// The limit keeps an object that is always busy from never reporting.
+const MOST_UNREPORTED_PASSES: u32 = 3;
+
+const AGAIN_NOW: Outcome = Outcome::Done { again_in: Some(Duration::ZERO) };
+
+pub(super) struct Applier<'a> {
+    shared: &'a Shared,
+    view: &'a View,
+    effects: Effects,
+    /// The pass's own object, as last seen or written.
+    object: Object,
+    memory: &'a mut Memory,
+    /// Steps that were refused without ending the pass.
+    refusals: Vec<Wait>,
+}
+
+/// How far the steps of a plan got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    NothingToDo,
+    Made,
+    /// The loop breaker or a pause stopped them.
+    Held,
+}
+
+impl<'a> Applier<'a> {
+    pub(super) fn new(shared: &'a Shared, view: &'a View, object: Object, memory: &'a mut Memory) -> Self {
+        let effects = Effects::new(shared.store.clone(), view.workload.lock().clone());
+        Self { shared, view, effects, object, memory, refusals: Vec::new() }
+    }
+
+    /// Writes the engine's own conditions and nothing else.
+    pub(super) async fn only_report(mut self, pause: Option<&str>, waits: &[Wait]) -> Result<Outcome, Error> {
+        self.memory.loops.expire(&[], self.now());
+        let stored = self.object.body["status"].clone();
+        self.report(&stored, stored.clone(), pause, waits).await?;
+        Ok(self.done(None))
+    }
+
+    pub(super) async fn apply<C: Controller>(
+        mut self,
+        controller: &C,
+        stored: &C::Object,
+        mut plan: Plan<C::Object, C::Action>,
+    ) -> Result<Outcome, Error> {
+        let is_waiting_for_arrivals = self.prepare::<C>(stored, &mut plan);
+        let progress = match self.take_steps(controller, stored, &mut plan).await {
+            Err(error) if error.is_stale_view() => return Err(error),
+            progress => progress,
+        };
+        let has_succeeded =
+            self.refusals.is_empty() && matches!(progress, Ok(Progress::NothingToDo | Progress::Made));
+        if has_succeeded && plan.releases && stored.is_deleting() {
+            self.release(C::FINALIZER).await?;
+            return Ok(AGAIN_NOW);
+        }
+        let has_changed_things = has_succeeded && matches!(progress, Ok(Progress::Made));
+        if has_changed_things && self.memory.unreported < MOST_UNREPORTED_PASSES {
+            self.memory.unreported += 1;
+            return Ok(AGAIN_NOW);
+        }
+
+        let mut waits = Vec::from_iter(progress.as_ref().err().map(|error| Wait::new("StepFailed", error)));
+        waits.extend(self.refusals.iter().cloned());
+        waits.extend(self.loop_reports().await);
+        waits.append(&mut plan.waits);
+        let status = planned_status(&plan.object, !is_waiting_for_arrivals);
+        if !self.report(&to_json(stored)["status"], status, None, &waits).await? {
+            let stored = self.object.body["status"].clone();
+            self.report(&stored, stored.clone(), None, &waits).await?;
+        }
+        progress?;
+        Ok(match (has_changed_things, self.refusals.is_empty()) {
+            (true, _) => AGAIN_NOW,
+            (false, true) => self.done(plan.recheck),
+            (false, false) => Outcome::Failed,
+        })
+    }
+
+    /// Adds the engine's rules to a plan, and returns whether it waits for restored children.
+    fn prepare<C: Controller>(&mut self, stored: &C::Object, plan: &mut Plan<C::Object, C::Action>) -> bool {
+        let has_our_finalizer = C::FINALIZER.is_some_and(|ours| stored.has_finalizer(ours));
+        let came_from_elsewhere =
+            has_our_finalizer && self.object.body.pointer("/status/observedGeneration").is_none();
+        let is_held = plan.hold_for_arrivals(stored, came_from_elsewhere);
+        let only_releases = plan.releases && plan.steps.is_empty();
+        if !is_held && !only_releases {
+            plan.record_notes(C::FINALIZER.is_some());
+            if let Some(ours) = C::FINALIZER.filter(|_| !has_our_finalizer) {
+                plan.object.metadata_mut().finalizers.get_or_insert_default().push(ours.to_owned());
+            }
+        }
+        let actions = plan.steps.iter().filter(|step| matches!(step, Step::Act(_))).map(ToString::to_string);
+        self.memory.loops.expire(&actions.collect::<Vec<_>>(), self.now());
+        is_held
+    }
+
+    async fn take_steps<C: Controller>(
+        &mut self,
+        controller: &C,
+        stored: &C::Object,
+        plan: &mut Plan<C::Object, C::Action>,
+    ) -> Result<Progress, Error> {
+        let own = Write::update(stored, |object| object.clone_from(&plan.object));
+        let steps = std::mem::take(&mut plan.steps);
+        let progress = if own.is_none() && steps.is_empty() { Progress::NothingToDo } else { Progress::Made };
+        match own {
+            Some(own) if !self.write_own(&own).await? => return Ok(Progress::Held),
+            // That write succeeded only because the object was as we saw it.
+            Some(_) => {}
+            None if steps.iter().any(|step| matches!(step, Step::Adopt(_))) => {
+                self.confirm_unchanged().await?
+            }
+            None => {}
+        }
+        for step in steps {
+            let footprint = match &step {
+                Step::Write(write) | Step::Adopt(write) | Step::Workload(write) => loops::footprint(write),
+                Step::Act(action) => vec![(Subject::Action(action.to_string()), 0)],
+            };
+            if !self.memory.loops.allows(&footprint, self.now()) || !self.is_still_open(C::FINALIZER).await? {
+                return Ok(Progress::Held);
+            }
+            self.take_step(controller, step, footprint).await?;
+        }
+        Ok(progress)
+    }
+
+    async fn take_step<C: Controller>(
+        &mut self,
+        controller: &C,
+        step: Step<C::Action>,
+        footprint: Footprint,
+    ) -> Result<(), Error> {
+        let text = step.to_string();
+        match step {
+            Step::Write(write) | Step::Adopt(write) => self.effects.write(&write).await?,
+            Step::Workload(write) => match self.effects.write_in_workload(&write).await {
+                Err(Error::Server { source: ServerError::Refused { code, message }, .. })
+                    if write.verb == Verb::Evict && !matches!(code, 404 | 409) =>
+                {
+                    self.refusals.push(Wait::new(
+                        "EvictionRefused",
+                        format!("Pod {} was not evicted: {message}", write.key),
+                    ));
+                    return Ok(());
+                }
+                result => result?,
+            },
+            Step::Act(action) => {
+                let result =
+                    tokio::time::timeout(ACTION_DEADLINE, controller.act(action, &self.effects)).await;
+                result.map_err(|_| Error::Deadline(format!("the step \"{text}\"")))??;
+            }
+        }
+        tracing::info!("{:?}: {text}", self.object);
+        self.memory.loops.record(footprint, self.now());
+        Ok(())
+    }
+
+    /// A long plan must not run on after its Cluster was paused.
+    async fn is_still_open(&self, finalizer: Option<&str>) -> Result<bool, Error> {
+        let belonging = Belonging::of(&self.object, self.view).await?;
+        Ok(!matches!(gate::decide(&self.object, &belonging, finalizer), Gate::Paused(_) | Gate::HandsOff))
+    }
+
+    /// An owner that is being deleted with `--cascade=orphan` must not take its children back because the
+    /// cache still shows it alive.
+    async fn confirm_unchanged(&self) -> Result<(), Error> {
+        let current = self.shared.store.fetch(&self.object.resource, &self.object.key()).await?;
+        if current
+            .is_some_and(|current| Some(current.version.to_string()) == self.object.metadata.resource_version)
+        {
+            return Ok(());
+        }
+        Err(Error::server(
+            "adopt",
+            ServerError::Refused { code: 409, message: "the owner has changed".into() },
+        ))
+    }
+
+    async fn release(&mut self, finalizer: Option<&str>) -> Result<(), Error> {
+        let write = Write::update(&self.object, |object| {
+            object
+                .metadata
+                .finalizers
+                .iter_mut()
+                .for_each(|all| all.retain(|name| Some(name.as_str()) != finalizer));
+        });
+        if let Some(write) = write {
+            self.write_own(&write).await?;
+            tracing::info!("{:?}: released", self.object);
+        }
+        Ok(())
+    }
+
+    /// Returns false if the loop breaker held the write.
+    async fn report(
+        &mut self,
+        old: &Value,
+        mut new: Value,
+        pause: Option<&str>,
+        waits: &[Wait],
+    ) -> Result<bool, Error> {
+        self.memory.unreported = 0;
+        conditions::report(&mut new, pause, waits);
+        match Write::replace_status(&self.object, old, new, self.now()) {
+            Some(write) => self.write_own(&write).await,
+            None => Ok(true),
+        }
+    }
+
+    /// Returns false if the loop breaker held the write.
+    async fn write_own(&mut self, write: &Write) -> Result<bool, Error> {
+        let footprint = loops::footprint(write);
+        if !self.memory.loops.allows(&footprint, self.now()) {
+            return Ok(false);
+        }
+        let written = self.effects.write_returning(write).await?;
+        tracing::debug!("{write}");
+        self.memory.loops.record(footprint, self.now());
+        if let Some(written) = written.and_then(|json| Object::from_json(write.resource.clone(), json).ok()) {
+            self.object = written;
+        }
+        Ok(true)
+    }
+
+    async fn loop_reports(&self) -> Vec<Wait> {
+        let mut reports = Vec::new();
+        for subject in self.memory.loops.loops() {
+            let what = match subject {
+                Subject::Step(text) | Subject::Action(text) => {
+                    format!("The step \"{text}\" keeps being needed again")
+                }
+                Subject::Field { resource, key, path } => {
+                    let object = self.shared.store.server.get(resource, key).await.ok().flatten();
+                    let writer = object.and_then(|object| loops::other_writer(&object, path, FIELD_MANAGER));
+                    let suspect = writer.map_or("a webhook or conversion".into(), |name| {
+                        format!("the field manager \"{name}\"")
+                    });
+                    format!(
+                        "{path} of {} {key} does not keep its value; {suspect} seems to undo it",
+                        resource.kind
+                    )
+                }
+            };
+            reports.push(Wait::new("WriteLoop", format!("{what}. Retries are slowed down")));
+        }
+        reports
+    }
+
+    fn done(&self, recheck: Option<Timestamp>) -> Outcome {
+        let now = self.now();
+        let earliest = recheck.into_iter().chain(self.memory.loops.next_change(now)).min();
+        // The floor keeps a time that has passed from spinning.
+        let delay = |time| {
+            Duration::try_from(now.duration_until(time)).unwrap_or_default().max(Duration::from_millis(100))
+        };
+        Outcome::Done { again_in: earliest.map(delay) }
+    }
+
+    fn now(&self) -> Timestamp {
+        self.shared.clock.now()
+    }
+}
+
+impl Drop for Applier<'_> {
+    fn drop(&mut self) {
+        self.memory.doubts.extend(self.effects.take_doubts());
+    }
+}
+
+/// The planner's status, with `observedGeneration` if it is to advance and the kind has such a field.
+fn planned_status<K: Kind>(object: &K, has_observed: bool) -> Value {
+    let mut json = to_json(object);
+    if let Some(generation) = object.metadata().generation.filter(|_| has_observed) {
+        json["status"]["observedGeneration"] = generation.into();
+        json = to_json(serde_json::from_value::<K>(json).as_ref().unwrap_or(object));
+    }
+    json["status"].take()
+}

@@ -1,0 +1,186 @@
+//! Promise 2's safety net: a write that keeps repeating without converging is slowed down and reported.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use crate::{Key, Resource, Verb, Write};
+
+/// How often the same value may be written to the same field in a row before that counts as a loop.
+const TOLERATED_REPEATS: u32 = 8;
+/// A write that was needed again only after this long had converged in between.
+const CALM: SignedDuration = SignedDuration::from_mins(1);
+const FIRST_DELAY: SignedDuration = SignedDuration::from_secs(5);
+const LONGEST_DELAY: SignedDuration = SignedDuration::from_mins(5);
+
+/// What a step changes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Subject {
+    Field {
+        resource: Resource,
+        key: Key,
+        path: String,
+    },
+    /// A step with no fields, by its text.
+    Step(String),
+    Action(String),
+}
+
+/// The subjects of a step, each with a hash of the value that it gets.
+pub(super) type Footprint = Vec<(Subject, u64)>;
+
+pub(super) fn footprint(write: &Write) -> Footprint {
+    if !matches!(write.verb, Verb::Patch(..)) {
+        return vec![(Subject::Step(write.to_string()), hash(&write.observed.uid))];
+    }
+    let field = |path| Subject::Field { resource: write.resource.clone(), key: write.key.clone(), path };
+    write.fields().into_iter().map(|(path, value)| (field(path), hash(value))).collect()
+}
+
+fn hash(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// The recent steps of one object's passes.
+#[derive(Default)]
+pub(super) struct LoopBreaker(BTreeMap<Subject, Streak>);
+
+struct Streak {
+    value: u64,
+    length: u32,
+    last: Timestamp,
+}
+
+impl Streak {
+    fn next_allowed(&self) -> Timestamp {
+        let excess = self.length.checked_sub(TOLERATED_REPEATS);
+        let delay = excess
+            .map_or(SignedDuration::ZERO, |excess| LONGEST_DELAY.min(FIRST_DELAY * (1 << excess.min(10))));
+        self.last.saturating_add(delay).unwrap_or(self.last)
+    }
+
+    fn expiry(&self) -> Timestamp {
+        self.next_allowed().saturating_add(CALM).unwrap_or(self.last)
+    }
+}
+
+impl LoopBreaker {
+    pub(super) fn allows(&self, footprint: &Footprint, now: Timestamp) -> bool {
+        footprint.iter().all(|(subject, value)| {
+            self.0.get(subject).is_none_or(|streak| {
+                streak.value != *value || streak.length < TOLERATED_REPEATS || streak.next_allowed() <= now
+            })
+        })
+    }
+
+    pub(super) fn record(&mut self, footprint: Footprint, now: Timestamp) {
+        for (subject, value) in footprint {
+            let earlier =
+                self.0.get(&subject).filter(|streak| streak.value == value).map_or(0, |streak| streak.length);
+            self.0.insert(subject, Streak { value, length: earlier.saturating_add(1), last: now });
+        }
+    }
+
+    /// Forgets the streaks that have ended. Nobody undoes an action behind our back and wakes us, so an
+    /// action has converged as soon as it is no longer planned.
+    pub(super) fn expire(&mut self, planned_actions: &[String], now: Timestamp) {
+        self.0.retain(|subject, streak| {
+            now < streak.expiry()
+                && !matches!(subject, Subject::Action(text) if !planned_actions.contains(text))
+        });
+    }
+
+    pub(super) fn loops(&self) -> impl Iterator<Item = &Subject> {
+        self.0.iter().filter(|(_, streak)| streak.length >= TOLERATED_REPEATS).map(|(subject, _)| subject)
+    }
+
+    /// When a held step may be tried again, or a streak ends.
+    pub(super) fn next_change(&self, now: Timestamp) -> Option<Timestamp> {
+        let looping = self.0.values().filter(|streak| streak.length >= TOLERATED_REPEATS);
+        let retry = looping
+            .flat_map(|streak| [streak.next_allowed(), streak.expiry()])
+            .filter(|time| *time > now)
+            .min();
+        // One last pass frees the memory of ordinary writes.
+        retry.or_else(|| self.0.values().map(Streak::expiry).max())
+    }
+}
+
+/// Who else writes the field at `path`, by the object's `managedFields`: its owner or, since a removed field
+/// has none, whoever wrote last.
+pub(super) fn other_writer(object: &Value, path: &str, ourselves: &str) -> Option<String> {
+    fn covers(fields: &Value, path: &str) -> bool {
+        fields.as_object().into_iter().flatten().any(|(name, inner)| {
+            let rest = name.strip_prefix("f:").and_then(|name| path.strip_prefix(name));
+            rest.is_some_and(|rest| {
+                rest.is_empty() || rest.strip_prefix('.').is_some_and(|rest| covers(inner, rest))
+            })
+        })
+    }
+    let others =
+        object["metadata"]["managedFields"].as_array()?.iter().filter(|entry| entry["manager"] != ourselves);
+    let likeliest = others.max_by_key(|entry| (covers(&entry["fieldsV1"], path), entry["time"].as_str()))?;
+    likeliest["manager"].as_str().map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::ApiObject;
+    use crate::testing::object;
+
+    fn label(value: &str) -> Footprint {
+        footprint(&Write::update(&object("a", "uid"), |edited| edited.set_label("tier", value)).unwrap())
+    }
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    #[test]
+    fn a_write_that_is_undone_every_second_slows_down_and_recovers() {
+        let mut breaker = LoopBreaker::default();
+        let mut written = Vec::new();
+        for second in 0..100 {
+            breaker.expire(&[], at(second));
+            if breaker.allows(&label("gold"), at(second)) {
+                breaker.record(label("gold"), at(second));
+                written.push(second);
+            }
+        }
+        assert_eq!(written, [0, 1, 2, 3, 4, 5, 6, 7, 12, 22, 42, 82]);
+        assert!(
+            matches!(breaker.loops().next(), Some(Subject::Field { path, .. }) if path == "metadata.labels.tier")
+        );
+        assert!(breaker.allows(&label("silver"), at(100)));
+
+        breaker.expire(&[], at(1000));
+        assert_eq!(breaker.next_change(at(1000)), None);
+    }
+
+    #[test]
+    fn following_a_value_back_and_forth_is_no_loop() {
+        let mut breaker = LoopBreaker::default();
+        for value in ["gold", "silver"].iter().cycle().take(100) {
+            assert!(breaker.allows(&label(value), at(0)));
+            breaker.record(label(value), at(0));
+        }
+    }
+
+    #[test]
+    fn the_other_writer_is_the_one_that_owns_the_field() {
+        let object = json!({ "metadata": { "managedFields": [
+            { "manager": "gitops", "time": "2026-01-01T00:00:00Z", "fieldsV1": { "f:metadata": { "f:labels": { "f:a.io/b": {} } } } },
+            { "manager": "kubectl", "time": "2026-01-02T00:00:00Z", "fieldsV1": { "f:spec": {} } },
+            { "manager": "us", "time": "2026-01-03T00:00:00Z", "fieldsV1": {} },
+        ] } });
+        assert_eq!(other_writer(&object, "metadata.labels.a.io/b", "us").as_deref(), Some("gitops"));
+        assert_eq!(other_writer(&object, "metadata.labels.removed", "us").as_deref(), Some("kubectl"));
+    }
+}

@@ -1,0 +1,137 @@
+//! One pass over one object: gate, observe, plan, apply, report.
+
+mod apply;
+mod gate;
+mod loops;
+
+use std::time::Duration;
+
+use self::apply::Applier;
+use self::gate::{Belonging, Gate};
+use self::loops::LoopBreaker;
+use crate::engine::Shared;
+use crate::notes::Notes;
+use crate::wake::Subscription;
+use crate::{ApiObject, Context, Controller, Error, Key, Object, Plan, Resource, View, Wait, Waker, owners};
+
+const OBSERVE_DEADLINE: Duration = Duration::from_secs(90);
+
+/// What one pass leaves for the next over the same object. Losing it is harmless.
+#[derive(Default)]
+pub(crate) struct Memory {
+    subscriptions: Vec<Subscription>,
+    /// Objects whose write failed, to be read afresh before the next decision.
+    doubts: Vec<(Resource, Key)>,
+    loops: LoopBreaker,
+    /// Passes in a row that left the status to the next one.
+    unreported: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Gone,
+    Done { again_in: Option<Duration> },
+    Failed,
+}
+
+/// How far a pass gets without writing.
+enum Decision<C: Controller> {
+    Nothing,
+    Paused(String),
+    Blocked(Wait),
+    Apply { stored: C::Object, plan: Box<Plan<C::Object, C::Action>> },
+}
+
+pub(crate) async fn run<C: Controller>(
+    controller: &C,
+    shared: &Shared,
+    key: &Key,
+    waker: Waker,
+    memory: &mut Memory,
+) -> Outcome {
+    let view = View::new(shared.store.clone(), shared.connections.clone(), waker);
+    let outcome = reconcile(controller, shared, key, &view, memory).await.unwrap_or_else(|error| {
+        if view.is_incomplete() {
+            return Outcome::Done { again_in: None };
+        }
+        if !error.is_stale_view() {
+            tracing::warn!("{} {key}: {error}", Resource::of::<C::Object>().kind);
+        }
+        Outcome::Failed
+    });
+    memory.subscriptions = view.into_subscriptions();
+    outcome
+}
+
+async fn reconcile<C: Controller>(
+    controller: &C,
+    shared: &Shared,
+    key: &Key,
+    view: &View,
+    memory: &mut Memory,
+) -> Result<Outcome, Error> {
+    while let Some((resource, key)) = memory.doubts.last() {
+        shared.store.fetch(resource, key).await?;
+        memory.doubts.pop();
+    }
+    let Some(object) = view.object(&Resource::of::<C::Object>(), key).await? else {
+        controller.forget(key);
+        return Ok(Outcome::Gone);
+    };
+    let decision = tokio::time::timeout(OBSERVE_DEADLINE, decide(controller, shared, &object, view)).await;
+    if view.is_incomplete() {
+        return Err(Error::Loading);
+    }
+    let applier = Applier::new(shared, view, object, memory);
+    match decision.unwrap_or_else(|_| Err(Error::Deadline("observing".into()))) {
+        Ok(Decision::Nothing) => Ok(Outcome::Done { again_in: None }),
+        Ok(Decision::Paused(why)) => applier.only_report(Some(&why), &[]).await,
+        Ok(Decision::Blocked(wait)) => applier.only_report(None, &[wait]).await,
+        Ok(Decision::Apply { stored, plan }) => applier.apply(controller, &stored, *plan).await,
+        Err(error) => applier.only_report(None, &[Wait::new("ObserveFailed", &error)]).await.and(Err(error)),
+    }
+}
+
+async fn decide<C: Controller>(
+    controller: &C,
+    shared: &Shared,
+    object: &Object,
+    view: &View,
+) -> Result<Decision<C>, Error> {
+    let belonging = Belonging::of(object, view).await?;
+    match gate::decide(object, &belonging, C::FINALIZER) {
+        Gate::Open => {}
+        Gate::HandsOff => return Ok(Decision::Nothing),
+        Gate::Paused(why) => return Ok(Decision::Paused(why)),
+        Gate::Blocked(wait) => return Ok(Decision::Blocked(wait)),
+    }
+    if let Err(unreadable) = Notes::stored(object) {
+        return Ok(Decision::Blocked(Wait::new("NotesUnreadable", unreadable)));
+    }
+    let stored: C::Object = match object.parse() {
+        Ok(stored) => stored,
+        Err(error) => {
+            return Ok(Decision::Blocked(Wait::new("Malformed", format!("It cannot be read: {error}"))));
+        }
+    };
+    let mut context = Context::new(&stored, belonging.into_cluster(), shared.clock.now());
+    let observed = controller.observe(&stored, &context, view).await?;
+    context.now = shared.clock.now();
+    let mut plan = Box::new(C::plan(&stored, &observed, &context));
+    rejoin_owners(&mut plan.object, view).await?;
+    Ok(Decision::Apply { stored, plan })
+}
+
+/// Puts back the owner references that were set aside, once their owners exist. Other providers' controllers
+/// know nothing of that annotation, so their children must find them.
+async fn rejoin_owners(object: &mut impl ApiObject, view: &View) -> Result<(), Error> {
+    for mut reference in owners::set_aside(object.metadata()) {
+        let resource = Resource::named(&reference.api_version, &reference.kind);
+        let owner = view.custom(&resource, &Key::new(object.namespace(), &reference.name)).await?;
+        if let Some(owner) = owner.filter(|owner| !owner.is_deleting()) {
+            reference.uid = owner.uid().to_owned();
+            owners::set(object.metadata_mut(), reference);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,212 @@
+//! What a planner returns.
+
+mod arrival;
+mod write;
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+
+use jiff::Timestamp;
+
+pub(crate) use self::arrival::Census;
+pub use self::write::{Step, Verb, Write};
+use crate::notes::Notes;
+use crate::{ApiObject, Context, Kind, Resource, owners};
+
+/// The steps for one object, its status, and what it waits for.
+///
+/// The engine applies a plan in this order, and stops at the first failure: the object's own metadata, spec
+/// and notes in one write; the steps; then either the release of the finalizer or the status. Any write may
+/// be the last before a crash, and the status may be left to the next pass. So a status must follow from
+/// what can be observed, and what cannot be observed goes into a note.
+#[derive(Debug)]
+pub struct Plan<K, A = Infallible> {
+    /// The object as it should be: edit its metadata, spec and status here. The engine fills in
+    /// `observedGeneration`, the times of conditions, and the conditions `Paused` and `Waiting`.
+    pub object: K,
+    pub(crate) steps: Vec<Step<A>>,
+    pub(crate) waits: Vec<Wait>,
+    pub(crate) recheck: Option<Timestamp>,
+    pub(crate) releases: bool,
+    pub(crate) notes: Notes,
+    pub(crate) census: Option<Census>,
+    now: Timestamp,
+}
+
+/// Something that keeps an object from being as its spec asks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wait {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Wait {
+    pub(crate) fn new(reason: &'static str, message: impl ToString) -> Self {
+        Self { reason, message: message.to_string() }
+    }
+}
+
+impl<K: Kind, A> Plan<K, A> {
+    /// A plan that changes nothing.
+    pub fn new(object: &K, context: &Context) -> Self {
+        Self {
+            object: object.clone(),
+            steps: Vec::new(),
+            waits: Vec::new(),
+            recheck: None,
+            releases: false,
+            notes: Notes::of(object),
+            census: None,
+            now: context.now,
+        }
+    }
+
+    /// Creates an object with this plan's object as its controller, unless it names another.
+    pub fn create(&mut self, mut child: impl ApiObject) {
+        if owners::controller(&child).is_none() {
+            owners::set_controller(&mut child, &self.object);
+        }
+        self.write(Write::create(&child));
+    }
+
+    /// Changes another object's metadata or spec. An edit that changes nothing is no step.
+    pub fn update<T: ApiObject>(&mut self, object: &T, edit: impl FnOnce(&mut T)) {
+        self.write(Write::update(object, edit));
+    }
+
+    /// Changes another object's status. An edit that changes nothing is no step.
+    pub fn update_status<T: ApiObject>(&mut self, object: &T, edit: impl FnOnce(&mut T)) {
+        self.write(Write::update_status(object, self.now, edit));
+    }
+
+    /// Deletes an object, unless that has begun already.
+    pub fn delete(&mut self, object: &impl ApiObject) {
+        self.write(Write::delete(object));
+    }
+
+    /// Any write to the management cluster, exactly as given.
+    pub fn write(&mut self, write: impl Into<Option<Write>>) {
+        self.steps.extend(write.into().map(Step::Write));
+    }
+
+    /// A write to the workload cluster, which this pass must have reached through [`View::workload`](crate::View::workload).
+    /// A refused eviction is reported as a wait and tried again, and does not stop the steps after it.
+    pub fn in_workload(&mut self, write: impl Into<Option<Write>>) {
+        self.steps.extend(write.into().map(Step::Workload));
+    }
+
+    pub fn act(&mut self, action: A) {
+        self.steps.push(Step::Act(action));
+    }
+
+    /// Becomes the controller of `child`, in place of any other. The engine first confirms with the API
+    /// server that this plan's object is not being deleted.
+    pub fn adopt(&mut self, child: &impl ApiObject) {
+        let write = Write::update(child, |child| owners::set_controller(child, &self.object));
+        self.push_adoption(child, write);
+    }
+
+    /// Becomes one of the owners of `child`, such as a template that others use too.
+    pub fn share(&mut self, child: &impl ApiObject) {
+        let write = Write::update(child, |child| owners::add(child, &self.object));
+        self.push_adoption(child, write);
+    }
+
+    fn push_adoption(&mut self, child: &impl ApiObject, write: Option<Write>) {
+        if !self.object.is_deleting() && !child.is_deleting() {
+            self.steps.extend(write.map(Step::Adopt));
+        }
+    }
+
+    /// Adopts and counts the children whose number this object regulates. Call it once in every pass, even
+    /// with no children, and before [`unfinished`](Self::unfinished).
+    ///
+    /// The count is noted. After a restore the engine takes no step but adoptions, and leaves
+    /// `observedGeneration` alone, until as many children are back. An object that other controllers
+    /// managed before has no note, and waits for `expected` children instead.
+    pub fn owns<'a, T: Kind>(&mut self, children: impl IntoIterator<Item = &'a T>, expected: usize) {
+        let mut present = BTreeSet::new();
+        for child in children {
+            self.adopt(child);
+            self.notes.unfinished.remove(child.name());
+            if !child.is_deleting() {
+                present.insert(child.name().to_owned());
+            }
+        }
+        self.census = Some(Census { resource: Resource::of::<T>(), present, expected });
+    }
+
+    /// Takes a name for a new child. `name_with` gets a five-character suffix that this object has never
+    /// used. The name is stored before any step, and stays [`unfinished`](Self::unfinished) until
+    /// [`owns`](Self::owns) is given that child. So create the child's parts first and the child last.
+    pub fn reserve<E>(&mut self, name_with: impl FnOnce(&str) -> Result<String, E>) -> Result<String, E> {
+        let mut notes = self.notes.clone();
+        let name = name_with(&notes.next_suffix())?;
+        notes.unfinished.insert(name.clone());
+        self.notes = notes;
+        Ok(name)
+    }
+
+    /// Reserved names whose child does not exist yet.
+    pub fn unfinished(&self) -> Vec<String> {
+        self.notes.unfinished.iter().cloned().collect()
+    }
+
+    /// Gives up a reserved name. Do so only once no part of that child is observed.
+    pub fn abandon(&mut self, name: &str) {
+        self.notes.unfinished.remove(name);
+    }
+
+    pub fn note(&self, name: &str) -> Option<&str> {
+        self.notes.values.get(name).map(String::as_str)
+    }
+
+    /// Remembers a value on the object, before any step and over moves and restores. Never a secret.
+    pub fn set_note(&mut self, name: &str, value: impl Into<String>) {
+        self.notes.values.insert(name.to_owned(), value.into());
+    }
+
+    pub fn remove_note(&mut self, name: &str) {
+        self.notes.values.remove(name);
+    }
+
+    /// Names a blocker in the `Waiting` condition. `reason` is one CamelCase word. `message` is a sentence
+    /// without its full stop that names the blocking object, and the remedy if the user must act. Keep
+    /// countdowns out of it: every change is a write.
+    pub fn wait(&mut self, reason: &'static str, message: impl ToString) {
+        self.waits.push(Wait::new(reason, message));
+    }
+
+    /// Asks for a pass at this time. Only what depends on the clock needs it; the earliest time wins.
+    pub fn recheck_at(&mut self, time: Timestamp) {
+        self.recheck = Some(self.recheck.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// Lets the deleted object go, once the steps have succeeded.
+    pub fn release(&mut self) {
+        self.releases = true;
+    }
+
+    pub fn steps(&self) -> &[Step<A>] {
+        &self.steps
+    }
+
+    pub fn waits(&self) -> &[Wait] {
+        &self.waits
+    }
+
+    pub fn recheck(&self) -> Option<Timestamp> {
+        self.recheck
+    }
+
+    pub fn releases(&self) -> bool {
+        self.releases
+    }
+
+    /// The object with its notes, as the next pass will see it if this plan is applied.
+    pub fn outcome(&self) -> K {
+        let mut object = self.object.clone();
+        self.notes.store(&mut object);
+        object
+    }
+}

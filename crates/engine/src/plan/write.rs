@@ -1,0 +1,216 @@
+//! Steps: what a plan does, as printable data.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde_json::{Map, Value, json};
+
+use crate::object::to_json;
+use crate::{ApiObject, Key, Object, Part, Preconditions, Resource, conditions};
+
+#[derive(Debug, PartialEq)]
+pub enum Step<A> {
+    /// A write to the management cluster.
+    Write(Write),
+    /// A write that only makes the plan's object an owner of the target.
+    Adopt(Write),
+    /// A write to the workload cluster.
+    Workload(Write),
+    Act(A),
+}
+
+/// One request that changes one object, and fails if that object is no longer as it was observed.
+#[derive(Clone, PartialEq)]
+pub struct Write {
+    pub resource: Resource,
+    pub key: Key,
+    pub verb: Verb,
+    pub(crate) observed: Preconditions,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Verb {
+    /// With the whole object.
+    Create(Value),
+    /// With a JSON merge patch.
+    Patch(Part, Value),
+    Delete,
+    Evict,
+}
+
+impl Write {
+    pub fn create(object: &impl ApiObject) -> Self {
+        Self::to(object, Verb::Create(to_json(object)))
+    }
+
+    /// Changes metadata or spec; `None` if `edit` changes neither.
+    pub fn update<T: ApiObject>(object: &T, edit: impl FnOnce(&mut T)) -> Option<Self> {
+        let mut edited = object.clone();
+        edit(&mut edited);
+        let mut patch = merge_patch(&to_json(object), &to_json(&edited))?;
+        patch.as_object_mut()?.remove("status");
+        (patch != json!({})).then(|| Self::to(object, Verb::Patch(Part::Main, patch)))
+    }
+
+    /// Changes status; `None` if `edit` does not.
+    pub fn update_status<T: ApiObject>(
+        object: &T,
+        now: Timestamp,
+        edit: impl FnOnce(&mut T),
+    ) -> Option<Self> {
+        let mut edited = object.clone();
+        edit(&mut edited);
+        Self::replace_status(object, &to_json(object)["status"], to_json(&edited)["status"].take(), now)
+    }
+
+    pub(crate) fn replace_status(
+        object: &impl ApiObject,
+        old: &Value,
+        mut new: Value,
+        now: Timestamp,
+    ) -> Option<Self> {
+        conditions::stamp(old, &mut new, object.metadata().generation, now);
+        let patch = merge_patch(&json!({ "status": old }), &json!({ "status": new }))?;
+        Some(Self::to(object, Verb::Patch(Part::Status, patch)))
+    }
+
+    /// `None` if the object is being deleted already.
+    pub fn delete(object: &impl ApiObject) -> Option<Self> {
+        (!object.is_deleting()).then(|| Self::to(object, Verb::Delete))
+    }
+
+    /// `None` if the pod is being deleted already.
+    pub fn evict(pod: &k8s_openapi::api::core::v1::Pod) -> Option<Self> {
+        (!pod.is_deleting()).then(|| Self::to(pod, Verb::Evict))
+    }
+
+    fn to(object: &impl ApiObject, verb: Verb) -> Self {
+        let metadata = object.metadata();
+        let observed =
+            Preconditions { uid: metadata.uid.clone(), resource_version: metadata.resource_version.clone() };
+        Self { resource: object.resource(), key: object.key(), verb, observed }
+    }
+
+    /// The object that a create would make.
+    pub fn created(&self) -> Option<Object> {
+        let Verb::Create(json) = &self.verb else { return None };
+        Object::from_json(self.resource.clone(), json.clone()).ok()
+    }
+
+    /// The path and new value of each field that a patch sets.
+    pub(crate) fn fields(&self) -> Vec<(String, &Value)> {
+        fn walk<'a>(path: &str, value: &'a Value, fields: &mut Vec<(String, &'a Value)>) {
+            match value.as_object().filter(|members| !members.is_empty()) {
+                Some(members) => {
+                    members.iter().for_each(|(name, member)| walk(&format!("{path}.{name}"), member, fields))
+                }
+                None => fields.push((path.trim_start_matches('.').to_owned(), value)),
+            }
+        }
+        let mut fields = Vec::new();
+        if let Verb::Patch(_, patch) = &self.verb {
+            walk("", patch, &mut fields);
+        }
+        fields
+    }
+}
+
+/// The JSON merge patch from `old` to `new`, or `None` if they mean the same.
+///
+/// Fields that neither side has, because our types do not know them, stay untouched on the server.
+fn merge_patch(old: &Value, new: &Value) -> Option<Value> {
+    let (Value::Object(old_members), Value::Object(new_members)) = (old, new) else {
+        return (old != new).then(|| new.clone());
+    };
+    let mut patch = Map::new();
+    for (name, old_member) in old_members {
+        if !new_members.contains_key(name) && !old_member.is_null() {
+            patch.insert(name.clone(), Value::Null);
+        }
+    }
+    for (name, new_member) in new_members {
+        if let Some(change) = merge_patch(old_members.get(name).unwrap_or(&Value::Null), new_member) {
+            // The server drops these when they are empty, so writing them would never converge.
+            let is_metadata_list =
+                matches!(name.as_str(), "labels" | "annotations" | "finalizers" | "ownerReferences");
+            let adds_nothing =
+                !old_members.contains_key(name) && (change == json!({}) || change == json!([]));
+            if !(is_metadata_list && adds_nothing) {
+                patch.insert(name.clone(), change);
+            }
+        }
+    }
+    (!patch.is_empty()).then_some(Value::Object(patch))
+}
+
+/// Names fields and never values, because the object may be a Secret.
+impl fmt::Display for Write {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = match self.verb {
+            Verb::Create(_) => "create",
+            Verb::Patch(..) => "update",
+            Verb::Delete => "delete",
+            Verb::Evict => "evict",
+        };
+        write!(f, "{verb} {} {}", self.resource.kind, self.key)?;
+        let paths: Vec<String> = self.fields().into_iter().map(|(path, _)| path).collect();
+        if paths.is_empty() { Ok(()) } else { write!(f, " ({})", paths.join(", ")) }
+    }
+}
+
+impl fmt::Debug for Write {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl<A: fmt::Display> fmt::Display for Step<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Write(write) => write.fmt(f),
+            Self::Adopt(write) => write!(f, "adopt {} {}", write.resource.kind, write.key),
+            Self::Workload(write) => write!(f, "{write} in the workload cluster"),
+            Self::Act(action) => action.fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::object;
+
+    #[test]
+    fn a_merge_patch_turns_the_old_value_into_the_new() {
+        let values = [
+            json!({}),
+            json!({ "a": 1, "b": { "c": [1, 2], "d": "x" } }),
+            json!({ "a": {}, "b": { "c": [] } }),
+            json!({ "b": 3, "e": { "f": {} } }),
+        ];
+        for old in &values {
+            for new in &values {
+                let patch = merge_patch(old, new);
+                assert_eq!(patch.is_none(), old == new);
+                let mut patched = old.clone();
+                json_patch::merge(&mut patched, &patch.unwrap_or(json!({})));
+                assert_eq!(&patched, new);
+            }
+        }
+    }
+
+    #[test]
+    fn an_edit_that_means_nothing_is_no_write() {
+        let unlabelled = object("a", "uid");
+        assert_eq!(Write::update(&unlabelled, |_| ()), None);
+        assert_eq!(Write::update(&unlabelled, |edited| edited.metadata.labels = Some([].into())), None);
+    }
+
+    #[test]
+    fn a_write_prints_fields_and_no_values() {
+        let write = Write::update(&object("a", "uid"), |edited| {
+            edited.data = Some([("password".into(), "hunter2".into())].into());
+        });
+        assert_eq!(format!("{:?}", write.unwrap()), "update ConfigMap ns/a (data.password)");
+    }
+}

@@ -1,0 +1,173 @@
+//! When each object of a controller gets its pass: never two at once, wake-ups coalesced, failures backed off.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use crate::engine::Shared;
+use crate::pass::{self, Memory, Outcome};
+use crate::store::Store;
+use crate::{Controller, Key, Resource, Waker};
+
+const MOST_PASSES_AT_ONCE: usize = 64;
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const SLOWEST_RETRY: Duration = Duration::from_secs(30);
+/// A change may be the cure, so it cuts a back-off short. It may also be an effect of the failing pass, so
+/// not to nothing.
+const SLOWEST_WAKE: Duration = Duration::from_secs(1);
+
+pub(crate) async fn run<C: Controller>(controller: Arc<C>, shared: Shared) {
+    let resource = Resource::of::<C::Object>();
+    let (sender, mut wakes) = tokio::sync::mpsc::unbounded_channel();
+    let table = shared.store.table(&resource, &Store::usual_scope(&resource));
+    table.listen(sender.clone());
+
+    let mut queue = Queue::default();
+    let mut passes = JoinSet::new();
+    loop {
+        while let Ok(key) = wakes.try_recv() {
+            queue.wake(key, Instant::now());
+        }
+        while passes.len() < MOST_PASSES_AT_ONCE
+            && let Some((key, mut memory)) = queue.start_next(Instant::now())
+        {
+            let (controller, shared, waker) =
+                (controller.clone(), shared.clone(), Waker::new(key.clone(), sender.clone()));
+            passes.spawn(async move {
+                // A bug that one object triggers must not stop the passes of all others.
+                let pass = AssertUnwindSafe(pass::run(&*controller, &shared, &key, waker, &mut memory));
+                let outcome = pass.catch_unwind().await.unwrap_or(Outcome::Failed);
+                (key, memory, outcome)
+            });
+        }
+        let next_due = queue.next_due().filter(|_| passes.len() < MOST_PASSES_AT_ONCE);
+        tokio::select! {
+            biased;
+            Some(Ok((key, memory, outcome))) = passes.join_next() => queue.finish(key, memory, outcome, Instant::now()),
+            Some(key) = wakes.recv() => queue.wake(key, Instant::now()),
+            () = tokio::time::sleep_until(next_due.unwrap_or_else(Instant::now)), if next_due.is_some() => {}
+        }
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    slots: BTreeMap<Key, Slot>,
+    due: BTreeSet<(Instant, Key)>,
+}
+
+#[derive(Default)]
+struct Slot {
+    memory: Memory,
+    due: Option<Instant>,
+    is_running: bool,
+    woken_while_running: bool,
+    failures: u32,
+}
+
+impl Slot {
+    fn back_off(&self) -> Duration {
+        let doublings = self.failures.checked_sub(1);
+        doublings.map_or(Duration::ZERO, |doublings| {
+            FIRST_RETRY.saturating_mul(1 << doublings.min(20)).min(SLOWEST_RETRY)
+        })
+    }
+}
+
+impl Queue {
+    fn wake(&mut self, key: Key, now: Instant) {
+        let slot = self.slots.entry(key.clone()).or_default();
+        if slot.is_running {
+            slot.woken_while_running = true;
+        } else {
+            let time = now + slot.back_off().min(SLOWEST_WAKE);
+            self.schedule(key, time);
+        }
+    }
+
+    fn schedule(&mut self, key: Key, time: Instant) {
+        let slot = self.slots.entry(key.clone()).or_default();
+        if slot.due.is_none_or(|due| time < due) {
+            if let Some(later) = slot.due.replace(time) {
+                self.due.remove(&(later, key.clone()));
+            }
+            self.due.insert((time, key));
+        }
+    }
+
+    fn next_due(&self) -> Option<Instant> {
+        self.due.first().map(|(time, _)| *time)
+    }
+
+    fn start_next(&mut self, now: Instant) -> Option<(Key, Memory)> {
+        self.next_due().filter(|due| *due <= now)?;
+        let (_, key) = self.due.pop_first()?;
+        let slot = self.slots.get_mut(&key)?;
+        (slot.due, slot.is_running) = (None, true);
+        Some((key, std::mem::take(&mut slot.memory)))
+    }
+
+    fn finish(&mut self, key: Key, memory: Memory, outcome: Outcome, now: Instant) {
+        let Some(finished) = self.slots.remove(&key) else { return };
+        let failures = if outcome == Outcome::Failed { finished.failures.saturating_add(1) } else { 0 };
+        let slot = Slot { memory, failures, ..Slot::default() };
+        let delay = match outcome {
+            Outcome::Gone => None,
+            Outcome::Done { again_in } => again_in,
+            Outcome::Failed => Some(slot.back_off()),
+        };
+        if outcome != Outcome::Gone {
+            self.slots.insert(key.clone(), slot);
+        }
+        if let Some(time) = delay.and_then(|delay| now.checked_add(delay)) {
+            self.schedule(key.clone(), time);
+        }
+        if finished.woken_while_running {
+            self.wake(key, now);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key() -> Key {
+        Key::new("ns", "a")
+    }
+
+    fn run_pass(queue: &mut Queue, outcome: Outcome) -> Instant {
+        let now = queue.next_due().unwrap();
+        let (key, memory) = queue.start_next(now).unwrap();
+        queue.finish(key, memory, outcome, now);
+        now
+    }
+
+    #[test]
+    fn wakes_during_a_pass_give_one_more_pass_after_it() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        queue.wake(key(), now);
+        let (_, memory) = queue.start_next(now).unwrap();
+        (0..3).for_each(|_| queue.wake(key(), now));
+        assert!(queue.start_next(now).is_none());
+
+        queue.finish(key(), memory, Outcome::Done { again_in: None }, now);
+        assert_eq!(run_pass(&mut queue, Outcome::Gone), now);
+        assert!(queue.slots.is_empty() && queue.due.is_empty());
+    }
+
+    #[test]
+    fn failures_back_off_to_a_limit_and_a_change_cuts_that_short() {
+        let mut queue = Queue::default();
+        queue.wake(key(), Instant::now());
+        let last = (0..100).map(|_| run_pass(&mut queue, Outcome::Failed)).max().unwrap();
+        assert_eq!(queue.next_due(), Some(last + SLOWEST_RETRY));
+        queue.wake(key(), last);
+        assert_eq!(queue.next_due(), Some(last + SLOWEST_WAKE));
+    }
+}

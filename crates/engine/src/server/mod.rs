@@ -1,0 +1,122 @@
+//! The one seam between the engine and a Kubernetes API server, real or simulated.
+
+mod real;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub use self::real::{KubeConnector, KubeServer};
+use crate::{Key, Resource};
+
+pub(crate) const FIELD_MANAGER: &str = "keelwright";
+
+/// The requests that the engine makes. Objects are JSON, and nothing is retried.
+#[async_trait]
+pub trait Server: Send + Sync {
+    /// One page of a consistent list. `next` comes from the page before.
+    async fn list(&self, resource: &Resource, scope: &Scope, next: Option<&str>)
+    -> Result<Page, ServerError>;
+
+    /// The changes after resource version `since`. The stream may end at any time.
+    async fn watch(&self, resource: &Resource, scope: &Scope, since: &str) -> Result<Changes, ServerError>;
+
+    async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, ServerError>;
+
+    async fn create(&self, resource: &Resource, object: &Value) -> Result<Value, ServerError>;
+
+    /// Applies a JSON merge patch. A `metadata.resourceVersion` in it is a precondition.
+    async fn patch(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        part: Part,
+        patch: &Value,
+    ) -> Result<Value, ServerError>;
+
+    /// Returns the object if finalizers or a grace period keep it for now.
+    async fn delete(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        only_if: &Preconditions,
+    ) -> Result<Option<Value>, ServerError>;
+
+    /// Asks for a pod to go. A disruption budget refuses with code 429.
+    async fn evict(&self, pod: &Key, uid: &str) -> Result<(), ServerError>;
+
+    /// Succeeds if the server is ready for requests.
+    async fn ping(&self) -> Result<(), ServerError>;
+
+    async fn port_forward(&self, pod: &Key, port: u16) -> Result<Box<dyn Tunnel>, ServerError>;
+}
+
+/// Turns a workload cluster's kubeconfig into a client, without any request.
+#[async_trait]
+pub trait Connector: Send + Sync {
+    /// The error is a message for a condition.
+    async fn connect(&self, kubeconfig: &[u8]) -> Result<Arc<dyn Server>, String>;
+}
+
+/// A byte stream to a port of a pod.
+pub trait Tunnel: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Tunnel for T {}
+
+/// Which objects of a kind to list or watch; by default all of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Scope {
+    pub namespace: Option<String>,
+    /// A label selector in query syntax.
+    pub labels: Option<String>,
+    /// A field selector in query syntax.
+    pub fields: Option<String>,
+    pub metadata_only: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Page {
+    pub items: Vec<Value>,
+    pub resource_version: String,
+    pub next: Option<String>,
+}
+
+pub type Changes = BoxStream<'static, Result<Change, ServerError>>;
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    Applied(Value),
+    /// The object was deleted, or left the scope.
+    Deleted(Value),
+    /// Nothing changed up to this resource version.
+    Bookmark(String),
+}
+
+/// An object has two parts that are written separately.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Main,
+    Status,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Preconditions {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_version: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ServerError {
+    /// The server answered with this HTTP status.
+    #[error("{message}")]
+    Refused { code: u16, message: String },
+    /// There was no usable answer, so a write may or may not have happened.
+    #[error("{0}")]
+    Unanswered(String),
+}

@@ -1,0 +1,313 @@
+//! A real API server, over HTTP.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{Method, Request, Response};
+use http_body_util::{BodyExt, Limited};
+use k8s_openapi::api::core::v1::Pod;
+use kube::client::Body;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::io::StreamReader;
+
+use super::{
+    Change, Changes, Connector, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel,
+};
+use crate::{Key, Resource};
+
+const PAGE_SIZE: &str = "250";
+const MOST_REQUESTS_AT_ONCE: usize = 32;
+const LARGEST_RESPONSE: usize = 64 << 20;
+const LARGEST_WATCH_EVENT: usize = 8 << 20;
+/// The server ends a watch after this long; one that stays open much longer has died silently.
+const WATCH_LIFETIME: Duration = Duration::from_secs(280);
+const MANAGEMENT_DEADLINE: Duration = Duration::from_secs(40);
+const WORKLOAD_DEADLINE: Duration = Duration::from_secs(10);
+
+const JSON: &str = "application/json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+pub struct KubeServer {
+    client: kube::Client,
+    deadline: Duration,
+    slots: Semaphore,
+}
+
+impl KubeServer {
+    /// The client must not retry by itself (`default_retry = false`): a repeated create is the engine's decision.
+    pub fn new(client: kube::Client) -> Self {
+        Self { client, deadline: MANAGEMENT_DEADLINE, slots: Semaphore::new(MOST_REQUESTS_AT_ONCE) }
+    }
+
+    async fn in_time<T>(
+        &self,
+        request: impl Future<Output = Result<T, ServerError>>,
+    ) -> Result<T, ServerError> {
+        let late = || ServerError::Unanswered(format!("no answer within {} s", self.deadline.as_secs()));
+        let queued = async {
+            let _slot = self.slots.acquire().await;
+            request.await
+        };
+        tokio::time::timeout(self.deadline, queued).await.map_err(|_| late())?
+    }
+
+    async fn open(
+        &self,
+        method: Method,
+        url: String,
+        accept: &str,
+        body: Option<&Value>,
+    ) -> Result<Response<Body>, ServerError> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let request = Request::builder()
+            .method(method)
+            .uri(url)
+            .header(ACCEPT, accept)
+            .header(CONTENT_TYPE, content_type);
+        let body = body.map_or_else(Body::empty, |body| body.to_string().into_bytes().into());
+        let response = self.client.send(request.body(body).map_err(unanswered)?).await.map_err(unanswered)?;
+        let code = response.status();
+        if code.is_success() {
+            return Ok(response);
+        }
+        let status: Value = serde_json::from_slice(&read(response).await?).unwrap_or_default();
+        let message = status["message"].as_str().map_or_else(|| code.to_string(), str::to_owned);
+        Err(ServerError::Refused { code: code.as_u16(), message })
+    }
+
+    async fn json(
+        &self,
+        method: Method,
+        url: String,
+        accept: &str,
+        body: Option<&Value>,
+    ) -> Result<Value, ServerError> {
+        let bytes = self.in_time(async { read(self.open(method, url, accept, body).await?).await }).await?;
+        let object: serde_json::Map<String, Value> = serde_json::from_slice(&bytes).map_err(unanswered)?;
+        Ok(object.into())
+    }
+}
+
+#[async_trait]
+impl Server for KubeServer {
+    async fn list(
+        &self,
+        resource: &Resource,
+        scope: &Scope,
+        next: Option<&str>,
+    ) -> Result<Page, ServerError> {
+        let url = collection_url(resource, scope, &[("limit", Some(PAGE_SIZE)), ("continue", next)]);
+        let mut list =
+            self.json(Method::GET, url, if scope.metadata_only { METADATA_LIST } else { JSON }, None).await?;
+        let text =
+            |field: &str| list["metadata"][field].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        let (resource_version, next) = (text("resourceVersion").unwrap_or_default(), text("continue"));
+        let items = list["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
+        Ok(Page { items, resource_version, next })
+    }
+
+    async fn watch(&self, resource: &Resource, scope: &Scope, since: &str) -> Result<Changes, ServerError> {
+        let lifetime = WATCH_LIFETIME.as_secs().to_string();
+        let parameters = [
+            ("watch", Some("true")),
+            ("allowWatchBookmarks", Some("true")),
+            ("resourceVersion", Some(since)),
+            ("timeoutSeconds", Some(&*lifetime)),
+        ];
+        let accept = if scope.metadata_only { METADATA } else { JSON };
+        let response = self
+            .in_time(self.open(Method::GET, collection_url(resource, scope, &parameters), accept, None))
+            .await?;
+        let bytes = StreamReader::new(response.into_body().into_data_stream().map_err(std::io::Error::other));
+        let lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(LARGEST_WATCH_EVENT));
+        let changes = lines.map(|line| parse_change(&line.map_err(unanswered)?));
+        Ok(changes.take_until(tokio::time::sleep(WATCH_LIFETIME + self.deadline)).boxed())
+    }
+
+    async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, ServerError> {
+        match self.json(Method::GET, object_url(resource, key), JSON, None).await {
+            Err(ServerError::Refused { code: 404, .. }) => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    async fn create(&self, resource: &Resource, object: &Value) -> Result<Value, ServerError> {
+        let path = path(resource, object["metadata"]["namespace"].as_str().unwrap_or_default());
+        self.json(Method::POST, format!("{path}?fieldManager={FIELD_MANAGER}"), JSON, Some(object)).await
+    }
+
+    async fn patch(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        part: Part,
+        patch: &Value,
+    ) -> Result<Value, ServerError> {
+        let subresource = if part == Part::Status { "/status" } else { "" };
+        let url = format!("{}{subresource}?fieldManager={FIELD_MANAGER}", object_url(resource, key));
+        self.json(Method::PATCH, url, JSON, Some(patch)).await
+    }
+
+    async fn delete(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        only_if: &Preconditions,
+    ) -> Result<Option<Value>, ServerError> {
+        let options = json!({ "preconditions": only_if, "propagationPolicy": "Background" });
+        let answer = self.json(Method::DELETE, object_url(resource, key), JSON, Some(&options)).await?;
+        Ok(answer["metadata"]["deletionTimestamp"].is_string().then_some(answer))
+    }
+
+    async fn evict(&self, pod: &Key, uid: &str) -> Result<(), ServerError> {
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": { "namespace": pod.namespace, "name": pod.name },
+            "deleteOptions": { "preconditions": { "uid": uid } },
+        });
+        let url = format!("{}/eviction", object_url(&Resource::of::<Pod>(), pod));
+        self.json(Method::POST, url, JSON, Some(&eviction)).await.map(drop)
+    }
+
+    async fn ping(&self) -> Result<(), ServerError> {
+        self.in_time(async { read(self.open(Method::GET, "/readyz".into(), "*/*", None).await?).await })
+            .await
+            .map(drop)
+    }
+
+    async fn port_forward(&self, pod: &Key, port: u16) -> Result<Box<dyn Tunnel>, ServerError> {
+        let pods = kube::Api::<Pod>::namespaced(self.client.clone(), &escape(&pod.namespace));
+        let mut forwarder = self
+            .in_time(async { pods.portforward(&escape(&pod.name), &[port]).await.map_err(unanswered) })
+            .await?;
+        let stream = forwarder
+            .take_stream(port)
+            .ok_or_else(|| ServerError::Unanswered(format!("port {port} was not forwarded")))?;
+        Ok(Box::new(stream))
+    }
+}
+
+/// Connects to workload clusters over the network.
+pub struct KubeConnector;
+
+#[async_trait]
+impl Connector for KubeConnector {
+    async fn connect(&self, kubeconfig: &[u8]) -> Result<Arc<dyn Server>, String> {
+        // A parser's message could quote a key.
+        let kubeconfig = str::from_utf8(kubeconfig).ok().and_then(|text| Kubeconfig::from_yaml(text).ok());
+        let kubeconfig = kubeconfig.ok_or("it is not a kubeconfig")?;
+        if let Some(field) = reach_into_this_host(&kubeconfig) {
+            return Err(format!("it sets {field}, and only embedded credentials are allowed"));
+        }
+        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
+        let mut config = config.map_err(|error| root_cause(&error))?;
+        config.default_retry = false;
+        let client = kube::Client::try_from(config).map_err(|error| root_cause(&error))?;
+        Ok(Arc::new(KubeServer { deadline: WORKLOAD_DEADLINE, ..KubeServer::new(client) }))
+    }
+}
+
+/// Whoever can write a Secret must not thereby run programs or read files with the controllers' rights.
+fn reach_into_this_host(kubeconfig: &Kubeconfig) -> Option<&'static str> {
+    let users = kubeconfig.auth_infos.iter().filter_map(|user| user.auth_info.as_ref()).flat_map(|user| {
+        [
+            ("exec", user.exec.is_some()),
+            ("auth-provider", user.auth_provider.is_some()),
+            ("tokenFile", user.token_file.is_some()),
+            ("client-certificate", user.client_certificate.is_some()),
+            ("client-key", user.client_key.is_some()),
+        ]
+    });
+    let clusters = kubeconfig.clusters.iter().filter_map(|cluster| cluster.cluster.as_ref());
+    let clusters = clusters.map(|cluster| ("certificate-authority", cluster.certificate_authority.is_some()));
+    users.chain(clusters).find_map(|(field, is_set)| is_set.then_some(field))
+}
+
+fn path(resource: &Resource, namespace: &str) -> String {
+    let root =
+        if resource.group.is_empty() { "/api".into() } else { format!("/apis/{}", escape(&resource.group)) };
+    let within =
+        if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
+    format!("{root}/{}{within}/{}", escape(&resource.version), escape(&resource.plural))
+}
+
+fn object_url(resource: &Resource, key: &Key) -> String {
+    format!("{}/{}", path(resource, &key.namespace), escape(&key.name))
+}
+
+fn collection_url(resource: &Resource, scope: &Scope, parameters: &[(&str, Option<&str>)]) -> String {
+    let selectors = [("labelSelector", scope.labels.as_deref()), ("fieldSelector", scope.fields.as_deref())];
+    let pairs = parameters.iter().chain(&selectors).filter_map(|(name, value)| Some((name, (*value)?)));
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+    format!("{}?{query}", path(resource, scope.namespace.as_deref().unwrap_or_default()))
+}
+
+fn escape(segment: &str) -> String {
+    form_urlencoded::byte_serialize(segment.as_bytes()).collect()
+}
+
+fn parse_change(line: &str) -> Result<Change, ServerError> {
+    #[derive(serde::Deserialize)]
+    struct Event {
+        r#type: String,
+        object: Value,
+    }
+    let Event { r#type, object } = serde_json::from_str(line).map_err(unanswered)?;
+    match r#type.as_str() {
+        "ADDED" | "MODIFIED" => Ok(Change::Applied(object)),
+        "DELETED" => Ok(Change::Deleted(object)),
+        "BOOKMARK" => {
+            Ok(Change::Bookmark(object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into()))
+        }
+        _ => Err(ServerError::Refused {
+            code: object["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500),
+            message: object["message"].as_str().unwrap_or("the watch failed").into(),
+        }),
+    }
+}
+
+async fn read(response: Response<Body>) -> Result<Bytes, ServerError> {
+    let body = Limited::new(response.into_body(), LARGEST_RESPONSE).collect().await;
+    Ok(body.map_err(|error| ServerError::Unanswered(root_cause(&*error)))?.to_bytes())
+}
+
+fn unanswered(error: impl std::error::Error + 'static) -> ServerError {
+    ServerError::Unanswered(root_cause(&error))
+}
+
+/// The outer layers say only "client error".
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_workload_kubeconfig_may_not_run_programs_or_read_files() {
+        for (user, field) in
+            [("exec: {command: /bin/false}", "exec"), ("tokenFile: /nonexistent", "tokenFile")]
+        {
+            let kubeconfig = format!("users:\n- name: admin\n  user:\n    {user}\n");
+            let refusal = KubeConnector.connect(kubeconfig.as_bytes()).await.err().unwrap();
+            assert_eq!(refusal, format!("it sets {field}, and only embedded credentials are allowed"));
+        }
+    }
+
+    #[test]
+    fn a_name_stays_one_path_segment() {
+        let url = object_url(&Resource::of::<Pod>(), &Key::new("ns", "../secrets/a?b"));
+        assert_eq!(url, "/api/v1/namespaces/ns/pods/..%2Fsecrets%2Fa%3Fb");
+    }
+}

@@ -1,0 +1,216 @@
+//! The objects of one kind, merged from two sources that race: the watch, and the answers to our own requests.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::{Entry, Query};
+use crate::wake::Subscribers;
+use crate::{Key, ServerError};
+
+#[derive(Default)]
+pub(super) struct Cache {
+    entries: BTreeMap<Key, Arc<Entry>>,
+    index: BTreeMap<Query, BTreeSet<Key>>,
+    /// UIDs that we know to be gone, until the watch says so too. Its earlier news must not bring them back.
+    gone: BTreeSet<String>,
+    /// The version up to which the watch has told us everything.
+    watched: u64,
+    /// `None` until the first list has ended.
+    listed: Option<Result<(), ServerError>>,
+    pub(super) size: usize,
+    pub(super) subscribers: Subscribers<Query>,
+    listeners: Vec<UnboundedSender<Key>>,
+}
+
+impl Cache {
+    pub(super) fn read(&self, query: &Query) -> Option<Result<Vec<Arc<Entry>>, ServerError>> {
+        let found: Vec<&Arc<Entry>> = match query {
+            Query::All => self.entries.values().collect(),
+            Query::Name(key) => self.entries.get(key).into_iter().collect(),
+            Query::Namespace(namespace) => {
+                let from_there = self.entries.range(Key::new(namespace, "")..).map(|(_, entry)| entry);
+                from_there.take_while(|entry| entry.key.namespace == *namespace).collect()
+            }
+            indexed => self
+                .index
+                .get(indexed)
+                .into_iter()
+                .flatten()
+                .filter_map(|key| self.entries.get(key))
+                .collect(),
+        };
+        Some(self.listed.clone()?.map(|()| found.into_iter().cloned().collect()))
+    }
+
+    pub(super) fn uid_of(&self, key: &Key) -> Option<String> {
+        self.entries.get(key).map(|entry| entry.uid.clone())
+    }
+
+    /// Sends the key of every object now, and of every change from now on.
+    pub(super) fn listen(&mut self, listener: UnboundedSender<Key>) {
+        if self.entries.keys().all(|key| listener.send(key.clone()).is_ok()) {
+            self.listeners.push(listener);
+        }
+    }
+
+    pub(super) fn listed(&mut self, entries: Vec<Entry>, version: u64) {
+        let uids: BTreeSet<&String> = entries.iter().map(|entry| &entry.uid).collect();
+        let vanished =
+            self.entries.values().filter(|entry| entry.version <= version && !uids.contains(&entry.uid));
+        for key in vanished.map(|entry| entry.key.clone()).collect::<Vec<_>>() {
+            self.replace(&key, None);
+        }
+        self.gone.retain(|uid| uids.contains(uid));
+        entries.into_iter().for_each(|entry| self.accept(Arc::new(entry)));
+        self.watched = version;
+        self.set_listed(Ok(()));
+    }
+
+    /// A cache that was filled once keeps serving: planners must cope with a stale view anyway.
+    pub(super) fn list_failed(&mut self, error: ServerError) {
+        if self.listed.is_none() {
+            self.set_listed(Err(error));
+        }
+    }
+
+    pub(super) fn watched(&mut self, entry: Entry) {
+        self.watched = entry.version;
+        self.accept(Arc::new(entry));
+    }
+
+    pub(super) fn watched_deletion(&mut self, entry: &Entry) {
+        self.watched = entry.version;
+        self.gone.remove(&entry.uid);
+        if self.entries.get(&entry.key).is_some_and(|cached| cached.version <= entry.version) {
+            self.replace(&entry.key, None);
+        }
+    }
+
+    /// Takes in the answer to a request of ours, unless the watch has overtaken it.
+    pub(super) fn answered(&mut self, entry: Arc<Entry>) {
+        if entry.version > self.watched || self.entries.contains_key(&entry.key) {
+            self.accept(entry);
+        }
+    }
+
+    pub(super) fn answered_gone(&mut self, key: &Key, uid: &str) {
+        if self.uid_of(key).as_deref() == Some(uid) {
+            self.gone.insert(uid.to_owned());
+            self.replace(key, None);
+        }
+    }
+
+    fn accept(&mut self, entry: Arc<Entry>) {
+        let cached = self.entries.get(&entry.key).map(|cached| (cached.version, cached.is_whole));
+        if !self.gone.contains(&entry.uid) && cached < Some((entry.version, entry.is_whole)) {
+            self.replace(&entry.key.clone(), Some(entry));
+        }
+    }
+
+    fn replace(&mut self, key: &Key, new: Option<Arc<Entry>>) {
+        let old = self.entries.remove(key);
+        for query in old.iter().flat_map(|old| &old.indexed) {
+            if self.index.get_mut(query).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.index.remove(query);
+            }
+        }
+        self.size -= old.as_ref().map_or(0, |old| old.size());
+        if let Some(new) = &new {
+            for query in &new.indexed {
+                self.index.entry(query.clone()).or_default().insert(key.clone());
+            }
+            self.size += new.size();
+            self.entries.insert(key.clone(), new.clone());
+        }
+        let queries: BTreeSet<Query> = old.iter().chain(&new).flat_map(|entry| entry.queries()).collect();
+        queries.iter().for_each(|query| self.subscribers.wake(query));
+        self.listeners.retain(|listener| listener.send(key.clone()).is_ok());
+    }
+
+    fn set_listed(&mut self, outcome: Result<(), ServerError>) {
+        if self.listed.replace(outcome) != self.listed {
+            self.subscribers.wake_all();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Waker;
+
+    fn entry(uid: &str, version: u64, cluster: &str) -> Entry {
+        let metadata =
+            json!({ "namespace": "ns", "name": "a", "uid": uid, "resourceVersion": version.to_string() });
+        Entry::new(json!({ "metadata": metadata, "spec": { "clusterName": cluster } }), true)
+    }
+
+    fn empty() -> Cache {
+        let mut cache = Cache::default();
+        cache.listed(Vec::new(), 1);
+        cache
+    }
+
+    fn versions(cache: &Cache) -> Vec<u64> {
+        cache.read(&Query::All).unwrap().unwrap().iter().map(|entry| entry.version).collect()
+    }
+
+    #[test]
+    fn a_slow_watch_does_not_undo_our_write() {
+        let mut cache = empty();
+        cache.answered(entry("u", 3, "c").into());
+        cache.watched(entry("u", 2, "c"));
+        assert_eq!(versions(&cache), [3]);
+        cache.listed(Vec::new(), 2);
+        assert_eq!(versions(&cache), [3]);
+    }
+
+    #[test]
+    fn a_slow_watch_does_not_undo_our_deletion() {
+        let mut cache = empty();
+        cache.answered(entry("u", 3, "c").into());
+        cache.answered_gone(&Key::new("ns", "a"), "u");
+        cache.watched(entry("u", 2, "c"));
+        assert_eq!(versions(&cache), [0; 0]);
+
+        cache.answered(entry("successor", 5, "c").into());
+        cache.watched_deletion(&entry("u", 4, "c"));
+        assert_eq!(versions(&cache), [5]);
+    }
+
+    #[test]
+    fn a_slow_answer_does_not_bring_back_a_deleted_object() {
+        let mut cache = empty();
+        cache.watched(entry("u", 2, "c"));
+        cache.watched_deletion(&entry("u", 3, "c"));
+        cache.answered(entry("u", 2, "c").into());
+        assert_eq!(versions(&cache), [0; 0]);
+    }
+
+    #[test]
+    fn a_new_list_reveals_a_deletion_that_the_watch_missed() {
+        let mut cache = empty();
+        cache.watched(entry("u", 2, "c"));
+        cache.listed(Vec::new(), 9);
+        assert_eq!((versions(&cache), cache.size, cache.index.len()), (vec![], 0, 0));
+    }
+
+    #[test]
+    fn a_reader_wakes_when_an_object_enters_or_leaves_its_answer_and_not_otherwise() {
+        let (queue, mut woken) = tokio::sync::mpsc::unbounded_channel();
+        let mut cache = empty();
+        cache
+            .subscribers
+            .add(Query::Cluster(Key::new("ns", "mine")), &Waker::new(Key::new("ns", "reader"), queue));
+        for (version, cluster, wakes) in
+            [(2, "other", false), (3, "mine", true), (4, "other", true), (5, "other", false)]
+        {
+            cache.watched(entry("u", version, cluster));
+            assert_eq!(woken.try_recv().is_ok(), wakes, "version {version}");
+        }
+    }
+}

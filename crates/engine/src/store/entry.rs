@@ -1,0 +1,96 @@
+//! One cached object: compact JSON, and the queries that find it.
+
+use keelwright_api::labels;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{Error, Key, Object, Resource, owners};
+
+/// A way to look objects up, and to be woken when the answer changes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Query {
+    All,
+    Name(Key),
+    Namespace(String),
+    Cluster(Key),
+    Owner { group: String, kind: String, key: Key },
+    ProviderId(String),
+}
+
+pub(crate) struct Entry {
+    pub(crate) key: Key,
+    pub(crate) uid: String,
+    /// Resource versions of one kind are decimal numbers that grow; Kubernetes guarantees their order.
+    pub(crate) version: u64,
+    /// False if only the metadata is here.
+    pub(crate) is_whole: bool,
+    /// The queries that need an index.
+    pub(crate) indexed: Vec<Query>,
+    json: Box<str>,
+}
+
+impl Entry {
+    pub(crate) fn new(mut object: Value, is_whole: bool) -> Self {
+        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+            metadata.remove("managedFields");
+        }
+        let text = |pointer: &str| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+        let key = Key::new(text("/metadata/namespace"), text("/metadata/name"));
+        let beside = |name: &str| Key::new(&key.namespace, name);
+
+        let metadata = serde::Deserialize::deserialize(&object["metadata"]).unwrap_or_default();
+        let owners = owners::all(&metadata).into_iter().map(|owner| Query::Owner {
+            group: owners::group_of(&owner).to_owned(),
+            key: beside(&owner.name),
+            kind: owner.kind,
+        });
+        let cluster = cluster_named_by(&object).map(|name| Query::Cluster(beside(name)));
+        let provider_id = object["spec"]["providerID"].as_str().map(|id| Query::ProviderId(id.to_owned()));
+        Self {
+            uid: text("/metadata/uid").to_owned(),
+            version: parse_version(text("/metadata/resourceVersion")),
+            is_whole,
+            indexed: owners.chain(cluster).chain(provider_id).collect(),
+            json: object.to_string().into(),
+            key,
+        }
+    }
+
+    /// Every query whose answer includes this entry.
+    pub(crate) fn queries(&self) -> impl Iterator<Item = Query> {
+        let direct =
+            [Query::All, Query::Name(self.key.clone()), Query::Namespace(self.key.namespace.clone())];
+        direct.into_iter().chain(self.indexed.iter().cloned())
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.json.len()
+    }
+
+    pub(crate) fn parse<T: DeserializeOwned>(&self, resource: &Resource) -> Result<T, Error> {
+        serde_json::from_str(&self.json).map_err(|error| self.malformed(resource, &error))
+    }
+
+    pub(crate) fn object(&self, resource: &Resource) -> Result<Object, Error> {
+        Object::from_json(resource.clone(), self.parse(resource)?)
+            .map_err(|error| self.malformed(resource, &error))
+    }
+
+    fn malformed(&self, resource: &Resource, error: &serde_json::Error) -> Error {
+        // The parser quotes the value that it could not take.
+        let cause = if resource.kind == "Secret" { "it cannot be decoded".into() } else { error.to_string() };
+        let cause = cause.split(" at line ").next().unwrap_or_default().to_owned();
+        Error::Malformed { object: format!("{} {}", resource.kind, self.key), cause }
+    }
+}
+
+/// The Cluster that an object names itself, as opposed to through its owners.
+pub(crate) fn cluster_named_by(object: &Value) -> Option<&str> {
+    [&object["spec"]["clusterName"], &object["metadata"]["labels"][labels::CLUSTER_NAME]]
+        .into_iter()
+        .find_map(|name| name.as_str().filter(|name| !name.is_empty()))
+}
+
+pub(crate) fn parse_version(resource_version: &str) -> u64 {
+    resource_version.parse().unwrap_or(0)
+}

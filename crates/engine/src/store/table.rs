@@ -1,0 +1,140 @@
+//! A cache, and the task that keeps it current by listing and watching.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+
+use super::cache::Cache;
+use super::entry::parse_version;
+use super::{Entry, Query};
+use crate::wake::Subscription;
+use crate::{Change, Resource, Scope, Server, ServerError, Waker};
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const SLOWEST_RETRY: Duration = Duration::from_secs(5);
+
+/// `None` while the first list is under way.
+pub(crate) type Answer = Option<Result<Vec<Arc<Entry>>, ServerError>>;
+
+pub(crate) struct Table {
+    pub(super) cache: Arc<Mutex<Cache>>,
+    _reflector: JoinSet<()>,
+}
+
+impl Table {
+    pub(super) fn start(
+        server: Arc<dyn Server>,
+        resource: Resource,
+        scope: Scope,
+        size_limit: usize,
+    ) -> Self {
+        let cache = Arc::<Mutex<Cache>>::default();
+        let mut reflector = JoinSet::new();
+        reflector.spawn(Reflector { server, resource, scope, size_limit, cache: cache.clone() }.run());
+        Self { cache, _reflector: reflector }
+    }
+
+    pub(crate) fn read(self: Arc<Self>, query: Query, waker: &Waker) -> (Subscription, Answer) {
+        let mut cache = self.cache.lock();
+        let answer = cache.read(&query);
+        let ticket = cache.subscribers.add(query, waker);
+        drop(cache);
+        (Subscription::new(move || self.cache.lock().subscribers.remove(&ticket)), answer)
+    }
+
+    pub(crate) fn listen(&self, listener: tokio::sync::mpsc::UnboundedSender<crate::Key>) {
+        self.cache.lock().listen(listener);
+    }
+}
+
+struct Reflector {
+    server: Arc<dyn Server>,
+    resource: Resource,
+    scope: Scope,
+    size_limit: usize,
+    cache: Arc<Mutex<Cache>>,
+}
+
+impl Reflector {
+    async fn run(self) {
+        let mut position = None;
+        let mut delay = FIRST_RETRY;
+        loop {
+            match self.follow(&mut position).await {
+                Ok(()) => delay = FIRST_RETRY,
+                Err(error) => {
+                    if delay == FIRST_RETRY {
+                        tracing::warn!("cannot watch {}: {error}", self.resource.plural);
+                    }
+                    // A refusal, such as an expired version, does not end by resuming from the same place.
+                    if matches!(error, ServerError::Refused { .. }) {
+                        position = None;
+                    }
+                    self.cache.lock().list_failed(error);
+                    delay = SLOWEST_RETRY.min(delay * 2);
+                }
+            }
+            tokio::time::sleep(delay).await;
+        }
+    }
+
+    /// Follows one watch to its end, from `position` or else from a new list.
+    async fn follow(&self, position: &mut Option<String>) -> Result<(), ServerError> {
+        let version = match position {
+            Some(version) => version,
+            None => position.insert(self.list().await?),
+        };
+        let mut changes = self.server.watch(&self.resource, &self.scope, version).await?;
+        while let Some(change) = changes.next().await {
+            let (entry, exists) = match change? {
+                Change::Applied(object) => (self.entry(object), true),
+                Change::Deleted(object) => (self.entry(object), false),
+                Change::Bookmark(reached) => {
+                    *version = reached;
+                    continue;
+                }
+            };
+            *version = entry.version.to_string();
+            let mut cache = self.cache.lock();
+            if exists {
+                self.check_size(cache.size)?;
+                cache.watched(entry);
+            } else {
+                cache.watched_deletion(&entry);
+            }
+        }
+        Ok(())
+    }
+
+    async fn list(&self) -> Result<String, ServerError> {
+        let (mut entries, mut size, mut next) = (Vec::new(), 0, None);
+        loop {
+            let page = self.server.list(&self.resource, &self.scope, next.as_deref()).await?;
+            for entry in page.items.into_iter().map(|object| self.entry(object)) {
+                size += entry.size();
+                self.check_size(size)?;
+                entries.push(entry);
+            }
+            next = page.next;
+            if next.is_none() {
+                self.cache.lock().listed(entries, parse_version(&page.resource_version));
+                return Ok(page.resource_version);
+            }
+        }
+    }
+
+    fn entry(&self, object: serde_json::Value) -> Entry {
+        Entry::new(object, !self.scope.metadata_only)
+    }
+
+    fn check_size(&self, size: usize) -> Result<(), ServerError> {
+        if size <= self.size_limit {
+            return Ok(());
+        }
+        let message = format!("they take more than {} MiB", self.size_limit >> 20);
+        Err(ServerError::Refused { code: 413, message })
+    }
+}

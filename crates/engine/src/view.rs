@@ -1,0 +1,169 @@
+//! Reading during a pass. Every read is also a subscription, so every wait has a wake-up.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelwright_api::meta::ContractRef;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use crate::contract::{self, Missing, Provider};
+use crate::resource::plural_of;
+use crate::store::{Entry, Query, Store};
+use crate::wake::Subscription;
+use crate::workload::{Connections, Unreachable, Workload};
+use crate::{ApiObject, Error, Key, Kind, Object, Resource, Scope, Waker};
+
+/// The management cluster as cached, including all that this process has written.
+///
+/// Lists are ordered by namespace and name. An object that cannot be parsed is an error, never an omission.
+pub struct View {
+    pub(crate) store: Arc<Store>,
+    connections: Arc<Connections>,
+    waker: Waker,
+    subscriptions: Mutex<Vec<Subscription>>,
+    incomplete: AtomicBool,
+    /// The workload cluster that this pass reached.
+    pub(crate) workload: Mutex<Option<Arc<Store>>>,
+}
+
+impl View {
+    pub(crate) fn new(store: Arc<Store>, connections: Arc<Connections>, waker: Waker) -> Self {
+        Self {
+            store,
+            connections,
+            waker,
+            subscriptions: Mutex::default(),
+            incomplete: AtomicBool::default(),
+            workload: Mutex::default(),
+        }
+    }
+
+    pub async fn get<K: Kind>(&self, namespace: &str, name: &str) -> Result<Option<K>, Error> {
+        Ok(self.typed(Query::Name(Key::new(namespace, name))).await?.pop())
+    }
+
+    /// The objects that `owner` owns, matched by group, kind and name.
+    pub async fn children<K: Kind>(&self, owner: &impl ApiObject) -> Result<Vec<K>, Error> {
+        let Resource { group, kind, .. } = owner.resource();
+        self.typed(Query::Owner { group: group.into(), kind: kind.into(), key: owner.key() }).await
+    }
+
+    /// The objects that name this Cluster in `spec.clusterName` or in the cluster label.
+    pub async fn in_cluster<K: Kind>(&self, namespace: &str, cluster: &str) -> Result<Vec<K>, Error> {
+        self.typed(Query::Cluster(Key::new(namespace, cluster))).await
+    }
+
+    pub async fn in_namespace<K: Kind>(&self, namespace: &str) -> Result<Vec<K>, Error> {
+        self.typed(Query::Namespace(namespace.to_owned())).await
+    }
+
+    /// Follows a reference to a provider's kind, at the API version that its CRD names for the contract.
+    pub async fn provider(
+        &self,
+        namespace: &str,
+        reference: &ContractRef,
+    ) -> Result<Result<Provider, Missing>, Error> {
+        let missing = |kind_is_installed| Missing { reference: reference.clone(), kind_is_installed };
+        let Some(crd) = self.crd(&reference.api_group, &reference.kind)? else {
+            return Ok(Err(missing(false)));
+        };
+        let (resource, contract) = contract::resolve(reference, &crd.metadata)?;
+        let object = self.object(&resource, &Key::new(namespace, &reference.name)).await?;
+        Ok(object.map(|object| Provider { object, contract }).ok_or_else(|| missing(true)))
+    }
+
+    /// An object of a kind that has no Rust type. `None` also if no CRD defines the kind.
+    pub async fn custom(&self, resource: &Resource, key: &Key) -> Result<Option<Object>, Error> {
+        if self.crd(&resource.group, &resource.kind)?.is_none() {
+            return Ok(None);
+        }
+        self.object(resource, key).await
+    }
+
+    /// The cluster's own API server, through its kubeconfig Secret. This never waits for the network.
+    pub async fn workload(
+        &self,
+        namespace: &str,
+        cluster: &str,
+    ) -> Result<Result<Workload<'_>, Unreachable>, Error> {
+        let secret = self.get::<Secret>(namespace, &format!("{cluster}-kubeconfig")).await?;
+        let Some(kubeconfig) = secret.and_then(|secret| secret.data?.remove("value")) else {
+            return Ok(Err(Unreachable::NoKubeconfig));
+        };
+        let (subscription, state) =
+            self.connections.get(Key::new(namespace, cluster), kubeconfig.0, &self.waker);
+        self.subscriptions.lock().push(subscription);
+        let store = state.ok_or_else(|| self.loading())?;
+        self.workload.lock().clone_from(&store.as_ref().ok().cloned());
+        Ok(store.map(|store| Workload::new(self, store)))
+    }
+
+    /// Asks for another pass when something changes that the engine cannot watch.
+    pub fn waker(&self) -> Waker {
+        self.waker.clone()
+    }
+
+    pub(crate) async fn object(&self, resource: &Resource, key: &Key) -> Result<Option<Object>, Error> {
+        let entry = self.whole(resource, Query::Name(key.clone())).await?.pop();
+        entry.map(|entry| entry.object(resource)).transpose()
+    }
+
+    /// Only the metadata: the schemas are large and never needed.
+    fn crd(&self, group: &str, kind: &str) -> Result<Option<Object>, Error> {
+        let resource = Resource::of::<CustomResourceDefinition>();
+        let name = Query::Name(Key::new("", format!("{}.{group}", plural_of(kind))));
+        let entry = self.read(&self.store, &resource, &Store::usual_scope(&resource), name)?.pop();
+        entry.map(|entry| entry.object(&resource)).transpose()
+    }
+
+    async fn typed<K: Kind>(&self, query: Query) -> Result<Vec<K>, Error> {
+        let resource = Resource::of::<K>();
+        parse_all(&resource, &self.whole(&resource, query).await?)
+    }
+
+    async fn whole(&self, resource: &Resource, query: Query) -> Result<Vec<Arc<Entry>>, Error> {
+        let mut entries = Vec::new();
+        for entry in self.read(&self.store, resource, &Store::usual_scope(resource), query)? {
+            entries.extend(self.store.complete(resource, entry).await?);
+        }
+        Ok(entries)
+    }
+
+    pub(crate) fn read(
+        &self,
+        store: &Store,
+        resource: &Resource,
+        scope: &Scope,
+        query: Query,
+    ) -> Result<Vec<Arc<Entry>>, Error> {
+        let (subscription, entries) = store.table(resource, scope).read(query, &self.waker);
+        self.subscriptions.lock().push(subscription);
+        entries
+            .ok_or_else(|| self.loading())?
+            .map_err(|source| Error::server(format!("list {}", resource.plural), source))
+    }
+
+    fn loading(&self) -> Error {
+        self.incomplete.store(true, Ordering::Relaxed);
+        Error::Loading
+    }
+
+    /// Whether a read came too early. The pass must then be dropped, even if the controller went on.
+    pub(crate) fn is_incomplete(&self) -> bool {
+        self.incomplete.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn into_subscriptions(self) -> Vec<Subscription> {
+        self.subscriptions.into_inner()
+    }
+}
+
+pub(crate) fn parse_all<K: DeserializeOwned>(
+    resource: &Resource,
+    entries: &[Arc<Entry>],
+) -> Result<Vec<K>, Error> {
+    entries.iter().map(|entry| entry.parse(resource)).collect()
+}
