@@ -1,0 +1,5 @@
+//! Tests of the built binary. They are one program, because each further one would be linked anew.
+#![cfg(test)]
+
+mod plane;
+mod support;

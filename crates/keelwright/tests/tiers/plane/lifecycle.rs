@@ -1,0 +1,275 @@
+//! The local plane itself: starting, stopping, surviving, and keeping others out.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, ETCD, kubernetes};
+use keelwright_pki::KeyPair;
+use serde_json::{Value, json};
+
+use crate::support::{TestPlane, kill, wait_for};
+
+const CHILDREN: [&str; 4] = ["etcd", "kube-apiserver", "controllers", "kube-controller-manager"];
+const PORTS: [&str; 4] = ["apiServer", "etcd", "etcdPeer", "webhooks"];
+
+/// The supervisor's and then the children's.
+fn pids(plane: &TestPlane) -> Vec<u32> {
+    let status = plane.status();
+    status.supervisor_pid.into_iter().chain(status.children.iter().filter_map(|child| child.pid)).collect()
+}
+
+/// Every process that works in the plane's folder, whatever the plane itself believes.
+fn processes(plane: &TestPlane) -> BTreeSet<u32> {
+    let is_inside = |pid: &u32| {
+        // The link of a deleted folder has a suffix, so this compares the folder above.
+        fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|folder| folder.parent() == plane.home().parent())
+    };
+    let entries = fs::read_dir("/proc").unwrap().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_inside).collect()
+}
+
+#[track_caller]
+fn assert_runs_once(plane: &TestPlane) {
+    assert_eq!(pids(plane).len(), 1 + CHILDREN.len());
+    assert_eq!(processes(plane), pids(plane).into_iter().collect());
+}
+
+#[track_caller]
+fn assert_stopped(plane: &TestPlane) {
+    assert!(!plane.status().running);
+    assert_eq!(processes(plane), BTreeSet::new());
+}
+
+fn port(plane: &TestPlane, name: &str) -> u16 {
+    let settings: Value =
+        serde_json::from_slice(&fs::read(plane.home().join("plane.json")).unwrap()).unwrap();
+    settings["ports"][name].as_u64().unwrap().try_into().unwrap()
+}
+
+fn store(plane: &TestPlane, name: &str) {
+    plane.kubectl(&format!("create configmap {name}")).ok();
+}
+
+fn stored(plane: &TestPlane) -> Vec<String> {
+    let list = plane.get("configmaps");
+    list["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item["metadata"]["name"].as_str().unwrap().into())
+        .collect()
+}
+
+fn files_below(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    entries.flat_map(|path| if path.is_dir() { files_below(&path) } else { vec![path] }).collect()
+}
+
+/// The addresses that the plane's processes listen on, as /proc/net writes them.
+fn listening_addresses(plane: &TestPlane) -> BTreeSet<String> {
+    let descriptors =
+        processes(plane).into_iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).unwrap());
+    let open: BTreeSet<_> = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok()).collect();
+    let tables =
+        ["tcp", "tcp6"].map(|table| fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default());
+    let rows =
+        tables.iter().flat_map(|table| table.lines()).map(|row| row.split_whitespace().collect::<Vec<_>>());
+    rows.filter(|row| row[3] == "0A" && open.contains(Path::new(&format!("socket:[{}]", row[9]))))
+        .map(|row| row[1].into())
+        .collect()
+}
+
+/// The status of a GET from one of the plane's ports, with one of its certificates or with none.
+fn get(plane: &TestPlane, port_name: &str, path: &str, identity: Option<&str>) -> io::Result<String> {
+    let read = |name: &str| fs::read_to_string(plane.home().join("pki").join(name)).unwrap();
+    let identity = identity
+        .map(|name| KeyPair { certificate: read(&format!("{name}.crt")), key: read(&format!("{name}.key")) });
+    let config = keelwright_pki::client_config(&(read("ca.crt") + &read("etcd-ca.crt")), identity.as_ref());
+    let tls =
+        rustls::ClientConnection::new(Arc::new(config.unwrap()), "127.0.0.1".try_into().unwrap()).unwrap();
+    let mut stream =
+        rustls::StreamOwned::new(tls, TcpStream::connect(("127.0.0.1", port(plane, port_name))).unwrap());
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")?;
+    let mut status_line = String::new();
+    BufReader::new(stream).read_line(&mut status_line)?;
+    status_line.split(' ').nth(1).map(str::to_owned).ok_or(io::ErrorKind::UnexpectedEof.into())
+}
+
+#[test]
+fn a_plane_is_private() {
+    let plane = TestPlane::new();
+    plane.keelwright("plane start").env("ETCD_LISTEN_METRICS_URLS", "http://127.0.0.1:0").ok();
+
+    let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    assert_eq!(mode(plane.home()), 0o700);
+    let files = files_below(plane.home());
+    assert!(files.contains(&PathBuf::from(plane.keelwright("plane kubeconfig").ok().trim_end())));
+    for file in files {
+        assert_eq!(mode(&file), 0o600, "{file:?}");
+    }
+
+    let loopback = u32::from_ne_bytes([127, 0, 0, 1]);
+    let expected = PORTS.map(|name| port(&plane, name));
+    assert_eq!(listening_addresses(&plane), expected.map(|port| format!("{loopback:08X}:{port:04X}")).into());
+
+    for path in ["/readyz", "/api/v1/secrets"] {
+        assert_eq!(get(&plane, "apiServer", path, Some("supervisor")).unwrap(), "200");
+        assert_eq!(get(&plane, "apiServer", path, Some("etcd-client")).unwrap(), "401");
+        assert_eq!(get(&plane, "apiServer", path, None).unwrap(), "401");
+    }
+    for port in ["etcd", "etcdPeer"] {
+        assert_eq!(get(&plane, port, "/version", Some("etcd-client")).unwrap(), "200");
+        get(&plane, port, "/version", Some("supervisor")).unwrap_err();
+        get(&plane, port, "/version", None).unwrap_err();
+    }
+    plane.kubectl("get secrets --as nobody").fails_with(&["Forbidden"]);
+}
+
+#[test]
+fn two_starts_at_once_give_one_plane_whose_controllers_can_be_switched() {
+    let plane = TestPlane::new();
+    std::thread::scope(|threads| {
+        for _ in 0..2 {
+            threads.spawn(|| plane.keelwright("plane start").ok());
+        }
+    });
+    assert_runs_once(&plane);
+
+    let (first, writes) = (pids(&plane), plane.writes());
+    plane.keelwright("plane start").ok();
+    assert_eq!((pids(&plane), plane.writes()), (first, writes));
+
+    let others = || ["etcd", "kube-apiserver", "kube-controller-manager"].map(|name| plane.child(name).pid);
+    let before = others();
+    for (command, controllers) in [("plane start --no-controllers", false), ("plane start", true)] {
+        plane.keelwright(command).ok();
+        assert_eq!(plane.keelwright("plane status -o json").json()["controllers"], controllers);
+        let command_line =
+            fs::read_to_string(format!("/proc/{}/cmdline", plane.child("controllers").pid.unwrap()));
+        assert_eq!(command_line.unwrap().contains("--controllers=none"), !controllers);
+        assert_eq!(others(), before);
+        assert_runs_once(&plane);
+    }
+}
+
+#[test]
+fn a_child_that_dies_is_restarted_and_does_its_job() {
+    let plane = TestPlane::start();
+    store(&plane, "owner");
+    for name in CHILDREN {
+        plane.crash(name);
+        assert_eq!(plane.child(name).restarts, 1);
+    }
+    assert_runs_once(&plane);
+
+    let uid = &plane.get("configmap owner")["metadata"]["uid"];
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid});
+    let metadata = json!({"name": "dependent", "ownerReferences": [owner]});
+    let writes = plane.writes().get("POST configmaps").copied().unwrap_or_default();
+    plane.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}).to_string());
+    assert_eq!(plane.writes()["POST configmaps"], writes + 1);
+
+    plane.kubectl("create namespace doomed").ok();
+    plane.kubectl("delete --wait=false configmap/owner namespace/doomed").ok();
+    wait_for("the dependent to be collected", || stored(&plane).is_empty());
+    wait_for("the namespace to go", || !plane.kubectl("get namespace doomed").succeeds());
+}
+
+#[test]
+fn data_and_address_survive_a_stop_and_every_kind_of_kill() {
+    let plane = TestPlane::start();
+    plane.kubectl("config set-context --current --namespace kube-public").ok();
+    let kubeconfig = || fs::read_to_string(plane.home().join("kubeconfig")).unwrap();
+    let edited = kubeconfig();
+
+    store(&plane, "before-1-stop");
+    plane.keelwright("plane stop").ok();
+    assert_stopped(&plane);
+    plane.keelwright("plane start").ok();
+
+    store(&plane, "before-2-kill-all");
+    pids(&plane).into_iter().for_each(kill);
+    plane.keelwright("plane start").ok();
+
+    store(&plane, "before-3-kill-supervisor");
+    kill(plane.status().supervisor_pid.unwrap());
+    plane.keelwright("plane start").ok();
+    assert_runs_once(&plane);
+
+    assert_eq!(stored(&plane), ["before-1-stop", "before-2-kill-all", "before-3-kill-supervisor"]);
+    assert_eq!(kubeconfig(), edited);
+
+    kill(plane.status().supervisor_pid.unwrap());
+    plane.keelwright("plane stop").ok();
+    assert_stopped(&plane);
+}
+
+#[test]
+fn taken_ports_are_replaced_and_the_data_stays() {
+    let plane = TestPlane::start();
+    store(&plane, "kept");
+    plane.keelwright("plane stop").ok();
+
+    let taken = PORTS.map(|name| TcpListener::bind(("127.0.0.1", port(&plane, name))).unwrap());
+    plane.keelwright("plane start").ok();
+    for (name, listener) in PORTS.iter().zip(&taken) {
+        assert_ne!(port(&plane, name), listener.local_addr().unwrap().port());
+    }
+    assert_eq!(stored(&plane), ["kept"]);
+}
+
+#[test]
+fn two_planes_run_side_by_side_and_one_ends_with_its_folder() {
+    let (first, second) = (TestPlane::start(), TestPlane::start());
+    store(&first, "first");
+    store(&second, "second");
+    assert_eq!(stored(&first), ["first"]);
+
+    fs::remove_dir_all(first.home()).unwrap();
+    wait_for("the plane without a folder to end", || processes(&first).is_empty());
+    assert_eq!(stored(&second), ["second"]);
+}
+
+#[test]
+fn a_folder_in_a_newer_format_is_refused_and_left_alone() {
+    let plane = TestPlane::new();
+    let (settings, text) = (plane.home().join("plane.json"), r#"{"format": 2, "ports": "elsewhere"}"#);
+    fs::create_dir(plane.home()).unwrap();
+    fs::write(&settings, text).unwrap();
+    for command in ["plane start", "plane status", "plane stop"] {
+        plane.keelwright(command).fails_with(&["has format 2", "use a newer Keelwright"]);
+    }
+    assert_eq!(fs::read_to_string(&settings).unwrap(), text);
+    assert_eq!(fs::read_dir(plane.home()).unwrap().count(), 1);
+}
+
+#[test]
+fn a_folder_of_binaries_replaces_downloads_and_a_failing_child_is_quoted() {
+    let plane = TestPlane::new();
+    let (binaries, cache) = (plane.scratch("my binaries"), plane.scratch("cache"));
+    let start = || plane.keelwright("plane start --binaries").arg(&binaries).env("KEELWRIGHT_CACHE", &cache);
+    let server = TestPlane::programs(&kubernetes(DEFAULT_KUBERNETES_VERSION).unwrap().server);
+    let provide = |folder: &Path, name| symlink(folder.join(name), binaries.join(name)).unwrap();
+
+    fs::create_dir(&binaries).unwrap();
+    provide(&TestPlane::programs(&ETCD), "etcd");
+    provide(&server, "kube-controller-manager");
+    start().fails_with(&["kube-apiserver is not an executable file"]);
+
+    let api_server = binaries.join("kube-apiserver");
+    fs::write(&api_server, "#!/bin/sh\necho my last words >&2\nexit 7\n").unwrap();
+    fs::set_permissions(&api_server, fs::Permissions::from_mode(0o755)).unwrap();
+    start().fails_with(&["kube-apiserver ended with exit status: 7", "kube-apiserver.log", "my last words"]);
+    assert_stopped(&plane);
+
+    fs::remove_file(api_server).unwrap();
+    provide(&server, "kube-apiserver");
+    start().ok();
+    assert_runs_once(&plane);
+    assert!(!cache.exists());
+}

@@ -1,0 +1,39 @@
+//! What the tests of every tier share.
+
+mod plane;
+mod run;
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+pub(crate) use plane::TestPlane;
+pub(crate) use run::Run;
+use rustix::process::{Pid, Signal, kill_process};
+
+/// Only a failing test waits this long, so it allows for a very busy machine.
+const PATIENCE: Duration = Duration::from_mins(3);
+const POLL: Duration = Duration::from_millis(250);
+
+/// Waits until `condition` holds. `what` completes the sentence "gave up waiting for".
+#[track_caller]
+pub(crate) fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for_value(what, || condition().then_some(()));
+}
+
+/// Waits until `look` finds something, and returns that.
+#[track_caller]
+pub(crate) fn wait_for_value<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        sleep(POLL);
+    }
+}
+
+/// Sends SIGKILL.
+pub(crate) fn kill(pid: u32) {
+    kill_process(Pid::from_raw(pid.try_into().unwrap()).unwrap(), Signal::KILL).unwrap();
+}
