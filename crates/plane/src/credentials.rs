@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use keelwright_pki::{Authority, KeyAlgorithm, KeyPair, Leaf, Usage};
+use serde_json::json;
 
 use crate::error::{Error, Result};
 use crate::home::{self, Home};
@@ -32,12 +33,20 @@ pub(crate) fn kubeconfig(home: &Home, role: Role) -> PathBuf {
     home.pki(role.name(), "kubeconfig")
 }
 
-/// Each kubeconfig and its user.
-fn kubeconfigs(home: &Home) -> [(PathBuf, &'static str); 3] {
+/// Points the API server at the kubeconfig with which it calls webhooks.
+pub(crate) fn admission_config(home: &Home) -> PathBuf {
+    home.pki("admission", "json")
+}
+
+/// Each kubeconfig, the name of the user in it, and that user's certificate.
+fn kubeconfigs(home: &Home) -> [(PathBuf, &'static str, Leaf<'static>); 4] {
+    let administrator = |path, user| (path, user, administrator(user));
     [
-        (home.kubeconfig(), "keelwright-admin"),
-        (kubeconfig(home, Role::Controllers), "keelwright-controller"),
-        (kubeconfig(home, Role::ControllerManager), "system:kube-controller-manager"),
+        administrator(home.kubeconfig(), "keelwright-admin"),
+        administrator(kubeconfig(home, Role::Controllers), "keelwright-controller"),
+        administrator(kubeconfig(home, Role::ControllerManager), "system:kube-controller-manager"),
+        // The API server picks the user whose name matches the webhook's host.
+        (kubeconfig(home, Role::ApiServer), "*", client(API_SERVER)),
     ]
 }
 
@@ -46,7 +55,9 @@ pub(crate) fn are_current(home: &Home) -> bool {
     let is_current = |name: &&str| load(home, name).is_ok_and(|pair| outlasts(&pair, RENEW_BEFORE));
     [CA, ETCD_CA].iter().chain(&LEAVES).all(is_current)
         && has_service_account_keys(home)
-        && kubeconfigs(home).iter().all(|(path, _)| path.exists())
+        && kubeconfigs(home).iter().all(|(path, ..)| path.exists())
+        // It holds an absolute path, which is wrong once the folder has moved.
+        && home::read(&admission_config(home)).is_ok_and(|text| text == Some(admission_settings(home)))
 }
 
 /// Marks the credentials as not current until [`issue`] has run to its end.
@@ -67,17 +78,30 @@ pub(crate) fn issue(home: &Home, server_url: &str) -> Result<()> {
         home::write(&public, &pair.certificate)?;
     }
 
-    for (path, user) in kubeconfigs(home) {
-        let pair = ca.issue(&administrator(user))?;
+    for (path, user, leaf) in kubeconfigs(home) {
+        let pair = ca.issue(&leaf)?;
         let config =
             keelwright_pki::kubeconfig("keelwright", server_url, &ca.key_pair().certificate, user, &pair);
         home::write(&path, &format!("{config:#}\n"))?;
     }
+    home::write(&admission_config(home), &admission_settings(home))?;
     // etcd is a client too, of its own peer port and of its own JSON gateway.
     save(home, ETCD, &etcd_ca.issue(&server(ETCD, Usage::Both))?)?;
     save(home, ETCD_CLIENT, &etcd_ca.issue(&client(API_SERVER))?)?;
     save(home, SUPERVISOR, &ca.issue(&administrator("keelwright-supervisor"))?)?;
     save(home, API_SERVER, &ca.issue(&server(API_SERVER, Usage::Server))?)
+}
+
+fn admission_settings(home: &Home) -> String {
+    let api_version = "apiserver.config.k8s.io/v1";
+    let configuration = json!({
+        "apiVersion": api_version,
+        "kind": "WebhookAdmissionConfiguration",
+        "kubeConfigFile": kubeconfig(home, Role::ApiServer).to_string_lossy(),
+    });
+    let plugins = ["MutatingAdmissionWebhook", "ValidatingAdmissionWebhook"]
+        .map(|name| json!({"name": name, "configuration": configuration}));
+    json!({"apiVersion": api_version, "kind": "AdmissionConfiguration", "plugins": plugins}).to_string()
 }
 
 pub(crate) fn load(home: &Home, name: &str) -> Result<KeyPair> {
@@ -158,6 +182,17 @@ mod tests {
         assert!(!are_current(&home));
         issue(&home, URL).unwrap();
         assert!(are_current(&home));
+    }
+
+    #[test]
+    fn a_folder_that_moved_gets_its_paths_anew() {
+        let (folder, home) = claimed();
+        issue(&home, URL).unwrap();
+        let moved = Home(folder.path().join("moved"));
+        std::fs::rename(&home.0, &moved.0).unwrap();
+        assert!(!are_current(&moved));
+        issue(&moved, URL).unwrap();
+        assert!(are_current(&moved));
     }
 
     #[test]

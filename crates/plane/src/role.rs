@@ -77,6 +77,7 @@ impl Role {
                 flag("client-ca-file", certificate(CA)),
                 flag("anonymous-auth", "false"),
                 flag("authorization-mode", "RBAC"),
+                flag("admission-control-config-file", credentials::admission_config(home)),
                 flag("profiling", "false"),
                 flag("etcd-servers", url(ports.etcd)),
                 flag("etcd-cafile", certificate(ETCD_CA)),
@@ -99,6 +100,7 @@ impl Role {
                     "run".into(),
                     flag("kubeconfig", credentials::kubeconfig(home, self)),
                     flag("webhook-url", url(ports.webhooks)),
+                    flag("webhook-client-ca", certificate(CA)),
                     flag("identity", "local-plane"),
                 ];
                 arguments.extend((!settings.controllers).then(|| flag("controllers", "none")));

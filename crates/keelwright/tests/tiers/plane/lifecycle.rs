@@ -8,6 +8,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, ETCD, kubernetes};
 use keelwright_pki::KeyPair;
 use serde_json::{Value, json};
@@ -89,7 +90,11 @@ fn get(plane: &TestPlane, port_name: &str, path: &str, identity: Option<&str>) -
     let read = |name: &str| fs::read_to_string(plane.home().join("pki").join(name)).unwrap();
     let identity = identity
         .map(|name| KeyPair { certificate: read(&format!("{name}.crt")), key: read(&format!("{name}.key")) });
-    let config = keelwright_pki::client_config(&(read("ca.crt") + &read("etcd-ca.crt")), identity.as_ref());
+    let webhooks = plane.get("mutatingwebhookconfiguration keelwright");
+    let bundle =
+        BASE64_STANDARD.decode(webhooks["webhooks"][0]["clientConfig"]["caBundle"].as_str().unwrap());
+    let authorities = [read("ca.crt"), read("etcd-ca.crt"), String::from_utf8(bundle.unwrap()).unwrap()];
+    let config = keelwright_pki::client_config(&authorities.concat(), identity.as_ref());
     let tls =
         rustls::ClientConnection::new(Arc::new(config.unwrap()), "127.0.0.1".try_into().unwrap()).unwrap();
     let mut stream =
@@ -127,6 +132,9 @@ fn a_plane_is_private() {
         get(&plane, port, "/version", Some("supervisor")).unwrap_err();
         get(&plane, port, "/version", None).unwrap_err();
     }
+    // A GET is no review, but it is refused only after the caller has been admitted.
+    assert_eq!(get(&plane, "webhooks", "/", Some("supervisor")).unwrap(), "400");
+    get(&plane, "webhooks", "/", None).unwrap_err();
     plane.kubectl("get secrets --as nobody").fails_with(&["Forbidden"]);
 }
 
