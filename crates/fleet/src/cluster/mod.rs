@@ -1,0 +1,79 @@
+//! The Cluster controller: ties infrastructure, control plane and workers together, and deletes them in order.
+
+mod deletion;
+mod initialization;
+mod status;
+
+use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
+use keelwright_api::meta::Condition;
+use keelwright_engine::kubeconfig::{Issue, Secrets};
+use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View};
+
+use crate::machine::is_control_plane;
+use crate::provider::Part;
+use crate::waiting::DELETING;
+
+pub(crate) struct ClusterController;
+
+type ClusterPlan = Plan<Cluster, Issue>;
+
+#[derive(Default)]
+pub(crate) struct Observed {
+    infrastructure: Option<Part>,
+    control_plane: Option<Part>,
+    deployments: Vec<MachineDeployment>,
+    sets: Vec<MachineSet>,
+    control_plane_machines: Vec<Machine>,
+    worker_machines: Vec<Machine>,
+    /// Why the cluster's API server is out of reach, if it is.
+    outage: Option<Unreachable>,
+    /// Only if it falls to the Cluster to keep the kubeconfig, because no control plane does.
+    secrets: Option<Secrets>,
+}
+
+impl Controller for ClusterController {
+    type Object = Cluster;
+    type Observed = Observed;
+    type Action = Issue;
+
+    const FINALIZER: Option<&'static str> = Some(Cluster::FINALIZER);
+
+    async fn observe(&self, cluster: &Cluster, _: &Context, view: &View) -> Result<Observed, Error> {
+        let (namespace, name, spec) = (cluster.namespace(), cluster.name(), &cluster.spec);
+        let machines: Vec<Machine> = view.in_cluster(namespace, name).await?;
+        let (control_plane_machines, worker_machines) = machines.into_iter().partition(is_control_plane);
+        let keeps_kubeconfig = has_standalone_control_plane(cluster) && !cluster.is_deleting();
+        Ok(Observed {
+            infrastructure: Part::observe_optional(cluster, spec.infrastructure_ref.as_ref(), view).await?,
+            control_plane: Part::observe_optional(cluster, spec.control_plane_ref.as_ref(), view).await?,
+            deployments: view.in_cluster(namespace, name).await?,
+            sets: view.in_cluster(namespace, name).await?,
+            control_plane_machines,
+            worker_machines,
+            outage: view.workload(namespace, name).await?.err(),
+            secrets: if keeps_kubeconfig { Some(Secrets::observe(cluster, view).await?) } else { None },
+        })
+    }
+
+    fn plan(cluster: &Cluster, observed: &Observed, context: &Context) -> ClusterPlan {
+        let mut plan = Plan::new(cluster, context);
+        initialization::plan(&mut plan, observed, context);
+        let deleting = if cluster.is_deleting() {
+            deletion::plan(&mut plan, observed)
+        } else {
+            Condition::new(DELETING, false, "NotDeleting")
+        };
+        plan.object.status.get_or_insert_default().conditions.set(deleting);
+        status::plan(&mut plan, observed, context.now);
+        plan
+    }
+
+    async fn act(&self, issue: Issue, effects: &Effects) -> Result<(), Error> {
+        issue.run(effects).await
+    }
+}
+
+/// Whether the control plane is nothing but Machines. A topology fills in its references later.
+fn has_standalone_control_plane(cluster: &Cluster) -> bool {
+    cluster.spec.control_plane_ref.is_none() && cluster.spec.topology.is_none()
+}

@@ -1,0 +1,237 @@
+//! Deleting a Machine: hooks, drain, volumes, more hooks, the host, the bootstrap config, the Node.
+
+mod drain;
+mod rules;
+mod stage;
+mod surroundings;
+mod volumes;
+
+use std::fmt;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Node;
+use keelwright_api::annotations::{
+    DELETION_PROTECTION, EXCLUDE_NODE_DRAINING, EXCLUDE_WAIT_FOR_NODE_VOLUME_DETACH, KCP_CLEANUP_HOOK,
+    PRE_DRAIN_HOOK_PREFIX, PRE_TERMINATE_HOOK_PREFIX,
+};
+use keelwright_api::cluster::Machine;
+use keelwright_api::meta::Condition;
+use keelwright_api::replicas::listed;
+use keelwright_engine::{ApiObject, Context, Effects, Wait, Write};
+
+use self::stage::Stage;
+use self::surroundings::Contents;
+pub(super) use self::surroundings::Surroundings;
+use super::node::{self, Sighting};
+use super::{MachinePlan, Observed, is_control_plane};
+use crate::waiting::{DELETING, because, conclude_deletion, has_elapsed};
+
+const DEFAULT_NODE_DELETION_SECONDS: i32 = 10;
+/// How long budgets and unfinished pods can hold up the drain of a Node that has stopped reporting.
+/// Kubernetes waits as long before it removes such a Node's pods, whatever their budgets.
+const SILENT_NODE_LIMIT: SignedDuration = SignedDuration::from_mins(5);
+
+/// Whether the whole cluster goes, which leaves its pods nowhere to move to.
+pub(super) fn cluster_is_going(context: &Context) -> bool {
+    context
+        .cluster
+        .as_ref()
+        .is_none_or(|cluster| cluster.is_deleting() && cluster.annotation(DELETION_PROTECTION).is_none())
+}
+
+/// For a Machine that is not being deleted. A restore may bring one back with the notes of a deletion.
+pub(super) fn reset(plan: &mut MachinePlan) {
+    Stage::forget_all(plan);
+    plan.object.status.get_or_insert_default().conditions.set(Condition::new(DELETING, false, "NotDeleting"));
+}
+
+pub(super) fn plan(plan: &mut MachinePlan, observed: &Observed, sighting: &Sighting<'_>, context: &Context) {
+    if !cluster_is_going(context) {
+        node::report(plan, sighting, context.now);
+    }
+    let machine = plan.object.clone();
+    let outcome = Deletion { machine: &machine, observed, sighting, context }.advance(plan);
+    Stage::report_all(plan);
+    let condition = conclude_deletion(plan, outcome);
+    plan.object.status.get_or_insert_default().conditions.set(condition);
+}
+
+/// A write to the workload cluster whose failure holds nothing up.
+#[derive(Debug, PartialEq)]
+pub(crate) struct LastTry(Write);
+
+impl LastTry {
+    pub(super) async fn run(self, effects: &Effects) {
+        if let Err(error) = effects.write_in_workload(&self.0).await {
+            tracing::warn!("giving up: {error}");
+        }
+    }
+}
+
+impl fmt::Display for LastTry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "try once more to {}", self.0)
+    }
+}
+
+struct Deletion<'a> {
+    machine: &'a Machine,
+    observed: &'a Observed,
+    sighting: &'a Sighting<'a>,
+    context: &'a Context,
+}
+
+impl Deletion<'_> {
+    fn advance(&self, plan: &mut MachinePlan) -> Result<(), Wait> {
+        let Observed { infrastructure, bootstrap, .. } = self.observed;
+        let tends_node = self.has_node() && !self.control_plane_is_going();
+        if tends_node && !Stage::PreDrainHooks.is_finished(plan) {
+            self.hooks(plan, Stage::PreDrainHooks, PRE_DRAIN_HOOK_PREFIX)
+                .map_err(because("WaitingForPreDrainHook"))?;
+        }
+        // Pods cannot end in good order on a host that is already being taken away.
+        if tends_node && infrastructure.object().is_some_and(|host| !host.is_deleting()) {
+            self.drain(plan).map_err(because("DrainingNode"))?;
+            self.detach_volumes(plan).map_err(because("WaitingForVolumeDetach"))?;
+            // With or without hooks, this records that the stages above are over.
+            Stage::PreTerminateHooks.begin(plan, self.context.now);
+        }
+        self.hooks(plan, Stage::PreTerminateHooks, PRE_TERMINATE_HOOK_PREFIX)
+            .map_err(because("WaitingForPreTerminateHook"))?;
+        infrastructure.delete(plan).map_err(because("WaitingForInfrastructureDeletion"))?;
+        if let Some(config) = bootstrap {
+            config.delete(plan).map_err(because("WaitingForBootstrapDeletion"))?;
+        }
+        // Last, because a kubelet that still runs would register its Node again.
+        if tends_node { self.delete_node(plan).map_err(because("DeletingNode")) } else { Ok(()) }
+    }
+
+    /// Whether the host has, had or may have a Node. A lost status must not turn "may" into "has not".
+    fn has_node(&self) -> bool {
+        !matches!(self.sighting, Sighting::Absent) || node::name(self.machine).is_some()
+    }
+
+    /// Whether the API server that a drain needs is gone for good, or goes with this Machine.
+    fn control_plane_is_going(&self) -> bool {
+        let Surroundings { control_plane, has_control_plane_machine, .. } = &self.observed.surroundings;
+        let object = control_plane.as_ref().and_then(|part| part.object());
+        if cluster_is_going(self.context) || object.is_some_and(ApiObject::is_deleting) {
+            return true;
+        }
+        let is_hosted =
+            object.and_then(|object| object.field("/status/externalManagedControlPlane")) == Some(true);
+        // An API server that answers is proof enough for a worker: its Machines may not be restored yet.
+        let needs_proof = is_control_plane(self.machine) || matches!(self.sighting, Sighting::Unreachable(_));
+        needs_proof && !is_hosted && !has_control_plane_machine
+    }
+
+    fn hooks(&self, plan: &mut MachinePlan, stage: Stage, prefix: &str) -> Result<(), String> {
+        let annotations = self.machine.metadata.annotations.iter().flatten();
+        let mut hooks: Vec<&str> =
+            annotations.map(|(key, _)| key.as_str()).filter(|key| key.starts_with(prefix)).collect();
+        if hooks.is_empty() {
+            return Ok(());
+        }
+        stage.begin(plan, self.context.now);
+        // The control plane leaves etcd only after every other hook, so until then it is not the blocker.
+        if hooks.len() > 1 {
+            hooks.retain(|hook| *hook != KCP_CLEANUP_HOOK);
+        }
+        Err(format!("It is held by the {}", listed("hook annotation", hooks)))
+    }
+
+    fn drain(&self, plan: &mut MachinePlan) -> Result<(), String> {
+        let limit = self.machine.spec.deletion.node_drain_timeout_seconds;
+        if self.machine.annotation(EXCLUDE_NODE_DRAINING).is_some() {
+            return Ok(());
+        }
+        let Some(began) = self.enter(plan, Stage::Drain, limit) else { return Ok(()) };
+        let Some(node) = self.node().map_err(way_out(EXCLUDE_NODE_DRAINING))? else { return Ok(()) };
+        let silent_since = silent_since(node, began);
+        if silent_since.is_some_and(|since| has_elapsed(plan, since, SILENT_NODE_LIMIT, self.context.now)) {
+            return Ok(());
+        }
+        let cordon = Write::update(node, |node| node.spec.get_or_insert_default().unschedulable = Some(true));
+        let was_open = cordon.is_some();
+        plan.in_workload(cordon);
+        let contents = self.contents().map_err(way_out(EXCLUDE_NODE_DRAINING))?;
+        let rules = rules::Rules::new(self.machine, self.context.cluster.as_ref(), contents);
+        drain::evict(plan, contents, &rules, silent_since.is_some())?;
+        // A pod may have landed since the list was read.
+        if was_open { Err(format!("Node {} is being cordoned", node.name())) } else { Ok(()) }
+    }
+
+    fn detach_volumes(&self, plan: &mut MachinePlan) -> Result<(), String> {
+        let limit = self.machine.spec.deletion.node_volume_detach_timeout_seconds;
+        if self.machine.annotation(EXCLUDE_WAIT_FOR_NODE_VOLUME_DETACH).is_some() {
+            return Ok(());
+        }
+        let Some(began) = self.enter(plan, Stage::VolumeDetach, limit) else { return Ok(()) };
+        let way_out = way_out(EXCLUDE_WAIT_FOR_NODE_VOLUME_DETACH);
+        // Only a running kubelet unmounts, and a mounted volume is not detached.
+        let Some(node) = self.node().map_err(&way_out)?.filter(|node| silent_since(node, began).is_none())
+        else {
+            return Ok(());
+        };
+        volumes::await_detachment(node, self.contents().map_err(way_out)?)
+    }
+
+    fn delete_node(&self, plan: &mut MachinePlan) -> Result<(), String> {
+        let Some(node) = self.node().map(|node| node.filter(|node| !node.is_deleting())).transpose() else {
+            return Ok(());
+        };
+        let limit =
+            self.machine.spec.deletion.node_deletion_timeout_seconds.or(Some(DEFAULT_NODE_DELETION_SECONDS));
+        if self.enter(plan, Stage::NodeDeletion, limit).is_none() {
+            // The time may have run out while no controller ran, before any try.
+            node.ok().and_then(Write::delete).into_iter().for_each(|write| plan.act(LastTry(write)));
+            return Ok(());
+        }
+        let node = node?;
+        plan.in_workload(Write::delete(node));
+        Err(format!("Node {} is being deleted", node.name()))
+    }
+
+    /// When the stage began, or `None` if it is finished or out of time. A limit of zero is no limit.
+    fn enter(
+        &self,
+        plan: &mut MachinePlan,
+        stage: Stage,
+        limit_in_seconds: Option<i32>,
+    ) -> Option<Timestamp> {
+        if stage.is_finished(plan) {
+            return None;
+        }
+        let began = stage.begin(plan, self.context.now);
+        let limit = limit_in_seconds
+            .filter(|seconds| *seconds > 0)
+            .map(|seconds| SignedDuration::from_secs(seconds.into()));
+        (!limit.is_some_and(|limit| has_elapsed(plan, began, limit, self.context.now))).then_some(began)
+    }
+
+    fn node(&self) -> Result<Option<&Node>, String> {
+        match self.sighting {
+            Sighting::Found(node) => Ok(Some(node)),
+            Sighting::Absent => Ok(None),
+            Sighting::Ambiguous(message) => Err(message.clone()),
+            Sighting::Unreachable(cause) => Err(format!("The Node is out of reach, because {cause}")),
+        }
+    }
+
+    fn contents(&self) -> Result<&Contents, String> {
+        let Surroundings { contents, read_failure, .. } = &self.observed.surroundings;
+        read_failure
+            .as_ref()
+            .map_or(Ok(contents), |cause| Err(format!("The Node cannot be inspected: {cause}")))
+    }
+}
+
+fn way_out(annotation: &'static str) -> impl Fn(String) -> String {
+    move |blocker| format!("{blocker}. To skip this step, annotate the Machine with {annotation}")
+}
+
+/// Since when the Node's kubelet has not reported, counting from `earliest` at most.
+fn silent_since(node: &Node, earliest: Timestamp) -> Option<Timestamp> {
+    let ready = node::condition(node, "Ready").filter(|ready| ready.status == "Unknown")?;
+    Some(ready.last_transition_time.as_ref().map_or(earliest, |time| time.0.max(earliest)))
+}

@@ -1,0 +1,113 @@
+//! The Machine controller: joins a bootstrap config, a host and a Node, and takes them apart again.
+
+mod deletion;
+mod node;
+mod node_sync;
+mod provisioning;
+mod readiness;
+
+use k8s_openapi::api::core::v1::Node;
+use keelwright_api::cluster::{Cluster, Machine};
+use keelwright_api::labels;
+use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View, owners};
+
+use self::deletion::LastTry;
+use self::node::Sighting;
+use crate::provider::Part;
+
+pub(crate) struct MachineController;
+
+type MachinePlan = Plan<Machine, LastTry>;
+
+pub(crate) struct Observed {
+    bootstrap: Option<Part>,
+    infrastructure: Part,
+    /// The Nodes with the Machine's provider ID.
+    nodes: Result<Vec<Node>, Unreachable>,
+    /// Empty unless the Machine is being deleted.
+    surroundings: deletion::Surroundings,
+}
+
+impl Controller for MachineController {
+    type Object = Machine;
+    type Observed = Observed;
+    type Action = LastTry;
+
+    const FINALIZER: Option<&'static str> = Some(Machine::FINALIZER);
+
+    async fn observe(&self, machine: &Machine, context: &Context, view: &View) -> Result<Observed, Error> {
+        let mut observed = Observed {
+            bootstrap: Part::observe_optional(machine, machine.spec.bootstrap.config_ref.as_ref(), view)
+                .await?,
+            infrastructure: Part::observe(machine, &machine.spec.infrastructure_ref, view).await?,
+            nodes: Ok(Vec::new()),
+            surroundings: deletion::Surroundings::default(),
+        };
+        let Some(provider_id) = provisioning::provider_id(machine, &observed.infrastructure) else {
+            return Ok(observed);
+        };
+        if deletion::cluster_is_going(context) && machine.is_deleting() {
+            return Ok(observed);
+        }
+        let workload = view.workload(machine.namespace(), &machine.spec.cluster_name).await?;
+        observed.nodes = match workload.as_ref().map(|workload| workload.nodes_with_provider_id(&provider_id))
+        {
+            Ok(Ok(nodes)) => Ok(nodes),
+            // A failed pass has no plan, and only a plan can notice that a time limit has run out.
+            Ok(Err(error)) if machine.is_deleting() => {
+                Err(Unreachable::NoAnswer { since: context.now, cause: error.to_string() })
+            }
+            Ok(Err(error)) => return Err(error),
+            Err(unreachable) => Err(unreachable.clone()),
+        };
+        if machine.is_deleting() {
+            let node = Sighting::of(machine, &observed.nodes).node();
+            let node = workload.as_ref().ok().zip(node);
+            observed.surroundings = deletion::Surroundings::observe(machine, node, context, view).await?;
+        }
+        Ok(observed)
+    }
+
+    fn plan(machine: &Machine, observed: &Observed, context: &Context) -> MachinePlan {
+        let mut plan = Plan::new(machine, context);
+        let sighting = Sighting::of(machine, &observed.nodes);
+        provisioning::plan(&mut plan, observed);
+        if machine.is_deleting() {
+            deletion::plan(&mut plan, observed, &sighting, context);
+        } else {
+            join_cluster(&mut plan.object, context.cluster.as_ref());
+            deletion::reset(&mut plan);
+            node::report(&mut plan, &sighting, context.now);
+            if let Some(node) = sighting.node() {
+                node_sync::plan(&mut plan, node, &observed.infrastructure);
+            }
+        }
+        readiness::plan(&mut plan, observed, context.now);
+        plan
+    }
+
+    async fn act(&self, action: LastTry, effects: &Effects) -> Result<(), Error> {
+        action.run(effects).await;
+        Ok(())
+    }
+}
+
+fn join_cluster(machine: &mut Machine, cluster: Option<&Cluster>) {
+    machine.set_label(labels::CLUSTER_NAME, machine.spec.cluster_name.clone());
+    if let Some(cluster) = cluster.filter(|cluster| !cluster.is_deleting())
+        && (is_standalone(machine) || owners::name_of::<Cluster>(machine).is_some())
+    {
+        owners::add(machine, cluster);
+    }
+}
+
+/// Whether no MachineSet, pool or control plane manages the Machine. Labels count as well as owners,
+/// because a restore may drop the owners.
+pub(crate) fn is_standalone(machine: &Machine) -> bool {
+    let managers = [labels::SET_NAME, labels::POOL_NAME, labels::CONTROL_PLANE_NAME];
+    owners::controller(machine).is_none() && managers.iter().all(|label| machine.label(label).is_none())
+}
+
+pub(crate) fn is_control_plane(machine: &Machine) -> bool {
+    machine.label(labels::CONTROL_PLANE).is_some()
+}

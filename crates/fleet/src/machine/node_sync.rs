@@ -1,0 +1,143 @@
+//! Carries a Machine's labels, annotations and taints to its Node.
+//!
+//! Annotations on the Node list what came from the Machine, so that only that is ever taken away.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1::{Node, Taint};
+use keelwright_api::cluster::{Machine, MachineTaint, TaintEffect, TaintPropagation};
+use keelwright_api::replicas::{self, UP_TO_DATE};
+use keelwright_api::{annotations, labels, taints};
+use keelwright_engine::{ApiObject, Write, owners};
+
+use super::{MachinePlan, is_standalone};
+use crate::provider::{Milestone, Part};
+
+type Entries = BTreeMap<String, String>;
+
+pub(super) fn plan(plan: &mut MachinePlan, node: &Node, host: &Part) {
+    let machine = &plan.object;
+    plan.in_workload(Write::update(node, |node| {
+        sync_labels(node, machine, host);
+        sync_annotations(node, machine);
+        sync_taints(node, machine);
+    }));
+}
+
+fn sync_labels(node: &mut Node, machine: &Machine, host: &Part) {
+    let mut wanted = select(machine.metadata.labels.as_ref(), |prefix| {
+        prefix == labels::NODE_ROLE_PREFIX
+            || is_within(prefix, labels::NODE_RESTRICTION_DOMAIN)
+            || is_within(prefix, labels::MANAGED_NODE_DOMAIN)
+    });
+    let is_interruptible = if host.has_reached(Milestone::Provisioned) {
+        host.field("/status/interruptible") == Some(true)
+    } else {
+        node.label(labels::INTERRUPTIBLE).is_some()
+    };
+    if is_interruptible {
+        wanted.insert(labels::INTERRUPTIBLE.to_owned(), String::new());
+    }
+    let dropped = record(node, annotations::LABELS_FROM_MACHINE, wanted.keys().cloned().collect());
+    replace(&mut node.metadata.labels, &dropped, wanted);
+}
+
+fn sync_annotations(node: &mut Node, machine: &Machine) {
+    let wanted = select(machine.metadata.annotations.as_ref(), |prefix| {
+        is_within(prefix, annotations::MANAGED_NODE_DOMAIN)
+    });
+    let dropped = record(node, annotations::ANNOTATIONS_FROM_MACHINE, wanted.keys().cloned().collect());
+    replace(&mut node.metadata.annotations, &dropped, wanted);
+
+    node.set_annotation(annotations::CLUSTER_NAME, &machine.spec.cluster_name);
+    node.set_annotation(annotations::CLUSTER_NAMESPACE, machine.namespace());
+    node.set_annotation(annotations::MACHINE, machine.name());
+    if let Some(owner) = owners::controller(machine) {
+        node.set_annotation(annotations::OWNER_KIND, owner.kind);
+        node.set_annotation(annotations::OWNER_NAME, owner.name);
+    } else if is_standalone(machine) {
+        node.remove_annotation(annotations::OWNER_KIND);
+        node.remove_annotation(annotations::OWNER_NAME);
+    }
+}
+
+fn sync_taints(node: &mut Node, machine: &Machine) {
+    let is_new = node.annotation(annotations::TAINTS_FROM_MACHINE).is_none();
+    let is_kept = |taint: &&MachineTaint| taint.propagation == TaintPropagation::Always;
+    let id = |taint: &MachineTaint| identity(&taint.key, taint.effect.as_str());
+    let kept = machine.spec.taints.iter().filter(is_kept).map(id).collect();
+    let mut unwanted = record(node, annotations::TAINTS_FROM_MACHINE, kept);
+    // A taint that is now only set at initialization is for others to remove.
+    unwanted.retain(|earlier| machine.spec.taints.iter().all(|taint| id(taint) != *earlier));
+    unwanted.insert(identity(taints::UNINITIALIZED, TaintEffect::NoSchedule.as_str()));
+
+    let mut wanted: Vec<&MachineTaint> =
+        machine.spec.taints.iter().filter(|taint| is_new || is_kept(taint)).collect();
+    let outdated = MachineTaint {
+        key: taints::OUTDATED_REVISION.to_owned(),
+        effect: TaintEffect::PreferNoSchedule,
+        ..MachineTaint::default()
+    };
+    match awaits_replacement(machine) {
+        Some(true) => wanted.push(&outdated),
+        Some(false) => unwanted.extend([id(&outdated)]),
+        None => {}
+    }
+
+    let spec = node.spec.get_or_insert_default();
+    let mut present = spec.taints.take().unwrap_or_default();
+    present.retain(|taint| !unwanted.contains(&identity(&taint.key, &taint.effect)));
+    for taint in wanted {
+        let value = taint.value.clone().filter(|value| !value.is_empty());
+        match present.iter_mut().find(|other| identity(&other.key, &other.effect) == id(taint)) {
+            Some(other) => other.value = value,
+            None => present.push(Taint {
+                key: taint.key.clone(),
+                effect: taint.effect.to_string(),
+                value,
+                time_added: None,
+            }),
+        }
+    }
+    spec.taints = (!present.is_empty()).then_some(present);
+}
+
+/// Whether a MachineDeployment's rollout will replace the Machine; `None` until its MachineSet has said.
+fn awaits_replacement(machine: &Machine) -> Option<bool> {
+    if machine.label(labels::DEPLOYMENT_NAME).is_none() {
+        return Some(false);
+    }
+    Some(replicas::condition(machine, UP_TO_DATE)?.is_false())
+}
+
+fn identity(key: &str, effect: &str) -> String {
+    format!("{key}:{effect}")
+}
+
+fn select(entries: Option<&Entries>, has_wanted_prefix: impl Fn(&str) -> bool) -> Entries {
+    let is_wanted = |key: &str| key.split('/').next().is_some_and(&has_wanted_prefix);
+    entries
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| is_wanted(key))
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
+}
+
+fn is_within(name: &str, domain: &str) -> bool {
+    name.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+}
+
+/// Lists `names` in an annotation, and returns those that it listed before and no longer does.
+fn record(node: &mut Node, annotation: &str, names: BTreeSet<String>) -> BTreeSet<String> {
+    let earlier = node.annotation(annotation).unwrap_or_default().split(',');
+    let dropped = earlier.filter(|name| !names.contains(*name)).map(str::to_owned).collect();
+    node.set_annotation(annotation, Vec::from_iter(names).join(","));
+    dropped
+}
+
+fn replace(entries: &mut Option<Entries>, dropped: &BTreeSet<String>, wanted: Entries) {
+    let entries = entries.get_or_insert_default();
+    entries.retain(|name, _| !dropped.contains(name));
+    entries.extend(wanted);
+}

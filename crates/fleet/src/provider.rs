@@ -1,0 +1,222 @@
+//! What the core reads from providers' objects, under either revision of the contract.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use keelwright_api::cluster::ClusterReplicas;
+use keelwright_api::labels;
+use keelwright_api::meta::{ApiEndpoint, Condition, ContractRef, FailureDomain, MachineAddress};
+use keelwright_engine::contract::{Contract, Missing, Provider};
+use keelwright_engine::{ApiObject, Error, Kind, Object, Plan, View, owners};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// The object of a provider that a Cluster or Machine refers to.
+#[derive(Clone, Debug)]
+pub(crate) struct Part {
+    reference: ContractRef,
+    /// Or why there is none that the referring object may use.
+    found: Result<Provider, String>,
+}
+
+/// What a provider reports once, when its object has done its first job.
+#[derive(Clone, Copy)]
+pub(crate) enum Milestone {
+    DataSecretCreated,
+    Provisioned,
+    ControlPlaneInitialized,
+}
+
+impl Milestone {
+    fn pointer(self, contract: Contract) -> &'static str {
+        match (self, contract) {
+            (Self::DataSecretCreated, Contract::V1Beta2) => "/status/initialization/dataSecretCreated",
+            (Self::Provisioned, Contract::V1Beta2) => "/status/initialization/provisioned",
+            (Self::ControlPlaneInitialized, Contract::V1Beta2) => {
+                "/status/initialization/controlPlaneInitialized"
+            }
+            (Self::DataSecretCreated | Self::Provisioned, Contract::V1Beta1) => "/status/ready",
+            (Self::ControlPlaneInitialized, Contract::V1Beta1) => "/status/initialized",
+        }
+    }
+}
+
+impl Part {
+    pub(crate) async fn observe<K: Kind>(
+        owner: &K,
+        reference: &ContractRef,
+        view: &View,
+    ) -> Result<Self, Error> {
+        Ok(Self::new(owner, reference, view.provider(owner.namespace(), reference).await?))
+    }
+
+    pub(crate) async fn observe_optional<K: Kind>(
+        owner: &K,
+        reference: Option<&ContractRef>,
+        view: &View,
+    ) -> Result<Option<Self>, Error> {
+        let Some(reference) = reference else { return Ok(None) };
+        Self::observe(owner, reference, view).await.map(Some)
+    }
+
+    pub(crate) fn new<K: Kind>(
+        owner: &K,
+        reference: &ContractRef,
+        lookup: Result<Provider, Missing>,
+    ) -> Self {
+        let found = lookup.map_err(|missing| missing.to_string()).and_then(|provider| {
+            // A copied manifest must neither take over the original's infrastructure nor delete it.
+            match owners::name_of::<K>(&provider.object).filter(|other| other != owner.name()) {
+                Some(other) => Err(format!(
+                    "{} {} belongs to {} {other}",
+                    reference.kind,
+                    reference.name,
+                    owner.resource().kind
+                )),
+                None => Ok(provider),
+            }
+        });
+        Self { reference: reference.clone(), found }
+    }
+
+    pub(crate) fn object(&self) -> Option<&Object> {
+        self.found.as_ref().ok().map(|provider| &provider.object)
+    }
+
+    /// Why there is no object, if there is none.
+    pub(crate) fn absence(&self) -> Option<&str> {
+        self.found.as_ref().err().map(String::as_str)
+    }
+
+    /// Why the object is not yet as wanted: its absence, or else its name followed by `state`.
+    pub(crate) fn blocker(&self, state: &str) -> String {
+        self.absence().map_or_else(|| format!("{self} {state}"), str::to_owned)
+    }
+
+    /// Puts the cluster label on the object.
+    pub(crate) fn label<K: Kind, A>(&self, plan: &mut Plan<K, A>, cluster: &str) {
+        if let Some(object) = self.object().filter(|object| !object.is_deleting()) {
+            plan.update(object, |object| object.set_label(labels::CLUSTER_NAME, cluster));
+        }
+    }
+
+    /// Deletes the object. The error says what to wait for until it is gone.
+    pub(crate) fn delete<K: Kind, A>(&self, plan: &mut Plan<K, A>) -> Result<(), String> {
+        let Some(object) = self.object() else { return Ok(()) };
+        plan.delete(object);
+        Err(format!("{self} is being deleted"))
+    }
+
+    pub(crate) fn field<T: DeserializeOwned>(&self, pointer: &str) -> Option<T> {
+        self.object()?.field(pointer)
+    }
+
+    /// A string field, unless it is empty.
+    pub(crate) fn text(&self, pointer: &str) -> Option<String> {
+        self.field(pointer).filter(|text: &String| !text.is_empty())
+    }
+
+    /// The readable items of a list, so that one odd item hides no other.
+    fn items<T: DeserializeOwned>(&self, pointer: &str) -> impl Iterator<Item = T> {
+        let items: Vec<Value> = self.field(pointer).unwrap_or_default();
+        items.into_iter().filter_map(|item| serde_json::from_value(item).ok())
+    }
+
+    fn contract(&self) -> Option<Contract> {
+        self.found.as_ref().ok().map(|provider| provider.contract)
+    }
+
+    pub(crate) fn has_reached(&self, milestone: Milestone) -> bool {
+        self.contract().and_then(|contract| self.field(milestone.pointer(contract))).unwrap_or(false)
+    }
+
+    pub(crate) fn condition(&self, type_: &str) -> Option<Condition> {
+        self.items("/status/conditions").find(|condition: &Condition| condition.type_ == type_)
+    }
+
+    /// The provider's condition `source` under the name `target`. The contract makes conditions optional, so
+    /// without one, `passed` decides: whether the object's milestone was ever reached.
+    pub(crate) fn mirror(&self, source: &str, target: &str, passed: bool) -> Condition {
+        if let Some(absence) = self.absence() {
+            let reason = if passed { "ObjectDeleted" } else { "ObjectDoesNotExist" };
+            return Condition::new(target, false, reason).with_message(absence);
+        }
+        let Condition { status, mut reason, mut message, .. } =
+            self.condition(source).unwrap_or_else(|| Condition::new(source, passed, ""));
+        let holds = status == true.into();
+        if !is_valid_reason(&reason) {
+            reason = if holds { source.to_owned() } else { format!("Not{source}") };
+        }
+        if !holds && message.is_empty() {
+            message =
+                self.text("/status/failureMessage").unwrap_or_else(|| format!("{self} is not {source}"));
+        }
+        Condition::new(target, status, reason).with_message(message)
+    }
+
+    pub(crate) fn endpoint(&self) -> Option<ApiEndpoint> {
+        let port = self.field("/spec/controlPlaneEndpoint/port").filter(|port| *port > 0)?;
+        Some(ApiEndpoint::new(self.text("/spec/controlPlaneEndpoint/host")?, port))
+    }
+
+    pub(crate) fn addresses(&self) -> Vec<MachineAddress> {
+        self.items("/status/addresses").filter(|each: &MachineAddress| !each.address.is_empty()).collect()
+    }
+
+    /// In order of name, because providers list them in any order.
+    pub(crate) fn failure_domains(&self) -> Vec<FailureDomain> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Unnamed {
+            control_plane: Option<bool>,
+            #[serde(default)]
+            attributes: BTreeMap<String, String>,
+        }
+
+        const POINTER: &str = "/status/failureDomains";
+        let by_name: BTreeMap<String, Unnamed> = self.field(POINTER).unwrap_or_default();
+        let older = by_name.into_iter().map(|(name, Unnamed { control_plane, attributes })| FailureDomain {
+            name,
+            control_plane,
+            attributes,
+        });
+        let mut domains: Vec<FailureDomain> = self.items(POINTER).chain(older).collect();
+        domains.sort_by(|a, b| a.name.cmp(&b.name));
+        domains
+    }
+
+    /// A control plane's counters. All are optional in the contract.
+    pub(crate) fn replicas(&self) -> ClusterReplicas {
+        let desired_replicas: Option<i32> = self.field("/spec/replicas");
+        let (up_to_date_replicas, available_replicas) = if self.contract() == Some(Contract::V1Beta1) {
+            let counts = desired_replicas.zip(self.field::<i32>("/status/unavailableReplicas"));
+            let available = counts.map(|(desired, unavailable)| desired.saturating_sub(unavailable).max(0));
+            (self.field("/status/updatedReplicas"), available)
+        } else {
+            (self.field("/status/upToDateReplicas"), self.field("/status/availableReplicas"))
+        };
+        ClusterReplicas {
+            desired_replicas,
+            replicas: self.field("/status/replicas"),
+            ready_replicas: self.field("/status/readyReplicas"),
+            up_to_date_replicas,
+            available_replicas,
+            versions: self.items("/status/versions").collect(),
+            upgrade_plan: Vec::new(),
+        }
+    }
+}
+
+/// The older contract allows any reason, and our schema would refuse a whole status for one that is no word.
+fn is_valid_reason(reason: &str) -> bool {
+    reason.len() <= 1024
+        && reason.starts_with(|first: char| first.is_ascii_alphabetic())
+        && reason.chars().all(|each| each.is_ascii_alphanumeric() || each == '_')
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.reference.kind, self.reference.name)
+    }
+}

@@ -1,0 +1,64 @@
+//! What the waits of Clusters and Machines share: how they end with time, and how they are worded.
+
+use jiff::{SignedDuration, Timestamp};
+use keelwright_api::meta::Condition;
+use keelwright_api::replicas::listed;
+use keelwright_engine::{Key, Kind, Plan, Unreachable, Wait};
+
+pub(crate) const DELETING: &str = "Deleting";
+
+/// Turns a stage's account of its blocker into a wait.
+pub(crate) fn because(reason: &'static str) -> impl Fn(String) -> Wait {
+    move |message| Wait { reason, message }
+}
+
+/// Releases the object or names what its deletion waits for, and returns its `Deleting` condition.
+pub(crate) fn conclude_deletion<K: Kind, A>(plan: &mut Plan<K, A>, outcome: Result<(), Wait>) -> Condition {
+    let Err(Wait { reason, message }) = outcome else {
+        plan.release();
+        return Condition::new(DELETING, true, "DeletionCompleted");
+    };
+    plan.wait(reason, &message);
+    Condition::new(DELETING, true, reason).with_message(message)
+}
+
+/// Whether `span` has passed since `start`. If not, there is a pass when it has.
+pub(crate) fn has_elapsed<K: Kind, A>(
+    plan: &mut Plan<K, A>,
+    start: Timestamp,
+    span: SignedDuration,
+    now: Timestamp,
+) -> bool {
+    let end = start.checked_add(span).unwrap_or(Timestamp::MAX);
+    if now < end {
+        plan.recheck_at(end);
+    }
+    now >= end
+}
+
+/// Whether a workload cluster has been silent for less than `grace`, which conditions do not show.
+pub(crate) fn is_brief_outage<K: Kind, A>(
+    plan: &mut Plan<K, A>,
+    unreachable: &Unreachable,
+    grace: SignedDuration,
+    now: Timestamp,
+) -> bool {
+    matches!(unreachable, Unreachable::NoAnswer { since, .. } if !has_elapsed(plan, *since, grace, now))
+}
+
+/// The time as the API server stores it.
+pub(crate) fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
+/// The first point of a summary's message, on one line.
+pub(crate) fn first_point(message: &str) -> String {
+    let point = message.split("\n* ").next().unwrap_or_default();
+    point.lines().map(|line| line.trim().trim_start_matches("* ")).collect::<Vec<_>>().join(" ")
+}
+
+/// Like [`listed`], for objects in several namespaces.
+pub(crate) fn listed_keys(kind: &str, keys: impl IntoIterator<Item = Key>) -> String {
+    let names: Vec<String> = keys.into_iter().map(|key| key.to_string()).collect();
+    listed(kind, names.iter().map(String::as_str))
+}
