@@ -16,6 +16,20 @@ impl KubeadmControlPlane {
     pub const FINALIZER: &str = "kubeadm.controlplane.cluster.x-k8s.io";
 }
 
+/// These rules are CEL rather than admission so that they also hold for the scale subresource.
+fn safe_replicas() -> Bounds {
+    rule(
+        "self.?replicas.orValue(1) % 2 == 1 \
+         || self.?kubeadmConfigSpec.?clusterConfiguration.?etcd.?external.hasValue()",
+        "replicas must be odd, because each Machine runs an etcd member",
+    )
+    .rule(
+        "self.?replicas.orValue(1) >= 3 \
+         || string(self.?rollout.?strategy.?rollingUpdate.?maxSurge.orValue(1)) != '0'",
+        "replicas must be at least 3 while rollout.strategy.rollingUpdate.maxSurge is 0",
+    )
+}
+
 objects! {
     /// The control plane that should exist.
     #[derive(CustomResource)]
@@ -23,7 +37,7 @@ objects! {
     #[kube(kind = "KubeadmControlPlane", shortname = "kcp")]
     #[kube(namespaced, status = "KubeadmControlPlaneStatus", derive = "Default", derive = "PartialEq")]
     #[kube(doc = "A cluster's control plane: Machines set up by kubeadm, their etcd and their certificates.")]
-    pub struct KubeadmControlPlaneSpec {
+    pub struct KubeadmControlPlaneSpec where (safe_replicas()) {
         required {
             /// The Kubernetes version, such as v1.34.3. An upgrade may not skip a minor release.
             version: String where text(256),
@@ -32,7 +46,7 @@ objects! {
         }
         optional {
             /// The number of Machines, which must be odd unless etcd is external. 1 if left out.
-            replicas: Option<i32>,
+            replicas: Option<i32> where at_least(1),
             /// How each host is prepared and how kubeadm runs on it.
             kubeadm_config_spec: KubeadmConfigSpec,
             /// When and how Machines are replaced.

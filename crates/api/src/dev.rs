@@ -22,4 +22,6 @@ objects! {
 
 fn one_backend() -> Bounds {
     rule("has(self.docker) != has(self.inMemory)", "give exactly one of docker and inMemory")
+        // What the first backend made would never be removed.
+        .rule("has(self.docker) == has(oldSelf.docker)", "cannot switch between docker and inMemory")
 }

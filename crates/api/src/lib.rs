@@ -1,5 +1,6 @@
 //! Cluster API types, schemas, defaults and validation.
 
+pub mod admission;
 pub mod annotations;
 pub mod bootstrap;
 pub mod cluster;
@@ -10,6 +11,7 @@ pub mod duration;
 pub mod labels;
 pub mod meta;
 pub mod naming;
+pub mod replicas;
 mod schema;
 pub mod selector;
 pub mod taints;

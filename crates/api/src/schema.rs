@@ -133,6 +133,18 @@ impl Bounds {
         merge(&mut self.0, "x-kubernetes-validations", &json!([{ "rule": rule, "message": message }]));
         self
     }
+
+    pub(crate) fn immutable(self) -> Self {
+        self.rule("self == oldSelf", "cannot be changed")
+    }
+
+    /// Lets an object have at most one of two fields.
+    pub(crate) fn either(self, one: &str, other: &str) -> Self {
+        self.rule(
+            &format!("!has(self.{one}) || !has(self.{other})"),
+            &format!("give {one} or {other}, not both"),
+        )
+    }
 }
 
 impl Transform for Bounds {

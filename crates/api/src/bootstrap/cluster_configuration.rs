@@ -112,7 +112,7 @@ objects! {
     }
 
     /// Where a cluster keeps its data. Give at most one of the two.
-    pub struct Etcd where (not_empty()) {
+    pub struct Etcd where (not_empty().either("local", "external")) {
         optional {
             /// Settings for the etcd members that run on the control plane Machines.
             local: LocalEtcd,

@@ -75,7 +75,7 @@ objects! {
     }
 
     /// The user entry of a kubeconfig file. Give one of the two.
-    pub struct KubeconfigUser where (not_empty()) {
+    pub struct KubeconfigUser where (not_empty().either("authProvider", "exec")) {
         optional {
             /// An authentication plugin that is built into the client.
             auth_provider: Option<KubeconfigAuthProvider>,

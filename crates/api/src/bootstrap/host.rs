@@ -4,7 +4,7 @@ use crate::schema::*;
 
 objects! {
     /// A file to write.
-    pub struct File {
+    pub struct File where (Bounds::default().either("content", "contentFrom")) {
         required {
             /// Where to write it.
             path: String where text(512),
@@ -46,7 +46,7 @@ objects! {
     }
 
     /// A user account.
-    pub struct User {
+    pub struct User where (Bounds::default().either("passwd", "passwdFrom")) {
         required {
             /// The login name.
             name: String where text(256),
@@ -109,7 +109,8 @@ objects! {
             /// True makes one partition of the whole disk; false makes none.
             layout: Option<bool>,
             /// The partitions to make, in order. Their percentages add up to at most 100.
-            disk_layout: Vec<PartitionShare> where list(100),
+            disk_layout: Vec<PartitionShare> where list(100)
+                .rule("self.map(x, x.percentage).sum() <= 100", "the percentages add up to more than 100"),
             /// Goes ahead even if the disk is partitioned already, which destroys its data.
             overwrite: Option<bool>,
             /// The sort of table. mbr if left out.

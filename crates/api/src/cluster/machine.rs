@@ -9,6 +9,11 @@ impl Machine {
     pub const FINALIZER: &str = "machine.cluster.x-k8s.io";
 }
 
+impl MachineDeletion {
+    /// Admission stores this in a Machine that gives none, but not in a template.
+    pub const DEFAULT_NODE_DELETION_TIMEOUT_SECONDS: i32 = 10;
+}
+
 pub(crate) fn machine_taints() -> Bounds {
     list(64).keyed_by(&["key", "effect"])
 }
@@ -22,7 +27,7 @@ objects! {
     pub struct MachineSpec {
         required {
             /// The name of the Cluster that the Machine belongs to.
-            cluster_name: String where text(63),
+            cluster_name: String where text(63).immutable(),
             /// Where the data comes from that turns the host into a Node on its first boot.
             bootstrap: Bootstrap,
             /// The provider's object for the host. In a template, the provider's template for such objects.

@@ -22,7 +22,7 @@ objects! {
     pub struct MachineDeploymentSpec {
         required {
             /// The name of the Cluster that the Machines belong to.
-            cluster_name: String where text(63),
+            cluster_name: String where text(63).immutable(),
             /// Finds the deployment's MachineSets and Machines. It must match the template's labels.
             selector: LabelSelector where atomic(),
             /// What new Machines are made from.

@@ -29,7 +29,9 @@ objects! {
     }
 
     /// What a drain does with some Pods.
-    pub struct DrainConfig {
+    pub struct DrainConfig where (
+        rule("self.behavior == 'Drain' || !has(self.order)", "order is allowed only with the behavior Drain")
+    ) {
         required {
             /// Drain evicts the Pods, Skip leaves them, and WaitCompleted waits until they end by themselves.
             behavior: DrainBehavior,

@@ -5,6 +5,10 @@ use kube::CustomResource;
 
 use crate::{meta::*, schema::*};
 
+impl HealthChecks {
+    pub const DEFAULT_NODE_STARTUP_TIMEOUT_SECONDS: i32 = 600;
+}
+
 objects! {
     /// Which Machines to check, and how.
     #[derive(CustomResource)]
@@ -15,7 +19,7 @@ objects! {
     pub struct MachineHealthCheckSpec {
         required {
             /// The name of the Cluster that the Machines belong to.
-            cluster_name: String where text(63),
+            cluster_name: String where text(63).immutable(),
             /// Finds the Machines to check.
             selector: LabelSelector where atomic(),
         }
@@ -32,7 +36,8 @@ objects! {
         optional {
             /// How long a Machine may be without a Node, counted from when it could first have joined.
             /// At least 30, or 0 to turn the check off. 600 if left out.
-            node_startup_timeout_seconds: Option<i32> where at_least(0),
+            node_startup_timeout_seconds: Option<i32> where at_least(0)
+                .rule("self == 0 || self >= 30", "must be at least 30, or 0 to turn the check off"),
             /// States of the Node that must not last.
             unhealthy_node_conditions: Vec<UnhealthyNodeCondition> where list(100),
             /// States of the Machine that must not last.
@@ -57,7 +62,8 @@ objects! {
         required {
             /// The type of the Machine's condition. It cannot be one that depends on the health check.
             type_: String where qualified_name(316).rule(
-                "!(self in ['Ready','Available','HealthCheckSucceeded','OwnerRemediated','ExternallyRemediated'])",
+                "!(self in ['Ready', 'Available', 'HealthCheckSucceeded', 'OwnerRemediated', \
+                 'ExternallyRemediated'])",
                 "this condition depends on the health check, so it cannot be an input to it",
             ),
             /// The status that is bad.

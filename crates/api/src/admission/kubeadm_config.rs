@@ -1,0 +1,34 @@
+//! Admission of KubeadmConfigs and their templates.
+
+use std::collections::BTreeSet;
+
+use super::{Field, Subject, checks};
+use crate::bootstrap::*;
+
+pub(super) fn check_config(root: &Field, config: &Subject<KubeadmConfigSpec>, _: Option<&KubeadmConfigSpec>) {
+    check_spec(&root.at("spec"), &config.spec);
+}
+
+pub(super) fn check_template(
+    root: &Field,
+    Subject { spec, .. }: &Subject<KubeadmConfigTemplateSpec>,
+    _: Option<&KubeadmConfigTemplateSpec>,
+) {
+    checks::template_meta(&root.at("spec.template.metadata"), &spec.template.metadata);
+    check_spec(&root.at("spec.template.spec"), &spec.template.spec);
+}
+
+pub(super) fn check_spec(field: &Field, spec: &KubeadmConfigSpec) {
+    if spec.format == Some(Format::Ignition) {
+        field.at("format").refuse("ignition is not supported yet: use cloud-config");
+    }
+    if spec.ignition != Ignition::default() {
+        field.at("ignition").refuse("is not supported yet: remove it and use the format cloud-config");
+    }
+    let mut paths = BTreeSet::new();
+    for (field, file) in field.at("files").items(&spec.files) {
+        if !paths.insert(&file.path) {
+            field.at("path").refuse(format!("{:?} is also the path of an earlier file", file.path));
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Why a write is refused, field by field.
+
+use std::{cell::RefCell, collections::BTreeSet, fmt};
+
+const MAX_SHOWN: usize = 10;
+
+/// Every problem with a write, each with the path of its field.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal(BTreeSet<Problem>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Problem {
+    path: String,
+    cause: String,
+}
+
+impl Refusal {
+    pub(super) fn of(path: &str, cause: impl Into<String>) -> Self {
+        Self::collect(|root| root.at(path).refuse(cause))
+    }
+
+    pub(super) fn collect(check: impl FnOnce(&Field)) -> Self {
+        let problems = RefCell::default();
+        check(&Field { path: String::new(), problems: &problems });
+        Self(problems.into_inner())
+    }
+
+    /// Drops the `known` problems of fields that are `unchanged`, which is asked with a JSON pointer.
+    pub(super) fn excuse(&mut self, known: &Self, unchanged: impl Fn(&str) -> bool) {
+        let pointer = |path: &str| format!("/{}", path.replace(['.', '['], "/").replace(']', ""));
+        self.0.retain(|problem| !(known.0.contains(problem) && unchanged(&pointer(&problem.path))));
+    }
+
+    pub(super) fn into_result(self) -> Result<(), Self> {
+        if self.0.is_empty() { Ok(()) } else { Err(self) }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, Problem { path, cause }) in self.0.iter().take(MAX_SHOWN).enumerate() {
+            write!(f, "{}{path}: {cause}", if index == 0 { "" } else { "; " })?;
+        }
+        match self.0.len().saturating_sub(MAX_SHOWN) {
+            0 => Ok(()),
+            more => write!(f, "; and {more} more"),
+        }
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// A place in an object at which problems can be noted.
+pub(super) struct Field<'a> {
+    path: String,
+    problems: &'a RefCell<BTreeSet<Problem>>,
+}
+
+impl Field<'_> {
+    /// The field at a dotted path below this one.
+    pub(super) fn at(&self, path: &str) -> Self {
+        let dot = if self.path.is_empty() { "" } else { "." };
+        Self { path: format!("{}{dot}{path}", self.path), problems: self.problems }
+    }
+
+    /// Pairs the items of this list with their fields.
+    pub(super) fn items<T>(self, items: &[T]) -> impl Iterator<Item = (Self, &T)> {
+        let field = move |index| Self { path: format!("{}[{index}]", self.path), problems: self.problems };
+        (0..).map(field).zip(items)
+    }
+
+    pub(super) fn refuse(&self, cause: impl Into<String>) {
+        self.problems.borrow_mut().insert(Problem { path: self.path.clone(), cause: cause.into() });
+    }
+}
