@@ -29,7 +29,8 @@ pub use tree::Tree;
 pub const TEST_IMAGE: &str = "keelwright.invalid/busybox:local";
 
 const REPOSITORY: &str = "keelwright/node";
-const RECIPE_LABEL: &str = "keelwright.io/recipe";
+/// The label on every image that [`build`] makes, and on images derived from one.
+pub const RECIPE_LABEL: &str = "keelwright.io/recipe";
 const IMPORT_TIMEOUT: Duration = Duration::from_secs(3600);
 const CHUNK: usize = 1 << 20;
 

@@ -1,0 +1,98 @@
+//! The DevCluster controller: what the backends have in common.
+
+use std::fmt;
+
+use keelwright_api::annotations;
+use keelwright_api::dev::{DevCluster, DevClusterStatus};
+use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Key, Plan, View};
+
+use crate::{READY, docker, ready};
+
+pub(crate) type ClusterPlan = Plan<DevCluster, Action>;
+
+#[derive(Default)]
+pub(crate) struct ClusterController {
+    docker: docker::Host,
+}
+
+pub(crate) enum Observed {
+    /// Someone else provides the infrastructure and reports on it.
+    ExternallyManaged,
+    Docker(Box<Result<docker::cluster::Observed, docker::Unreachable>>),
+}
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    Docker(docker::Action),
+}
+
+impl From<docker::Action> for Action {
+    fn from(action: docker::Action) -> Self {
+        Self::Docker(action)
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Docker(action) => action.fmt(f),
+        }
+    }
+}
+
+impl Controller for ClusterController {
+    type Object = DevCluster;
+    type Observed = Observed;
+    type Action = Action;
+
+    const FINALIZER: Option<&'static str> = Some(DevCluster::FINALIZER);
+
+    async fn observe(&self, object: &DevCluster, context: &Context, view: &View) -> Result<Observed, Error> {
+        if object.annotation(annotations::MANAGED_BY).is_some() {
+            return Ok(Observed::ExternallyManaged);
+        }
+        match &object.spec.backend.docker {
+            Some(spec) => docker::cluster::observe(&self.docker, object, spec, context, view)
+                .await
+                .map(|found| Observed::Docker(found.into())),
+            None => Err(Error::other("spec.backend names no backend that this Keelwright has")),
+        }
+    }
+
+    /// A backend sets its conditions and the endpoint, and releases the object when nothing of it is left.
+    fn plan(object: &DevCluster, observed: &Observed, context: &Context) -> ClusterPlan {
+        let mut plan = Plan::new(object, context);
+        let parts: &[&str] = match observed {
+            Observed::ExternallyManaged => {
+                if object.is_deleting() {
+                    plan.release();
+                }
+                return plan;
+            }
+            Observed::Docker(observed) => {
+                docker::cluster::plan(&mut plan, observed, context);
+                &docker::cluster::CONDITIONS
+            }
+        };
+        let status = status(&mut plan);
+        status.conditions.set(ready(&status.conditions, parts));
+        if status.conditions.is_true(READY) {
+            status.initialization.provisioned = Some(true);
+        }
+        plan
+    }
+
+    async fn act(&self, action: Action, _: &Effects) -> Result<(), Error> {
+        match action {
+            Action::Docker(action) => self.docker.perform(action).await,
+        }
+    }
+
+    fn forget(&self, key: &Key) {
+        self.docker.forget(key);
+    }
+}
+
+pub(crate) fn status(plan: &mut ClusterPlan) -> &mut DevClusterStatus {
+    plan.object.status.get_or_insert_default()
+}

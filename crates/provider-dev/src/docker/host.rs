@@ -1,0 +1,91 @@
+//! This process's link to Docker: a connection made on first use, and wake-ups from its events.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bollard::Docker;
+use bollard::models::EventMessage;
+use bollard::query_parameters::EventsOptions;
+use futures::StreamExt;
+use keelwright_engine::{Key, Waker};
+use keelwright_node_image::Error;
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+
+use super::objects::CLUSTER;
+
+/// Reading a container causes none of these, so a settled cluster stays asleep.
+const EVENTS: &str = "create start die destroy pause unpause extract-to-dir exec_die import load pull tag";
+const RECONNECT: Duration = Duration::from_secs(1);
+
+/// For each object, the identity of its DevCluster and how to wake it.
+type Watchers = Mutex<HashMap<Key, (String, Waker)>>;
+
+#[derive(Default)]
+pub(crate) struct Host {
+    /// Dropped when Docker goes away, so that the next pass reports that.
+    docker: Arc<Mutex<Option<Docker>>>,
+    watchers: Arc<Watchers>,
+    /// Dropped with the controller, which ends it.
+    listener: Mutex<JoinSet<()>>,
+}
+
+impl Host {
+    pub(super) async fn docker(&self) -> Result<Docker, Error> {
+        if let Some(docker) = self.docker.lock().clone() {
+            return Ok(docker);
+        }
+        let docker = keelwright_node_image::connect().await?;
+        Ok(self.docker.lock().insert(docker).clone())
+    }
+
+    /// Wakes `object` when anything of its cluster changes, an image appears, or Docker comes or goes.
+    /// Call it before reading.
+    pub(super) fn watch(&self, object: Key, cluster: &str, waker: Waker) {
+        self.watchers.lock().insert(object, (cluster.to_owned(), waker));
+        let mut listener = self.listener.lock();
+        if listener.is_empty() {
+            listener.spawn(listen(self.docker.clone(), self.watchers.clone()));
+        }
+    }
+
+    pub(crate) fn forget(&self, object: &Key) {
+        self.watchers.lock().remove(object);
+    }
+}
+
+async fn listen(connection: Arc<Mutex<Option<Docker>>>, watchers: Arc<Watchers>) {
+    loop {
+        if let Ok(docker) = keelwright_node_image::connect().await {
+            let filters = [("event".to_owned(), EVENTS.split(' ').map(str::to_owned).collect())];
+            // The stream opens some time after the wake-up below; `since` replays what happens in between.
+            let since = jiff::Timestamp::now().as_second().to_string();
+            let options = EventsOptions { since: Some(since), until: None, filters: Some(filters.into()) };
+            let mut events = docker.events(Some(options));
+            wake(&watchers, None);
+            while let Some(Ok(event)) = events.next().await {
+                if let Some(cluster) = concerns(&event) {
+                    wake(&watchers, cluster);
+                }
+            }
+            connection.lock().take();
+            wake(&watchers, None);
+        }
+        tokio::time::sleep(RECONNECT).await;
+    }
+}
+
+/// The cluster of one of our containers, or `Some(None)` for an image or network, which may concern any.
+fn concerns(event: &EventMessage) -> Option<Option<&str>> {
+    if event.typ != Some(bollard::models::EventMessageTypeEnum::CONTAINER) {
+        return Some(None);
+    }
+    event.actor.as_ref()?.attributes.as_ref()?.get(CLUSTER).map(|cluster| Some(cluster.as_str()))
+}
+
+fn wake(watchers: &Watchers, only: Option<&str>) {
+    let watchers = watchers.lock();
+    let concerned = watchers.values().filter(|(cluster, _)| only.is_none_or(|only| only == cluster));
+    concerned.for_each(|(_, waker)| waker.wake());
+}

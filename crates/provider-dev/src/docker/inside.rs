@@ -1,0 +1,127 @@
+//! Writing files and running programs inside a container.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use bollard::Docker;
+use bollard::errors::Error as ClientError;
+use bollard::exec::{StartExecOptions, StartExecResults};
+use bollard::models::ExecConfig;
+use bollard::query_parameters::{LogsOptions, UploadToContainerOptions};
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
+use keelwright_node_image::{Error, Tree};
+use tokio::io::AsyncWriteExt;
+
+use super::{bootstrap, inspect};
+
+/// How much of a program's latest output is kept.
+const OUTPUT_BYTES: usize = 16 << 10;
+
+/// Sets a node's bootstrap going, once the node has booted and has its images. Safe to repeat.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Launch {
+    pub(super) container: String,
+    pub(super) images: Vec<String>,
+    pub(super) timeout: Duration,
+}
+
+impl Launch {
+    pub(super) async fn perform(self, docker: &Docker) -> Result<(), Error> {
+        let Self { container, images, timeout } = &self;
+        let start_time = inspect::start_time(docker, container).await?;
+        let booted = tokio::time::timeout(*timeout, boots(docker, container, &start_time)).await;
+        if !booted.unwrap_or(Ok(false)).map_err(Error::docker(format!("read the log of {container}")))? {
+            let reason = format!("it did not boot; see `docker logs {container}`");
+            return Err(Error::Docker { action: format!("bootstrap {container}"), reason });
+        }
+        for image in images {
+            keelwright_node_image::pull(docker, image).await?;
+            let import = ["ctr", "--namespace=k8s.io", "images", "import", "-"];
+            run(docker, container, &import, docker.export_image(image)).await?;
+        }
+        let script = format!("{}/run.sh", bootstrap::FOLDER);
+        let command = vec!["sh".to_owned(), script, start_time, timeout.as_secs_f64().to_string()];
+        let detach = async {
+            let exec = docker
+                .create_exec(container, ExecConfig { cmd: Some(command), ..Default::default() })
+                .await?;
+            docker.start_exec(&exec.id, Some(StartExecOptions { detach: true, ..Default::default() })).await
+        };
+        detach.await.map(drop).map_err(Error::docker(format!("start the bootstrap in {container}")))
+    }
+}
+
+/// Follows the container's log until it has booted or stopped. Running anything in it any sooner could
+/// land in a cgroup that its entry point is still dividing.
+async fn boots(docker: &Docker, container: &str, start_time: &str) -> Result<bool, ClientError> {
+    let since = start_time.parse::<jiff::Timestamp>().ok().and_then(|time| time.as_second().try_into().ok());
+    let options = LogsOptions {
+        follow: true,
+        stdout: true,
+        stderr: true,
+        since: since.unwrap_or(0),
+        ..Default::default()
+    };
+    let (mut log, mut recent) = (docker.logs(container, Some(options)), String::new());
+    while let Some(chunk) = log.try_next().await? {
+        keep(&mut recent, &chunk.to_string());
+        // systemd puts colours, and in some versions the unit's name, between the two.
+        if recent.lines().any(|line| line.contains("Reached target") && line.contains("Multi-User System")) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+pub(super) async fn upload(docker: &Docker, container: &str, files: &Tree) -> Result<(), Error> {
+    let options = UploadToContainerOptions { path: "/".to_owned(), ..Default::default() };
+    let upload = async {
+        docker.upload_to_container(container, Some(options), bollard::body_full(files.to_tar()?.into())).await
+    };
+    upload.await.map_err(Error::docker(format!("write files in {container}")))
+}
+
+/// Runs `command` to its end. A failure's error holds the end of its output.
+pub(super) async fn run(
+    docker: &Docker,
+    container: &str,
+    command: &[&str],
+    stdin: impl Stream<Item = Result<Bytes, ClientError>>,
+) -> Result<(), Error> {
+    let action = format!("run `{}` in {container}", command.join(" "));
+    let config = ExecConfig {
+        cmd: Some(command.iter().map(ToString::to_string).collect()),
+        attach_stdin: Some(true),
+        attach_stdout: Some(true),
+        attach_stderr: Some(true),
+        ..Default::default()
+    };
+    let mut said = String::new();
+    let exit_code = async {
+        let exec = docker.create_exec(container, config).await?;
+        if let StartExecResults::Attached { mut output, mut input } =
+            docker.start_exec(&exec.id, None).await?
+        {
+            let mut stdin = pin!(stdin);
+            // A program that stops reading has failed or finished, and its exit code tells which.
+            while let Some(chunk) = stdin.try_next().await?
+                && input.write_all(&chunk).await.is_ok()
+            {}
+            let _ = input.shutdown().await;
+            while let Some(chunk) = output.try_next().await? {
+                keep(&mut said, &chunk.to_string());
+            }
+        }
+        Ok(docker.inspect_exec(&exec.id).await?.exit_code)
+    };
+    match exit_code.await.map_err(Error::docker(&action))? {
+        Some(0) => Ok(()),
+        _ => Err(Error::Docker { action, reason: bootstrap::tail(&said) }),
+    }
+}
+
+fn keep(recent: &mut String, more: &str) {
+    recent.drain(..recent.floor_char_boundary(recent.len().saturating_sub(OUTPUT_BYTES)));
+    recent.push_str(more);
+}

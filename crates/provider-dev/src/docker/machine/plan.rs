@@ -1,0 +1,283 @@
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+use keelwright_api::cluster::Cluster;
+use keelwright_api::dev::{DevMachine, DockerMachine, Mount};
+use keelwright_api::duration;
+use keelwright_api::meta::{Condition, MachineAddress, MachineAddressType};
+use keelwright_engine::{ApiObject, Context};
+
+use super::{BOOTSTRAP_COMPLETED, CONTAINER_PROVISIONED, Observed, cluster_identity, custom_image, version};
+use crate::docker::blueprint::{Bind, Blueprint, Node};
+use crate::docker::bootstrap::{self, Instance, Outcome, Scripts};
+use crate::docker::inside::Launch;
+use crate::docker::inspect::Flavor;
+use crate::docker::objects::{Container, Owner, Role, State};
+use crate::docker::{
+    Action, Pending, USED_DOCKER, Unreachable, addresses, blocked, deletion, haproxy, missing_node_image,
+};
+use crate::machine::{MachinePlan, Prerequisites, Surroundings, is_control_plane, status};
+
+const DEFAULT_BOOTSTRAP_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+
+pub(crate) fn plan(
+    plan: &mut MachinePlan,
+    surroundings: &Surroundings,
+    observed: &Result<Observed, Unreachable>,
+    context: &Context,
+) {
+    let object = plan.object.clone();
+    let spec = object.spec.backend.docker.clone().unwrap_or_default();
+    if object.is_deleting() {
+        if let Some(pending) = deletion(plan, observed.as_ref().map(leftover)) {
+            let condition = pending.enter(plan, CONTAINER_PROVISIONED, "Deleting");
+            status(plan).conditions.set(condition);
+        }
+        return;
+    }
+
+    let running = observed.as_ref().map_err(Pending::from).and_then(|observed| {
+        let planner = Planner { object: &object, spec: &spec, surroundings, observed, context };
+        planner.running_container().map(|container| (planner, container))
+    });
+    let (planner, container) = match running {
+        Ok(running) => running,
+        Err(pending) => {
+            let condition = pending.enter(plan, CONTAINER_PROVISIONED, "NotProvisioned");
+            let conditions = &mut status(plan).conditions;
+            conditions.set(condition);
+            if !conditions.is_true(BOOTSTRAP_COMPLETED) {
+                conditions.remove(BOOTSTRAP_COMPLETED);
+            }
+            return;
+        }
+    };
+
+    // Stored before the bootstrap starts. From here on the container may hold the cluster's data, so it is
+    // never made again, and a Node that a failed bootstrap leaves behind can be found.
+    plan.object.spec.provider_id = Some(provider_id(container));
+    plan.set_note(USED_DOCKER, "true");
+    let bootstrap = match planner.bootstrap(container) {
+        Ok(remark) => Condition::new(BOOTSTRAP_COMPLETED, true, "Completed").with_message(remark),
+        Err(pending) => pending.enter(plan, BOOTSTRAP_COMPLETED, "NotCompleted"),
+    };
+    let status = status(plan);
+    status.conditions.extend([Condition::new(CONTAINER_PROVISIONED, true, "Provisioned"), bootstrap]);
+    status.addresses = vec![
+        MachineAddress { type_: MachineAddressType::Hostname, address: planner.hostname(&container.owner) },
+        MachineAddress { type_: MachineAddressType::InternalIp, address: container.address.to_string() },
+        MachineAddress { type_: MachineAddressType::ExternalIp, address: container.address.to_string() },
+    ];
+}
+
+fn leftover(observed: &Observed) -> Option<Pending> {
+    let container =
+        observed.container.iter().map(|container| Action::RemoveContainer(container.name.clone()));
+    container.chain(observed.volumes.iter().cloned().map(Action::RemoveVolume)).next().map(Pending::from)
+}
+
+fn provider_id(container: &Container) -> String {
+    format!("docker:////{}", container.name)
+}
+
+#[derive(Clone, Copy)]
+struct Planner<'a> {
+    object: &'a DevMachine,
+    spec: &'a DockerMachine,
+    surroundings: &'a Surroundings,
+    observed: &'a Observed,
+    context: &'a Context,
+}
+
+impl<'a> Planner<'a> {
+    fn running_container(self) -> Result<&'a Container, Pending> {
+        let Some(container) = &self.observed.container else {
+            if let Some(id) = &self.object.spec.provider_id {
+                let message = format!("The container of {id} is gone; delete the Machine to get another");
+                return Err(blocked("ContainerDeleted", message));
+            }
+            return Err(self.create()?.into());
+        };
+        let name = &container.name;
+        match container.state {
+            State::Running => Ok(container),
+            State::Created => Err(self.start(container)?.into()),
+            State::Paused => Err(blocked(
+                "ContainerPaused",
+                format!("The container is paused; run `docker unpause {name}`"),
+            )),
+            State::Stopped => {
+                let mut message =
+                    format!("The container has stopped; run `docker start {name}`, or delete the Machine");
+                if self.observed.bootstrap == Outcome::NotStarted {
+                    message = format!("{message}. Its log ends:\n{}", self.observed.last_words);
+                }
+                Err(blocked("ContainerStopped", message))
+            }
+        }
+    }
+
+    fn create(self) -> Result<Action, Pending> {
+        let Prerequisites { cluster, machine, dev_cluster, .. } = self.prerequisites()?;
+        let site = &self.observed.site;
+        self.timeout()?;
+        let binds = self.spec.extra_mounts.iter().enumerate().map(bind).collect::<Result<_, _>>()?;
+        let image = match (custom_image(self.object), version(self.surroundings), site.image) {
+            (Some(image), _, Some(_)) => image.to_owned(),
+            (Some(image), _, None) => return Ok(Action::PullImage(image.to_owned())),
+            (None, Some(version), Some(_)) => keelwright_node_image::image_name(version),
+            (None, Some(version), None) => return Err(missing_image(version)),
+            (None, None, _) => {
+                return Err(invalid(format!(
+                    "Set spec.version on Machine {}, or customImage here",
+                    machine.name()
+                )));
+            }
+        };
+        let pods = (site.image == Some(Flavor::Keelwright)).then(|| pod_range(cluster)).transpose()?;
+        let Some(network) = site
+            .network
+            .as_ref()
+            .filter(|_| site.neighbours.iter().any(|other| other.role == Role::LoadBalancer))
+        else {
+            let message =
+                format!("Docker has no network and load balancer for DevCluster {}", dev_cluster.name());
+            return Err(blocked("WaitingForClusterInfrastructureReady", message));
+        };
+
+        let (identity, cluster) =
+            (self.context.identity.clone(), cluster_identity(self.surroundings, self.context));
+        let owner = Owner { identity, cluster, object: self.object.key() };
+        let taken: Vec<_> = site.neighbours.iter().map(|other| other.address).collect();
+        let address = addresses::free_host(network.subnet, &taken, &owner.identity).ok_or_else(|| {
+            blocked("NoFreeAddress", format!("Every address in {} is in use", network.subnet))
+        })?;
+        let node = Some(Node { hostname: self.hostname(&owner), pods, binds });
+        let role = if is_control_plane(machine) { Role::ControlPlane } else { Role::Worker };
+        let container =
+            Container { name: owner.name(machine.name()), owner, role, address, state: State::Created };
+        Ok(Action::CreateContainer(Blueprint { container, image, network: network.name.clone(), node }))
+    }
+
+    fn start(self, container: &Container) -> Result<Action, Pending> {
+        // Two DevMachines may choose one address at the same moment. Docker lets only one of them start.
+        let outranks = |other: &Container| other.state != State::Created || other.name < container.name;
+        if self
+            .observed
+            .site
+            .neighbours
+            .iter()
+            .any(|other| other.address == container.address && outranks(other))
+        {
+            return Ok(Action::RemoveContainer(container.name.clone()));
+        }
+        let scripts = self.scripts(container, self.prerequisites()?.bootstrap_data)?;
+        Ok(Action::StartNode { container: container.name.clone(), scripts })
+    }
+
+    /// Once the bootstrap has succeeded, a remark on what it left out.
+    fn bootstrap(self, container: &Container) -> Result<String, Pending> {
+        let log = format!("{}/log", bootstrap::FOLDER);
+        let failed = |what: &str| blocked("Failed", format!("The bootstrap {what}"));
+        match &self.observed.bootstrap {
+            Outcome::NotStarted => {
+                let config = self.observed.site.load_balancer_config.as_deref().unwrap_or_default();
+                if container.role == Role::ControlPlane && !haproxy::lists(config, &container.name) {
+                    return Err(blocked(
+                        "WaitingForLoadBalancer",
+                        "Waiting for the load balancer to list this node",
+                    ));
+                }
+                let (images, timeout) = (self.spec.pre_load_images.clone(), self.timeout()?);
+                Err(Action::Bootstrap(Launch { container: container.name.clone(), images, timeout }).into())
+            }
+            Outcome::Running => Err(blocked(
+                "NotCompleted",
+                format!("The bootstrap is running; `docker exec {} cat {log}` shows it", container.name),
+            )),
+            Outcome::Interrupted => {
+                Err(failed("was cut short by a restart of the container; delete the Machine to get another"))
+            }
+            Outcome::Failed { timed_out: false, output } => {
+                Err(failed(&format!("failed. Its output ends:\n{output}")))
+            }
+            Outcome::Failed { timed_out: true, output } => {
+                Err(failed(&format!("took longer than bootstrapTimeout allows. Its output ends:\n{output}")))
+            }
+            Outcome::Succeeded => {
+                let scripts = self
+                    .surroundings
+                    .bootstrap_data
+                    .as_ref()
+                    .and_then(|data| self.scripts(container, data).ok());
+                let skipped = scripts.map(|scripts| scripts.skipped).filter(|skipped| !skipped.is_empty());
+                let remark =
+                    skipped.map(|skipped| format!("Not applied in a container: {}", skipped.join(", ")));
+                Ok(remark.unwrap_or_default())
+            }
+        }
+    }
+
+    fn prerequisites(self) -> Result<Prerequisites<'a>, Pending> {
+        self.surroundings
+            .prerequisites(self.object, self.context)
+            .map_err(|wait| blocked(wait.reason, wait.message))
+    }
+
+    fn scripts(self, container: &Container, data: &[u8]) -> Result<Scripts, Pending> {
+        let instance = Instance {
+            hostname: &self.hostname(&container.owner),
+            id: &container.name,
+            address: container.address,
+            provider_id: &provider_id(container),
+            systemd: self.observed.site.image == Some(Flavor::Kind),
+        };
+        bootstrap::scripts(data, &instance).map_err(|error| {
+            blocked("InvalidBootstrapData", format!("The bootstrap data cannot be run: {error}"))
+        })
+    }
+
+    fn hostname(self, owner: &Owner) -> String {
+        owner
+            .hostname(self.surroundings.machine.as_ref().map_or(self.object.name(), |machine| machine.name()))
+    }
+
+    fn timeout(self) -> Result<Duration, Pending> {
+        let timeout = self.spec.bootstrap_timeout.as_deref().map(duration::parse).transpose();
+        let timeout = timeout.map_err(|error| invalid(format!("bootstrapTimeout: {error}")))?;
+        Ok(timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(DEFAULT_BOOTSTRAP_TIMEOUT))
+    }
+}
+
+fn invalid(message: String) -> Pending {
+    blocked("InvalidSpec", message)
+}
+
+fn missing_image(version: &str) -> Pending {
+    match keelwright_downloads::kubernetes(version) {
+        Ok(release) => missing_node_image(release.version),
+        Err(error) => invalid(format!("{error}, or set customImage to one of kind's node images")),
+    }
+}
+
+fn bind((index, mount): (usize, &Mount)) -> Result<Bind, Pending> {
+    let absolute = |path: &Option<String>, field| {
+        let path = path.clone().filter(|path| path.starts_with('/'));
+        path.ok_or_else(|| invalid(format!("extraMounts[{index}].{field} must be an absolute path")))
+    };
+    Ok(Bind {
+        host_path: absolute(&mount.host_path, "hostPath")?,
+        path: absolute(&mount.container_path, "containerPath")?,
+        read_only: mount.read_only == Some(true),
+    })
+}
+
+fn pod_range(cluster: &Cluster) -> Result<Ipv4Net, Pending> {
+    let blocks = cluster.spec.cluster_network.pods.as_ref().map(|pods| pods.cidr_blocks.as_slice());
+    addresses::pod_range(blocks.unwrap_or_default()).ok_or_else(|| {
+        invalid(format!(
+            "spec.clusterNetwork.pods.cidrBlocks of Cluster {} must be one IPv4 range, a /20 or wider, for Docker nodes",
+            cluster.name()
+        ))
+    })
+}

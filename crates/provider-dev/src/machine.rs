@@ -1,0 +1,204 @@
+//! The DevMachine controller: what the backends have in common.
+
+use std::fmt;
+
+use k8s_openapi::api::core::v1::Secret;
+use keelwright_api::cluster::{Cluster, Machine};
+use keelwright_api::dev::{DevCluster, DevMachine, DevMachineStatus};
+use keelwright_api::labels;
+use keelwright_engine::{
+    ApiObject, Context, Controller, Effects, Error, Key, Plan, Resource, View, Wait, owners,
+};
+
+use crate::{docker, ready};
+
+pub(crate) type MachinePlan = Plan<DevMachine, Action>;
+
+#[derive(Default)]
+pub(crate) struct MachineController {
+    docker: docker::Host,
+}
+
+pub(crate) struct Observed {
+    surroundings: Surroundings,
+    backend: Backend,
+}
+
+enum Backend {
+    Docker(Result<docker::machine::Observed, docker::Unreachable>),
+}
+
+/// The objects around a DevMachine.
+#[derive(Default)]
+pub(crate) struct Surroundings {
+    pub(crate) machine: Option<Machine>,
+    pub(crate) dev_cluster: Option<DevCluster>,
+    pub(crate) bootstrap_data: Option<Vec<u8>>,
+}
+
+/// All that must exist before a host is made.
+pub(crate) struct Prerequisites<'a> {
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) machine: &'a Machine,
+    pub(crate) dev_cluster: &'a DevCluster,
+    pub(crate) bootstrap_data: &'a [u8],
+}
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    Docker(docker::Action),
+}
+
+impl From<docker::Action> for Action {
+    fn from(action: docker::Action) -> Self {
+        Self::Docker(action)
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Docker(action) => action.fmt(f),
+        }
+    }
+}
+
+impl Controller for MachineController {
+    type Object = DevMachine;
+    type Observed = Observed;
+    type Action = Action;
+
+    const FINALIZER: Option<&'static str> = Some(DevMachine::FINALIZER);
+
+    async fn observe(&self, object: &DevMachine, context: &Context, view: &View) -> Result<Observed, Error> {
+        let surroundings = Surroundings::observe(object, context, view).await?;
+        let backend = match &object.spec.backend.docker {
+            Some(_) => Backend::Docker(
+                docker::machine::observe(&self.docker, object, &surroundings, context, view).await?,
+            ),
+            None => return Err(Error::other("spec.backend names no backend that this Keelwright has")),
+        };
+        Ok(Observed { surroundings, backend })
+    }
+
+    /// A backend sets its conditions, the addresses and, once the host exists, the provider ID. It releases
+    /// the object when nothing of it is left.
+    fn plan(object: &DevMachine, observed: &Observed, context: &Context) -> MachinePlan {
+        let Observed { surroundings, backend } = observed;
+        let mut plan = Plan::new(object, context);
+        let parts: &[&str] = match backend {
+            Backend::Docker(observed) => {
+                docker::machine::plan(&mut plan, surroundings, observed, context);
+                &docker::machine::CONDITIONS
+            }
+        };
+        let provisioned = plan.object.spec.provider_id.is_some();
+        let status = status(&mut plan);
+        status.conditions.set(ready(&status.conditions, parts));
+        if provisioned {
+            status.initialization.provisioned = Some(true);
+        }
+        if let Some(machine) = &surroundings.machine {
+            status.failure_domain.clone_from(&machine.spec.failure_domain);
+        }
+        plan
+    }
+
+    async fn act(&self, action: Action, _: &Effects) -> Result<(), Error> {
+        match action {
+            Action::Docker(action) => self.docker.perform(action).await,
+        }
+    }
+
+    fn forget(&self, key: &Key) {
+        self.docker.forget(key);
+    }
+}
+
+impl Surroundings {
+    async fn observe(object: &DevMachine, context: &Context, view: &View) -> Result<Self, Error> {
+        let namespace = object.namespace();
+        let mut found = Self::default();
+        if let Some(name) = owners::name_of::<Machine>(object) {
+            found.machine = view.get(namespace, &name).await?;
+        }
+        if let Some(name) = context.cluster.as_ref().and_then(dev_cluster_name) {
+            found.dev_cluster = view.get(namespace, name).await?;
+        }
+        if let Some(name) =
+            found.machine.as_ref().and_then(|machine| machine.spec.bootstrap.data_secret_name.as_ref())
+        {
+            let secret = view.get::<Secret>(namespace, name).await?;
+            found.bootstrap_data = secret.and_then(|secret| Some(secret.data?.remove("value")?.0));
+        }
+        Ok(found)
+    }
+
+    /// What a new host needs, or the first thing that it must wait for.
+    pub(crate) fn prerequisites<'a>(
+        &'a self,
+        object: &DevMachine,
+        context: &'a Context,
+    ) -> Result<Prerequisites<'a>, Wait> {
+        let wait = |reason, message: String| Wait { reason, message };
+        let (Some(cluster), Some(machine)) = (&context.cluster, &self.machine) else {
+            return Err(wait(
+                "WaitingForMachine",
+                format!("No Machine owns DevMachine {} yet", object.name()),
+            ));
+        };
+        let milestones =
+            cluster.status.as_ref().map(|status| status.initialization.clone()).unwrap_or_default();
+        let Some(dev_cluster) =
+            self.dev_cluster.as_ref().filter(|_| milestones.infrastructure_provisioned == Some(true))
+        else {
+            let message = match dev_cluster_name(cluster) {
+                Some(name) => format!("Waiting for DevCluster {name} to be provisioned"),
+                None => {
+                    format!("Cluster {} must name a DevCluster in spec.infrastructureRef", cluster.name())
+                }
+            };
+            return Err(wait("WaitingForClusterInfrastructureReady", message));
+        };
+        if dev_cluster.spec.backend.docker.is_some() != object.spec.backend.docker.is_some() {
+            let message =
+                format!("spec.backend must be of the same sort as that of DevCluster {}", dev_cluster.name());
+            return Err(wait("BackendMismatch", message));
+        }
+        if machine.is_deleting() {
+            return Err(wait("Deleting", format!("Machine {} is being deleted", machine.name())));
+        }
+        let Some(bootstrap_data) = &self.bootstrap_data else {
+            return Err(match &machine.spec.bootstrap.data_secret_name {
+                Some(name) => {
+                    wait("WaitingForBootstrapData", format!("Waiting for the key value in Secret {name}"))
+                }
+                None if !is_control_plane(machine) && milestones.control_plane_initialized != Some(true) => {
+                    let message = format!(
+                        "Waiting for the control plane of Cluster {} to be initialized",
+                        cluster.name()
+                    );
+                    wait("WaitingForControlPlaneInitialized", message)
+                }
+                None => {
+                    let message = format!("Waiting for the bootstrap data of Machine {}", machine.name());
+                    wait("WaitingForBootstrapData", message)
+                }
+            });
+        };
+        Ok(Prerequisites { cluster, machine, dev_cluster, bootstrap_data })
+    }
+}
+
+fn dev_cluster_name(cluster: &Cluster) -> Option<&str> {
+    let (reference, wanted) = (cluster.spec.infrastructure_ref.as_ref()?, Resource::of::<DevCluster>());
+    (reference.api_group == wanted.group && reference.kind == wanted.kind).then_some(&reference.name)
+}
+
+pub(crate) fn is_control_plane(machine: &Machine) -> bool {
+    machine.label(labels::CONTROL_PLANE).is_some()
+}
+
+pub(crate) fn status(plan: &mut MachinePlan) -> &mut DevMachineStatus {
+    plan.object.status.get_or_insert_default()
+}
