@@ -16,3 +16,4 @@ pub use folders::user_folder;
 pub use pins::{
     COREDNS, DEFAULT_KUBERNETES_VERSION, ETCD, KUBERNETES_VERSIONS, Kubernetes, Package, kubernetes,
 };
+pub use progress::bars;

@@ -1,6 +1,7 @@
 //! Progress on stderr: a bar on a terminal, plain lines elsewhere.
 
 use std::io::{self, Write};
+use std::sync::LazyLock;
 
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -8,9 +9,20 @@ use crate::pins::Package;
 
 const BAR: &str = "{msg:38} {wide_bar} {bytes:>10} of {total_bytes}, {eta:>3} left";
 
-/// Concurrent downloads share one, so that their bars do not overwrite each other.
-#[derive(Clone, Debug, Default)]
+/// The bars of the whole process. Whatever else writes to stderr goes through it, or they garble each other.
+pub fn bars() -> &'static MultiProgress {
+    static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+    &BARS
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct Progress(MultiProgress);
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self(bars().clone())
+    }
+}
 
 impl Progress {
     pub(crate) fn line(&self, text: &str) {

@@ -63,6 +63,11 @@ impl Plane {
         self.home.kubeconfig()
     }
 
+    /// Whether the plane has ever stored anything.
+    pub fn has_data(&self) -> bool {
+        self.home.is_claimed() && self.home.data().exists()
+    }
+
     pub fn is_running(&self) -> bool {
         Roster::load_live(&self.home).is_some()
     }
