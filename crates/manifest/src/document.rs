@@ -155,8 +155,8 @@ impl Document {
         let problems = fields.into_iter().filter_map(|field| {
             let cause = match self.value.pointer(&format!("/{}", field.replace('.', "/"))) {
                 Some(Value::String(text)) if text.contains("${") => "is still a template",
-                Some(Value::String(text)) if text.contains(|c: char| c.is_control() || "%?#".contains(c)) => {
-                    "must not contain %, ?, # or control characters"
+                Some(Value::String(text)) if !fits_in_url(text, usize::from(field == "apiVersion")) => {
+                    "must be printable ASCII, without spaces or any of / % ? #"
                 }
                 Some(Value::String(text)) if !text.is_empty() => return None,
                 None | Some(Value::Null | Value::String(_)) if field == "metadata.namespace" => return None,
@@ -182,6 +182,11 @@ impl fmt::Debug for Document {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{self} at {}", self.location())
     }
+}
+
+/// Whether `text` stands for itself in the path of a URL, with no more than so many `slashes`.
+fn fits_in_url(text: &str, slashes: usize) -> bool {
+    text.matches('/').count() <= slashes && text.chars().all(|c| c.is_ascii_graphic() && !"%?#".contains(c))
 }
 
 /// Follows the first step of `path`, giving the child and the rest of the path.
