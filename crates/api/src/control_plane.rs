@@ -25,7 +25,9 @@ fn safe_replicas() -> Bounds {
     )
     .rule(
         "self.?replicas.orValue(1) >= 3 \
-         || string(self.?rollout.?strategy.?rollingUpdate.?maxSurge.orValue(1)) != '0'",
+         || !self.?rollout.?strategy.?rollingUpdate.?maxSurge.hasValue() \
+         || (self.rollout.strategy.rollingUpdate.maxSurge != 0 \
+         && self.rollout.strategy.rollingUpdate.maxSurge != '0')",
         "replicas must be at least 3 while rollout.strategy.rollingUpdate.maxSurge is 0",
     )
 }

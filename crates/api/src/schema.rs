@@ -22,7 +22,8 @@ macro_rules! objects {
             )+})?
         }
     )+) => {$(
-        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[derive(Clone, Debug, Default, PartialEq)]
+        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[serde(rename_all = "camelCase")]
         $(#[schemars(transform = $bounds)])?
         $(#[$($attribute)*])*
@@ -158,7 +159,9 @@ impl Transform for Bounds {
 fn merge(schema: &mut Map<String, Value>, keyword: &str, value: &Value) {
     match (schema.get_mut(keyword), value) {
         (Some(Value::Array(present)), Value::Array(more)) => present.extend_from_slice(more),
-        (Some(Value::Object(present)), Value::Object(more)) => present.extend(more.clone()),
+        (Some(Value::Object(present)), Value::Object(more)) => {
+            more.iter().for_each(|(keyword, value)| merge(present, keyword, value));
+        }
         _ => drop(schema.insert(keyword.to_owned(), value.clone())),
     }
 }

@@ -80,7 +80,7 @@ fn check_validity(root: &Field, spec: &Spec) {
     }
     if spec.rollout.before.certificates_expiry_days.is_some_and(|margin| margin >= days) {
         root.at("spec.rollout.before.certificatesExpiryDays").refuse(format!(
-            "must be less than certificateValidityPeriodDays ({days}), or each new Machine would be replaced at once"
+            "must be less than certificateValidityPeriodDays ({days}), or rollouts would never end"
         ));
     }
 }

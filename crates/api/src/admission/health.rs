@@ -36,8 +36,8 @@ pub(super) fn check_health_check(
 }
 
 fn is_ascending(range: &str) -> bool {
-    let ends = range.trim_matches(['[', ']']).split_once('-');
-    matches!(ends.map(|(low, high)| (low.parse::<u32>(), high.parse())), Some((Ok(low), Ok(high))) if low <= high)
+    let Some((low, high)) = range.trim_matches(['[', ']']).split_once('-') else { return false };
+    matches!((low.parse::<u32>(), high.parse()), (Ok(low), Ok(high)) if low <= high)
 }
 
 pub(super) fn check_drain_rule(

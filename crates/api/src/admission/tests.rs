@@ -17,7 +17,8 @@ fn patched(object: &Value, patch: &Value) -> Value {
 /// The smallest valid object of a kind.
 fn sample(kind: &str) -> Value {
     let reference = json!({ "apiGroup": "example.test", "kind": "Thing", "name": "a" });
-    let machine = json!({ "clusterName": "c", "bootstrap": { "configRef": reference }, "infrastructureRef": reference });
+    let bootstrap = json!({ "configRef": reference });
+    let machine = json!({ "clusterName": "c", "bootstrap": bootstrap, "infrastructureRef": reference });
     let spec = match kind {
         "Cluster" => json!({ "controlPlaneRef": reference, "infrastructureRef": reference }),
         "Machine" => machine,

@@ -14,7 +14,7 @@ objects! {
     #[derive(CustomResource)]
     #[kube(group = "bootstrap.cluster.x-k8s.io", version = "v1beta2", kind = "KubeadmConfig")]
     #[kube(namespaced, status = "KubeadmConfigStatus", derive = "Default", derive = "PartialEq")]
-    #[kube(doc = "Generates the first-boot data that makes one Machine start or join a cluster with kubeadm.")]
+    #[kube(doc = "Generates the first-boot data with which one Machine starts or joins a cluster.")]
     // Makes `spec` optional. The derive has no option for that, and takes no bare `serde` attribute.
     #[kube(attr = "cfg_attr(true, serde(default))")]
     pub struct KubeadmConfigSpec {
@@ -30,7 +30,7 @@ objects! {
             /// Partitions and file systems to create.
             disk_setup: DiskSetup,
             /// File systems to mount. Each entry holds the columns of one line of /etc/fstab.
-            mounts: Vec<Vec<String>> where list(100).of(list(100)),
+            mounts: Vec<Vec<String>> where list(100).of(list(100).of(text(512))),
             /// Shell commands to run early in every boot.
             boot_commands: Vec<String> where commands(),
             /// Shell commands to run before kubeadm.

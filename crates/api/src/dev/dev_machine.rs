@@ -47,11 +47,11 @@ objects! {
 
     /// A node in a Docker container.
     pub struct DockerMachine where (
-        rule("self.?customImage.orValue('') == oldSelf.?customImage.orValue('')", "customImage cannot be changed")
+        rule("has(self.customImage) == has(oldSelf.customImage)", "customImage cannot be changed")
     ) {
         optional {
             /// The node image. If left out, it is chosen by the Machine's Kubernetes version.
-            custom_image: Option<String> where text(1024).or_empty(),
+            custom_image: Option<String> where text(1024).or_empty().immutable(),
             /// Images to copy from the host's Docker into the node before it boots.
             pre_load_images: Vec<String>,
             /// Paths of the host to mount into the container.
