@@ -1,0 +1,109 @@
+//! What kubelets, the scheduler and the pod collector do to pods.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use keelwright_engine::{Key, Part, Resource};
+use serde_json::{Value, json};
+
+use super::state::State;
+use super::{Host, objects};
+use crate::json::{self, is_deleting, is_ready, items, text};
+use crate::server::Selector;
+use crate::{Deletion, MemoryServer, Refusal};
+
+type Nodes = BTreeMap<String, Arc<Value>>;
+
+/// A pod that cannot be written keeps its state, and holds up no other.
+pub(super) fn settle(api: &MemoryServer, state: &State) {
+    let nodes: Nodes =
+        api.shared(&Resource::of::<Node>()).into_iter().map(|node| (json::key(&node).name, node)).collect();
+    let pods = Resource::of::<Pod>();
+    for pod in api.shared(&pods) {
+        let node = text(&pod, "/spec/nodeName");
+        let is_over = nodes.get(node).map_or(!node.is_empty(), |node| is_deleting(&pod) && is_ready(node));
+        if is_over {
+            let _ = api.delete_with(
+                &pods,
+                &json::key(&pod),
+                &Deletion { grace_seconds: Some(0), ..Deletion::default() },
+            );
+        }
+    }
+    let control_plane =
+        state.hosts.values().filter(|host| host.is_control_plane && nodes.contains_key(&host.name));
+    let crashed: Vec<Key> = control_plane.flat_map(|host| mirror(api, state, host)).collect();
+    for pod in api.shared(&pods) {
+        let _ = run(api, &pod, &nodes, &crashed);
+    }
+}
+
+/// Mirrors a machine's static pods, and returns those that have crashed for lack of an etcd member.
+fn mirror(api: &MemoryServer, state: &State, host: &Host) -> Vec<Key> {
+    let is_member = state.members.iter().any(|member| member.identity == host.identity);
+    let pods = Resource::of::<Pod>();
+    let mut crashed = Vec::new();
+    for (component, _) in objects::COMPONENTS.into_iter().filter(|(_, stage)| *stage <= host.stage) {
+        let key = Key::new(objects::SYSTEM, objects::static_pod_name(component, &host.name));
+        if api.existing(&pods, &key).is_err() {
+            let _ = api.create_now(&pods, &objects::static_pod(component, host));
+        }
+        if !is_member && [objects::ETCD, objects::API_SERVER].contains(&component) {
+            crashed.push(key);
+        }
+    }
+    crashed
+}
+
+fn run(api: &MemoryServer, pod: &Value, nodes: &Nodes, crashed: &[Key]) -> Result<(), Refusal> {
+    let (pods, key, phase) = (Resource::of::<Pod>(), json::key(pod), text(pod, "/status/phase"));
+    let node = match nodes.get(text(pod, "/spec/nodeName")) {
+        Some(node) => node,
+        None => {
+            let Some((name, node)) = schedule(api, pod, nodes) else { return Ok(()) };
+            api.patch_now(&pods, &key, Part::Main, &json!({ "spec": { "nodeName": name } }))?;
+            node
+        }
+    };
+    let ready = is_ready(node) && !crashed.contains(&key);
+    if (phase == "Pending" && is_ready(node)) || (phase == "Running" && ready != is_ready(pod)) {
+        let conditions = json!([
+            { "type": "PodScheduled", "status": "True" },
+            { "type": "Initialized", "status": "True" },
+            { "type": "Ready", "status": if ready { "True" } else { "False" } },
+        ]);
+        api.patch_now(
+            &pods,
+            &key,
+            Part::Status,
+            &json!({ "status": { "phase": "Running", "conditions": conditions } }),
+        )?;
+    }
+    Ok(())
+}
+
+/// The Node with the fewest pods among those that can take this one.
+fn schedule<'a>(api: &MemoryServer, pod: &Value, nodes: &'a Nodes) -> Option<(&'a String, &'a Arc<Value>)> {
+    let wanted = Selector::of_labels(&json!({ "matchLabels": pod["spec"]["nodeSelector"] }));
+    let admits = |taint: &Value| {
+        taint["effect"] == "PreferNoSchedule"
+            || items(pod, "/spec/tolerations").iter().any(|toleration| tolerates(toleration, taint))
+    };
+    let fits = |node: &Value| {
+        is_ready(node)
+            && node["spec"]["unschedulable"] != true
+            && wanted.matches(node)
+            && items(node, "/spec/taints").iter().all(admits)
+    };
+    let pods = api.shared(&Resource::of::<Pod>());
+    let load = |name: &str| pods.iter().filter(|pod| pod["spec"]["nodeName"] == name).count();
+    nodes.iter().filter(|(_, node)| fits(node)).min_by_key(|(name, _)| load(name))
+}
+
+fn tolerates(toleration: &Value, taint: &Value) -> bool {
+    let accepts = |field| ["", text(taint, field)].contains(&text(toleration, field));
+    accepts("/key")
+        && accepts("/effect")
+        && (toleration["operator"] == "Exists" || text(toleration, "/value") == text(taint, "/value"))
+}

@@ -1,0 +1,97 @@
+//! The engine's own client against the front. The plane tier does the same with kubectl.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use keelwright_engine::{
+    Change, Connector, Key, KubeConnector, Part, Preconditions, Resource, Scope, Server, ServerError,
+};
+use keelwright_etcd::MemberListRequest;
+use keelwright_pki::Authority;
+use serde_json::json;
+
+use super::*;
+use crate::cluster::tests::{authority, client_of, cluster, etcd, powered_off, web_budget, web_pod};
+
+struct Served {
+    cluster: SimulatedCluster,
+    authority: Authority,
+    port: u16,
+    _front: Front,
+}
+
+impl Served {
+    fn new() -> Self {
+        let (cluster, authority) = (cluster(&["cp1", "w1"]), authority());
+        cluster.trust(Service::Api, authority.key_pair()).unwrap();
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let port = listener.local_addr().unwrap().port();
+        Self { _front: Front::on(listener, cluster.clone()).unwrap(), cluster, authority, port }
+    }
+
+    async fn client_from(&self, issuer: &Authority) -> Arc<dyn Server> {
+        let (url, ca) = (format!("https://127.0.0.1:{}", self.port), &self.authority.key_pair().certificate);
+        let kubeconfig = keelwright_pki::kubeconfig("test", &url, ca, "admin", &client_of(issuer));
+        KubeConnector.connect(kubeconfig.to_string().as_bytes()).await.unwrap()
+    }
+
+    async fn client(&self) -> Arc<dyn Server> {
+        self.client_from(&self.authority).await
+    }
+}
+
+#[tokio::test]
+async fn only_clients_of_the_clusters_authority_get_an_answer() {
+    let served = Served::new();
+    assert_eq!(served.client().await.ping().await, Ok(()));
+    assert!(matches!(served.client_from(&authority()).await.ping().await, Err(ServerError::Unanswered(_))));
+}
+
+#[tokio::test]
+async fn a_watch_follows_a_list_and_breaks_when_the_cluster_goes_down() {
+    let served = Served::new();
+    let (client, nodes, worker) = (served.client().await, Resource::of::<Node>(), Key::new("", "w1"));
+    let workers = Scope { labels: Some("!node-role.kubernetes.io/control-plane".into()), ..Scope::default() };
+    let page = client.list(&nodes, &workers, None).await.unwrap();
+    assert_eq!(page.items, [client.get(&nodes, &worker).await.unwrap().unwrap()]);
+
+    let cordon = json!({ "spec": { "unschedulable": true } });
+    let cordoned = client.patch(&nodes, &worker, Part::Main, &cordon).await.unwrap();
+    let mut changes = client.watch(&nodes, &workers, &page.resource_version).await.unwrap();
+    assert!(matches!(changes.next().await, Some(Ok(Change::Applied(node))) if node == cordoned));
+    assert_eq!(client.delete(&nodes, &worker, &Preconditions::default()).await, Ok(None));
+    assert!(matches!(changes.next().await, Some(Ok(Change::Deleted(_)))));
+
+    served.cluster.put_host(powered_off("cp1"));
+    assert!(!matches!(changes.next().await, Some(Ok(_))));
+    assert!(client.ping().await.is_err());
+}
+
+#[tokio::test]
+async fn a_budget_refuses_an_eviction_with_code_429() {
+    let served = Served::new();
+    let client = served.client().await;
+    let pod = client.create(&Resource::of::<Pod>(), &web_pod("a")).await.unwrap();
+    client.create(&Resource::of::<PodDisruptionBudget>(), &web_budget()).await.unwrap();
+    let refusal = client.evict(&Key::new("default", "a"), pod["metadata"]["uid"].as_str().unwrap()).await;
+    assert!(matches!(refusal, Err(ServerError::Refused { code: 429, .. })), "{refusal:?}");
+}
+
+#[tokio::test]
+async fn etcd_is_reached_through_a_port_forward() {
+    let (served, etcd_authority) = (Served::new(), authority());
+    served.cluster.trust(Service::Etcd, etcd_authority.key_pair()).unwrap();
+    let mut etcd = etcd(&*served.client().await, "cp1", &etcd_authority).await;
+    assert_eq!(etcd.call(&MemberListRequest::default()).await.unwrap().members[0].name, "cp1");
+}
+
+#[tokio::test]
+async fn an_object_that_is_too_large_is_refused() {
+    let served = Served::new();
+    let object =
+        json!({ "metadata": { "namespace": "default", "name": "a" }, "data": { "a": "a".repeat(2 << 20) } });
+    let refusal = served.client().await.create(&Resource::of::<ConfigMap>(), &object).await;
+    assert!(matches!(refusal, Err(ServerError::Refused { code: 413, .. })));
+}
