@@ -1,3 +1,4 @@
 //! The plane tier: a real API server, etcd and garbage collector, and no Docker.
 
 mod lifecycle;
+mod schemas;
