@@ -106,6 +106,11 @@ pub fn unfinished(object: &impl ApiObject) -> BTreeSet<String> {
     Notes::of(object).unfinished
 }
 
+/// Whether the object was restored or moved and has not yet resumed work, so its children may be incomplete.
+pub fn is_arriving(object: &impl ApiObject) -> bool {
+    Notes::of(object).uid != object.uid()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

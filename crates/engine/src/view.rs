@@ -56,6 +56,11 @@ impl View {
         self.typed(Query::Cluster(Key::new(namespace, cluster))).await
     }
 
+    /// Those [`in_cluster`](Self::in_cluster) that have no controller. Changes to the rest wake nobody.
+    pub async fn orphans<K: Kind>(&self, namespace: &str, cluster: &str) -> Result<Vec<K>, Error> {
+        self.typed(Query::Orphans(Key::new(namespace, cluster))).await
+    }
+
     pub async fn in_namespace<K: Kind>(&self, namespace: &str) -> Result<Vec<K>, Error> {
         self.typed(Query::Namespace(namespace.to_owned())).await
     }

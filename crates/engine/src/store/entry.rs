@@ -13,6 +13,7 @@ pub(crate) enum Query {
     Name(Key),
     Namespace(String),
     Cluster(Key),
+    Orphans(Key),
     Owner { group: String, kind: String, key: Key },
     ProviderId(String),
 }
@@ -39,7 +40,10 @@ impl Entry {
         let beside = |name: &str| Key::new(&key.namespace, name);
 
         let metadata = serde::Deserialize::deserialize(&object["metadata"]).unwrap_or_default();
-        let owners = owners::all(&metadata).into_iter().map(|owner| Query::Owner {
+        let owners = owners::all(&metadata);
+        let is_orphan = owners.iter().all(|owner| owner.controller != Some(true));
+        let orphan = cluster_named_by(&object).filter(|_| is_orphan).map(|name| Query::Orphans(beside(name)));
+        let owners = owners.into_iter().map(|owner| Query::Owner {
             group: owners::group_of(&owner).to_owned(),
             key: beside(&owner.name),
             kind: owner.kind,
@@ -50,7 +54,7 @@ impl Entry {
             uid: text("/metadata/uid").to_owned(),
             version: parse_version(text("/metadata/resourceVersion")),
             is_whole,
-            indexed: owners.chain(cluster).chain(provider_id).collect(),
+            indexed: owners.chain(cluster).chain(orphan).chain(provider_id).collect(),
             json: object.to_string().into(),
             key,
         }
