@@ -3,6 +3,8 @@
 mod deletion;
 mod initialization;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
 use keelwright_api::meta::Condition;

@@ -5,6 +5,10 @@ mod node;
 mod node_sync;
 mod provisioning;
 mod readiness;
+#[cfg(test)]
+mod scene;
+#[cfg(test)]
+mod tests;
 
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::{Cluster, Machine};

@@ -4,6 +4,8 @@ mod drain;
 mod rules;
 mod stage;
 mod surroundings;
+#[cfg(test)]
+mod tests;
 mod volumes;
 
 use std::fmt;

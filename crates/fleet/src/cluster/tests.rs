@@ -1,0 +1,325 @@
+use jiff::Timestamp;
+use keelwright_api::annotations::{DELETION_PROTECTION, KCP_CLEANUP_HOOK};
+use keelwright_api::cluster::{Cluster, ClusterPhase, ClusterStatus, Machine, MachineDeployment, MachineSet};
+use keelwright_api::labels;
+use keelwright_api::meta::{ApiEndpoint, Condition};
+use keelwright_engine::contract::Contract;
+use keelwright_engine::kubeconfig::Secrets;
+use keelwright_engine::{ApiObject, Context, Controller, Object, Unreachable, owners};
+use serde_json::{Value, from_value, json};
+
+use super::{ClusterController, ClusterPlan, Observed};
+use crate::samples::{at, condition, mark_deleted, object, part, provider_object, reference, steps, waits};
+
+struct Scene {
+    cluster: Cluster,
+    network: Option<Object>,
+    plane: Option<Object>,
+    contract: Contract,
+    observed: Observed,
+    now: Timestamp,
+}
+
+impl Scene {
+    /// A Cluster as a user applies it, before any provider has worked.
+    fn new() -> Self {
+        let spec =
+            json!({ "infrastructureRef": reference("Network"), "controlPlaneRef": reference("Plane") });
+        Self {
+            cluster: object("demo", json!({ "spec": spec })),
+            network: Some(provider_object("Network", json!({}))),
+            plane: Some(provider_object("Plane", json!({}))),
+            contract: Contract::V1Beta2,
+            observed: Observed { outage: Some(Unreachable::NoKubeconfig), ..Observed::default() },
+            now: at(0),
+        }
+    }
+
+    fn available() -> Self {
+        let mut scene = Self::new();
+        for part in scene.network.iter_mut().chain(&mut scene.plane) {
+            part.set_label(labels::CLUSTER_NAME, "demo");
+            owners::add(part, &scene.cluster);
+        }
+        scene.finish_network();
+        scene.finish_plane();
+        scene.observed.outage = None;
+        scene.pass();
+        scene
+    }
+
+    fn finish_network(&mut self) {
+        self.network.as_mut().unwrap().body = json!({
+            "spec": { "controlPlaneEndpoint": { "host": "api.test", "port": 6443 } },
+            "status": { "initialization": { "provisioned": true }, "failureDomains": [{ "name": "b" }, { "name": "a" }] },
+        });
+    }
+
+    fn finish_plane(&mut self) {
+        self.plane.as_mut().unwrap().body =
+            json!({ "status": { "initialization": { "controlPlaneInitialized": true } } });
+    }
+
+    fn pass(&mut self) -> ClusterPlan {
+        let (cluster, spec) = (&self.cluster, &self.cluster.spec);
+        let find = |kind, object: &Option<Object>| part(cluster, kind, object.as_ref(), self.contract);
+        self.observed.infrastructure =
+            spec.infrastructure_ref.as_ref().map(|_| find("Network", &self.network));
+        self.observed.control_plane = spec.control_plane_ref.as_ref().map(|_| find("Plane", &self.plane));
+        let plan = ClusterController::plan(
+            cluster,
+            &self.observed,
+            &Context::new(cluster, Some(cluster.clone()), self.now),
+        );
+        self.cluster = plan.outcome();
+        plan
+    }
+
+    fn status(&mut self) -> &mut ClusterStatus {
+        self.cluster.status.as_mut().unwrap()
+    }
+
+    fn condition(&mut self, type_: &str) -> &Condition {
+        self.status().conditions.get(type_).unwrap()
+    }
+}
+
+fn machine(name: &str, status: Value) -> Machine {
+    object(name, json!({ "spec": Machine::default().spec, "status": status }))
+}
+
+fn deployment(name: &str, conditions: Value) -> MachineDeployment {
+    let mut deployment: MachineDeployment = object(
+        name,
+        json!({ "spec": MachineDeployment::default().spec, "status": { "conditions": conditions } }),
+    );
+    deployment.spec.replicas = Some(3);
+    deployment
+}
+
+fn owned<T: ApiObject>(mut child: T, owner: &impl ApiObject) -> T {
+    owners::set_controller(&mut child, owner);
+    child
+}
+
+fn set(name: &str) -> MachineSet {
+    object(name, json!(MachineSet::default()))
+}
+
+#[test]
+fn a_new_cluster_labels_and_owns_what_it_refers_to() {
+    let label = "(metadata.labels.cluster.x-k8s.io/cluster-name)";
+    assert_eq!(
+        steps(&Scene::new().pass()),
+        [
+            &format!("update Network ns/a {label}"),
+            "adopt Network ns/a",
+            &format!("update Plane ns/a {label}"),
+            "adopt Plane ns/a"
+        ]
+    );
+}
+
+#[test]
+fn each_phase_of_creation_names_what_it_waits_for() {
+    let mut scene = Scene::new();
+    scene.observed.deployments = vec![deployment("workers", json!([]))];
+    let mut after = |change: fn(&mut Scene)| {
+        change(&mut scene);
+        waits(&scene.pass())
+    };
+    assert_eq!(after(|_| ()), "WaitingForInfrastructure: Network a is not ready");
+    assert_eq!(after(Scene::finish_network), "WaitingForControlPlane: Plane a is not available");
+    assert_eq!(
+        after(Scene::finish_plane),
+        "WaitingForConnection: There is no connection, because the cluster has no kubeconfig Secret yet"
+    );
+    assert_eq!(
+        after(|scene| scene.observed.outage = None),
+        "WaitingForWorkers: Not available: MachineDeployment workers"
+    );
+    assert_eq!(
+        after(|scene| scene.observed.deployments[0] =
+            deployment("workers", json!([condition("Available", "True", "")]))),
+        ""
+    );
+
+    assert!(scene.condition("Available").is_true());
+    assert_eq!(scene.status().phase, Some(ClusterPhase::Provisioned));
+    assert_eq!(json!(scene.status().failure_domains), json!([{ "name": "a" }, { "name": "b" }]));
+    assert_eq!(scene.cluster.spec.control_plane_endpoint, ApiEndpoint::new("api.test", 6443));
+}
+
+#[test]
+fn an_endpoint_that_is_set_is_never_replaced() {
+    let mut scene = Scene::new();
+    scene.cluster.spec.control_plane_endpoint = ApiEndpoint::new("mine.test", 443);
+    scene.finish_network();
+    scene.pass();
+    assert_eq!(scene.cluster.spec.control_plane_endpoint, ApiEndpoint::new("mine.test", 443));
+}
+
+#[test]
+fn providers_on_the_older_contract_are_understood() {
+    let mut scene = Scene::new();
+    scene.contract = Contract::V1Beta1;
+    scene.network.as_mut().unwrap().body = json!({
+        "spec": { "controlPlaneEndpoint": { "host": "", "port": 0 } },
+        "status": { "ready": true, "failureDomains": { "a": { "controlPlane": true } } },
+    });
+    scene.plane.as_mut().unwrap().body = json!({
+        "spec": { "replicas": 3, "controlPlaneEndpoint": { "host": "hosted.test", "port": 443 } },
+        "status": { "initialized": true, "updatedReplicas": 1, "unavailableReplicas": 1 },
+    });
+    scene.pass();
+    assert_eq!(scene.cluster.spec.control_plane_endpoint, ApiEndpoint::new("hosted.test", 443));
+    let status = json!(scene.status());
+    assert_eq!(
+        status["initialization"],
+        json!({ "infrastructureProvisioned": true, "controlPlaneInitialized": true })
+    );
+    assert_eq!(status["failureDomains"], json!([{ "name": "a", "controlPlane": true }]));
+    assert_eq!(
+        status["controlPlane"],
+        json!({ "desiredReplicas": 3, "upToDateReplicas": 1, "availableReplicas": 2 })
+    );
+}
+
+#[test]
+fn milestones_stay_when_providers_lose_their_status_or_vanish() {
+    let mut scene = Scene::available();
+    let before = scene.status().clone();
+    scene.network.as_mut().unwrap().body = json!({});
+    assert_eq!((steps(&scene.pass()), &*scene.status()), (vec![], &before));
+
+    scene.plane = None;
+    assert_eq!(waits(&scene.pass()), "WaitingForControlPlane: Plane a does not exist");
+    assert_eq!(scene.status().initialization, before.initialization);
+    assert!(scene.condition("ControlPlaneInitialized").is_true());
+}
+
+#[test]
+fn a_lost_status_is_rebuilt_as_it_was() {
+    let mut scene = Scene::available();
+    let before = scene.cluster.status.take();
+    assert_eq!((steps(&scene.pass()), scene.cluster.status), (vec![], before));
+}
+
+#[test]
+fn a_short_outage_changes_nothing_and_a_long_one_shows() {
+    let mut scene = Scene::available();
+    let before = scene.cluster.clone();
+    scene.observed.outage = Some(Unreachable::NoAnswer { since: at(0), cause: "timed out".into() });
+    assert_eq!((scene.pass().recheck(), &scene.cluster), (Some(at(50)), &before));
+    scene.now = at(50);
+    assert!(waits(&scene.pass()).ends_with("timed out"));
+    assert!(scene.condition("Available").is_false());
+}
+
+#[test]
+fn an_availability_gate_holds_until_its_condition_is_good() {
+    let mut scene = Scene::available();
+    scene.cluster.spec.availability_gates =
+        from_value(json!([{ "conditionType": "Frozen", "polarity": "Negative" }])).unwrap();
+    scene.status().conditions.set(Condition::new("Frozen", true, "Frozen").with_message("until Monday"));
+    assert_eq!(waits(&scene.pass()), "WaitingForCondition: Frozen: until Monday");
+    scene.status().conditions.set(Condition::new("Frozen", false, "Thawed"));
+    scene.pass();
+    assert!(scene.condition("Available").is_true());
+}
+
+#[test]
+fn a_standalone_control_plane_gets_a_kubeconfig_and_is_initialized_by_its_first_node() {
+    let mut scene = Scene::available();
+    (scene.cluster.spec.control_plane_ref, scene.cluster.status) = (None, None);
+    let authority = object("demo-ca", json!({ "data": { "tls.crt": "eA==", "tls.key": "eA==" } }));
+    scene.observed.secrets = Some(Secrets { kubeconfig: None, authority: Some(authority) });
+    scene.observed.control_plane_machines = vec![machine("first", json!({}))];
+    let plan = scene.pass();
+    assert_eq!(steps(&plan), ["create the kubeconfig in Secret ns/demo-kubeconfig"]);
+    assert_eq!(waits(&plan), "WaitingForControlPlane: No control plane Machine has a Node yet");
+
+    let status = json!({ "nodeRef": { "name": "n" }, "conditions": [condition("Available", "True", "")] });
+    scene.observed.control_plane_machines = vec![machine("first", status)];
+    scene.pass();
+    assert_eq!(scene.status().initialization.control_plane_initialized, Some(true));
+    assert!(scene.condition("Available").is_true());
+}
+
+#[test]
+fn workers_are_counted_once_however_they_are_owned() {
+    let mut scene = Scene::available();
+    let workers = deployment("workers", json!([condition("ScalingUp", "True", "from 1 to 3")]));
+    let (mut beneath, mut lone) = (owned(set("beneath"), &workers), owned(set("lone"), &scene.cluster));
+    (beneath.spec.replicas, lone.spec.replicas) = (Some(3), Some(2));
+    let ready = json!({ "conditions": [condition("Ready", "True", "")] });
+    scene.observed.worker_machines =
+        vec![owned(machine("a", ready), &beneath), machine("standalone", json!({}))];
+    (scene.observed.deployments, scene.observed.sets) = (vec![workers], vec![beneath, lone]);
+    scene.pass();
+    let counts = scene.status().workers.clone();
+    assert_eq!([counts.desired_replicas, counts.replicas, counts.ready_replicas], [6, 2, 1].map(Some));
+    assert_eq!(scene.condition("ScalingUp").message, "* MachineDeployment workers");
+    assert!(scene.condition("ScalingDown").is_false());
+}
+
+#[test]
+fn deletion_goes_workers_control_plane_infrastructure() {
+    let mut scene = Scene::available();
+    mark_deleted(&mut scene.cluster);
+    let workers = deployment("workers", json!([]));
+    let beneath = owned(set("beneath"), &workers);
+    let stray = owned(machine("stray", json!({})), &set("vanished"));
+    scene.observed.worker_machines = vec![owned(machine("a", json!({})), &beneath), stray];
+    (scene.observed.deployments, scene.observed.sets) = (vec![workers], vec![beneath]);
+    scene.observed.control_plane_machines = vec![machine("first", json!({}))];
+
+    let plan = scene.pass();
+    assert_eq!(steps(&plan), ["delete MachineDeployment ns/workers", "delete Machine ns/stray"]);
+    assert_eq!(
+        waits(&plan),
+        "WaitingForWorkersDeletion: MachineDeployment workers; Machine stray must be deleted first"
+    );
+    scene.observed.deployments.clear();
+    scene.observed.worker_machines.clear();
+    assert_eq!(steps(&scene.pass()), ["delete MachineSet ns/beneath"]);
+    scene.observed.sets.clear();
+    assert_eq!(steps(&scene.pass()), ["delete Plane ns/a"]);
+    scene.plane = None;
+    assert_eq!(steps(&scene.pass()), ["delete Machine ns/first"]);
+    scene.observed.control_plane_machines.clear();
+    let plan = scene.pass();
+    assert_eq!((steps(&plan), plan.releases()), (vec!["delete Network ns/a".into()], false));
+    scene.network = None;
+    assert!(scene.pass().releases());
+}
+
+#[test]
+fn the_hook_of_a_control_plane_that_is_gone_does_not_hold_up_deletion() {
+    let mut scene = Scene::available();
+    mark_deleted(&mut scene.cluster);
+    let mut orphan = machine("orphan", json!({}));
+    orphan.set_annotation(KCP_CLEANUP_HOOK, "");
+    (scene.plane, scene.observed.control_plane_machines) = (None, vec![orphan]);
+    let unhook = format!("update Machine ns/orphan (metadata.annotations.{KCP_CLEANUP_HOOK})");
+    assert_eq!(steps(&scene.pass()), [&unhook, "delete Machine ns/orphan"]);
+}
+
+#[test]
+fn a_protected_cluster_loses_nothing_to_a_deletion_that_got_past_admission() {
+    let mut scene = Scene::available();
+    mark_deleted(&mut scene.cluster);
+    scene.cluster.set_annotation(DELETION_PROTECTION, "");
+    let plan = scene.pass();
+    assert_eq!((steps(&plan), plan.releases(), plan.waits()[0].reason), (vec![], false, "DeletionProtected"));
+}
+
+#[test]
+fn a_copied_cluster_does_not_delete_the_parts_of_the_original() {
+    let mut scene = Scene::available();
+    scene.cluster.metadata.name = Some("copy".into());
+    assert_eq!(waits(&scene.pass()), "WaitingForInfrastructure: Network a belongs to Cluster demo");
+    mark_deleted(&mut scene.cluster);
+    let plan = scene.pass();
+    assert_eq!((steps(&plan), plan.releases()), (vec![], true));
+}
