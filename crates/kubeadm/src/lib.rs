@@ -1,1 +1,38 @@
 //! The kubeadm bootstrap and control plane providers.
+
+mod bootstrap;
+mod control_plane;
+mod history;
+mod key_pairs;
+mod secrets;
+#[cfg(test)]
+mod testing;
+
+use keelwright_api::cluster::Cluster;
+use keelwright_engine::{ApiObject, Engine, Wait};
+
+/// The workload cluster's namespace for static pods, bootstrap tokens and kubeadm's own settings.
+const KUBE_SYSTEM: &str = "kube-system";
+
+/// Adds the controllers of KubeadmConfig and KubeadmControlPlane.
+pub fn register(engine: &mut Engine) {
+    engine.register(bootstrap::BootstrapController);
+    engine.register(control_plane::ControlPlaneController);
+}
+
+fn blocker(reason: &'static str, message: impl ToString) -> Wait {
+    Wait { reason, message: message.to_string() }
+}
+
+/// The `host:port` of the cluster's API server, once its infrastructure is ready for machines.
+fn provisioned_endpoint(cluster: &Cluster) -> Result<String, Wait> {
+    let status = cluster.status.as_ref();
+    if status.and_then(|status| status.initialization.infrastructure_provisioned) != Some(true) {
+        let message = format!("The infrastructure of Cluster {} is not provisioned yet", cluster.name());
+        return Err(blocker("WaitingForClusterInfrastructure", message));
+    }
+    cluster.spec.control_plane_endpoint.authority().ok_or_else(|| {
+        let message = format!("Cluster {} has no spec.controlPlaneEndpoint yet", cluster.name());
+        blocker("WaitingForControlPlaneEndpoint", message)
+    })
+}

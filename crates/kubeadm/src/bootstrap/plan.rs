@@ -1,0 +1,223 @@
+//! When a Machine gets its bootstrap data, and whether that starts the cluster or joins it.
+
+use k8s_openapi::api::core::v1::Secret;
+use keelwright_api::bootstrap::KubeadmConfig;
+use keelwright_api::cluster::{Cluster, Machine};
+use keelwright_api::meta::{Condition, Summary};
+use keelwright_engine::{ApiObject, Context, Plan, Wait, owners};
+
+use super::data::{Inputs, supported_version};
+use super::{Action, ConfigPlan, Observed, init_lock, token};
+use crate::{blocker, history, key_pairs, provisioned_endpoint, secrets};
+
+/// On a data Secret: the identity of the KubeadmConfig that made it.
+const MADE_FOR: &str = "keelwright.io/made-for";
+
+const DATA_SECRET_AVAILABLE: &str = "DataSecretAvailable";
+const CERTIFICATES_AVAILABLE: &str = "CertificatesAvailable";
+
+pub(super) fn plan(config: &KubeadmConfig, observed: &Observed, context: &Context) -> ConfigPlan {
+    let mut plan = Plan::new(config, context);
+    let outcome = match (&context.cluster, &observed.machine) {
+        (Some(cluster), Some(machine)) => {
+            Planner { config, cluster, machine, observed, context }.run(&mut plan)
+        }
+        _ => Err(no_owner(config)),
+    };
+    report(&mut plan, outcome);
+    plan
+}
+
+fn no_owner(config: &KubeadmConfig) -> Wait {
+    if let Some(pool) = owners::all(config.metadata()).iter().find(|owner| owner.kind == "MachinePool") {
+        return blocker(
+            "NotSupported",
+            format!("Its owner is MachinePool {}; only Machines are supported", pool.name),
+        );
+    }
+    match owners::name_of::<Machine>(config) {
+        Some(name) => blocker("WaitingForOwner", format!("Its owner, Machine {name}, does not exist")),
+        None => blocker("WaitingForOwner", "No Machine names it in spec.bootstrap.configRef yet"),
+    }
+}
+
+struct Planner<'a> {
+    config: &'a KubeadmConfig,
+    cluster: &'a Cluster,
+    machine: &'a Machine,
+    observed: &'a Observed,
+    context: &'a Context,
+}
+
+impl Planner<'_> {
+    /// Gives the name of the data Secret, once there is or has been one.
+    fn run(&self, plan: &mut ConfigPlan) -> Result<String, Wait> {
+        let Self { config, cluster, machine, observed, context } = *self;
+        self.keep_key_pairs(plan);
+        if let Some(lock) = observed.lock.as_ref().filter(|_| history::is_initialized(cluster)) {
+            plan.delete(lock);
+        }
+
+        let data = observed.data.as_ref().filter(|secret| self.is_data(secret));
+        let has_had_data = history::has_had_data(machine);
+        let is_left_over =
+            |data: &&Secret| data.annotation(MADE_FOR).is_some_and(|id| id != context.identity);
+        if let Some(left_over) = data.filter(is_left_over).filter(|_| !has_had_data) {
+            plan.delete(left_over);
+            let message =
+                format!("Secret {} is from an earlier KubeadmConfig and must go first", config.name());
+            return Err(blocker("DataSecretNameTaken", message));
+        }
+        if let Some(data) = data {
+            plan.adopt(data);
+            token::maintain(plan, data, observed.token.as_ref(), context.now);
+        }
+        match &machine.spec.bootstrap.data_secret_name {
+            Some(name) => {
+                if name == config.name() && data.is_none() && machine.spec.provider_id.is_none() {
+                    plan.wait("DataSecretMissing", self.lost_data());
+                }
+                Ok(name.clone())
+            }
+            None if data.is_some() => Ok(config.name().to_owned()),
+            None if has_had_data => Err(blocker("DataSecretMissing", self.lost_data())),
+            None => self.generate(plan).map(|()| config.name().to_owned()),
+        }
+    }
+
+    fn is_data(&self, secret: &Secret) -> bool {
+        secrets::is_managed(secret, self.cluster)
+            && secrets::bytes(secret, "value").is_some()
+            && (owners::controller(secret).is_none() || owners::is_controlled_by(secret, self.config))
+    }
+
+    fn lost_data(&self) -> String {
+        format!(
+            "Secret {} is missing, and Machine {} may have booted from it, so it is not generated again. \
+             Restore the Secret or replace the Machine",
+            self.config.name(),
+            self.machine.name()
+        )
+    }
+
+    /// Renews the owner references of the key pairs that this config made.
+    fn keep_key_pairs(&self, plan: &mut ConfigPlan) {
+        for secret in self.observed.key_pairs.managed(self.cluster) {
+            if owners::is_controlled_by(secret, self.config) && !self.cluster.is_deleting() {
+                plan.update(secret, |secret| {
+                    owners::set_controller(secret, self.config);
+                    owners::add(secret, self.cluster);
+                });
+            }
+        }
+    }
+
+    fn generate(&self, plan: &mut ConfigPlan) -> Result<(), Wait> {
+        let Self { config, cluster, machine, observed, context } = *self;
+        if machine.is_deleting() {
+            return Err(blocker("OwnerDeleting", format!("Machine {} is being deleted", machine.name())));
+        }
+        if observed.data.is_some() {
+            let message = format!(
+                "Secret {} holds something else, and the bootstrap data needs its name; rename one of the two",
+                config.name()
+            );
+            return Err(blocker("DataSecretNameTaken", message));
+        }
+        let inputs = Inputs {
+            spec: &config.spec,
+            version: supported_version(&config.spec, machine.spec.version.as_deref())?,
+            endpoint: provisioned_endpoint(cluster)?,
+            cluster,
+            is_control_plane: history::is_control_plane(machine),
+            key_pairs: &observed.key_pairs,
+            sources: &observed.sources,
+        };
+        if !inputs.is_control_plane && config.spec.join_configuration.control_plane.is_some() {
+            let message = format!(
+                "spec.joinConfiguration.controlPlane is set, but Machine {} lacks the label {}",
+                machine.name(),
+                keelwright_api::labels::CONTROL_PLANE
+            );
+            return Err(blocker("InvalidConfiguration", message));
+        }
+
+        let mut secret = secrets::managed(cluster, config.name());
+        secret.set_annotation(MADE_FOR, &context.identity);
+        secrets::set(&mut secret, "format", "cloud-config");
+        let data = if history::is_initialized(cluster) {
+            init_lock::forgo(plan, machine);
+            self.join(plan, &inputs, &mut secret)?
+        } else {
+            self.init(plan, &inputs)?
+        };
+        secrets::set(&mut secret, "value", data);
+        plan.create(secret);
+        Ok(())
+    }
+
+    fn init(&self, plan: &mut ConfigPlan, inputs: &Inputs) -> Result<String, Wait> {
+        let Self { config, cluster, machine, observed, context } = *self;
+        let claim = init_lock::claim(plan, machine, cluster, observed, context)?;
+        if cluster.spec.control_plane_ref.is_none() {
+            // The claim has shown that no Machine of this cluster has booted.
+            let mint = observed.key_pairs.mint(cluster, &config.spec.cluster_configuration, config, false)?;
+            if let Some(mut mint) = mint {
+                // With this config as their only owner, the key pairs would go with the first Machine.
+                mint.also_owned_by(cluster);
+                claim.take(plan);
+                plan.act(Action::Mint(mint));
+                return Err(blocker(key_pairs::UNAVAILABLE, "The cluster's key pairs are being generated"));
+            }
+        }
+        // Rendered first, so that a faulty config does not hold the lock against a sound one.
+        let data = inputs.init()?;
+        claim.take(plan);
+        Ok(data)
+    }
+
+    fn join(&self, plan: &mut ConfigPlan, inputs: &Inputs, secret: &mut Secret) -> Result<String, Wait> {
+        if !token::is_ours_to_make(inputs.spec) {
+            return inputs.join(None);
+        }
+        match token::existing(self.observed.token.as_ref())? {
+            Some(token) => {
+                secrets::set(secret, token::DATA_KEY, &token);
+                inputs.join(Some(&token))
+            }
+            None => {
+                // A faulty config gets no token.
+                inputs.join(None)?;
+                plan.act(Action::CreateToken(token::Create::new(&self.context.identity, self.context.now)));
+                Err(blocker("WaitingForBootstrapToken", "A bootstrap token is being created"))
+            }
+        }
+    }
+}
+
+fn report(plan: &mut ConfigPlan, outcome: Result<String, Wait>) {
+    let available = |type_| Condition::new(type_, true, "Available");
+    let status = plan.object.status.get_or_insert_default();
+    if let Ok(name) = &outcome {
+        status.data_secret_name = Some(name.clone());
+        status.initialization.data_secret_created = Some(true);
+    }
+    match &outcome {
+        Err(wait) if status.data_secret_name.is_none() => {
+            let unavailable =
+                |type_| Condition::new(type_, false, "NotAvailable").with_message(&wait.message);
+            status.conditions.set(unavailable(DATA_SECRET_AVAILABLE));
+            if wait.reason == key_pairs::UNAVAILABLE {
+                status.conditions.set(unavailable(CERTIFICATES_AVAILABLE));
+            } else {
+                status.conditions.remove(CERTIFICATES_AVAILABLE);
+            }
+        }
+        _ => status.conditions.extend([DATA_SECRET_AVAILABLE, CERTIFICATES_AVAILABLE].map(available)),
+    }
+    let ready = Summary::of(&status.conditions).positive(DATA_SECRET_AVAILABLE).condition("Ready");
+    status.conditions.set(ready);
+    if let Err(wait) = outcome {
+        plan.wait(wait.reason, wait.message);
+    }
+}

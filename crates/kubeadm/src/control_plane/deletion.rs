@@ -1,0 +1,65 @@
+//! Deleting the whole control plane. etcd's quorum no longer matters, so nothing here needs the cluster.
+
+use keelwright_api::control_plane::KubeadmControlPlane;
+use keelwright_api::meta::Condition;
+use keelwright_api::replicas::listed;
+use keelwright_engine::{ApiObject, Context, Wait};
+
+use super::observed::{Observed, is_stray};
+use super::{ControlPlanePlan, machines, status};
+use crate::{blocker, history};
+
+pub(super) fn plan(
+    plan: &mut ControlPlanePlan,
+    control_plane: &KubeadmControlPlane,
+    observed: &Observed,
+    context: &Context,
+) {
+    let Err(wait) = advance(plan, control_plane, observed, context) else { return plan.release() };
+    plan.wait(wait.reason, &wait.message);
+    status::count_replicas(plan, observed, 0);
+    plan.object.status.get_or_insert_default().conditions.extend([
+        Condition::new("Deleting", true, wait.reason).with_message(wait.message),
+        Condition::new("Available", false, "NotAvailable").with_message("The control plane is being deleted"),
+    ]);
+}
+
+fn advance(
+    plan: &mut ControlPlanePlan,
+    control_plane: &KubeadmControlPlane,
+    observed: &Observed,
+    context: &Context,
+) -> Result<(), Wait> {
+    if control_plane.has_finalizer("orphan") {
+        return Err(blocker(
+            "WaitingForGarbageCollector",
+            "The garbage collector has yet to orphan the Machines",
+        ));
+    }
+    // Workers need the API server to leave in good order.
+    let workers = observed.others.iter().filter(|machine| !history::is_control_plane(machine));
+    let workers = Vec::from_iter(workers.map(ApiObject::name));
+    let cluster_is_deleting = context.cluster.as_ref().is_some_and(ApiObject::is_deleting);
+    if cluster_is_deleting && !workers.is_empty() && !observed.replicas.is_empty() {
+        let message = format!("Workers go first: {}", listed("Machine", workers));
+        return Err(blocker("WaitingForWorkersDeletion", message));
+    }
+
+    // Nobody would be left to lift the hook from an orphan.
+    for orphan in observed.others.iter().filter(|machine| is_stray(machine, control_plane)) {
+        machines::release(plan, orphan);
+    }
+    for replica in &observed.replicas {
+        machines::release(plan, &replica.machine);
+        plan.delete(&replica.machine);
+    }
+    machines::discard_unfinished(plan, observed);
+
+    let unfinished = plan.unfinished();
+    let replicas = observed.replicas.iter().map(|replica| replica.machine.name());
+    let left = Vec::from_iter(replicas.chain(unfinished.iter().map(String::as_str)));
+    if left.is_empty() {
+        return Ok(());
+    }
+    Err(blocker("WaitingForMachineDeletion", format!("Deleting {}", listed("Machine", left))))
+}

@@ -1,0 +1,122 @@
+//! The health of one control plane Machine's static pods and etcd member, as conditions.
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use keelwright_api::meta::{Condition, ConditionStatus};
+use keelwright_api::replicas;
+use keelwright_engine::{ApiObject, Unreachable};
+
+use super::observed::{Replica, WorkloadState};
+
+pub(super) const API_SERVER_POD: &str = "APIServerPodHealthy";
+pub(super) const ETCD_POD: &str = "EtcdPodHealthy";
+pub(super) const ETCD_MEMBER: &str = "EtcdMemberHealthy";
+/// On the control plane itself.
+pub(super) const ETCD_CLUSTER: &str = "EtcdClusterHealthy";
+
+/// Each condition's type and the component whose pod it is about.
+const CHECKS: [(&str, Option<&str>); 5] = [
+    (API_SERVER_POD, Some("kube-apiserver")),
+    ("ControllerManagerPodHealthy", Some("kube-controller-manager")),
+    ("SchedulerPodHealthy", Some("kube-scheduler")),
+    (ETCD_POD, Some("etcd")),
+    (ETCD_MEMBER, None),
+];
+
+fn checks(has_stacked_etcd: bool) -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
+    CHECKS.into_iter().filter(move |(type_, _)| has_stacked_etcd || !is_about_etcd(type_))
+}
+
+pub(super) fn is_about_etcd(type_: &str) -> bool {
+    matches!(type_, ETCD_POD | ETCD_MEMBER)
+}
+
+pub(super) fn condition_types(has_stacked_etcd: bool) -> impl Iterator<Item = &'static str> {
+    checks(has_stacked_etcd).map(|(type_, _)| type_)
+}
+
+pub(super) fn of(
+    replica: &Replica,
+    workload: &Result<WorkloadState, Unreachable>,
+    has_stacked_etcd: bool,
+) -> Vec<Condition> {
+    let check = |(type_, component): (&str, Option<&str>)| {
+        let Some(node) = replica.node_name() else {
+            return unknown(type_, "InspectionFailed", "The Machine has no Node");
+        };
+        let Ok(workload) = workload else {
+            return unknown(type_, "ConnectionDown", "The cluster's API server cannot be reached");
+        };
+        let Some(component) = component else { return member(replica, node, workload) };
+        match &replica.node {
+            None => {
+                Condition::new(type_, false, "Failed").with_message(format!("Node {node} does not exist"))
+            }
+            Some(found) if is_silent(found) => {
+                unknown(type_, "InspectionFailed", format!("Node {node} has stopped reporting"))
+            }
+            Some(_) => static_pod(type_, &pod_name(component, node), &workload.static_pods),
+        }
+    };
+    checks(has_stacked_etcd).map(check).collect()
+}
+
+/// The kubelet names a static pod after its node.
+pub(super) fn pod_name(component: &str, node: &str) -> String {
+    format!("{component}-{node}")
+}
+
+/// Whether there is a pod to forward a port to.
+pub(super) fn runs_etcd(pods: &[Pod], node: &str) -> bool {
+    let name = pod_name("etcd", node);
+    pods.iter().any(|pod| pod.name() == name && phase(pod) == Some("Running"))
+}
+
+fn phase(pod: &Pod) -> Option<&str> {
+    pod.status.as_ref()?.phase.as_deref()
+}
+
+/// What such a Node last said about its pods proves nothing.
+fn is_silent(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| &status.conditions).flatten();
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "Unknown")
+}
+
+fn static_pod(type_: &str, name: &str, pods: &[Pod]) -> Condition {
+    let bad =
+        |reason, problem| Condition::new(type_, false, reason).with_message(format!("Pod {name} {problem}"));
+    let Some(pod) = pods.iter().find(|pod| pod.name() == name) else {
+        return bad("DoesNotExist", "does not exist");
+    };
+    let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
+    let mut containers = pod.status.iter().flat_map(|status| &status.container_statuses).flatten();
+    if conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True") {
+        Condition::new(type_, true, "Running")
+    } else if containers.any(|container| container.restart_count > 0) || phase(pod) == Some("Failed") {
+        bad("Failed", "has crashed and is not ready")
+    } else {
+        bad("Provisioning", "is not ready")
+    }
+}
+
+fn member(replica: &Replica, node: &str, workload: &WorkloadState) -> Condition {
+    let problem = match &workload.etcd {
+        Some(Ok(membership)) => match membership.named(node) {
+            Some(member) => membership.problem(member),
+            None => Some(format!("etcd has no member {node}")),
+        },
+        Some(Err(cause)) => {
+            return unknown(ETCD_MEMBER, "InspectionFailed", format!("etcd cannot be read: {cause}"));
+        }
+        // etcd was not asked, so its last answer stands.
+        None if replicas::is_true(&replica.machine, ETCD_MEMBER) => None,
+        None => return unknown(ETCD_MEMBER, "InspectionFailed", "etcd has not been read yet"),
+    };
+    match problem {
+        Some(problem) => Condition::new(ETCD_MEMBER, false, "NotHealthy").with_message(problem),
+        None => Condition::new(ETCD_MEMBER, true, "Healthy"),
+    }
+}
+
+pub(super) fn unknown(type_: &str, reason: &str, message: impl Into<String>) -> Condition {
+    Condition::new(type_, ConditionStatus::Unknown, reason).with_message(message)
+}

@@ -1,0 +1,179 @@
+//! When a Machine is added or deleted, and which. One change at a time; a rollout alternates the two.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use keelwright_api::annotations::DELETE_MACHINE;
+use keelwright_engine::{ApiObject, Wait};
+
+use super::intent::Drift;
+use super::survey::{Assessed, Survey};
+use super::{ControlPlanePlan, departure, desired_replicas, machines};
+use crate::blocker;
+
+enum Need {
+    Nothing,
+    Grow,
+    Shrink,
+    /// Some Machine is being deleted, and nothing else begins until it is gone.
+    Depart,
+}
+
+pub(super) fn advance(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
+    let need = need(survey);
+    if !matches!(need, Need::Grow) {
+        machines::discard_unfinished(plan, survey.observed);
+    }
+    if !matches!(need, Need::Depart) {
+        if let Some(first) = survey.replicas.first().filter(|_| !survey.is_initialized()) {
+            return Err(not_initialized(first));
+        }
+        if departure::remove_leftover_member(plan, survey)? {
+            return Ok(());
+        }
+    }
+    match need {
+        Need::Nothing => require_supported_changes(survey),
+        Need::Grow => grow(plan, survey),
+        Need::Shrink => shrink(plan, survey),
+        Need::Depart => departure::advance(plan, survey),
+    }
+}
+
+fn need(survey: &Survey) -> Need {
+    let (replicas, desired) = (&survey.replicas, desired_replicas(survey.control_plane).max(1));
+    if replicas.iter().any(|replica| !replica.is_staying()) {
+        // The only Machine holds the only copy of etcd, so its successor must join before it can leave.
+        let is_last =
+            matches!(&replicas[..], [only] if departure::is_held(only.machine()) && only.is_healthy());
+        return if is_last && survey.is_initialized() { Need::Grow } else { Need::Depart };
+    }
+    let rolls = require_supported_changes(survey).is_ok();
+    let mut outdated = replicas.iter().filter(|replica| rolls && replica.drift.is_outdated());
+    // An outdated Machine that never joined would keep every later step waiting for its health.
+    if replicas.len() > desired || outdated.clone().any(|replica| replica.replica.node_name().is_none()) {
+        Need::Shrink
+    } else if replicas.len() < desired {
+        Need::Grow
+    } else if outdated.next().is_none() {
+        Need::Nothing
+    } else if deletes_first(survey) {
+        Need::Shrink
+    } else {
+        Need::Grow
+    }
+}
+
+fn deletes_first(survey: &Survey) -> bool {
+    let strategy = survey.control_plane.spec.rollout.strategy.as_ref();
+    let has_no_surge = match strategy.and_then(|strategy| strategy.rolling_update.max_surge.as_ref()) {
+        Some(IntOrString::Int(surge)) => *surge == 0,
+        Some(IntOrString::String(surge)) => surge == "0",
+        None => false,
+    };
+    has_no_surge && survey.replicas.len() >= 3
+}
+
+/// The Machine is never replaced unasked: it may run a cluster that we merely cannot reach.
+fn not_initialized(first: &Assessed) -> Wait {
+    let mut message = format!("Machine {} has not been seen to finish kubeadm init", first.name());
+    if first.drift.is_outdated() {
+        message.push_str(". It was made from an earlier spec; delete it to start again from the present one");
+    }
+    blocker("WaitingForKubeadmInit", message)
+}
+
+pub(super) fn require_supported_changes(survey: &Survey) -> Result<(), Wait> {
+    let fields =
+        BTreeSet::from_iter(survey.replicas.iter().flat_map(|replica| replica.drift.cluster_wide_fields()));
+    if fields.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "Changing {} on a running cluster is not supported yet. No Machine is added or replaced until that is undone",
+        Vec::from_iter(fields).join(", ")
+    );
+    Err(blocker("NotSupported", message))
+}
+
+/// A Machine that has not fully arrived may look like anything.
+fn require_complete_machines(survey: &Survey) -> Result<(), Wait> {
+    for replica in &survey.replicas {
+        if let Drift::Unknown(cause) = &replica.drift {
+            return Err(blocker("WaitingForMachineParts", cause));
+        }
+        if replica.machine().status.as_ref().is_none_or(|status| status.observed_generation.is_none()) {
+            return Err(blocker(
+                "WaitingForMachineParts",
+                format!("Machine {} has no status yet", replica.name()),
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn grow(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
+    if !survey.replicas.is_empty() {
+        require_supported_changes(survey)?;
+        require_complete_machines(survey)?;
+        survey.membership()?;
+        survey.replicas.iter().try_for_each(Assessed::require_health)?;
+    } else if survey.has_run() {
+        let message = format!(
+            "Cluster {} has been running and has no control plane Machine to join. A new one would start an \
+             empty cluster, so none is made; restore the Machines, or delete the Cluster",
+            survey.cluster.name()
+        );
+        return Err(blocker("ControlPlaneLost", message));
+    }
+    let load = |domain: &&str| {
+        let placed = in_domain(survey, Some(domain));
+        (
+            placed.clone().filter(|replica| !replica.drift.is_outdated()).count(),
+            placed.count(),
+            domain.to_string(),
+        )
+    };
+    machines::create(plan, survey, failure_domains(survey).min_by_key(load).map(str::to_owned))
+}
+
+fn shrink(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
+    require_complete_machines(survey)?;
+    survey.membership()?;
+    let urgency = |replica: &&Assessed| {
+        let machine = replica.machine();
+        let domain = machine.spec.failure_domain.as_deref();
+        (
+            machine.annotation(DELETE_MACHINE).is_some(),
+            replica.drift.is_outdated(),
+            replica.replica.node_name().is_none(),
+            !replica.is_healthy(),
+            !failure_domains(survey).any(|offered| Some(offered) == domain),
+            in_domain(survey, domain).count(),
+            Reverse((machine.metadata.creation_timestamp.clone(), machine.name().to_owned())),
+        )
+    };
+    let Some(chosen) = survey.replicas.iter().max_by_key(urgency) else { return Ok(()) };
+    // Losing a broken Machine costs nothing, so only a sound one waits for all the others.
+    if chosen.is_healthy() {
+        survey.replicas.iter().try_for_each(Assessed::require_health)?;
+    }
+    // A deletion cannot be taken back, so it begins only if it could end.
+    departure::safe_change(survey, chosen)?;
+    plan.delete(chosen.machine());
+    Ok(())
+}
+
+fn failure_domains<'a>(survey: &Survey<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
+    let domains = survey.cluster.status.iter().flat_map(|status| &status.failure_domains);
+    domains.filter(|domain| domain.control_plane == Some(true)).map(|domain| domain.name.as_str())
+}
+
+fn in_domain<'a>(
+    survey: &'a Survey,
+    domain: Option<&'a str>,
+) -> impl Iterator<Item = &'a Assessed<'a>> + Clone {
+    let is_there = move |replica: &&Assessed| replica.machine().spec.failure_domain.as_deref() == domain;
+    survey.replicas.iter().filter(|replica| replica.is_staying()).filter(is_there)
+}

@@ -1,0 +1,152 @@
+//! The judgements about a control plane that its decisions and its status share.
+
+use jiff::Timestamp;
+use keelwright_api::cluster::{Cluster, Machine};
+use keelwright_api::control_plane::KubeadmControlPlane;
+use keelwright_api::meta::Condition;
+use keelwright_engine::{ApiObject, Wait, notes};
+use keelwright_etcd::Member;
+
+use super::intent::Drift;
+use super::membership::Membership;
+use super::observed::{Observed, Replica};
+use super::{desired_replicas, has_stacked_etcd, health};
+use crate::{blocker, history};
+
+/// The note that `kubeadm init` has succeeded once.
+pub(super) const INITIALIZED: &str = "initialized";
+
+pub(super) struct Survey<'a> {
+    pub(super) control_plane: &'a KubeadmControlPlane,
+    pub(super) cluster: &'a Cluster,
+    pub(super) observed: &'a Observed,
+    pub(super) replicas: Vec<Assessed<'a>>,
+    pub(super) now: Timestamp,
+}
+
+pub(super) struct Assessed<'a> {
+    pub(super) replica: &'a Replica,
+    /// One condition for each static pod, and one for any etcd member.
+    pub(super) health: Vec<Condition>,
+    pub(super) drift: Drift,
+}
+
+impl<'a> Assessed<'a> {
+    pub(super) fn machine(&self) -> &'a Machine {
+        &self.replica.machine
+    }
+
+    pub(super) fn name(&self) -> &'a str {
+        self.machine().name()
+    }
+
+    pub(super) fn is_staying(&self) -> bool {
+        !self.machine().is_deleting()
+    }
+
+    pub(super) fn is_healthy(&self) -> bool {
+        self.health.iter().all(Condition::is_true)
+    }
+
+    pub(super) fn has(&self, type_: &str) -> bool {
+        self.health.iter().any(|condition| condition.type_ == type_ && condition.is_true())
+    }
+
+    pub(super) fn require_health(&self) -> Result<(), Wait> {
+        match self.health.iter().find(|condition| !condition.is_true()) {
+            Some(problem) => {
+                let message = format!("Machine {} is not healthy yet: {}", self.name(), problem.message);
+                Err(blocker("WaitingForHealthyMachines", message))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn member<'m>(&self, membership: &'m Membership) -> Option<&'m Member> {
+        membership.named(self.replica.node_name()?)
+    }
+}
+
+impl<'a> Survey<'a> {
+    pub(super) fn new(
+        control_plane: &'a KubeadmControlPlane,
+        cluster: &'a Cluster,
+        observed: &'a Observed,
+        now: Timestamp,
+    ) -> Self {
+        let assess = |replica| Assessed {
+            replica,
+            health: health::of(replica, &observed.workload, has_stacked_etcd(control_plane)),
+            drift: Drift::of(control_plane, replica, now),
+        };
+        Self {
+            control_plane,
+            cluster,
+            observed,
+            replicas: observed.replicas.iter().map(assess).collect(),
+            now,
+        }
+    }
+
+    pub(super) fn is_initialized(&self) -> bool {
+        let status = self.control_plane.status.as_ref();
+        notes::note(self.control_plane, INITIALIZED).is_some()
+            || status.is_some_and(|status| status.initialization.control_plane_initialized == Some(true))
+            || (self.has_kubeadm_config() && !self.replicas.is_empty())
+    }
+
+    /// Whether anything shows that the cluster has been started, by this control plane or not.
+    pub(super) fn has_run(&self) -> bool {
+        self.is_initialized()
+            || self.has_kubeadm_config()
+            || history::is_initialized(self.cluster)
+            || self.observed.others.iter().any(history::has_booted)
+    }
+
+    fn has_kubeadm_config(&self) -> bool {
+        self.observed.workload.as_ref().is_ok_and(|workload| workload.has_kubeadm_config)
+    }
+
+    /// etcd cannot be watched. It is asked only when a change is due, or when something looks wrong with it.
+    pub(super) fn has_questions_for_etcd(&self) -> bool {
+        let status = self.control_plane.status.as_ref();
+        let is_at_rest = |replica: &Assessed| {
+            replica.is_staying()
+                && !replica.drift.is_outdated()
+                && replica.has(health::ETCD_POD)
+                && replica.has(health::ETCD_MEMBER)
+        };
+        let is_settled = self.replicas.len() == desired_replicas(self.control_plane)
+            && self.replicas.iter().all(is_at_rest)
+            && status.is_some_and(|status| status.conditions.is_true(health::ETCD_CLUSTER));
+        has_stacked_etcd(self.control_plane) && self.is_initialized() && !is_settled
+    }
+
+    /// What etcd answered in this pass, if it was asked.
+    pub(super) fn etcd_reading(&self) -> Option<&'a Result<Membership, String>> {
+        self.observed.workload.as_ref().ok()?.etcd.as_ref()
+    }
+
+    /// The live membership that every decision about stacked etcd rests on; `None` with external etcd.
+    pub(super) fn membership(&self) -> Result<Option<&'a Membership>, Wait> {
+        if let Err(unreachable) = &self.observed.workload {
+            return Err(blocker("WaitingForWorkloadCluster", format!("Nothing changes while {unreachable}")));
+        }
+        match self.etcd_reading() {
+            _ if !has_stacked_etcd(self.control_plane) => Ok(None),
+            Some(Ok(membership)) => Ok(Some(membership)),
+            Some(Err(cause)) => {
+                Err(blocker("WaitingForEtcd", format!("etcd's members are unknown: {cause}")))
+            }
+            None => Err(blocker("WaitingForEtcd", "etcd's members have not been read yet")),
+        }
+    }
+
+    /// The members that no Machine's Node is named after.
+    pub(super) fn unclaimed(&self, membership: &'a Membership) -> impl Iterator<Item = &'a Member> {
+        let is_claimed = |member: &Member| {
+            self.replicas.iter().any(|assessed| assessed.replica.node_name() == Some(&member.name))
+        };
+        membership.members.iter().filter(move |member| !is_claimed(member))
+    }
+}

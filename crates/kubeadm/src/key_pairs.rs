@@ -1,0 +1,255 @@
+//! A cluster's key pairs: three certificate authorities and the key that signs service account tokens.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Secret;
+use keelwright_api::bootstrap::{ClusterConfiguration, EncryptionAlgorithm, File};
+use keelwright_api::cluster::Cluster;
+use keelwright_api::replicas::listed;
+use keelwright_engine::{ApiObject, Effects, Error, View, Wait, Write, owners};
+use keelwright_pki::{Authority, KeyAlgorithm, KeyPair};
+
+use crate::{blocker, secrets};
+
+/// The reason of every wait for a key pair.
+pub(crate) const UNAVAILABLE: &str = "CertificatesUnavailable";
+
+const CERTIFICATE: &str = "tls.crt";
+const KEY: &str = "tls.key";
+const DEFAULT_DIRECTORY: &str = "/etc/kubernetes/pki";
+const DEFAULT_VALIDITY_DAYS: u32 = 3650;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Purpose {
+    Cluster,
+    FrontProxy,
+    ServiceAccount,
+    Etcd,
+    /// The API server's identity towards an external etcd.
+    EtcdClient,
+}
+
+impl Purpose {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Cluster, Self::FrontProxy, Self::ServiceAccount, Self::Etcd, Self::EtcdClient];
+
+    pub(crate) fn secret_name(self, cluster: &Cluster) -> String {
+        let suffix = match self {
+            Self::Cluster => "ca",
+            Self::FrontProxy => "proxy",
+            Self::ServiceAccount => "sa",
+            Self::Etcd => "etcd",
+            Self::EtcdClient => "apiserver-etcd-client",
+        };
+        format!("{}-{suffix}", cluster.name())
+    }
+}
+
+/// A key pair that control plane machines need, and where kubeadm looks for it.
+struct Need {
+    purpose: Purpose,
+    certificate_path: String,
+    /// `None` if the machines get only the certificate.
+    key_path: Option<String>,
+    /// It belongs to an external etcd, so only the user can supply it.
+    is_external: bool,
+}
+
+fn needs(config: &ClusterConfiguration) -> Vec<Need> {
+    let directory = config.certificates_dir.as_deref().unwrap_or(DEFAULT_DIRECTORY).trim_end_matches('/');
+    let own = |purpose, stem: &str, extension: &str| Need {
+        purpose,
+        certificate_path: format!("{directory}/{stem}.{extension}"),
+        key_path: Some(format!("{directory}/{stem}.key")),
+        is_external: false,
+    };
+    let external = |purpose, certificate: &String, key: Option<&String>| Need {
+        purpose,
+        certificate_path: certificate.clone(),
+        key_path: key.cloned(),
+        is_external: true,
+    };
+    let mut needs = vec![
+        own(Purpose::Cluster, "ca", "crt"),
+        own(Purpose::FrontProxy, "front-proxy-ca", "crt"),
+        own(Purpose::ServiceAccount, "sa", "pub"),
+    ];
+    match &config.etcd.external {
+        None => needs.push(own(Purpose::Etcd, "etcd/ca", "crt")),
+        Some(etcd) => needs.extend([
+            external(Purpose::Etcd, &etcd.ca_file, None),
+            external(Purpose::EtcdClient, &etcd.cert_file, Some(&etcd.key_file)),
+        ]),
+    }
+    needs
+}
+
+/// The Secrets that exist, among those that were asked for.
+#[derive(Clone, Default)]
+pub(crate) struct KeyPairs(pub(crate) BTreeMap<Purpose, Secret>);
+
+impl KeyPairs {
+    pub(crate) async fn observe(cluster: &Cluster, purposes: &[Purpose], view: &View) -> Result<Self, Error> {
+        let mut found = BTreeMap::new();
+        for &purpose in purposes {
+            let secret = view.get(cluster.namespace(), &purpose.secret_name(cluster)).await?;
+            found.extend(secret.map(|secret| (purpose, secret)));
+        }
+        Ok(Self(found))
+    }
+
+    /// Those that Cluster API made, or was told to look after. The others stay the user's.
+    pub(crate) fn managed<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Secret> {
+        self.0.values().filter(|secret| secrets::is_managed(secret, cluster))
+    }
+
+    pub(crate) fn certificate(&self, purpose: Purpose, cluster: &Cluster) -> Result<&str, Wait> {
+        self.value(purpose, cluster, CERTIFICATE)
+    }
+
+    pub(crate) fn key_pair(&self, purpose: Purpose, cluster: &Cluster) -> Result<KeyPair, Wait> {
+        let certificate = self.certificate(purpose, cluster)?.to_owned();
+        Ok(KeyPair { certificate, key: self.value(purpose, cluster, KEY)?.to_owned() })
+    }
+
+    fn value(&self, purpose: Purpose, cluster: &Cluster, key: &str) -> Result<&str, Wait> {
+        let name = purpose.secret_name(cluster);
+        let secret = self
+            .0
+            .get(&purpose)
+            .ok_or_else(|| blocker(UNAVAILABLE, format!("Secret {name} does not exist")))?;
+        secrets::text(secret, key)
+            .ok_or_else(|| blocker(UNAVAILABLE, format!("Secret {name} needs PEM text under the key {key}")))
+    }
+
+    /// What a control plane machine must have on disk before kubeadm runs. Fails if any of it is unusable.
+    pub(crate) fn files(&self, cluster: &Cluster, config: &ClusterConfiguration) -> Result<Vec<File>, Wait> {
+        let mut files = Vec::new();
+        for Need { purpose, certificate_path, key_path, is_external } in needs(config) {
+            let certificate = self.certificate(purpose, cluster)?;
+            files.push(root_file(certificate_path, "0640", certificate));
+            let key = self.value(purpose, cluster, KEY);
+            // The cluster's CA may keep its key elsewhere, which kubeadm calls an external CA.
+            let Some(key_path) = key_path.filter(|_| key.is_ok() || purpose != Purpose::Cluster) else {
+                continue;
+            };
+            let key = key?;
+            if !is_external && purpose != Purpose::ServiceAccount {
+                Authority::load(certificate, key).map_err(|error| unusable(purpose, cluster, &error))?;
+            }
+            files.push(root_file(key_path, "0600", key));
+        }
+        Ok(files)
+    }
+
+    /// The action that makes the missing key pairs; `None` if there are none that we could make.
+    ///
+    /// `in_use` says that some machine may trust the present ones, so that new ones would split the cluster.
+    pub(crate) fn mint(
+        &self,
+        cluster: &Cluster,
+        config: &ClusterConfiguration,
+        owner: &impl ApiObject,
+        in_use: bool,
+    ) -> Result<Option<Mint>, Wait> {
+        let missing = needs(config).into_iter().filter(|need| !need.is_external).map(|need| need.purpose);
+        let blank = |purpose: Purpose| {
+            let mut secret = secrets::managed(cluster, &purpose.secret_name(cluster));
+            owners::set_controller(&mut secret, owner);
+            (purpose, secret)
+        };
+        let secrets = Vec::from_iter(missing.filter(|purpose| !self.0.contains_key(purpose)).map(blank));
+        if secrets.is_empty() {
+            return Ok(None);
+        }
+        let days = config.ca_certificate_validity_period_days.and_then(|days| u32::try_from(days).ok());
+        let validity = Duration::from_hours(24) * days.unwrap_or(DEFAULT_VALIDITY_DAYS);
+        let mint = Mint { secrets, algorithm: algorithm(config), validity };
+        if in_use {
+            let message = format!(
+                "Missing: {}. Cluster {} has had machines, so no key pair is generated for it; \
+                 restore what is missing from a backup, or from /etc/kubernetes/pki on a control plane node",
+                mint.names(),
+                cluster.name()
+            );
+            return Err(blocker(UNAVAILABLE, message));
+        }
+        Ok(Some(mint))
+    }
+}
+
+pub(crate) fn unusable(purpose: Purpose, cluster: &Cluster, error: &keelwright_pki::Error) -> Wait {
+    blocker(UNAVAILABLE, format!("Secret {} is unusable: {error}", purpose.secret_name(cluster)))
+}
+
+pub(crate) fn root_file(path: impl Into<String>, permissions: &str, content: impl Into<String>) -> File {
+    File {
+        path: path.into(),
+        owner: Some("root:root".to_owned()),
+        permissions: Some(permissions.to_owned()),
+        content: Some(content.into()),
+        ..File::default()
+    }
+}
+
+pub(crate) fn algorithm(config: &ClusterConfiguration) -> KeyAlgorithm {
+    match config.encryption_algorithm.unwrap_or_default() {
+        EncryptionAlgorithm::Rsa2048 => KeyAlgorithm::Rsa2048,
+        EncryptionAlgorithm::Rsa3072 => KeyAlgorithm::Rsa3072,
+        EncryptionAlgorithm::Rsa4096 => KeyAlgorithm::Rsa4096,
+        EncryptionAlgorithm::EcdsaP256 => KeyAlgorithm::EcdsaP256,
+        EncryptionAlgorithm::EcdsaP384 => KeyAlgorithm::EcdsaP384,
+    }
+}
+
+/// The action that generates key pairs. It only creates Secrets, so it can never replace one.
+pub(crate) struct Mint {
+    secrets: Vec<(Purpose, Secret)>,
+    algorithm: KeyAlgorithm,
+    validity: Duration,
+}
+
+impl Mint {
+    pub(crate) fn also_owned_by(&mut self, owner: &impl ApiObject) {
+        self.secrets.iter_mut().for_each(|(_, secret)| owners::add(secret, owner));
+    }
+
+    pub(crate) async fn run(self, effects: &Effects) -> Result<(), Error> {
+        let generated = tokio::task::spawn_blocking(move || self.generate()).await.map_err(Error::other)?;
+        for secret in generated.map_err(Error::other)?.0.values() {
+            effects.write(&Write::create(secret)).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn generate(&self) -> Result<KeyPairs, keelwright_pki::Error> {
+        let authority =
+            |name| Authority::generate(name, self.algorithm, self.validity).map(|ca| ca.key_pair().clone());
+        let mut generated = KeyPairs::default();
+        for (purpose, mut secret) in self.secrets.iter().cloned() {
+            let pair = match purpose {
+                Purpose::Cluster => authority("kubernetes")?,
+                Purpose::FrontProxy => authority("front-proxy-ca")?,
+                Purpose::ServiceAccount => keelwright_pki::service_account_key_pair(self.algorithm)?,
+                Purpose::Etcd => authority("etcd-ca")?,
+                Purpose::EtcdClient => continue,
+            };
+            secrets::set(&mut secret, CERTIFICATE, pair.certificate);
+            secrets::set(&mut secret, KEY, pair.key);
+            generated.0.insert(purpose, secret);
+        }
+        Ok(generated)
+    }
+
+    fn names(&self) -> String {
+        listed("Secret", self.secrets.iter().map(|(_, secret)| secret.name()))
+    }
+}
+
+impl fmt::Display for Mint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "generate key pairs for {}", self.names())
+    }
+}
