@@ -36,6 +36,11 @@ impl Engine {
         Self { shared: Shared { store, connections, clock }, controllers: Vec::new() }
     }
 
+    /// An engine with no controllers yet that shares this one's caches and connections.
+    pub fn sibling(&self) -> Self {
+        Self { shared: self.shared.clone(), controllers: Vec::new() }
+    }
+
     pub fn clock(&self) -> Clock {
         self.shared.clock
     }

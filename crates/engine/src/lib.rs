@@ -12,6 +12,7 @@ mod engine;
 mod error;
 mod inherit;
 pub mod kubeconfig;
+mod leader;
 pub mod notes;
 mod object;
 pub mod owners;
@@ -20,11 +21,13 @@ mod plan;
 mod queue;
 mod resource;
 mod server;
+mod setup;
 mod store;
 #[cfg(test)]
 mod testing;
 mod view;
 mod wake;
+mod webhook;
 mod workload;
 
 pub use conditions::{PAUSED, WAITING};
@@ -33,6 +36,7 @@ pub use effects::Effects;
 pub use engine::{Clock, Engine};
 pub use error::Error;
 pub use inherit::inherit;
+pub use leader::Candidate;
 pub use object::Object;
 pub use plan::{Plan, Step, Verb, Wait, Write};
 pub use resource::{ApiObject, Key, Kind, Resource};
@@ -40,6 +44,8 @@ pub use server::{
     Change, Changes, Connector, KubeConnector, KubeServer, Page, Part, Preconditions, Scope, Server,
     ServerError, Tunnel,
 };
+pub use setup::{SetupError, install};
 pub use view::View;
 pub use wake::Waker;
+pub use webhook::{WebhookServer, set_stale_owners_aside};
 pub use workload::{Unreachable, Workload};

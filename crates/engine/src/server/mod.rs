@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub use self::real::{KubeConnector, KubeServer};
 use crate::{Key, Resource};
 
-pub(crate) const FIELD_MANAGER: &str = "keelwright";
+pub(crate) const FIELD_MANAGER: &str = "keelwright-controllers";
 
 /// The requests that the engine makes. Objects are JSON, and nothing is retried.
 #[async_trait]

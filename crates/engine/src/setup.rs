@@ -1,0 +1,112 @@
+//! What the controllers need in a management cluster before they start.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::api::{Patch, PatchParams, WatchEvent, WatchParams};
+use kube::{Api, Client};
+use serde_json::Value;
+
+use crate::object::to_json;
+use crate::server::FIELD_MANAGER;
+use crate::{ApiObject, Kind};
+
+/// Holds the leases and the webhooks' certificate authority.
+pub(crate) const SYSTEM_NAMESPACE: &str = "keelwright-system";
+
+const ESTABLISH_DEADLINE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error("cannot {action}")]
+    Request { action: String, source: Box<kube::Error> },
+    #[error("the API server did not establish the CRD {0}")]
+    NotEstablished(String),
+    #[error("the webhook URL {url} cannot be used: {cause}")]
+    WebhookUrl { url: String, cause: String },
+    #[error("cannot make the webhooks' certificates")]
+    Certificates(#[from] keelwright_pki::Error),
+}
+
+impl SetupError {
+    pub(crate) fn request(action: impl ToString) -> impl FnOnce(kube::Error) -> Self {
+        move |source| Self::Request { action: action.to_string(), source: source.into() }
+    }
+}
+
+/// Installs the system namespace and the CRDs, or brings them up to date, and returns once they are served.
+/// A CRD that someone else installed is left as it is.
+pub async fn install(client: &Client) -> Result<(), SetupError> {
+    let metadata = ObjectMeta { name: Some(SYSTEM_NAMESPACE.into()), ..ObjectMeta::default() };
+    ensure(&Api::all(client.clone()), &Namespace { metadata, ..Namespace::default() }, |_| true).await?;
+    let api = Api::all(client.clone());
+    try_join_all(keelwright_api::crds().iter().map(|crd| install_crd(&api, crd))).await.map(drop)
+}
+
+async fn install_crd(
+    api: &Api<CustomResourceDefinition>,
+    crd: &CustomResourceDefinition,
+) -> Result<(), SetupError> {
+    let is_ours = |live: &CustomResourceDefinition| {
+        live.metadata
+            .managed_fields
+            .iter()
+            .flatten()
+            .any(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER))
+    };
+    let live = ensure(api, crd, is_ours).await?;
+    if is_established(&live) {
+        return Ok(());
+    }
+    let only_this = WatchParams::default().fields(&format!("metadata.name={}", crd.name()));
+    let since = live.metadata.resource_version.unwrap_or_default();
+    let events = api
+        .watch(&only_this, &since)
+        .await
+        .map_err(SetupError::request(format!("watch the CRD {}", crd.name())))?;
+    let established =
+        events.any(async |event| matches!(event, Ok(WatchEvent::Modified(live)) if is_established(&live)));
+    match tokio::time::timeout(ESTABLISH_DEADLINE, established).await {
+        Ok(true) => Ok(()),
+        _ => Err(SetupError::NotEstablished(crd.name().into())),
+    }
+}
+
+fn is_established(crd: &CustomResourceDefinition) -> bool {
+    let mut conditions = crd.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Established" && condition.status == "True")
+}
+
+/// Applies `wanted`, unless the live object has all of it already or `may_change` refuses.
+pub(crate) async fn ensure<K: Kind + Debug>(
+    api: &Api<K>,
+    wanted: &K,
+    may_change: impl Fn(&K) -> bool,
+) -> Result<K, SetupError> {
+    let failed =
+        |verb: &str| SetupError::request(format!("{verb} {} {}", wanted.resource().kind, wanted.name()));
+    match api.get_opt(wanted.name()).await.map_err(failed("read"))? {
+        Some(live) if !may_change(&live) || contains(&to_json(&live), &to_json(wanted)) => Ok(live),
+        _ => {
+            let parameters = PatchParams::apply(FIELD_MANAGER).force();
+            api.patch(wanted.name(), &parameters, &Patch::Apply(wanted)).await.map_err(failed("apply"))
+        }
+    }
+}
+
+/// Equality, apart from the fields that the server adds as defaults and the empty values that it drops.
+fn contains(live: &Value, wanted: &Value) -> bool {
+    match (live, wanted) {
+        (_, Value::Object(wanted)) => wanted.iter().all(|(name, value)| contains(&live[name], value)),
+        (Value::Array(live), Value::Array(wanted)) => {
+            live.len() == wanted.len() && live.iter().zip(wanted).all(|(live, wanted)| contains(live, wanted))
+        }
+        (Value::Null, Value::Array(wanted)) => wanted.is_empty(),
+        _ => live == wanted,
+    }
+}

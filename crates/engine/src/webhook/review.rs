@@ -1,0 +1,137 @@
+//! Answers one AdmissionReview.
+
+use k8s_openapi::ByteString;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use keelwright_api::admission::{self, Operation, Request, Rules};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::object::to_json;
+use crate::{Key, Resource, Server, ServerError, owners};
+
+pub(super) const MUTATE: &str = "/mutate";
+pub(super) const VALIDATE: &str = "/validate";
+pub(super) const OWNERS: &str = "/owners";
+
+#[derive(Deserialize)]
+pub(super) struct Review {
+    request: ReviewRequest,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ReviewRequest {
+    uid: String,
+    kind: GroupKind,
+    operation: String,
+    #[serde(default)]
+    namespace: String,
+    object: Option<Value>,
+    old_object: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct GroupKind {
+    group: String,
+    kind: String,
+}
+
+struct Denial {
+    code: u16,
+    message: String,
+}
+
+impl Denial {
+    fn invalid(cause: impl ToString) -> Self {
+        Self { code: 400, message: cause.to_string() }
+    }
+}
+
+impl Review {
+    /// `None` for a path that is no webhook.
+    pub(super) async fn answer(self, path: &str, server: &dyn Server) -> Option<Value> {
+        let request = self.request;
+        let verdict = match path {
+            MUTATE => request.with_rules(|rules, asked| {
+                rules.mutate.map(|mutate| mutate(asked)).transpose().map_err(Denial::invalid)
+            }),
+            VALIDATE => request.with_rules(|rules, asked| {
+                rules
+                    .validate
+                    .map_or(Ok(()), |validate| validate(asked))
+                    .map(|()| None)
+                    .map_err(Denial::invalid)
+            }),
+            OWNERS => request.with_stale_owners_set_aside(server).await,
+            _ => return None,
+        };
+        let mut response = json!({ "uid": request.uid, "allowed": verdict.is_ok() });
+        match (verdict, &request.object) {
+            (Err(Denial { code, message }), _) => {
+                response["status"] = json!({ "code": code, "message": message })
+            }
+            (Ok(Some(changed)), Some(object)) if changed != *object => {
+                let patch = to_json(&json_patch::diff(object, &changed)).to_string();
+                response["patchType"] = "JSONPatch".into();
+                response["patch"] = to_json(&ByteString(patch.into()));
+            }
+            _ => {}
+        }
+        Some(json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response }))
+    }
+}
+
+impl ReviewRequest {
+    fn with_rules(
+        &self,
+        judge: impl Fn(&Rules, &Request) -> Result<Option<Value>, Denial>,
+    ) -> Result<Option<Value>, Denial> {
+        let operation = match self.operation.as_str() {
+            "CREATE" => Operation::Create,
+            "DELETE" => Operation::Delete,
+            _ => Operation::Update,
+        };
+        let asked = Request { operation, object: self.object.as_ref(), old: self.old_object.as_ref() };
+        let all = admission::rules();
+        let rules = all.iter().find(|rules| rules.group == self.kind.group && rules.kind == self.kind.kind);
+        rules.map_or(Ok(None), |rules| judge(rules, &asked))
+    }
+
+    async fn with_stale_owners_set_aside(&self, server: &dyn Server) -> Result<Option<Value>, Denial> {
+        let Some(mut object) = self.object.clone() else { return Ok(None) };
+        let result = set_stale_owners_aside(&mut object, &self.namespace, server).await;
+        result
+            .map_err(|error| Denial { code: 503, message: format!("cannot look up its owners: {error}") })?;
+        Ok(Some(object))
+    }
+}
+
+/// Moves a new object's references to Cluster API owners that are not there, or not under that UID, into an
+/// annotation. The garbage collector would otherwise delete a restored object before its owner could adopt it.
+pub async fn set_stale_owners_aside(
+    object: &mut Value,
+    namespace: &str,
+    server: &dyn Server,
+) -> Result<(), ServerError> {
+    let Ok(mut metadata) = ObjectMeta::deserialize(&object["metadata"]) else { return Ok(()) };
+    let (mut kept, mut stale) = (Vec::new(), Vec::new());
+    for reference in metadata.owner_references.take().unwrap_or_default() {
+        let is_stale = owners::is_cluster_api_group(owners::group_of(&reference)) && {
+            let resource = Resource::named(&reference.api_version, &reference.kind);
+            let mut owner = server.get(&resource, &Key::new(namespace, &reference.name)).await?;
+            if owner.is_none() {
+                // The reference does not say whether its kind has namespaces.
+                owner = server.get(&resource, &Key::new("", &reference.name)).await.unwrap_or_default();
+            }
+            owner.is_none_or(|owner| owner["metadata"]["uid"] != *reference.uid)
+        };
+        if is_stale { stale.push(reference) } else { kept.push(reference) }
+    }
+    if !stale.is_empty() {
+        stale.extend(owners::set_aside(&metadata));
+        owners::store_set_aside(&mut metadata, &stale);
+        object["metadata"]["ownerReferences"] = to_json(&kept);
+        object["metadata"]["annotations"] = to_json(&metadata.annotations);
+    }
+    Ok(())
+}
