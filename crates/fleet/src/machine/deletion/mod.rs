@@ -7,6 +7,8 @@ mod surroundings;
 #[cfg(test)]
 mod tests;
 mod volumes;
+#[cfg(test)]
+mod wake_tests;
 
 use std::fmt;
 
