@@ -1,0 +1,157 @@
+//! The dry run, which must also judge objects that depend on a Namespace or CRD in the same input.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use keelwright_engine::{ApiObject, Key, Object, Resource};
+use keelwright_manifest::{Document, Problem, Problems, Schemas};
+use kube::api::PatchParams;
+use serde_json::Value;
+
+use super::{Batch, Item, Outcome, rejected};
+use crate::management::{GroupKind, Management};
+
+/// Where objects are tried whose own namespace does not exist yet. Every cluster has it, all but empty.
+const STAND_IN_NAMESPACE: &str = "kube-public";
+
+/// Gives what to send for an object that exists already, or `None` to leave it as it is.
+pub(crate) type Reapply = fn(&Document, &Object) -> Option<Value>;
+
+/// The schemas of the kinds that this program serves.
+pub(crate) fn own_schemas() -> Result<Schemas> {
+    let definitions =
+        keelwright_api::crds().iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?;
+    Ok(Schemas::new(&definitions))
+}
+
+impl<'a> Batch<'a> {
+    /// Fails with every problem that the server finds. `namespace` is the one that the user gave, if any.
+    pub(crate) async fn check(
+        management: &'a Management,
+        documents: &'a [Document],
+        namespace: Option<&str>,
+        reapply: Reapply,
+    ) -> Result<Self> {
+        let mut ordered = Vec::from_iter(documents);
+        ordered.sort_by_key(|document| rank(document));
+        let mut checker = Checker { management, namespace, reapply, so_far: SoFar::default() };
+        let (mut items, mut problems) = (Vec::new(), Vec::new());
+        for document in ordered {
+            match checker.check(document).await? {
+                Ok(item) => items.push(item),
+                Err(found) => problems.extend(found),
+            }
+        }
+        Problems::check(problems).map_err(rejected)?;
+        Ok(Self { management, items })
+    }
+}
+
+/// Controllers begin when the Cluster appears, so Secrets and templates go before it. What names a
+/// Cluster goes after it, so that an interrupted apply leaves nothing that deleting clusters would miss.
+fn rank(document: &Document) -> u8 {
+    match (document.group(), document.kind()) {
+        ("", "Namespace") | ("apiextensions.k8s.io", _) => 0,
+        ("cluster.x-k8s.io", "Cluster") => 2,
+        _ if document.text("/spec/clusterName").is_empty() => 1,
+        _ => 3,
+    }
+}
+
+struct Checker<'a, 'n> {
+    management: &'a Management,
+    namespace: Option<&'n str>,
+    reapply: Reapply,
+    so_far: SoFar<'a>,
+}
+
+#[derive(Default)]
+struct SoFar<'a> {
+    objects: BTreeMap<(GroupKind, Key), &'a Document>,
+    new_namespaces: BTreeSet<&'a str>,
+    /// The CRDs that the input makes or changes. Their objects are checked against them, not by the server.
+    definitions: BTreeMap<GroupKind, &'a Document>,
+    discovered: BTreeMap<(&'a str, &'a str), Option<(Resource, bool)>>,
+}
+
+impl<'a> Checker<'a, '_> {
+    async fn check(&mut self, document: &'a Document) -> Result<Result<Item<'a>, Vec<Problem>>> {
+        let refuse = |field: &str, cause: String| Ok(Err(vec![document.problem(field, cause)]));
+        let kind = GroupKind::new(document.group(), document.kind());
+        let definition = self.so_far.definitions.get(&kind).copied();
+        let Some((resource, is_namespaced)) = self.resource(document, definition).await? else {
+            return refuse("kind", unknown_kind(document)?);
+        };
+        let namespace = match (document.namespace(), self.namespace) {
+            _ if !is_namespaced => "",
+            (Some(own), Some(given)) if own != given => {
+                return refuse(
+                    "metadata.namespace",
+                    format!("differs from -n {given}; leave one of them out"),
+                );
+            }
+            (own, _) => own.unwrap_or(self.management.namespace()),
+        };
+        let key = Key::new(namespace, document.name());
+        if let Some(first) = self.so_far.objects.insert((kind, key.clone()), document)
+            && first.value() != document.value()
+        {
+            return refuse("", format!("is also defined, differently, at {}; keep one", first.location()));
+        }
+        let live = self.management.get(&resource, &key).await?;
+        if live.as_ref().is_some_and(Object::is_deleting) {
+            return refuse("", "is being deleted; try again once it is gone".into());
+        }
+        let body =
+            live.as_ref().map_or(Some(document.value().clone()), |live| (self.reapply)(document, live));
+        let item = Item { document, resource, key, live, body };
+
+        if let Some(definition) = definition {
+            let problems = Schemas::new([definition.value()]).check(document);
+            return Ok(if problems.is_empty() { Ok(item) } else { Err(problems) });
+        }
+        let tried_in =
+            if self.so_far.new_namespaces.contains(namespace) { STAND_IN_NAMESPACE } else { namespace };
+        let outcome = item.send(self.management, tried_in, PatchParams::default().dry_run()).await?;
+        self.note(document, outcome.as_ref().ok().copied());
+        Ok(outcome.map(|_| item))
+    }
+
+    async fn resource(
+        &mut self,
+        document: &'a Document,
+        definition: Option<&Document>,
+    ) -> Result<Option<(Resource, bool)>> {
+        let type_ = (document.api_version(), document.kind());
+        if let Some(definition) = definition {
+            let plural = definition.text("/spec/names/plural").to_owned().into();
+            let resource = Resource { plural, ..Resource::named(type_.0, type_.1) };
+            return Ok(Some((resource, definition.text("/spec/scope") == "Namespaced")));
+        }
+        if !self.so_far.discovered.contains_key(&type_) {
+            self.so_far.discovered.insert(type_, self.management.discover(type_.0, type_.1).await?);
+        }
+        Ok(self.so_far.discovered.get(&type_).cloned().flatten())
+    }
+
+    /// A refused Namespace or CRD counts as made, so that its one fault is not repeated for each dependent.
+    fn note(&mut self, document: &'a Document, outcome: Option<Outcome>) {
+        match (document.group(), document.kind(), outcome) {
+            (.., Some(Outcome::Unchanged)) | ("", "Namespace", Some(Outcome::Configured)) => {}
+            ("", "Namespace", _) => drop(self.so_far.new_namespaces.insert(document.name())),
+            ("apiextensions.k8s.io", "CustomResourceDefinition", _) => {
+                let kind = GroupKind::new(document.text("/spec/group"), document.text("/spec/names/kind"));
+                self.so_far.definitions.insert(kind, document);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn unknown_kind(document: &Document) -> Result<String> {
+    let remedy = match own_schemas()?.resembling(document) {
+        Some((api_version, kind)) => format!("did you mean {kind} in {api_version}?"),
+        None => "check the spelling, or install its CRD".into(),
+    };
+    Ok(format!("the management cluster does not serve this kind in {}; {remedy}", document.api_version()))
+}

@@ -1,0 +1,118 @@
+//! From the API server's refusal back to the manifest's fields, leaving out the values that it quotes.
+
+use keelwright_manifest::{Document, Problem};
+use kube::core::Status;
+use serde::de::IgnoredAny;
+
+/// At least one problem.
+pub(super) fn problems(document: &Document, status: &Status) -> Vec<Problem> {
+    let faults = faults(status).into_iter();
+    faults.map(|(field, cause)| document.problem(field, without_values(&cause))).collect()
+}
+
+/// Fields, empty where the server names none, and what is wrong with them.
+fn faults(status: &Status) -> Vec<(&str, String)> {
+    let causes = status.details.iter().flat_map(|details| &details.causes);
+    // The server adds this one whenever another fault has kept it from evaluating the CEL rules.
+    let causes = causes.filter(|cause| !cause.message.contains("some validation rules were not checked"));
+    let causes = causes.map(|cause| (cause.field.trim_start_matches("<nil>"), cause.message.clone()));
+    let causes = Vec::from_iter(causes);
+    if !causes.is_empty() {
+        return causes;
+    }
+    if status.is_not_found() && status.details.as_ref().is_some_and(|details| details.kind == "namespaces") {
+        return vec![("metadata.namespace", format!("{}; add a Namespace to the manifests", status.message))];
+    }
+    if let Some((_, verdict)) = status.message.split_once(" denied the request: ") {
+        return webhook_faults(verdict);
+    }
+    // Unknown fields and wrong types come as text, one to a line.
+    let typed = status.message.strip_prefix("failed to create typed patch object");
+    let lines = typed.and_then(|rest| rest.split_once("): ")).into_iter().flat_map(|(_, list)| list.lines());
+    let fields =
+        lines.map(str::trim).filter(|line| line.starts_with('.')).filter_map(|line| line.split_once(": "));
+    let fields = Vec::from_iter(fields.map(|(field, cause)| (field, reword(cause))));
+    if fields.is_empty() { vec![("", status.message.clone())] } else { fields }
+}
+
+/// Splits `field: cause; field: cause`, where a cause may hold semicolons too.
+fn webhook_faults(verdict: &str) -> Vec<(&str, String)> {
+    let is_field =
+        |text: &str| !text.contains(' ') && (text.starts_with("spec") || text.starts_with("metadata"));
+    let mut faults: Vec<(&str, String)> = Vec::new();
+    for part in verdict.split("; ") {
+        match (part.split_once(": ").filter(|(field, _)| is_field(field)), faults.last_mut()) {
+            (Some((field, cause)), _) => faults.push((field, cause.into())),
+            (None, Some((_, cause))) => cause.extend(["; ", part]),
+            (None, None) => faults.push(("", part.into())),
+        }
+    }
+    faults
+}
+
+fn reword(cause: &str) -> String {
+    match cause {
+        "field not declared in schema" => "unknown field".into(),
+        _ if cause.starts_with("expected string") => "expected a string; put the value in quotes".into(),
+        _ => cause.into(),
+    }
+}
+
+/// The line number leads to the value, and the value may be a secret.
+fn without_values(cause: &str) -> String {
+    let cause = cause.split_once(", got ").map_or(cause, |(expectation, _)| expectation);
+    for label in ["Invalid value", "Unsupported value", "Duplicate value"] {
+        let Some(rest) = cause.strip_prefix(label).and_then(|rest| rest.strip_prefix(": ")) else { continue };
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+        let detail = match values.next() {
+            Some(Ok(_)) => rest.get(values.byte_offset()..).and_then(|rest| rest.strip_prefix(": ")),
+            // Older servers print lists and maps in Go's notation, which ends with a brace.
+            _ => rest
+                .rsplit_once("}: ")
+                .or(rest.split_once(": ").filter(|_| !rest.contains('{')))
+                .map(|(_, end)| end),
+        };
+        return detail.map_or(label.to_lowercase(), str::to_owned);
+    }
+    cause.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn quoted_values_are_left_out() {
+        for (cause, expected) in [
+            (r#"Invalid value: "hunter2: \"x\"": must be base64"#, "must be base64"),
+            (r#"Invalid value: {"a": "hunter2"}: must be empty"#, "must be empty"),
+            (r#"Invalid value: map[string]string{"a":"hunter2: x"}: must be empty"#, "must be empty"),
+            ("Invalid value: -1: must be: positive", "must be: positive"),
+            (r#"Unsupported value: "hunter2": supported values: "a""#, r#"supported values: "a""#),
+            (r#"Duplicate value: "hunter2""#, "duplicate value"),
+            ("expected map, got &{hunter2}", "expected map"),
+            ("Required value", "Required value"),
+        ] {
+            assert_eq!(without_values(cause), expected);
+        }
+    }
+
+    #[test]
+    fn a_webhook_may_name_several_fields_or_none() {
+        let expected = [("spec.a", "is odd; try: 2".into()), ("metadata.name", "is long".into())];
+        assert_eq!(webhook_faults("spec.a: is odd; try: 2; metadata.name: is long"), expected);
+        assert_eq!(webhook_faults("policy: no; never"), [("", "policy: no; never".into())]);
+    }
+
+    #[test]
+    fn each_line_of_a_typing_error_is_one_fault() {
+        let message = "failed to create typed patch object (a/b; /v1, Kind=Secret): errors:\n  \
+            .stringData.pin: expected string, got &value.valueUnstructured{Value:1234}\n  \
+            .dat: field not declared in schema";
+        let status = serde_json::from_value(json!({"code": 500, "message": message})).unwrap();
+        let quote = "expected a string; put the value in quotes";
+        assert_eq!(faults(&status), [(".stringData.pin", quote.into()), (".dat", "unknown field".into())]);
+    }
+}

@@ -1,0 +1,115 @@
+//! One module for each command.
+
+mod completion;
+mod crds;
+mod delete;
+mod describe;
+mod down;
+mod generate;
+mod get;
+mod node_image;
+mod plane;
+mod rollout;
+mod run;
+mod up;
+mod version;
+
+use anyhow::Result;
+
+/// Kubernetes Cluster API in one binary. Start with `keelwright up`.
+#[derive(clap::Parser)]
+#[command(name = "keelwright", version)]
+pub(crate) enum Command {
+    /// Create clusters from manifests, or a quick start on Docker, and wait until they are available
+    Up(up::Args),
+    /// Delete the local plane's clusters, and stop the plane
+    Down(down::Args),
+    /// Show the state of a cluster, and what it is waiting for
+    #[command(subcommand)]
+    Describe(describe::Command),
+    /// Print a cluster's kubeconfig
+    #[command(subcommand)]
+    Get(get::Command),
+    /// Delete a cluster
+    #[command(subcommand)]
+    Delete(delete::Command),
+    /// Restart, pause or resume the replacement of machines
+    #[command(subcommand)]
+    Rollout(rollout::Command),
+    /// Make manifests from templates
+    #[command(subcommand)]
+    Generate(generate::Command),
+    /// Control the local management plane
+    #[command(subcommand)]
+    Plane(plane::Command),
+    /// Run the controllers in the foreground
+    Run(run::Args),
+    /// Print the CustomResourceDefinitions
+    Crds,
+    /// Manage the image that Docker nodes run
+    #[command(subcommand)]
+    NodeImage(node_image::Command),
+    /// Print a completion script for a shell
+    Completion(completion::Args),
+    /// Print the version
+    Version(version::Args),
+    #[command(subcommand, hide = true)]
+    Alpha(Alpha),
+}
+
+/// Commands under the spelling that clusterctl gives them.
+#[derive(clap::Subcommand)]
+pub(crate) enum Alpha {
+    /// The same as `keelwright rollout`
+    #[command(subcommand)]
+    Rollout(rollout::Command),
+}
+
+impl Command {
+    pub(crate) async fn run(self) -> Result<()> {
+        match self {
+            Self::Up(args) => up::run(args).await,
+            Self::Down(args) => down::run(args).await,
+            Self::Describe(command) => describe::run(command).await,
+            Self::Get(command) => get::run(command).await,
+            Self::Delete(command) => delete::run(command).await,
+            Self::Rollout(command) | Self::Alpha(Alpha::Rollout(command)) => rollout::run(command).await,
+            Self::Generate(command) => generate::run(command),
+            Self::Plane(command) => plane::run(command).await,
+            Self::Run(args) => run::run(args).await,
+            Self::Crds => crds::run(),
+            Self::NodeImage(command) => node_image::run(command).await,
+            Self::Completion(args) => completion::run(&args),
+            Self::Version(args) => version::run(&args),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use super::Command;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        Command::command().debug_assert();
+    }
+
+    #[test]
+    fn the_spellings_of_clusterctl_are_understood() {
+        for line in [
+            "get kubeconfig east -n fleet --kubeconfig a --kubeconfig-context b",
+            "describe cluster east --show-conditions all --show-machinesets --show-templates --echo",
+            "describe cluster east --show-resourcesets --grouping=false --color=false --namespace fleet",
+            "describe cluster -c east",
+            "alpha rollout restart machinedeployment/a kubeadmcontrolplane/b",
+            "generate yaml --from a.yaml --list-variables --config b.yaml",
+            "version -o short",
+            "completion zsh",
+        ] {
+            let parsed = Command::try_parse_from(["keelwright"].into_iter().chain(line.split(' ')));
+            assert_eq!(parsed.err().map(|error| error.to_string()), None, "{line}");
+        }
+    }
+}

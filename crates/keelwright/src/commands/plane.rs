@@ -1,0 +1,91 @@
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use keelwright_plane::{ChildStatus, Error, Plane, StartOptions, Status};
+
+use crate::output::{self, Report};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Start the plane in the background, and return once its CRDs and webhooks answer
+    Start {
+        /// Serve the CRDs and webhooks, but run no controller
+        #[arg(long)]
+        no_controllers: bool,
+        #[command(flatten)]
+        launch: Launch,
+    },
+    /// Stop the plane. Its data stays, and real clusters keep running
+    Stop,
+    /// Show the plane's processes. Fails unless all are ready
+    Status(Report),
+    /// Print the path of the plane's kubeconfig
+    Kubeconfig,
+    /// Run the plane's processes in the foreground, as `start` does in the background
+    #[command(hide = true)]
+    Supervise,
+}
+
+/// The flag of every command that may start the plane.
+#[derive(clap::Args)]
+pub(crate) struct Launch {
+    /// A folder with etcd, kube-apiserver and kube-controller-manager, to use instead of downloads
+    #[arg(long, value_name = "FOLDER", env = "KEELWRIGHT_BINARIES")]
+    binaries: Option<PathBuf>,
+}
+
+impl Launch {
+    pub(super) async fn start(&self, plane: &Plane, controllers: bool) -> Result<()> {
+        let verb = if plane.is_running() { "Using" } else { "Starting" };
+        output::note(format_args!("{verb} the local plane in {}", plane.home().display()));
+        Ok(plane.start(StartOptions { controllers, binaries: self.binaries.clone() }).await?)
+    }
+}
+
+pub(crate) async fn run(command: Command) -> Result<()> {
+    let plane = Plane::from_env()?;
+    let kubeconfig = plane.kubeconfig_path();
+    match command {
+        Command::Start { no_controllers, launch } => {
+            launch.start(&plane, !no_controllers).await?;
+            let path = output::shell_word(kubeconfig.display());
+            output::print(format_args!("The local plane is ready. To reach it:\n  export KUBECONFIG={path}"))
+        }
+        Command::Stop => {
+            plane.stop().await?;
+            output::print("The local plane is stopped. Its data is kept.")
+        }
+        Command::Status(report) => {
+            let status = plane.status()?;
+            report.print(describe(&status), &status)?;
+            if !(status.running && status.children.iter().all(|child| child.ready)) {
+                bail!("the local plane is not ready; run `keelwright plane start`");
+            }
+            Ok(())
+        }
+        Command::Kubeconfig if kubeconfig.exists() => output::print(kubeconfig.display()),
+        Command::Kubeconfig => Err(Error::NeverStarted(plane.home().into()).into()),
+        Command::Supervise => Ok(plane.supervise().await?),
+    }
+}
+
+fn describe(status: &Status) -> String {
+    let state = match (status.running, status.controllers, &status.server) {
+        (true, true, Some(server)) => format!("running at {server}"),
+        (true, false, Some(server)) => format!("running at {server}, without controllers"),
+        _ => "stopped".into(),
+    };
+    // A supervisor that was killed leaves its children running.
+    let children = status.children.iter().filter(|child| status.running || child.pid.is_some());
+    let children = String::from_iter(children.map(describe_child));
+    format!("The local plane in {} is {state}.{children}", status.home.display())
+}
+
+fn describe_child(child: &ChildStatus) -> String {
+    let mut facts = vec![if child.ready { "ready" } else { "not ready" }.to_owned()];
+    facts.extend(child.pid.map(|pid| format!("pid {pid}")));
+    facts.extend((child.restarts > 0).then(|| format!("restarts: {}", child.restarts)));
+    facts.extend(child.problem.clone());
+    facts.extend((!child.ready).then(|| format!("see {}", child.log.display())));
+    format!("\n  {:24} {}", child.name, facts.join(", "))
+}

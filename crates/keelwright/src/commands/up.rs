@@ -1,0 +1,186 @@
+mod docker;
+mod quick_start;
+
+use std::collections::BTreeSet;
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use keelwright_api::duration;
+use keelwright_downloads::{Cache, DEFAULT_KUBERNETES_VERSION};
+use keelwright_engine::Key;
+use keelwright_manifest::Document;
+use keelwright_plane::Plane;
+
+use self::docker::Needs;
+use super::plane::Launch;
+use crate::apply::{self, Batch, Outcome, Reapply};
+use crate::connection::Connection;
+use crate::management::{Management, Watcher};
+use crate::output::{self, shell_word};
+use crate::tree::{self, Tree};
+use crate::{progress, saved_kubeconfigs};
+
+#[derive(clap::Args)]
+#[command(mut_arg("kubeconfig", |flag| flag.help("A cluster that runs Keelwright, to use instead of the local plane")))]
+#[command(mut_arg("kubeconfig_context", |flag| flag.requires("kubeconfig")))]
+pub(crate) struct Args {
+    /// A manifest, a folder of manifests, or `-` for standard input; may be repeated [default: the quick start]
+    #[arg(short = 'f', long = "filename", value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// How long to wait for the clusters, once the manifests are applied
+    #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = duration::parse)]
+    timeout: Duration,
+    /// The Kubernetes version of the quick start
+    #[arg(long, value_name = "VERSION", conflicts_with = "files")]
+    kubernetes_version: Option<String>,
+    #[command(flatten)]
+    launch: Launch,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+const LOCAL_REMEDY: &str = "Repeat the command to continue, or run `keelwright down` to remove everything.";
+const REMOTE_REMEDY: &str = "Repeat the command to continue, or use `keelwright delete cluster` to give up.";
+
+/// What to apply, and how to treat what exists already.
+struct Input {
+    documents: Vec<Document>,
+    reapply: Reapply,
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    let input = read(&args)?;
+    match &args.connection.kubeconfig {
+        None => progress::interruptible(LOCAL_REMEDY, on_local_plane(&args, &input)).await,
+        Some(_) => progress::interruptible(REMOTE_REMEDY, on_installation(&args, &input)).await,
+    }
+}
+
+fn read(args: &Args) -> Result<Input> {
+    if args.files.is_empty() {
+        return quick_start::input(args.kubernetes_version.as_deref(), args.connection.namespace.as_deref());
+    }
+    let schemas = apply::own_schemas()?;
+    let documents = keelwright_manifest::read(&args.files, |document| schemas.check(document));
+    let documents = documents.map_err(apply::rejected)?;
+    if documents.is_empty() {
+        bail!("there is no object in {}", output::some_of(args.files.iter().map(|file| file.display())));
+    }
+    Ok(Input { documents, reapply: |document, _| Some(document.value().clone()) })
+}
+
+async fn on_local_plane(args: &Args, input: &Input) -> Result<()> {
+    let needs = Needs::of(&input.documents)?;
+    let docker = needs.docker().await?;
+    let plane = Plane::from_env()?;
+    let _operation = plane.lock_operation()?;
+
+    let connected = tokio::sync::OnceCell::new();
+    let checked = async {
+        args.launch.start(&plane, true).await?;
+        let management = connected.get_or_try_init(|| args.connection.connect_to(&plane)).await?;
+        anyhow::Ok((management, check(management, args, input).await?))
+    };
+    let ((), (management, batch)) = tokio::try_join!(needs.build_images(docker), checked)?;
+    let further = Needs::of_applied_templates(&input.documents, management).await?;
+    further.build_images(further.docker().await?).await?;
+
+    let trees = bring_up(management, &batch, args.timeout, LOCAL_REMEDY).await?;
+    let kubectl = kubectl().await;
+    for tree in trees {
+        let saved = saved_kubeconfigs::fetch(management, &tree.key()).await?;
+        let saved = saved.map(|kubeconfig| saved_kubeconfigs::save(&plane, &tree.key(), &kubeconfig));
+        let command =
+            |path: PathBuf| format!("{kubectl} --kubeconfig {} get nodes", shell_word(path.display()));
+        announce(&tree, saved.transpose()?.map(command))?;
+    }
+    Ok(())
+}
+
+/// An installation's controllers use their own Docker, if any, so ours is of no concern.
+async fn on_installation(args: &Args, input: &Input) -> Result<()> {
+    let management = args.connection.connect().await?;
+    let batch = check(&management, args, input).await?;
+    for tree in bring_up(&management, &batch, args.timeout, REMOTE_REMEDY).await? {
+        let Key { namespace, name } = tree.key();
+        let flags = args.connection.choice_as_flags();
+        announce(
+            &tree,
+            Some(format!("keelwright get kubeconfig {name} -n {namespace}{flags} > {name}.kubeconfig")),
+        )?;
+    }
+    Ok(())
+}
+
+async fn check<'a>(management: &'a Management, args: &Args, input: &'a Input) -> Result<Batch<'a>> {
+    Batch::check(management, &input.documents, args.connection.namespace.as_deref(), input.reapply).await
+}
+
+/// Applies the batch, and waits until its clusters are settled.
+async fn bring_up(
+    management: &Management,
+    batch: &Batch<'_>,
+    timeout: Duration,
+    remedy: &str,
+) -> Result<Vec<Tree>> {
+    let mut is_changed = false;
+    let report = |document: &Document, outcome: Outcome| {
+        is_changed |= outcome != Outcome::Unchanged;
+        output::note(format_args!("{document} {}", format!("{outcome:?}").to_lowercase()));
+    };
+    batch.apply(report).await?;
+
+    let named = batch.clusters();
+    let mut watcher = Watcher::start(management, &named).await?;
+    let trees = tree::build(watcher.snapshot(), &named);
+    let clusters = Vec::from_iter(trees.iter().map(Tree::key));
+    if clusters.is_empty() {
+        output::print(
+            "The objects are applied. None belongs to an existing Cluster, so there is nothing to wait for.",
+        )?;
+        return Ok(Vec::new());
+    }
+    // The change may be the very fix for an earlier failure, whose machine is yet to be replaced.
+    let excused = BTreeSet::from_iter(trees.iter().filter(|_| is_changed).flat_map(Tree::failures));
+    progress::follow(&mut watcher, &clusters, timeout, remedy, |_, trees| {
+        let present = BTreeSet::from_iter(trees.iter().map(Tree::key));
+        if let Some(gone) = clusters.iter().find(|key| !present.contains(key)) {
+            bail!("cluster {gone} has been deleted");
+        }
+        if let Some(failed) =
+            trees.iter().find(|tree| tree.failures().any(|failure| !excused.contains(&failure)))
+        {
+            bail!(
+                "a machine has failed to bootstrap\n{}\nCorrect the manifests first. {remedy}",
+                failed.verdict()
+            );
+        }
+        Ok(trees.iter().all(|tree| tree.settled))
+    })
+    .await
+}
+
+fn announce(tree: &Tree, command: Option<String>) -> Result<()> {
+    let hint = command.map(|command| format!(" To reach it:\n  {command}")).unwrap_or_default();
+    output::print(format_args!("Cluster {} is available.{hint}", tree.title()))
+}
+
+/// How to call kubectl: the user's own if there is one, or else the pinned one.
+async fn kubectl() -> String {
+    const KUBECTL: &str = "kubectl";
+    if env::var_os("PATH")
+        .is_some_and(|all| env::split_paths(&all).any(|folder| folder.join(KUBECTL).is_file()))
+    {
+        return KUBECTL.into();
+    }
+    let fetch = async {
+        Cache::from_env()?.fetch(&keelwright_downloads::kubernetes(DEFAULT_KUBERNETES_VERSION)?.client).await
+    };
+    // The clusters are up, so a failed download is no reason to fail.
+    fetch
+        .await
+        .inspect_err(|error| output::note(error))
+        .map_or(KUBECTL.into(), |f| shell_word(f.join(KUBECTL).display()))
+}

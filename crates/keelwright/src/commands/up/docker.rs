@@ -1,0 +1,182 @@
+//! What manifests need of Docker: the daemon, and a node image for each Kubernetes version.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, anyhow};
+use keelwright_api::dev::{DevMachine, DevMachineTemplate};
+use keelwright_downloads::Cache;
+use keelwright_engine::{Key, Resource};
+use keelwright_manifest::{Document, Problems};
+use keelwright_node_image::Docker;
+use serde_json::Value;
+
+use crate::management::Management;
+use crate::{apply, output};
+
+/// Where control planes, workers and single Machines keep their version and their infrastructure.
+const MACHINE_FIELDS: [(&str, &str); 3] = [
+    ("spec.version", "/spec/machineTemplate/spec/infrastructureRef"),
+    ("spec.template.spec.version", "/spec/template/spec/infrastructureRef"),
+    ("spec.version", "/spec/infrastructureRef"),
+];
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Needs {
+    daemon: bool,
+    images: BTreeSet<&'static str>,
+}
+
+/// An object that asks for machines of the Dev provider.
+struct Machines<'a> {
+    document: &'a Document,
+    version_field: &'static str,
+    version: &'a str,
+    resource: Resource,
+    name: &'a str,
+}
+
+impl Needs {
+    /// As far as the documents alone tell. Fails for a version that has no image.
+    pub(super) fn of(documents: &[Document]) -> Result<Self> {
+        let described =
+            machines(documents).filter_map(|wanted| Some((wanted.among(documents)?.value(), wanted)));
+        let needs = Self::of_machines(described)?;
+        Ok(Self { daemon: documents.iter().any(|document| backend(document.value()).is_some()), ..needs })
+    }
+
+    /// The needs of machines whose template is not among the documents, but was applied earlier.
+    pub(super) async fn of_applied_templates(
+        documents: &[Document],
+        management: &Management,
+    ) -> Result<Self> {
+        let mut described = Vec::new();
+        for wanted in machines(documents).filter(|wanted| wanted.among(documents).is_none()) {
+            let key = Key::new(wanted.document.namespace().unwrap_or(management.namespace()), wanted.name);
+            if let Some(template) = management.get(&wanted.resource, &key).await? {
+                described.push((serde_json::to_value(template)?, wanted));
+            }
+        }
+        let (templates, wanted): (Vec<_>, Vec<_>) = described.into_iter().unzip();
+        Self::of_machines(templates.iter().zip(wanted))
+    }
+
+    fn of_machines<'a>(described: impl Iterator<Item = (&'a Value, Machines<'a>)>) -> Result<Self> {
+        let (mut images, mut problems) = (BTreeSet::new(), Vec::new());
+        for (template, wanted) in described {
+            if backend(template).is_some_and(|docker| docker["customImage"].is_null()) {
+                match keelwright_downloads::kubernetes(wanted.version) {
+                    Ok(release) => drop(images.insert(release.version)),
+                    Err(error) => problems.push(wanted.document.problem(wanted.version_field, error)),
+                }
+            }
+        }
+        Problems::check(problems).map_err(apply::rejected)?;
+        Ok(Self { daemon: !images.is_empty(), images })
+    }
+
+    /// Connects to Docker, if it is needed.
+    pub(super) async fn docker(&self) -> Result<Option<Docker>> {
+        if !self.daemon {
+            return Ok(None);
+        }
+        keelwright_node_image::connect().await.map(Some).map_err(|error| {
+            anyhow!(
+                "{error}\nA simulated cluster needs no Docker: `keelwright up -f examples/in-memory.yaml`"
+            )
+        })
+    }
+
+    pub(super) async fn build_images(&self, docker: Option<Docker>) -> Result<()> {
+        let Some(docker) = docker else { return Ok(()) };
+        for version in &self.images {
+            if !keelwright_node_image::exists(&docker, version).await? {
+                output::note(format_args!(
+                    "Building the node image for Kubernetes {version}, which is needed once"
+                ));
+                keelwright_node_image::build(&docker, &Cache::from_env()?, version, |stage| {
+                    output::note(stage)
+                })
+                .await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Machines<'_> {
+    fn among<'d>(&self, documents: &'d [Document]) -> Option<&'d Document> {
+        let is_near =
+            |other: &Document| other.namespace().zip(self.document.namespace()).is_none_or(|(a, b)| a == b);
+        documents
+            .iter()
+            .find(|other| other.kind() == self.resource.kind && other.name() == self.name && is_near(other))
+    }
+}
+
+fn machines(documents: &[Document]) -> impl Iterator<Item = Machines<'_>> {
+    documents.iter().filter_map(|document| {
+        MACHINE_FIELDS.into_iter().find_map(|(version_field, reference)| {
+            let reference = document.value().pointer(reference)?;
+            let kinds = [Resource::of::<DevMachineTemplate>(), Resource::of::<DevMachine>()];
+            Some(Machines {
+                document,
+                version_field,
+                version: document
+                    .value()
+                    .pointer(&format!("/{}", version_field.replace('.', "/")))?
+                    .as_str()?,
+                resource: kinds.into_iter().find(|resource| reference["kind"] == *resource.kind)?,
+                name: reference["name"].as_str()?,
+            })
+        })
+    })
+}
+
+/// The Docker settings of a Dev object or template that uses Docker.
+fn backend(object: &Value) -> Option<&Value> {
+    let is_dev = object["kind"].as_str().is_some_and(|kind| kind.starts_with("Dev"));
+    let places = ["/spec/backend/docker", "/spec/template/spec/backend/docker"];
+    places
+        .into_iter()
+        .find_map(|pointer| object.pointer(pointer))
+        .filter(|docker| is_dev && docker.is_object())
+}
+
+#[cfg(test)]
+mod tests {
+    use keelwright_downloads::DEFAULT_KUBERNETES_VERSION as DEFAULT;
+    use keelwright_manifest::Source;
+
+    use super::*;
+
+    fn needs(edits: &[(&str, &str)]) -> Result<Needs> {
+        let manifest = include_str!("quick-start.yaml").to_owned();
+        let text = edits.iter().fold(manifest, |text, (old, new)| text.replace(old, new));
+        Needs::of(&keelwright_manifest::parse(Source { name: "m.yaml".into(), text }, |_| Vec::new())?)
+    }
+
+    #[test]
+    fn each_version_of_docker_machines_needs_its_image() {
+        let older_workers = (&*format!("      version: {DEFAULT}"), "      version: v1.33.4");
+        assert_eq!(
+            needs(&[older_workers]).unwrap(),
+            Needs { daemon: true, images: ["v1.33.4", DEFAULT].into() }
+        );
+    }
+
+    #[test]
+    fn a_version_without_an_image_is_reported_wherever_it_is_used() {
+        let error = needs(&[(DEFAULT, "v1.20.0")]).unwrap_err().to_string();
+        assert_eq!(error.matches("spec.version: Kubernetes v1.20.0 is not available").count(), 2, "{error}");
+    }
+
+    #[test]
+    fn custom_images_and_simulated_machines_take_any_version() {
+        let custom = ("        docker: {}", "        docker: {customImage: mine}");
+        assert_eq!(
+            needs(&[(DEFAULT, "v1.20.0"), custom]).unwrap(),
+            Needs { daemon: true, images: [].into() }
+        );
+        assert_eq!(needs(&[(DEFAULT, "v1.20.0"), ("docker: {}", "inMemory: {}")]).unwrap(), Needs::default());
+    }
+}

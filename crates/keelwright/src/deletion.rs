@@ -1,0 +1,163 @@
+//! Deleting clusters, and waiting until nothing of them is left.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use k8s_openapi::api::core::v1::Secret;
+use keelwright_api::cluster::Cluster;
+use keelwright_engine::{ApiObject, Object, Resource};
+use kube::api::{DeleteParams, Preconditions};
+
+use crate::management::{Management, Snapshot, Watcher, found};
+use crate::{output, progress, tree};
+
+pub(crate) const REMEDY: &str = "The deletion goes on in the background. Repeat the command to follow it.";
+
+/// The deletion of exactly the clusters that the user was asked about.
+pub(crate) struct Deletion<'a> {
+    management: &'a Management,
+    clusters: &'a [Object],
+    watcher: Watcher,
+}
+
+impl<'a> Deletion<'a> {
+    /// Fails if the server would refuse any of the deletions, as it does for a protected cluster.
+    pub(crate) async fn prepare(management: &'a Management, clusters: &'a [Object]) -> Result<Self> {
+        let mut refusals = String::new();
+        for cluster in clusters {
+            if let Err(refusal) = delete(management, cluster, true).await {
+                refusals += &format!("\n{refusal:#}");
+            }
+        }
+        if !refusals.is_empty() {
+            bail!("nothing was deleted{refusals}");
+        }
+        let mut watcher =
+            Watcher::start(management, &Vec::from_iter(clusters.iter().map(Object::key))).await?;
+        let own_kinds = keelwright_api::crds().into_iter().filter_map(|crd| {
+            let stored = crd.spec.versions.iter().find(|version| version.storage)?;
+            Some((format!("{}/{}", crd.spec.group, stored.name), crd.spec.names.kind))
+        });
+        for (api_version, kind) in own_kinds {
+            if let Some((resource, true)) = management.discover(&api_version, &kind).await? {
+                watcher.add_metadata(resource).await?;
+            }
+        }
+        watcher.add_metadata(Resource::of::<Secret>()).await?;
+        Ok(Self { management, clusters, watcher })
+    }
+
+    /// Such as "cluster east and its machines", for a question.
+    pub(crate) fn subject(&self) -> String {
+        let names = output::some_of(self.titles());
+        match self.clusters {
+            [_] => format!("cluster {names} and its machines"),
+            _ => format!("the clusters {names} and their machines"),
+        }
+    }
+
+    fn titles(&self) -> Vec<String> {
+        let trees =
+            tree::build(self.watcher.snapshot(), &Vec::from_iter(self.clusters.iter().map(Object::key)));
+        let with_namespace = |tree: &tree::Tree| match tree.namespace.as_str() {
+            namespace if namespace == self.management.namespace() => tree.title(),
+            namespace => format!("{namespace}/{}", tree.title()),
+        };
+        trees.iter().map(with_namespace).collect()
+    }
+
+    pub(crate) async fn run(mut self, timeout: Duration) -> Result<()> {
+        let titles = self.titles();
+        for cluster in self.clusters {
+            delete(self.management, cluster, false).await?;
+        }
+        // Templates and Secrets outlive their Cluster until the garbage collector gets to them. A new
+        // cluster of the same name would take them for its own, and then lose them.
+        let mut doomed = HashSet::from_iter(self.clusters.iter().map(|cluster| cluster.uid().to_owned()));
+        let keys = Vec::from_iter(self.clusters.iter().map(Object::key));
+        let mut left = Vec::new();
+        let is_gone = |snapshot: &Snapshot, trees: &[tree::Tree]| {
+            let remains = remains(snapshot, &mut doomed);
+            left = if trees.is_empty() {
+                remains.iter().map(|object| format!("{object:?}")).collect()
+            } else {
+                vec![]
+            };
+            Ok(remains.is_empty())
+        };
+        match progress::follow(&mut self.watcher, &keys, timeout, REMEDY, is_gone).await {
+            Ok(_) => {
+                titles.iter().try_for_each(|title| output::print(format_args!("Cluster {title} is deleted.")))
+            }
+            Err(error) if left.is_empty() => Err(error),
+            Err(error) => {
+                Err(error
+                    .context(format!("the garbage collector has yet to remove {}", output::some_of(left))))
+            }
+        }
+    }
+}
+
+async fn delete(management: &Management, cluster: &Object, dry_run: bool) -> Result<()> {
+    let preconditions = Some(Preconditions { uid: cluster.metadata.uid.clone(), resource_version: None });
+    let params = DeleteParams { dry_run, preconditions, ..DeleteParams::background() };
+    let reply = management.api(&cluster.resource, cluster.namespace()).delete(cluster.name(), &params).await;
+    found(reply).map(drop).map_err(|error| error.context(format!("cannot delete {cluster:?}")))
+}
+
+/// The `doomed` objects that still exist. What only doomed objects own is doomed too, unless another
+/// owner adopts it in time.
+fn remains<'a>(snapshot: &'a Snapshot, doomed: &mut HashSet<String>) -> Vec<&'a Object> {
+    loop {
+        let is_doomed = |object: &&Object| match object.metadata.owner_references.as_deref() {
+            _ if object.resource.is::<Cluster>() => doomed.contains(object.uid()),
+            Some(owners @ [_, ..]) => owners.iter().all(|owner| doomed.contains(&owner.uid)),
+            _ => false,
+        };
+        let remains = Vec::from_iter(snapshot.all().filter(is_doomed));
+        let known = doomed.len();
+        doomed.extend(remains.iter().map(|object| object.uid().to_owned()));
+        if doomed.len() == known {
+            return remains;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn snapshot(objects: &[(&str, &[&str])]) -> Snapshot {
+        let mut snapshot = Snapshot::default();
+        snapshot.extend(objects.iter().map(|(name, owners)| {
+            let resource =
+                if owners.is_empty() { Resource::of::<Cluster>() } else { Resource::of::<Secret>() };
+            let owners =
+                owners.iter().map(|uid| json!({"apiVersion": "v1", "kind": "K", "name": uid, "uid": uid}));
+            let json =
+                json!({"metadata": {"name": name, "uid": name, "ownerReferences": Vec::from_iter(owners)}});
+            Object::from_json(resource, json).unwrap()
+        }));
+        snapshot
+    }
+
+    #[test]
+    fn what_only_a_deleted_cluster_owns_remains_until_it_is_collected() {
+        let mut doomed = HashSet::from(["east".to_owned()]);
+        let mut names =
+            |objects| Vec::from_iter(remains(&snapshot(objects), &mut doomed).iter().map(|o| o.key().name));
+        let all: &[(&str, &[&str])] = &[
+            ("ca", &["plane"]),
+            ("plane", &["east"]),
+            ("east", &[]),
+            ("shared", &["east", "west"]),
+            ("west", &[]),
+        ];
+        assert_eq!(names(all), ["ca", "plane", "east"]);
+        assert_eq!(names(&[("ca", &["plane"]), ("west", &[])]), ["ca"]);
+        assert_eq!(names(&[("ca", &["west"]), ("west", &[])]), [""; 0]);
+    }
+}

@@ -1,0 +1,155 @@
+//! A management cluster, as commands see it.
+
+mod snapshot;
+mod watcher;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use keelwright_api::cluster::Cluster;
+use keelwright_engine::{ApiObject, Key, KubeServer, Object, Resource, Scope, Server};
+use kube::api::{Api, ApiResource, DynamicObject};
+use kube::{Client, Config};
+
+pub(crate) use self::snapshot::{GroupKind, Snapshot};
+pub(crate) use self::watcher::Watcher;
+use crate::output;
+
+const FIRST_ANSWER: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub(crate) struct Management {
+    client: Client,
+    pub(crate) server: Arc<dyn Server>,
+}
+
+impl Management {
+    /// Fails unless the cluster answers and serves Cluster API.
+    pub(crate) async fn connect(config: Config) -> Result<Self> {
+        let url = config.cluster_url.to_string();
+        let connected = async {
+            let client = Client::try_from(config).map_err(explain)?;
+            let management = Self { server: Arc::new(KubeServer::new(client.clone())), client };
+            let clusters = Resource::of::<Cluster>();
+            let served = management.discover(&clusters.api_version(), &clusters.kind).await?;
+            served
+                .map(|_| management)
+                .with_context(|| format!("it does not serve {}", clusters.api_version()))
+        };
+        let answer = tokio::time::timeout(FIRST_ANSWER, connected).await;
+        answer.unwrap_or_else(|_| Err(anyhow!("it does not answer"))).map_err(|cause| {
+            anyhow!(
+                "cannot use the management cluster at {url}: {cause}; choose another with --kubeconfig, \
+                 or start the local one with `keelwright plane start`"
+            )
+        })
+    }
+
+    /// The namespace of whatever names none.
+    pub(crate) fn namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    pub(crate) fn key(&self, name: &str) -> Key {
+        Key::new(self.namespace(), name)
+    }
+
+    /// A kind at one version, and whether its objects have a namespace. `None` if it is not served.
+    pub(crate) async fn discover(&self, api_version: &str, kind: &str) -> Result<Option<(Resource, bool)>> {
+        let listed = if api_version.contains('/') {
+            self.client.list_api_group_resources(api_version).await
+        } else {
+            self.client.list_core_api_resources(api_version).await
+        };
+        let served = found(listed)?.into_iter().flat_map(|list| list.resources);
+        let served = served.filter(|served| !served.name.contains('/')).find(|served| served.kind == kind);
+        Ok(served.map(|served| {
+            (Resource { plural: served.name.into(), ..Resource::named(api_version, kind) }, served.namespaced)
+        }))
+    }
+
+    /// A kind at the version that the server prefers. `None` if it is not served.
+    async fn resolve(&self, GroupKind { group, kind }: &GroupKind) -> Result<Option<Resource>> {
+        let groups = self.client.list_api_groups().await.map_err(explain)?.groups;
+        for version in
+            groups.into_iter().filter(|served| served.name == *group).flat_map(|served| served.versions)
+        {
+            if let Some((resource, _)) = self.discover(&version.group_version, kind).await? {
+                return Ok(Some(resource));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(crate) async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Object>> {
+        let read =
+            async { self.server.get(resource, key).await?.map(|json| object(resource, json)).transpose() };
+        read.await.with_context(|| format!("cannot read {} {key}", resource.kind))
+    }
+
+    /// Like [`Self::get`], but absence is an error that names what there is instead.
+    pub(crate) async fn require(&self, resource: &Resource, key: &Key) -> Result<Object> {
+        if let Some(object) = self.get(resource, key).await? {
+            return Ok(object);
+        }
+        // The hint is a courtesy, for which the user may lack the right.
+        let (others, _) = self.list(resource, &Scope::default()).await.unwrap_or_default();
+        let others = others.iter().map(|other| format!("{} -n {}", other.name(), other.namespace()));
+        let hint =
+            if others.len() == 0 { String::new() } else { format!("; there is {}", output::some_of(others)) };
+        Err(anyhow!("there is no {} {} in namespace {}{hint}", resource.kind, key.name, key.namespace))
+    }
+
+    /// All objects in the scope, and the resource version from which to watch them.
+    pub(crate) async fn list(&self, resource: &Resource, scope: &Scope) -> Result<(Vec<Object>, String)> {
+        let (mut objects, mut next) = (Vec::new(), None);
+        loop {
+            let page = self.server.list(resource, scope, next.as_deref()).await;
+            let page = page.with_context(|| format!("cannot list {}", resource.plural))?;
+            for json in page.items {
+                objects.push(object(resource, json)?);
+            }
+            next = page.next;
+            if next.is_none() {
+                return Ok((objects, page.resource_version));
+            }
+        }
+    }
+
+    /// For the requests that controllers never make: server-side applies and dry runs.
+    pub(crate) fn api(&self, resource: &Resource, namespace: &str) -> Api<DynamicObject> {
+        let resource = ApiResource {
+            api_version: resource.api_version(),
+            group: resource.group.to_string(),
+            version: resource.version.to_string(),
+            kind: resource.kind.to_string(),
+            plural: resource.plural.to_string(),
+        };
+        match namespace {
+            "" => Api::all_with(self.client.clone(), &resource),
+            _ => Api::namespaced_with(self.client.clone(), namespace, &resource),
+        }
+    }
+}
+
+fn object(resource: &Resource, json: serde_json::Value) -> Result<Object> {
+    Object::from_json(resource.clone(), json)
+        .with_context(|| format!("the server sent a malformed {}", resource.kind))
+}
+
+/// Turns "not found" into `None`.
+pub(crate) fn found<T>(reply: kube::Result<T>) -> Result<Option<T>> {
+    match reply {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        other => other.map(Some).map_err(explain),
+    }
+}
+
+/// The part of a client's error that tells a user something.
+pub(crate) fn explain(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) => anyhow!(status.message),
+        other => anyhow!(anyhow::Error::new(other).root_cause().to_string()),
+    }
+}

@@ -1,0 +1,116 @@
+//! Following clusters until they are as wanted: a live tree on a terminal, plain lines elsewhere.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use jiff::Timestamp;
+use keelwright_engine::Key;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::management::{Snapshot, Watcher};
+use crate::output;
+use crate::tree::{self, Layout, Row, Tree};
+
+/// The most lines of a live display, which must fit on the screen to be redrawn.
+const LIVE_LINES: usize = 20;
+/// How often a live display's clocks advance.
+const TICK: Duration = Duration::from_secs(1);
+
+/// Shows `clusters` until `is_done`, and returns their trees. `remedy` ends the error after a timeout.
+pub(crate) async fn follow(
+    watcher: &mut Watcher,
+    clusters: &[Key],
+    timeout: Duration,
+    remedy: &str,
+    mut is_done: impl FnMut(&Snapshot, &[Tree]) -> Result<bool>,
+) -> Result<Vec<Tree>> {
+    let mut display = Display::default();
+    let started = Instant::now();
+    let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
+    loop {
+        let trees = tree::build(watcher.snapshot(), clusters);
+        display.show(&trees, started.elapsed());
+        if is_done(watcher.snapshot(), &trees)? {
+            return Ok(trees);
+        }
+        let mut changed = std::pin::pin!(watcher.changed());
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut deadline => {
+                    let waiting = trees.iter().filter(|tree| !tree.settled).map(|tree| tree.verdict() + "\n");
+                    bail!("timed out after {timeout:?}\n{}{remedy}", String::from_iter(waiting));
+                }
+                () = &mut changed => break,
+                () = tokio::time::sleep(TICK) => display.show(&trees, started.elapsed()),
+            }
+        }
+    }
+}
+
+/// Runs `work` until it ends, or until Ctrl-C or SIGTERM, which fail with `remedy`.
+pub(crate) async fn interruptible<T>(remedy: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let listen = |kind| signal(kind).context("cannot listen for signals");
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    // Ctrl-C also ends child processes, and their failure must not be reported in its place.
+    tokio::select! {
+        biased;
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+        result = work => return result,
+    }
+    Err(anyhow!("interrupted\n{remedy}"))
+}
+
+#[derive(Default)]
+struct Display {
+    /// One for each line on the terminal. They vanish when dropped.
+    lines: Vec<ProgressBar>,
+    /// What was last logged of each object.
+    logged: HashMap<(String, String), String>,
+}
+
+impl Display {
+    fn show(&mut self, trees: &[Tree], elapsed: Duration) {
+        if keelwright_downloads::bars().is_hidden() {
+            self.log(trees, elapsed);
+        } else {
+            self.draw(trees, elapsed);
+        }
+    }
+
+    fn log(&mut self, trees: &[Tree], elapsed: Duration) {
+        for tree in trees {
+            for row in Layout::default().rows(tree) {
+                let summary = row.summary();
+                let last = self.logged.insert((tree.namespace.clone(), row.name.clone()), summary.clone());
+                if last.as_ref() != Some(&summary) {
+                    output::note(format_args!("[{:>3}s] {}: {summary}", elapsed.as_secs(), row.name));
+                }
+            }
+        }
+    }
+
+    fn draw(&mut self, trees: &[Tree], elapsed: Duration) {
+        let unsettled = || trees.iter().filter(|tree| !tree.settled);
+        let rows = Vec::from_iter(unsettled().flat_map(|tree| Layout::grouped().rows(tree)).take(LIVE_LINES));
+        let mut text = Row::table(&rows, Timestamp::now(), output::colour_is_welcome());
+        text.push(" ".into());
+        text.extend(
+            unsettled().take(1).flat_map(|tree| Vec::from_iter(tree.verdict().lines().map(String::from))),
+        );
+        text.truncate(LIVE_LINES);
+        text.push(format!("{}s so far; Ctrl-C is safe", elapsed.as_secs()));
+
+        let style =
+            ProgressStyle::with_template("{wide_msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
+        let new_line =
+            || ProgressBar::new_spinner().with_style(style.clone()).with_finish(ProgressFinish::AndClear);
+        self.lines.resize_with(text.len(), || keelwright_downloads::bars().add(new_line()));
+        self.lines.iter().zip(text).for_each(|(line, text)| line.set_message(text));
+        // Drawing is rate-limited, so the last of these messages might otherwise wait for the next change.
+        self.lines.last().inspect(|line| line.force_draw());
+    }
+}

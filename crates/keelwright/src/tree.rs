@@ -1,0 +1,44 @@
+//! A cluster as a tree of its objects, and what it is waiting for. Nothing here does I/O.
+
+mod build;
+mod node;
+mod render;
+#[cfg(test)]
+mod tests;
+
+use keelwright_engine::Key;
+use serde::Serialize;
+
+pub(crate) use self::build::{build, kinds};
+pub(crate) use self::node::{Blocker, Node};
+pub(crate) use self::render::{Layout, Row};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Tree {
+    pub(crate) namespace: String,
+    /// Whether the machines exist only in the controllers' memory.
+    pub(crate) simulated: bool,
+    /// Whether the cluster is available, with all the machines that its current spec asks for.
+    pub(crate) settled: bool,
+    /// Never empty unless the cluster is settled.
+    pub(crate) waiting_for: Vec<Blocker>,
+    pub(crate) cluster: Node,
+}
+
+impl Tree {
+    pub(crate) fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.cluster.name)
+    }
+
+    /// The objects for which more waiting cannot help, by namespace and `Kind/name`.
+    pub(crate) fn failures(&self) -> impl Iterator<Item = Key> {
+        let failed = self.waiting_for.iter().filter(|blocker| blocker.is_final());
+        failed.map(|blocker| Key::new(&self.namespace, &blocker.object))
+    }
+
+    /// The cluster's name within a sentence.
+    pub(crate) fn title(&self) -> String {
+        format!("{}{}", self.cluster.name, if self.simulated { " (simulated)" } else { "" })
+    }
+}

@@ -1,0 +1,145 @@
+//! Arranges a snapshot's objects under their clusters.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use keelwright_api::labels;
+use keelwright_api::meta::ContractRef;
+use keelwright_engine::{ApiObject, Key, Object, owners};
+use serde_json::Value;
+
+use super::Tree;
+use super::node::{Node, Role, Status};
+use crate::management::{GroupKind, Snapshot};
+
+/// The kinds that name their cluster, owners before what they own.
+const MEMBERS: [(&str, Role); 4] = [
+    ("MachineDeployment", Role::Workers),
+    ("MachinePool", Role::Workers),
+    ("MachineSet", Role::MachineSet),
+    ("Machine", Role::Machine),
+];
+
+const INFRASTRUCTURE: &str = "/spec/infrastructureRef";
+const CONTROL_PLANE: &str = "/spec/controlPlaneRef";
+const BOOTSTRAP: &str = "/spec/bootstrap/configRef";
+const TEMPLATES: [&str; 3] = [
+    "/spec/machineTemplate/spec/infrastructureRef",
+    "/spec/template/spec/bootstrap/configRef",
+    "/spec/template/spec/infrastructureRef",
+];
+
+fn bindings() -> GroupKind {
+    GroupKind::new("addons.cluster.x-k8s.io", "ClusterResourceSetBinding")
+}
+
+/// The kinds that trees are made of, as far as this snapshot reveals them.
+pub(crate) fn kinds(snapshot: &Snapshot) -> BTreeSet<GroupKind> {
+    let referring =
+        ["Cluster", "Machine"].into_iter().flat_map(|kind| snapshot.of_kind(&GroupKind::core(kind)));
+    let references =
+        referring.flat_map(|object| [INFRASTRUCTURE, CONTROL_PLANE, BOOTSTRAP].map(|at| object.field(at)));
+    let referred = references.flatten().map(|reference: ContractRef| GroupKind::from(&reference));
+    let members = MEMBERS.map(|(kind, _)| GroupKind::core(kind));
+    referred.chain(members).chain([GroupKind::core("Cluster"), bindings()]).collect()
+}
+
+/// The trees of those `clusters` that exist.
+pub(crate) fn build(snapshot: &Snapshot, clusters: &[Key]) -> Vec<Tree> {
+    let mut members: BTreeMap<Key, Vec<(Role, &Object)>> = BTreeMap::new();
+    for (kind, role) in MEMBERS {
+        for object in snapshot.of_kind(&GroupKind::core(kind)) {
+            let cluster: String = object.field("/spec/clusterName").unwrap_or_default();
+            members.entry(Key::new(object.namespace(), cluster)).or_default().push((role, object));
+        }
+    }
+    let trees = clusters.iter().filter_map(|key| {
+        let cluster = snapshot.get(&GroupKind::core("Cluster"), key)?;
+        Some(Builder { snapshot, cluster }.tree(members.remove(key).unwrap_or_default()))
+    });
+    trees.collect()
+}
+
+struct Builder<'a> {
+    snapshot: &'a Snapshot,
+    cluster: &'a Object,
+}
+
+impl Builder<'_> {
+    fn tree(&self, members: Vec<(Role, &Object)>) -> Tree {
+        let mut control_plane = self.referred(Role::ControlPlane, self.cluster, CONTROL_PLANE);
+        let mut others = Vec::new();
+        // Going backwards, every object finds its children waiting under its own id.
+        let mut owned: BTreeMap<String, Vec<Node>> = BTreeMap::new();
+        let mut unplaced = BTreeSet::from_iter(members.iter().map(|(_, object)| id(object)));
+        for (role, object) in members.into_iter().rev() {
+            let mut node = self.node(role, object);
+            unplaced.remove(&node.id());
+            node.children.extend(owned.remove(&node.id()).into_iter().flatten().rev());
+            let owner = owners::controller(object).map(|owner| format!("{}/{}", owner.kind, owner.name));
+            match (owner.filter(|owner| unplaced.contains(owner)), &mut control_plane) {
+                (Some(owner), _) => owned.entry(owner).or_default().push(node),
+                (None, Some(parent)) if object.label(labels::CONTROL_PLANE).is_some() => {
+                    parent.children.insert(0, node)
+                }
+                (None, _) => others.push(node),
+            }
+        }
+
+        let mut root = Node::of(Role::Cluster, self.cluster);
+        root.children.extend(self.referred(Role::Infrastructure, self.cluster, INFRASTRUCTURE));
+        root.children
+            .extend(control_plane.into_iter().chain(others.into_iter().rev()).chain(self.resource_sets()));
+        let infrastructure = self.cluster.field(INFRASTRUCTURE).and_then(|reference| self.target(&reference));
+        Tree {
+            namespace: self.cluster.namespace().into(),
+            simulated: infrastructure
+                .is_some_and(|object| object.body.pointer("/spec/backend/inMemory").is_some()),
+            settled: root.is_settled(),
+            waiting_for: root.blockers(),
+            cluster: root,
+        }
+    }
+
+    fn node(&self, role: Role, object: &Object) -> Node {
+        let mut node = Node::of(role, object);
+        if role == Role::Machine {
+            let parts = [BOOTSTRAP, INFRASTRUCTURE].map(|at| self.referred(Role::MachinePart, object, at));
+            node.children.extend(parts.into_iter().flatten());
+        }
+        if matches!(role, Role::ControlPlane | Role::Workers) {
+            let templates = TEMPLATES.into_iter().filter_map(|at| object.field::<ContractRef>(at));
+            node.children.extend(templates.map(|to| Node::named(Role::Template, &to.kind, &to.name)));
+        }
+        node
+    }
+
+    /// The node for the reference at `pointer`. What is gone from an object being deleted is not missed.
+    fn referred(&self, role: Role, from: &Object, pointer: &str) -> Option<Node> {
+        let reference: ContractRef = from.field(pointer)?;
+        match self.target(&reference) {
+            Some(object) => Some(self.node(role, object)),
+            None if from.is_deleting() => None,
+            None => {
+                let mut missing = Node::named(role, &reference.kind, &reference.name);
+                missing.status = Some(Status::Missing);
+                Some(missing)
+            }
+        }
+    }
+
+    fn target(&self, reference: &ContractRef) -> Option<&Object> {
+        self.snapshot.get(&reference.into(), &Key::new(self.cluster.namespace(), &reference.name))
+    }
+
+    fn resource_sets(&self) -> Vec<Node> {
+        let binding = self.snapshot.get(&bindings(), &self.cluster.key());
+        let entries: Vec<Value> =
+            binding.and_then(|binding| binding.field("/spec/bindings")).unwrap_or_default();
+        let names = entries.iter().filter_map(|entry| entry["clusterResourceSetName"].as_str());
+        names.map(|name| Node::named(Role::ResourceSet, "ClusterResourceSet", name)).collect()
+    }
+}
+
+fn id(object: &Object) -> String {
+    format!("{}/{}", object.resource.kind, object.name())
+}

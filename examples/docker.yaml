@@ -1,0 +1,1 @@
+../crates/keelwright/src/commands/up/quick-start.yaml
