@@ -95,6 +95,11 @@ fn binding(object: &impl ApiObject) -> String {
     format!("{}/{}", object.resource().kind, object.key())
 }
 
+/// The [identity](crate::Context::identity) of any object.
+pub fn identity(object: &impl ApiObject) -> String {
+    Notes::of(object).identity
+}
+
 /// A value that the object's planner stored with [`Plan::set_note`](crate::Plan::set_note).
 pub fn note(object: &impl ApiObject, name: &str) -> Option<String> {
     Notes::of(object).values.remove(name)

@@ -6,24 +6,26 @@ use keelwright_api::annotations;
 use keelwright_api::dev::{DevCluster, DevClusterStatus};
 use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Key, Plan, View};
 
-use crate::{READY, docker, ready};
+use crate::{READY, docker, in_memory, ready};
 
 pub(crate) type ClusterPlan = Plan<DevCluster, Action>;
 
-#[derive(Default)]
 pub(crate) struct ClusterController {
-    docker: docker::Host,
+    pub(crate) docker: docker::Host,
+    pub(crate) world: in_memory::World,
 }
 
 pub(crate) enum Observed {
     /// Someone else provides the infrastructure and reports on it.
     ExternallyManaged,
     Docker(Box<Result<docker::cluster::Observed, docker::Unreachable>>),
+    InMemory(in_memory::cluster::Observed),
 }
 
 #[derive(Debug)]
 pub(crate) enum Action {
     Docker(docker::Action),
+    InMemory(in_memory::Action),
 }
 
 impl From<docker::Action> for Action {
@@ -32,10 +34,17 @@ impl From<docker::Action> for Action {
     }
 }
 
+impl From<in_memory::Action> for Action {
+    fn from(action: in_memory::Action) -> Self {
+        Self::InMemory(action)
+    }
+}
+
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Docker(action) => action.fmt(f),
+            Self::InMemory(action) => action.fmt(f),
         }
     }
 }
@@ -55,7 +64,9 @@ impl Controller for ClusterController {
             Some(spec) => docker::cluster::observe(&self.docker, object, spec, context, view)
                 .await
                 .map(|found| Observed::Docker(found.into())),
-            None => Err(Error::other("spec.backend names no backend that this Keelwright has")),
+            None => {
+                in_memory::cluster::observe(&self.world, object, context, view).await.map(Observed::InMemory)
+            }
         }
     }
 
@@ -73,6 +84,10 @@ impl Controller for ClusterController {
                 docker::cluster::plan(&mut plan, observed, context);
                 &docker::cluster::CONDITIONS
             }
+            Observed::InMemory(observed) => {
+                in_memory::cluster::plan(&mut plan, observed, context);
+                &in_memory::cluster::CONDITIONS
+            }
         };
         let status = status(&mut plan);
         status.conditions.set(ready(&status.conditions, parts));
@@ -85,11 +100,13 @@ impl Controller for ClusterController {
     async fn act(&self, action: Action, _: &Effects) -> Result<(), Error> {
         match action {
             Action::Docker(action) => self.docker.perform(action).await,
+            Action::InMemory(action) => self.world.perform(action).map_err(Error::other),
         }
     }
 
     fn forget(&self, key: &Key) {
         self.docker.forget(key);
+        self.world.forget_cluster(key);
     }
 }
 

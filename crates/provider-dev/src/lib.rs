@@ -5,17 +5,25 @@
 
 mod cluster;
 mod docker;
+pub mod in_memory;
 mod machine;
 
 use keelwright_api::meta::{Condition, Conditions, Summary};
 use keelwright_engine::Engine;
 
+use self::in_memory::World;
+
 const READY: &str = "Ready";
 
 /// Adds the DevCluster and DevMachine controllers. Neither needs Docker until an object asks for it.
 pub fn register(engine: &mut Engine) {
-    engine.register(cluster::ClusterController::default());
-    engine.register(machine::MachineController::default());
+    register_with(engine, World::on_loopback(engine.clock()));
+}
+
+/// As [`register`], with the simulated clusters in a world that may outlive the engine.
+pub fn register_with(engine: &mut Engine, world: World) {
+    engine.register(cluster::ClusterController { docker: docker::Host::default(), world: world.clone() });
+    engine.register(machine::MachineController { docker: docker::Host::default(), world });
 }
 
 /// Sums up those of a backend's conditions that it has reported.

@@ -10,13 +10,13 @@ use keelwright_engine::{
     ApiObject, Context, Controller, Effects, Error, Key, Plan, Resource, View, Wait, owners,
 };
 
-use crate::{docker, ready};
+use crate::{docker, in_memory, ready};
 
 pub(crate) type MachinePlan = Plan<DevMachine, Action>;
 
-#[derive(Default)]
 pub(crate) struct MachineController {
-    docker: docker::Host,
+    pub(crate) docker: docker::Host,
+    pub(crate) world: in_memory::World,
 }
 
 pub(crate) struct Observed {
@@ -26,6 +26,7 @@ pub(crate) struct Observed {
 
 enum Backend {
     Docker(Result<docker::machine::Observed, docker::Unreachable>),
+    InMemory(in_memory::machine::Observed),
 }
 
 /// The objects around a DevMachine.
@@ -47,6 +48,7 @@ pub(crate) struct Prerequisites<'a> {
 #[derive(Debug)]
 pub(crate) enum Action {
     Docker(docker::Action),
+    InMemory(in_memory::Action),
 }
 
 impl From<docker::Action> for Action {
@@ -55,10 +57,17 @@ impl From<docker::Action> for Action {
     }
 }
 
+impl From<in_memory::Action> for Action {
+    fn from(action: in_memory::Action) -> Self {
+        Self::InMemory(action)
+    }
+}
+
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Docker(action) => action.fmt(f),
+            Self::InMemory(action) => action.fmt(f),
         }
     }
 }
@@ -76,7 +85,13 @@ impl Controller for MachineController {
             Some(_) => Backend::Docker(
                 docker::machine::observe(&self.docker, object, &surroundings, context, view).await?,
             ),
-            None => return Err(Error::other("spec.backend names no backend that this Keelwright has")),
+            None => Backend::InMemory(in_memory::machine::observe(
+                &self.world,
+                object,
+                &surroundings,
+                context,
+                view,
+            )),
         };
         Ok(Observed { surroundings, backend })
     }
@@ -90,6 +105,10 @@ impl Controller for MachineController {
             Backend::Docker(observed) => {
                 docker::machine::plan(&mut plan, surroundings, observed, context);
                 &docker::machine::CONDITIONS
+            }
+            Backend::InMemory(observed) => {
+                in_memory::machine::plan(&mut plan, surroundings, observed, context);
+                &in_memory::machine::CONDITIONS
             }
         };
         let provisioned = plan.object.spec.provider_id.is_some();
@@ -107,11 +126,13 @@ impl Controller for MachineController {
     async fn act(&self, action: Action, _: &Effects) -> Result<(), Error> {
         match action {
             Action::Docker(action) => self.docker.perform(action).await,
+            Action::InMemory(action) => self.world.perform(action).map_err(Error::other),
         }
     }
 
     fn forget(&self, key: &Key) {
         self.docker.forget(key);
+        self.world.forget_machine(key);
     }
 }
 

@@ -31,14 +31,10 @@ pub enum Stage {
 }
 
 impl Host {
-    /// An address that follows from an identity. It lies in a block that is reserved, and is never dialled.
-    pub fn address_of(identity: &str) -> Ipv4Addr {
-        let [b, c, d, ..] = digest(identity).to_be_bytes();
+    /// Follows from the identity. It lies in a reserved block, and is never dialled.
+    pub fn address(&self) -> Ipv4Addr {
+        let [b, c, d, ..] = digest(&self.identity).to_be_bytes();
         Ipv4Addr::new(240, b, c, d)
-    }
-
-    pub(super) fn address(&self) -> Ipv4Addr {
-        Self::address_of(&self.identity)
     }
 }
 
