@@ -1,8 +1,13 @@
 //! Controllers for Clusters and their Machines.
 
 mod cluster;
+mod health_check;
 mod machine;
+mod machine_deployment;
+mod machine_set;
 mod provider;
+#[cfg(test)]
+mod samples;
 mod waiting;
 
 use keelwright_engine::Engine;
@@ -10,4 +15,7 @@ use keelwright_engine::Engine;
 pub fn register(engine: &mut Engine) {
     engine.register(cluster::ClusterController);
     engine.register(machine::MachineController);
+    engine.register(machine_set::MachineSetController);
+    engine.register(machine_deployment::MachineDeploymentController);
+    engine.register(health_check::HealthCheckController);
 }

@@ -1,0 +1,199 @@
+//! MachineHealthCheck: finds unhealthy Machines and marks them for whoever can repair or replace them.
+
+mod external;
+mod trigger;
+mod verdict;
+
+use std::convert::Infallible;
+
+use k8s_openapi::api::core::v1::Node;
+use keelwright_api::annotations;
+use keelwright_api::cluster::{Cluster, Machine, MachineHealthCheck};
+use keelwright_api::meta::Condition;
+use keelwright_api::replicas::{self, HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED};
+use keelwright_engine::{
+    ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View, Workload, Write,
+};
+
+use self::external::{EXTERNALLY_REMEDIATED, External};
+use self::verdict::{CONNECTED, CONTROL_PLANE_INITIALIZED, Target, Verdict, judge};
+use crate::machine_set::blueprint::Blocker;
+use crate::machine_set::members::{self, is_selected};
+use crate::machine_set::remediation::is_exempt;
+
+/// The note that the cluster has had an API server, which its status no longer tells after a restore.
+const HAS_RUN: &str = "cluster-has-run";
+/// The schema's limit on `status.targets`.
+const MOST_LISTED_TARGETS: usize = 10_000;
+
+pub(crate) struct HealthCheckController;
+
+pub(crate) struct Observed {
+    targets: Vec<Target>,
+    unreachable: Option<Unreachable>,
+    /// The Cluster's checks that are at work, this one included, by name.
+    checks: Vec<MachineHealthCheck>,
+    external: Option<External>,
+}
+
+impl Controller for HealthCheckController {
+    type Object = MachineHealthCheck;
+    type Observed = Observed;
+    type Action = Infallible;
+
+    async fn observe(&self, check: &MachineHealthCheck, _: &Context, view: &View) -> Result<Observed, Error> {
+        let (namespace, cluster) = (check.namespace(), &check.spec.cluster_name);
+        let workload = view.workload(namespace, cluster).await?;
+        let mut targets = Vec::new();
+        for machine in view.in_cluster::<Machine>(namespace, cluster).await? {
+            if is_selected(&machine, &check.spec.selector) && !is_exempt(&machine) {
+                let node = workload.as_ref().map_or(Ok(None), |workload| node_of(&machine, workload))?;
+                targets.push(Target { machine, node });
+            }
+        }
+        let mut checks = view.in_cluster::<MachineHealthCheck>(namespace, cluster).await?;
+        checks.retain(|check| !check.is_deleting() && check.annotation(annotations::PAUSED).is_none());
+        let external = External::observe(view, check, &targets).await?;
+        Ok(Observed { targets, unreachable: workload.err(), checks, external })
+    }
+
+    fn plan(check: &MachineHealthCheck, observed: &Observed, context: &Context) -> Plan<MachineHealthCheck> {
+        let mut plan = Plan::new(check, context);
+        let Some(cluster) = context.cluster.as_ref().filter(|cluster| !cluster.is_deleting()) else {
+            return plan;
+        };
+        members::join_cluster(&mut plan.object, Some(cluster));
+        let verdicts = if let Some(why) = blindness(&mut plan, observed, cluster) {
+            plan.wait("ClusterUnreachable", format!("No Machine is judged while {why}"));
+            vec![Verdict::Undecided(None); observed.targets.len()]
+        } else {
+            observed.targets.iter().map(|target| judge(check, target, cluster, context.now)).collect()
+        };
+        let healthy = verdicts
+            .iter()
+            .filter(|verdict| matches!(verdict, Verdict::Healthy | Verdict::Tolerated))
+            .count();
+        let headroom =
+            trigger::headroom(&check.spec.remediation.trigger_if, verdicts.len(), verdicts.len() - healthy);
+
+        let mut requests = Vec::new();
+        for (target, verdict) in
+            observed.targets.iter().zip(verdicts).filter(|(target, _)| !target.machine.is_deleting())
+        {
+            // Where checks overlap, all must write the same or they would undo each other for ever.
+            let mut overlapping =
+                observed.checks.iter().filter(|check| is_selected(&target.machine, &check.spec.selector));
+            let mut first_failure = || {
+                overlapping.find_map(|check| match judge(check, target, cluster, context.now) {
+                    Verdict::Unhealthy(failure) => Some(failure),
+                    _ => None,
+                })
+            };
+            match verdict {
+                Verdict::Undecided(Some(deadline)) => plan.recheck_at(deadline),
+                Verdict::Healthy if first_failure().is_none() => {
+                    requests.extend(acquit(&mut plan, &target.machine, observed))
+                }
+                Verdict::Unhealthy(own) => {
+                    let failure = first_failure().unwrap_or(own);
+                    requests.extend(condemn(&mut plan, &target.machine, failure, &headroom, observed));
+                }
+                _ => {}
+            }
+        }
+        // Last, so that a request that is refused does not keep verdicts from being written.
+        requests.into_iter().for_each(|request| plan.write(request));
+        report(&mut plan.object, &observed.targets, healthy, headroom);
+        plan
+    }
+
+    async fn act(&self, action: Infallible, _: &Effects) -> Result<(), Error> {
+        match action {}
+    }
+}
+
+/// After a restore a Machine has its provider ID before it has its `nodeRef` back.
+fn node_of(machine: &Machine, workload: &Workload<'_>) -> Result<Option<Node>, Error> {
+    match (machine.status.as_ref().and_then(|status| status.node_ref.as_ref()), &machine.spec.provider_id) {
+        (Some(node), _) => workload.get("", &node.name),
+        (None, Some(id)) => Ok(workload.nodes_with_provider_id(id)?.pop()),
+        (None, None) => Ok(None),
+    }
+}
+
+/// Why the Nodes cannot be seen. A cluster that never had an API server has none to see, and its first
+/// control plane Machine can still time out.
+fn blindness(plan: &mut Plan<MachineHealthCheck>, observed: &Observed, cluster: &Cluster) -> Option<String> {
+    let condition = |type_| cluster.status.as_ref()?.conditions.get(type_);
+    let has_node =
+        |target: &Target| target.machine.status.as_ref().is_some_and(|status| status.node_ref.is_some());
+    if condition(CONTROL_PLANE_INITIALIZED).is_some_and(Condition::is_true)
+        || observed.targets.iter().any(has_node)
+    {
+        plan.set_note(HAS_RUN, "true");
+    }
+    plan.note(HAS_RUN)?;
+    let is_reconnecting = condition(CONNECTED).is_some_and(Condition::is_false);
+    let reconnecting = || is_reconnecting.then(|| format!("the Cluster's condition {CONNECTED} is False"));
+    observed.unreachable.as_ref().map(ToString::to_string).or_else(reconnecting)
+}
+
+/// Records that a Machine is healthy, and returns the write that withdraws its external request, if it has one.
+fn acquit(plan: &mut Plan<MachineHealthCheck>, machine: &Machine, observed: &Observed) -> Option<Write> {
+    let requests = [OWNER_REMEDIATED, EXTERNALLY_REMEDIATED]
+        .into_iter()
+        .filter(|type_| replicas::is_false(machine, type_));
+    let requests = Vec::from_iter(requests);
+    if !replicas::is_true(machine, HEALTH_CHECK_SUCCEEDED) || !requests.is_empty() {
+        plan.update_status(machine, |machine| {
+            let conditions = &mut machine.status.get_or_insert_default().conditions;
+            conditions.set(Condition::new(HEALTH_CHECK_SUCCEEDED, true, HEALTH_CHECK_SUCCEEDED));
+            requests.into_iter().for_each(|type_| conditions.remove(type_));
+        });
+    }
+    observed.external.as_ref()?.withdraw(machine)
+}
+
+/// Records that a Machine is unhealthy and, within the limits, asks for its remediation. Returns the write
+/// that makes an external request, if one is needed.
+fn condemn(
+    plan: &mut Plan<MachineHealthCheck>,
+    machine: &Machine,
+    failure: Condition,
+    headroom: &Result<usize, Blocker>,
+    observed: &Observed,
+) -> Option<Write> {
+    let (mut conditions, mut write) = (vec![failure], None);
+    if let Err(blocker) = headroom {
+        blocker.hold(plan);
+    } else if let Some(external) = &observed.external {
+        let (condition, request) = external.request(plan, machine);
+        conditions.push(condition);
+        write = request;
+    } else if !replicas::is_false(machine, OWNER_REMEDIATED) {
+        let request = Condition::new(OWNER_REMEDIATED, false, "WaitingForRemediation");
+        conditions.push(request.with_message("Its owner is to replace it"));
+    }
+    members::report(plan, machine, &conditions);
+    write
+}
+
+fn report(
+    check: &mut MachineHealthCheck,
+    targets: &[Target],
+    healthy: usize,
+    headroom: Result<usize, Blocker>,
+) {
+    const ALLOWED: &str = "RemediationAllowed";
+    let number = |count: usize| Some(i32::try_from(count).unwrap_or(i32::MAX));
+    let status = check.status.get_or_insert_default();
+    status.targets =
+        targets.iter().take(MOST_LISTED_TARGETS).map(|target| target.machine.name().into()).collect();
+    status.expected_machines = number(targets.len());
+    status.current_healthy = number(healthy);
+    status.remediations_allowed = number(*headroom.as_ref().unwrap_or(&0));
+    status.conditions.set(match headroom {
+        Ok(_) => Condition::new(ALLOWED, true, ALLOWED),
+        Err(Blocker { reason, message }) => Condition::new(ALLOWED, false, reason).with_message(message),
+    });
+}

@@ -1,0 +1,142 @@
+//! What one health check makes of one Machine.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Node;
+use keelwright_api::cluster::{Cluster, Machine, MachineHealthCheck};
+use keelwright_api::meta::{Condition, Conditions};
+use keelwright_api::replicas::{self, HEALTH_CHECK_SUCCEEDED};
+use keelwright_api::{annotations, labels};
+use keelwright_engine::ApiObject;
+
+use crate::machine_set::members::has_reported;
+
+const DEFAULT_STARTUP_SECONDS: i32 = 600;
+pub(super) const CONTROL_PLANE_INITIALIZED: &str = "ControlPlaneInitialized";
+pub(super) const CONNECTED: &str = "RemoteConnectionProbe";
+const INFRASTRUCTURE_READY: &str = "InfrastructureReady";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Verdict {
+    Healthy,
+    /// It has no Node, and the check does not ask for one.
+    Tolerated,
+    /// Not known to be healthy. It fails at the given time unless something changes.
+    Undecided(Option<Timestamp>),
+    /// With the `HealthCheckSucceeded` condition that says why.
+    Unhealthy(Condition),
+}
+
+/// One reason why a Machine may be unhealthy.
+struct Symptom {
+    reason: &'static str,
+    text: String,
+    due: Timestamp,
+}
+
+/// A Machine, and what can be seen of its Node.
+pub(super) struct Target {
+    pub(super) machine: Machine,
+    pub(super) node: Option<Node>,
+}
+
+pub(super) fn judge(
+    check: &MachineHealthCheck,
+    target: &Target,
+    cluster: &Cluster,
+    now: Timestamp,
+) -> Verdict {
+    let Target { machine, node } = target;
+    if machine.annotation(annotations::REMEDIATE_MACHINE).is_some() {
+        let text = format!("The Machine has the annotation {}", annotations::REMEDIATE_MACHINE);
+        return unhealthy(check, &[Symptom { reason: "HasRemediateAnnotation", text, due: now }]);
+    }
+    let none = Conditions::default();
+    let cluster = cluster.status.as_ref().map_or(&none, |status| &status.conditions);
+    let can_start = cluster.is_true(INFRASTRUCTURE_READY)
+        && (cluster.is_true(CONTROL_PLANE_INITIALIZED) || machine.label(labels::CONTROL_PLANE).is_some());
+    if !can_start || !has_reported(machine) {
+        return Verdict::Undecided(None);
+    }
+
+    let mut symptoms = machine_symptoms(check, machine, cluster);
+    match (node, machine.status.as_ref().and_then(|status| status.node_ref.as_ref())) {
+        (Some(node), _) => symptoms.extend(node_symptoms(check, node)),
+        (None, Some(gone)) => {
+            symptoms.push(Symptom {
+                reason: "NodeDeleted",
+                text: format!("Node {} was deleted", gone.name),
+                due: now,
+            });
+        }
+        (None, None) => symptoms.extend(startup_symptom(check, machine, cluster)),
+    }
+    let (due, pending): (Vec<_>, Vec<_>) = symptoms.into_iter().partition(|symptom| symptom.due <= now);
+    match pending.iter().map(|symptom| symptom.due).min() {
+        _ if !due.is_empty() => unhealthy(check, &due),
+        Some(deadline) => Verdict::Undecided(Some(deadline)),
+        None if node.is_some() => Verdict::Healthy,
+        None => Verdict::Tolerated,
+    }
+}
+
+fn unhealthy(check: &MachineHealthCheck, symptoms: &[Symptom]) -> Verdict {
+    let reason = symptoms.first().map_or("Unhealthy", |symptom| symptom.reason);
+    let texts: Vec<_> = symptoms.iter().map(|symptom| symptom.text.as_str()).collect();
+    let message = format!("{} (MachineHealthCheck {})", texts.join("; "), check.name());
+    Verdict::Unhealthy(Condition::new(HEALTH_CHECK_SUCCEEDED, false, reason).with_message(message))
+}
+
+/// Time without a connection does not count: conditions go Unknown then through no fault of the Machine.
+fn machine_symptoms(check: &MachineHealthCheck, machine: &Machine, cluster: &Conditions) -> Vec<Symptom> {
+    let symptoms = check.spec.checks.unhealthy_machine_conditions.iter().filter_map(|rule| {
+        let found = replicas::condition(machine, &rule.type_).filter(|found| found.status == rule.status)?;
+        let since = found.last_transition_time.as_ref()?.0;
+        let since = true_since(cluster.get(CONNECTED)).map_or(since, |connected| connected.max(since));
+        Some(Symptom {
+            reason: "UnhealthyMachine",
+            text: format!(
+                "The Machine's condition {} has been {} for {} s",
+                rule.type_, rule.status, rule.timeout_seconds
+            ),
+            due: later(since, rule.timeout_seconds),
+        })
+    });
+    symptoms.collect()
+}
+
+fn node_symptoms(check: &MachineHealthCheck, node: &Node) -> Vec<Symptom> {
+    let conditions = node.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default();
+    let symptoms = check.spec.checks.unhealthy_node_conditions.iter().filter_map(|rule| {
+        let found =
+            conditions.iter().find(|found| found.type_ == rule.type_ && found.status == rule.status)?;
+        let since = found.last_transition_time.as_ref().or(node.metadata.creation_timestamp.as_ref());
+        Some(Symptom {
+            reason: "UnhealthyNode",
+            text: format!(
+                "The Node's condition {} has been {} for {} s",
+                rule.type_, rule.status, rule.timeout_seconds
+            ),
+            due: later(since.map(|time| time.0).unwrap_or_default(), rule.timeout_seconds),
+        })
+    });
+    symptoms.collect()
+}
+
+/// The clock starts when the last thing that a join needs was there. A restore starts it again.
+fn startup_symptom(check: &MachineHealthCheck, machine: &Machine, cluster: &Conditions) -> Option<Symptom> {
+    let seconds = check.spec.checks.node_startup_timeout_seconds.unwrap_or(DEFAULT_STARTUP_SECONDS);
+    let needs = [INFRASTRUCTURE_READY, CONTROL_PLANE_INITIALIZED, CONNECTED].map(|type_| cluster.get(type_));
+    let needs = needs.into_iter().chain([replicas::condition(machine, INFRASTRUCTURE_READY)]);
+    let made = machine.metadata.creation_timestamp.as_ref().map(|time| time.0);
+    let since = needs.filter_map(true_since).chain(made).max().filter(|_| seconds > 0)?;
+    let text = format!("No Node joined within {seconds} s");
+    Some(Symptom { reason: "NodeStartupTimeout", text, due: later(since, seconds) })
+}
+
+fn true_since(condition: Option<&Condition>) -> Option<Timestamp> {
+    Some(condition.filter(|condition| condition.is_true())?.last_transition_time.as_ref()?.0)
+}
+
+fn later(time: Timestamp, seconds: i32) -> Timestamp {
+    time.saturating_add(SignedDuration::from_secs(seconds.into())).unwrap_or(Timestamp::MAX)
+}

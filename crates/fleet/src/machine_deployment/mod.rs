@@ -1,0 +1,147 @@
+//! MachineDeployment: moves Machines from one template to the next, through a MachineSet for each.
+
+pub(crate) mod limits;
+mod revision;
+mod rollout;
+mod scale;
+mod status;
+
+use std::convert::Infallible;
+
+use keelwright_api::cluster::{Machine, MachineDeployment, MachineSet};
+use keelwright_api::replicas;
+use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, View, notes};
+
+use self::limits::Limits;
+use self::revision::{differences, revision};
+use self::rollout::Rollout;
+use crate::machine_set::blueprint::Blueprint;
+use crate::machine_set::{drafts, members};
+
+pub(crate) struct MachineDeploymentController;
+
+pub(crate) struct Observed {
+    members: Vec<Member>,
+    blueprint: Blueprint,
+}
+
+/// One of a MachineDeployment's sets, with its Machines.
+struct Member {
+    set: MachineSet,
+    machines: Vec<Machine>,
+}
+
+impl Member {
+    /// How many Machines the set is to have.
+    fn size(&self) -> usize {
+        let replicas = self.set.spec.replicas.filter(|_| !self.set.is_deleting());
+        replicas.and_then(|replicas| usize::try_from(replicas).ok()).unwrap_or(0)
+    }
+
+    fn has_reported(&self) -> bool {
+        self.set.status.as_ref().and_then(|status| status.observed_generation) == self.set.metadata.generation
+    }
+
+    /// Whether the Machines that the set lacks are absent, rather than on their way from a backup.
+    fn is_accounted_for(&self) -> bool {
+        let known = self.machines.len() + drafts::names(&self.set, &self.machines).len();
+        self.set.is_deleting()
+            || (!notes::is_arriving(&self.set) && (known >= self.size() || self.has_reported()))
+    }
+
+    fn is_spent(&self) -> bool {
+        self.size() == 0 && self.machines.is_empty() && self.has_reported()
+    }
+}
+
+impl Controller for MachineDeploymentController {
+    type Object = MachineDeployment;
+    type Observed = Observed;
+    type Action = Infallible;
+
+    const FINALIZER: Option<&'static str> = Some(MachineDeployment::FINALIZER);
+
+    async fn observe(
+        &self,
+        deployment: &MachineDeployment,
+        context: &Context,
+        view: &View,
+    ) -> Result<Observed, Error> {
+        let spec = &deployment.spec;
+        let mut members = Vec::new();
+        for set in
+            members::observe::<MachineSet>(view, deployment, &spec.cluster_name, &spec.selector).await?
+        {
+            let machines = members::observe(view, &set, &spec.cluster_name, &set.spec.selector).await?;
+            members.push(Member { set, machines });
+        }
+        let blueprint =
+            Blueprint::observe(view, deployment.namespace(), &spec.template, context.cluster.as_ref())
+                .await?;
+        Ok(Observed { members, blueprint })
+    }
+
+    fn plan(
+        deployment: &MachineDeployment,
+        observed: &Observed,
+        context: &Context,
+    ) -> Plan<MachineDeployment> {
+        let Observed { members, blueprint } = observed;
+        let mut plan = Plan::new(deployment, context);
+        plan.owns(members.iter().map(|member| &member.set), expected_sets(deployment, members));
+        // Adopt first, count second: an orphan may yet go to another MachineDeployment.
+        let is_adopting = !plan.steps().is_empty();
+        members::join_cluster(&mut plan.object, context.cluster.as_ref());
+
+        let limits = Limits::of(&deployment.spec);
+        let rollout = (limits.as_ref().ok())
+            .map(|limits| Rollout::new(deployment, members, blueprint, *limits, context.now));
+        match (&rollout, &limits) {
+            _ if deployment.is_deleting() => delete(&mut plan, members),
+            (Some(rollout), _) if !is_adopting => rollout.plan(&mut plan, context),
+            (_, Err(blocker)) => blocker.hold(&mut plan),
+            _ => {}
+        }
+
+        let verdicts = members.iter().map(|member| {
+            let mut lines = differences(deployment, &member.set, context.now);
+            if lines.is_empty() && rollout.as_ref().is_some_and(|rollout| rollout.is_surplus(member)) {
+                lines.push(format!("* MachineSet {} is no longer the current one", member.set.name()));
+            }
+            (member.machines.as_slice(), status::up_to_date(&lines))
+        });
+        let machines = status::label_machines(&mut plan, verdicts);
+        status::report(&mut plan, &machines, limits.map_or(usize::MAX, |limits| limits.fewest_available));
+        plan
+    }
+
+    async fn act(&self, action: Infallible, _: &Effects) -> Result<(), Error> {
+        match action {}
+    }
+}
+
+/// How many sets to wait for if other controllers managed the MachineDeployment before. They leave no count,
+/// so one more is expected until the current revision is here and the sets add up to what must be available.
+fn expected_sets(deployment: &MachineDeployment, members: &[Member]) -> usize {
+    let has_current = members.iter().any(|member| revision(&member.set) >= revision(deployment));
+    let places: usize = members.iter().map(Member::size).sum();
+    let adds_up = Limits::of(&deployment.spec).is_ok_and(|limits| places >= limits.fewest_available);
+    members.len() + usize::from(!(has_current && adds_up))
+}
+
+fn delete(plan: &mut Plan<MachineDeployment>, members: &[Member]) {
+    if members.is_empty() {
+        return plan.release();
+    }
+    let deletion = plan.object.spec.template.spec.deletion.clone();
+    for Member { set, .. } in members {
+        if set.is_deleting() {
+            // A shorter timeout is how a user ends a stuck drain.
+            plan.update(set, |set| set.spec.template.spec.deletion.clone_from(&deletion));
+        } else {
+            plan.delete(set);
+        }
+    }
+    let sets = replicas::listed("MachineSet", members.iter().map(|member| member.set.name()));
+    plan.wait("MachineSetsDeleting", format!("The deletion of {sets} has not finished"));
+}

@@ -1,0 +1,211 @@
+//! The steps of a MachineDeployment that is not being deleted.
+
+use std::convert::Infallible;
+
+use jiff::Timestamp;
+use keelwright_api::cluster::{Machine, MachineDeployment};
+use keelwright_api::{annotations, replicas};
+use keelwright_engine::{ApiObject, Context, Plan, WAITING};
+
+use super::Member;
+use super::limits::Limits;
+use super::revision::{self, Shape, differences, revision};
+use super::scale::{Pool, Pools};
+use crate::machine_set;
+use crate::machine_set::blueprint::Blueprint;
+use crate::machine_set::members::{self, created};
+use crate::machine_set::order::is_available;
+use crate::machine_set::remediation::{self, Remediation};
+
+pub(super) struct Rollout<'a> {
+    deployment: &'a MachineDeployment,
+    blueprint: &'a Blueprint,
+    limits: Limits,
+    /// The set that new Machines come from. `None` if it is to be made, or cannot be.
+    current: Option<&'a Member>,
+    /// Oldest first.
+    old: Vec<&'a Member>,
+    /// Whether outdated Machines are being replaced. Not while paused, nor without the new templates.
+    is_rolling: bool,
+    now: Timestamp,
+}
+
+impl<'a> Rollout<'a> {
+    pub(super) fn new(
+        deployment: &'a MachineDeployment,
+        members: &'a [Member],
+        blueprint: &'a Blueprint,
+        limits: Limits,
+        now: Timestamp,
+    ) -> Self {
+        let mut old = Vec::from_iter(members);
+        old.sort_by_key(|member| (revision(&member.set), created(&member.set), member.size()));
+        let is_living = |member: &&Member| !member.set.is_deleting();
+        let matching = old
+            .iter()
+            .rposition(|member| is_living(member) && differences(deployment, &member.set, now).is_empty());
+        let is_rolling =
+            !is_paused(deployment) && (matching.is_some() || blueprint.missing_templates().is_empty());
+        // Without a rollout, the latest set stands in for the one that the spec asks for.
+        let current = if is_rolling { matching } else { old.iter().rposition(is_living) };
+        let current = current.map(|index| old.remove(index));
+        Self { deployment, blueprint, limits, current, old, is_rolling, now }
+    }
+
+    pub(super) fn plan(&self, plan: &mut Plan<MachineDeployment>, context: &Context) {
+        self.blueprint.give_to_cluster(plan, context.cluster.as_ref());
+        self.remediate(plan, context);
+        if let Some(after) = self.deployment.spec.rollout.after.as_ref().filter(|after| after.0 > self.now) {
+            plan.recheck_at(after.0);
+        }
+        if let Some(number) = self.current.and_then(|current| current.set.annotation(annotations::REVISION))
+            && self.current.is_some_and(|current| revision(&current.set) >= revision(self.deployment))
+        {
+            plan.object.set_annotation(annotations::REVISION, number);
+        }
+        if let Some(unsettled) = self.all().find(|member| !member.is_accounted_for()) {
+            plan.wait(
+                "StatusUnknown",
+                format!("MachineSet {} has not counted its Machines yet", unsettled.set.name()),
+            );
+        } else {
+            let pools = self.resize(plan);
+            self.reshape(plan, &pools);
+        }
+        self.explain(plan);
+    }
+
+    /// Whether `member` is being phased out although its template is the wanted one.
+    pub(super) fn is_surplus(&self, member: &Member) -> bool {
+        self.old.iter().any(|old| old.set.name() == member.set.name())
+    }
+
+    fn resize(&self, plan: &mut Plan<MachineDeployment>) -> Pools {
+        let has_choice = self.limits.replicas > 0 && self.old.iter().any(|old| !old.machines.is_empty());
+        let may_choose =
+            !has_choice || machine_set::all_known(plan, self.all().flat_map(|member| &member.machines));
+        let mut pools = Pools {
+            old: self.old.iter().map(|old| Pool::of(old)).collect(),
+            current: self.current.map(Pool::of).unwrap_or_default(),
+            limits: self.limits,
+        };
+        if self.is_rolling {
+            pools.roll(may_choose);
+        } else {
+            pools.hold(may_choose);
+        }
+        pools
+    }
+
+    /// Old sets come first: they must shrink, or stop creating, before another set takes their places.
+    fn reshape(&self, plan: &mut Plan<MachineDeployment>, pools: &Pools) {
+        let Self { deployment, limits, now, .. } = *self;
+        let latest_old = self.old.last().map_or(0, |old| revision(&old.set));
+        let current_revision = self.current.map_or(0, |current| revision(&current.set));
+        for (old, pool) in self.old.iter().zip(&pools.old) {
+            // Revisions go on counting from the old sets until the current one has its number.
+            if old.is_spent() && pool.size() == 0 && current_revision > latest_old {
+                plan.delete(&old.set);
+            } else {
+                let shape = Shape {
+                    size: pool.size(),
+                    revision: revision(&old.set),
+                    may_create: !limits.is_on_delete,
+                };
+                plan.update(&old.set, |set| shape.apply(set, deployment, limits, now));
+            }
+        }
+
+        let revision = current_revision.max(latest_old.saturating_add(1));
+        let shape = Shape { size: pools.current.size(), revision, may_create: true };
+        if let Some(current) = self.current {
+            plan.update(&current.set, |set| shape.apply(set, deployment, limits, now));
+        }
+        if self.current.is_none() && self.is_rolling {
+            let name = plan.unfinished().pop().unwrap_or_else(|| {
+                let Ok(name) =
+                    plan.reserve(|suffix| Ok::<_, Infallible>(revision::set_name(deployment, suffix)));
+                name
+            });
+            let mut set = revision::new_set(deployment, &name);
+            shape.apply(&mut set, deployment, limits, now);
+            plan.create(set);
+        } else {
+            plan.unfinished().iter().for_each(|name| plan.abandon(name));
+        }
+    }
+
+    fn remediate(&self, plan: &mut Plan<MachineDeployment>, context: &Context) {
+        let Some(current) = self.current else { return };
+        let mut machines: Vec<&Machine> = current.machines.iter().collect();
+        for machine in self.old.iter().flat_map(|old| &old.machines) {
+            if !self.is_rolling || self.limits.is_on_delete || machine.is_deleting() {
+                machines.push(machine);
+            } else if replicas::awaits_remediation(machine) {
+                remediation::report(
+                    plan,
+                    machine,
+                    "CannotBeRemediated",
+                    "The rollout removes it before any other",
+                );
+            }
+        }
+        // Only the wanted template was observed. A set that stands in checks its own before it creates.
+        let blockers = match self.is_rolling {
+            true => {
+                self.blueprint.blockers(self.deployment, &current.set.spec.template, context.cluster.as_ref())
+            }
+            false => Vec::new(),
+        };
+        let revision = current.set.name().to_owned();
+        Remediation {
+            machines,
+            max_in_flight: self.limits.remediations_in_flight,
+            blockers: &blockers,
+            revision,
+        }
+        .plan(plan, self.now);
+    }
+
+    fn explain(&self, plan: &mut Plan<MachineDeployment>) {
+        let is_outdated = |member: &Member| !differences(self.deployment, &member.set, self.now).is_empty();
+        let old = self.old.iter().flat_map(|old| &old.machines);
+        let outdated = members::named(old.filter(|machine| !machine.is_deleting()));
+        if !self.is_rolling && (outdated.is_some() || self.current.is_none_or(is_outdated)) {
+            self.blueprint.missing_templates().iter().for_each(|blocker| blocker.hold(plan));
+            if is_paused(self.deployment) {
+                let name = self.deployment.name();
+                plan.wait(
+                    "RolloutPaused",
+                    format!("spec.paused is set; run `keelwright rollout resume machinedeployment/{name}`"),
+                );
+            }
+        }
+        for Member { set, .. } in self.all() {
+            if let Some(waiting) = set.status.as_ref().and_then(|status| status.conditions.get(WAITING)) {
+                plan.wait("MachineSetWaiting", format!("MachineSet {}: {}", set.name(), waiting.message));
+            }
+        }
+        let Some(outdated) = outdated.filter(|_| self.is_rolling) else { return };
+        let new = self.current.iter().flat_map(|current| &current.machines);
+        if self.limits.is_on_delete {
+            plan.wait(
+                "OutdatedMachinesRemain",
+                format!("The strategy is OnDelete, so delete {outdated} to go on"),
+            );
+        } else if let Some(starting) = members::named(new.filter(|machine| !is_available(machine))) {
+            plan.wait(
+                "MachinesNotAvailable",
+                format!("The rollout waits for {starting} to become available"),
+            );
+        }
+    }
+
+    fn all(&self) -> impl Iterator<Item = &'a Member> {
+        self.old.iter().copied().chain(self.current)
+    }
+}
+
+fn is_paused(deployment: &MachineDeployment) -> bool {
+    deployment.spec.paused == Some(true)
+}

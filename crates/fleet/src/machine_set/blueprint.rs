@@ -1,0 +1,93 @@
+//! The objects that new Machines depend on: two templates and a control plane.
+
+use keelwright_api::cluster::{Cluster, MachineSpec, MachineTemplate};
+use keelwright_api::meta::ContractRef;
+use keelwright_engine::{ApiObject, Error, Kind, Object, Plan, View, owners};
+
+use super::preflight;
+
+/// A provider's object, or a sentence on why it cannot be had.
+pub(crate) type Found = Result<Object, String>;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Blueprint {
+    /// One for each of [`part_refs`].
+    pub(crate) templates: Vec<Found>,
+    /// `None` if the Cluster has none.
+    pub(crate) control_plane: Option<Found>,
+}
+
+impl Blueprint {
+    pub(crate) async fn observe(
+        view: &View,
+        namespace: &str,
+        template: &MachineTemplate,
+        cluster: Option<&Cluster>,
+    ) -> Result<Self, Error> {
+        let mut blueprint = Self::default();
+        for reference in part_refs(&template.spec) {
+            blueprint.templates.push(find(view, namespace, reference).await?);
+        }
+        if let Some(reference) = cluster.and_then(|cluster| cluster.spec.control_plane_ref.as_ref()) {
+            blueprint.control_plane = Some(find(view, namespace, reference).await?);
+        }
+        Ok(blueprint)
+    }
+
+    /// Makes the Cluster an owner of the templates, so that they move and go with it.
+    pub(crate) fn give_to_cluster(&self, plan: &mut Plan<impl Kind>, cluster: Option<&Cluster>) {
+        let Some(cluster) = cluster.filter(|cluster| !cluster.is_deleting()) else { return };
+        for template in self.templates.iter().flatten().filter(|template| !template.is_deleting()) {
+            plan.update(template, |template| owners::add(template, cluster));
+        }
+    }
+
+    pub(crate) fn missing_templates(&self) -> Vec<Blocker> {
+        let missing = self.templates.iter().filter_map(|template| template.as_ref().err());
+        missing.map(|why| Blocker { reason: "TemplateMissing", message: why.clone() }).collect()
+    }
+
+    /// All that keeps `owner` from making a Machine from `template` now.
+    pub(crate) fn blockers(
+        &self,
+        owner: &impl ApiObject,
+        template: &MachineTemplate,
+        cluster: Option<&Cluster>,
+    ) -> Vec<Blocker> {
+        let Some(cluster) = cluster.filter(|cluster| !cluster.is_deleting()) else {
+            return vec![Blocker {
+                reason: "ClusterDeleting",
+                message: "The Cluster is being deleted".into(),
+            }];
+        };
+        let failed = preflight::failures(owner, template, self, cluster).into_iter();
+        let failed = failed.map(|message| Blocker { reason: "PreflightCheckFailed", message });
+        self.missing_templates().into_iter().chain(failed).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Blocker {
+    pub(crate) reason: &'static str,
+    pub(crate) message: String,
+}
+
+impl Blocker {
+    pub(crate) fn hold(&self, plan: &mut Plan<impl Kind>) {
+        plan.wait(self.reason, &self.message);
+    }
+}
+
+/// The bootstrap config, if there is one, and then the infrastructure machine; or their templates.
+pub(crate) fn part_refs(spec: &MachineSpec) -> impl Iterator<Item = &ContractRef> {
+    spec.bootstrap.config_ref.iter().chain([&spec.infrastructure_ref])
+}
+
+/// A CRD without a contract is as good as missing: it must not keep a set from shrinking.
+pub(super) async fn find(view: &View, namespace: &str, reference: &ContractRef) -> Result<Found, Error> {
+    match view.provider(namespace, reference).await {
+        Ok(found) => Ok(found.map(|provider| provider.object).map_err(|missing| missing.to_string())),
+        Err(error @ Error::NoContract(_)) => Ok(Err(format!("{} cannot be read: {error}", reference.kind))),
+        Err(error) => Err(error),
+    }
+}

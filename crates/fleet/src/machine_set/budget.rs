@@ -1,0 +1,104 @@
+//! The retry budget, which ends the cycle of replacing Machines whose replacements fail too.
+//!
+//! Remediation goes in rounds. Machines from before the latest round are covered by it, so a wide outage
+//! is one round and a crash repeats none. Replacing a Machine made since then starts the next round.
+
+use jiff::{SignedDuration, Timestamp};
+use keelwright_api::cluster::Machine;
+use keelwright_api::replicas;
+use keelwright_engine::{ApiObject, Kind, Plan};
+use serde::{Deserialize, Serialize};
+
+use super::blueprint::Blocker;
+use super::members::created;
+use super::order::is_available;
+use crate::waiting::whole_seconds;
+
+/// On a MachineDeployment or a MachineSet of its own: how many times failed replacements are replaced again.
+pub(crate) const RETRIES: &str = "keelwright.io/remediation-retries";
+const DEFAULT_RETRIES: u32 = 5;
+const FIRST_DELAY: SignedDuration = SignedDuration::from_mins(1);
+const LONGEST_DELAY: SignedDuration = SignedDuration::from_mins(30);
+const NOTE: &str = "remediation";
+
+/// The rounds since a replacement last proved healthy.
+#[derive(Serialize, Deserialize)]
+struct Rounds {
+    /// What the replacements are made from.
+    revision: String,
+    first: Timestamp,
+    latest: Timestamp,
+    retries: u32,
+}
+
+pub(super) struct Budget {
+    /// As they stood before this pass.
+    rounds: Option<Rounds>,
+    revision: String,
+    now: Timestamp,
+}
+
+impl Budget {
+    /// Reads the budget, and refills it if the template has changed or a replacement has proved healthy.
+    pub(super) fn open(
+        plan: &mut Plan<impl Kind>,
+        revision: String,
+        machines: &[&Machine],
+        now: Timestamp,
+    ) -> Self {
+        let noted: Option<Rounds> = plan.note(NOTE).and_then(|text| serde_json::from_str(text).ok());
+        let rounds = noted.filter(|rounds| {
+            let is_proof = |machine: &&Machine| is_available(machine) && created(*machine) >= rounds.first;
+            rounds.revision == revision && !machines.iter().any(is_proof)
+        });
+        if rounds.is_none() {
+            plan.remove_note(NOTE);
+        }
+        Self { rounds, revision, now }
+    }
+
+    /// Pays for replacing `machine`, or says why that cannot be done now.
+    pub(super) fn spend(&self, plan: &mut Plan<impl Kind>, machine: &Machine) -> Result<(), Blocker> {
+        let latest = whole_seconds(self.now);
+        let (first, retries) = match &self.rounds {
+            None => (latest, 0),
+            Some(rounds) if created(machine) < rounds.latest => return Ok(()),
+            Some(rounds) => {
+                self.may_retry(plan, machine, rounds.retries)?;
+                (rounds.first, rounds.retries.saturating_add(1))
+            }
+        };
+        let rounds = Rounds { revision: self.revision.clone(), first, latest, retries };
+        plan.set_note(NOTE, serde_json::to_string(&rounds).unwrap_or_default());
+        Ok(())
+    }
+
+    fn may_retry(&self, plan: &mut Plan<impl Kind>, machine: &Machine, spent: u32) -> Result<(), Blocker> {
+        let owner = format!("{} {}", plan.object.resource().kind, plan.object.name());
+        let allowed =
+            plan.object.annotation(RETRIES).map_or(Ok(DEFAULT_RETRIES), str::parse).map_err(|_| Blocker {
+                reason: "InvalidSpec",
+                message: format!("The annotation {RETRIES} of {owner} must be a whole number"),
+            })?;
+        if spent >= allowed {
+            let message = format!(
+                "Remediation has stopped, because replacements still fail after {spent} retries. Correct the \
+                 template, or for another try annotate {owner} with {RETRIES}={}",
+                spent.saturating_add(1)
+            );
+            return Err(Blocker { reason: "RemediationBudgetSpent", message });
+        }
+        let verdict = replicas::condition(machine, replicas::HEALTH_CHECK_SUCCEEDED);
+        let failed = verdict.and_then(|verdict| verdict.last_transition_time.as_ref());
+        let delay = LONGEST_DELAY.min(FIRST_DELAY * (1 << spent.min(10)));
+        let due =
+            failed.map_or_else(|| created(machine), |time| time.0).saturating_add(delay).unwrap_or(self.now);
+        if self.now < due {
+            plan.recheck_at(due);
+            let message =
+                format!("A replacement has failed too; retry {} of {allowed} is due at {due}", spent + 1);
+            return Err(Blocker { reason: "RemediationBackOff", message });
+        }
+        Ok(())
+    }
+}

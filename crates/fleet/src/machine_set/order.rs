@@ -1,0 +1,58 @@
+//! Which Machines go first when a set shrinks. MachineDeployments rely on it to know what a step will cost.
+
+use keelwright_api::cluster::{DeletionOrder, Machine, MachineSet};
+use keelwright_api::{annotations, replicas};
+use keelwright_engine::ApiObject;
+
+use super::members::{created, has_reported, is_marked};
+
+/// How much a Machine is worth keeping, least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Worth {
+    Marked,
+    Unhealthy,
+    Unavailable,
+    Available,
+}
+
+impl Worth {
+    pub(crate) fn of(machine: &Machine, set: &MachineSet) -> Self {
+        if is_marked(machine, &set.spec.template, annotations::DELETE_MACHINE) {
+            Self::Marked
+        } else if is_available(machine) {
+            Self::Available
+        } else if is_healthy(machine) {
+            Self::Unavailable
+        } else {
+            Self::Unhealthy
+        }
+    }
+}
+
+pub(crate) fn is_available(machine: &Machine) -> bool {
+    has_reported(machine) && replicas::is_true(machine, "Available") && !has_failed_check(machine)
+}
+
+fn is_healthy(machine: &Machine) -> bool {
+    let has_node = machine.status.as_ref().is_some_and(|status| status.node_ref.is_some());
+    has_node && !replicas::is_false(machine, "NodeHealthy") && !has_failed_check(machine)
+}
+
+fn has_failed_check(machine: &Machine) -> bool {
+    replicas::is_false(machine, replicas::HEALTH_CHECK_SUCCEEDED)
+}
+
+/// The Machines that are not being deleted yet, the first to go first.
+pub(crate) fn deletion_order<'a>(set: &MachineSet, machines: &'a [Machine]) -> Vec<&'a Machine> {
+    let mut living: Vec<_> = machines.iter().filter(|machine| !machine.is_deleting()).collect();
+    living.sort_by_cached_key(|&machine| {
+        let by_age = match set.spec.deletion.order.unwrap_or_default() {
+            DeletionOrder::Oldest => created(machine).as_second(),
+            DeletionOrder::Newest => -created(machine).as_second(),
+            // Names end in random characters, and unlike dice they fall the same way after a crash.
+            DeletionOrder::Random => 0,
+        };
+        (Worth::of(machine, set), by_age, machine.name())
+    });
+    living
+}

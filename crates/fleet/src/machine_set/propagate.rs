@@ -1,0 +1,69 @@
+//! What reaches existing Machines without replacing them.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use keelwright_api::cluster::{Machine, MachineDeletion, MachineSet, MachineSpec};
+use keelwright_api::{labels, naming};
+use keelwright_engine::{ApiObject, Object, Plan, inherit};
+
+use super::members;
+
+/// What a set hands down to its Machines and their parts.
+pub(super) struct Heritage<'a> {
+    set: &'a MachineSet,
+    labels: BTreeMap<String, String>,
+    now: Timestamp,
+}
+
+impl<'a> Heritage<'a> {
+    pub(super) fn of(set: &'a MachineSet, now: Timestamp) -> Self {
+        let mut labels = set.spec.template.metadata.labels.clone();
+        labels.insert(labels::CLUSTER_NAME.into(), set.spec.cluster_name.clone());
+        labels.insert(labels::SET_NAME.into(), naming::label_value(set.name()));
+        labels.extend(
+            set.label(labels::DEPLOYMENT_NAME).map(|name| (labels::DEPLOYMENT_NAME.into(), name.into())),
+        );
+        Self { set, labels, now }
+    }
+
+    pub(super) fn give_metadata(&self, heir: &mut impl ApiObject) {
+        inherit(heir, &self.labels, &self.set.spec.template.metadata.annotations);
+    }
+
+    pub(super) fn give(&self, machine: &mut Machine) {
+        self.give_metadata(machine);
+        members::note_creation(machine, self.now);
+        copy_in_place_fields(&self.set.spec.template.spec, &mut machine.spec);
+        // Admission adds this default, so a write without it would be repeated for ever.
+        let timeout = &mut machine.spec.deletion.node_deletion_timeout_seconds;
+        timeout.get_or_insert(MachineDeletion::DEFAULT_NODE_DELETION_TIMEOUT_SECONDS);
+    }
+
+    /// Machines that are being deleted are included: a shorter timeout is how a user ends a stuck drain.
+    pub(super) fn propagate(&self, plan: &mut Plan<MachineSet>, machines: &[Machine], parts: &[Object]) {
+        let written = members::written::<Machine>(plan);
+        for machine in machines.iter().filter(|machine| !written.contains(machine.name())) {
+            refresh(plan, machine, |machine| self.give(machine));
+        }
+        for part in parts.iter().filter(|part| !part.is_deleting()) {
+            refresh(plan, part, |part| self.give_metadata(part));
+        }
+    }
+}
+
+pub(crate) fn copy_in_place_fields(from: &MachineSpec, to: &mut MachineSpec) {
+    to.min_ready_seconds = from.min_ready_seconds;
+    to.readiness_gates.clone_from(&from.readiness_gates);
+    to.deletion.clone_from(&from.deletion);
+    to.taints.clone_from(&from.taints);
+}
+
+/// Like [`Plan::update`], but spares the many unchanged objects of a large set their trip through JSON.
+fn refresh<T: ApiObject + PartialEq>(plan: &mut Plan<MachineSet>, object: &T, edit: impl FnOnce(&mut T)) {
+    let mut edited = object.clone();
+    edit(&mut edited);
+    if edited != *object {
+        plan.update(object, |object| *object = edited);
+    }
+}
