@@ -12,6 +12,14 @@ impl Machine {
 impl MachineDeletion {
     /// Admission stores this in a Machine that gives none, but not in a template.
     pub const DEFAULT_NODE_DELETION_TIMEOUT_SECONDS: i32 = 10;
+
+    /// As admission stores it in a Machine. A write without the default would be repeated for ever.
+    #[must_use]
+    pub fn with_defaults(&self) -> Self {
+        let timeout =
+            self.node_deletion_timeout_seconds.unwrap_or(Self::DEFAULT_NODE_DELETION_TIMEOUT_SECONDS);
+        Self { node_deletion_timeout_seconds: Some(timeout), ..self.clone() }
+    }
 }
 
 pub(crate) fn machine_taints() -> Bounds {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use keelwright_api::cluster::{Machine, MachineDeletion, MachineSet, MachineSpec};
+use keelwright_api::cluster::{Machine, MachineSet, MachineSpec};
 use keelwright_api::{labels, naming};
 use keelwright_engine::{ApiObject, Object, Plan, inherit};
 
@@ -35,9 +35,7 @@ impl<'a> Heritage<'a> {
         self.give_metadata(machine);
         members::note_creation(machine, self.now);
         copy_in_place_fields(&self.set.spec.template.spec, &mut machine.spec);
-        // Admission adds this default, so a write without it would be repeated for ever.
-        let timeout = &mut machine.spec.deletion.node_deletion_timeout_seconds;
-        timeout.get_or_insert(MachineDeletion::DEFAULT_NODE_DELETION_TIMEOUT_SECONDS);
+        machine.spec.deletion = machine.spec.deletion.with_defaults();
     }
 
     /// Machines that are being deleted are included: a shorter timeout is how a user ends a stuck drain.

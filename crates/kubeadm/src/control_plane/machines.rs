@@ -176,7 +176,7 @@ fn pass_down(machine: &mut Machine, control_plane: &KubeadmControlPlane, cluster
     if !machine.is_deleting() {
         machine.set_annotation(KCP_CLEANUP_HOOK, "");
     }
-    machine.spec.deletion = template.deletion.clone();
+    machine.spec.deletion = template.deletion.with_defaults();
     machine.spec.taints = template.taints.clone();
 
     let own_types = || health::condition_types(has_stacked_etcd(control_plane));
