@@ -83,7 +83,7 @@ impl Observed {
             }
             if object.status.as_ref().is_some_and(|status| status.conditions.is_true(BOOTSTRAP_COMPLETED)) {
                 observed.bootstrap = Outcome::Succeeded;
-            } else if *state != State::Created {
+            } else if *state == State::Running {
                 let state = inspect::file(docker, name, &format!("{}/state", bootstrap::FOLDER)).await?;
                 observed.bootstrap =
                     Outcome::read(state.as_deref(), &inspect::start_time(docker, name).await?);
@@ -97,11 +97,12 @@ impl Site {
     async fn read(docker: &Docker, cluster: &str, identity: &str) -> Result<Self, node_image::Error> {
         let mut neighbours = inspect::containers(docker, CLUSTER, cluster).await?;
         neighbours.retain(|container| container.owner.identity != identity);
-        let load_balancer_config =
-            match neighbours.iter().find(|container| container.role == Role::LoadBalancer) {
-                Some(balancer) => inspect::file(docker, &balancer.name, haproxy::APPLIED).await?,
-                None => None,
-            };
+        let is_balancing =
+            |other: &&Container| other.role == Role::LoadBalancer && other.state == State::Running;
+        let load_balancer_config = match neighbours.iter().find(is_balancing) {
+            Some(balancer) => inspect::file(docker, &balancer.name, haproxy::APPLIED).await?,
+            None => None,
+        };
         let network = inspect::networks(docker, cluster).await?.0.into_iter().next();
         Ok(Self { network, neighbours, load_balancer_config, image: None })
     }

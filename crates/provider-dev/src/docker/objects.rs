@@ -89,6 +89,8 @@ pub(crate) enum State {
     Running,
     Paused,
     Stopped,
+    /// Being removed, or left half removed. Reading or writing its files now can wedge Docker's removal.
+    Removing,
 }
 
 impl Container {
@@ -115,6 +117,9 @@ impl Container {
                 Some(ContainerSummaryStateEnum::CREATED) => State::Created,
                 Some(ContainerSummaryStateEnum::RUNNING) => State::Running,
                 Some(ContainerSummaryStateEnum::PAUSED) => State::Paused,
+                Some(ContainerSummaryStateEnum::REMOVING | ContainerSummaryStateEnum::DEAD) => {
+                    State::Removing
+                }
                 _ => State::Stopped,
             },
         })

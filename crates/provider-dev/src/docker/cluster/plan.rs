@@ -98,6 +98,7 @@ impl Planner<'_> {
                     format!("The load balancer is paused; run `docker unpause {container}`"),
                 ));
             }
+            State::Removing => return Err(Action::RemoveContainer(container).into()),
             State::Running => {}
         }
         let config = self.render(self.template()?, listener)?;

@@ -98,6 +98,19 @@ fn a_custom_template_is_waited_for_and_then_used() {
 }
 
 #[test]
+fn a_stopped_load_balancer_is_started_and_a_half_removed_one_is_removed() {
+    for (state, expected) in
+        [(State::Stopped, "start the container lb"), (State::Removing, "remove the container lb")]
+    {
+        let containers = vec![container("lb", Role::LoadBalancer, 2, state)];
+        assert_eq!(
+            outline(&planned(&dev_cluster(json!({})), Ok(Observed { containers, ..Observed::default() }))),
+            expected
+        );
+    }
+}
+
+#[test]
 fn deletion_waits_for_machines_then_removes_all_that_is_left() {
     let object = deleted(dev_cluster(json!({})));
     let next = |observed| outline(&planned(&object, Ok(observed)));

@@ -106,10 +106,11 @@ impl<'a> Planner<'a> {
                 "ContainerPaused",
                 format!("The container is paused; run `docker unpause {name}`"),
             )),
+            State::Removing => Err(Action::RemoveContainer(name.clone()).into()),
             State::Stopped => {
                 let mut message =
                     format!("The container has stopped; run `docker start {name}`, or delete the Machine");
-                if self.observed.bootstrap == Outcome::NotStarted {
+                if self.observed.bootstrap != Outcome::Succeeded {
                     message = format!("{message}. Its log ends:\n{}", self.observed.last_words);
                 }
                 Err(blocked("ContainerStopped", message))
