@@ -76,6 +76,10 @@ fn one_line(text: &str) -> String {
     if suits_plain(text) {
         return text.to_owned();
     }
+    // cloud-init runs Jinja before it reads the YAML, and escaping would break `{{ ds.meta_data["id"] }}`.
+    if text.contains('"') && !text.contains('\'') && text.chars().all(is_printable) {
+        return format!("'{text}'");
+    }
     let mut quoted = String::from('"');
     for c in text.chars() {
         match c {
