@@ -277,7 +277,9 @@ fn a_folder_of_binaries_replaces_downloads_and_a_failing_child_is_quoted() {
 
     fs::remove_file(api_server).unwrap();
     provide(&server, "kube-apiserver");
-    start().ok();
+    // Whoever cannot download is often behind a proxy, which must not come between the plane's processes.
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    start().env("HTTPS_PROXY", format!("http://{}", proxy.local_addr().unwrap())).ok();
     assert_runs_once(&plane);
     assert!(!cache.exists());
 }
