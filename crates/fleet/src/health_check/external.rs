@@ -37,7 +37,7 @@ impl External {
         Ok(Some(Self { reference, template, requests }))
     }
 
-    /// The condition for a Machine that is to be remediated, and the write that asks for that, if one is needed.
+    /// The condition for a Machine that is to be remediated, and any write that is needed to ask for that.
     pub(super) fn request(
         &self,
         plan: &mut Plan<MachineHealthCheck>,

@@ -1,6 +1,8 @@
 //! MachineHealthCheck: finds unhealthy Machines and marks them for whoever can repair or replace them.
 
 mod external;
+#[cfg(test)]
+mod tests;
 mod trigger;
 mod verdict;
 
@@ -63,12 +65,15 @@ impl Controller for HealthCheckController {
             return plan;
         };
         members::join_cluster(&mut plan.object, Some(cluster));
-        let verdicts = if let Some(why) = blindness(&mut plan, observed, cluster) {
-            plan.wait("ClusterUnreachable", format!("No Machine is judged while {why}"));
-            vec![Verdict::Undecided(None); observed.targets.len()]
-        } else {
-            observed.targets.iter().map(|target| judge(check, target, cluster, context.now)).collect()
-        };
+        if let Some(why) = blindness(&mut plan, observed, cluster) {
+            let message = format!("No Machine is judged while {why}");
+            let blocker = Blocker { reason: "ClusterUnreachable", message };
+            blocker.hold(&mut plan);
+            report(&mut plan.object, &observed.targets, 0, Err(blocker));
+            return plan;
+        }
+        let verdicts =
+            Vec::from_iter(observed.targets.iter().map(|target| judge(check, target, cluster, context.now)));
         let healthy = verdicts
             .iter()
             .filter(|verdict| matches!(verdict, Verdict::Healthy | Verdict::Tolerated))
@@ -138,7 +143,7 @@ fn blindness(plan: &mut Plan<MachineHealthCheck>, observed: &Observed, cluster: 
     observed.unreachable.as_ref().map(ToString::to_string).or_else(reconnecting)
 }
 
-/// Records that a Machine is healthy, and returns the write that withdraws its external request, if it has one.
+/// Records that a Machine is healthy, and returns the write that withdraws any external request.
 fn acquit(plan: &mut Plan<MachineHealthCheck>, machine: &Machine, observed: &Observed) -> Option<Write> {
     let requests = [OWNER_REMEDIATED, EXTERNALLY_REMEDIATED]
         .into_iter()

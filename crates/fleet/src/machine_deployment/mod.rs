@@ -5,6 +5,10 @@ mod revision;
 mod rollout;
 mod scale;
 mod status;
+#[cfg(test)]
+mod tests;
+#[cfg(test)]
+pub(crate) mod world;
 
 use std::convert::Infallible;
 
@@ -111,7 +115,7 @@ impl Controller for MachineDeploymentController {
             (member.machines.as_slice(), status::up_to_date(&lines))
         });
         let machines = status::label_machines(&mut plan, verdicts);
-        status::report(&mut plan, &machines, limits.map_or(usize::MAX, |limits| limits.fewest_available));
+        status::report(&mut plan, &machines, limits.ok().map(|limits| limits.fewest_available));
         plan
     }
 

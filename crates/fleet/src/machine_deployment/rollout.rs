@@ -12,7 +12,7 @@ use super::limits::Limits;
 use super::revision::{self, Shape, differences, revision};
 use super::scale::{Pool, Pools};
 use crate::machine_set;
-use crate::machine_set::blueprint::Blueprint;
+use crate::machine_set::blueprint::{Blueprint, part_refs};
 use crate::machine_set::members::{self, created};
 use crate::machine_set::order::is_available;
 use crate::machine_set::remediation::{self, Remediation};
@@ -81,14 +81,17 @@ impl<'a> Rollout<'a> {
     }
 
     fn resize(&self, plan: &mut Plan<MachineDeployment>) -> Pools {
-        let has_choice = self.limits.replicas > 0 && self.old.iter().any(|old| !old.machines.is_empty());
-        let may_choose =
-            !has_choice || machine_set::all_known(plan, self.all().flat_map(|member| &member.machines));
         let mut pools = Pools {
             old: self.old.iter().map(|old| Pool::of(old)).collect(),
             current: self.current.map(Pool::of).unwrap_or_default(),
             limits: self.limits,
         };
+        let has_choice = self.limits.replicas > 0 && self.old.iter().any(|old| !old.machines.is_empty());
+        // In a large rollout some new Machine is always about to report, and only a surplus can hit those.
+        let at_stake =
+            self.old.iter().copied().chain(self.current.filter(|_| pools.size() > self.limits.most));
+        let may_choose =
+            !has_choice || machine_set::all_known(plan, at_stake.flat_map(|member| &member.machines));
         if self.is_rolling {
             pools.roll(may_choose);
         } else {
@@ -150,13 +153,12 @@ impl<'a> Rollout<'a> {
                 );
             }
         }
-        // Only the wanted template was observed. A set that stands in checks its own before it creates.
-        let blockers = match self.is_rolling {
-            true => {
-                self.blueprint.blockers(self.deployment, &current.set.spec.template, context.cluster.as_ref())
-            }
-            false => Vec::new(),
-        };
+        let template = &current.set.spec.template;
+        let mut blockers = self.blueprint.blockers(self.deployment, template, context.cluster.as_ref());
+        if !part_refs(&template.spec).eq(part_refs(&self.deployment.spec.template.spec)) {
+            // A set that stands in does not need the templates that the spec has moved on to.
+            blockers.retain(|blocker| !self.blueprint.missing_templates().contains(blocker));
+        }
         let revision = current.set.name().to_owned();
         Remediation {
             machines,

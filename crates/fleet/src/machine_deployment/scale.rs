@@ -160,7 +160,7 @@ impl Pools {
         self.limits.most.saturating_sub(self.all().map(|pool| pool.footprint).sum())
     }
 
-    fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         self.all().map(Pool::size).sum()
     }
 

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use keelwright_api::cluster::{Machine, MachineDeployment, MachineDeploymentPhase};
-use keelwright_api::meta::Condition;
+use keelwright_api::meta::{Condition, ConditionStatus};
 use keelwright_api::replicas::{Replicas, UP_TO_DATE};
 use keelwright_api::selector;
 use keelwright_engine::{ApiObject, Plan};
@@ -37,18 +37,22 @@ pub(super) fn label_machines<'a>(
     labelled
 }
 
-pub(super) fn report(plan: &mut Plan<MachineDeployment>, machines: &[Machine], fewest_available: usize) {
+pub(super) fn report(
+    plan: &mut Plan<MachineDeployment>,
+    machines: &[Machine],
+    fewest_available: Option<usize>,
+) {
     let blockers = Vec::from_iter(plan.waits().iter().map(|wait| wait.message.clone()));
     let deployment = &mut plan.object;
     let is_deleting = deployment.is_deleting();
     let desired = if is_deleting { 0 } else { deployment.spec.replicas.unwrap_or(0) };
     let group = Replicas::of(machines);
-    let available = if usize::try_from(group.available()).is_ok_and(|count| count >= fewest_available) {
-        Condition::new("Available", true, "Available")
-    } else {
-        let message =
-            format!("{} of the {fewest_available} replicas that it needs are available", group.available());
-        Condition::new("Available", false, "NotAvailable").with_message(message)
+    let count = usize::try_from(group.available()).unwrap_or(0);
+    let available = match fewest_available {
+        None => Condition::new("Available", ConditionStatus::Unknown, "InvalidSpec"),
+        Some(needed) if count >= needed => Condition::new("Available", true, "Available"),
+        Some(needed) => Condition::new("Available", false, "NotAvailable")
+            .with_message(format!("{count} of the {needed} replicas that it needs are available")),
     };
 
     let status = deployment.status.get_or_insert_default();

@@ -68,7 +68,7 @@ pub(crate) fn is_unknown(machine: &Machine) -> bool {
     machine.spec.provider_id.is_some() && !machine.is_deleting() && !has_reported(machine)
 }
 
-/// Whether this Machine was singled out by an annotation. One that the template gives to all singles out none.
+/// Whether an annotation singles out this Machine, which one that the template gives to all does not.
 pub(crate) fn is_marked(machine: &Machine, template: &MachineTemplate, annotation: &str) -> bool {
     machine.annotation(annotation).is_some() && !template.metadata.annotations.contains_key(annotation)
 }
@@ -79,7 +79,7 @@ pub(crate) fn named<'a>(machines: impl IntoIterator<Item = &'a Machine>) -> Opti
     (!names.is_empty()).then(|| replicas::listed("Machine", names))
 }
 
-/// The names of the objects of kind `T` that the plan writes so far. A second write would be refused as stale.
+/// The objects of kind `T` that the plan writes so far, by name. A second write would be refused as stale.
 pub(crate) fn written<T: Kind>(plan: &Plan<impl Kind>) -> BTreeSet<String> {
     let name = |step: &Step<_>| match step {
         Step::Write(write) | Step::Adopt(write) if write.resource.is::<T>() => Some(write.key.name.clone()),

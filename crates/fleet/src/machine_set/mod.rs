@@ -8,6 +8,8 @@ pub(crate) mod order;
 mod preflight;
 pub(crate) mod propagate;
 pub(crate) mod remediation;
+#[cfg(test)]
+mod tests;
 
 use std::convert::Infallible;
 

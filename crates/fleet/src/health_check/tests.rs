@@ -1,0 +1,280 @@
+use keelwright_api::labels;
+use keelwright_engine::{Step, Verb, owners};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::machine_deployment::world::merge;
+use crate::samples::{at, mark_deleted, object, provider_object, steps, waits};
+
+struct Scene {
+    check: MachineHealthCheck,
+    cluster: Cluster,
+    observed: Observed,
+}
+
+fn since(type_: &str, status: &str, seconds: i64) -> Value {
+    json!({ "type": type_, "status": status, "lastTransitionTime": at(seconds) })
+}
+
+fn conditions(conditions: &[Value]) -> Value {
+    json!({ "status": { "conditions": conditions } })
+}
+
+fn healthy(name: &str) -> Target {
+    let json = json!({
+        "metadata": { "generation": 1, "creationTimestamp": at(0) },
+        "spec": { "clusterName": "c", "bootstrap": {}, "infrastructureRef": { "apiGroup": "g", "kind": "K", "name": name } },
+        "status": { "observedGeneration": 1, "nodeRef": { "name": name } },
+    });
+    Target { machine: object(name, json), node: Some(object(name, conditions(&[since("Ready", "True", 0)]))) }
+}
+
+/// Its Node stopped answering at second 100.
+fn silent(name: &str) -> Target {
+    Target { node: Some(object(name, conditions(&[since("Ready", "Unknown", 100)]))), ..healthy(name) }
+}
+
+fn starting(name: &str) -> Target {
+    let mut target = Target { node: None, ..healthy(name) };
+    merge(&mut target.machine, &json!({ "status": { "nodeRef": null } }));
+    target
+}
+
+fn with(mut target: Target, patch: &Value) -> Target {
+    merge(&mut target.machine, patch);
+    target
+}
+
+impl Scene {
+    fn new(targets: impl Into<Vec<Target>>) -> Self {
+        let checks = json!({
+            "unhealthyNodeConditions": [{ "type": "Ready", "status": "Unknown", "timeoutSeconds": 300 }],
+            "unhealthyMachineConditions": [{ "type": "NodeReady", "status": "Unknown", "timeoutSeconds": 200 }],
+        });
+        let mut cluster: Cluster = object("c", json!({ "spec": {} }));
+        merge(
+            &mut cluster,
+            &conditions(&[
+                since("InfrastructureReady", "True", 10),
+                since(CONTROL_PLANE_INITIALIZED, "True", 20),
+            ]),
+        );
+        Self {
+            check: object("h", json!({ "spec": { "clusterName": "c", "selector": {}, "checks": checks } })),
+            cluster,
+            observed: Observed {
+                targets: targets.into(),
+                unreachable: None,
+                checks: Vec::new(),
+                external: None,
+            },
+        }
+    }
+
+    fn plan(&self, seconds: i64) -> Plan<MachineHealthCheck> {
+        let context = Context::new(&self.check, Some(self.cluster.clone()), at(seconds));
+        HealthCheckController::plan(&self.check, &self.observed, &context)
+    }
+
+    /// Applies a pass to the check and its Machines.
+    fn pass(&mut self, seconds: i64) -> Plan<MachineHealthCheck> {
+        let plan = self.plan(seconds);
+        for step in plan.steps() {
+            if let Step::Write(Write { key, verb: Verb::Patch(_, patch), .. }) = step {
+                let target = self.observed.targets.iter_mut().find(|target| target.machine.key() == *key);
+                merge(&mut target.unwrap().machine, patch);
+            }
+        }
+        self.check = plan.outcome();
+        plan
+    }
+
+    /// The reason of a condition of the first Machine.
+    fn reason(&self, type_: &str) -> Option<&str> {
+        replicas::condition(&self.observed.targets[0].machine, type_).map(|found| found.reason.as_str())
+    }
+
+    fn marked(&self) -> usize {
+        self.observed.targets.iter().filter(|target| replicas::awaits_remediation(&target.machine)).count()
+    }
+}
+
+#[test]
+fn a_healthy_machine_is_told_so_once() {
+    let mut scene = Scene::new([healthy("a")]);
+    scene.pass(1000);
+    assert_eq!(scene.reason(HEALTH_CHECK_SUCCEEDED), Some("HealthCheckSucceeded"));
+    assert_eq!(owners::name_of::<Cluster>(&scene.check).as_deref(), Some("c"));
+    let status = scene.check.status.as_ref().unwrap();
+    assert_eq!(
+        (status.expected_machines, status.current_healthy, &status.targets[..]),
+        (Some(1), Some(1), &["a".to_owned()][..])
+    );
+    let again = scene.plan(2000);
+    assert_eq!((steps(&again), again.recheck()), (Vec::new(), None));
+}
+
+#[test]
+fn each_symptom_marks_the_machine_at_its_deadline_and_not_before() {
+    let provisioned = conditions(&[since("InfrastructureReady", "True", 50)]);
+    for (target, deadline, reason) in [
+        (silent("a"), 400, "UnhealthyNode"),
+        (with(healthy("a"), &conditions(&[since("NodeReady", "Unknown", 100)])), 300, "UnhealthyMachine"),
+        (starting("a"), 620, "NodeStartupTimeout"),
+        (with(starting("a"), &provisioned), 650, "NodeStartupTimeout"),
+    ] {
+        let mut scene = Scene::new([target]);
+        let early = scene.pass(deadline - 1);
+        assert_eq!((steps(&early), early.recheck()), (Vec::new(), Some(at(deadline))));
+        scene.pass(deadline);
+        assert_eq!((scene.reason(HEALTH_CHECK_SUCCEEDED), scene.marked()), (Some(reason), 1));
+        assert!(scene.plan(deadline + 1).steps().is_empty());
+    }
+}
+
+#[test]
+fn a_deleted_node_or_the_remediate_annotation_marks_the_machine_at_once() {
+    let annotated =
+        with(healthy("a"), &json!({ "metadata": { "annotations": { annotations::REMEDIATE_MACHINE: "" } } }));
+    for (target, reason) in
+        [(Target { node: None, ..healthy("a") }, "NodeDeleted"), (annotated, "HasRemediateAnnotation")]
+    {
+        let mut scene = Scene::new([target]);
+        scene.pass(30);
+        assert_eq!((scene.reason(HEALTH_CHECK_SUCCEEDED), scene.marked()), (Some(reason), 1));
+    }
+}
+
+#[test]
+fn machines_that_have_had_no_chance_to_start_or_to_report_are_not_marked() {
+    let excuses: [fn(&mut Scene); 5] = [
+        |scene| scene.check.spec.checks.node_startup_timeout_seconds = Some(0),
+        |scene| merge(&mut scene.cluster, &conditions(&[since("InfrastructureReady", "True", 10)])),
+        |scene| scene.observed.targets[0].machine.status = None,
+        |scene| mark_deleted(&mut scene.observed.targets[0].machine),
+        |scene| mark_deleted(&mut scene.cluster),
+    ];
+    for excuse in excuses {
+        let mut scene = Scene::new([starting("a")]);
+        excuse(&mut scene);
+        assert!(scene.plan(9000).steps().is_empty());
+    }
+}
+
+#[test]
+fn an_unreachable_cluster_marks_nothing() {
+    let unknown = with(healthy("c"), &conditions(&[since("NodeReady", "Unknown", 100)]));
+    let mut scene =
+        Scene::new([Target { node: None, ..healthy("a") }, starting("b"), Target { node: None, ..unknown }]);
+    scene.observed.unreachable = Some(Unreachable::NoAnswer { since: at(90), cause: "refused".into() });
+    let plan = scene.pass(9000);
+    assert!(plan.steps().is_empty() && waits(&plan).ends_with("does not answer: refused"));
+}
+
+#[test]
+fn time_without_a_connection_does_not_count_against_a_machine() {
+    let mut scene =
+        Scene::new([with(healthy("a"), &conditions(&[since("NodeReady", "Unknown", 100)])), starting("b")]);
+    for (status, recheck) in [(false, None), (true, Some(at(9200)))] {
+        let last_transition_time = serde_json::from_value(json!(at(9000))).unwrap();
+        let probe = Condition { last_transition_time, ..Condition::new(CONNECTED, status, "R") };
+        scene.cluster.status.as_mut().unwrap().conditions.set(probe);
+        let plan = scene.plan(9001);
+        assert_eq!((steps(&plan), plan.recheck()), (Vec::new(), recheck));
+    }
+}
+
+#[test]
+fn a_first_control_plane_machine_times_out_unless_the_cluster_is_known_to_have_run() {
+    for (has_run, marked) in [(false, 1), (true, 0)] {
+        let mut scene = Scene::new([with(
+            starting("a"),
+            &json!({ "metadata": { "labels": { labels::CONTROL_PLANE: "" } } }),
+        )]);
+        if has_run {
+            scene.pass(30);
+        }
+        merge(&mut scene.cluster, &conditions(&[since("InfrastructureReady", "True", 10)]));
+        scene.observed.unreachable = Some(Unreachable::NoKubeconfig);
+        scene.pass(9000);
+        assert_eq!(scene.marked(), marked);
+    }
+}
+
+#[test]
+fn trigger_limits_stop_remediation_but_not_verdicts() {
+    for (trigger, marked, headroom) in [
+        (json!({}), 2, 3),
+        (json!({ "unhealthyLessThanOrEqualTo": 3 }), 2, 1),
+        (json!({ "unhealthyLessThanOrEqualTo": 1 }), 0, 0),
+        (json!({ "unhealthyLessThanOrEqualTo": "40%" }), 2, 0),
+        (json!({ "unhealthyLessThanOrEqualTo": "39%" }), 0, 0),
+        (json!({ "unhealthyInRange": "[2-4]", "unhealthyLessThanOrEqualTo": 0 }), 2, 2),
+        (json!({ "unhealthyInRange": "[3-4]" }), 0, 0),
+        (json!({ "unhealthyInRange": "[4-1]" }), 0, 0),
+    ] {
+        let mut scene = Scene::new([silent("a"), silent("b"), healthy("c"), healthy("d"), healthy("e")]);
+        merge(&mut scene.check, &json!({ "spec": { "remediation": { "triggerIf": trigger } } }));
+        let plan = scene.pass(9000);
+        let status = scene.check.status.as_ref().unwrap();
+        assert_eq!((scene.marked(), status.remediations_allowed), (marked, Some(headroom)), "{trigger}");
+        assert_eq!(
+            [status.conditions.is_true("RemediationAllowed"), plan.waits().is_empty()],
+            [marked > 0; 2]
+        );
+        assert_eq!(scene.reason(HEALTH_CHECK_SUCCEEDED), Some("UnhealthyNode"));
+    }
+}
+
+#[test]
+fn a_machine_that_recovers_is_no_longer_marked() {
+    let mut scene = Scene::new([silent("a")]);
+    scene.pass(9000);
+    scene.observed.targets[0].node = healthy("a").node;
+    scene.pass(9001);
+    assert_eq!(
+        (scene.reason(HEALTH_CHECK_SUCCEEDED), scene.reason(OWNER_REMEDIATED)),
+        (Some("HealthCheckSucceeded"), None)
+    );
+}
+
+#[test]
+fn overlapping_checks_do_not_undo_each_other() {
+    let mut scene = Scene::new([silent("a")]);
+    let [strict, mut twin, mut lenient] = [(); 3].map(|()| scene.check.clone());
+    (twin.metadata.name, lenient.metadata.name) = (Some("i".into()), Some("j".into()));
+    lenient.spec.checks.unhealthy_node_conditions.clear();
+    scene.observed.checks = vec![strict, twin.clone(), lenient.clone()];
+    scene.pass(9000);
+    for other in [twin, lenient] {
+        scene.check = other;
+        assert!(scene.plan(9001).steps().is_empty());
+    }
+}
+
+#[test]
+fn external_remediation_is_requested_once_and_withdrawn_on_recovery() {
+    let mut scene = Scene::new([silent("a")]);
+    let reference = json!({ "apiVersion": "provider.test/v1", "kind": "RebootTemplate", "name": "a" });
+    let reference = serde_json::from_value(reference).unwrap();
+    scene.observed.external = Some(External { reference, template: None, requests: [].into() });
+    assert_eq!(waits(&scene.pass(9000)), "RemediationTemplateNotFound: RebootTemplate a does not exist");
+
+    let template =
+        provider_object("RebootTemplate", json!({ "spec": { "template": { "spec": { "hard": true } } } }));
+    scene.observed.external.as_mut().unwrap().template = Some(template);
+    let plan = scene.pass(9001);
+    let Some(Step::Write(create)) = plan.steps().last() else { panic!("no request") };
+    let request = create.created().unwrap();
+    assert_eq!(
+        (owners::name_of::<Machine>(&request).as_deref(), request.field("/spec/hard")),
+        (Some("a"), Some(true))
+    );
+    assert_eq!((scene.reason(EXTERNALLY_REMEDIATED), scene.marked()), (Some("WaitingForRemediation"), 0));
+
+    scene.observed.external.as_mut().unwrap().requests.insert("a".into(), request);
+    assert!(scene.plan(9002).steps().is_empty());
+    scene.observed.targets[0].node = healthy("a").node;
+    assert_eq!(steps(&scene.pass(9003)).last().unwrap(), "delete Reboot ns/a");
+    assert_eq!(scene.reason(EXTERNALLY_REMEDIATED), None);
+}
