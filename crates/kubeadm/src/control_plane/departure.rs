@@ -20,19 +20,18 @@ pub(super) fn advance(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<()
     if let Some(released) = leaving.iter().find(|replica| !is_held(replica.machine())) {
         return Err(still_deleting(released));
     }
-    // One that cannot leave yet must not hold up another, which may be just what it waits for.
-    let mut outcome = Ok(());
-    for replica in leaving {
-        match next_change(survey, replica) {
-            Ok(Some(change)) => return change_etcd(plan, survey, change),
-            Ok(None) => {
-                machines::release(plan, replica.machine());
-                return Err(still_deleting(replica));
-            }
-            Err(wait) => outcome = outcome.and(Err(wait)),
+    // One that has left etcd finishes first. One that cannot leave yet must not hold up another, which may
+    // be just what it waits for.
+    let next = leaving.into_iter().map(|replica| (replica, next_change(survey, replica)));
+    let furthest = next.min_by_key(|(_, change)| (change.is_err(), matches!(change, Ok(Some(_)))));
+    let Some((replica, change)) = furthest else { return Ok(()) };
+    match change? {
+        Some(change) => change_etcd(plan, survey, change),
+        None => {
+            machines::release(plan, replica.machine());
+            Err(still_deleting(replica))
         }
     }
-    outcome
 }
 
 pub(super) fn is_held(machine: &Machine) -> bool {

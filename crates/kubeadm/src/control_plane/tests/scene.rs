@@ -1,0 +1,308 @@
+//! A control plane with just enough of a world around it to run its planner pass after pass.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use keelwright_api::cluster::{Cluster, Machine, NodeRef};
+use keelwright_api::control_plane::KubeadmControlPlane;
+use keelwright_api::meta::{Condition, Conditions};
+use keelwright_engine::{Context, Object, Resource, Step, Verb, Write, kubeconfig, notes};
+use keelwright_etcd::Member;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::control_plane::membership::{Change, Membership};
+use crate::control_plane::observed::{Observed, Parts, Replica, WorkloadState};
+use crate::control_plane::survey::Survey;
+use crate::control_plane::{Action, ControlPlanePlan, departure, plan};
+use crate::key_pairs::KeyPairs;
+use crate::testing::{NOW, object};
+
+pub(super) struct Scene {
+    pub(super) control_plane: KubeadmControlPlane,
+    pub(super) cluster: Cluster,
+    pub(super) observed: Observed,
+    pub(super) etcd: Membership,
+    pub(super) now: Timestamp,
+    /// Parts that no Machine refers to.
+    pub(super) loose_parts: BTreeMap<String, Parts>,
+    /// What happened to Machines and members. Machines are named `m1`, `m2`… in order of creation.
+    pub(super) log: Vec<String>,
+    /// New Machines never get a Node.
+    pub(super) joins_fail: bool,
+    names: Vec<String>,
+    next_member_id: u64,
+}
+
+impl Scene {
+    /// Nothing has been made yet. The kubeconfig is the user's.
+    pub(super) fn new(replicas: i32) -> Self {
+        let spec = format!(
+            "spec: {{
+               version: v1.34.3,
+               replicas: {replicas},
+               kubeadmConfigSpec: {{clusterConfiguration: {{encryptionAlgorithm: ECDSA-P256}}}},
+               machineTemplate: {{spec: {{infrastructureRef: {{apiGroup: vm.test, kind: VmTemplate, name: a}}}}}}}}"
+        );
+        let kubeconfig = Some(testing::secret("c-kubeconfig", &[]));
+        let observed = Observed {
+            replicas: Vec::new(),
+            others: Vec::new(),
+            unfinished: Vec::new(),
+            template: Ok(template("a")),
+            key_pairs: KeyPairs::default(),
+            kubeconfig: kubeconfig::Secrets { kubeconfig, authority: None },
+            workload: Ok(WorkloadState::default()),
+        };
+        Self {
+            control_plane: object("cp", &spec),
+            cluster: testing::cluster(),
+            observed,
+            etcd: Membership::default(),
+            now: NOW,
+            loose_parts: BTreeMap::new(),
+            log: Vec::new(),
+            joins_fail: false,
+            names: Vec::new(),
+            next_member_id: 1,
+        }
+    }
+
+    pub(super) fn running(replicas: i32) -> Self {
+        let mut scene = Self::new(replicas);
+        scene.settle();
+        scene
+    }
+
+    pub(super) fn use_template(&mut self, name: &str) {
+        self.control_plane.spec.machine_template.spec.infrastructure_ref.name = name.into();
+        self.observed.template = Ok(template(name));
+    }
+
+    pub(super) fn replica(&mut self, alias: &str) -> &mut Replica {
+        let name = &self.names[alias[1..].parse::<usize>().unwrap() - 1];
+        self.observed.replicas.iter_mut().find(|replica| replica.machine.name() == name).unwrap()
+    }
+
+    pub(super) fn member(&mut self, alias: &str) -> &mut Member {
+        self.etcd.members.iter_mut().find(|member| member.name == alias).unwrap()
+    }
+
+    pub(super) fn add_member(&mut self, name: &str, is_learner: bool) -> u64 {
+        let id = self.next_member_id;
+        self.next_member_id += 1;
+        self.etcd.members.push(Member { id, name: name.into(), is_learner, ..Member::default() });
+        id
+    }
+
+    pub(super) fn power_off(&mut self, alias: &str) {
+        let id = self.member(alias).id;
+        self.etcd.responsive.remove(&id);
+        self.workload().static_pods.retain(|pod| !pod.name().ends_with(alias));
+    }
+
+    pub(super) fn delete(&mut self, alias: &str) {
+        self.replica(alias).machine.metadata.deletion_timestamp = Some(Time(self.now));
+    }
+
+    pub(super) fn workload(&mut self) -> &mut WorkloadState {
+        self.observed.workload.as_mut().unwrap()
+    }
+
+    pub(super) fn conditions(&self) -> &Conditions {
+        &self.control_plane.status.as_ref().unwrap().conditions
+    }
+
+    pub(super) fn plan(&mut self) -> ControlPlanePlan {
+        let parts_of = |name: String| {
+            let Parts { config, infrastructure } = self.loose_parts.entry(name.clone()).or_default();
+            (name, Parts { config: config.clone(), infrastructure: infrastructure.clone() })
+        };
+        self.observed.unfinished = notes::unfinished(&self.control_plane).into_iter().map(parts_of).collect();
+        if self.observed.workload.is_ok() {
+            self.workload().etcd = None;
+            if Survey::new(&self.control_plane, &self.cluster, &self.observed, self.now)
+                .has_questions_for_etcd()
+            {
+                self.workload().etcd = Some(Ok(self.etcd.clone()));
+            }
+        }
+        let context = Context::new(&self.control_plane, Some(self.cluster.clone()), self.now);
+        plan::plan(&self.control_plane, &self.observed, &context)
+    }
+
+    /// Applies a plan, but as if the controller died after this many of its steps.
+    pub(super) fn pass_cut_short(&mut self, steps: usize) -> ControlPlanePlan {
+        let plan = self.plan();
+        self.control_plane.metadata = plan.outcome().metadata;
+        for step in plan.steps().iter().take(steps) {
+            match step {
+                Step::Write(write) | Step::Adopt(write) | Step::Workload(write) => self.write(write),
+                Step::Act(action) => self.act(action),
+            }
+        }
+        plan
+    }
+
+    pub(super) fn pass(&mut self) -> ControlPlanePlan {
+        let plan = self.pass_cut_short(usize::MAX);
+        self.control_plane = plan.outcome();
+        plan
+    }
+
+    /// Runs the planner and the world until neither does anything. Gives what happened, and the last waits.
+    pub(super) fn settle(&mut self) -> (String, String) {
+        for _ in 0..200 {
+            let before = self.control_plane.clone();
+            let plan = self.pass();
+            if plan.steps().is_empty() && self.control_plane == before && !self.react() {
+                return (std::mem::take(&mut self.log).join(", "), waits(&plan));
+            }
+        }
+        panic!("no rest after: {:?}", self.log)
+    }
+
+    /// Does one thing that the other controllers or a node would do. Says whether there was any.
+    pub(super) fn react(&mut self) -> bool {
+        self.now += SignedDuration::from_secs(1);
+        (0..self.observed.replicas.len()).any(|index| self.advance(index))
+    }
+
+    fn advance(&mut self, index: usize) -> bool {
+        let alias = self.alias(self.observed.replicas[index].machine.name());
+        let machine = &mut self.observed.replicas[index].machine;
+        if machine.is_deleting() && !departure::is_held(machine) {
+            let leaves_a_member = self.etcd.named(&alias).is_some() && !self.control_plane.is_deleting();
+            assert!(!leaves_a_member, "{alias} was released while still in etcd");
+            self.observed.replicas.remove(index);
+            self.log.push(format!("{alias} is gone"));
+            return true;
+        }
+        let before = machine.clone();
+        let status = machine.status.get_or_insert_default();
+        status.observed_generation = Some(1);
+        if before.is_deleting() {
+            status.conditions.set(Condition::new("Deleting", true, "WaitingForPreTerminateHook"));
+        } else if machine.spec.provider_id.is_none() && !self.joins_fail {
+            machine.spec.provider_id = Some(alias.clone());
+            status.node_ref = Some(NodeRef { name: alias.clone() });
+            self.join(&alias);
+        }
+        self.observed.replicas[index].machine != before
+    }
+
+    fn join(&mut self, node: &str) {
+        self.replica(node).node = Some(object(node, "spec: {}"));
+        self.workload().has_kubeadm_config = true;
+        for component in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd"] {
+            let ready = "status: {phase: Running, conditions: [{type: Ready, status: 'True'}]}";
+            self.workload().static_pods.push(object(&format!("{component}-{node}"), ready));
+        }
+        let id = self.add_member(node, false);
+        self.etcd.responsive.insert(id);
+        if self.etcd.leader == 0 {
+            self.etcd.leader = id;
+        }
+        self.log.push(format!("{node} joins"));
+    }
+
+    fn alias(&self, name: &str) -> String {
+        format!("m{}", self.names.iter().position(|known| known == name).unwrap() + 1)
+    }
+
+    fn act(&mut self, action: &Action) {
+        match action {
+            Action::Mint(mint) => self.observed.key_pairs.0.extend(mint.generate().unwrap().0),
+            Action::IssueKubeconfig(_) => panic!("the user's kubeconfig was replaced"),
+            Action::ChangeEtcd { change: Change::MoveLeader { via, to }, .. } => {
+                assert_eq!(
+                    self.etcd.named(via).unwrap().id,
+                    self.etcd.leader,
+                    "only the leader can hand over"
+                );
+                self.etcd.leader = to.id;
+                self.log.push(format!("{} leads", to.name));
+            }
+            Action::ChangeEtcd { change: Change::Remove { member, .. }, .. } => {
+                assert_ne!(member.id, self.etcd.leader, "the leader was removed");
+                self.etcd.members.retain(|other| other.id != member.id);
+                let voters = self.etcd.members.iter().filter(|member| !member.is_learner);
+                let alive = voters.clone().filter(|member| self.etcd.responsive.contains(&member.id));
+                assert!(alive.count() * 2 > voters.count(), "the quorum was lost");
+                self.log.push(format!("{} leaves etcd", crate::control_plane::membership::label(member)));
+            }
+        }
+    }
+
+    fn write(&mut self, write: &Write) {
+        let name = write.key.name.clone();
+        match (&write.verb, &*write.resource.kind) {
+            (Verb::Create(_), kind) => {
+                let mut created = write.created().unwrap();
+                created.metadata.creation_timestamp = Some(Time(self.now));
+                let parts = self.loose_parts.entry(name.clone()).or_default();
+                match kind {
+                    "Vm" => assert!(parts.infrastructure.replace(created).is_none()),
+                    "KubeadmConfig" => assert!(parts.config.replace(created.parse().unwrap()).is_none()),
+                    _ => self.add_machine(created.parse().unwrap()),
+                }
+            }
+            (Verb::Delete, "Machine") => {
+                let alias = self.alias(&name);
+                self.delete(&alias);
+                self.log.push(format!("delete {alias}"));
+            }
+            (Verb::Delete, "Vm") => self.loose_parts.get_mut(&name).unwrap().infrastructure = None,
+            (Verb::Delete, _) => self.loose_parts.get_mut(&name).unwrap().config = None,
+            (Verb::Patch(_, patch), "VmTemplate") => {
+                merge_untyped(self.observed.template.as_mut().unwrap(), patch)
+            }
+            (Verb::Patch(_, patch), "Secret") => {
+                merge(
+                    self.observed.key_pairs.0.values_mut().find(|secret| secret.name() == name).unwrap(),
+                    patch,
+                );
+            }
+            (Verb::Patch(_, patch), kind) => {
+                let Replica { machine, parts, .. } = self.replica(&self.alias(&name));
+                match kind {
+                    "Machine" => merge(machine, patch),
+                    "Vm" => merge_untyped(parts.infrastructure.as_mut().unwrap(), patch),
+                    _ => merge(parts.config.as_mut().unwrap(), patch),
+                }
+            }
+            (Verb::Evict, _) => panic!("{write}"),
+        }
+    }
+
+    fn add_machine(&mut self, machine: Machine) {
+        let parts = self.loose_parts.remove(machine.name()).unwrap();
+        assert!(parts.config.is_some() && parts.infrastructure.is_some(), "a Machine came before its parts");
+        self.names.push(machine.name().to_owned());
+        self.log.push(format!("create m{}", self.names.len()));
+        self.observed.replicas.push(Replica { machine, parts, node: None });
+    }
+}
+
+fn template(name: &str) -> Object {
+    let json =
+        json!({ "metadata": { "namespace": "ns", "name": name }, "spec": { "template": { "spec": {} } } });
+    Object::from_json(Resource::named("vm.test/v1", "VmTemplate"), json).unwrap()
+}
+
+fn merged(object: &impl Serialize, patch: &Value) -> Value {
+    let mut json = json!(object);
+    json_patch::merge(&mut json, patch);
+    json
+}
+
+fn merge<T: Serialize + DeserializeOwned>(object: &mut T, patch: &Value) {
+    *object = serde_json::from_value(merged(object, patch)).unwrap();
+}
+
+fn merge_untyped(object: &mut Object, patch: &Value) {
+    *object = Object::from_json(object.resource.clone(), merged(object, patch)).unwrap();
+}
