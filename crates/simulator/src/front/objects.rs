@@ -11,6 +11,7 @@ use http_body_util::StreamBody;
 use hyper::body::Frame;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use keelwright_engine::{Clock, Part, Preconditions, Resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,6 +22,7 @@ use crate::json::{items, text};
 use crate::server::{Event, metadata_of};
 use crate::{Deletion, Refusal, SimulatedCluster};
 
+const STRATEGIC_MERGE: &str = "application/strategic-merge-patch+json";
 const DEFAULT_WATCH_SECONDS: u32 = 1800;
 /// The lists that a strategic merge patch merges by a key, where a JSON merge patch would replace them.
 const MERGED_LISTS: [&str; 7] =
@@ -31,7 +33,7 @@ pub(super) fn respond(cluster: &SimulatedCluster, mut request: Request) -> Resul
         return port_forward::accept(cluster, &mut request);
     }
     if !request.parameter("dryRun").is_empty() {
-        return Err(unsupported("a dry run"));
+        return Err(no_dry_run());
     }
     let Request { resource, key, .. } = &request;
     let form = Form::of(&request, cluster.clock());
@@ -62,7 +64,16 @@ pub(super) fn respond(cluster: &SimulatedCluster, mut request: Request) -> Resul
         }
         (&Method::PATCH, _, "" | "status") => {
             let patch = merge_patch(&request)?;
-            Ok(json(200, &cluster.write(|api| api.patch_now(resource, key, part, &patch))?))
+            let replaces_selector = request.content_type() == STRATEGIC_MERGE
+                && resource.is::<PodDisruptionBudget>()
+                && patch["spec"]["selector"].is_object();
+            let edit = |object: &mut Value| {
+                if replaces_selector {
+                    json_patch::merge(object, &json!({ "spec": { "selector": null } }));
+                }
+                json_patch::merge(object, &patch);
+            };
+            Ok(json(200, &cluster.write(|api| api.update(resource, key, part, edit))?))
         }
         (&Method::DELETE, name, "") if !name.is_empty() => {
             let deletion = deletion(&request.json()?)?;
@@ -90,7 +101,7 @@ fn create(cluster: &SimulatedCluster, request: &Request) -> Result<Response, Ref
 
 fn watch(cluster: &SimulatedCluster, request: &Request, form: Form) -> Result<Response, Refusal> {
     if request.parameter("sendInitialEvents") == "true" {
-        return Err(Refusal::bad_request("a simulated cluster does not stream lists; list and then watch"));
+        return Err(unsupported("a streamed list", "list and then watch"));
     }
     let resource = request.resource.clone();
     let events = cluster.api().events(&resource, &request.scope(), request.parameter("resourceVersion"))?;
@@ -122,16 +133,14 @@ fn merge_patch(request: &Request) -> Result<Value, Refusal> {
     let patch = request.json()?;
     match request.content_type() {
         "application/merge-patch+json" => Ok(patch),
-        "application/strategic-merge-patch+json" if is_plain(&patch) => Ok(patch),
-        _ => Err(Refusal::bad_request(
-            "a simulated cluster cannot take this patch; use a merge patch or kubectl replace",
-        )),
+        STRATEGIC_MERGE if is_plain(&patch) => Ok(patch),
+        _ => Err(unsupported("this patch", "use a merge patch or kubectl replace")),
     }
 }
 
 fn deletion(options: &Value) -> Result<Deletion, Refusal> {
     if !items(options, "/dryRun").is_empty() {
-        return Err(unsupported("a dry run"));
+        return Err(no_dry_run());
     }
     let only_if =
         Option::<Preconditions>::deserialize(&options["preconditions"]).map_err(Refusal::bad_request)?;
@@ -140,6 +149,10 @@ fn deletion(options: &Value) -> Result<Deletion, Refusal> {
         orphan: options["propagationPolicy"] == "Orphan",
         grace_seconds: options["gracePeriodSeconds"].as_i64(),
     })
+}
+
+fn no_dry_run() -> Refusal {
+    unsupported("a dry run", "use --dry-run=client")
 }
 
 fn success(code: u16) -> Response {

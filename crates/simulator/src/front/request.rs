@@ -71,15 +71,14 @@ impl Request {
             return Ok(Value::Null);
         }
         if !self.content_type().is_empty() && !self.content_type().ends_with("json") {
-            return Err(unsupported("a body that is not JSON"));
+            return Err(unsupported("this encoding", "use kubectl apply -f, without --server-side"));
         }
         serde_json::from_slice(&self.body)
             .map_err(|cause| Refusal::bad_request(format!("the body is not JSON: {cause}")))
     }
 }
 
-pub(super) fn unsupported(what: &str) -> Refusal {
-    let remedy = "use kubectl apply, create or replace with -f, or a merge patch";
+pub(super) fn unsupported(what: &str, remedy: &str) -> Refusal {
     Refusal::bad_request(format!("a simulated cluster cannot take {what}; {remedy}"))
 }
 
