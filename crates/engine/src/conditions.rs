@@ -2,8 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use keelwright_api::meta::{Condition, Conditions};
-use serde::Deserialize;
+use keelwright_api::meta::Condition;
 use serde_json::{Value, json};
 
 use crate::Wait;
@@ -45,19 +44,23 @@ pub(crate) fn report(status: &mut Value, pause: Option<&str>, waits: &[Wait]) {
     if !status.is_object() {
         *status = json!({});
     }
-    let mut conditions = Conditions::deserialize(&status["conditions"]).unwrap_or_default();
+    let mut conditions = status["conditions"].as_array_mut().map(std::mem::take).unwrap_or_default();
+    let mut set =
+        |condition: Condition| match conditions.iter_mut().find(|old| old["type"] == *condition.type_) {
+            Some(old) => *old = to_json(&condition),
+            None => conditions.push(to_json(&condition)),
+        };
     match (pause, waits.first()) {
-        (Some(why), _) => conditions.set(Condition::new(PAUSED, true, "Paused").with_message(why)),
+        (Some(why), _) => set(Condition::new(PAUSED, true, "Paused").with_message(why)),
         (None, first) => {
-            conditions.set(Condition::new(PAUSED, false, "NotPaused"));
-            if let Some(first) = first {
-                conditions.set(Condition::new(WAITING, true, first.reason).with_message(summary(waits)));
-            } else {
-                conditions.remove(WAITING);
+            set(Condition::new(PAUSED, false, "NotPaused"));
+            match first {
+                Some(first) => set(Condition::new(WAITING, true, first.reason).with_message(summary(waits))),
+                None => conditions.retain(|condition| condition["type"] != WAITING),
             }
         }
     }
-    status["conditions"] = to_json(&conditions);
+    status["conditions"] = conditions.into();
 }
 
 fn summary(waits: &[Wait]) -> String {

@@ -2,12 +2,13 @@
 
 use std::fmt::Display;
 use std::future::Future;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use keelwright_api::cluster::Cluster;
 
 use crate::notes::Notes;
-use crate::{ApiObject, Effects, Error, Key, Kind, Plan, View};
+use crate::{ApiObject, Effects, Error, Key, Kind, Object, Plan, View};
 
 /// Reconciles the objects of one kind: observe, plan, apply.
 ///
@@ -25,6 +26,20 @@ pub trait Controller: Send + Sync + 'static {
     /// Added before the first step and removed by [`Plan::release`]. Without one, an object that is being
     /// deleted gets no pass.
     const FINALIZER: Option<&'static str> = None;
+
+    /// False if an object may belong to no Cluster at all. One that does belong is gated like any other.
+    const NEEDS_CLUSTER: bool = true;
+
+    /// False if the kind has no status to report in. Failures are then only logged.
+    const HAS_STATUS: bool = true;
+
+    /// The least time between two passes over one object, so that one write covers many changes.
+    const PACE: Duration = Duration::ZERO;
+
+    /// False for an object that is someone else's to look after. It gets no write of any sort.
+    fn concerns(_object: &Object) -> bool {
+        true
+    }
 
     /// Reads, and neither decides nor changes anything.
     fn observe(
@@ -52,7 +67,9 @@ pub trait Controller: Send + Sync + 'static {
 #[derive(Clone, Debug)]
 pub struct Context {
     pub now: Timestamp,
-    /// The object's Cluster; for a Cluster, itself. `None` only while the object is being deleted.
+    /// The object's Cluster; for a Cluster, itself. `None` only while the object is being deleted, or if it
+    /// [needs none](Controller::NEEDS_CLUSTER). Of its status, only `initialization`, `failureDomains` and the
+    /// conditions `InfrastructureReady`, `ControlPlaneInitialized` and `RemoteConnectionProbe` are here.
     pub cluster: Option<Cluster>,
     /// Unique to this object, kept over moves and restores, and stored before any step that makes
     /// something. Put it into whatever is made outside the API server, and look things up by it.

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::{ApiObject, Resource};
 
@@ -19,7 +19,9 @@ pub struct Object {
 
 impl Object {
     pub fn from_json(resource: Resource, json: Value) -> Result<Self, serde_json::Error> {
-        let mut body: Map<String, Value> = serde_json::from_value(json)?;
+        let Value::Object(mut body) = json else {
+            return Err(serde::de::Error::custom("it is not a JSON object"));
+        };
         body.remove("apiVersion");
         body.remove("kind");
         let metadata = body.remove("metadata").map(serde_json::from_value).transpose()?.unwrap_or_default();

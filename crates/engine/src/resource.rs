@@ -81,17 +81,24 @@ impl fmt::Display for Key {
 
 /// A kind that has a Rust type.
 pub trait Kind:
-    kube::Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + Send + Sync + 'static
+    kube::Resource<DynamicType = ()> + Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static
 {
 }
 
 impl<K> Kind for K where
-    K: kube::Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + Send + Sync + 'static
+    K: kube::Resource<DynamicType = ()>
+        + Clone
+        + PartialEq
+        + Serialize
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static
 {
 }
 
 /// What typed objects and [`Object`](crate::Object) have in common.
-pub trait ApiObject: Clone + Serialize {
+pub trait ApiObject: Clone + PartialEq + Serialize {
     fn resource(&self) -> Resource;
     fn metadata(&self) -> &ObjectMeta;
     fn metadata_mut(&mut self) -> &mut ObjectMeta;

@@ -5,15 +5,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelwright_api::cluster::Cluster;
 use keelwright_api::meta::ContractRef;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use crate::contract::{self, Missing, Provider};
 use crate::resource::plural_of;
-use crate::store::{Entry, Query, Store};
+use crate::store::{Entry, Followed, Index, Query, Store};
+use crate::turns::Turn;
 use crate::wake::Subscription;
-use crate::workload::{Connections, Unreachable, Workload};
+use crate::workload::{Connections, Unreachable, Workload, has_answered};
 use crate::{ApiObject, Error, Key, Kind, Object, Resource, Scope, Waker};
 
 /// The management cluster as cached, including all that this process has written.
@@ -25,6 +27,7 @@ pub struct View {
     waker: Waker,
     subscriptions: Mutex<Vec<Subscription>>,
     incomplete: AtomicBool,
+    turns: Mutex<Vec<Turn>>,
     /// The workload cluster that this pass reached.
     pub(crate) workload: Mutex<Option<Arc<Store>>>,
 }
@@ -37,6 +40,7 @@ impl View {
             waker,
             subscriptions: Mutex::default(),
             incomplete: AtomicBool::default(),
+            turns: Mutex::default(),
             workload: Mutex::default(),
         }
     }
@@ -63,6 +67,40 @@ impl View {
 
     pub async fn in_namespace<K: Kind>(&self, namespace: &str) -> Result<Vec<K>, Error> {
         self.typed(Query::Namespace(namespace.to_owned())).await
+    }
+
+    /// Reads an [`Index`]. Only a change to one of `topics` wakes this pass's object.
+    pub fn consult<I: Index, T>(&self, topics: &[I::Topic], read: impl FnOnce(&I) -> T) -> Result<T, Error> {
+        let index = self.store.index::<I>();
+        if !index.lock().is_complete {
+            for resource in I::kinds() {
+                let nothing = Query::Name(Key::new("", ""));
+                self.read(&self.store, &resource, &Store::usual_scope(&resource), nothing)?;
+            }
+            index.lock().is_complete = true;
+        }
+        let (subscription, answer) = Followed::read(index, topics, &self.waker, read);
+        self.subscriptions.lock().push(subscription);
+        Ok(answer)
+    }
+
+    /// Asks the API server about one object, so that later reads are at least that recent. It is for the
+    /// rare step that rests on an object's absence.
+    pub async fn refresh(&self, resource: &Resource, key: &Key) -> Result<(), Error> {
+        self.store.fetch(resource, key).await.map(drop)
+    }
+
+    /// Waits until no other pass of this process has the turn called `name`, and keeps it until this pass
+    /// ends. That saves conflicts between passes that would all pick the same thing. It makes nothing safe:
+    /// other processes do not take part.
+    pub async fn take_turn(&self, name: &str) {
+        let turn = self.store.turns.take(name).await;
+        self.turns.lock().push(turn);
+    }
+
+    /// Why the gate keeps controllers away from another object, if that is paused or being moved.
+    pub async fn pause_of(&self, object: &Object) -> Result<Option<String>, Error> {
+        crate::pass::pause_of(object, self).await
     }
 
     /// Follows a reference to a provider's kind, at the API version that its CRD names for the contract.
@@ -98,8 +136,9 @@ impl View {
         let Some(kubeconfig) = secret.and_then(|secret| secret.data?.remove("value")) else {
             return Ok(Err(Unreachable::NoKubeconfig));
         };
-        let (subscription, state) =
-            self.connections.get(Key::new(namespace, cluster), kubeconfig.0, &self.waker);
+        let key = Key::new(namespace, cluster);
+        let has_answered = self.cluster(key.clone())?.as_ref().is_some_and(has_answered);
+        let (subscription, state) = self.connections.get(key, kubeconfig.0, has_answered, &self.waker);
         self.subscriptions.lock().push(subscription);
         let store = state.ok_or_else(|| self.loading())?;
         self.workload.lock().clone_from(&store.as_ref().ok().cloned());
@@ -111,9 +150,19 @@ impl View {
         self.waker.clone()
     }
 
-    pub(crate) async fn object(&self, resource: &Resource, key: &Key) -> Result<Option<Object>, Error> {
-        let entry = self.whole(resource, Query::Name(key.clone())).await?.pop();
-        entry.map(|entry| entry.object(resource)).transpose()
+    /// A Cluster as [`Context::cluster`](crate::Context::cluster) describes it.
+    pub(crate) fn cluster(&self, key: Key) -> Result<Option<Cluster>, Error> {
+        let entry =
+            self.read(&self.store, &Resource::of::<Cluster>(), &Scope::default(), Query::Outline(key))?.pop();
+        entry.map(|entry| entry.outlined_cluster()).transpose()
+    }
+
+    pub(crate) async fn entry(&self, resource: &Resource, key: &Key) -> Result<Option<Arc<Entry>>, Error> {
+        Ok(self.whole(resource, Query::Name(key.clone())).await?.pop())
+    }
+
+    async fn object(&self, resource: &Resource, key: &Key) -> Result<Option<Object>, Error> {
+        self.entry(resource, key).await?.map(|entry| entry.object(resource)).transpose()
     }
 
     /// Only the metadata: the schemas are large and never needed.

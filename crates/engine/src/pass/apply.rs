@@ -32,6 +32,7 @@ pub(super) struct Applier<'a> {
     memory: &'a mut Memory,
     /// Steps that were refused without ending the pass.
     refusals: Vec<Wait>,
+    reports: bool,
 }
 
 /// How far the steps of a plan got.
@@ -46,7 +47,12 @@ enum Progress {
 impl<'a> Applier<'a> {
     pub(super) fn new(shared: &'a Shared, view: &'a View, object: Object, memory: &'a mut Memory) -> Self {
         let effects = Effects::new(shared.store.clone(), view.workload.lock().clone());
-        Self { shared, view, effects, object, memory, refusals: Vec::new() }
+        Self { shared, view, effects, object, memory, refusals: Vec::new(), reports: true }
+    }
+
+    pub(super) fn reporting(mut self, reports: bool) -> Self {
+        self.reports = reports;
+        self
     }
 
     /// Writes the engine's own conditions and nothing else.
@@ -64,7 +70,9 @@ impl<'a> Applier<'a> {
         mut plan: Plan<C::Object, C::Action>,
     ) -> Result<Outcome, Error> {
         let is_waiting_for_arrivals = self.prepare::<C>(stored, &mut plan);
-        let progress = match self.take_steps(controller, stored, &mut plan).await {
+        let (old, new) = (to_json(stored), to_json(&plan.object));
+        let own = Write::replace(stored, &old, &new);
+        let progress = match self.take_steps(controller, own, std::mem::take(&mut plan.steps)).await {
             Err(error) if error.is_stale_view() => return Err(error),
             progress => progress,
         };
@@ -84,8 +92,10 @@ impl<'a> Applier<'a> {
         waits.extend(self.refusals.iter().cloned());
         waits.extend(self.loop_reports().await);
         waits.append(&mut plan.waits);
-        let status = planned_status(&plan.object, !is_waiting_for_arrivals);
-        if !self.report(&to_json(stored)["status"], status, None, &waits).await? {
+        // A provisional plan writes a status only to say what it waits for, or to take that back.
+        self.reports &= !plan.is_provisional || !waits.is_empty() || self.object.body["status"].is_object();
+        let status = planned_status::<C::Object>(new, !is_waiting_for_arrivals);
+        if !self.report(&old["status"], status, None, &waits).await? {
             let stored = self.object.body["status"].clone();
             self.report(&stored, stored.clone(), None, &waits).await?;
         }
@@ -104,7 +114,7 @@ impl<'a> Applier<'a> {
             has_our_finalizer && self.object.body.pointer("/status/observedGeneration").is_none();
         let is_held = plan.hold_for_arrivals(stored, came_from_elsewhere);
         let only_releases = plan.releases && plan.steps.is_empty();
-        if !is_held && !only_releases {
+        if !is_held && !plan.is_provisional && !only_releases {
             plan.record_notes(C::FINALIZER.is_some());
             if let Some(ours) = C::FINALIZER.filter(|_| !has_our_finalizer) {
                 plan.object.metadata_mut().finalizers.get_or_insert_default().push(ours.to_owned());
@@ -118,11 +128,9 @@ impl<'a> Applier<'a> {
     async fn take_steps<C: Controller>(
         &mut self,
         controller: &C,
-        stored: &C::Object,
-        plan: &mut Plan<C::Object, C::Action>,
+        own: Option<Write>,
+        steps: Vec<Step<C::Action>>,
     ) -> Result<Progress, Error> {
-        let own = Write::update(stored, |object| object.clone_from(&plan.object));
-        let steps = std::mem::take(&mut plan.steps);
         let progress = if own.is_none() && steps.is_empty() { Progress::NothingToDo } else { Progress::Made };
         match own {
             Some(own) if !self.write_own(&own).await? => return Ok(Progress::Held),
@@ -223,6 +231,9 @@ impl<'a> Applier<'a> {
         waits: &[Wait],
     ) -> Result<bool, Error> {
         self.memory.unreported = 0;
+        if !self.reports {
+            return Ok(true);
+        }
         conditions::report(&mut new, pause, waits);
         match Write::replace_status(&self.object, old, new, self.now()) {
             Some(write) => self.write_own(&write).await,
@@ -291,11 +302,11 @@ impl Drop for Applier<'_> {
 }
 
 /// The planner's status, with `observedGeneration` if it is to advance and the kind has such a field.
-fn planned_status<K: Kind>(object: &K, has_observed: bool) -> Value {
-    let mut json = to_json(object);
-    if let Some(generation) = object.metadata().generation.filter(|_| has_observed) {
-        json["status"]["observedGeneration"] = generation.into();
-        json = to_json(serde_json::from_value::<K>(json).as_ref().unwrap_or(object));
+fn planned_status<K: Kind>(mut object: Value, has_observed: bool) -> Value {
+    let generation = object["metadata"]["generation"].clone();
+    if has_observed && object["status"]["observedGeneration"] != generation {
+        object["status"]["observedGeneration"] = generation;
+        object = K::deserialize(&object).map_or(object, |typed| to_json(&typed));
     }
-    json["status"].take()
+    object["status"].take()
 }

@@ -1,9 +1,10 @@
 //! Promise 3: the one place that decides whether an object may be worked on.
 
+use std::borrow::Cow;
+
 use keelwright_api::annotations;
 use keelwright_api::cluster::Cluster;
 
-use crate::object::to_json;
 use crate::store::cluster_named_by;
 use crate::{ApiObject, Error, Key, Object, Resource, View, Wait, owners};
 
@@ -29,7 +30,7 @@ pub(super) enum Belonging {
 impl Belonging {
     pub(super) async fn of(object: &Object, view: &View) -> Result<Self, Error> {
         let Some(name) = cluster_name(object, view).await? else { return Ok(Self::Unknown) };
-        let cluster = view.get::<Cluster>(object.namespace(), &name).await?;
+        let cluster = view.cluster(Key::new(object.namespace(), &name))?;
         Ok(cluster.map_or(Self::Missing(name), |cluster| Self::Found(cluster.into())))
     }
 
@@ -39,22 +40,21 @@ impl Belonging {
 }
 
 async fn cluster_name(object: &Object, view: &View) -> Result<Option<String>, Error> {
-    let mut chain = vec![object.clone()];
+    let mut chain = vec![Cow::Borrowed(object)];
     for _ in 0..LONGEST_OWNER_CHAIN {
         let Some(link) = chain.pop() else { break };
         if link.resource.is::<Cluster>() {
             return Ok(Some(link.name().to_owned()));
         }
-        let named = cluster_named_by(&to_json(&link))
-            .map(str::to_owned)
-            .or_else(|| owners::name_of::<Cluster>(&link));
-        if named.is_some() {
-            return Ok(named);
+        let named = cluster_named_by(&link.metadata, &link.body["spec"]).map(str::to_owned);
+        if let Some(name) = named.or_else(|| owners::name_of::<Cluster>(&*link)) {
+            return Ok(Some(name));
         }
         for owner in owners::all(&link.metadata) {
             if owners::is_cluster_api_group(owners::group_of(&owner)) {
                 let resource = Resource::named(&owner.api_version, &owner.kind);
-                chain.extend(view.custom(&resource, &Key::new(object.namespace(), owner.name)).await?);
+                let owner = view.custom(&resource, &Key::new(object.namespace(), owner.name)).await?;
+                chain.extend(owner.map(Cow::Owned));
             }
         }
     }
@@ -63,12 +63,10 @@ async fn cluster_name(object: &Object, view: &View) -> Result<Option<String>, Er
 
 pub(super) fn decide(object: &impl ApiObject, belonging: &Belonging, finalizer: Option<&str>) -> Gate {
     let cluster = if let Belonging::Found(cluster) = belonging { Some(&**cluster) } else { None };
-    let is_moving = object.annotation(annotations::DELETE_FOR_MOVE).is_some()
-        || cluster.is_some_and(|cluster| cluster.annotation(annotations::DELETE_FOR_MOVE).is_some());
     // While `orphan` is there, the garbage collector is still detaching children that must survive.
     let is_not_ours_to_finalize =
         object.has_finalizer("orphan") || !finalizer.is_some_and(|ours| object.has_finalizer(ours));
-    if is_moving || (object.is_deleting() && is_not_ours_to_finalize) {
+    if is_moving(object, cluster) || (object.is_deleting() && is_not_ours_to_finalize) {
         return Gate::HandsOff;
     }
     if let Some(why) = pause(object, cluster) {
@@ -87,6 +85,17 @@ pub(super) fn decide(object: &impl ApiObject, belonging: &Belonging, finalizer: 
         }
         _ => Gate::Open,
     }
+}
+
+pub(crate) async fn pause_of(object: &Object, view: &View) -> Result<Option<String>, Error> {
+    let cluster = Belonging::of(object, view).await?.into_cluster();
+    let moving = || format!("{} {} is being moved", object.resource.kind, object.name());
+    Ok(is_moving(object, cluster.as_ref()).then(moving).or_else(|| pause(object, cluster.as_ref())))
+}
+
+fn is_moving(object: &impl ApiObject, cluster: Option<&Cluster>) -> bool {
+    object.annotation(annotations::DELETE_FOR_MOVE).is_some()
+        || cluster.is_some_and(|cluster| cluster.annotation(annotations::DELETE_FOR_MOVE).is_some())
 }
 
 fn pause(object: &impl ApiObject, cluster: Option<&Cluster>) -> Option<String> {

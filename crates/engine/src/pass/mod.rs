@@ -7,10 +7,12 @@ mod loops;
 use std::time::Duration;
 
 use self::apply::Applier;
+pub(crate) use self::gate::pause_of;
 use self::gate::{Belonging, Gate};
 use self::loops::LoopBreaker;
 use crate::engine::Shared;
 use crate::notes::Notes;
+use crate::store::Entry;
 use crate::wake::Subscription;
 use crate::{ApiObject, Context, Controller, Error, Key, Object, Plan, Resource, View, Wait, Waker, owners};
 
@@ -49,6 +51,7 @@ pub(crate) async fn run<C: Controller>(
     waker: Waker,
     memory: &mut Memory,
 ) -> Outcome {
+    tracing::trace!("pass over {} {key}", Resource::of::<C::Object>().kind);
     let view = View::new(shared.store.clone(), shared.connections.clone(), waker);
     let outcome = reconcile(controller, shared, key, &view, memory).await.unwrap_or_else(|error| {
         if view.is_incomplete() {
@@ -74,15 +77,18 @@ async fn reconcile<C: Controller>(
         shared.store.fetch(resource, key).await?;
         memory.doubts.pop();
     }
-    let Some(object) = view.object(&Resource::of::<C::Object>(), key).await? else {
+    let resource = Resource::of::<C::Object>();
+    let Some(entry) = view.entry(&resource, key).await? else {
         controller.forget(key);
         return Ok(Outcome::Gone);
     };
-    let decision = tokio::time::timeout(OBSERVE_DEADLINE, decide(controller, shared, &object, view)).await;
+    let object = entry.object(&resource)?;
+    let decision =
+        tokio::time::timeout(OBSERVE_DEADLINE, decide(controller, shared, &entry, &object, view)).await;
     if view.is_incomplete() {
         return Err(Error::Loading);
     }
-    let applier = Applier::new(shared, view, object, memory);
+    let applier = Applier::new(shared, view, object, memory).reporting(C::HAS_STATUS);
     match decision.unwrap_or_else(|_| Err(Error::Deadline("observing".into()))) {
         Ok(Decision::Nothing) => Ok(Outcome::Done { again_in: None }),
         Ok(Decision::Paused(why)) => applier.only_report(Some(&why), &[]).await,
@@ -95,12 +101,17 @@ async fn reconcile<C: Controller>(
 async fn decide<C: Controller>(
     controller: &C,
     shared: &Shared,
+    entry: &Entry,
     object: &Object,
     view: &View,
 ) -> Result<Decision<C>, Error> {
+    if !C::concerns(object) {
+        return Ok(Decision::Nothing);
+    }
     let belonging = Belonging::of(object, view).await?;
     match gate::decide(object, &belonging, C::FINALIZER) {
         Gate::Open => {}
+        Gate::Blocked(_) if !C::NEEDS_CLUSTER && matches!(belonging, Belonging::Unknown) => {}
         Gate::HandsOff => return Ok(Decision::Nothing),
         Gate::Paused(why) => return Ok(Decision::Paused(why)),
         Gate::Blocked(wait) => return Ok(Decision::Blocked(wait)),
@@ -108,10 +119,10 @@ async fn decide<C: Controller>(
     if let Err(unreadable) = Notes::stored(object) {
         return Ok(Decision::Blocked(Wait::new("NotesUnreadable", unreadable)));
     }
-    let stored: C::Object = match object.parse() {
+    let stored: C::Object = match entry.parse(&object.resource) {
         Ok(stored) => stored,
         Err(error) => {
-            return Ok(Decision::Blocked(Wait::new("Malformed", format!("It cannot be read: {error}"))));
+            return Ok(Decision::Blocked(Wait::new("Malformed", error)));
         }
     };
     let mut context = Context::new(&stored, belonging.into_cluster(), shared.clock.now());

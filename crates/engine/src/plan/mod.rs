@@ -28,6 +28,7 @@ pub struct Plan<K, A = Infallible> {
     pub(crate) waits: Vec<Wait>,
     pub(crate) recheck: Option<Timestamp>,
     pub(crate) releases: bool,
+    pub(crate) is_provisional: bool,
     pub(crate) notes: Notes,
     pub(crate) census: Option<Census>,
     now: Timestamp,
@@ -55,6 +56,7 @@ impl<K: Kind, A> Plan<K, A> {
             waits: Vec::new(),
             recheck: None,
             releases: false,
+            is_provisional: false,
             notes: Notes::of(object),
             census: None,
             now: context.now,
@@ -180,6 +182,13 @@ impl<K: Kind, A> Plan<K, A> {
     /// Asks for a pass at this time. Only what depends on the clock needs it; the earliest time wins.
     pub fn recheck_at(&mut self, time: Timestamp) {
         self.recheck = Some(self.recheck.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// Leaves no mark on the object yet: neither the finalizer nor the notes are stored, so a restored object
+    /// stays [arriving](crate::notes::is_arriving). The steps must make nothing that the finalizer has to
+    /// clean up.
+    pub fn provisional(&mut self) {
+        self.is_provisional = true;
     }
 
     /// Lets the deleted object go, once the steps have succeeded.

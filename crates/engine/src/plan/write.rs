@@ -47,7 +47,14 @@ impl Write {
     pub fn update<T: ApiObject>(object: &T, edit: impl FnOnce(&mut T)) -> Option<Self> {
         let mut edited = object.clone();
         edit(&mut edited);
-        let mut patch = merge_patch(&to_json(object), &to_json(&edited))?;
+        if edited == *object {
+            return None;
+        }
+        Self::replace(object, &to_json(object), &to_json(&edited))
+    }
+
+    pub(crate) fn replace(object: &impl ApiObject, old: &Value, new: &Value) -> Option<Self> {
+        let mut patch = merge_patch(old, new)?;
         patch.as_object_mut()?.remove("status");
         (patch != json!({})).then(|| Self::to(object, Verb::Patch(Part::Main, patch)))
     }
@@ -60,6 +67,9 @@ impl Write {
     ) -> Option<Self> {
         let mut edited = object.clone();
         edit(&mut edited);
+        if edited == *object {
+            return None;
+        }
         Self::replace_status(object, &to_json(object)["status"], to_json(&edited)["status"].take(), now)
     }
 
@@ -70,8 +80,8 @@ impl Write {
         now: Timestamp,
     ) -> Option<Self> {
         conditions::stamp(old, &mut new, object.metadata().generation, now);
-        let patch = merge_patch(&json!({ "status": old }), &json!({ "status": new }))?;
-        Some(Self::to(object, Verb::Patch(Part::Status, patch)))
+        let patch = merge_patch(old, &new)?;
+        Some(Self::to(object, Verb::Patch(Part::Status, json!({ "status": patch }))))
     }
 
     /// `None` if the object is being deleted already.
@@ -122,6 +132,9 @@ fn merge_patch(old: &Value, new: &Value) -> Option<Value> {
     let (Value::Object(old_members), Value::Object(new_members)) = (old, new) else {
         return (old != new).then(|| new.clone());
     };
+    if old_members == new_members {
+        return None;
+    }
     let mut patch = Map::new();
     for (name, old_member) in old_members {
         if !new_members.contains_key(name) && !old_member.is_null() {

@@ -9,6 +9,9 @@ use super::{Entry, Query};
 use crate::wake::Subscribers;
 use crate::{Key, ServerError};
 
+/// Is told each entry as it was and as it is.
+type Follower = Box<dyn Fn(Option<&Entry>, Option<&Entry>) + Send>;
+
 #[derive(Default)]
 pub(super) struct Cache {
     entries: BTreeMap<Key, Arc<Entry>>,
@@ -22,13 +25,14 @@ pub(super) struct Cache {
     pub(super) size: usize,
     pub(super) subscribers: Subscribers<Query>,
     listeners: Vec<UnboundedSender<Key>>,
+    followers: Vec<Follower>,
 }
 
 impl Cache {
     pub(super) fn read(&self, query: &Query) -> Option<Result<Vec<Arc<Entry>>, ServerError>> {
         let found: Vec<&Arc<Entry>> = match query {
             Query::All => self.entries.values().collect(),
-            Query::Name(key) => self.entries.get(key).into_iter().collect(),
+            Query::Name(key) | Query::Outline(key) => self.entries.get(key).into_iter().collect(),
             Query::Namespace(namespace) => {
                 let from_there = self.entries.range(Key::new(namespace, "")..).map(|(_, entry)| entry);
                 from_there.take_while(|entry| entry.key.namespace == *namespace).collect()
@@ -53,6 +57,12 @@ impl Cache {
         if self.entries.keys().all(|key| listener.send(key.clone()).is_ok()) {
             self.listeners.push(listener);
         }
+    }
+
+    /// Tells the follower of every object now, and of every change from now on before anyone is woken.
+    pub(super) fn follow(&mut self, follower: Follower) {
+        self.entries.values().for_each(|entry| follower(None, Some(entry)));
+        self.followers.push(follower);
     }
 
     pub(super) fn listed(&mut self, entries: Vec<Entry>, version: u64) {
@@ -124,8 +134,14 @@ impl Cache {
             self.size += new.size();
             self.entries.insert(key.clone(), new.clone());
         }
+        self.followers.iter().for_each(|follower| follower(old.as_deref(), new.as_deref()));
         let queries: BTreeSet<Query> = old.iter().chain(&new).flat_map(|entry| entry.queries()).collect();
         queries.iter().for_each(|query| self.subscribers.wake(query));
+        if old.as_ref().and_then(|old| old.outline.as_ref())
+            != new.as_ref().and_then(|new| new.outline.as_ref())
+        {
+            self.subscribers.wake(&Query::Outline(key.clone()));
+        }
         self.listeners.retain(|listener| listener.send(key.clone()).is_ok());
     }
 
@@ -189,6 +205,26 @@ mod tests {
         cache.watched_deletion(&entry("u", 3, "c"));
         cache.answered(entry("u", 2, "c").into());
         assert_eq!(versions(&cache), [0; 0]);
+    }
+
+    #[test]
+    fn the_members_of_a_cluster_wake_for_its_spec_and_not_for_its_counters() {
+        let (queue, mut woken) = tokio::sync::mpsc::unbounded_channel();
+        let mut cache = empty();
+        cache
+            .subscribers
+            .add(Query::Outline(Key::new("ns", "a")), &Waker::new(Key::new("ns", "member"), queue));
+        for (version, paused, workers, wakes) in
+            [(2, false, 0, true), (3, false, 1, false), (4, true, 1, true)]
+        {
+            let metadata = json!({ "namespace": "ns", "name": "a", "resourceVersion": version.to_string() });
+            let (spec, status) = (json!({ "paused": paused }), json!({ "workers": { "replicas": workers } }));
+            cache.watched(Entry::new(
+                json!({ "kind": "Cluster", "metadata": metadata, "spec": spec, "status": status }),
+                true,
+            ));
+            assert_eq!(woken.try_recv().is_ok(), wakes, "version {version}");
+        }
     }
 
     #[test]

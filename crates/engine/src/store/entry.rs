@@ -1,9 +1,12 @@
 //! One cached object: compact JSON, and the queries that find it.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use keelwright_api::cluster::Cluster;
 use keelwright_api::labels;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::workload::CONNECTED;
 use crate::{Error, Key, Object, Resource, owners};
 
 /// A way to look objects up, and to be woken when the answer changes.
@@ -11,10 +14,16 @@ use crate::{Error, Key, Object, Resource, owners};
 pub(crate) enum Query {
     All,
     Name(Key),
+    /// As `Name`, but only a change to the [outline](Entry::outline) wakes.
+    Outline(Key),
     Namespace(String),
     Cluster(Key),
     Orphans(Key),
-    Owner { group: String, kind: String, key: Key },
+    Owner {
+        group: String,
+        kind: String,
+        key: Key,
+    },
     ProviderId(String),
 }
 
@@ -27,6 +36,9 @@ pub(crate) struct Entry {
     pub(crate) is_whole: bool,
     /// The queries that need an index.
     pub(crate) indexed: Vec<Query>,
+    /// Of a Cluster, the JSON of what its members' planners see. Its counters and summaries change with every
+    /// Machine, and would wake every other.
+    pub(crate) outline: Option<Box<str>>,
     json: Box<str>,
 }
 
@@ -42,19 +54,21 @@ impl Entry {
         let metadata = serde::Deserialize::deserialize(&object["metadata"]).unwrap_or_default();
         let owners = owners::all(&metadata);
         let is_orphan = owners.iter().all(|owner| owner.controller != Some(true));
-        let orphan = cluster_named_by(&object).filter(|_| is_orphan).map(|name| Query::Orphans(beside(name)));
+        let cluster_name = cluster_named_by(&metadata, &object["spec"]);
+        let orphan = cluster_name.filter(|_| is_orphan).map(|name| Query::Orphans(beside(name)));
         let owners = owners.into_iter().map(|owner| Query::Owner {
             group: owners::group_of(&owner).to_owned(),
             key: beside(&owner.name),
             kind: owner.kind,
         });
-        let cluster = cluster_named_by(&object).map(|name| Query::Cluster(beside(name)));
+        let cluster = cluster_name.map(|name| Query::Cluster(beside(name)));
         let provider_id = object["spec"]["providerID"].as_str().map(|id| Query::ProviderId(id.to_owned()));
         Self {
             uid: text("/metadata/uid").to_owned(),
             version: parse_version(text("/metadata/resourceVersion")),
             is_whole,
             indexed: owners.chain(cluster).chain(orphan).chain(provider_id).collect(),
+            outline: outline(&object),
             json: object.to_string().into(),
             key,
         }
@@ -75,6 +89,13 @@ impl Entry {
         serde_json::from_str(&self.json).map_err(|error| self.malformed(resource, &error))
     }
 
+    pub(crate) fn outlined_cluster(&self) -> Result<Cluster, Error> {
+        let parsed = serde_json::from_str::<Cluster>(self.outline.as_deref().unwrap_or(&self.json));
+        let mut cluster = parsed.map_err(|error| self.malformed(&Resource::of::<Cluster>(), &error))?;
+        cluster.metadata.resource_version = Some(self.version.to_string());
+        Ok(cluster)
+    }
+
     pub(crate) fn object(&self, resource: &Resource) -> Result<Object, Error> {
         Object::from_json(resource.clone(), self.parse(resource)?)
             .map_err(|error| self.malformed(resource, &error))
@@ -88,11 +109,30 @@ impl Entry {
     }
 }
 
+fn outline(object: &Value) -> Option<Box<str>> {
+    if object["kind"] != "Cluster" {
+        return None;
+    }
+    let mut outline = object.clone();
+    outline["metadata"].as_object_mut()?.remove("resourceVersion");
+    if let Some(status) = outline.get_mut("status").and_then(Value::as_object_mut) {
+        status.retain(|name, _| matches!(name.as_str(), "initialization" | "failureDomains" | "conditions"));
+        if let Some(conditions) = status.get_mut("conditions").and_then(Value::as_array_mut) {
+            conditions.retain(|each| {
+                matches!(
+                    each["type"].as_str(),
+                    Some("InfrastructureReady" | "ControlPlaneInitialized" | CONNECTED)
+                )
+            });
+        }
+    }
+    Some(outline.to_string().into())
+}
+
 /// The Cluster that an object names itself, as opposed to through its owners.
-pub(crate) fn cluster_named_by(object: &Value) -> Option<&str> {
-    [&object["spec"]["clusterName"], &object["metadata"]["labels"][labels::CLUSTER_NAME]]
-        .into_iter()
-        .find_map(|name| name.as_str().filter(|name| !name.is_empty()))
+pub(crate) fn cluster_named_by<'a>(metadata: &'a ObjectMeta, spec: &'a Value) -> Option<&'a str> {
+    let label = metadata.labels.as_ref().and_then(|all| all.get(labels::CLUSTER_NAME)).map(String::as_str);
+    [spec["clusterName"].as_str(), label].into_iter().flatten().find(|name| !name.is_empty())
 }
 
 pub(crate) fn parse_version(resource_version: &str) -> u64 {
