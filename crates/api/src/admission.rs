@@ -48,6 +48,7 @@ pub type Validate = fn(&Request) -> Result<(), Refusal>;
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub group: String,
+    pub version: String,
     pub plural: String,
     pub kind: String,
     pub mutate: Option<Mutate>,
@@ -93,6 +94,7 @@ impl Rules {
     fn of<K: Resource<DynamicType = ()>>() -> Self {
         Self {
             group: K::group(&()).into_owned(),
+            version: K::version(&()).into_owned(),
             plural: K::plural(&()).into_owned(),
             kind: K::kind(&()).into_owned(),
             mutate: None,
@@ -123,7 +125,7 @@ type Check<S> = fn(&Field, &Subject<S>, Option<&S>);
 
 impl Request<'_> {
     /// Refusing such an update could keep a finalizer in place, and so block a deletion or move for ever.
-    fn keeps_spec(&self) -> bool {
+    pub fn keeps_spec(&self) -> bool {
         self.object.zip(self.old).is_some_and(|(new, old)| new["spec"] == old["spec"])
     }
 

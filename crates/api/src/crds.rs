@@ -10,13 +10,15 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 
 use self::columns::Column;
-use crate::{bootstrap::*, cluster::*, control_plane::*, dev::*, labels};
+use crate::{bootstrap::*, cluster::*, control_plane::*, dev::*, ipam::*, labels};
 
 // `clusterctl` knows providers by these names.
 const CORE: &str = "cluster-api";
 const BOOTSTRAP: &str = "bootstrap-kubeadm";
 const CONTROL_PLANE: &str = "control-plane-kubeadm";
 const DEV: &str = "infrastructure-docker";
+const IN_CLUSTER: &str = "ipam-in-cluster";
+const METAL3: &str = "ipam-metal3";
 
 /// Every CRD, ready to install. A kind's own `crd()` lacks the labels, columns and scale subresource.
 pub fn crds() -> Vec<CustomResourceDefinition> {
@@ -33,14 +35,36 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         finish(DevCluster::crd(), DEV, columns::DEV_CLUSTER),
         finish(DevMachine::crd(), DEV, columns::DEV_MACHINE),
         finish(DevMachineTemplate::crd(), DEV, columns::DEV_MACHINE_TEMPLATE),
+        finish(IPAddressClaim::crd(), CORE, columns::IP_ADDRESS_CLAIM),
+        finish(IPAddress::crd(), CORE, columns::IP_ADDRESS),
+        always_moved(finish(InClusterIPPool::crd(), IN_CLUSTER, columns::ADDRESS_POOL)),
+        always_moved(finish(GlobalInClusterIPPool::crd(), IN_CLUSTER, columns::ADDRESS_POOL)),
+        always_moved(finish(InClusterPrefixPool::crd(), IN_CLUSTER, columns::PREFIX_POOL)),
+        always_moved(finish(GlobalInClusterPrefixPool::crd(), IN_CLUSTER, columns::PREFIX_POOL)),
+        finish(metal3::IPPool::crd(), METAL3, columns::METAL3_POOL),
+        finish(metal3::IPClaim::crd(), METAL3, columns::METAL3_CLAIM),
+        finish(metal3::IPAddress::crd(), METAL3, columns::METAL3_ADDRESS),
+        // With no label, so that no tool moves it.
+        presentable(AddressReservation::crd(), columns::ADDRESS_RESERVATION),
     ]
 }
 
 fn finish(mut crd: CustomResourceDefinition, provider: &str, columns: &[Column]) -> CustomResourceDefinition {
-    let labels =
-        [(labels::CONTRACT_V1BETA2, "v1beta2"), (labels::PROVIDER, provider), (labels::CLUSTERCTL, "")];
+    let stored = crd.spec.versions.iter().find(|version| version.storage);
+    let stored = stored.map_or("", |version| &version.name);
+    let labels = [(labels::CONTRACT_V1BETA2, stored), (labels::PROVIDER, provider), (labels::CLUSTERCTL, "")];
     crd.metadata.labels = Some(labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into());
-    crd.spec.names.categories = Some(vec!["cluster-api".to_owned()]);
+    crd.spec.names.categories.get_or_insert_default().push("cluster-api".to_owned());
+    presentable(crd, columns)
+}
+
+/// No Cluster owns these pools, so `clusterctl move` must be told to take them and their addresses along.
+fn always_moved(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    crd.metadata.labels.get_or_insert_default().insert(labels::MOVE_HIERARCHY.to_owned(), String::new());
+    crd
+}
+
+fn presentable(mut crd: CustomResourceDefinition, columns: &[Column]) -> CustomResourceDefinition {
     for version in &mut crd.spec.versions {
         version.additional_printer_columns = Some(columns.iter().map(Column::definition).collect());
         if let Some(root) = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut()) {

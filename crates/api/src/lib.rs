@@ -8,6 +8,7 @@ pub mod control_plane;
 mod crds;
 pub mod dev;
 pub mod duration;
+pub mod ipam;
 pub mod labels;
 pub mod meta;
 pub mod naming;

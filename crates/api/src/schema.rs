@@ -115,6 +115,10 @@ impl Bounds {
         self.with("maximum", maximum)
     }
 
+    pub(crate) fn with_default(self, value: impl Into<Value>) -> Self {
+        self.with("default", value)
+    }
+
     pub(crate) fn format(self, format: &str) -> Self {
         self.with("format", format)
     }
@@ -204,7 +208,7 @@ pub(crate) fn stored_with(fields: &[&str]) -> Bounds {
 }
 
 pub(crate) fn defaults_to(value: impl Into<Value>) -> Bounds {
-    Bounds::default().with("default", value)
+    Bounds::default().with_default(value)
 }
 
 pub(crate) fn matching(pattern: &str) -> Bounds {

@@ -160,3 +160,23 @@ pub(super) const DEV_MACHINE: &[Column] = &[
 ];
 
 pub(super) const DEV_MACHINE_TEMPLATE: &[Column] = &[AGE];
+
+const IS_READY: Column = text("Ready", r#".status.conditions[?(@.type=="Ready")].status"#);
+const ADDRESS: Column = text("Address", ".spec.address");
+const POOL_NAME: Column = text("Pool Name", ".spec.poolRef.name");
+const POOL_KIND: Column = text("Pool Kind", ".spec.poolRef.kind");
+const POOL: Column = text("Pool", ".spec.pool.name");
+const CLAIM: Column = text("Claim", ".spec.claim.name");
+const TOTAL: Column = count("Total", ".status.ipAddresses.total");
+const FREE: Column = count("Free", ".status.ipAddresses.free");
+const USED: Column = count("Used", ".status.ipAddresses.used");
+
+pub(super) const IP_ADDRESS_CLAIM: &[Column] = &[POOL_NAME, POOL_KIND, IS_READY, AGE];
+pub(super) const IP_ADDRESS: &[Column] = &[ADDRESS, POOL_NAME, POOL_KIND, AGE];
+pub(super) const ADDRESS_POOL: &[Column] = &[text("Addresses", ".spec.addresses"), TOTAL, FREE, USED];
+pub(super) const PREFIX_POOL: &[Column] = &[text("Prefixes", ".spec.prefixes"), TOTAL, FREE, USED];
+pub(super) const METAL3_POOL: &[Column] = &[CLUSTER_BY_LABEL, IS_READY, AGE];
+pub(super) const METAL3_CLAIM: &[Column] = &[POOL, IS_READY, AGE];
+pub(super) const METAL3_ADDRESS: &[Column] = &[ADDRESS, POOL, CLAIM, AGE];
+pub(super) const ADDRESS_RESERVATION: &[Column] =
+    &[ADDRESS, POOL, text("Namespace", ".spec.claim.namespace"), CLAIM, AGE];

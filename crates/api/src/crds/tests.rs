@@ -23,6 +23,10 @@ fn each_field(mut visit: impl FnMut(&str, &Value)) {
     }
 }
 
+fn is_ours_alone(crd: &CustomResourceDefinition) -> bool {
+    crd.spec.group == "keelwright.io"
+}
+
 #[test]
 fn every_field_is_described_and_none_takes_null() {
     let mut fields = 0;
@@ -37,9 +41,11 @@ fn every_field_is_described_and_none_takes_null() {
 
 #[test]
 fn every_crd_has_the_labels_that_contracts_and_clusterctl_need() {
-    for crd in crds() {
+    let (ours, shared): (Vec<_>, Vec<_>) = crds().into_iter().partition(is_ours_alone);
+    assert!(matches!(&ours[..], [ledger] if ledger.metadata.labels.is_none()), "the ledger must not move");
+    for crd in shared {
         let found = crd.metadata.labels.unwrap();
-        assert_eq!(found["cluster.x-k8s.io/v1beta2"], "v1beta2");
+        assert_eq!(found["cluster.x-k8s.io/v1beta2"], crd.spec.versions[0].name);
         assert!(found.contains_key("clusterctl.cluster.x-k8s.io") && found.contains_key(labels::PROVIDER));
     }
 }
@@ -74,7 +80,7 @@ fn schemas_accept_what_the_reference_accepts() {
         writeln!(std::io::stderr(), "skipped: the reference schemas are not at {}", tool.display()).unwrap();
         return;
     }
-    let crds = crds();
+    let crds: Vec<_> = crds().into_iter().filter(|crd| !is_ours_alone(crd)).collect();
     let mut input = tempfile::tempfile().unwrap();
     crds.iter().for_each(|crd| writeln!(input, "---\n{}", json!(crd)).unwrap());
     input.rewind().unwrap();
