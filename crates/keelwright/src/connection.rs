@@ -4,6 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
+use keelwright_engine::KubeServer;
 use keelwright_plane::Plane;
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
@@ -92,14 +93,8 @@ impl Connection {
     }
 
     fn adjust(&self, mut config: Config) -> Config {
-        // The client would repeat creates, and sit out every refused eviction.
-        config.default_retry = false;
-        // As with kubectl, HTTPS_PROXY does not apply to this machine, where the local plane is.
-        if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
-            config.proxy_url = None;
-        }
         config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
-        config
+        KubeServer::adjust(config)
     }
 }
 

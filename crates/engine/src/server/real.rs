@@ -43,7 +43,17 @@ pub struct KubeServer {
 }
 
 impl KubeServer {
-    /// The client must not retry by itself (`default_retry = false`): a repeated create is the engine's decision.
+    /// Makes a configuration fit for [`new`](Self::new).
+    pub fn adjust(mut config: kube::Config) -> kube::Config {
+        // The client would repeat creates, and sit out every refused eviction.
+        config.default_retry = false;
+        // As with kubectl, HTTPS_PROXY does not apply to this machine.
+        if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
+            config.proxy_url = None;
+        }
+        config
+    }
+
     pub fn new(client: kube::Client) -> Self {
         Self { client, deadline: MANAGEMENT_DEADLINE, slots: Semaphore::new(MOST_REQUESTS_AT_ONCE) }
     }
@@ -210,8 +220,7 @@ impl Connector for KubeConnector {
             return Err(format!("it sets {field}, and only embedded credentials are allowed"));
         }
         let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
-        let mut config = config.map_err(|error| root_cause(&error))?;
-        config.default_retry = false;
+        let config = KubeServer::adjust(config.map_err(|error| root_cause(&error))?);
         let client = kube::Client::try_from(config).map_err(|error| root_cause(&error))?;
         Ok(Arc::new(KubeServer { deadline: WORKLOAD_DEADLINE, ..KubeServer::new(client) }))
     }
