@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
+use keelwright_api::cluster::Cluster;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use crate::store::{Query, Store};
 use crate::view::parse_all;
@@ -20,6 +22,12 @@ const FIRST_RETRY: Duration = Duration::from_millis(200);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 /// Failed probes in a row after which a connection that worked counts as lost.
 const TOLERATED_FAILURES: u32 = 5;
+/// How long a cluster that answered an earlier process has to answer this one. Whatever restarted with us,
+/// such as a tunnel or a simulated cluster, would otherwise make every condition flap.
+const RESTART_PATIENCE: Duration = Duration::from_secs(30);
+
+/// The Cluster's condition that says whether its API server answers.
+pub(crate) const CONNECTED: &str = "RemoteConnectionProbe";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unreachable {
@@ -77,7 +85,11 @@ impl<'a> Workload<'a> {
     }
 }
 
-/// `None` until the first probe has ended.
+pub(crate) fn has_answered(cluster: &Cluster) -> bool {
+    cluster.status.as_ref().is_some_and(|status| status.conditions.is_true(CONNECTED))
+}
+
+/// `None` until the first verdict.
 type Reachability = Option<Result<Arc<Store>, Unreachable>>;
 
 pub(crate) struct Connections {
@@ -108,9 +120,10 @@ impl Connections {
         &self,
         cluster: Key,
         kubeconfig: Vec<u8>,
+        has_answered: bool,
         waker: &Waker,
     ) -> (Subscription, Reachability) {
-        let connection = self.connection(cluster, kubeconfig);
+        let connection = self.connection(cluster, kubeconfig, has_answered);
         let mut state = connection.link.state.lock();
         let (ticket, reachability) = (state.1.add((), waker), state.0.clone());
         drop(state);
@@ -121,7 +134,7 @@ impl Connections {
         (Subscription::new(move || connection.link.state.lock().1.remove(&ticket)), reachability)
     }
 
-    fn connection(&self, cluster: Key, kubeconfig: Vec<u8>) -> Arc<Connection> {
+    fn connection(&self, cluster: Key, kubeconfig: Vec<u8>, has_answered: bool) -> Arc<Connection> {
         let mut open = self.open.lock();
         if let Some(current) =
             open.get(&cluster).and_then(Weak::upgrade).filter(|open| open.kubeconfig == kubeconfig)
@@ -130,7 +143,13 @@ impl Connections {
         }
         let link = Arc::new(Link::default());
         let mut prober = JoinSet::new();
-        prober.spawn(link.clone().probe(self.connector.clone(), kubeconfig.clone(), self.clock));
+        let patient_until = Instant::now() + if has_answered { RESTART_PATIENCE } else { Duration::ZERO };
+        prober.spawn(link.clone().probe(
+            self.connector.clone(),
+            kubeconfig.clone(),
+            self.clock,
+            patient_until,
+        ));
         let connection = Arc::new(Connection { kubeconfig, link, _prober: prober });
         open.retain(|_, connection| connection.strong_count() > 0);
         open.insert(cluster, Arc::downgrade(&connection));
@@ -139,7 +158,13 @@ impl Connections {
 }
 
 impl Link {
-    async fn probe(self: Arc<Self>, connector: Arc<dyn Connector>, kubeconfig: Vec<u8>, clock: Clock) {
+    async fn probe(
+        self: Arc<Self>,
+        connector: Arc<dyn Connector>,
+        kubeconfig: Vec<u8>,
+        clock: Clock,
+        patient_until: Instant,
+    ) {
         let server = match connector.connect(&kubeconfig).await {
             Ok(server) => server,
             Err(cause) => return self.publish(Err(Unreachable::BadKubeconfig(cause))),
@@ -156,7 +181,11 @@ impl Link {
                 continue;
             };
             failures = failures.saturating_add(1);
-            if reachable.is_none() || (reachable == Some(true) && failures >= TOLERATED_FAILURES) {
+            let is_lost = match reachable {
+                None => Instant::now() >= patient_until,
+                Some(worked) => worked && failures >= TOLERATED_FAILURES,
+            };
+            if is_lost {
                 reachable = Some(false);
                 self.publish(Err(Unreachable::NoAnswer { since: clock.now(), cause: error.to_string() }));
             }
