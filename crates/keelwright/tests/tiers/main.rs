@@ -2,4 +2,5 @@
 #![cfg(test)]
 
 mod plane;
+mod real;
 mod support;

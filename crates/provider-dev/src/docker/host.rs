@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bollard::Docker;
-use bollard::models::EventMessage;
+use bollard::models::{EventMessage, EventMessageTypeEnum};
 use bollard::query_parameters::EventsOptions;
 use futures::StreamExt;
 use keelwright_engine::{Key, Waker};
@@ -13,7 +13,7 @@ use keelwright_node_image::Error;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use super::objects::CLUSTER;
+use super::objects::{CLUSTER, Role};
 
 /// Reading a container causes none of these, so a settled cluster stays asleep.
 const EVENTS: &str = "create start die destroy pause unpause extract-to-dir exec_die import load pull tag";
@@ -65,8 +65,11 @@ async fn listen(connection: Arc<Mutex<Option<Docker>>>, watchers: Arc<Watchers>)
             let mut events = docker.events(Some(options));
             wake(&watchers, None);
             while let Some(Ok(event)) = events.next().await {
-                if let Some(cluster) = concerns(&event) {
-                    wake(&watchers, cluster);
+                if event.typ != Some(EventMessageTypeEnum::CONTAINER) {
+                    // An image or a network may concern any cluster.
+                    wake(&watchers, None);
+                } else if let Some(cluster) = cluster_of(&event) {
+                    wake(&watchers, Some(cluster));
                 }
             }
             connection.lock().take();
@@ -76,12 +79,12 @@ async fn listen(connection: Arc<Mutex<Option<Docker>>>, watchers: Arc<Watchers>)
     }
 }
 
-/// The cluster of one of our containers, or `Some(None)` for an image or network, which may concern any.
-fn concerns(event: &EventMessage) -> Option<Option<&str>> {
-    if event.typ != Some(bollard::models::EventMessageTypeEnum::CONTAINER) {
-        return Some(None);
-    }
-    event.actor.as_ref()?.attributes.as_ref()?.get(CLUSTER).map(|cluster| Some(cluster.as_str()))
+/// The cluster that a container's event concerns, if any.
+fn cluster_of(event: &EventMessage) -> Option<&str> {
+    let labels = event.actor.as_ref()?.attributes.as_ref()?;
+    // A program that ends in a node may be its bootstrap. One in a load balancer changes nothing.
+    let is_noise = event.action.as_deref() == Some("exec_die") && Role::of(labels)? == Role::LoadBalancer;
+    labels.get(CLUSTER).filter(|_| !is_noise).map(String::as_str)
 }
 
 fn wake(watchers: &Watchers, only: Option<&str>) {

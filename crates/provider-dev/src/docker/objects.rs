@@ -28,7 +28,10 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    const ALL: [Self; 3] = [Self::LoadBalancer, Self::ControlPlane, Self::Worker];
+    pub(super) fn of(labels: &HashMap<String, String>) -> Option<Self> {
+        let label = labels.get(ROLE)?;
+        [Self::LoadBalancer, Self::ControlPlane, Self::Worker].into_iter().find(|role| role.label() == label)
+    }
 
     fn label(self) -> &'static str {
         match self {
@@ -108,9 +111,7 @@ impl Container {
         let object = Key::new(namespace, name);
         Some(Self {
             name: summary.names?.first()?.trim_start_matches('/').to_owned(),
-            role: Role::ALL
-                .into_iter()
-                .find(|role| labels.get(ROLE).is_some_and(|label| label == role.label()))?,
+            role: Role::of(&labels)?,
             address: labels.get(ADDRESS)?.parse().ok()?,
             owner: Owner { identity: labels.remove(IDENTITY)?, cluster: labels.remove(CLUSTER)?, object },
             state: match summary.state {

@@ -19,7 +19,7 @@ const LOG_LINES: usize = 30;
 
 /// Cleans up once its stdin closes. A destructor would not do: it does not run when the tests are
 /// interrupted, and a plane is made to outlive whoever started it.
-const JANITOR: &str = r#"read -r line; KEELWRIGHT_HOME="$2" "$1" plane stop; rm -rf "$3""#;
+const JANITOR: &str = r#"read -r line; KEELWRIGHT_HOME="$2" "$1" $4; rm -rf "$3""#;
 
 static KUBECTL: LazyLock<PathBuf> = LazyLock::new(|| {
     TestPlane::programs(&kubernetes(DEFAULT_KUBERNETES_VERSION).unwrap().client).join("kubectl")
@@ -34,6 +34,15 @@ pub(crate) struct TestPlane {
 impl TestPlane {
     /// A plane that has never run.
     pub(crate) fn new() -> Self {
+        Self::ended_by("plane stop")
+    }
+
+    /// A plane that has never run, whose clusters have parts in Docker that must go with it.
+    pub(crate) fn with_clusters() -> Self {
+        Self::ended_by("down --yes --timeout 3m")
+    }
+
+    fn ended_by(command: &str) -> Self {
         let folder = TempDir::with_prefix("keelwright-").unwrap();
         // The space keeps every test honest about quoting.
         let plane = Plane::at(folder.path().join("my plane"));
@@ -42,7 +51,8 @@ impl TestPlane {
             .arg("janitor")
             .arg(KEELWRIGHT)
             .arg(plane.home())
-            .arg(folder.path());
+            .arg(folder.path())
+            .arg(command);
         janitor.0.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
         Self { janitor: janitor.0.spawn().unwrap(), plane, folder }
     }
