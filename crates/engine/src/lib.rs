@@ -25,6 +25,7 @@ mod setup;
 mod store;
 #[cfg(test)]
 mod testing;
+mod turns;
 mod view;
 mod wake;
 mod webhook;
@@ -45,7 +46,8 @@ pub use server::{
     ServerError, Tunnel,
 };
 pub use setup::{SetupError, install};
+pub use store::Index;
 pub use view::View;
 pub use wake::Waker;
-pub use webhook::{WebhookServer, set_stale_owners_aside};
+pub use webhook::{Guard, Verdict, WebhookServer, set_stale_owners_aside};
 pub use workload::{Unreachable, Workload};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ApiObject;
 
-pub(crate) const NOTES: &str = "keelwright.io/notes";
+pub const NOTES: &str = "keelwright.io/notes";
 /// Set by the user on a restored owner, to say that nothing more will arrive.
 pub const RESTORE_COMPLETE: &str = "keelwright.io/restore-complete";
 
@@ -84,7 +84,8 @@ impl Notes {
         // Shares no factor with the number of suffixes, so that the walk visits each once.
         const STRIDE: u64 = 8_868_113;
 
-        let start = self.identity.bytes().fold(0, |sum, byte| (sum * 257 + u64::from(byte)) % SUFFIXES);
+        let digest = keelwright_pki::sha256(self.identity.as_bytes());
+        let start = digest.into_iter().fold(0, |sum, byte| (sum * 256 + u64::from(byte)) % SUFFIXES);
         let number = (start + self.serial % SUFFIXES * STRIDE) % SUFFIXES;
         self.serial = self.serial.wrapping_add(1);
         (0..5).map(|place| char::from(ALPHABET[(number / BASE.pow(place) % BASE) as usize])).collect()
@@ -144,7 +145,7 @@ mod tests {
         assert_eq!((notes.identity.as_str(), notes.uid.as_str(), notes.made), ("id", "uid-1", Some(2)));
         assert_eq!(note(&stored, "k").as_deref(), Some("v"));
         assert_eq!(unfinished(&stored), ["a-x".to_owned()].into());
-        assert_eq!(notes.next_suffix(), "pxqpj");
+        assert_eq!(notes.next_suffix(), "rq2xn");
     }
 
     #[test]

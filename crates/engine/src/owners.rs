@@ -1,6 +1,7 @@
 //! Ownership by group, kind and name. UIDs change in a restore, so they never decide who owns what.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use keelwright_api::ipam::metal3;
 
 use crate::{ApiObject, Kind, Resource};
 
@@ -99,7 +100,7 @@ pub(crate) fn group_of(reference: &OwnerReference) -> &str {
 }
 
 pub(crate) fn is_cluster_api_group(group: &str) -> bool {
-    group == "cluster.x-k8s.io" || group.ends_with(".cluster.x-k8s.io")
+    group == "cluster.x-k8s.io" || group.ends_with(".cluster.x-k8s.io") || group == metal3::GROUP
 }
 
 fn names_kind(reference: &OwnerReference, resource: &Resource) -> bool {

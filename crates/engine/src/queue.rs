@@ -27,7 +27,7 @@ pub(crate) async fn run<C: Controller>(controller: Arc<C>, shared: Shared) {
     let table = shared.store.table(&resource, &Store::usual_scope(&resource));
     table.listen(sender.clone());
 
-    let mut queue = Queue::default();
+    let mut queue = Queue { pace: C::PACE, ..Queue::default() };
     let mut passes = JoinSet::new();
     loop {
         while let Ok(key) = wakes.try_recv() {
@@ -59,12 +59,14 @@ pub(crate) async fn run<C: Controller>(controller: Arc<C>, shared: Shared) {
 struct Queue {
     slots: BTreeMap<Key, Slot>,
     due: BTreeSet<(Instant, Key)>,
+    pace: Duration,
 }
 
 #[derive(Default)]
 struct Slot {
     memory: Memory,
     due: Option<Instant>,
+    not_before: Option<Instant>,
     is_running: bool,
     woken_while_running: bool,
     failures: u32,
@@ -92,6 +94,7 @@ impl Queue {
 
     fn schedule(&mut self, key: Key, time: Instant) {
         let slot = self.slots.entry(key.clone()).or_default();
+        let time = slot.not_before.map_or(time, |earliest| earliest.max(time));
         if slot.due.is_none_or(|due| time < due) {
             if let Some(later) = slot.due.replace(time) {
                 self.due.remove(&(later, key.clone()));
@@ -115,7 +118,7 @@ impl Queue {
     fn finish(&mut self, key: Key, memory: Memory, outcome: Outcome, now: Instant) {
         let Some(finished) = self.slots.remove(&key) else { return };
         let failures = if outcome == Outcome::Failed { finished.failures.saturating_add(1) } else { 0 };
-        let slot = Slot { memory, failures, ..Slot::default() };
+        let slot = Slot { memory, failures, not_before: now.checked_add(self.pace), ..Slot::default() };
         let delay = match outcome {
             Outcome::Gone => None,
             Outcome::Done { again_in } => again_in,
@@ -159,6 +162,16 @@ mod tests {
         queue.finish(key(), memory, Outcome::Done { again_in: None }, now);
         assert_eq!(run_pass(&mut queue, Outcome::Gone), now);
         assert!(queue.slots.is_empty() && queue.due.is_empty());
+    }
+
+    #[test]
+    fn a_pace_delays_every_pass_but_the_first() {
+        let (pace, now) = (Duration::from_secs(1), Instant::now());
+        let mut queue = Queue { pace, ..Queue::default() };
+        queue.wake(key(), now);
+        assert_eq!(run_pass(&mut queue, Outcome::Done { again_in: Some(Duration::ZERO) }), now);
+        queue.wake(key(), now);
+        assert_eq!(queue.next_due(), Some(now + pace));
     }
 
     #[test]

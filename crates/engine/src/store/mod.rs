@@ -2,6 +2,7 @@
 
 mod cache;
 mod entry;
+mod index;
 mod table;
 
 use std::collections::BTreeMap;
@@ -13,7 +14,11 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub(crate) use self::entry::{Entry, Query, cluster_named_by};
+pub(crate) use self::index::Followed;
+pub use self::index::Index;
+use self::index::Indexes;
 use self::table::Table;
+use crate::turns::Turns;
 use crate::{Error, Key, Preconditions, Resource, Scope, Server, ServerError, Verb, Write};
 
 /// The most JSON that one watch on a workload cluster may hold: some thousands of Nodes.
@@ -25,11 +30,20 @@ pub(crate) struct Store {
     tables: Mutex<BTreeMap<Resource, BTreeMap<Scope, Weak<Table>>>>,
     /// A watch on a whole kind is shared widely and stays. A narrower one lives while a pass subscribes to it.
     permanent: Mutex<Vec<Arc<Table>>>,
+    indexes: Indexes,
+    pub(crate) turns: Turns,
 }
 
 impl Store {
     pub(crate) fn for_management(server: Arc<dyn Server>) -> Self {
-        Self { server, size_limit: usize::MAX, tables: Mutex::default(), permanent: Mutex::default() }
+        Self {
+            server,
+            size_limit: usize::MAX,
+            tables: Mutex::default(),
+            permanent: Mutex::default(),
+            indexes: Indexes::default(),
+            turns: Turns::default(),
+        }
     }
 
     pub(crate) fn for_workload(server: Arc<dyn Server>) -> Self {

@@ -2,6 +2,7 @@
 //! nor a lease.
 
 mod authority;
+mod guard;
 mod registration;
 mod review;
 
@@ -21,6 +22,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use self::authority::Authorities;
+pub use self::guard::{Guard, Verdict};
 use self::registration::Registration;
 use self::review::Review;
 pub use self::review::set_stale_owners_aside;
@@ -44,18 +46,30 @@ struct Registrar {
     url: String,
     host: String,
     client_ca: Option<String>,
+    guards: Arc<[Guard]>,
 }
 
 impl WebhookServer {
     /// Listens on the address of `url` and registers it with the API server. Given `client_ca`, in PEM, it
     /// admits only callers with a certificate from there.
-    pub async fn start(client: Client, url: &str, client_ca: Option<String>) -> Result<Self, SetupError> {
+    pub async fn start(
+        client: Client,
+        url: &str,
+        client_ca: Option<String>,
+        guards: Vec<Guard>,
+    ) -> Result<Self, SetupError> {
         let unusable = |cause: String| SetupError::WebhookUrl { url: url.to_owned(), cause };
         let (host, port) =
             address_of(url).ok_or_else(|| unusable("it must have the form https://HOST:PORT".into()))?;
         let listener =
             TcpListener::bind((host.as_str(), port)).await.map_err(|error| unusable(error.to_string()))?;
-        let registrar = Registrar { client, url: url.trim_end_matches('/').to_owned(), host, client_ca };
+        let registrar = Registrar {
+            client,
+            url: url.trim_end_matches('/').to_owned(),
+            host,
+            client_ca,
+            guards: guards.into(),
+        };
         Ok(Self { tls: registrar.renew().await?, registrar, listener })
     }
 
@@ -70,7 +84,9 @@ impl WebhookServer {
         loop {
             tokio::select! {
                 accepted = self.listener.accept() => match accepted {
-                    Ok((stream, _)) => drop(connections.spawn(serve(stream, self.tls.clone(), server.clone()))),
+                    Ok((stream, _)) => {
+                        connections.spawn(serve(stream, self.tls.clone(), server.clone(), registrar.guards.clone()));
+                    }
                     // Out of file descriptors, most likely; closing connections will free some.
                     Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
                 },
@@ -93,7 +109,8 @@ impl Registrar {
     async fn renew(&self) -> Result<TlsAcceptor, SetupError> {
         let now = Timestamp::now();
         let authorities = Authorities::ensure(&self.client, now).await?;
-        let registration = Registration { url: &self.url, ca_bundle: &authorities.bundle() };
+        let registration =
+            Registration { url: &self.url, ca_bundle: &authorities.bundle(), guards: &self.guards };
         ensure(&Api::all(self.client.clone()), &registration.validating(), |_| true).await?;
         ensure(&Api::all(self.client.clone()), &registration.mutating(), |_| true).await?;
         let config =
@@ -109,12 +126,12 @@ fn address_of(url: &str) -> Option<(String, u16)> {
     is_plain.then(|| (host, url.port_u16().unwrap_or(443)))
 }
 
-async fn serve(stream: TcpStream, tls: TlsAcceptor, server: Arc<KubeServer>) {
+async fn serve(stream: TcpStream, tls: TlsAcceptor, server: Arc<KubeServer>, guards: Arc<[Guard]>) {
     // Small answers would otherwise wait for the caller's delayed acknowledgement.
     let _ = stream.set_nodelay(true);
     let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_DEADLINE, tls.accept(stream)).await else { return };
     let service = hyper::service::service_fn(|request| async {
-        let (status, body) = answer(request, &server)
+        let (status, body) = answer(request, &server, &guards)
             .await
             .map_or_else(|status| (status, String::new()), |body| (StatusCode::OK, body));
         Response::builder()
@@ -126,12 +143,16 @@ async fn serve(stream: TcpStream, tls: TlsAcceptor, server: Arc<KubeServer>) {
     let _ = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
 }
 
-async fn answer(request: Request<Incoming>, server: &KubeServer) -> Result<String, StatusCode> {
+async fn answer(
+    request: Request<Incoming>,
+    server: &KubeServer,
+    guards: &[Guard],
+) -> Result<String, StatusCode> {
     let (head, body) = request.into_parts();
     let body =
         Limited::new(body, LARGEST_REVIEW).collect().await.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
     let review: Review = serde_json::from_slice(&body.to_bytes()).map_err(|_| StatusCode::BAD_REQUEST)?;
-    Ok(review.answer(head.uri.path(), server).await.ok_or(StatusCode::NOT_FOUND)?.to_string())
+    Ok(review.answer(head.uri.path(), server, guards).await.ok_or(StatusCode::NOT_FOUND)?.to_string())
 }
 
 #[cfg(test)]

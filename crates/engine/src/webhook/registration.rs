@@ -9,21 +9,24 @@ use keelwright_api::labels;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::review::{MUTATE, OWNERS, VALIDATE};
+use super::review::{GUARD, MUTATE, OWNERS, VALIDATE};
 use crate::server::FIELD_MANAGER;
+use crate::{Guard, Resource};
 
-const GROUPS: [&str; 6] = [
+const GROUPS: [&str; 7] = [
     "cluster.x-k8s.io",
     "addons.cluster.x-k8s.io",
     "bootstrap.cluster.x-k8s.io",
     "controlplane.cluster.x-k8s.io",
     "infrastructure.cluster.x-k8s.io",
     "ipam.cluster.x-k8s.io",
+    "ipam.metal3.io",
 ];
 
 pub(super) struct Registration<'a> {
     pub(super) url: &'a str,
     pub(super) ca_bundle: &'a str,
+    pub(super) guards: &'a [Guard],
 }
 
 impl Registration<'_> {
@@ -49,7 +52,20 @@ impl Registration<'_> {
         let all = admission::rules();
         let validated =
             all.iter().filter(|rules| rules.validate.is_some()).map(|rules| rule(rules, operations(rules)));
-        configuration(&[self.hook("validation", VALIDATE, validated.collect())])
+        configuration(&[self.hook("validation", VALIDATE, validated.collect()), self.guards_hook()])
+    }
+
+    /// Controllers write the notes and finalizers of guarded objects, and need not come back to us for that.
+    fn guards_hook(&self) -> Value {
+        let rules = self.guards.iter().map(|guard| {
+            let Resource { group, version, plural, .. } = &guard.resource;
+            rule_for(group, version, plural, &["CREATE", "UPDATE", "DELETE"])
+        });
+        let mut hook = self.hook("guards", GUARD, rules.collect());
+        let changes_spec = "request.operation != 'UPDATE' || !has(object.spec) || !has(oldObject.spec) \
+                            || object.spec != oldObject.spec";
+        hook["matchConditions"] = json!([{ "name": "changes-spec", "expression": changes_spec }]);
+        hook
     }
 
     /// Our own creates name owners that we have just seen, and need not come back to us.
@@ -78,9 +94,13 @@ impl Registration<'_> {
     }
 }
 
-/// Requests at other versions are converted to the stored one first.
 fn rule(rules: &Rules, operations: &[&str]) -> Value {
-    json!({ "apiGroups": [rules.group], "apiVersions": ["v1beta2"], "resources": [rules.plural], "operations": operations })
+    rule_for(&rules.group, &rules.version, &rules.plural, operations)
+}
+
+/// Requests at other versions are converted to this one first.
+fn rule_for(group: &str, version: &str, plural: &str, operations: &[&str]) -> Value {
+    json!({ "apiGroups": [group], "apiVersions": [version], "resources": [plural], "operations": operations })
 }
 
 fn configuration<T: DeserializeOwned>(hooks: &[Value]) -> T {

@@ -7,10 +7,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::object::to_json;
-use crate::{Key, Resource, Server, ServerError, owners};
+use crate::{Guard, Key, Resource, Server, ServerError, owners};
 
 pub(super) const MUTATE: &str = "/mutate";
 pub(super) const VALIDATE: &str = "/validate";
+pub(super) const GUARD: &str = "/guard";
 pub(super) const OWNERS: &str = "/owners";
 
 #[derive(Deserialize)]
@@ -49,8 +50,9 @@ impl Denial {
 
 impl Review {
     /// `None` for a path that is no webhook.
-    pub(super) async fn answer(self, path: &str, server: &dyn Server) -> Option<Value> {
+    pub(super) async fn answer(self, path: &str, server: &dyn Server, guards: &[Guard]) -> Option<Value> {
         let request = self.request;
+        let mut warnings = Vec::new();
         let verdict = match path {
             MUTATE => request.with_rules(|rules, asked| {
                 rules.mutate.map(|mutate| mutate(asked)).transpose().map_err(Denial::invalid)
@@ -62,10 +64,14 @@ impl Review {
                     .map(|()| None)
                     .map_err(Denial::invalid)
             }),
+            GUARD => request.with_guards(guards, server).await.map(|found| {
+                warnings = found;
+                None
+            }),
             OWNERS => request.with_stale_owners_set_aside(server).await,
             _ => return None,
         };
-        let mut response = json!({ "uid": request.uid, "allowed": verdict.is_ok() });
+        let mut response = json!({ "uid": request.uid, "allowed": verdict.is_ok(), "warnings": warnings });
         match (verdict, &request.object) {
             (Err(Denial { code, message }), _) => {
                 response["status"] = json!({ "code": code, "message": message })
@@ -82,16 +88,31 @@ impl Review {
 }
 
 impl ReviewRequest {
-    fn with_rules(
-        &self,
-        judge: impl Fn(&Rules, &Request) -> Result<Option<Value>, Denial>,
-    ) -> Result<Option<Value>, Denial> {
+    fn asked(&self) -> Request<'_> {
         let operation = match self.operation.as_str() {
             "CREATE" => Operation::Create,
             "DELETE" => Operation::Delete,
             _ => Operation::Update,
         };
-        let asked = Request { operation, object: self.object.as_ref(), old: self.old_object.as_ref() };
+        Request { operation, object: self.object.as_ref(), old: self.old_object.as_ref() }
+    }
+
+    async fn with_guards(&self, guards: &[Guard], server: &dyn Server) -> Result<Vec<String>, Denial> {
+        let (asked, GroupKind { group, kind }) = (self.asked(), &self.kind);
+        let mut warnings = Vec::new();
+        for guard in guards.iter().filter(|guard| guard.applies_to(group, kind, &asked)) {
+            let unread =
+                |error| Denial { code: 503, message: format!("cannot look at related objects: {error}") };
+            warnings.extend(guard.ask(&asked, server).await.map_err(unread)?.map_err(Denial::invalid)?);
+        }
+        Ok(warnings)
+    }
+
+    fn with_rules(
+        &self,
+        judge: impl Fn(&Rules, &Request) -> Result<Option<Value>, Denial>,
+    ) -> Result<Option<Value>, Denial> {
+        let asked = self.asked();
         let all = admission::rules();
         let rules = all.iter().find(|rules| rules.group == self.kind.group && rules.kind == self.kind.kind);
         rules.map_or(Ok(None), |rules| judge(rules, &asked))

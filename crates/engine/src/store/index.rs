@@ -1,0 +1,76 @@
+//! Indexes that controllers define, kept current one change at a time.
+
+use std::any::{Any, TypeId};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Entry, Store};
+use crate::wake::{Subscribers, Subscription};
+use crate::{Object, Resource, Waker};
+
+/// A summary of all objects of some kinds, in all namespaces, for passes that cannot afford to list them.
+/// There is one of each type in a process, and [`View::consult`](crate::View::consult) reads it.
+pub trait Index: Default + Send + 'static {
+    /// A part of the index that a pass can depend on.
+    type Topic: Clone + Ord + Send + Sync + 'static;
+
+    fn kinds() -> Vec<Resource>;
+
+    /// Takes in that an object came, changed or went, and returns the topics that this changed.
+    fn replace(&mut self, old: Option<&Object>, new: Option<&Object>) -> Vec<Self::Topic>;
+}
+
+pub(crate) struct Followed<I: Index> {
+    index: I,
+    subscribers: Subscribers<I::Topic>,
+    /// Every kind has been listed, which is never undone.
+    pub(crate) is_complete: bool,
+}
+
+impl<I: Index> Followed<I> {
+    /// Reads and subscribes under one lock, so that no change falls between the two.
+    pub(crate) fn read<T>(
+        shared: Arc<Mutex<Self>>,
+        topics: &[I::Topic],
+        waker: &Waker,
+        read: impl FnOnce(&I) -> T,
+    ) -> (Subscription, T) {
+        let mut followed = shared.lock();
+        let tickets: Vec<_> =
+            topics.iter().map(|topic| followed.subscribers.add(topic.clone(), waker)).collect();
+        let answer = read(&followed.index);
+        drop(followed);
+        let cancel = move || tickets.iter().for_each(|ticket| shared.lock().subscribers.remove(ticket));
+        (Subscription::new(cancel), answer)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Indexes(Mutex<BTreeMap<TypeId, Arc<dyn Any + Send + Sync>>>);
+
+impl Store {
+    /// The index of this type, which starts on first use.
+    pub(crate) fn index<I: Index>(&self) -> Arc<Mutex<Followed<I>>> {
+        let mut indexes = self.indexes.0.lock();
+        if let Some(started) = indexes.get(&TypeId::of::<I>()).and_then(|any| any.clone().downcast().ok()) {
+            return started;
+        }
+        let followed =
+            Followed { index: I::default(), subscribers: Subscribers::default(), is_complete: false };
+        let shared = Arc::new(Mutex::new(followed));
+        for resource in I::kinds() {
+            let (table, shared) = (self.table(&resource, &Self::usual_scope(&resource)), shared.clone());
+            table.cache.lock().follow(Box::new(move |old, new| {
+                let [old, new] = [old, new].map(|entry: Option<&Entry>| entry?.object(&resource).ok());
+                let mut followed = shared.lock();
+                for topic in followed.index.replace(old.as_ref(), new.as_ref()) {
+                    followed.subscribers.wake(&topic);
+                }
+            }));
+        }
+        indexes.insert(TypeId::of::<I>(), shared.clone());
+        shared
+    }
+}
