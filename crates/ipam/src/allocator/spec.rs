@@ -1,0 +1,253 @@
+//! Reads the spec of each kind of pool into a [`Layout`], or names the entry that is wrong.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use keelwright_api::ipam::metal3::{AddressRange, AllocationStrategy, IPPoolSpec};
+use keelwright_api::ipam::{InClusterIPPoolSpec, InClusterPrefixPoolSpec};
+use keelwright_api::naming::is_dns_subdomain;
+
+use super::block::{Block, IPV4, Span, is_ipv4, parse_address, parse_cidr};
+use super::spans::Spans;
+use super::{Layout, Network};
+
+const DEFAULT_PREFIX_LENGTH: i64 = 64;
+/// Leaves room for a hyphen and an IPv6 address in an object's name.
+const LONGEST_NAME_PREFIX: usize = 213;
+/// Bounds the work for one claim, which grows with the entries and not with the addresses.
+const MOST_ENTRIES: usize = 10_000;
+const MOST_RANGES: usize = 256;
+const LINK_LOCAL: Block = Block { first: 0xfe80 << 112, host_bits: 118 };
+
+/// A value in a spec, with the path that a message names it by.
+struct Entry<'a> {
+    path: String,
+    text: &'a str,
+}
+
+fn entry(path: impl Display, text: &str) -> Entry<'_> {
+    Entry { path: format!("spec.{path}"), text }
+}
+
+fn optional(path: impl Display, text: &Option<String>) -> Option<Entry<'_>> {
+    text.as_deref().filter(|text| !text.is_empty()).map(|text| entry(path, text))
+}
+
+fn entries<'a>(path: &str, texts: &'a [String]) -> Result<Vec<Entry<'a>>, String> {
+    at_most(MOST_ENTRIES, path, texts.len())?;
+    Ok(texts.iter().enumerate().map(|(index, text)| entry(format_args!("{path}[{index}]"), text)).collect())
+}
+
+fn at_most(limit: usize, path: &str, count: usize) -> Result<(), String> {
+    if count > limit {
+        Err(format!("spec.{path}: has {count} entries, and at most {limit} are allowed"))
+    } else {
+        Ok(())
+    }
+}
+
+impl Entry<'_> {
+    fn flaw(&self, cause: impl Display) -> String {
+        format!("{}: {:?} {cause}", self.path, self.text)
+    }
+
+    fn require(&self, holds: bool, otherwise: impl Display) -> Result<(), String> {
+        if holds { Ok(()) } else { Err(self.flaw(otherwise)) }
+    }
+
+    fn address(&self) -> Result<u128, String> {
+        parse_address(self.text).ok_or_else(|| self.flaw("is not an IP address"))
+    }
+
+    fn cidr(&self) -> Result<(u128, Block), String> {
+        parse_cidr(self.text).ok_or_else(|| self.flaw("is not a CIDR, such as 10.0.0.0/24 or fd00::/48"))
+    }
+
+    fn span(&self) -> Result<Span, String> {
+        Span::parse(self.text)
+            .ok_or_else(|| self.flaw("is not an address, a CIDR or a rising range such as 10.0.0.5-10.0.0.9"))
+    }
+}
+
+/// The IP version of a pool, which its first address decides.
+#[derive(Default)]
+struct Family {
+    is_ipv4: Option<bool>,
+}
+
+impl Family {
+    fn admit(&mut self, entry: &Entry, address: u128) -> Result<u128, String> {
+        let wanted = *self.is_ipv4.get_or_insert(is_ipv4(address));
+        let name = if wanted { "IPv4" } else { "IPv6" };
+        entry.require(is_ipv4(address) == wanted, format_args!("is not {name}, and this pool is"))?;
+        Ok(address)
+    }
+
+    fn address(&mut self, entry: &Entry) -> Result<u128, String> {
+        self.admit(entry, entry.address()?)
+    }
+
+    fn span(&mut self, entry: &Entry) -> Result<Span, String> {
+        let span = entry.span()?;
+        self.admit(entry, span.first).map(|_| span)
+    }
+
+    /// A router must be on the link: in the network, or at a link-local IPv6 address.
+    fn gateway(&mut self, entry: &Entry, network: Option<Block>) -> Result<Span, String> {
+        let address = self.address(entry)?;
+        if let Some(network) = network.filter(|_| !LINK_LOCAL.span().contains(address)) {
+            entry.require(
+                network.span().contains(address),
+                format_args!("is outside the network {network}"),
+            )?;
+        }
+        Ok(Span::at(address))
+    }
+}
+
+fn network_at(address: u128, path: &str, length: i64) -> Result<Block, String> {
+    let block = Block::around(address, 0);
+    Block::network(address, length)
+        .ok_or_else(|| format!("spec.{path}: {length} is no prefix length for {block}"))
+}
+
+impl Layout {
+    pub fn of_addresses(spec: &InClusterIPPoolSpec) -> Result<Self, String> {
+        let (mut family, mut spans) = (Family::default(), Spans::default());
+        let addresses = entries("addresses", &spec.addresses)?;
+        let first = addresses.first().ok_or("spec.addresses: needs at least one entry")?;
+        let network = network_at(first.span()?.first, "prefix", spec.prefix)?;
+        for entry in &addresses {
+            let span = family.span(entry)?;
+            entry
+                .require(network.span().covers(span), format_args!("is not within the network {network}"))?;
+            spans.insert(span);
+        }
+        for entry in entries("excludedAddresses", &spec.excluded_addresses)? {
+            spans.remove(family.span(&entry)?);
+        }
+        let gateway = optional("gateway", &spec.gateway);
+        if let Some(entry) = &gateway {
+            spans.remove(family.gateway(entry, Some(network))?);
+        }
+        if spec.allocate_reserved_ip_addresses != Some(true) {
+            spans.remove(Span::at(network.first));
+            if is_ipv4(network.first) {
+                spans.remove(Span::at(network.span().last));
+            }
+        }
+        let mut layout = Self::of_blocks(0);
+        layout.grace_seconds = spec.address_reuse_grace_period_seconds.unwrap_or(0);
+        let gateway = gateway.map(|entry| entry.text.to_owned());
+        layout.add_range(spans, Network { prefix: Some(spec.prefix), gateway, ..Network::default() });
+        Ok(layout)
+    }
+
+    pub(crate) fn of_prefixes(spec: &InClusterPrefixPoolSpec) -> Result<Self, String> {
+        let (mut family, mut spans) = (Family { is_ipv4: Some(false) }, Spans::default());
+        let length = spec.allocation_prefix_length.unwrap_or(DEFAULT_PREFIX_LENGTH);
+        let host_bits = network_at(0, "allocationPrefixLength", length)?.host_bits;
+        if spec.prefixes.is_empty() {
+            return Err("spec.prefixes: needs at least one entry".into());
+        }
+        for entry in entries("prefixes", &spec.prefixes)? {
+            let (written, network) = entry.cidr()?;
+            family.admit(&entry, written)?;
+            entry.require(written == network.first, format_args!("must be written as {network}"))?;
+            entry.require(network.host_bits >= host_bits, format_args!("has no room for a /{length}"))?;
+            spans.insert(network.span());
+        }
+        for entry in entries("excludedPrefixes", &spec.excluded_prefixes)? {
+            spans.remove(family.span(&entry)?);
+        }
+        let gateway = optional("gateway", &spec.gateway);
+        gateway.as_ref().map(|entry| family.address(entry)).transpose()?;
+        let mut layout = Self::of_blocks(host_bits);
+        let gateway = gateway.map(|entry| entry.text.to_owned());
+        layout.add_range(spans, Network { prefix: Some(length), gateway, ..Network::default() });
+        Ok(layout)
+    }
+
+    pub fn of_metal3(spec: &IPPoolSpec) -> Result<Self, String> {
+        let name = &spec.name_prefix;
+        entry("namePrefix", name).require(
+            name.len() <= LONGEST_NAME_PREFIX && is_dns_subdomain(&format!("{name}-0")),
+            format_args!("cannot start a name: use up to {LONGEST_NAME_PREFIX} of a-z, 0-9, '-' and '.'"),
+        )?;
+        at_most(MOST_RANGES, "pools", spec.pools.len())?;
+        at_most(MOST_ENTRIES, "preAllocations", spec.pre_allocations.len())?;
+        entries("dnsServers", &spec.dns_servers)?.iter().try_for_each(|entry| entry.address().map(drop))?;
+
+        let (mut family, mut gateways, mut ranges) = (Family::default(), Vec::new(), Vec::new());
+        for (index, range) in spec.pools.iter().enumerate() {
+            let path = format!("pools[{index}]");
+            let span = span_of(range, &path, &mut family)?;
+            let own_prefix = range.prefix.map(|length| (format!("{path}.prefix"), length));
+            let shared_prefix = spec.prefix.map(|length| ("prefix".to_owned(), length));
+            let prefix = own_prefix.into_iter().chain(shared_prefix).find(|(_, length)| *length != 0);
+            let network =
+                prefix.as_ref().map(|(path, length)| network_at(span.first, path, *length)).transpose()?;
+            let gateway = optional(format_args!("{path}.gateway"), &range.gateway)
+                .or(optional("gateway", &spec.gateway));
+            gateways.extend(gateway.as_ref().map(|entry| family.gateway(entry, network)).transpose()?);
+            let servers = entries(&format!("{path}.dnsServers"), &range.dns_servers)?;
+            servers.iter().try_for_each(|entry| entry.address().map(drop))?;
+            let network = Network {
+                prefix: prefix.map(|(_, length)| length),
+                gateway: gateway.map(|entry| entry.text.to_owned()),
+                dns_servers: if servers.is_empty() { &spec.dns_servers } else { &range.dns_servers }.clone(),
+            };
+            ranges.push((span, network));
+        }
+        optional("gateway", &spec.gateway).map(|entry| family.address(&entry)).transpose()?;
+
+        let mut layout = Self::of_blocks(0);
+        layout.name_prefix.clone_from(name);
+        layout.is_random = spec.allocation_strategy == Some(AllocationStrategy::Random);
+        for (span, network) in ranges {
+            let mut spans = Spans::from_iter([span]);
+            gateways.iter().for_each(|gateway| spans.remove(*gateway));
+            layout.add_range(spans, network);
+        }
+        let mut claims = BTreeMap::new();
+        for (claim, text) in &spec.pre_allocations {
+            let entry = entry(format_args!("preAllocations.{claim}"), text);
+            let block = Block::around(entry.address()?, 0);
+            entry.require(layout.covers(block), "is in none of the pool's ranges, or is a gateway")?;
+            if let Some(other) = claims.insert(block, claim) {
+                return Err(entry.flaw(format_args!("is pre-allocated to {other} too")));
+            }
+            layout.keep(claim, block);
+        }
+        Ok(layout)
+    }
+}
+
+fn span_of(range: &AddressRange, path: &str, family: &mut Family) -> Result<Span, String> {
+    let [start, end, subnet] = [("start", &range.start), ("end", &range.end), ("subnet", &range.subnet)]
+        .map(|(name, text)| optional(format_args!("{path}.{name}"), text));
+    let mut span = match (&subnet, &start) {
+        (Some(entry), _) => {
+            let (written, network) = entry.cidr()?;
+            let has_broadcast = is_ipv4(family.admit(entry, written)?) && network.host_bits > 1;
+            for bound in [&start, &end].into_iter().flatten() {
+                let is_within = network.span().contains(family.address(bound)?);
+                bound.require(is_within, format_args!("is outside the subnet {network}"))?;
+            }
+            Span { first: written.saturating_add(1), last: network.span().last - u128::from(has_broadcast) }
+        }
+        (None, Some(entry)) => {
+            let first = family.address(entry)?;
+            Span { first, last: if is_ipv4(first) { IPV4.last } else { u128::MAX } }
+        }
+        (None, None) => return Err(format!("spec.{path}: needs a start or a subnet")),
+    };
+    span.first = start.map_or(Ok(span.first), |entry| family.address(&entry))?;
+    span.last = end.map_or(Ok(span.last), |entry| family.address(&entry))?;
+    let [first, last] = [span.first, span.last].map(|address| Block::around(address, 0));
+    if first <= last {
+        Ok(span)
+    } else {
+        Err(format!("spec.{path}: starts at {first}, after its end {last}"))
+    }
+}

@@ -1,0 +1,114 @@
+//! What one object says about who holds what.
+
+use keelwright_api::ipam::{AddressReservation, IPAddress, IPAddressClaim, metal3};
+use keelwright_engine::notes::{self, NOTES, RESTORE_COMPLETE};
+use keelwright_engine::{ApiObject, Key, Object};
+
+use crate::allocator::Block;
+use crate::dialect::Dialect;
+use crate::names::{ClaimId, PoolId, PoolKind};
+
+/// The notes in which a claim keeps its address, and the pool that it is from.
+pub(crate) const ADDRESS_NOTE: &str = "address";
+pub(crate) const POOL_NOTE: &str = "pool";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Fact {
+    pub(crate) pool: PoolId,
+    pub(crate) claim: ClaimId,
+    pub(crate) sign: Sign,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Sign {
+    Claim {
+        uid: String,
+        noted: Option<Block>,
+        is_deleting: bool,
+        /// Another controller has worked on it, so it may hold an address that it does not tell.
+        is_foreign: bool,
+    },
+    Address {
+        name: String,
+        block: Block,
+    },
+    Reservation {
+        claim_uid: String,
+        block: Block,
+    },
+}
+
+impl Sign {
+    /// The address that the claim has for good.
+    pub(crate) fn held(&self) -> Option<Block> {
+        match self {
+            Self::Claim { noted, .. } => *noted,
+            Self::Address { block, .. } => Some(*block),
+            Self::Reservation { .. } => None,
+        }
+    }
+
+    /// The address that no other claim may take.
+    pub(super) fn taken(&self) -> Option<Block> {
+        if let Self::Reservation { block, .. } = self { Some(*block) } else { self.held() }
+    }
+}
+
+impl Fact {
+    /// `None` for an object that has nothing to do with our pools.
+    pub(crate) fn of(object: &Object) -> Option<Self> {
+        let resource = &object.resource;
+        let text = |pointer: &str| object.body.pointer(pointer)?.as_str();
+        if resource.is::<AddressReservation>() {
+            return Self::of_reservation(&object.parse().ok()?);
+        }
+        let (dialect, kind, pool, claim) = if resource.group == metal3::GROUP {
+            (Dialect::Metal3, PoolKind::Metal3, text("/spec/pool/name")?, text("/spec/claim/name"))
+        } else {
+            let kind = PoolKind::named(text("/spec/poolRef/apiGroup")?, text("/spec/poolRef/kind")?)?;
+            (Dialect::of_contract(kind), kind, text("/spec/poolRef/name")?, text("/spec/claimRef/name"))
+        };
+        let pool = PoolId::new(kind, object.namespace(), pool);
+        let (name, sign) = if resource.is::<IPAddressClaim>() || resource.is::<metal3::IPClaim>() {
+            (object.name(), sign_of_claim(object, dialect, &pool))
+        } else {
+            let mut block = text("/spec/address")?.to_owned();
+            if resource.is::<IPAddress>() && kind.gives_prefixes() {
+                block += &format!("/{}", object.field::<i64>("/spec/prefix")?);
+            }
+            (
+                claim.unwrap_or_default(),
+                Sign::Address { name: object.name().into(), block: Block::parse(&block)? },
+            )
+        };
+        Some(Self { pool, claim: ClaimId { dialect, key: Key::new(object.namespace(), name) }, sign })
+    }
+
+    fn of_reservation(AddressReservation { spec, .. }: &AddressReservation) -> Option<Self> {
+        let kind = PoolKind::called(&spec.pool.kind)?;
+        let is_metal3 = spec.claim.kind == Dialect::Metal3.claim_kind().kind;
+        let dialect = if is_metal3 { Dialect::Metal3 } else { Dialect::of_contract(kind) };
+        Some(Self {
+            pool: PoolId::new(kind, &spec.pool.namespace, &spec.pool.name),
+            claim: ClaimId { dialect, key: Key::new(&spec.claim.namespace, &spec.claim.name) },
+            sign: Sign::Reservation {
+                claim_uid: spec.claim_uid.clone(),
+                block: Block::parse(&spec.address)?,
+            },
+        })
+    }
+}
+
+fn sign_of_claim(claim: &Object, dialect: Dialect, pool: &PoolId) -> Sign {
+    let is_from_this_pool = |_: &String| notes::note(claim, POOL_NOTE) == Some(pool.to_string());
+    Sign::Claim {
+        uid: claim.uid().into(),
+        noted: notes::note(claim, ADDRESS_NOTE)
+            .filter(is_from_this_pool)
+            .and_then(|text| Block::parse(&text)),
+        is_deleting: claim.is_deleting(),
+        is_foreign: claim.has_finalizer(dialect.claim_finalizer())
+            && claim.annotation(NOTES).is_none()
+            && claim.annotation(RESTORE_COMPLETE).is_none(),
+    }
+}

@@ -1,0 +1,143 @@
+//! All that is known about one pool.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use keelwright_engine::notes::{self, NOTES};
+use keelwright_engine::{ApiObject, Object};
+use serde_json::json;
+
+use super::Sign;
+use crate::allocator::{Block, Holdings, Layout};
+use crate::names::{ClaimId, PoolKind};
+use crate::roll::Roll;
+
+/// What claims depend on in a pool. It stays the same while the pool's roll and status change.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Terms {
+    /// Enough of the pool to refer to it and to tell whether it is paused.
+    pub(crate) head: Object,
+    pub(crate) layout: Result<Layout, String>,
+    /// Its controller has found that no holder is still to arrive.
+    pub(crate) is_open: bool,
+}
+
+impl Terms {
+    pub(super) fn of(kind: PoolKind, pool: &Object) -> Self {
+        let spec = &pool.body["spec"];
+        let body = json!({ "spec": { "clusterName": spec["clusterName"] } });
+        let mut head = Object { resource: pool.resource(), metadata: pool.metadata.clone(), body };
+        head.metadata.resource_version = None;
+        head.remove_annotation(NOTES);
+        Self {
+            head,
+            layout: kind.layout(spec),
+            is_open: Roll::of(pool).is_some() && !notes::is_arriving(pool),
+        }
+    }
+}
+
+/// How far a claim that is not being deleted has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Waiting,
+    /// It came from another controller without its IPAddress, so any address may be its.
+    Unplaced,
+    Reserved,
+    Holding,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Census {
+    pub(crate) stages: BTreeMap<ClaimId, Stage>,
+    /// Also those whose claim is being deleted, or has not arrived.
+    pub(crate) holders: BTreeSet<(Block, ClaimId)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Page {
+    pub(crate) terms: Option<Arc<Terms>>,
+    pub(crate) roll: Roll,
+    pub(crate) holdings: Holdings<ClaimId>,
+    pub(crate) unplaced: BTreeSet<ClaimId>,
+    signs: BTreeMap<ClaimId, Vec<Sign>>,
+}
+
+impl Page {
+    pub(super) fn is_blank(&self) -> bool {
+        self.terms.is_none() && self.signs.is_empty()
+    }
+
+    pub(super) fn add(&mut self, claim: &ClaimId, sign: &Sign) {
+        sign.taken().into_iter().for_each(|block| self.holdings.add(block, claim.clone()));
+        self.signs.entry(claim.clone()).or_default().push(sign.clone());
+    }
+
+    pub(super) fn remove(&mut self, claim: &ClaimId, sign: &Sign) {
+        sign.taken().into_iter().for_each(|block| self.holdings.remove(block, claim));
+        let Some(signs) = self.signs.get_mut(claim) else { return };
+        if let Some(position) = signs.iter().position(|other| other == sign) {
+            signs.remove(position);
+        }
+        if signs.is_empty() {
+            self.signs.remove(claim);
+        }
+    }
+
+    /// Returns whether the claim has joined or left the unplaced ones.
+    pub(super) fn review_placement(&mut self, claim: &ClaimId) -> bool {
+        if self.stage(claim) == Some(Stage::Unplaced) {
+            self.unplaced.insert(claim.clone())
+        } else {
+            self.unplaced.remove(claim)
+        }
+    }
+
+    pub(crate) fn signs(&self, claim: &ClaimId) -> &[Sign] {
+        self.signs.get(claim).map_or(&[], Vec::as_slice)
+    }
+
+    /// The addresses that the ledger keeps for the claim with this UID.
+    pub(crate) fn reserved(&self, claim: &ClaimId, uid: &str) -> impl Iterator<Item = Block> {
+        self.signs(claim).iter().filter_map(move |sign| match sign {
+            Sign::Reservation { claim_uid, block } if claim_uid == uid => Some(*block),
+            _ => None,
+        })
+    }
+
+    /// A claim with a sign that `counts`, on any part of `block`.
+    pub(crate) fn find(&self, block: Block, counts: impl Fn(&ClaimId, &Sign) -> bool) -> Option<&ClaimId> {
+        let has_sign = |(block, claim): &(Block, &ClaimId)| {
+            self.signs(claim).iter().any(|sign| sign.taken() == Some(*block) && counts(claim, sign))
+        };
+        self.holdings.overlapping(block).find(has_sign).map(|(_, claim)| claim)
+    }
+
+    fn stage(&self, claim: &ClaimId) -> Option<Stage> {
+        let signs = self.signs(claim);
+        signs.iter().find_map(|sign| match sign {
+            Sign::Claim { is_deleting: false, uid, is_foreign, .. } => {
+                Some(if signs.iter().any(|sign| sign.held().is_some()) {
+                    Stage::Holding
+                } else if *is_foreign {
+                    Stage::Unplaced
+                } else if self.reserved(claim, uid).next().is_some() {
+                    Stage::Reserved
+                } else {
+                    Stage::Waiting
+                })
+            }
+            _ => None,
+        })
+    }
+
+    /// Visits every claim, so it is for the pool's own paced pass and not for those of claims.
+    pub(crate) fn census(&self) -> Census {
+        let mut census = Census::default();
+        for (claim, signs) in &self.signs {
+            census.stages.extend(self.stage(claim).map(|stage| (claim.clone(), stage)));
+            census.holders.extend(signs.iter().filter_map(|sign| Some((sign.held()?, claim.clone()))));
+        }
+        census
+    }
+}
