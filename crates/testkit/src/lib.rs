@@ -1,1 +1,19 @@
-//! Planes, faults and invariants for tests.
+//! The fault suite: the real engine and planners, on simulated API servers and a simulated clock.
+//!
+//! A [`Scenario`] is a settled fleet and one change to it. It runs once undisturbed, and then again under
+//! every kind of fault. The promises are checked after each write.
+
+mod fault;
+mod holders;
+mod lab;
+mod promises;
+mod random;
+mod restore;
+mod run;
+mod scenario;
+#[cfg(test)]
+mod scenarios;
+mod wire;
+
+pub use lab::Lab;
+pub use scenario::Scenario;

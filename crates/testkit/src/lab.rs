@@ -1,0 +1,165 @@
+//! A management cluster and its simulated infrastructure, as a user sees them.
+
+use anyhow::{Context, Result};
+use futures::FutureExt;
+use jiff::Timestamp;
+use keelwright_api::admission::{self, Operation, Request};
+use keelwright_api::meta::Conditions;
+use keelwright_engine::{ApiObject, Clock, Key, Kind, Object, Part, Preconditions, Resource, WAITING};
+use keelwright_provider_dev::in_memory::World;
+use keelwright_simulator::{Deletion, Host, MemoryServer, SimulatedCluster};
+use serde_json::{Value, json};
+
+pub(crate) const NAMESPACE: &str = "default";
+
+/// Every object is in one namespace. Clones are handles on the same lab.
+#[derive(Clone)]
+pub struct Lab {
+    pub(crate) server: MemoryServer,
+    pub(crate) world: World,
+    pub(crate) clock: Clock,
+    /// When the scenario's change was made, by the simulated clock.
+    pub changed_at: Timestamp,
+}
+
+impl Lab {
+    /// An empty management cluster with our CRDs and admission rules, and a garbage collector.
+    pub(crate) fn new(uid_prefix: &str, world: World, clock: Clock) -> Result<Self> {
+        let stored = MemoryServer::new(uid_prefix, clock);
+        let server = stored.clone().with_garbage_collector().with_admission(move |resource, old, mut new| {
+            admit(resource, old, new.as_deref_mut())?;
+            guard(&stored, resource, old, new.as_deref())
+        });
+        for crd in CRDS.iter() {
+            server.create_now(&crd.resource, &json!({ "metadata": crd.metadata }))?;
+        }
+        Ok(Self { server, world, clock, changed_at: clock.now() })
+    }
+
+    /// Creates the objects of a YAML manifest.
+    pub fn create(&self, manifest: &str) -> Result<()> {
+        for mut object in keelwright_manifest::yaml::parse_all(manifest)? {
+            object["metadata"]["namespace"] = NAMESPACE.into();
+            self.server.create_now(&resource_of(&object), &object)?;
+        }
+        Ok(())
+    }
+
+    /// Applies a JSON merge patch.
+    pub fn patch<K: Kind>(&self, name: &str, patch: Value) -> Result<()> {
+        self.server.patch_now(&Resource::of::<K>(), &Key::new(NAMESPACE, name), Part::Main, &patch)?;
+        Ok(())
+    }
+
+    pub fn annotate<K: Kind>(&self, name: &str, annotation: &str, value: &str) -> Result<()> {
+        self.patch::<K>(name, json!({ "metadata": { "annotations": { annotation: value } } }))
+    }
+
+    pub fn delete<K: Kind>(&self, name: &str) -> Result<()> {
+        self.server.delete_now(
+            &Resource::of::<K>(),
+            &Key::new(NAMESPACE, name),
+            &Preconditions::default(),
+        )?;
+        Ok(())
+    }
+
+    /// As `kubectl delete --cascade=orphan`.
+    pub fn delete_orphaning<K: Kind>(&self, name: &str) -> Result<()> {
+        let deletion = Deletion { orphan: true, ..Deletion::default() };
+        self.server.delete_with(&Resource::of::<K>(), &Key::new(NAMESPACE, name), &deletion)?;
+        Ok(())
+    }
+
+    pub fn get<K: Kind>(&self, name: &str) -> Result<K> {
+        let resource = Resource::of::<K>();
+        let object = self.server.get_now(&resource, &Key::new(NAMESPACE, name));
+        Ok(serde_json::from_value(object.with_context(|| format!("there is no {} {name}", resource.kind))?)?)
+    }
+
+    pub fn list<K: Kind>(&self) -> Result<Vec<K>> {
+        Ok(serde_json::from_value(self.server.objects(&Resource::of::<K>()).into())?)
+    }
+
+    /// The workload cluster of a DevCluster.
+    pub fn workload(&self, name: &str) -> Result<SimulatedCluster> {
+        let site = self.world.sites().into_iter().find(|site| site.key.name == name);
+        Ok(site.with_context(|| format!("no simulated cluster {name} is running"))?.cluster)
+    }
+
+    /// The machines that the infrastructure runs, whatever the management cluster says.
+    pub fn hosts(&self) -> Vec<Host> {
+        self.world.sites().iter().flat_map(|site| site.cluster.hosts()).collect()
+    }
+
+    /// Each object that reports a blocker, with its reason and message.
+    pub fn waits(&self) -> Vec<(Object, String)> {
+        let wait_of = |object: Object| {
+            let waiting = object.field::<Conditions>("/status/conditions")?.get(WAITING)?.clone();
+            Some((object, format!("{}: {}", waiting.reason, waiting.message)))
+        };
+        self.objects().into_iter().filter_map(wait_of).collect()
+    }
+
+    /// Everything but the CRDs.
+    pub(crate) fn objects(&self) -> Vec<Object> {
+        let objects = self
+            .server
+            .dump()
+            .into_iter()
+            .filter_map(|(resource, json)| Object::from_json(resource, json).ok());
+        objects.filter(|object| !object.namespace().is_empty()).collect()
+    }
+}
+
+static CRDS: std::sync::LazyLock<Vec<Object>> =
+    std::sync::LazyLock::new(|| keelwright_api::crds().iter().map(Object::of).collect());
+
+fn resource_of(object: &Value) -> Resource {
+    Resource::named(
+        object["apiVersion"].as_str().unwrap_or_default(),
+        object["kind"].as_str().unwrap_or_default(),
+    )
+}
+
+fn guard(
+    server: &MemoryServer,
+    resource: &Resource,
+    old: Option<&Value>,
+    new: Option<&Value>,
+) -> Result<(), String> {
+    let operation = match (old, new) {
+        (None, _) => Operation::Create,
+        (_, Some(_)) => Operation::Update,
+        (_, None) => Operation::Delete,
+    };
+    let request = Request { operation, object: new, old };
+    for guard in keelwright_ipam::guards() {
+        if guard.applies_to(&resource.group, &resource.kind, &request) {
+            let answer =
+                guard.ask(&request, server).now_or_never().ok_or("the server did not answer at once")?;
+            answer.map_err(|error| error.to_string())??;
+        }
+    }
+    Ok(())
+}
+
+fn admit(resource: &Resource, old: Option<&Value>, mut new: Option<&mut Value>) -> Result<(), String> {
+    let all = admission::rules();
+    let Some(rules) = all.iter().find(|rules| rules.group == resource.group && rules.kind == resource.kind)
+    else {
+        return Ok(());
+    };
+    let operation = match (old, &new) {
+        (None, _) => Operation::Create,
+        (_, Some(_)) => Operation::Update,
+        (_, None) if rules.guards_deletion => Operation::Delete,
+        (_, None) => return Ok(()),
+    };
+    if let (Some(mutate), Some(new)) = (rules.mutate, new.as_deref_mut()) {
+        *new =
+            mutate(&Request { operation, object: Some(new), old }).map_err(|refusal| refusal.to_string())?;
+    }
+    let request = Request { operation, object: new.as_deref(), old };
+    rules.validate.map_or(Ok(()), |validate| validate(&request)).map_err(|refusal| refusal.to_string())
+}

@@ -1,0 +1,339 @@
+//! One run of a scenario, with at most one fault.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use keelwright_api::cluster::Cluster;
+use keelwright_engine::notes::{self, RESTORE_COMPLETE};
+use keelwright_engine::{ApiObject, Clock, Engine, Object, Part, ServerError};
+use keelwright_provider_dev::in_memory::World;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::fault::{Fault, Kind};
+use crate::holders::counts_a_released_claim;
+use crate::promises::{Auditor, Tally};
+use crate::random::Random;
+use crate::scenario::Check;
+use crate::wire::{Fate, Passing, Weather, Wire, Wiring};
+use crate::{Lab, Scenario, restore};
+
+/// With no write for this long, the fleet is at rest. It is longer than any timeout in a scenario.
+const QUIET: Duration = Duration::from_mins(40);
+const MOST_WRITES: u64 = 3_000;
+/// Setting pause is no barrier: requests that are under way still land.
+const PAUSE_NOTICE: Duration = Duration::from_secs(1);
+const WRITES_IN_REPORT: usize = 25;
+
+pub(crate) struct Run<'a> {
+    scenario: &'a Scenario,
+    shared: Arc<Shared>,
+    controllers: JoinSet<()>,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    /// The run must step in: a fault is due, or a promise is broken.
+    alarm: Notify,
+}
+
+struct State {
+    lab: Lab,
+    random: Random,
+    auditor: Auditor,
+    always: Option<Check>,
+    /// The fault that is still to come.
+    fault: Option<Fault>,
+    /// A fault that the run must now carry out.
+    due: Option<Kind>,
+    broken: Option<anyhow::Error>,
+    /// Which controller process is alive.
+    process: u32,
+    are_caches_stale: bool,
+    writes: u64,
+    last_write: Instant,
+    recent: VecDeque<String>,
+}
+
+impl<'a> Run<'a> {
+    pub(crate) fn new(scenario: &'a Scenario, seed: u64) -> Result<Self> {
+        // Certificates are made and checked by the real clock, so the simulated one starts from it.
+        let clock = Clock::simulated(jiff::Timestamp::now());
+        let state = State {
+            lab: Lab::new("first", World::detached(clock), clock)?,
+            random: Random(seed),
+            auditor: Auditor::default(),
+            always: None,
+            fault: None,
+            due: None,
+            broken: None,
+            process: 0,
+            are_caches_stale: false,
+            writes: 0,
+            last_write: Instant::now(),
+            recent: VecDeque::new(),
+        };
+        Ok(Self {
+            scenario,
+            shared: Arc::new(Shared { state: Mutex::new(state), alarm: Notify::new() }),
+            controllers: JoinSet::new(),
+        })
+    }
+
+    /// Returns the tally, and how many writes the scenario's change took.
+    pub(crate) async fn complete(
+        mut self,
+        fault: Option<Fault>,
+        budget: Option<Tally>,
+    ) -> Result<(Tally, u64)> {
+        let outcome = self.play(fault, budget).await;
+        outcome.with_context(|| self.report())
+    }
+
+    async fn play(&mut self, fault: Option<Fault>, budget: Option<Tally>) -> Result<(Tally, u64)> {
+        self.restart();
+        for step in &self.scenario.given {
+            step(&self.lab())?;
+            self.settle().await.context("while setting the scene")?;
+        }
+        {
+            let mut state = self.shared.state.lock();
+            (state.fault, state.writes, state.auditor.budget) = (fault, 0, budget);
+            state.lab.changed_at = state.lab.clock.now();
+            state.always.clone_from(&self.scenario.always);
+        }
+        (self.scenario.when)(&self.lab())?;
+        self.settle().await?;
+        let (left_over, writes) = {
+            let mut state = self.shared.state.lock();
+            (state.fault.take(), state.writes)
+        };
+        // A restore waits for deletions to end, and so may come only now.
+        if left_over.is_some_and(|fault| fault.kind == Kind::Restore) {
+            self.restore().await?;
+            self.settle().await?;
+        }
+
+        let lab = self.lab();
+        let is_expected =
+            |wait: &str| self.scenario.waiting_for.is_some_and(|expected| wait.contains(expected));
+        let waits = lab.waits();
+        let is_as_expected = if self.scenario.waiting_for.is_some() {
+            waits.iter().any(|(_, wait)| is_expected(wait))
+        } else {
+            waits.is_empty()
+        };
+        ensure!(
+            is_as_expected,
+            "promise 7: at rest, the waits should be for {:?}",
+            self.scenario.waiting_for
+        );
+        (self.scenario.then)(&lab)?;
+        let tally = self.shared.state.lock().auditor.at_rest(&lab)?;
+
+        let before = self.shared.state.lock().writes;
+        self.restart();
+        self.settle().await?;
+        ensure!(
+            self.shared.state.lock().writes == before,
+            "promise 2: restarting the controllers caused writes"
+        );
+        Ok((tally, writes))
+    }
+
+    fn lab(&self) -> Lab {
+        self.shared.state.lock().lab.clone()
+    }
+
+    fn restart(&mut self) {
+        let lab = self.lab();
+        let process = {
+            let mut state = self.shared.state.lock();
+            state.process += 1;
+            state.process
+        };
+        let weather = Arc::new(Process { shared: self.shared.clone(), number: process });
+        let management = Wire { server: Arc::new(lab.server), weather: weather.clone(), in_workload: false };
+        let wiring = Wiring { world: lab.world.clone(), weather };
+        let mut engine = Engine::with(Arc::new(management), Arc::new(wiring), lab.clock);
+        keelwright_fleet::register(&mut engine);
+        keelwright_kubeadm::register(&mut engine);
+        keelwright_ipam::register(&mut engine);
+        keelwright_provider_dev::register_with(&mut engine, lab.world);
+        self.controllers = JoinSet::new();
+        self.controllers.spawn(engine.run());
+    }
+
+    /// Runs until nothing is written any more, and carries out the fault on the way.
+    async fn settle(&mut self) -> Result<()> {
+        while let Some(kind) = self.next_fault().await? {
+            match kind {
+                Kind::Crash => self.restart(),
+                Kind::Restore => self.restore().await?,
+                _ => self.pause().await?,
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` once the fleet is at rest.
+    async fn next_fault(&self) -> Result<Option<Kind>> {
+        let start = Instant::now();
+        loop {
+            let rest = {
+                let mut state = self.shared.state.lock();
+                state.broken.take().map_or(Ok(()), Err)?;
+                if let Some(kind) = state.due.take() {
+                    return Ok(Some(kind));
+                }
+                state.last_write.max(start) + QUIET
+            };
+            if Instant::now() >= rest {
+                return Ok(None);
+            }
+            let _ = timeout_at(rest, self.shared.alarm.notified()).await;
+        }
+    }
+
+    async fn pause(&mut self) -> Result<()> {
+        let lab = self.lab();
+        if lab.list::<Cluster>()?.is_empty() {
+            return Ok(());
+        }
+        let set_paused = |paused: bool| {
+            lab.list::<Cluster>()?.iter().try_for_each(|cluster| {
+                lab.patch::<Cluster>(cluster.name(), json!({ "spec": { "paused": paused } }))
+            })
+        };
+        set_paused(true)?;
+        sleep(PAUSE_NOTICE).await;
+        self.shared.state.lock().auditor.freeze(&lab);
+        let hosts = lab.hosts();
+        // Shorter than the timeouts of health checks, which a pause does not stop.
+        sleep(Duration::from_mins(1)).await;
+        self.restart();
+        sleep(Duration::from_mins(1)).await;
+        ensure!(lab.hosts() == hosts, "promise 3: the machines changed while the Cluster was paused");
+        self.shared.state.lock().auditor.thaw();
+        set_paused(false)
+    }
+
+    async fn restore(&mut self) -> Result<()> {
+        let old = self.lab();
+        let backup = old.objects();
+        let lab = Lab { changed_at: old.changed_at, ..Lab::new("restored", old.world, old.clock)? };
+        let mut random = {
+            let mut state = self.shared.state.lock();
+            (state.lab, state.auditor.is_restoring) = (lab.clone(), true);
+            Random(state.random.below(u64::MAX))
+        };
+        self.restart();
+        restore::restore(backup.clone(), &lab, &mut random).await?;
+        sleep(Duration::from_secs(10)).await;
+        self.shared.state.lock().auditor.is_restoring = false;
+
+        // A backup taken between reserving a name and using it lacks a child, and one taken right after a
+        // release lacks a claim that its pool still counts. Only the user can know that.
+        for (owner, _) in lab.waits().iter().filter(|(_, wait)| wait.starts_with("RestoreIncomplete")) {
+            let is_saved = |saved: &&Object| saved.resource == owner.resource && saved.key() == owner.key();
+            let saved = backup.iter().find(is_saved).context("an object that was not restored waits")?;
+            if notes::unfinished(saved).is_empty() && !counts_a_released_claim(saved, &backup)? {
+                bail!("promise 7: {owner:?} still waits, though everything has arrived");
+            }
+            let waiver = json!({ "metadata": { "annotations": { RESTORE_COMPLETE: "true" } } });
+            lab.server.patch_now(&owner.resource, &owner.key(), Part::Main, &waiver)?;
+        }
+        Ok(())
+    }
+
+    fn report(&self) -> String {
+        let state = self.shared.state.lock();
+        let waits = state.lab.waits().into_iter().map(|(object, wait)| format!("\n  {object:?}: {wait}"));
+        let writes = state.recent.iter().map(|write| format!("\n  {write}"));
+        format!("The last writes:{}\nWaiting:{}", writes.collect::<String>(), waits.collect::<String>())
+    }
+}
+
+/// One life of the controllers.
+struct Process {
+    shared: Arc<Shared>,
+    number: u32,
+}
+
+impl Weather for Process {
+    fn latency(&self) -> Duration {
+        self.shared.state.lock().random.millis(4)
+    }
+
+    fn lag(&self) -> Duration {
+        let mut state = self.shared.state.lock();
+        let longest = if state.are_caches_stale { 5_000 } else { 4 };
+        state.random.millis(longest)
+    }
+
+    fn of_request(&self) -> Fate {
+        let mut state = self.shared.state.lock();
+        let next = state.writes + 1;
+        if state.process != self.number || state.broken.is_some() {
+            Fate::Vanishes
+        } else if state.fault.take_if(|fault| fault.kind == Kind::Refusal && fault.write == next).is_some() {
+            Fate::Fails(ServerError::Refused { code: 500, message: "injected failure".into() })
+        } else {
+            Fate::Arrives
+        }
+    }
+
+    fn of_reply(&self, write: &Passing) -> Fate {
+        let mut state = self.shared.state.lock();
+        state.broken = state.audit(write).err();
+        let kind = state.take_due_fault();
+        state.due =
+            kind.filter(|kind| matches!(kind, Kind::Crash | Kind::Restore | Kind::Pause)).or(state.due);
+        state.are_caches_stale |= kind == Some(Kind::StaleCaches);
+        if state.broken.is_some() || state.due.is_some() {
+            self.shared.alarm.notify_one();
+        }
+        match kind {
+            Some(Kind::LostReply) => {
+                Fate::Fails(ServerError::Unanswered("injected loss of the reply".into()))
+            }
+            Some(Kind::Crash | Kind::Restore) => {
+                state.process += 1;
+                Fate::Vanishes
+            }
+            _ => Fate::Arrives,
+        }
+    }
+}
+
+impl State {
+    fn audit(&mut self, write: &Passing) -> Result<()> {
+        self.writes += 1;
+        self.last_write = Instant::now();
+        if self.recent.len() == WRITES_IN_REPORT {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(format!(
+            "{} at {}: {write}",
+            self.writes,
+            self.lab.clock.now().strftime("%T%.3f")
+        ));
+        ensure!(self.writes <= MOST_WRITES, "promise 2: the writes do not end");
+        self.auditor.after_write(&self.lab, write)?;
+        self.always.as_ref().filter(|_| !self.auditor.is_restoring).map_or(Ok(()), |always| always(&self.lab))
+    }
+
+    fn take_due_fault(&mut self) -> Option<Kind> {
+        let fault = self.fault.filter(|fault| fault.kind != Kind::Refusal && fault.write <= self.writes)?;
+        // Backup tools skip objects that are being deleted, which no controller can make up for.
+        if fault.kind == Kind::Restore && self.lab.objects().iter().any(ApiObject::is_deleting) {
+            return None;
+        }
+        self.fault.take().map(|fault| fault.kind)
+    }
+}

@@ -1,0 +1,108 @@
+//! A scenario, and the sweep that runs it under faults.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+
+use tracing_subscriber::filter::LevelFilter;
+
+use crate::Lab;
+use crate::fault::Fault;
+use crate::promises::Tally;
+use crate::random::Random;
+use crate::run::Run;
+
+/// At how many writes each kind of fault is tried, unless `KEELWRIGHT_LONG` asks for all.
+const SAMPLE: u64 = 2;
+
+/// Something that the user does, or that must be true.
+pub(crate) type Check = Arc<dyn Fn(&Lab) -> Result<()> + Send + Sync>;
+
+/// A fleet at rest, one change to it, and what must come of that.
+pub struct Scenario {
+    pub(crate) given: Vec<Check>,
+    pub(crate) when: Check,
+    pub(crate) always: Option<Check>,
+    pub(crate) waiting_for: Option<&'static str>,
+    pub(crate) then: Check,
+}
+
+impl Default for Scenario {
+    fn default() -> Self {
+        let nothing: Check = Arc::new(|_| Ok(()));
+        Self { given: Vec::new(), when: nothing.clone(), always: None, waiting_for: None, then: nothing }
+    }
+}
+
+impl Scenario {
+    /// Adds a step that sets the scene. The fleet comes to rest after each, with no faults.
+    pub fn given(mut self, step: impl Fn(&Lab) -> Result<()> + Send + Sync + 'static) -> Self {
+        self.given.push(Arc::new(step));
+        self
+    }
+
+    /// The change whose consequences meet the faults.
+    pub fn when(self, change: impl Fn(&Lab) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { when: Arc::new(change), ..self }
+    }
+
+    /// A check beside the promises, made after every write that follows the change.
+    pub fn always(self, check: impl Fn(&Lab) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { always: Some(Arc::new(check)), ..self }
+    }
+
+    /// At rest, some object must wait with this text in its reason or message. Otherwise none may wait.
+    pub fn waiting_for(self, text: &'static str) -> Self {
+        Self { waiting_for: Some(text), ..self }
+    }
+
+    /// What must be true at rest.
+    pub fn then(self, check: impl Fn(&Lab) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { then: Arc::new(check), ..self }
+    }
+
+    /// Runs once, with no fault.
+    pub fn holds(&self) -> Result<()> {
+        let seed = seed()?;
+        self.run(seed, None, None).map(drop).with_context(|| format!("Repeat with KEELWRIGHT_SEED={seed}"))
+    }
+
+    /// Runs undisturbed, and then under each kind of fault. Every run must end as the first did.
+    ///
+    /// `KEELWRIGHT_SEED` varies the timing and the sample, and `KEELWRIGHT_FAULT` picks one run.
+    pub fn survives_faults(&self) -> Result<()> {
+        let seed = seed()?;
+        let (tally, writes) =
+            self.run(seed, None, None).with_context(|| format!("Repeat with KEELWRIGHT_SEED={seed}"))?;
+        ensure!(writes > 0, "the change caused no write, so no fault can strike");
+        let only = std::env::var("KEELWRIGHT_FAULT").ok();
+        let is_exhaustive = only.is_some() || std::env::var_os("KEELWRIGHT_LONG").is_some();
+        let faults = Fault::all(writes, (!is_exhaustive).then_some(SAMPLE), &mut Random(seed));
+        for fault in
+            faults.into_iter().filter(|fault| only.as_ref().is_none_or(|only| *only == fault.to_string()))
+        {
+            let outcome = self.run(seed, Some(fault), Some(tally.clone()));
+            outcome
+                .with_context(|| format!("Repeat with KEELWRIGHT_SEED={seed} KEELWRIGHT_FAULT={fault}"))?;
+        }
+        Ok(())
+    }
+
+    fn run(&self, seed: u64, fault: Option<Fault>, budget: Option<Tally>) -> Result<(Tally, u64)> {
+        if let Some(level) =
+            std::env::var("KEELWRIGHT_LOG").ok().and_then(|level| level.parse::<LevelFilter>().ok())
+        {
+            // Only the first run installs it.
+            let _ =
+                tracing_subscriber::fmt().with_max_level(level).without_time().with_test_writer().try_init();
+        }
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
+        runtime.block_on(async { Run::new(self, seed)?.complete(fault, budget).await })
+    }
+}
+
+fn seed() -> Result<u64> {
+    std::env::var("KEELWRIGHT_SEED")
+        .map_or(Ok(1), |text| text.parse().context("KEELWRIGHT_SEED is not a number"))
+}

@@ -1,0 +1,85 @@
+//! Whole clusters: creating and deleting.
+
+use anyhow::{Result, ensure};
+use keelwright_api::cluster::{Cluster, MachineDeployment, MachineSet};
+use keelwright_engine::{ApiObject, PAUSED};
+use serde_json::json;
+
+use super::{CLUSTER, a_running_cluster, has_machines};
+use crate::Scenario;
+
+#[test]
+fn creating_a_cluster_makes_exactly_the_machines_asked_for() -> Result<()> {
+    Scenario::default().when(|lab| lab.create(CLUSTER)).then(has_machines(1, 2)).survives_faults()
+}
+
+#[test]
+fn deleting_a_cluster_removes_workers_first_and_leaves_nothing() -> Result<()> {
+    a_running_cluster()
+        .when(|lab| lab.delete::<Cluster>("lab"))
+        .always(|lab| {
+            let hosts = lab.hosts();
+            ensure!(
+                hosts.is_empty() || hosts.iter().any(|host| host.is_control_plane),
+                "workers outlive the control plane"
+            );
+            Ok(())
+        })
+        .then(|lab| {
+            ensure!(lab.objects().is_empty(), "left behind: {:?}", lab.objects());
+            ensure!(lab.world.sites().is_empty(), "the simulated cluster still runs");
+            Ok(())
+        })
+        .survives_faults()
+}
+
+#[test]
+fn deleting_a_paused_cluster_waits_and_says_so() -> Result<()> {
+    a_running_cluster()
+        .given(|lab| lab.patch::<Cluster>("lab", json!({ "spec": { "paused": true } })))
+        .when(|lab| lab.delete::<Cluster>("lab"))
+        .then(|lab| {
+            let conditions = lab.get::<Cluster>("lab")?.status.unwrap_or_default().conditions;
+            let says_so =
+                conditions.get(PAUSED).is_some_and(|paused| paused.message.contains("deletion waits"));
+            ensure!(says_so, "{conditions:?}");
+            ensure!(lab.hosts().len() == 3, "machines were deleted");
+            Ok(())
+        })
+        .holds()
+}
+
+#[test]
+fn a_cluster_that_could_never_be_built_is_deleted_all_the_same() -> Result<()> {
+    let lacks_a_template = CLUSTER.replace(
+        "kind: DevMachineTemplate\nmetadata:\n  name: lab",
+        "kind: DevMachineTemplate\nmetadata:\n  name: other",
+    );
+    Scenario::default()
+        .given(move |lab| lab.create(&lacks_a_template))
+        .given(|lab| {
+            ensure!(
+                lab.waits().iter().any(|(_, wait)| wait.contains("DevMachineTemplate lab does not exist"))
+            );
+            Ok(())
+        })
+        .when(|lab| lab.delete::<Cluster>("lab"))
+        .then(|lab| {
+            ensure!(
+                format!("{:?}", lab.objects()) == "[DevMachineTemplate default/other]",
+                "{:?}",
+                lab.objects()
+            );
+            Ok(())
+        })
+        .holds()
+}
+
+#[test]
+fn workers_outlive_a_set_that_is_deleted_with_cascade_orphan() -> Result<()> {
+    a_running_cluster()
+        .given(|lab| lab.delete_orphaning::<MachineDeployment>("workers"))
+        .when(|lab| lab.delete_orphaning::<MachineSet>(lab.list::<MachineSet>()?[0].name()))
+        .then(has_machines(1, 2))
+        .survives_faults()
+}

@@ -1,0 +1,86 @@
+//! Workers: scaling, rolling and healing.
+
+use anyhow::{Result, ensure};
+use keelwright_api::cluster::MachineDeployment;
+use keelwright_api::dev::{DevMachine, DevMachineTemplate};
+use keelwright_engine::ApiObject;
+use serde_json::json;
+
+use super::{a_running_cluster, has_machines, is_available, scale, workers};
+use crate::Lab;
+
+const HEALTH_CHECK: &str = "
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineHealthCheck
+metadata: {name: workers}
+spec:
+  clusterName: lab
+  selector: {matchLabels: {cluster.x-k8s.io/deployment-name: workers}}
+  checks:
+    unhealthyNodeConditions: [{type: Ready, status: Unknown, timeoutSeconds: 300}]
+";
+
+fn change_template(lab: &Lab) -> Result<()> {
+    let template = json!({ "spec": { "version": "v1.34.2" } });
+    lab.patch::<MachineDeployment>("workers", json!({ "spec": { "template": template } }))
+}
+
+#[test]
+fn scaling_up_adds_only_the_difference() -> Result<()> {
+    a_running_cluster().when(scale(4)).then(has_machines(1, 4)).survives_faults()
+}
+
+#[test]
+fn scaling_down_removes_only_the_difference() -> Result<()> {
+    a_running_cluster().when(scale(1)).then(has_machines(1, 1)).survives_faults()
+}
+
+#[test]
+fn a_rollout_replaces_each_worker_once_within_surge_and_availability() -> Result<()> {
+    a_running_cluster()
+        .when(change_template)
+        .always(|lab| {
+            let running = lab.hosts().iter().filter(|host| !host.is_control_plane).count();
+            ensure!(
+                (2..=3).contains(&running),
+                "promise 6: {running} workers run, for 2 replicas with a surge of 1"
+            );
+            Ok(())
+        })
+        .then(|lab| {
+            let is_new = |version: Option<&str>| version == Some("v1.34.2");
+            ensure!(
+                workers(lab)?.iter().all(|worker| is_new(worker.spec.version.as_deref())),
+                "an old worker is left"
+            );
+            has_machines(1, 2)(lab)
+        })
+        .survives_faults()
+}
+
+#[test]
+fn a_powered_off_worker_is_replaced_and_the_healthy_one_stays() -> Result<()> {
+    a_running_cluster()
+        .given(|lab| lab.create(HEALTH_CHECK))
+        .when(|lab| {
+            lab.annotate::<DevMachine>(workers(lab)?[0].name(), "keelwright.io/simulate", "powered-off")
+        })
+        .then(has_machines(1, 2))
+        .survives_faults()
+}
+
+#[test]
+fn replacements_that_never_join_stop_at_the_budget_and_healthy_workers_stay() -> Result<()> {
+    let broken = json!({ "metadata": { "annotations": { "keelwright.io/simulate": "never-joins" } } });
+    a_running_cluster()
+        .given(|lab| lab.create(HEALTH_CHECK))
+        .given(move |lab| lab.patch::<DevMachineTemplate>("lab", json!({ "spec": { "template": broken } })))
+        .when(scale(3))
+        .always(|lab| {
+            let healthy = workers(lab)?.iter().filter(|worker| is_available(worker)).count();
+            ensure!(healthy == 2, "promise 6: {healthy} of the 2 healthy workers are left");
+            Ok(())
+        })
+        .waiting_for("RemediationBudgetSpent")
+        .holds()
+}

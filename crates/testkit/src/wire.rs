@@ -1,0 +1,178 @@
+//! The network between the controllers and the API servers, where faults strike.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use keelwright_engine::{
+    Changes, Connector, Key, Page, Part, Preconditions, Resource, Scope, Server, ServerError, Tunnel,
+};
+use keelwright_provider_dev::in_memory::World;
+use serde_json::Value;
+
+/// A write, as it passes.
+pub(crate) struct Passing<'a> {
+    pub(crate) verb: &'static str,
+    pub(crate) resource: &'a Resource,
+    pub(crate) key: Key,
+    pub(crate) in_workload: bool,
+    /// The object or patch.
+    pub(crate) body: &'a Value,
+}
+
+impl std::fmt::Display for Passing<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {} {}", self.verb, self.resource.kind, self.key.name)?;
+        if self.verb != "patch" || self.resource.kind == "Secret" {
+            return Ok(());
+        }
+        let mut patch = self.body.clone();
+        patch["metadata"].as_object_mut().and_then(|metadata| metadata.remove("resourceVersion"));
+        for condition in
+            patch.pointer_mut("/status/conditions").and_then(Value::as_array_mut).into_iter().flatten()
+        {
+            *condition = condition["reason"].take();
+        }
+        write!(f, " {patch}")
+    }
+}
+
+pub(crate) enum Fate {
+    Arrives,
+    Fails(ServerError),
+    /// The sender is dead.
+    Vanishes,
+}
+
+/// Decides what happens to the requests of one controller process.
+pub(crate) trait Weather: Send + Sync {
+    /// The time that a request takes on its way.
+    fn latency(&self) -> Duration;
+    /// The time that a watch event takes.
+    fn lag(&self) -> Duration;
+    fn of_request(&self) -> Fate;
+    /// Called once a write has been carried out.
+    fn of_reply(&self, write: &Passing) -> Fate;
+}
+
+pub(crate) struct Wire {
+    pub(crate) server: Arc<dyn Server>,
+    pub(crate) weather: Arc<dyn Weather>,
+    pub(crate) in_workload: bool,
+}
+
+impl Fate {
+    async fn meet(self) -> Result<(), ServerError> {
+        match self {
+            Self::Arrives => Ok(()),
+            Self::Fails(error) => Err(error),
+            Self::Vanishes => std::future::pending().await,
+        }
+    }
+}
+
+impl Wire {
+    async fn travel(&self) {
+        tokio::time::sleep(self.weather.latency()).await;
+    }
+
+    async fn write<T>(
+        &self,
+        (verb, resource, key, body): (&'static str, &Resource, &Key, &Value),
+        request: impl Future<Output = Result<T, ServerError>>,
+    ) -> Result<T, ServerError> {
+        self.travel().await;
+        self.weather.of_request().meet().await?;
+        let reply = request.await?;
+        let write = Passing { verb, resource, key: key.clone(), in_workload: self.in_workload, body };
+        self.weather.of_reply(&write).meet().await?;
+        self.travel().await;
+        Ok(reply)
+    }
+}
+
+#[async_trait]
+impl Server for Wire {
+    async fn list(
+        &self,
+        resource: &Resource,
+        scope: &Scope,
+        next: Option<&str>,
+    ) -> Result<Page, ServerError> {
+        self.travel().await;
+        self.server.list(resource, scope, next).await
+    }
+
+    async fn watch(&self, resource: &Resource, scope: &Scope, since: &str) -> Result<Changes, ServerError> {
+        let weather = self.weather.clone();
+        let changes = self.server.watch(resource, scope, since).await?.map(move |change| {
+            let arrival = tokio::time::sleep(weather.lag());
+            async {
+                arrival.await;
+                change
+            }
+        });
+        // Events are under way together and arrive in order.
+        Ok(changes.buffered(1024).boxed())
+    }
+
+    async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, ServerError> {
+        let object = self.server.get(resource, key).await;
+        self.travel().await;
+        object
+    }
+
+    async fn create(&self, resource: &Resource, object: &Value) -> Result<Value, ServerError> {
+        let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
+        let key = Key::new(text("namespace"), text("name"));
+        self.write(("create", resource, &key, object), self.server.create(resource, object)).await
+    }
+
+    async fn patch(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        part: Part,
+        patch: &Value,
+    ) -> Result<Value, ServerError> {
+        self.write(("patch", resource, key, patch), self.server.patch(resource, key, part, patch)).await
+    }
+
+    async fn delete(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        only_if: &Preconditions,
+    ) -> Result<Option<Value>, ServerError> {
+        self.write(("delete", resource, key, &Value::Null), self.server.delete(resource, key, only_if)).await
+    }
+
+    async fn evict(&self, pod: &Key, uid: &str) -> Result<(), ServerError> {
+        self.write(("evict", &Resource::named("v1", "Pod"), pod, &Value::Null), self.server.evict(pod, uid))
+            .await
+    }
+
+    async fn ping(&self) -> Result<(), ServerError> {
+        self.server.ping().await
+    }
+
+    async fn port_forward(&self, pod: &Key, port: u16) -> Result<Box<dyn Tunnel>, ServerError> {
+        self.travel().await;
+        self.server.port_forward(pod, port).await
+    }
+}
+
+/// Puts a [`Wire`] before each workload cluster.
+pub(crate) struct Wiring {
+    pub(crate) world: World,
+    pub(crate) weather: Arc<dyn Weather>,
+}
+
+#[async_trait]
+impl Connector for Wiring {
+    async fn connect(&self, kubeconfig: &[u8]) -> Result<Arc<dyn Server>, String> {
+        let server = self.world.connect(kubeconfig).await?;
+        Ok(Arc::new(Wire { server, weather: self.weather.clone(), in_workload: true }))
+    }
+}
