@@ -1,4 +1,4 @@
-//! Sample objects for the tests of the Cluster and Machine planners.
+//! Sample objects for the tests of the planners.
 
 use std::fmt::Display;
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::machine_deployment::world::merge;
-use crate::samples::{at, mark_deleted, object, provider_object, steps, waits};
+use crate::samples::{at, mark_deleted, object, provider_object, reference, steps, waits};
 
 struct Scene {
     check: MachineHealthCheck,
@@ -23,7 +23,7 @@ fn conditions(conditions: &[Value]) -> Value {
 fn healthy(name: &str) -> Target {
     let json = json!({
         "metadata": { "generation": 1, "creationTimestamp": at(0) },
-        "spec": { "clusterName": "c", "bootstrap": {}, "infrastructureRef": { "apiGroup": "g", "kind": "K", "name": name } },
+        "spec": { "clusterName": "c", "bootstrap": {}, "infrastructureRef": reference("Host") },
         "status": { "observedGeneration": 1, "nodeRef": { "name": name } },
     });
     Target { machine: object(name, json), node: Some(object(name, conditions(&[since("Ready", "True", 0)]))) }
@@ -49,7 +49,9 @@ impl Scene {
     fn new(targets: impl Into<Vec<Target>>) -> Self {
         let checks = json!({
             "unhealthyNodeConditions": [{ "type": "Ready", "status": "Unknown", "timeoutSeconds": 300 }],
-            "unhealthyMachineConditions": [{ "type": "NodeReady", "status": "Unknown", "timeoutSeconds": 200 }],
+            "unhealthyMachineConditions": [
+                { "type": "NodeReady", "status": "Unknown", "timeoutSeconds": 200 },
+            ],
         });
         let mut cluster: Cluster = object("c", json!({ "spec": {} }));
         merge(

@@ -21,6 +21,8 @@ pub(super) struct Pool {
     /// Places with no Machine, or with one that is being deleted.
     vacant: usize,
     deleting: usize,
+    /// Machines that the set is about to delete.
+    doomed: usize,
     /// The most Machines that can exist before the set sees another change.
     footprint: usize,
     /// Growing the set now would reprieve a Machine that was marked for deletion.
@@ -37,6 +39,7 @@ impl Pool {
             available: staying.iter().filter(|(_, is_available)| *is_available).count(),
             vacant: member.size() - staying.len(),
             deleting: machines.iter().filter(|machine| machine.is_deleting()).count(),
+            doomed: doomed.len(),
             footprint: member.size().max(machines.len() + drafts::names(set, machines).len()),
             is_shedding_marked: doomed.iter().any(|(worth, _)| *worth == Worth::Marked),
             staying,
@@ -116,12 +119,12 @@ impl Pools {
             self.trim_to(if is_mid_rollout { self.limits.most } else { self.limits.replicas });
         }
         let total = self.size();
-        let missing = self.limits.replicas.saturating_sub(total).min(self.room());
-        let mut rest = missing;
+        let missing = self.limits.replicas.saturating_sub(total);
+        let (mut rest, shared) = (missing.min(self.room()), missing.min(self.free()));
         if !self.limits.is_on_delete {
             // In proportion, because a rollout that was stopped has not shown which template is the good one.
             for pool in &mut self.old {
-                let part = missing.saturating_mul(pool.size()).checked_div(total).unwrap_or(0);
+                let part = shared.saturating_mul(pool.size()).checked_div(total).unwrap_or(0);
                 pool.grow(part);
                 rest -= part;
             }
@@ -156,7 +159,13 @@ impl Pools {
         }
     }
 
+    /// How many places the current set may gain. Keeping a Machine that it was about to delete takes no room.
     fn room(&self) -> usize {
+        let reprieved = self.current.doomed.min(self.limits.most.saturating_sub(self.size()));
+        self.free().max(reprieved)
+    }
+
+    fn free(&self) -> usize {
         self.limits.most.saturating_sub(self.all().map(|pool| pool.footprint).sum())
     }
 

@@ -95,7 +95,8 @@ impl World {
     }
 
     pub(crate) fn add_template(&mut self, kind: &str, name: &str) {
-        let json = json!({ "metadata": { "name": name, "namespace": "ns" }, "spec": { "template": { "spec": {} } } });
+        let metadata = json!({ "name": name, "namespace": "ns" });
+        let json = json!({ "metadata": metadata, "spec": { "template": { "spec": {} } } });
         let template = Object::from_json(Resource::named("provider.test/v1", kind), json).unwrap();
         self.parts.insert((kind.into(), name.into()), template);
     }

@@ -1,5 +1,6 @@
 //! Making Machines. A draft is a reserved name whose Machine does not exist yet, though its parts may.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use keelwright_api::cluster::{Machine, MachineSet};
@@ -72,6 +73,9 @@ pub(super) fn discard_beyond<'a>(
 ) -> Vec<&'a Draft> {
     let set = plan.object.clone();
     let room = if drafted_from(&set) == templates_of(&set) { room } else { 0 };
+    // The most advanced come first, so that a create that keeps failing leaves only one half made.
+    let mut drafts = Vec::from_iter(drafts);
+    drafts.sort_by_key(|draft| Reverse(draft.parts.len()));
     let mut kept = Vec::new();
     for draft in drafts {
         if kept.len() < room && !draft.is_taken && !draft.parts.iter().any(ApiObject::is_deleting) {

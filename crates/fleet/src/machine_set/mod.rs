@@ -174,8 +174,8 @@ fn remediate(
     {
         let label = labels::DEPLOYMENT_NAME;
         let message = format!(
-            "Remediation of {marked} is left to the MachineDeployment in the label {label}. If that is gone for \
-             good, remove the label"
+            "Remediation of {marked} is left to the MachineDeployment in the label {label}. If that is \
+             gone for good, remove the label"
         );
         plan.wait("DeploymentMissing", message);
     }

@@ -224,7 +224,8 @@ fn failed_checks(mut world: World) -> Vec<String> {
 
 #[test]
 fn preflight_checks_hold_back_machines_that_could_not_join() {
-    let mixed = json!({ "spec": { "version": "v1.33.5" }, "status": { "versions": [{ "version": OLD }, { "version": "v1.33.5" }] } });
+    let versions = json!([{ "version": OLD }, { "version": "v1.33.5" }]);
+    let mixed = json!({ "spec": { "version": "v1.33.5" }, "status": { "versions": versions } });
     for (control_plane, failed) in [
         (plane("v1.33.5", "v1.33.5"), &[][..]),
         (plane("1.33", "v1.33.2-vendor.1"), &[]),

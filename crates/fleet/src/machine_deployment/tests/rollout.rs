@@ -78,6 +78,17 @@ fn going_back_uses_the_old_set_again_and_keeps_its_machines() {
 }
 
 #[test]
+fn scaling_back_up_before_the_set_has_acted_keeps_its_machines() {
+    let mut world = World::with_deployment(5).running();
+    for replicas in [1, 5] {
+        world.scale(replicas);
+        world.pass_deployment();
+    }
+    world.converge();
+    assert_eq!(world.turnover(), (0, 0));
+}
+
+#[test]
 fn a_broken_revision_is_removed_before_machines_that_work() {
     let mut world = mid_rollout(3, &rolling(1, 0));
     let broken = world.living(NEW);
@@ -125,7 +136,10 @@ fn changes_that_need_no_new_machine_reach_the_existing_ones() {
     world.edit_machine_spec(&json!({ "version": OLD.trim_start_matches('v') }));
     world.edit(&json!({
         "metadata": { "annotations": { annotations::AUTOSCALER_MAX_SIZE: "9" } },
-        "spec": { "deletion": { "order": "Oldest" }, "template": { "metadata": { "labels": { "tier": "x" } } } },
+        "spec": {
+            "deletion": { "order": "Oldest" },
+            "template": { "metadata": { "labels": { "tier": "x" } } },
+        },
     }));
     world.converge();
     assert_eq!(world.turnover(), (0, 0));
@@ -236,7 +250,8 @@ fn the_machine_that_the_autoscaler_marks_in_mid_rollout_goes_whichever_set_holds
 #[test]
 fn a_delete_annotation_in_the_template_does_not_keep_a_rollout_from_ending() {
     let mut world = World::with_deployment(2).running();
-    world.edit(&json!({ "spec": { "template": { "metadata": { "annotations": { annotations::DELETE_MACHINE: "" } } } } }));
+    let metadata = json!({ "annotations": { annotations::DELETE_MACHINE: "" } });
+    world.edit(&json!({ "spec": { "template": { "metadata": metadata } } }));
     world.upgrade();
     world.converge();
     assert_eq!(world.turnover(), (2, 2));
