@@ -52,7 +52,8 @@ fn user(user: User) -> Value {
         "gecos": user.gecos,
         "groups": user.groups,
         "homedir": user.home_dir,
-        "inactive": user.inactive,
+        // cloud-init's own `inactive` is a number of days, and it ignores a boolean there.
+        "expiredate": (user.inactive == Some(true)).then_some("1970-01-02"),
         "shell": user.shell,
         "passwd": user.passwd,
         "primary_group": user.primary_group,
@@ -70,16 +71,17 @@ fn partition(partition: Partition) -> (String, Value) {
 }
 
 fn share(share: PartitionShare) -> Value {
+    // Older cloud-init schemas allow only numbers, so a code is one wherever that keeps its digits.
     let code = match share.partition_type.as_deref() {
         None => return json!(share.percentage),
-        Some("Linux") => "83",
-        Some("LinuxSwap") => "82",
-        Some("LinuxRAID") => "fd",
-        Some("LVM") => "8e",
-        Some("Fat32") => "0c",
-        Some("NTFS") => "07",
-        Some("LinuxExtended") => "85",
-        Some(guid) => guid,
+        Some("Linux") => json!(83),
+        Some("LinuxSwap") => json!(82),
+        Some("LinuxExtended") => json!(85),
+        Some("LinuxRAID") => json!("fd"),
+        Some("LVM") => json!("8e"),
+        Some("Fat32") => json!("0c"),
+        Some("NTFS") => json!("07"),
+        Some(guid) => json!(guid),
     };
     json!([share.percentage, code])
 }

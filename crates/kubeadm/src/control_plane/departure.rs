@@ -79,10 +79,10 @@ pub(super) fn safe_change(survey: &Survey, leaving: &Assessed) -> Result<Option<
     let Some(membership) = membership else { return Ok(None) };
     let Some(member) = member_of(survey, leaving, membership)? else { return Ok(None) };
 
-    let is_joining =
+    let lacks_a_vote =
         |other: &&Assessed| other.is_staying() && other.member(membership).is_none_or(|own| own.is_learner);
     // A sound member waits for the newcomer. A broken one may be what keeps the newcomer out.
-    if let Some(joining) = others.find(is_joining).filter(|_| membership.problem(member).is_none()) {
+    if let Some(joining) = others.find(lacks_a_vote).filter(|_| membership.problem(member).is_none()) {
         let message = format!("Machine {} does not vote in etcd yet", joining.name());
         return Err(blocker("WaitingForEtcd", message));
     }
@@ -94,7 +94,7 @@ fn member_of<'a>(
     leaving: &Assessed,
     membership: &'a Membership,
 ) -> Result<Option<&'a Member>, Wait> {
-    if leaving.replica.node_name().is_some() {
+    if !leaving.is_joining() {
         return Ok(leaving.member(membership));
     }
     // A join can add a member and then fail before there is a Node to know it by.

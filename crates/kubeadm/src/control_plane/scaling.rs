@@ -52,7 +52,7 @@ fn need(survey: &Survey) -> Need {
     let rolls = require_supported_changes(survey).is_ok();
     let mut outdated = replicas.iter().filter(|replica| rolls && replica.drift.is_outdated());
     // An outdated Machine that never joined would keep every later step waiting for its health.
-    if replicas.len() > desired || outdated.clone().any(|replica| replica.replica.node_name().is_none()) {
+    if replicas.len() > desired || outdated.clone().any(Assessed::is_joining) {
         Need::Shrink
     } else if replicas.len() < desired {
         Need::Grow
@@ -117,8 +117,9 @@ fn grow(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
     if !survey.replicas.is_empty() {
         require_supported_changes(survey)?;
         require_complete_machines(survey)?;
-        survey.membership()?;
+        survey.require_reachable()?;
         survey.replicas.iter().try_for_each(Assessed::require_health)?;
+        survey.membership()?;
     } else if survey.has_run() {
         let message = format!(
             "Cluster {} has been running and has no control plane Machine to join. A new one would start an \
@@ -147,7 +148,7 @@ fn shrink(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
         (
             machine.annotation(DELETE_MACHINE).is_some(),
             replica.drift.is_outdated(),
-            replica.replica.node_name().is_none(),
+            replica.is_joining(),
             !replica.is_healthy(),
             !failure_domains(survey).any(|offered| Some(offered) == domain),
             in_domain(survey, domain).count(),

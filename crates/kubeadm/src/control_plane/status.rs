@@ -17,16 +17,13 @@ const SLOWEST_ETCD_RETRY: SignedDuration = SignedDuration::from_secs(60);
 
 pub(super) fn report(plan: &mut ControlPlanePlan, survey: &Survey) {
     let Survey { control_plane, cluster, observed, .. } = *survey;
-    for replica in survey.replicas.iter().filter(|replica| replica.is_staying()) {
-        plan.update_status(replica.machine(), |machine| {
-            let conditions = &mut machine.status.get_or_insert_default().conditions;
-            conditions.set(replica.drift.condition());
-            conditions.extend(replica.health.iter().cloned());
-        });
+    let is_initialized = survey.is_initialized();
+    // Every join waits for this news, and a write to a Machine that loses a conflict would put it off.
+    if is_initialized == survey.is_reported_initialized() {
+        report_on_machines(plan, survey);
     }
     count_replicas(plan, observed, control_plane.spec.replicas.unwrap_or(1));
 
-    let is_initialized = survey.is_initialized();
     let certificates = certificates(plan, survey);
     let mut conditions = vec![
         available(survey, &certificates),
@@ -52,6 +49,19 @@ pub(super) fn report(plan: &mut ControlPlanePlan, survey: &Survey) {
     status.conditions.extend(conditions);
     status.initialization.control_plane_initialized = is_initialized.then_some(true);
     status.selector = Some(format!("{}={},{}", labels::CLUSTER_NAME, cluster.name(), labels::CONTROL_PLANE));
+}
+
+fn report_on_machines(plan: &mut ControlPlanePlan, survey: &Survey) {
+    let mut staying = Vec::from_iter(survey.replicas.iter().filter(|replica| replica.is_staying()));
+    // A young Machine changes often, and a conflict over it ends the pass.
+    staying.sort_by_key(|replica| &replica.machine().metadata.creation_timestamp);
+    for replica in staying {
+        plan.update_status(replica.machine(), |machine| {
+            let conditions = &mut machine.status.get_or_insert_default().conditions;
+            conditions.set(replica.drift.condition());
+            conditions.extend(replica.health.iter().cloned());
+        });
+    }
 }
 
 /// The part of the status that follows from the Machines alone.
@@ -103,10 +113,7 @@ fn available(survey: &Survey, certificates: &Condition) -> Condition {
 
 /// Sums up some of the health conditions of the Machines that have a Node and are staying.
 fn summarize(survey: &Survey, type_: &str, counts: impl Fn(&str) -> bool) -> Condition {
-    let joined = survey
-        .replicas
-        .iter()
-        .filter(|replica| replica.is_staying() && replica.replica.node_name().is_some());
+    let joined = survey.replicas.iter().filter(|replica| replica.is_staying() && !replica.is_joining());
     let with = |status: ConditionStatus| {
         let has_it =
             |replica: &&Assessed| replica.health.iter().any(|one| counts(&one.type_) && one.status == status);
@@ -126,7 +133,7 @@ fn summarize(survey: &Survey, type_: &str, counts: impl Fn(&str) -> bool) -> Con
 
 fn etcd_cluster(survey: &Survey) -> Condition {
     let summary = summarize(survey, ETCD_CLUSTER, health::is_about_etcd);
-    let all_have_nodes = survey.replicas.iter().all(|assessed| assessed.replica.node_name().is_some());
+    let all_have_nodes = !survey.replicas.iter().any(Assessed::is_joining);
     if let Some(Ok(membership)) = survey.etcd_reading()
         && let Some(member) =
             survey.unclaimed(membership).next().filter(|_| all_have_nodes && summary.is_true())

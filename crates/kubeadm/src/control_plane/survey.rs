@@ -44,6 +44,11 @@ impl<'a> Assessed<'a> {
         !self.machine().is_deleting()
     }
 
+    /// Whether it has yet to get a Node.
+    pub(super) fn is_joining(&self) -> bool {
+        self.replica.node_name().is_none()
+    }
+
     pub(super) fn is_healthy(&self) -> bool {
         self.health.iter().all(Condition::is_true)
     }
@@ -89,10 +94,14 @@ impl<'a> Survey<'a> {
     }
 
     pub(super) fn is_initialized(&self) -> bool {
-        let status = self.control_plane.status.as_ref();
         notes::note(self.control_plane, INITIALIZED).is_some()
-            || status.is_some_and(|status| status.initialization.control_plane_initialized == Some(true))
+            || self.is_reported_initialized()
             || (self.has_kubeadm_config() && !self.replicas.is_empty())
+    }
+
+    pub(super) fn is_reported_initialized(&self) -> bool {
+        let status = self.control_plane.status.as_ref();
+        status.is_some_and(|status| status.initialization.control_plane_initialized == Some(true))
     }
 
     /// Whether anything shows that the cluster has been started, by this control plane or not.
@@ -110,16 +119,17 @@ impl<'a> Survey<'a> {
     /// etcd cannot be watched. It is asked only when a change is due, or when something looks wrong with it.
     pub(super) fn has_questions_for_etcd(&self) -> bool {
         let status = self.control_plane.status.as_ref();
-        let is_at_rest = |replica: &Assessed| {
-            replica.is_staying()
-                && !replica.drift.is_outdated()
-                && replica.has(health::ETCD_POD)
-                && replica.has(health::ETCD_MEMBER)
+        let looks_well = |replica: &Assessed| {
+            replica.is_joining() || (replica.has(health::ETCD_POD) && replica.has(health::ETCD_MEMBER))
         };
-        let is_settled = self.replicas.len() == desired_replicas(self.control_plane)
-            && self.replicas.iter().all(is_at_rest)
+        let all_is_well = self.replicas.iter().all(looks_well)
             && status.is_some_and(|status| status.conditions.is_true(health::ETCD_CLUSTER));
-        has_stacked_etcd(self.control_plane) && self.is_initialized() && !is_settled
+
+        let (count, desired) = (self.replicas.len(), desired_replicas(self.control_plane));
+        let is_change_due = count > desired
+            || (count < desired && !self.replicas.iter().any(Assessed::is_joining))
+            || self.replicas.iter().any(|replica| !replica.is_staying() || replica.drift.is_outdated());
+        has_stacked_etcd(self.control_plane) && self.is_initialized() && (is_change_due || !all_is_well)
     }
 
     /// What etcd answered in this pass, if it was asked.
@@ -127,11 +137,16 @@ impl<'a> Survey<'a> {
         self.observed.workload.as_ref().ok()?.etcd.as_ref()
     }
 
+    pub(super) fn require_reachable(&self) -> Result<(), Wait> {
+        let wait = |unreachable| {
+            blocker("WaitingForWorkloadCluster", format!("Nothing changes while {unreachable}"))
+        };
+        self.observed.workload.as_ref().map(drop).map_err(wait)
+    }
+
     /// The live membership that every decision about stacked etcd rests on; `None` with external etcd.
     pub(super) fn membership(&self) -> Result<Option<&'a Membership>, Wait> {
-        if let Err(unreachable) = &self.observed.workload {
-            return Err(blocker("WaitingForWorkloadCluster", format!("Nothing changes while {unreachable}")));
-        }
+        self.require_reachable()?;
         match self.etcd_reading() {
             _ if !has_stacked_etcd(self.control_plane) => Ok(None),
             Some(Ok(membership)) => Ok(Some(membership)),

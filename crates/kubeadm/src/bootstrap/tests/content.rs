@@ -115,7 +115,7 @@ verbosity: 5
 ntp: {enabled: false, servers: [time.test]}
 mounts: [[LABEL=data, /data]]
 users:
-- {name: a, gecos: g, groups: 'x, z', homeDir: /h, inactive: false, shell: /s, primaryGroup: p,
+- {name: a, gecos: g, groups: 'x, z', homeDir: /h, inactive: true, shell: /s, primaryGroup: p,
    lockPassword: false, sudo: ALL=ALL, sshAuthorizedKeys: [k], passwdFrom: {secret: {name: s, key: hash}}}
 - {name: b, sudo: 'False'}
 diskSetup:
@@ -135,7 +135,7 @@ runcmd:
 ntp: {enabled: false, servers: [time.test]}
 mounts: [[LABEL=data, /data]]
 users:
-- {name: a, gecos: g, groups: 'x, z', homedir: /h, inactive: false, shell: /s, primary_group: p,
+- {name: a, gecos: g, groups: 'x, z', homedir: /h, expiredate: '1970-01-02', shell: /s, primary_group: p,
    lock_passwd: false, sudo: ALL=ALL, ssh_authorized_keys: [k], passwd: $6$x}
 - {name: b, sudo: false}
 disk_setup:
