@@ -1,5 +1,6 @@
 //! The backend under the real engine, with the objects that the other controllers would make.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,8 +8,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Secret};
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::dev::{DevCluster, DevMachine, GROUP};
-use keelwright_api::labels;
-use keelwright_engine::{Clock, Engine, Key, Kind, Part, Preconditions, Resource, WAITING};
+use keelwright_api::{annotations, labels};
+use keelwright_engine::{
+    Clock, Context, Controller, Effects, Engine, Error, Key, Kind, Part, Plan, Preconditions, Resource, View,
+    WAITING,
+};
 use keelwright_simulator::MemoryServer;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -32,8 +36,12 @@ impl Plane {
 
     /// With a cluster that has one machine of each name. Those that start with `cp` are its control plane.
     async fn with(machines: &[&str]) -> Self {
+        Self::in_world(World::detached, machines).await
+    }
+
+    async fn in_world(world: fn(Clock) -> World, machines: &[&str]) -> Self {
         let clock = Clock::simulated(Timestamp::UNIX_EPOCH);
-        let plane = Self::empty("first", clock, World::detached(clock));
+        let plane = Self::empty("first", clock, world(clock));
         let reference = json!({ "apiGroup": GROUP, "kind": "DevCluster", "name": "demo" });
         plane.create::<Cluster>("demo", json!({ "spec": { "infrastructureRef": reference } }));
         let provisioned = json!({ "status": { "initialization": { "infrastructureProvisioned": true } } });
@@ -161,16 +169,11 @@ async fn a_machine_that_is_being_deleted_does_not_join_etcd_again() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_restored_cluster_waits_for_its_dev_machines_and_for_its_port() {
-    let source = Plane::with(&["cp1"]).await;
+async fn a_moved_cluster_waits_for_its_dev_machines_and_until_the_source_frees_its_port() {
+    let source = Plane::in_world(World::on_loopback, &["cp1"]).await;
     source.patch::<Machine>("cp1", Part::Main, json!({ "spec": { "providerID": "in-memory:////cp1" } }));
-    let port = source.world.sites()[0].port;
-    let world = World::detached(source.clock);
-    world
-        .perform(Action::Build { site: "other".into(), key: Key::new("ns", "other"), residents: Vec::new() })
-        .unwrap();
-    world.perform(Action::Listen { site: "other".into(), port }).unwrap();
-    let target = Plane::empty("second", source.clock, world);
+    let (port, hosts) = (source.world.sites()[0].port, source.world.sites()[0].cluster.hosts());
+    let target = Plane::empty("second", source.clock, World::on_loopback(source.clock));
     let restore = |is_dev_machine: bool| {
         for (resource, mut object) in source.server.dump() {
             if resource.is::<DevMachine>() == is_dev_machine {
@@ -187,10 +190,12 @@ async fn a_restored_cluster_waits_for_its_dev_machines_and_for_its_port() {
     let status = target.get::<DevCluster>("demo")["status"].to_string();
     assert!(status.contains(&format!("127.0.0.1:{}, because the port is taken", port.unwrap())), "{status}");
 
-    target.world.perform(Action::Destroy { site: "other".into() }).unwrap();
+    let moved = json!({ "annotations": { annotations::DELETE_FOR_MOVE: "" }, "finalizers": null });
+    source.patch::<DevCluster>("demo", Part::Main, json!({ "metadata": moved }));
+    source.delete::<DevCluster>("demo").await;
     tokio::time::sleep(Duration::from_mins(1)).await;
     assert_eq!((target.wait::<DevCluster>("demo"), target.world.sites()[0].port), (None, port));
-    assert_eq!(target.world.sites()[0].cluster.hosts(), source.world.sites()[0].cluster.hosts());
+    assert_eq!(target.world.sites()[0].cluster.hosts(), hosts);
 }
 
 #[tokio::test(start_paused = true)]
@@ -256,4 +261,48 @@ async fn an_endpoint_on_another_host_is_refused_by_name() {
     );
     settle().await;
     assert_eq!(plane.wait::<DevCluster>("demo").as_deref(), Some("InvalidEndpoint"));
+}
+
+/// Stands for the controllers that report on a workload cluster.
+struct Watcher;
+
+impl Controller for Watcher {
+    type Object = Machine;
+    type Observed = bool;
+    type Action = Infallible;
+
+    async fn observe(&self, _: &Machine, _: &Context, view: &View) -> Result<bool, Error> {
+        Ok(view.workload("ns", "demo").await?.is_ok())
+    }
+
+    fn plan(object: &Machine, answers: &bool, context: &Context) -> Plan<Machine> {
+        let mut plan = Plan::new(object, context);
+        if !answers {
+            plan.wait("Unreachable", "The cluster does not answer");
+        }
+        plan
+    }
+
+    async fn act(&self, action: Infallible, _: &Effects) -> Result<(), Error> {
+        match action {}
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn other_controllers_report_a_cluster_that_is_not_rebuilt_only_after_a_while() {
+    let plane = Plane::with(&["cp1"]).await;
+    let kubeconfig =
+        json!({ "clusters": [{ "name": "demo", "cluster": { "server": "https://127.0.0.1:1" } }] });
+    plane.create::<Secret>("demo-kubeconfig", json!({ "stringData": { "value": kubeconfig.to_string() } }));
+    let answered = json!({ "type": "RemoteConnectionProbe", "status": "True" });
+    plane.patch::<Cluster>("demo", Part::Status, json!({ "status": { "conditions": [answered] } }));
+    let nothing_rebuilt = World::detached(plane.clock);
+    let mut engine = Engine::with(Arc::new(plane.server.clone()), Arc::new(nothing_rebuilt), plane.clock);
+    engine.register(Watcher);
+    tokio::spawn(engine.run());
+
+    settle().await;
+    assert_eq!(plane.wait::<Machine>("cp1"), None);
+    tokio::time::sleep(Duration::from_mins(1)).await;
+    assert_eq!(plane.wait::<Machine>("cp1").as_deref(), Some("Unreachable"));
 }
