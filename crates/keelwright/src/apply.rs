@@ -14,7 +14,7 @@ use keelwright_manifest::{Document, Problem, Problems};
 use kube::api::{Patch, PatchParams};
 use serde_json::Value;
 
-pub(crate) use self::check::{Reapply, own_schemas};
+pub(crate) use self::check::{OWN_SCHEMAS, Reapply};
 use crate::management::{Management, explain};
 
 const FIELD_MANAGER: &str = "keelwright-cli";

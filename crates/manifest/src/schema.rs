@@ -57,10 +57,10 @@ impl Schemas {
     /// The document's problems in the order of their lines. Of other kinds, only the metadata is checked.
     pub fn check(&self, document: &Document) -> Vec<Problem> {
         let mut walk = Walk { document, problems: Vec::new() };
-        let versions = self.0.iter().filter(|s| s.group == document.group() && s.kind == document.kind());
-        if let Some(schema) = versions.clone().find(|schema| schema.version == document.version()) {
-            walk.check(&document.node, &schema.root, "");
-        } else if let Some(Schema { group, version, .. }) = versions.max_by_key(|schema| &schema.version) {
+        let newest = self.versions(document).max_by_key(|schema| &schema.version);
+        if let Some(schema) = self.exact(document) {
+            walk.check(&document.node, schema, "");
+        } else if let Some(Schema { group, version, .. }) = newest {
             let cause =
                 format!("{} is not served; write the object for {group}/{version}", document.version());
             walk.problems.push(document.problem("apiVersion", cause));
@@ -71,12 +71,45 @@ impl Schemas {
         walk.problems
     }
 
+    /// The document without its empty fields (`key:` and no value), which server-side apply refuses
+    /// and plain `kubectl apply` takes for absent. A null stays wherever it may be meant.
+    pub fn without_nulls(&self, document: &Document) -> Value {
+        let mut value = document.value().clone();
+        drop_nulls(&mut value, self.exact(document).unwrap_or(&Value::Null));
+        value
+    }
+
     /// The API version and kind that resemble those of a document which no server knows.
     pub fn resembling(&self, document: &Document) -> Option<(String, &str)> {
         let kind = closest(document.kind(), self.0.iter().map(|schema| schema.kind.as_str()))?;
         let schema =
             self.0.iter().filter(|schema| schema.kind == kind).max_by_key(|schema| &schema.version)?;
         Some((format!("{}/{}", schema.group, schema.version), kind))
+    }
+
+    fn versions(&self, document: &Document) -> impl Iterator<Item = &Schema> {
+        self.0.iter().filter(|schema| schema.group == document.group() && schema.kind == document.kind())
+    }
+
+    fn exact(&self, document: &Document) -> Option<&Value> {
+        self.versions(document).find(|schema| schema.version == document.version()).map(|schema| &schema.root)
+    }
+}
+
+fn field_schema<'s>(parent: &'s Value, key: &str) -> Option<&'s Value> {
+    parent["properties"].get(key).or(parent.get("additionalProperties"))
+}
+
+fn drop_nulls(value: &mut Value, schema: &Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| drop_nulls(item, &schema["items"])),
+        // The server reads a label without a value as an empty one.
+        Value::Object(fields) if *schema != *METADATA => fields.retain(|key, field| {
+            let Some(schema) = field_schema(schema, key) else { return true };
+            drop_nulls(field, schema);
+            !field.is_null() || schema["nullable"] == true
+        }),
+        _ => {}
     }
 }
 
@@ -107,7 +140,7 @@ impl Walk<'_> {
     }
 
     fn check_field(&mut self, key: &str, node: &Node, parent: &Value, path: &str) {
-        if let Some(schema) = parent["properties"].get(key).or(parent.get("additionalProperties")) {
+        if let Some(schema) = field_schema(parent, key) {
             return self.check(node, schema, path);
         }
         let embedded = parent["x-kubernetes-embedded-resource"] == true;
@@ -130,7 +163,7 @@ fn mismatch(content: &Content, schema: &Value) -> Option<String> {
     const BOOLEAN: &str = "true or false";
     const NUMBER: &str = "a number";
     let found = match content {
-        // The server drops a null as though the field were absent.
+        // A null stands for an absent field.
         Content::Scalar(Value::Null) => return None,
         Content::Scalar(Value::Bool(_)) => BOOLEAN,
         Content::Scalar(Value::Number(number)) if number.is_f64() => NUMBER,

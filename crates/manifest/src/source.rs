@@ -46,9 +46,29 @@ impl Source {
     pub(crate) fn nodes(&self) -> Result<Vec<Node>, Problem> {
         yaml::documents(&self.text).map_err(|(line, fault)| {
             let text = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-            Problem::new(&self.name, Some(line), fault).noting_variables(text)
+            let is_syntax = matches!(fault, Fault::Syntax { .. });
+            let hint = is_syntax.then(|| paste_damage(&self.text, line)).flatten().unwrap_or_default();
+            Problem::new(&self.name, Some(line), format!("{fault}{hint}")).noting_variables(text)
         })
     }
+}
+
+/// Text pasted from a web page has faults that are hard to see, and that the parser may notice only
+/// some lines later. This names the nearest one up to `line`.
+fn paste_damage(text: &str, line: usize) -> Option<String> {
+    let hints = (1..=line).zip(text.lines()).filter_map(|(number, text)| {
+        let text = text.trim_start_matches([' ', '\t']);
+        let what = match text {
+            _ if text.starts_with("```") => "is a Markdown fence; remove it",
+            _ if text.starts_with("//") => "is a // comment, which neither YAML nor JSON has",
+            _ if text.starts_with('\u{a0}') || text.contains(":\u{a0}") => {
+                "has a no-break space; replace it with a plain one"
+            }
+            _ => return None,
+        };
+        Some((number, what))
+    });
+    hints.last().map(|(number, what)| format!("; line {number} {what}"))
 }
 
 /// The manifests directly within `path` if that is a folder, in the order of their names; else `path`.

@@ -1,12 +1,13 @@
 //! The dry run, which must also judge objects that depend on a Namespace or CRD in the same input.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use keelwright_engine::{ApiObject, Key, Object, Resource};
 use keelwright_manifest::{Document, Problem, Problems, Schemas};
 use kube::api::PatchParams;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Batch, Item, Outcome, rejected};
 use crate::management::{GroupKind, Management};
@@ -15,14 +16,11 @@ use crate::management::{GroupKind, Management};
 const STAND_IN_NAMESPACE: &str = "kube-public";
 
 /// Gives what to send for an object that exists already, or `None` to leave it as it is.
-pub(crate) type Reapply = fn(&Document, &Object) -> Option<Value>;
+pub(crate) type Reapply = fn(Value, &Object) -> Option<Value>;
 
 /// The schemas of the kinds that this program serves.
-pub(crate) fn own_schemas() -> Result<Schemas> {
-    let definitions =
-        keelwright_api::crds().iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?;
-    Ok(Schemas::new(&definitions))
-}
+pub(crate) static OWN_SCHEMAS: LazyLock<Schemas> =
+    LazyLock::new(|| Schemas::new(&Vec::from_iter(keelwright_api::crds().iter().map(|crd| json!(crd)))));
 
 impl<'a> Batch<'a> {
     /// Fails with every problem that the server finds. `namespace` is the one that the user gave, if any.
@@ -80,7 +78,7 @@ impl<'a> Checker<'a, '_> {
         let kind = GroupKind::new(document.group(), document.kind());
         let definition = self.so_far.definitions.get(&kind).copied();
         let Some((resource, is_namespaced)) = self.resource(document, definition).await? else {
-            return refuse("kind", unknown_kind(document)?);
+            return refuse("kind", unknown_kind(document));
         };
         let namespace = match (document.namespace(), self.namespace) {
             _ if !is_namespaced => "",
@@ -102,12 +100,12 @@ impl<'a> Checker<'a, '_> {
         if live.as_ref().is_some_and(Object::is_deleting) {
             return refuse("", "is being deleted; try again once it is gone".into());
         }
-        let body =
-            live.as_ref().map_or(Some(document.value().clone()), |live| (self.reapply)(document, live));
+        let defined = definition.map(|definition| Schemas::new([definition.value()]));
+        let body = defined.as_ref().unwrap_or(&OWN_SCHEMAS).without_nulls(document);
+        let body = if let Some(live) = &live { (self.reapply)(body, live) } else { Some(body) };
         let item = Item { document, resource, key, live, body };
 
-        if let Some(definition) = definition {
-            let problems = Schemas::new([definition.value()]).check(document);
+        if let Some(problems) = defined.map(|schemas| schemas.check(document)) {
             return Ok(if problems.is_empty() { Ok(item) } else { Err(problems) });
         }
         let tried_in =
@@ -148,10 +146,10 @@ impl<'a> Checker<'a, '_> {
     }
 }
 
-fn unknown_kind(document: &Document) -> Result<String> {
-    let remedy = match own_schemas()?.resembling(document) {
+fn unknown_kind(document: &Document) -> String {
+    let remedy = match OWN_SCHEMAS.resembling(document) {
         Some((api_version, kind)) => format!("did you mean {kind} in {api_version}?"),
         None => "check the spelling, or install its CRD".into(),
     };
-    Ok(format!("the management cluster does not serve this kind in {}; {remedy}", document.api_version()))
+    format!("the management cluster does not serve this kind in {}; {remedy}", document.api_version())
 }

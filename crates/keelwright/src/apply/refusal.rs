@@ -72,6 +72,8 @@ fn without_values(cause: &str) -> String {
                 .or(rest.split_once(": ").filter(|_| !rest.contains('{')))
                 .map(|(_, end)| end),
         };
+        // Some causes begin with the field once more.
+        let detail = detail.map(|detail| detail.split_once(" in body ").map_or(detail, |(_, rule)| rule));
         return detail.map_or(label.to_lowercase(), str::to_owned);
     }
     cause.into()
@@ -93,6 +95,7 @@ mod tests {
             (r#"Unsupported value: "hunter2": supported values: "a""#, r#"supported values: "a""#),
             (r#"Duplicate value: "hunter2""#, "duplicate value"),
             ("expected map, got &{hunter2}", "expected map"),
+            ("Invalid value: 0: spec.a in body should be odd", "should be odd"),
             ("Required value", "Required value"),
         ] {
             assert_eq!(without_values(cause), expected);

@@ -40,7 +40,11 @@ pub(crate) fn run(Command::Yaml(args): Command) -> Result<()> {
         let from_environment = env::var(&name_in_capitals).or_else(|_| env::var(name)).ok();
         from_environment.or_else(|| configured.as_ref()?.get(&name_in_capitals).cloned())
     };
-    output::print_documents(&variables::substitute(&template, lookup)?.values()?)
+    let documents = variables::substitute(&template, lookup)?.values()?;
+    if documents.is_empty() {
+        bail!("there is no document in {}", template.name);
+    }
+    output::print_documents(&documents)
 }
 
 fn default_config() -> Option<PathBuf> {

@@ -42,6 +42,7 @@ pub(crate) struct Args {
 }
 
 const LOCAL_REMEDY: &str = "Repeat the command to continue, or run `keelwright down` to remove everything.";
+const FAILURE_REMEDY: &str = "Correct the cause, then delete that Machine to get another.";
 const REMOTE_REMEDY: &str = "Repeat the command to continue, or use `keelwright delete cluster` to give up.";
 
 /// What to apply, and how to treat what exists already.
@@ -62,13 +63,12 @@ fn read(args: &Args) -> Result<Input> {
     if args.files.is_empty() {
         return quick_start::input(args.kubernetes_version.as_deref(), args.connection.namespace.as_deref());
     }
-    let schemas = apply::own_schemas()?;
-    let documents = keelwright_manifest::read(&args.files, |document| schemas.check(document));
+    let documents = keelwright_manifest::read(&args.files, |document| apply::OWN_SCHEMAS.check(document));
     let documents = documents.map_err(apply::rejected)?;
     if documents.is_empty() {
         bail!("there is no object in {}", output::some_of(args.files.iter().map(|file| file.display())));
     }
-    Ok(Input { documents, reapply: |document, _| Some(document.value().clone()) })
+    Ok(Input { documents, reapply: |body, _| Some(body) })
 }
 
 async fn on_local_plane(args: &Args, input: &Input) -> Result<()> {
@@ -152,10 +152,7 @@ async fn bring_up(
         if let Some(failed) =
             trees.iter().find(|tree| tree.failures().any(|failure| !excused.contains(&failure)))
         {
-            bail!(
-                "a machine has failed to bootstrap\n{}\nCorrect the manifests first. {remedy}",
-                failed.verdict()
-            );
+            bail!("a machine has failed to bootstrap\n{}\n{FAILURE_REMEDY}\n{remedy}", failed.verdict());
         }
         Ok(trees.iter().all(|tree| tree.settled))
     })

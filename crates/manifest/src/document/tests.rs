@@ -77,6 +77,18 @@ fn an_unfilled_template_points_to_generate_yaml() {
 }
 
 #[test]
+fn damage_from_pasting_is_named() {
+    for (text, hint) in [
+        (format!("```yaml\n{MAP}```\n"), "line 1 is a Markdown fence"),
+        (MAP.replace("kind: ", "kind:\u{a0}"), "line 2 has a no-break space"),
+        ("// mine\n{\n  \"kind\": \"A\"\n}".into(), "line 1 is a // comment"),
+    ] {
+        let problem = documents(&text).unwrap_err();
+        assert!(problem.contains(hint), "{problem}");
+    }
+}
+
+#[test]
 fn the_paths_of_the_api_server_lead_to_lines() {
     let text = "apiVersion: v1\nkind: Service\nmetadata:\n  name: a\n  labels:\n    a: x\n    a.b/c: x\n\
         spec:\n  ports:\n  - name: dns\n    port: 53\n  - name: http\n    port: 80\n";

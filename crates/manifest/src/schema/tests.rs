@@ -69,6 +69,13 @@ fn a_variable_in_place_of_a_number_points_to_generate_yaml() {
 }
 
 #[test]
+fn empty_fields_are_dropped_only_where_the_schema_rules_a_null_out() {
+    let text = format!("{HEAD}spec:\n  replicas:\n  files: [{{content: }}]\n  free: {{a: }}\n");
+    let documents = parse(Source { name: "m.yaml".into(), text }, |_| Vec::new()).unwrap();
+    assert_eq!(schemas().without_nulls(&documents[0])["spec"], json!({"files": [{}], "free": {"a": null}}));
+}
+
+#[test]
 fn a_flood_of_problems_is_cut_short() {
     let fields = String::from_iter((0..80).map(|n| format!("field{n}: 1\n")));
     assert!(problems(&format!("{HEAD}{fields}")).ends_with("field49: unknown field\nand 30 more"));

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keelwright_downloads::DEFAULT_KUBERNETES_VERSION;
 use keelwright_engine::Object;
-use keelwright_manifest::{Document, Source, yaml};
+use keelwright_manifest::{Source, yaml};
 use serde_json::{Value, json};
 
 use super::Input;
@@ -25,8 +25,7 @@ pub(super) fn input(version: Option<&str>, namespace: Option<&str>) -> Result<In
 }
 
 /// Only the objects that have replicas have a version.
-fn with_live_replicas(document: &Document, live: &Object) -> Option<Value> {
-    let mut body = document.value().clone();
+fn with_live_replicas(mut body: Value, live: &Object) -> Option<Value> {
     *body.pointer_mut("/spec/replicas")? = live.field("/spec/replicas")?;
     Some(body)
 }
@@ -36,13 +35,12 @@ mod tests {
     use keelwright_engine::Resource;
 
     use super::*;
-    use crate::apply::own_schemas;
+    use crate::apply::OWN_SCHEMAS;
 
     #[test]
     fn the_quick_start_fits_the_schemas_and_follows_the_default_version() {
-        let schemas = own_schemas().unwrap();
         for document in input(None, Some("123")).unwrap().documents {
-            assert_eq!(schemas.check(&document), []);
+            assert_eq!(OWN_SCHEMAS.check(&document), []);
         }
         assert_eq!(MANIFEST.matches(&format!(" version: {DEFAULT_KUBERNETES_VERSION}\n")).count(), 2);
     }
@@ -52,7 +50,7 @@ mod tests {
         let live = Object::from_json(Resource::named("v1", "Any"), json!({"spec": {"replicas": 3}})).unwrap();
         let sent = |version| {
             let Input { documents, reapply } = input(version, None).unwrap();
-            Vec::from_iter(documents.iter().filter_map(|document| reapply(document, &live)))
+            Vec::from_iter(documents.iter().filter_map(|document| reapply(document.value().clone(), &live)))
         };
         assert!(sent(None).is_empty());
         let [control_plane, workers] = sent(Some("1.33.4")).try_into().unwrap();
