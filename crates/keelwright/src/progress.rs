@@ -1,11 +1,10 @@
 //! Following clusters until they are as wanted: a live tree on a terminal, plain lines elsewhere.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use jiff::Timestamp;
 use keelwright_engine::Key;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -15,7 +14,7 @@ use crate::tree::{self, Layout, Row, Tree};
 
 /// The most lines of a live display, which must fit on the screen to be redrawn.
 const LIVE_LINES: usize = 20;
-/// How often a live display's clocks advance.
+/// How often a live display's clock advances.
 const TICK: Duration = Duration::from_secs(1);
 
 /// Shows `clusters` until `is_done`, and returns their trees. `remedy` ends the error after a timeout.
@@ -27,10 +26,14 @@ pub(crate) async fn follow(
     mut is_done: impl FnMut(&Snapshot, &[Tree]) -> Result<bool>,
 ) -> Result<Vec<Tree>> {
     let mut display = Display::default();
+    let mut simulated = HashSet::new();
     let started = Instant::now();
     let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
     loop {
-        let trees = tree::build(watcher.snapshot(), clusters);
+        let mut trees = tree::build(watcher.snapshot(), clusters);
+        // Only the infrastructure tells that a cluster is simulated, and it is deleted before the Cluster.
+        simulated.extend(trees.iter().filter(|tree| tree.simulated).map(Tree::key));
+        trees.iter_mut().for_each(|tree| tree.simulated = simulated.contains(&tree.key()));
         display.show(&trees, started.elapsed());
         if is_done(watcher.snapshot(), &trees)? {
             return Ok(trees);
@@ -84,7 +87,7 @@ impl Display {
     fn log(&mut self, trees: &[Tree], elapsed: Duration) {
         for tree in trees {
             for row in Layout::default().rows(tree) {
-                let summary = row.summary();
+                let summary = row.summary(false);
                 let last = self.logged.insert((tree.namespace.clone(), row.name.clone()), summary.clone());
                 if last.as_ref() != Some(&summary) {
                     output::note(format_args!("[{:>3}s] {}: {summary}", elapsed.as_secs(), row.name));
@@ -94,14 +97,9 @@ impl Display {
     }
 
     fn draw(&mut self, trees: &[Tree], elapsed: Duration) {
-        let unsettled = || trees.iter().filter(|tree| !tree.settled);
-        let rows = Vec::from_iter(unsettled().flat_map(|tree| Layout::grouped().rows(tree)).take(LIVE_LINES));
-        let mut text = Row::table(&rows, Timestamp::now(), output::colour_is_welcome());
-        text.push(" ".into());
-        text.extend(
-            unsettled().take(1).flat_map(|tree| Vec::from_iter(tree.verdict().lines().map(String::from))),
-        );
-        text.truncate(LIVE_LINES);
+        let unsettled = trees.iter().filter(|tree| !tree.settled);
+        let rows = Vec::from_iter(unsettled.flat_map(|tree| Layout::grouped().rows(tree)).take(LIVE_LINES));
+        let mut text = Row::outline(&rows, output::colour_is_welcome());
         text.push(format!("{}s so far; Ctrl-C is safe", elapsed.as_secs()));
 
         let style =

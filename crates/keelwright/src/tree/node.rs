@@ -187,8 +187,9 @@ impl Node {
     }
 
     /// Whether `line` is about an object of this subtree that names a blocker itself.
-    fn explains(&self, line: &str) -> bool {
-        let is_subject = line.starts_with(&format!("{} {} ", self.kind, self.name));
+    pub(super) fn explains(&self, line: &str) -> bool {
+        let predicate = line.strip_prefix(&format!("{} {}", self.kind, self.name));
+        let is_subject = predicate.is_some_and(|predicate| predicate.starts_with([' ', ':']));
         (is_subject && self.is_waiting()) || self.children.iter().any(|child| child.explains(line))
     }
 }

@@ -117,7 +117,8 @@ impl Layout {
                 && !self.shows_conditions_of(node)
                 && self.visible_children(node).is_empty()
         };
-        self.grouping && is_bare(a) && is_bare(b) && (a.status, &a.reason) == (b.status, &b.reason)
+        let state = |node: &Node| (node.status, Row::of(node).reason);
+        self.grouping && is_bare(a) && is_bare(b) && state(a) == state(b)
     }
 }
 
@@ -128,6 +129,9 @@ impl Row {
             Status::Missing => AnsiColor::Red,
             _ => AnsiColor::Yellow,
         });
+        // A Machine's parts are usually hidden, so it speaks for the one that it waits for.
+        let mut parts = node.children.iter().filter(|child| child.role == Role::MachinePart);
+        let speaker = parts.find(|part| part.explains(&node.message)).unwrap_or(node);
         Self {
             branches: String::new(),
             name: node.id(),
@@ -135,17 +139,29 @@ impl Row {
             up_to_date: node.replicas.map(|r| format!("{}/{}", r.up_to_date, r.desired)).unwrap_or_default(),
             status: node.status.map(|status| format!("{status:?}")).unwrap_or_default(),
             style: colour.map(AnsiColor::on_default).unwrap_or_default(),
-            reason: node.reason.clone(),
+            reason: speaker.reason.clone(),
             created: node.created,
-            message: node.message.clone(),
+            message: speaker.message.clone(),
         }
     }
 
-    /// The state in a few words, for a log.
-    pub(crate) fn summary(&self) -> String {
+    /// The state in a few words.
+    pub(crate) fn summary(&self, colour: bool) -> String {
+        let style = if colour { self.style } else { Style::new() };
         let counts = if self.available.is_empty() { String::new() } else { format!(" {}", self.available) };
         let message = printable(self.message.lines().next().unwrap_or_default());
-        format!("{}{counts}{}{message}", self.status, if message.is_empty() { "" } else { ": " })
+        let colon = if message.is_empty() { "" } else { ": " };
+        format!("{style}{}{style:#}{counts}{colon}{message}", self.status)
+    }
+
+    /// Names and summaries alone, which leaves room for the messages on a narrow terminal.
+    pub(crate) fn outline(rows: &[Self], colour: bool) -> Vec<String> {
+        let width = rows.iter().map(|row| row.label().chars().count()).max().unwrap_or_default();
+        rows.iter().map(|row| format!("{:width$}  {}", row.label(), row.summary(colour))).collect()
+    }
+
+    fn label(&self) -> String {
+        format!("{}{}", self.branches, self.name)
     }
 
     /// Lines with aligned columns, under their headings.
@@ -175,7 +191,7 @@ impl Row {
             message.push('…');
         }
         [
-            format!("{}{}", self.branches, self.name),
+            self.label(),
             self.available.clone(),
             self.up_to_date.clone(),
             self.status.clone(),

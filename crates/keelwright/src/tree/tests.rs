@@ -173,6 +173,25 @@ fn whatever_keeps_a_cluster_from_being_settled_is_named() {
 }
 
 #[test]
+fn a_machine_speaks_for_the_hidden_part_that_it_waits_for() {
+    let world = World::settled()
+        .waiting("Machine/c", "Host", "Vm c is not ready")
+        .waiting("Vm/c", "Quota", "No cores");
+    let text = world.render("");
+    assert!(
+        text.lines()
+            .any(|line| line.contains("Machine/c") && line.ends_with("NotReady   Quota   5m   No cores")),
+        "{text}"
+    );
+}
+
+#[test]
+fn the_live_outline_puts_the_message_next_to_the_name() {
+    let rows = Layout::grouped().rows(&World::settled().waiting("Plane/a", "Init", "First\nSecond").tree());
+    assert_eq!(Row::outline(&rows[1..3], false), ["├─Net/a    Ready", "├─Plane/a  NotReady 1/1: First"]);
+}
+
+#[test]
 fn a_pause_is_the_only_blocker_below_it() {
     let paused = [
         condition("Waiting", "True", "Old", "Stale"),
