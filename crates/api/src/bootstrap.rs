@@ -3,6 +3,7 @@
 mod cluster_configuration;
 mod discovery;
 mod environment;
+mod format;
 mod host;
 mod kubeadm_config;
 mod node_configuration;

@@ -19,11 +19,8 @@ pub(super) fn check_template(
 }
 
 pub(super) fn check_spec(field: &Field, spec: &KubeadmConfigSpec) {
-    if spec.format == Some(Format::Ignition) {
-        field.at("format").refuse("ignition is not supported yet: use cloud-config");
-    }
-    if spec.ignition != Ignition::default() {
-        field.at("ignition").refuse("is not supported yet: remove it and use the format cloud-config");
+    for (path, cause) in spec.format_conflicts() {
+        field.at(&path).refuse(cause);
     }
     let mut paths = BTreeSet::new();
     for (field, file) in field.at("files").items(&spec.files) {

@@ -17,6 +17,9 @@ fn bad_fields() -> Vec<(&'static str, &'static str, Value, &'static str)> {
     let expression = |operator, values: &[&str]| json!([{ "key": "a", "operator": operator, "values": values }]);
     let bad_selector = json!({ "matchLabels": { "a b": "c" } });
     let (deployment, health) = ("MachineDeployment", "MachineHealthCheck");
+    let ignition = |field: &str, value: Value| json!({ "format": "ignition", field: value });
+    let disk = |field: &str, value: Value| ignition("diskSetup", json!({ "partitions": [{ "device": "/a", field: value }] }));
+    let filesystem = |field: &str| ignition("diskSetup", json!({ "filesystems": [{ "device": "/a", "filesystem": "xfs", field: "1" }] }));
     vec![
         ("Cluster", "metadata.name", json!("a".repeat(64)), "label value"),
         ("Cluster", "spec.topology", topology, "not supported yet"),
@@ -52,13 +55,20 @@ fn bad_fields() -> Vec<(&'static str, &'static str, Value, &'static str)> {
         (health, "spec.remediation.triggerIf.unhealthyInRange", json!("[10-9]"), "smaller number first"),
         ("MachineDrainRule", "spec.machines", json!([{ "clusterSelector": bad_selector }]), "[0].clusterSelector"),
         ("MachineDrainRule", "spec.pods", json!([{ "selector": bad_selector }]), "[0].selector.matchLabels"),
-        ("KubeadmConfig", "spec.format", json!("ignition"), "not supported yet"),
-        ("KubeadmConfig", "spec.ignition", json!({ "containerLinuxConfig": { "strict": true } }), "not supported yet"),
+        ("KubeadmConfig", "spec", set("ignition.containerLinuxConfig.strict", json!(true)), "must be ignition"),
+        ("KubeadmConfig", "spec", ignition("bootCommands", json!(["a"])), ".bootCommands"),
+        ("KubeadmConfig", "spec", ignition("files", json!([{ "path": "/a", "encoding": "gzip" }])), "[0].encoding"),
+        ("KubeadmConfig", "spec", ignition("files", json!([{ "path": "/a", "encoding": "gzip+base64" }])), "[0].encoding"),
+        ("KubeadmConfig", "spec", ignition("users", json!([{ "name": "a", "inactive": true }])), "[0].inactive"),
+        ("KubeadmConfig", "spec", disk("tableType", json!("mbr")), "[0].tableType"),
+        ("KubeadmConfig", "spec", disk("diskLayout", json!([{ "percentage": 50 }])), "[0].diskLayout"),
+        ("KubeadmConfig", "spec", filesystem("partition"), "[0].partition"),
+        ("KubeadmConfig", "spec", filesystem("replaceFS"), "[0].replaceFS"),
         ("KubeadmConfig", "spec.files", json!([{ "path": "/a" }, { "path": "/a" }]), "[1].path"),
-        ("KubeadmConfigTemplate", "spec.template.spec.format", json!("ignition"), "not supported yet"),
+        ("KubeadmConfigTemplate", "spec.template.spec", ignition("bootCommands", json!(["a"])), ".bootCommands"),
         ("KubeadmConfigTemplate", "spec.template.metadata.labels", json!({ "": "" }), "the key"),
         (KCP, "spec.version", json!("latest"), "not a Kubernetes version"),
-        (KCP, "spec.kubeadmConfigSpec.format", json!("ignition"), "not supported yet"),
+        (KCP, "spec.kubeadmConfigSpec", ignition("bootCommands", json!(["a"])), ".bootCommands"),
         (KCP, "spec.machineNaming.template", json!("{{ .machineSet.name }}{{ .random }}"), "machineSet"),
         (KCP, "spec.machineTemplate.spec.taints", taint("node-role.kubernetes.io/master"), "obsolete"),
         (KCP, "spec.rollout.strategy.rollingUpdate.maxSurge", json!(2), "0 or 1"),
