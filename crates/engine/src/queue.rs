@@ -6,14 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::engine::Shared;
 use crate::pass::{self, Memory, Outcome};
 use crate::store::Store;
-use crate::{Controller, Key, Resource, Waker};
+use crate::{Controller, Key, Resource, View, Waker};
 
+/// Not counting those that wait for a workload cluster or an action.
 const MOST_PASSES_AT_ONCE: usize = 64;
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
@@ -29,29 +31,38 @@ pub(crate) async fn run<C: Controller>(controller: Arc<C>, shared: Shared) {
 
     let mut queue = Queue { pace: C::PACE, ..Queue::default() };
     let mut passes = JoinSet::new();
+    let seats = Arc::new(Semaphore::new(MOST_PASSES_AT_ONCE));
     loop {
-        while let Ok(key) = wakes.try_recv() {
-            queue.wake(key, Instant::now());
-        }
-        while passes.len() < MOST_PASSES_AT_ONCE
-            && let Some((key, mut memory)) = queue.start_next(Instant::now())
-        {
-            let (controller, shared, waker) =
-                (controller.clone(), shared.clone(), Waker::new(key.clone(), sender.clone()));
-            passes.spawn(async move {
-                // A bug that one object triggers must not stop the passes of all others.
-                let pass = AssertUnwindSafe(pass::run(&*controller, &shared, &key, waker, &mut memory));
-                let outcome = pass.catch_unwind().await.unwrap_or(Outcome::Failed);
-                (key, memory, outcome)
-            });
-        }
-        let next_due = queue.next_due().filter(|_| passes.len() < MOST_PASSES_AT_ONCE);
-        tokio::select! {
+        let next_due = queue.next_due();
+        let seat_when_due = async {
+            let due = next_due?;
+            // Even a sleep that is over would wait for the timer's next tick.
+            if due > Instant::now() {
+                tokio::time::sleep_until(due).await;
+            }
+            seats.clone().acquire_owned().await.ok()
+        };
+        let seat = tokio::select! {
             biased;
-            Some(Ok((key, memory, outcome))) = passes.join_next() => queue.finish(key, memory, outcome, Instant::now()),
-            Some(key) = wakes.recv() => queue.wake(key, Instant::now()),
-            () = tokio::time::sleep_until(next_due.unwrap_or_else(Instant::now)), if next_due.is_some() => {}
-        }
+            Some(Ok((key, memory, outcome))) = passes.join_next() => {
+                queue.finish(key, memory, outcome, Instant::now());
+                continue;
+            }
+            Some(key) = wakes.recv() => {
+                queue.wake(key, Instant::now());
+                continue;
+            }
+            Some(seat) = seat_when_due => seat,
+        };
+        let Some((key, mut memory)) = queue.start_next(Instant::now()) else { continue };
+        let view = View::new(&shared, Waker::new(key.clone(), sender.clone()), seat);
+        let (controller, shared) = (controller.clone(), shared.clone());
+        passes.spawn(async move {
+            // A bug that one object triggers must not stop the passes of all others.
+            let pass = AssertUnwindSafe(pass::run(&*controller, &shared, &key, view, &mut memory));
+            let outcome = pass.catch_unwind().await.unwrap_or(Outcome::Failed);
+            (key, memory, outcome)
+        });
     }
 }
 

@@ -9,8 +9,10 @@ use keelwright_api::cluster::Cluster;
 use keelwright_api::meta::ContractRef;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::contract::{self, Missing, Provider};
+use crate::engine::Shared;
 use crate::resource::plural_of;
 use crate::store::{Entry, Followed, Index, Query, Store};
 use crate::turns::Turn;
@@ -24,6 +26,7 @@ use crate::{ApiObject, Error, Key, Kind, Object, Resource, Scope, Waker};
 pub struct View {
     pub(crate) store: Arc<Store>,
     connections: Arc<Connections>,
+    seat: Mutex<Option<OwnedSemaphorePermit>>,
     waker: Waker,
     subscriptions: Mutex<Vec<Subscription>>,
     incomplete: AtomicBool,
@@ -33,10 +36,11 @@ pub struct View {
 }
 
 impl View {
-    pub(crate) fn new(store: Arc<Store>, connections: Arc<Connections>, waker: Waker) -> Self {
+    pub(crate) fn new(shared: &Shared, waker: Waker, seat: OwnedSemaphorePermit) -> Self {
         Self {
-            store,
-            connections,
+            store: shared.store.clone(),
+            connections: shared.connections.clone(),
+            seat: Mutex::new(Some(seat)),
             waker,
             subscriptions: Mutex::default(),
             incomplete: AtomicBool::default(),
@@ -198,6 +202,11 @@ impl View {
         entries
             .ok_or_else(|| self.loading())?
             .map_err(|source| Error::server(format!("list {}", resource.plural), source))
+    }
+
+    /// Lets another pass start, because this one is about to wait for something that may hang.
+    pub(crate) fn give_up_seat(&self) {
+        self.seat.lock().take();
     }
 
     fn loading(&self) -> Error {

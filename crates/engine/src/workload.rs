@@ -69,6 +69,7 @@ impl<'a> Workload<'a> {
 
     /// One object, by a request of its own. A change to it wakes nobody.
     pub async fn fetch<K: Kind>(&self, namespace: &str, name: &str) -> Result<Option<K>, Error> {
+        self.view.give_up_seat();
         let resource = Resource::of::<K>();
         let entry = self.store.fetch(&resource, &Key::new(namespace, name)).await?;
         entry.map(|entry| entry.parse(&resource)).transpose()
@@ -76,6 +77,7 @@ impl<'a> Workload<'a> {
 
     /// For requests that are not about objects, such as a port-forward.
     pub fn server(&self) -> Arc<dyn Server> {
+        self.view.give_up_seat();
         self.store.server.clone()
     }
 

@@ -72,6 +72,12 @@ impl Fate {
     }
 }
 
+/// The real client has deadlines of its own.
+async fn in_time<T>(request: impl Future<Output = Result<T, ServerError>>) -> Result<T, ServerError> {
+    let answer = tokio::time::timeout(Duration::from_secs(10), request).await;
+    answer.map_err(|_| ServerError::Unanswered("no answer in time".into()))?
+}
+
 impl Wire {
     async fn travel(&self) {
         tokio::time::sleep(self.weather.latency()).await;
@@ -84,7 +90,7 @@ impl Wire {
     ) -> Result<T, ServerError> {
         self.travel().await;
         self.weather.of_request().meet().await?;
-        let reply = request.await?;
+        let reply = in_time(request).await?;
         let write = Passing { verb, resource, key: key.clone(), in_workload: self.in_workload, body };
         self.weather.of_reply(&write).meet().await?;
         self.travel().await;
@@ -101,12 +107,12 @@ impl Server for Wire {
         next: Option<&str>,
     ) -> Result<Page, ServerError> {
         self.travel().await;
-        self.server.list(resource, scope, next).await
+        in_time(self.server.list(resource, scope, next)).await
     }
 
     async fn watch(&self, resource: &Resource, scope: &Scope, since: &str) -> Result<Changes, ServerError> {
         let weather = self.weather.clone();
-        let changes = self.server.watch(resource, scope, since).await?.map(move |change| {
+        let changes = in_time(self.server.watch(resource, scope, since)).await?.map(move |change| {
             let arrival = tokio::time::sleep(weather.lag());
             async {
                 arrival.await;
@@ -118,7 +124,7 @@ impl Server for Wire {
     }
 
     async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, ServerError> {
-        let object = self.server.get(resource, key).await;
+        let object = in_time(self.server.get(resource, key)).await;
         self.travel().await;
         object
     }
@@ -154,12 +160,12 @@ impl Server for Wire {
     }
 
     async fn ping(&self) -> Result<(), ServerError> {
-        self.server.ping().await
+        in_time(self.server.ping()).await
     }
 
     async fn port_forward(&self, pod: &Key, port: u16) -> Result<Box<dyn Tunnel>, ServerError> {
         self.travel().await;
-        self.server.port_forward(pod, port).await
+        in_time(self.server.port_forward(pod, port)).await
     }
 }
 

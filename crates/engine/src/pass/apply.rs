@@ -161,6 +161,9 @@ impl<'a> Applier<'a> {
         footprint: Footprint,
     ) -> Result<(), Error> {
         let text = step.to_string();
+        if matches!(step, Step::Workload(_) | Step::Act(_)) {
+            self.view.give_up_seat();
+        }
         match step {
             Step::Write(write) | Step::Adopt(write) => self.effects.write(&write).await?,
             Step::Workload(write) => match self.effects.write_in_workload(&write).await {

@@ -14,7 +14,7 @@ use crate::engine::Shared;
 use crate::notes::Notes;
 use crate::store::Entry;
 use crate::wake::Subscription;
-use crate::{ApiObject, Context, Controller, Error, Key, Object, Plan, Resource, View, Wait, Waker, owners};
+use crate::{ApiObject, Context, Controller, Error, Key, Object, Plan, Resource, View, Wait, owners};
 
 const OBSERVE_DEADLINE: Duration = Duration::from_secs(90);
 
@@ -48,11 +48,10 @@ pub(crate) async fn run<C: Controller>(
     controller: &C,
     shared: &Shared,
     key: &Key,
-    waker: Waker,
+    view: View,
     memory: &mut Memory,
 ) -> Outcome {
     tracing::trace!("pass over {} {key}", Resource::of::<C::Object>().kind);
-    let view = View::new(shared.store.clone(), shared.connections.clone(), waker);
     let outcome = reconcile(controller, shared, key, &view, memory).await.unwrap_or_else(|error| {
         if view.is_incomplete() {
             return Outcome::Done { again_in: None };
