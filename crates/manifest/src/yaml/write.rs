@@ -37,6 +37,9 @@ fn write(out: &mut String, value: &Value, indent: usize) {
             for line in text.lines() {
                 out.extend([if line.is_empty() { "" } else { &margin }, line, "\n"]);
             }
+            if ends_with_jinja_tag(text) {
+                out.push('\n');
+            }
         }
         Value::String(text) => out.extend([&one_line(text), "\n"]),
         Value::Number(number) => out.extend([&numeral(number), "\n"]),
@@ -97,6 +100,7 @@ fn suits_plain(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
         && text.chars().all(|c| c == ' ' || c.is_ascii_graphic())
         && !text.ends_with([' ', ':'])
+        && !ends_with_jinja_tag(text)
         && !text.contains(": ")
         && !text.contains(" #")
         && matches!(scalar::plain(text), Ok(Value::String(_)))
@@ -108,6 +112,11 @@ fn suits_block(text: &str) -> bool {
         && !text.starts_with(char::is_whitespace)
         && !text.ends_with("\n\n")
         && text.split('\n').all(|line| line.chars().all(is_printable) && !line.ends_with(' '))
+}
+
+/// cloud-init's Jinja drops the newline after such a tag, which must not be the one that ends the value.
+fn ends_with_jinja_tag(text: &str) -> bool {
+    ["%}", "#}"].iter().any(|end| text.trim_end().ends_with(end))
 }
 
 fn is_printable(c: char) -> bool {
