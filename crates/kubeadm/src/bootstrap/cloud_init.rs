@@ -1,52 +1,81 @@
-//! The cloud-config document. It is built as data and never as text, so users' text stays text.
+//! The cloud-config document. Every value is written as a YAML scalar, so users' text stays text.
 
-use keelwright_api::bootstrap::{File, Filesystem, KubeadmConfigSpec, Partition, PartitionShare, User};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use keelwright_api::bootstrap::{
+    Encoding, File, Filesystem, KubeadmConfigSpec, Partition, PartitionShare, User,
+};
+use keelwright_engine::Wait;
 use serde_json::{Map, Value, json};
 
-use super::data::compact;
+use super::data::{SENTINEL, SENTINEL_DIRECTORY, compact, sudo_rule, to_yaml};
+use super::jinja;
 use crate::key_pairs::root_file;
 
 /// The first line lets users write `{{ ds.meta_data.hostname }}` and the like.
-pub(super) const HEADER: &str = "## template: jinja\n#cloud-config\n";
-
-/// Infrastructure providers take this file for proof that kubeadm succeeded.
-const SENTINEL: &str = "/run/cluster-api/bootstrap-success.complete";
+const HEADER: &str = "## template: jinja\n#cloud-config\n";
 
 /// The files and users in `spec` must have their content inline.
-pub(super) fn document(mut spec: KubeadmConfigSpec, kubeadm_command: &str) -> Value {
+pub(super) fn text(mut spec: KubeadmConfigSpec, kubeadm_command: &str) -> Result<String, Wait> {
     // A file makes the sentinel's directory on every system; no one command does.
-    spec.files.push(root_file("/run/cluster-api/placeholder", "0640", "Makes this directory exist.\n"));
-    let kubeadm = vec![format!("{kubeadm_command} && echo success > {SENTINEL}")];
-    let commands = [spec.pre_kubeadm_commands, kubeadm, spec.post_kubeadm_commands].concat();
-    compact(json!({
-        "bootcmd": spec.boot_commands,
+    spec.files.push(root_file(
+        format!("{SENTINEL_DIRECTORY}/placeholder"),
+        "0640",
+        "Makes this directory exist.\n",
+    ));
+    let settings = compact(json!({
         "write_files": Vec::from_iter(spec.files.into_iter().map(file)),
-        "runcmd": commands,
         "users": Vec::from_iter(spec.users.into_iter().map(user)),
         "ntp": spec.ntp,
         "disk_setup": Map::from_iter(spec.disk_setup.partitions.into_iter().map(partition)),
         "fs_setup": Vec::from_iter(spec.disk_setup.filesystems.into_iter().map(filesystem)),
         "mounts": spec.mounts,
-    }))
+    }));
+    let mut text = format!("{HEADER}{}", to_yaml(&settings)?);
+
+    let kubeadm = vec![format!("{kubeadm_command} && echo success > {SENTINEL}")];
+    let run_commands = [spec.pre_kubeadm_commands, kubeadm, spec.post_kubeadm_commands].concat();
+    for (module, commands) in [("bootcmd", spec.boot_commands), ("runcmd", run_commands)] {
+        if !commands.is_empty() {
+            text.extend([module, ":\n"]);
+        }
+        for command in &commands {
+            text.push_str(&list_item(command)?);
+        }
+    }
+    Ok(text)
+}
+
+/// Jinja runs before the YAML is read, so it does not see a brace that is written as a YAML escape.
+fn list_item(command: &str) -> Result<String, Wait> {
+    if !jinja::must_not_see(command) {
+        return to_yaml(&json!([command]));
+    }
+    let escape = |c: char| match c {
+        ' '..='~' if !matches!(c, '{' | '"' | '\\') => c.to_string(),
+        '\0'..='\u{ff}' => format!("\\x{:02x}", u32::from(c)),
+        _ => format!("\\U{:08x}", u32::from(c)),
+    };
+    Ok(format!("- \"{}\"\n", String::from_iter(command.chars().map(escape))))
 }
 
 fn file(file: File) -> Value {
     let File { path, owner, permissions, encoding, append, content, content_from: _, content_format: _ } =
         file;
+    let (encoding, content) = match (encoding, content.unwrap_or_default()) {
+        (None, text) if jinja::must_not_see(&text) => (Some(Encoding::Base64), BASE64_STANDARD.encode(text)),
+        as_given => as_given,
+    };
     compact(json!({
         "path": path,
         "owner": owner,
         "permissions": permissions,
         "encoding": encoding,
         "append": append,
-        "content": content.unwrap_or_default(),
+        "content": content,
     }))
 }
 
 fn user(user: User) -> Value {
-    // To cloud-init, the boolean denies sudo, while any text is a line for the sudoers file.
-    let sudo =
-        user.sudo.map(|rule| if rule.eq_ignore_ascii_case("false") { json!(false) } else { json!(rule) });
     compact(json!({
         "name": user.name,
         "gecos": user.gecos,
@@ -58,7 +87,7 @@ fn user(user: User) -> Value {
         "passwd": user.passwd,
         "primary_group": user.primary_group,
         "lock_passwd": user.lock_password,
-        "sudo": sudo,
+        "sudo": sudo_rule(&user),
         "ssh_authorized_keys": user.ssh_authorized_keys,
     }))
 }

@@ -1,6 +1,6 @@
 //! Puts the bootstrap data together: key pairs, the user's files, kubeadm's configuration and its command.
 
-use keelwright_api::bootstrap::{File, Format, Ignition, KubeadmConfigSpec};
+use keelwright_api::bootstrap::{File, Format, KubeadmConfigSpec, User};
 use keelwright_api::cluster::Cluster;
 use keelwright_api::version::KubernetesVersion;
 use keelwright_engine::Wait;
@@ -8,34 +8,16 @@ use keelwright_manifest::yaml;
 use serde_json::Value;
 
 use super::sources::Sources;
-use super::{cloud_init, kubeadm_config};
+use super::{cloud_init, ignition, kubeadm_config};
 use crate::blocker;
 use crate::key_pairs::{self, KeyPairs, Purpose, root_file};
 
 /// What fits into a Secret, with room for its other keys.
 pub(super) const MAX_BYTES: usize = 1_000_000;
-/// The first release whose kubeadm reads the configuration format v1beta4.
-const OLDEST_MINOR: u64 = 31;
 
-/// The Kubernetes version, if data can be made for it from this spec.
-pub(crate) fn supported_version(
-    spec: &KubeadmConfigSpec,
-    version: Option<&str>,
-) -> Result<KubernetesVersion, Wait> {
-    if spec.format == Some(Format::Ignition) || spec.ignition != Ignition::default() {
-        let message = "Ignition is not supported: remove the field ignition and set format to cloud-config";
-        return Err(blocker("NotSupported", message));
-    }
-    let invalid = |message: String| blocker("InvalidConfiguration", message);
-    let version = version.ok_or_else(|| invalid("The Machine needs a spec.version".to_owned()))?;
-    let version = KubernetesVersion::parse(version).map_err(|error| invalid(error.to_string()))?;
-    if (version.major(), version.minor()) < (1, OLDEST_MINOR) {
-        let message =
-            format!("spec.version is {version}, but only v1.{OLDEST_MINOR} and newer are supported");
-        return Err(blocker("NotSupported", message));
-    }
-    Ok(version)
-}
+/// Infrastructure providers take this file for proof that kubeadm succeeded.
+pub(super) const SENTINEL: &str = "/run/cluster-api/bootstrap-success.complete";
+pub(super) const SENTINEL_DIRECTORY: &str = "/run/cluster-api";
 
 pub(super) struct Inputs<'a> {
     pub(super) spec: &'a KubeadmConfigSpec,
@@ -89,7 +71,7 @@ impl Inputs<'_> {
     fn assemble(
         &self,
         verb: &str,
-        path: &str,
+        cloud_init_path: &str,
         documents: &[Value],
         extra: Option<File>,
     ) -> Result<String, Wait> {
@@ -103,12 +85,18 @@ impl Inputs<'_> {
         }
         spec.files.extend(extra);
         let documents: Vec<String> = documents.iter().map(to_yaml).collect::<Result<_, _>>()?;
-        spec.files.push(root_file(path, "0640", format!("---\n{}", documents.join("---\n"))));
+        let is_ignition = spec.format == Some(Format::Ignition);
+        let (path, mode) =
+            if is_ignition { (ignition::KUBEADM_CONFIG, "0600") } else { (cloud_init_path, "0640") };
+        spec.files.push(root_file(path, mode, format!("---\n{}", documents.join("---\n"))));
         spec.users = spec.users.iter().map(|user| self.sources.user(user)).collect::<Result<_, _>>()?;
 
         let verbosity = spec.verbosity.map(|level| format!(" --v {level}")).unwrap_or_default();
-        let document = cloud_init::document(spec, &format!("kubeadm {verb} --config {path}{verbosity}"));
-        let data = format!("{}{}", cloud_init::HEADER, to_yaml(&document)?);
+        let command = format!("kubeadm {verb} --config {path}{verbosity}");
+        let data = match is_ignition {
+            true => ignition::document(&spec, &command)?.to_string(),
+            false => cloud_init::text(spec, &command)?,
+        };
         if data.len() > MAX_BYTES {
             let message = format!(
                 "The bootstrap data exceeds the {MAX_BYTES} bytes that fit a Secret; shorten spec.files"
@@ -119,7 +107,12 @@ impl Inputs<'_> {
     }
 }
 
-fn to_yaml(document: &Value) -> Result<String, Wait> {
+/// The user's line for the sudoers file. The text `false` stands for none.
+pub(super) fn sudo_rule(user: &User) -> Option<&str> {
+    user.sudo.as_deref().filter(|rule| !rule.eq_ignore_ascii_case("false"))
+}
+
+pub(super) fn to_yaml(document: &Value) -> Result<String, Wait> {
     yaml::to_string(document).map_err(|error| blocker("InvalidConfiguration", error))
 }
 

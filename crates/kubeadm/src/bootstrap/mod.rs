@@ -1,8 +1,11 @@
 //! The KubeadmConfig controller: first-boot data with which one Machine starts or joins its cluster.
 
+mod checks;
 mod cloud_init;
 mod data;
+mod ignition;
 mod init_lock;
+mod jinja;
 mod kubeadm_config;
 mod plan;
 mod sources;
@@ -17,7 +20,7 @@ use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::Machine;
 use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View, owners};
 
-pub(crate) use self::data::supported_version;
+pub(crate) use self::checks::supported_version;
 use self::sources::Sources;
 use crate::history;
 use crate::key_pairs::{KeyPairs, Mint, Purpose};

@@ -1,13 +1,13 @@
 //! When a Machine gets its bootstrap data, and whether that starts the cluster or joins it.
 
 use k8s_openapi::api::core::v1::Secret;
-use keelwright_api::bootstrap::KubeadmConfig;
+use keelwright_api::bootstrap::{Format, KubeadmConfig};
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::meta::{Condition, Summary};
 use keelwright_engine::{ApiObject, Context, Plan, Wait, owners};
 
-use super::data::{Inputs, supported_version};
-use super::{Action, ConfigPlan, Observed, init_lock, token};
+use super::data::Inputs;
+use super::{Action, ConfigPlan, Observed, ignition, init_lock, supported_version, token};
 use crate::{blocker, history, key_pairs, provisioned_endpoint, secrets};
 
 /// On a data Secret: the identity of the KubeadmConfig that made it.
@@ -144,7 +144,11 @@ impl Planner<'_> {
 
         let mut secret = secrets::managed(cluster, config.name());
         secret.set_annotation(MADE_FOR, &context.identity);
-        secrets::set(&mut secret, "format", "cloud-config");
+        let format = match config.spec.format {
+            Some(Format::Ignition) => "ignition",
+            Some(Format::CloudConfig) | None => "cloud-config",
+        };
+        secrets::set(&mut secret, "format", format);
         let data = if history::is_initialized(cluster) {
             init_lock::forgo(plan, machine);
             self.join(plan, &inputs, &mut secret)?
@@ -198,6 +202,10 @@ impl Planner<'_> {
 fn report(plan: &mut ConfigPlan, outcome: Result<String, Wait>) {
     let available = |type_| Condition::new(type_, true, "Available");
     let status = plan.object.status.get_or_insert_default();
+    match ignition::unknown_keys(&plan.object.spec) {
+        Some(condition) => status.conditions.set(condition),
+        None => status.conditions.remove(ignition::CONFIG_UNDERSTOOD),
+    }
     if let Ok(name) = &outcome {
         status.data_secret_name = Some(name.clone());
         status.initialization.data_secret_created = Some(true);

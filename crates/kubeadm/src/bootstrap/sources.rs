@@ -113,7 +113,7 @@ impl Sources {
     }
 }
 
-fn is_template(file: &File) -> bool {
+pub(super) fn is_template(file: &File) -> bool {
     file.content_format == Some(ContentFormat::Template)
 }
 

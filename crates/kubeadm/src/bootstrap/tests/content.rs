@@ -137,7 +137,7 @@ mounts: [[LABEL=data, /data]]
 users:
 - {name: a, gecos: g, groups: 'x, z', homedir: /h, expiredate: '1970-01-02', shell: /s, primary_group: p,
    lock_passwd: false, sudo: ALL=ALL, ssh_authorized_keys: [k], passwd: $6$x}
-- {name: b, sudo: false}
+- {name: b}
 disk_setup:
   /dev/a: {layout: true, overwrite: false, table_type: gpt}
   /dev/b: {layout: [[30, 0c], 70]}
@@ -198,16 +198,42 @@ fn data_that_would_not_fit_a_secret_is_refused() {
     assert_has(&scene.blocker(), "shorten spec.files");
 }
 
+#[test]
+fn what_would_fail_only_on_the_host_is_refused_by_name() {
+    let cases = [
+        ("files: [{path: /a, permissions: rw}]", "The file /a needs permissions in octal"),
+        (
+            "initConfiguration: {bootstrapTokens: [{token: t, expires: '2100-01-01T00:00:00Z'}]}",
+            "[0].expires is refused",
+        ),
+        ("diskSetup: {partitions: [{device: /a}, {device: /a}]}", "partitions[1].device repeats"),
+        (
+            "joinConfiguration: {discovery: {file: {kubeConfigPath: /a}, bootstrapToken: {token: t}}}",
+            "has both",
+        ),
+        ("clusterConfiguration: {encryptionAlgorithm: ECDSA-P384}", "ECDSA-P384 needs v1.34"),
+        (
+            "clusterConfiguration: {etcd: {local: {extraEnvs: [{name: a, valueFrom: {fileKeyRef: {volumeName: v, path: p, key: k}}}]}}}",
+            "etcd.local.extraEnvs[0].valueFrom.fileKeyRef needs v1.34",
+        ),
+    ];
+    for (spec, expected) in cases {
+        let mut scene = Scene::first(spec);
+        scene.machine().spec.version = Some("v1.33.4".into());
+        assert_has(&scene.blocker(), expected);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(64))]
 
     #[test]
-    fn users_text_arrives_unchanged(text in "([ \t\r\n'\"\\\\#:|&é😀-]|\\PC|---\n|runcmd:){0,24}") {
+    fn users_text_arrives_unchanged(text in "([ \t\r\n'\"\\\\#:|&é😀-]|\\PC|---\n|runcmd:|[{][{][.]|%[}]){0,24}") {
         let mut scene = Scene::worker("files: [{path: /a}]");
         scene.config.spec.files[0].content = Some(text.clone());
         scene.config.spec.pre_kubeadm_commands = vec![text.clone()];
         scene.config.spec.join_configuration.node_registration.name = Some(text.clone());
-        prop_assert_eq!(&scene.file("/a")["content"], &text);
+        prop_assert_eq!(&scene.text("/a"), &text);
         prop_assert_eq!(&scene.cloud_config()["runcmd"][0], &text);
         prop_assert_eq!(&scene.join_configuration()["nodeRegistration"]["name"], &text);
     }

@@ -32,7 +32,10 @@ fn every_obstacle_is_named_and_nothing_is_made() {
         (|scene| scene.cluster.spec.control_plane_endpoint.host = None, "spec.controlPlaneEndpoint"),
         (|scene| scene.machine().spec.version = None, "needs a spec.version"),
         (|scene| scene.machine().spec.version = Some("v1.30.9".into()), "only v1.31 and newer"),
-        (|scene| scene.config.spec = parse("format: ignition"), "Ignition is not supported"),
+        (
+            |scene| scene.config.spec = parse("ignition: {containerLinuxConfig: {strict: true}}"),
+            "format must be ignition",
+        ),
         (|scene| scene.observed.machine = Some(testing::worker("m")), "is not initialized yet"),
         (|scene| scene.observed.key_pairs = KeyPairs::default(), "Secret c-ca does not exist"),
         (|scene| scene.observed.data = Some(testing::secret("m", &[("value", "x")])), "holds something else"),

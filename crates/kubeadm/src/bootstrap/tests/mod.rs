@@ -1,8 +1,11 @@
 mod content;
 mod decisions;
+mod ignition;
+mod real_tools;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
-use keelwright_api::bootstrap::KubeadmConfig;
+use keelwright_api::bootstrap::{Format, KubeadmConfig};
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_engine::{Context, owners};
 use keelwright_manifest::yaml;
@@ -11,6 +14,14 @@ use serde_json::Value;
 use super::{ConfigPlan, Observed, plan, token};
 use crate::secrets;
 use crate::testing::{self, Edit, NOW, created, object, parse, steps, waits};
+
+/// The one item of a list that has this value for `key`.
+#[track_caller]
+fn entry<'a>(list: &'a Value, key: &str, value: &str) -> &'a Value {
+    let found = Vec::from_iter(list.as_array().unwrap().iter().filter(|item| item[key] == value));
+    assert_eq!(found.len(), 1, "entries for {value}");
+    found[0]
+}
 
 /// The KubeadmConfig `m` of the Machine `m`, in a cluster that has its key pairs.
 struct Scene {
@@ -90,11 +101,29 @@ impl Scene {
     }
 
     fn file(&self, path: &str) -> Value {
-        self.files().into_iter().find(|file| file["path"] == path).unwrap()
+        entry(&self.cloud_config()["write_files"], "path", path).clone()
+    }
+
+    fn text(&self, path: &str) -> String {
+        let file = self.file(path);
+        let content = file["content"].as_str().unwrap();
+        match file["encoding"].as_str() {
+            None => content.to_owned(),
+            Some(_) => String::from_utf8(BASE64_STANDARD.decode(content).unwrap()).unwrap(),
+        }
+    }
+
+    fn use_ignition(&mut self, additional_config: &str) {
+        self.config.spec.format = Some(Format::Ignition);
+        self.config.spec.ignition.container_linux_config.additional_config = Some(additional_config.into());
+    }
+
+    fn ignition(&self) -> Value {
+        serde_json::from_str(&self.data()).unwrap()
     }
 
     fn documents(&self, path: &str) -> Vec<Value> {
-        yaml::parse_all(self.file(path)["content"].as_str().unwrap()).unwrap()
+        yaml::parse_all(&self.text(path)).unwrap()
     }
 
     fn join_configuration(&self) -> Value {

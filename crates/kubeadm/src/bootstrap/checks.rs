@@ -1,0 +1,98 @@
+//! Faults in a spec that would otherwise show only on the host, or not at all.
+
+use std::collections::BTreeSet;
+
+use keelwright_api::bootstrap::{ClusterConfiguration, EncryptionAlgorithm, File, Format, KubeadmConfigSpec};
+use keelwright_api::version::KubernetesVersion;
+use keelwright_engine::Wait;
+
+use super::ignition;
+use super::sources::is_template;
+use crate::blocker;
+
+/// The first release whose kubeadm reads the configuration format v1beta4.
+const OLDEST_MINOR: u64 = 31;
+
+/// The Kubernetes version, if data can be made for it from this spec.
+pub(crate) fn supported_version(
+    spec: &KubeadmConfigSpec,
+    version: Option<&str>,
+) -> Result<KubernetesVersion, Wait> {
+    let version = version.ok_or_else(|| invalid("The Machine", "needs a spec.version"))?;
+    let version =
+        KubernetesVersion::parse(version).map_err(|error| blocker("InvalidConfiguration", error))?;
+    let is_before = |minor| (version.major(), version.minor()) < (1, minor);
+    if is_before(OLDEST_MINOR) {
+        let message =
+            format!("spec.version is {version}, but only v1.{OLDEST_MINOR} and newer are supported");
+        return Err(blocker("NotSupported", message));
+    }
+    if let Some(field) = new_in_1_34(&spec.cluster_configuration).filter(|_| is_before(34)) {
+        let message =
+            format!("clusterConfiguration.{field} needs v1.34 or newer, but the version is {version}");
+        return Err(blocker("NotSupported", message));
+    }
+    check(spec)?;
+    Ok(version)
+}
+
+fn new_in_1_34(config: &ClusterConfiguration) -> Option<String> {
+    if config.encryption_algorithm == Some(EncryptionAlgorithm::EcdsaP384) {
+        return Some("encryptionAlgorithm ECDSA-P384".to_owned());
+    }
+    let environments = [
+        ("apiServer", &config.api_server.extra_envs),
+        ("controllerManager", &config.controller_manager.extra_envs),
+        ("scheduler", &config.scheduler.extra_envs),
+        ("etcd.local", &config.etcd.local.extra_envs),
+    ];
+    environments.into_iter().find_map(|(component, variables)| {
+        let index = variables.iter().position(|variable| variable.value_from.file_key_ref.is_some())?;
+        Some(format!("{component}.extraEnvs[{index}].valueFrom.fileKeyRef"))
+    })
+}
+
+fn check(spec: &KubeadmConfigSpec) -> Result<(), Wait> {
+    // Admission refuses these too, but the webhook may be another implementation's.
+    if let Some((field, cause)) = spec.format_conflicts().first() {
+        return Err(invalid(field, cause));
+    }
+    for file in &spec.files {
+        // cloud-init would fall back to a mode that lets everyone read the file.
+        mode(file)?;
+    }
+    let mut disks = BTreeSet::new();
+    if let Some(index) = spec.disk_setup.partitions.iter().position(|disk| !disks.insert(&disk.device)) {
+        let field = format!("diskSetup.partitions[{index}].device");
+        return Err(invalid(&field, "repeats an earlier one; give each disk one entry"));
+    }
+    // kubeadm gives every token a default lifetime, and then refuses one that also has a date.
+    if let Some(index) =
+        spec.init_configuration.bootstrap_tokens.iter().position(|each| each.expires.is_some())
+    {
+        let field = format!("initConfiguration.bootstrapTokens[{index}].expires");
+        return Err(invalid(&field, "is refused by kubeadm; use ttlSeconds"));
+    }
+    let discovery = &spec.join_configuration.discovery;
+    if discovery.file.is_some() && discovery.bootstrap_token != Default::default() {
+        return Err(invalid("joinConfiguration.discovery", "has both bootstrapToken and file; remove one"));
+    }
+    if spec.format == Some(Format::Ignition) {
+        let mut spec = spec.clone();
+        spec.files.retain(|file| !is_template(file));
+        ignition::document(&spec, "")?;
+    }
+    Ok(())
+}
+
+pub(super) fn mode(file: &File) -> Result<u32, Wait> {
+    let Some(text) = &file.permissions else { return Ok(0o644) };
+    let mode = u32::from_str_radix(text.trim_start_matches("0o"), 8).ok().filter(|mode| *mode <= 0o7777);
+    mode.ok_or_else(|| {
+        invalid(&format!("The file {}", file.path), "needs permissions in octal, such as \"0640\"")
+    })
+}
+
+pub(super) fn invalid(subject: &str, cause: &str) -> Wait {
+    blocker("InvalidConfiguration", format!("{subject} {cause}"))
+}
