@@ -13,7 +13,7 @@ use std::sync::Arc;
 use keelwright_api::ipam::AddressReservation;
 use keelwright_engine::{Error, Index, Object, Resource, View};
 
-pub(crate) use self::fact::{ADDRESS_NOTE, Fact, POOL_NOTE, Sign};
+pub(crate) use self::fact::{ADDRESS_NOTE, Fact, POOL_NOTE, RENOUNCED_NOTE, Sign};
 pub(crate) use self::page::{Census, Page, Stage, Terms};
 use crate::dialect::Dialect;
 use crate::names::{ClaimId, PoolId, PoolKind};

@@ -127,7 +127,7 @@ async fn look_ahead<C: crate::dialect::Claim>(
         reserved @ (Prospect::Certain(_) | Prospect::Unadmitted(_)) => return Ok(reserved),
         // Passes that ran side by side would all try for the same address.
         Prospect::Unreserved(_) if seeker.held.is_none() => view.take_turn(&pool.to_string()).await,
-        Prospect::Unreserved(_) | Prospect::Blocked(_) => {}
+        Prospect::Unreserved(_) | Prospect::Blocked(_) | Prospect::Idle(_) => {}
     }
     look(&[Topic::Release(pool.clone())])
 }

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use keelwright_api::ipam::AddressReservation;
 use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Object, Plan, View, owners};
 
-use crate::book::{self, Fact, Sign, Topic};
+use crate::book::{self, Fact, Page, Sign, Topic};
 use crate::dialect::Speaker;
 
 pub(crate) struct ReservationSweeper;
@@ -27,19 +27,15 @@ impl Controller for ReservationSweeper {
         _: &Context,
         view: &View,
     ) -> Result<bool, Error> {
-        let Some(Fact { pool, claim, sign: Sign::Reservation { claim_uid, block } }) =
+        let Some(Fact { pool, claim, sign: Sign::Reservation { uid, claim_uid, .. } }) =
             Fact::of(&Object::of(reservation))
         else {
             // A later release may have made it, for a kind of pool that this one does not know.
             return Ok(true);
         };
-        // Neither answer can be undone: a UID does not come back, and a noted address does not change.
-        let needs_it = |sign: &Sign| matches!(sign, Sign::Claim { uid, noted, .. } if *uid == claim_uid && noted.is_none_or(|noted| noted == block));
-        let is_needed = || {
-            book::read(view, &pool, &[Topic::Claim(claim.clone())], |page| {
-                page.signs(&claim).iter().any(needs_it)
-            })
-        };
+        let is_listed =
+            |page: &Page| page.reserved(&claim, &claim_uid).iter().any(|(other, _)| **other == uid);
+        let is_needed = || book::read(view, &pool, &[Topic::Claim(claim.clone())], is_listed);
         if is_needed()? {
             return Ok(true);
         }

@@ -1,6 +1,6 @@
 //! What one object says about who holds what.
 
-use keelwright_api::ipam::{AddressReservation, IPAddress, IPAddressClaim, metal3};
+use keelwright_api::ipam::{AddressReservation, AddressReservationSpec, IPAddress, IPAddressClaim, metal3};
 use keelwright_engine::notes::{self, NOTES, RESTORE_COMPLETE};
 use keelwright_engine::{ApiObject, Key, Object};
 
@@ -11,6 +11,9 @@ use crate::names::{ClaimId, PoolId, PoolKind};
 /// The notes in which a claim keeps its address, and the pool that it is from.
 pub(crate) const ADDRESS_NOTE: &str = "address";
 pub(crate) const POOL_NOTE: &str = "pool";
+/// The UIDs of reservations that the claim will never use, separated by spaces. Only this note makes it safe to
+/// delete them while the claim has no address: a pass that still sees them cannot write past it.
+pub(crate) const RENOUNCED_NOTE: &str = "renounced";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Fact {
@@ -24,6 +27,7 @@ pub(crate) enum Sign {
     Claim {
         uid: String,
         noted: Option<Block>,
+        renounced: Vec<String>,
         is_deleting: bool,
         /// Another controller has worked on it, so it may hold an address that it does not tell.
         is_foreign: bool,
@@ -33,6 +37,7 @@ pub(crate) enum Sign {
         block: Block,
     },
     Reservation {
+        uid: String,
         claim_uid: String,
         block: Block,
     },
@@ -60,7 +65,7 @@ impl Fact {
         let resource = &object.resource;
         let text = |pointer: &str| object.body.pointer(pointer)?.as_str();
         if resource.is::<AddressReservation>() {
-            return Self::of_reservation(&object.parse().ok()?);
+            return Self::of_reservation(object.uid(), &object.field("/spec")?);
         }
         let (dialect, kind, pool, claim) = if resource.group == metal3::GROUP {
             (Dialect::Metal3, PoolKind::Metal3, text("/spec/pool/name")?, text("/spec/claim/name"))
@@ -84,7 +89,7 @@ impl Fact {
         Some(Self { pool, claim: ClaimId { dialect, key: Key::new(object.namespace(), name) }, sign })
     }
 
-    fn of_reservation(AddressReservation { spec, .. }: &AddressReservation) -> Option<Self> {
+    fn of_reservation(uid: &str, spec: &AddressReservationSpec) -> Option<Self> {
         let kind = PoolKind::called(&spec.pool.kind)?;
         let is_metal3 = spec.claim.kind == Dialect::Metal3.claim_kind().kind;
         let dialect = if is_metal3 { Dialect::Metal3 } else { Dialect::of_contract(kind) };
@@ -92,6 +97,7 @@ impl Fact {
             pool: PoolId::new(kind, &spec.pool.namespace, &spec.pool.name),
             claim: ClaimId { dialect, key: Key::new(&spec.claim.namespace, &spec.claim.name) },
             sign: Sign::Reservation {
+                uid: uid.into(),
                 claim_uid: spec.claim_uid.clone(),
                 block: Block::parse(&spec.address)?,
             },
@@ -106,6 +112,11 @@ fn sign_of_claim(claim: &Object, dialect: Dialect, pool: &PoolId) -> Sign {
         noted: notes::note(claim, ADDRESS_NOTE)
             .filter(is_from_this_pool)
             .and_then(|text| Block::parse(&text)),
+        renounced: notes::note(claim, RENOUNCED_NOTE)
+            .unwrap_or_default()
+            .split_whitespace()
+            .map(Into::into)
+            .collect(),
         is_deleting: claim.is_deleting(),
         is_foreign: claim.has_finalizer(dialect.claim_finalizer())
             && claim.annotation(NOTES).is_none()

@@ -97,12 +97,21 @@ impl Page {
         self.signs.get(claim).map_or(&[], Vec::as_slice)
     }
 
-    /// The addresses that the ledger keeps for the claim with this UID.
-    pub(crate) fn reserved(&self, claim: &ClaimId, uid: &str) -> impl Iterator<Item = Block> {
-        self.signs(claim).iter().filter_map(move |sign| match sign {
-            Sign::Reservation { claim_uid, block } if claim_uid == uid => Some(*block),
+    /// The reservations, by UID, that the claim with this UID uses or still may. One that has dropped out never
+    /// comes back: a UID is not used again, and a claim takes back neither its address nor a renunciation.
+    pub(crate) fn reserved(&self, claim: &ClaimId, claim_uid: &str) -> Vec<(&String, Block)> {
+        let signs = self.signs(claim);
+        let is_wanted = |reservation: &String, block: Block| {
+            signs.iter().any(|sign| {
+                matches!(sign, Sign::Claim { uid, noted, renounced, .. }
+                    if uid == claim_uid && noted.is_none_or(|noted| noted == block) && !renounced.contains(reservation))
+            })
+        };
+        let reservations = signs.iter().filter_map(|sign| match sign {
+            Sign::Reservation { uid, claim_uid: holder, block } if holder == claim_uid => Some((uid, *block)),
             _ => None,
-        })
+        });
+        reservations.filter(|(uid, block)| is_wanted(uid, *block)).collect()
     }
 
     /// A claim with a sign that `counts`, on any part of `block`.
@@ -121,7 +130,7 @@ impl Page {
                     Stage::Holding
                 } else if *is_foreign {
                     Stage::Unplaced
-                } else if self.reserved(claim, uid).next().is_some() {
+                } else if !self.reserved(claim, uid).is_empty() {
                     Stage::Reserved
                 } else {
                     Stage::Waiting

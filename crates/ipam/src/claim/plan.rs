@@ -9,7 +9,7 @@ use keelwright_engine::{ApiObject, Context, Object, Plan, Write, owners};
 use super::prospect::{Blocker, Prospect, blocker};
 use super::{ARRIVING, FAILED, NOT_READY, Observed};
 use crate::allocator::Block;
-use crate::book::{ADDRESS_NOTE, POOL_NOTE};
+use crate::book::{ADDRESS_NOTE, POOL_NOTE, RENOUNCED_NOTE};
 use crate::dialect::{Claim, Dialect, READY, address_name, new_address, pass_on_labels};
 
 /// Admission takes a moment, and reporting that wait would cost every claim two more writes.
@@ -42,6 +42,11 @@ fn allocate<C: Claim>(plan: &mut Plan<C>, observed: &Observed, context: &Context
     let Observed { id, pool, .. } = observed;
     match observed.prospect {
         Prospect::Blocked(ref blocker) => return Err(blocker.clone()),
+        Prospect::Idle(ref reservations) => {
+            let all = plan.note(RENOUNCED_NOTE).into_iter().chain(reservations.iter().map(String::as_str));
+            plan.set_note(RENOUNCED_NOTE, all.collect::<Vec<_>>().join(" "));
+            return Ok(());
+        }
         Prospect::Certain(block) => return hold(plan, observed, block, context),
         Prospect::Unreserved(block) => {
             plan.write(Write::create(&pool.reservation(block, id, plan.object.uid())))

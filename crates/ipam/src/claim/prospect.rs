@@ -21,6 +21,8 @@ pub(super) enum Prospect {
     Unadmitted(Block),
     Certain(Block),
     Blocked(Blocker),
+    /// It is blocked, and has reservations with these UIDs, which others could use meanwhile.
+    Idle(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,14 +45,16 @@ pub(super) struct Seeker<'a, C> {
 
 impl<C: Claim> Seeker<'_, C> {
     pub(super) fn prospect(&self, page: &Page) -> Prospect {
-        self.held
-            .map_or_else(|| self.choose(page), |block| self.keep(page, block))
-            .unwrap_or_else(Prospect::Blocked)
+        let found = self.held.map_or_else(|| self.choose(page), |block| self.keep(page, block));
+        found.unwrap_or_else(|blocker| match page.reserved(self.id, self.claim.uid()) {
+            idle if idle.is_empty() || self.held.is_some() => Prospect::Blocked(blocker),
+            idle => Prospect::Idle(idle.into_iter().map(|(uid, _)| uid.clone()).collect()),
+        })
     }
 
     /// A holder needs nothing of its pool, which may not even have arrived.
     fn keep(&self, page: &Page, block: Block) -> Result<Prospect, Blocker> {
-        if page.reserved(self.id, self.claim.uid()).any(|reserved| reserved == block) {
+        if page.reserved(self.id, self.claim.uid()).iter().any(|(_, reserved)| *reserved == block) {
             return Ok(Prospect::Certain(block));
         }
         match page.find(block, |_, sign| matches!(sign, Sign::Reservation { .. })) {
@@ -73,7 +77,8 @@ impl<C: Claim> Seeker<'_, C> {
             wish.map_or_else(|| layout.is_open(*block), |wish| wish == *block)
                 && page.find(*block, |other, sign| other != self.id && sign.held().is_some()).is_none()
         };
-        if let Some(block) = page.reserved(self.id, self.claim.uid()).filter(is_usable).min() {
+        let reserved = page.reserved(self.id, self.claim.uid()).into_iter().map(|(_, block)| block);
+        if let Some(block) = reserved.filter(is_usable).min() {
             let is_admitted = page.roll.admitted.contains(&self.id.to_string());
             return Ok(if is_admitted { Prospect::Certain(block) } else { Prospect::Unadmitted(block) });
         }

@@ -15,7 +15,6 @@ use keelwright_engine::{ApiObject, Resource};
 use serde_json::json;
 
 use self::apis::{Api, create, edit, for_each_api, no_address_is_left};
-use super::a_running_cluster;
 use crate::Scenario;
 
 #[test]
@@ -58,17 +57,19 @@ fn a_pool_that_grows_serves_the_claim_that_waited() -> Result<()> {
 
 #[test]
 fn the_claims_of_a_cluster_are_served_from_both_apis_and_stand_still_while_it_is_paused() -> Result<()> {
-    let member = || json!({ "metadata": { "labels": { "cluster.x-k8s.io/cluster-name": "lab" } } });
-    a_running_cluster()
+    let member = || json!({ "metadata": { "labels": { "cluster.x-k8s.io/cluster-name": "bare" } } });
+    Scenario::default()
+        .given(apis::create_bare_cluster)
         .given(move |lab| {
             create(lab, Api::InCluster.pool(), member())?;
-            create(lab, Api::Metal3.pool(), json!({ "spec": { "clusterName": "lab" } }))
+            create(lab, Api::Metal3.pool(), json!({ "spec": { "clusterName": "bare" } }))
         })
         .when(move |lab| {
-            create(lab, Api::InCluster.claim_named("a"), json!({ "spec": { "clusterName": "lab" } }))?;
+            create(lab, Api::InCluster.claim_named("a"), json!({ "spec": { "clusterName": "bare" } }))?;
             create(lab, Api::Metal3.claim_named("b"), member())?;
             create(lab, Api::Metal3Contract.claim_named("c"), member())
         })
+        .waiting_for("DevCluster")
         .then(|lab| {
             Api::InCluster.expect(lab, &[("a", 10)])?;
             ensure!(Api::Metal3.host(lab, "b")? + Api::Metal3Contract.host(lab, "c")? == 10 + 11);
@@ -118,17 +119,8 @@ fn a_claim_on_another_providers_pool_is_left_alone() -> Result<()> {
 
 #[test]
 fn a_claim_that_is_deleted_right_after_it_is_made_leaves_no_address() -> Result<()> {
-    let moments = [
-        Resource::of::<AddressReservation>(),
-        Resource::of::<IPAddress>(),
-        Resource::of::<metal3::IPAddress>(),
-    ];
     for_each_api(|api| {
-        for moment in moments
-            .iter()
-            .filter(|kind| kind.is::<AddressReservation>() || **kind == api.address_kind())
-            .cloned()
-        {
+        for moment in [Resource::of::<AddressReservation>(), api.address_kind()] {
             api.a_pool_with(&[])
                 .when(move |lab| api.claim(lab, "a"))
                 .always(move |lab| {
@@ -198,13 +190,22 @@ fn a_paused_pool_neither_gives_nor_takes_back() -> Result<()> {
 #[test]
 fn a_released_address_rests_for_the_grace_period() -> Result<()> {
     let api = Api::InCluster;
-    api.a_pool_with(&["a"])
-        .given(move |lab| api.edit_pool(lab, json!({ "spec": { "addressReuseGracePeriodSeconds": 3000 } })))
-        .given(move |lab| api.delete_claim(lab, "a"))
-        .given(move |lab| api.waits(lab, "a", "ReuseGracePeriod").and(api.claim(lab, "b")))
-        .given(move |lab| api.expect(lab, &[("a", 10), ("b", 11)]))
-        .when(move |lab| api.claim(lab, "c"))
-        .then(move |lab| api.expect(lab, &[("c", 10)]))
+    api.an_exhausted_pool()
+        .given(move |lab| api.edit_pool(lab, json!({ "spec": { "addressReuseGracePeriodSeconds": 90 } })))
+        .when(move |lab| {
+            api.delete_claim(lab, "a")?;
+            lab.annotate::<IPAddressClaim>("late", "released-at", &lab.clock.now().as_second().to_string())
+        })
+        .then(move |lab| {
+            let released: i64 =
+                api.get_claim(lab, "late")?.annotation("released-at").unwrap_or_default().parse()?;
+            let given = api.address(lab, "late")?.metadata.creation_timestamp.map(|time| time.0.as_second());
+            ensure!(
+                given.is_some_and(|given| (90..=91).contains(&(given - released))),
+                "{released}, {given:?}"
+            );
+            api.expect(lab, &[("late", 10)])
+        })
         .holds()
 }
 

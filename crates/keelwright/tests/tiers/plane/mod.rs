@@ -1,4 +1,9 @@
 //! The plane tier: a real API server, etcd and garbage collector, and no Docker.
 
+mod addresses;
+mod command_line;
+mod conformance;
+mod engine;
+mod in_memory;
 mod lifecycle;
 mod schemas;

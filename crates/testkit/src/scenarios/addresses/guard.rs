@@ -88,16 +88,16 @@ fn an_address_cannot_be_pre_allocated_to_a_second_claim() -> Result<()> {
     let keep = |lab: &_, kept| Api::Metal3.edit_pool(lab, json!({ "spec": { "preAllocations": kept } }));
     Api::Metal3
         .a_pool_with(&["a"])
+        .when(move |lab| keep(lab, json!({ "a": "10.0.0.10" })))
         .then(move |lab| {
             is_refused(
                 keep(lab, json!({ "x": "10.0.0.12", "y": "10.0.0.12" })),
                 &["preAllocations.y", "to x too"],
             )?;
             is_refused(
-                keep(lab, json!({ "x": "10.0.0.10" })),
+                keep(lab, json!({ "a": null, "x": "10.0.0.10" })),
                 &["preAllocations.x", "held by IPClaim default/a"],
-            )?;
-            keep(lab, json!({ "a": "10.0.0.10" }))
+            )
         })
         .holds()
 }

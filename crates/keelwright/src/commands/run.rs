@@ -1,0 +1,129 @@
+//! `run`: the controllers, in the foreground.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use clap::ValueEnum;
+use futures::future::join_all;
+use keelwright_engine::{Candidate, Engine, KubeServer, WebhookServer};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::connection::Connection;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    connection: Connection,
+    /// The controllers to run, separated by commas
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "fleet,kubeadm,dev,ipam")]
+    controllers: Vec<Group>,
+    /// Serve the admission webhooks at this https://HOST:PORT, and register them with the API server
+    #[arg(long, value_name = "URL")]
+    webhook_url: Option<String>,
+    /// Admit only webhook callers with a client certificate from this authority
+    #[arg(long, value_name = "FILE", requires = "webhook_url")]
+    webhook_client_ca: Option<PathBuf>,
+    /// This process's name in leader election [default: a random one]
+    #[arg(long, value_name = "NAME")]
+    identity: Option<String>,
+    /// Run at once, even if another process runs the same controllers
+    #[arg(long, conflicts_with = "identity")]
+    no_leader_election: bool,
+    /// The least severe messages to log
+    #[arg(long, value_name = "LEVEL", env = "KEELWRIGHT_LOG", default_value = "info")]
+    log_level: LevelFilter,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Group {
+    /// Cluster, Machine, MachineSet, MachineDeployment and MachineHealthCheck
+    Fleet,
+    /// KubeadmConfig and KubeadmControlPlane
+    Kubeadm,
+    /// DevCluster and DevMachine
+    Dev,
+    /// Address pools and their claims
+    Ipam,
+    /// No controller, to serve only the webhooks
+    None,
+}
+
+type Register = fn(&mut Engine);
+
+const GROUPS: [(Group, &str, Register); 4] = [
+    (Group::Fleet, "fleet", keelwright_fleet::register),
+    (Group::Kubeadm, "kubeadm", keelwright_kubeadm::register),
+    (Group::Dev, "dev", keelwright_provider_dev::register),
+    (Group::Ipam, "ipam", keelwright_ipam::register),
+];
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    // The client logs each failed request with no hint of its target. Its callers report them properly.
+    let filter = Targets::new()
+        .with_default(args.log_level)
+        .with_target("kube_client::client::builder", LevelFilter::OFF);
+    let log = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    tracing_subscriber::registry().with(log).with(filter).init();
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let on_signal = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        stop.cancel();
+        std::future::pending().await
+    };
+    tokio::select! {
+        outcome = serve(args, &stop) => outcome,
+        never = on_signal => never,
+    }
+}
+
+async fn serve(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
+    let config = args.connection.config().await?;
+    let client = kube::Client::try_from(config.clone())?;
+    let Some(webhooks) = stop.run_until_cancelled(set_up(&args, &client)).await.transpose()? else {
+        return Ok(());
+    };
+
+    let identity = match args.identity {
+        Some(identity) => identity,
+        None => format!("keelwright-{}", keelwright_pki::hex(&keelwright_pki::random_bytes::<8>()?)),
+    };
+    let candidate = Candidate::new(config, identity)?;
+    let shared = Engine::new(Arc::new(KubeServer::new(client)));
+    let terms = GROUPS.iter().filter(|(group, ..)| args.controllers.contains(group)).map(
+        async |(_, name, register)| {
+            let engine = || {
+                let mut engine = shared.sibling();
+                register(&mut engine);
+                engine
+            };
+            if args.no_leader_election {
+                stop.run_until_cancelled(engine().run()).await;
+            } else {
+                candidate.lead(name, engine, stop).await;
+            }
+        },
+    );
+    let _webhooks: tokio::task::JoinSet<_> = webhooks.into_iter().map(WebhookServer::run).collect();
+    join_all(terms).await;
+    stop.cancelled().await;
+    Ok(())
+}
+
+async fn set_up(args: &Args, client: &kube::Client) -> anyhow::Result<Option<WebhookServer>> {
+    keelwright_engine::install(client).await?;
+    let Some(url) = &args.webhook_url else { return Ok(None) };
+    let read = |path: &PathBuf| {
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+    };
+    let client_ca = args.webhook_client_ca.as_ref().map(read).transpose()?;
+    Ok(Some(WebhookServer::start(client.clone(), url, client_ca, keelwright_ipam::guards()).await?))
+}

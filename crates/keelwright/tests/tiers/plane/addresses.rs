@@ -1,0 +1,176 @@
+//! Address pools on a real API server: admission, the garbage collector, and processes that race and die.
+
+mod crowd;
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use self::crowd::{
+    Worker, controller_writes, create_claims, items, plane_with_a_pool, used, wait_until_served,
+};
+use crate::support::{TestPlane, wait_for};
+
+const EXAMPLE: &str = include_str!("../../../../../examples/address-pool.yaml");
+const ADDRESSES: &str = "ipaddresses.ipam.cluster.x-k8s.io";
+const ALL_ADDRESSES: &str = "ipaddresses.ipam.cluster.x-k8s.io,ipaddresses.ipam.metal3.io";
+
+/// Not `eprintln!`, whose output the test harness hides.
+fn say(text: &str) {
+    writeln!(std::io::stderr(), "{text}").unwrap();
+}
+
+fn crowd_size() -> u64 {
+    if std::env::var_os("KEELWRIGHT_LONG").is_some() {
+        return 500;
+    }
+    say("skipped: 500 claims, which need KEELWRIGHT_LONG; running with 100");
+    100
+}
+
+fn addresses(plane: &TestPlane, namespace: &str) -> Vec<Value> {
+    let all = items(plane, &format!("{ALL_ADDRESSES} -n {namespace}"));
+    all.iter().map(|address| address["spec"]["address"].clone()).collect()
+}
+
+#[test]
+fn pools_in_use_are_guarded_and_still_go_with_their_cluster_or_namespace() {
+    let plane = TestPlane::start();
+    let kubectl = |arguments: &str| plane.kubectl(&format!("-n site {arguments}"));
+    let patch = |what: &str, spec: Value| {
+        kubectl(&format!("patch {what} --type merge -p")).arg(json!({ "spec": spec }).to_string())
+    };
+    kubectl("create namespace site").ok();
+    kubectl("apply -f -").stdin(EXAMPLE).ok();
+    wait_for("the example's addresses", || addresses(&plane, "site") == ["192.0.2.10", "198.51.100.20"]);
+
+    kubectl("delete inclusterippool nodes").fails_with(&["1 address in use", "IPAddressClaim site/node-0"]);
+    kubectl("delete ippool provisioning").fails_with(&["1 address in use", "IPClaim site/host-0"]);
+    patch("inclusterippool nodes", json!({ "addresses": ["192.0.2.11"] }))
+        .fails_with(&["192.0.2.10", "node-0"]);
+    patch("inclusterippool nodes", json!({ "gateway": "192.0.3.1" }))
+        .fails_with(&["spec.gateway", "outside"]);
+    for (what, change) in [
+        (&*format!("{ADDRESSES} node-0"), json!({ "address": "192.0.2.11" })),
+        ("m3ipaddress provisioning-198-51-100-20", json!({ "address": "198.51.100.21" })),
+        ("ipaddressclaim node-0", json!({ "poolRef": { "name": "other" } })),
+        ("ipclaim host-0", json!({ "pool": { "name": "other" } })),
+        ("ippool provisioning", json!({ "namePrefix": "other" })),
+        ("ippool provisioning", json!({ "allocationStrategy": "random" })),
+    ] {
+        patch(what, change).fails_with(&["cannot be changed"]);
+    }
+
+    let spec = json!({ "addresses": ["198.51.100.0/24"], "prefix": 24 });
+    let (version, metadata) = ("ipam.cluster.x-k8s.io/v1alpha2", json!({ "name": "wide" }));
+    let wide =
+        json!({ "apiVersion": version, "kind": "GlobalInClusterIPPool", "metadata": metadata, "spec": spec });
+    let (_, warning) = kubectl("apply -f -").stdin(&wide.to_string()).exits_with(0);
+    assert!(warning.contains("GlobalInClusterIPPool wide overlaps IPPool site/provisioning"), "{warning}");
+    kubectl("delete globalinclusterippool wide").ok();
+
+    let infrastructure =
+        json!({ "apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "DevCluster", "name": "bare" });
+    let (metadata, spec) = (json!({ "name": "bare" }), json!({ "infrastructureRef": infrastructure }));
+    let cluster = json!({ "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": metadata, "spec": spec });
+    kubectl("apply -f -").stdin(&cluster.to_string()).ok();
+    patch("ippool provisioning", json!({ "clusterName": "bare" })).ok();
+    let owners = || plane.get("-n site ippool provisioning")["metadata"]["ownerReferences"].take();
+    wait_for("the Cluster to own its pool", || owners().is_array());
+    kubectl("patch ipclaim host-0 --type merge -p")
+        .arg(json!({ "metadata": { "ownerReferences": owners() } }).to_string())
+        .ok();
+    kubectl("delete cluster bare --wait=false").ok();
+    wait_for("the pool to go with its Cluster", || {
+        items(&plane, "-n site ippools,ipclaims,m3ipaddresses").is_empty()
+    });
+
+    kubectl("apply -f -").stdin(EXAMPLE).ok();
+    wait_for("the addresses to be given again", || addresses(&plane, "site").len() == 2);
+    kubectl("delete namespace site --wait=false").ok();
+    wait_for("the namespace to go", || kubectl("get namespace site --ignore-not-found").ok().is_empty());
+    wait_for("the ledger to be empty", || items(&plane, "addressreservations").is_empty());
+}
+
+#[test]
+fn upstreams_samples_are_served() {
+    let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/reference/manifests/ipam");
+    if !samples.exists() {
+        return say(&format!("skipped: upstream's samples are not at {}", samples.display()));
+    }
+    let plane = TestPlane::start();
+    for sample in std::fs::read_dir(samples).unwrap() {
+        let text = std::fs::read_to_string(sample.unwrap().path()).unwrap();
+        // Only the stored version of IPAddressClaim is served.
+        plane.apply(&text.replace("${NAMESPACE}", "metal3").replace("k8s.io/v1beta1", "k8s.io/v1beta2"));
+    }
+    wait_for("the in-cluster claim's address", || addresses(&plane, "default") == ["10.0.0.2"]);
+    wait_for("both claims on the IPPool to be served", || {
+        let given = addresses(&plane, "metal3");
+        ["192.168.0.10", "192.168.0.11"].iter().all(|address| given.contains(&json!(address)))
+    });
+}
+
+#[test]
+fn a_claim_takes_at_most_five_writes() {
+    let (plane, count) = (plane_with_a_pool(), crowd_size());
+    let before = controller_writes(&plane);
+    create_claims(&plane, count).ok();
+    let _worker = Worker::start(&plane);
+    wait_until_served(&plane, count);
+    let writes = controller_writes(&plane) - before;
+    assert!(
+        (4 * count..=5 * count).contains(&writes),
+        "{writes} writes for {count} claims: {:?}",
+        plane.writes()
+    );
+}
+
+#[test]
+fn two_processes_that_are_killed_at_random_neither_double_nor_leak_an_address() {
+    let (plane, count) = (plane_with_a_pool(), crowd_size());
+    let mut workers = [Worker::start(&plane), Worker::start(&plane)];
+    let (dice, mut kills) = (RandomState::new(), 0_u64);
+    // A process is killed once the pool has moved on, so that even a slow machine makes progress.
+    let mut kill_until = |goal: u64| {
+        while used(&plane) != Some(goal) {
+            let before = controller_writes(&plane);
+            wait_for("progress", || controller_writes(&plane) > before + 10 || used(&plane) == Some(goal));
+            let roll = dice.hash_one(kills);
+            std::thread::sleep(Duration::from_millis(roll % 200));
+            workers[(roll >> 32) as usize % 2] = Worker::start(&plane);
+            kills += 1;
+        }
+        kills
+    };
+
+    let creating = create_claims(&plane, count);
+    let creating = std::thread::spawn(|| creating.ok());
+    let while_allocating = kill_until(count);
+    creating.join().unwrap();
+    wait_until_served(&plane, count);
+    let pairs = |what: &str, claim: &str| -> Vec<(String, String)> {
+        let pair =
+            |item: &Value| (item["spec"]["address"].to_string(), item["spec"][claim]["name"].to_string());
+        let mut pairs: Vec<_> = items(&plane, what).iter().map(pair).collect();
+        pairs.sort();
+        pairs
+    };
+    let given = pairs(ADDRESSES, "claimRef");
+    let distinct: BTreeSet<_> = given.iter().map(|(address, _)| address).collect();
+    assert_eq!((given.len() as u64, distinct.len() as u64), (count, count));
+    wait_for("the ledger to match the addresses", || pairs("addressreservations", "claim") == given);
+
+    let deleting = plane.kubectl("delete ipaddressclaims --all --wait=false");
+    let deleting = std::thread::spawn(|| deleting.ok());
+    let in_all = kill_until(0);
+    deleting.join().unwrap();
+    wait_for("nothing to be left", || {
+        items(&plane, &format!("ipaddressclaims,{ADDRESSES},addressreservations")).is_empty()
+    });
+    say(&format!("{count} claims: {while_allocating} kills while allocating, {in_all} in all"));
+}
