@@ -69,6 +69,7 @@ async fn listen(connection: Arc<Mutex<Option<Docker>>>, watchers: Arc<Watchers>)
                     // An image or a network may concern any cluster.
                     wake(&watchers, None);
                 } else if let Some(cluster) = cluster_of(&event) {
+                    await_listing(&docker, &event).await;
                     wake(&watchers, Some(cluster));
                 }
             }
@@ -76,6 +77,15 @@ async fn listen(connection: Arc<Mutex<Option<Docker>>>, watchers: Arc<Watchers>)
             wake(&watchers, None);
         }
         tokio::time::sleep(RECONNECT).await;
+    }
+}
+
+/// Docker announces a container's death while its list still shows it running. Inspecting the container
+/// waits for the lock under which both happen.
+async fn await_listing(docker: &Docker, event: &EventMessage) {
+    let container = event.actor.as_ref().and_then(|actor| actor.id.as_deref());
+    if let (Some("die"), Some(container)) = (event.action.as_deref(), container) {
+        let _ = docker.inspect_container(container, None).await;
     }
 }
 

@@ -45,6 +45,12 @@ fn a_failed_bootstrap_is_explained_and_everything_can_still_be_deleted() {
     docker::remove(balancer);
     wait_for("the load balancer to be made again", serves_custom_config);
 
+    // Nothing but Docker's event can wake the controller here.
+    docker::run("stop").arg(node).ok();
+    not_ready("has stopped");
+    docker::run("start").arg(node).ok();
+    not_ready("/etc is not empty");
+
     // Its volume stays, for the controllers to find.
     docker::remove(node);
     not_ready("is gone");
