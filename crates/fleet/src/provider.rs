@@ -5,12 +5,17 @@ use std::fmt;
 
 use keelwright_api::cluster::ClusterReplicas;
 use keelwright_api::labels;
-use keelwright_api::meta::{ApiEndpoint, Condition, ContractRef, FailureDomain, MachineAddress};
+use keelwright_api::meta::{ApiEndpoint, Condition, Conditions, ContractRef, FailureDomain, MachineAddress};
 use keelwright_engine::contract::{Contract, Missing, Provider};
 use keelwright_engine::{ApiObject, Error, Kind, Object, Plan, View, owners};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+
+/// On a Cluster or Machine: the mirror of its infrastructure's `Ready`.
+pub(crate) const INFRASTRUCTURE_READY: &str = "InfrastructureReady";
+/// The reason of a mirrored condition whose object has not been seen in this management cluster.
+pub(crate) const NEVER_SEEN: &str = "ObjectDoesNotExist";
 
 /// The object of a provider that a Cluster or Machine refers to.
 #[derive(Clone, Debug)]
@@ -18,6 +23,8 @@ pub(crate) struct Part {
     reference: ContractRef,
     /// Or why there is none that the referring object may use.
     found: Result<Provider, String>,
+    /// Whether it belongs to another Cluster or Machine than the referring one.
+    pub(crate) is_foreign: bool,
 }
 
 /// What a provider reports once, when its object has done its first job.
@@ -65,6 +72,7 @@ impl Part {
         reference: &ContractRef,
         lookup: Result<Provider, Missing>,
     ) -> Self {
+        let exists = lookup.is_ok();
         let found = lookup.map_err(|missing| missing.to_string()).and_then(|provider| {
             // A copied manifest must neither take over the original's infrastructure nor delete it.
             match owners::name_of::<K>(&provider.object).filter(|other| other != owner.name()) {
@@ -77,7 +85,7 @@ impl Part {
                 None => Ok(provider),
             }
         });
-        Self { reference: reference.clone(), found }
+        Self { reference: reference.clone(), is_foreign: exists && found.is_err(), found }
     }
 
     pub(crate) fn object(&self) -> Option<&Object> {
@@ -131,15 +139,19 @@ impl Part {
         self.contract().and_then(|contract| self.field(milestone.pointer(contract))).unwrap_or(false)
     }
 
+    /// A provider on the older contract may keep the newer conditions apart, and those say more.
     pub(crate) fn condition(&self, type_: &str) -> Option<Condition> {
-        self.items("/status/conditions").find(|condition: &Condition| condition.type_ == type_)
+        let mut all = self.items("/status/v1beta2/conditions").chain(self.items("/status/conditions"));
+        all.find(|condition: &Condition| condition.type_ == type_)
     }
 
     /// The provider's condition `source` under the name `target`. The contract makes conditions optional, so
     /// without one, `passed` decides: whether the object's milestone was ever reached.
-    pub(crate) fn mirror(&self, source: &str, target: &str, passed: bool) -> Condition {
+    pub(crate) fn mirror(&self, source: &str, target: &str, passed: bool, earlier: &Conditions) -> Condition {
         if let Some(absence) = self.absence() {
-            let reason = if passed { "ObjectDeleted" } else { "ObjectDoesNotExist" };
+            // Not `passed`: that can follow from a restored spec while the object is still on its way.
+            let was_seen = earlier.get(target).is_some_and(|earlier| earlier.reason != NEVER_SEEN);
+            let reason = if was_seen && !self.is_foreign { "ObjectDeleted" } else { NEVER_SEEN };
             return Condition::new(target, false, reason).with_message(absence);
         }
         let Condition { status, mut reason, mut message, .. } =

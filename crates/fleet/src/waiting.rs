@@ -12,6 +12,10 @@ pub(crate) fn because(reason: &'static str) -> impl Fn(String) -> Wait {
     move |message| Wait { reason, message }
 }
 
+pub(crate) fn hold<K: Kind, A>(plan: &mut Plan<K, A>, blocker: &Wait) {
+    plan.wait(blocker.reason, &blocker.message);
+}
+
 /// Releases the object or names what its deletion waits for, and returns its `Deleting` condition.
 pub(crate) fn conclude_deletion<K: Kind, A>(plan: &mut Plan<K, A>, outcome: Result<(), Wait>) -> Condition {
     let Err(Wait { reason, message }) = outcome else {

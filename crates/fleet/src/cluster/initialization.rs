@@ -6,11 +6,10 @@ use keelwright_api::replicas::Replicas;
 use keelwright_engine::{ApiObject, Context};
 use keelwright_pki::KeyAlgorithm;
 
-use super::{ClusterPlan, Observed, has_standalone_control_plane};
-use crate::provider::{Milestone, Part};
+use super::{CONTROL_PLANE_INITIALIZED, ClusterPlan, Observed, has_standalone_control_plane};
+use crate::machine::has_joined;
+use crate::provider::{INFRASTRUCTURE_READY, Milestone, NEVER_SEEN, Part};
 
-pub(super) const INFRASTRUCTURE_READY: &str = "InfrastructureReady";
-pub(super) const CONTROL_PLANE_INITIALIZED: &str = "ControlPlaneInitialized";
 pub(super) const CONTROL_PLANE_AVAILABLE: &str = "ControlPlaneAvailable";
 
 pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed, context: &Context) {
@@ -43,7 +42,7 @@ fn take_infrastructure(cluster: &mut Cluster, infrastructure: Option<&Part>) {
     let passed =
         latch(&mut status.initialization.infrastructure_provisioned, needs_none || provisioned.is_some());
     status.conditions.set(match infrastructure {
-        Some(part) => part.mirror("Ready", INFRASTRUCTURE_READY, passed),
+        Some(part) => part.mirror("Ready", INFRASTRUCTURE_READY, passed, &status.conditions),
         None if needs_none => Condition::new(INFRASTRUCTURE_READY, true, "Ready"),
         None => awaiting_topology(INFRASTRUCTURE_READY),
     });
@@ -54,9 +53,7 @@ fn take_control_plane(cluster: &mut Cluster, control_plane: Option<&Part>, machi
     let initialized = control_plane.filter(|part| part.has_reached(Milestone::ControlPlaneInitialized));
     take_endpoint(cluster, initialized);
 
-    let has_node =
-        |machine: &Machine| machine.status.as_ref().is_some_and(|status| status.node_ref.is_some());
-    let is_initialized = initialized.is_some() || (is_standalone && machines.iter().any(has_node));
+    let is_initialized = initialized.is_some() || (is_standalone && machines.iter().any(has_joined));
     let status = cluster.status.get_or_insert_default();
     let passed = latch(&mut status.initialization.control_plane_initialized, is_initialized);
     let not_initialized =
@@ -68,7 +65,7 @@ fn take_control_plane(cluster: &mut Cluster, control_plane: Option<&Part>, machi
         None => awaiting_topology(CONTROL_PLANE_INITIALIZED),
     });
     status.conditions.set(match control_plane {
-        Some(part) => part.mirror("Available", CONTROL_PLANE_AVAILABLE, passed),
+        Some(part) => part.mirror("Available", CONTROL_PLANE_AVAILABLE, passed, &status.conditions),
         None if !is_standalone => awaiting_topology(CONTROL_PLANE_AVAILABLE),
         None if Replicas::of(machines).available() > 0 => {
             Condition::new(CONTROL_PLANE_AVAILABLE, true, "Available")
@@ -96,6 +93,5 @@ fn latch(milestone: &mut Option<bool>, is_reached: bool) -> bool {
 }
 
 fn awaiting_topology(type_: &str) -> Condition {
-    Condition::new(type_, false, "ObjectDoesNotExist")
-        .with_message("Nothing has been made from spec.topology yet")
+    Condition::new(type_, false, NEVER_SEEN).with_message("Nothing has been made from spec.topology yet")
 }

@@ -15,6 +15,9 @@ use crate::machine::is_control_plane;
 use crate::provider::Part;
 use crate::waiting::DELETING;
 
+pub(crate) const CONTROL_PLANE_INITIALIZED: &str = "ControlPlaneInitialized";
+pub(crate) const CONNECTED: &str = "RemoteConnectionProbe";
+
 pub(crate) struct ClusterController;
 
 type ClusterPlan = Plan<Cluster, Issue>;

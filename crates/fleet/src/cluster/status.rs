@@ -4,22 +4,19 @@
 //! of a Machine into a write to its Cluster.
 
 use jiff::{SignedDuration, Timestamp};
-use keelwright_api::cluster::{
-    Cluster, ClusterPhase, ClusterReplicas, Machine, MachineDeployment, MachineSet,
-};
-use keelwright_api::labels;
+use keelwright_api::cluster::{Cluster, ClusterPhase, ClusterReplicas, Machine, MachineSet};
 use keelwright_api::meta::{Condition, ConditionStatus, Conditions, Summary};
 use keelwright_api::replicas::{self, Replicas, UP_TO_DATE, listed};
-use keelwright_engine::{ApiObject, owners};
+use keelwright_engine::ApiObject;
 
-use super::initialization::{CONTROL_PLANE_AVAILABLE, CONTROL_PLANE_INITIALIZED, INFRASTRUCTURE_READY};
-use super::{ClusterPlan, Observed, has_standalone_control_plane};
+use super::initialization::CONTROL_PLANE_AVAILABLE;
+use super::{CONNECTED, CONTROL_PLANE_INITIALIZED, ClusterPlan, Observed, has_standalone_control_plane};
 use crate::machine::is_standalone;
-use crate::provider::Part;
+use crate::machine_set;
+use crate::provider::{INFRASTRUCTURE_READY, Part};
 use crate::waiting::{first_point, is_brief_outage};
 
 const AVAILABLE: &str = "Available";
-const PROBE: &str = "RemoteConnectionProbe";
 const WORKERS_AVAILABLE: &str = "WorkersAvailable";
 
 /// How long a cluster stays Available while its API server does not answer.
@@ -81,9 +78,7 @@ fn desired_workers(observed: &Observed) -> i32 {
 }
 
 fn standalone_sets(observed: &Observed) -> impl Iterator<Item = &MachineSet> {
-    observed.sets.iter().filter(|set| {
-        owners::name_of::<MachineDeployment>(*set).is_none() && set.label(labels::DEPLOYMENT_NAME).is_none()
-    })
+    observed.sets.iter().filter(|set| machine_set::is_standalone(set))
 }
 
 /// The Machines that an owner has compared with its template. The others have nothing to be up to date with.
@@ -98,10 +93,12 @@ fn probe(
     conditions: &Conditions,
     now: Timestamp,
 ) -> Option<Condition> {
-    let failed = Condition::new(PROBE, false, "ProbeFailed");
+    let failed = Condition::new(CONNECTED, false, "ProbeFailed");
     match &observed.outage {
-        None => Some(Condition::new(PROBE, true, "ProbeSucceeded")),
-        Some(outage) if conditions.is_true(PROBE) && is_brief_outage(plan, outage, OUTAGE_GRACE, now) => None,
+        None => Some(Condition::new(CONNECTED, true, "ProbeSucceeded")),
+        Some(outage) if conditions.is_true(CONNECTED) && is_brief_outage(plan, outage, OUTAGE_GRACE, now) => {
+            None
+        }
         Some(outage) if conditions.is_true(CONTROL_PLANE_INITIALIZED) => {
             Some(failed.with_message(format!("There is no connection, because {outage}")))
         }
@@ -167,7 +164,7 @@ fn available(cluster: &Cluster, conditions: &Conditions) -> Condition {
     Summary::of(conditions)
         .positive(INFRASTRUCTURE_READY)
         .positive(CONTROL_PLANE_AVAILABLE)
-        .positive(PROBE)
+        .positive(CONNECTED)
         .positive(WORKERS_AVAILABLE)
         .gates(&cluster.spec.availability_gates)
         .condition(AVAILABLE)
@@ -197,7 +194,7 @@ fn blocker(
         let of_part = observed.control_plane.as_ref().map(|part| part.blocker("is not available"));
         return Some(("WaitingForControlPlane", of_part.unwrap_or(message)));
     }
-    (unmet(PROBE).map(|message| ("WaitingForConnection", message)))
+    (unmet(CONNECTED).map(|message| ("WaitingForConnection", message)))
         .or_else(|| unmet(WORKERS_AVAILABLE).map(|message| ("WaitingForWorkers", message)))
         .or_else(|| unmet(AVAILABLE).map(|message| ("WaitingForCondition", first_point(&message))))
 }

@@ -14,14 +14,16 @@ use keelwright_api::cluster::{Cluster, Machine, MachineHealthCheck};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::{self, HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED};
 use keelwright_engine::{
-    ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View, Workload, Write,
+    ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View, Wait, Workload, Write,
 };
 
 use self::external::{EXTERNALLY_REMEDIATED, External};
-use self::verdict::{CONNECTED, CONTROL_PLANE_INITIALIZED, Target, Verdict, judge};
-use crate::machine_set::blueprint::Blocker;
+use self::verdict::{Target, Verdict, judge};
+use crate::cluster::{CONNECTED, CONTROL_PLANE_INITIALIZED};
+use crate::machine::{has_joined, is_standalone};
 use crate::machine_set::members::{self, is_selected};
 use crate::machine_set::remediation::is_exempt;
+use crate::waiting::hold;
 
 /// The note that the cluster has had an API server, which its status no longer tells after a restore.
 const HAS_RUN: &str = "cluster-has-run";
@@ -67,8 +69,8 @@ impl Controller for HealthCheckController {
         members::join_cluster(&mut plan.object, Some(cluster));
         if let Some(why) = blindness(&mut plan, observed, cluster) {
             let message = format!("No Machine is judged while {why}");
-            let blocker = Blocker { reason: "ClusterUnreachable", message };
-            blocker.hold(&mut plan);
+            let blocker = Wait { reason: "ClusterUnreachable", message };
+            hold(&mut plan, &blocker);
             report(&mut plan.object, &observed.targets, 0, Err(blocker));
             return plan;
         }
@@ -130,10 +132,8 @@ fn node_of(machine: &Machine, workload: &Workload<'_>) -> Result<Option<Node>, E
 /// control plane Machine can still time out.
 fn blindness(plan: &mut Plan<MachineHealthCheck>, observed: &Observed, cluster: &Cluster) -> Option<String> {
     let condition = |type_| cluster.status.as_ref()?.conditions.get(type_);
-    let has_node =
-        |target: &Target| target.machine.status.as_ref().is_some_and(|status| status.node_ref.is_some());
     if condition(CONTROL_PLANE_INITIALIZED).is_some_and(Condition::is_true)
-        || observed.targets.iter().any(has_node)
+        || observed.targets.iter().any(|target| has_joined(&target.machine))
     {
         plan.set_note(HAS_RUN, "true");
     }
@@ -165,30 +165,29 @@ fn condemn(
     plan: &mut Plan<MachineHealthCheck>,
     machine: &Machine,
     failure: Condition,
-    headroom: &Result<usize, Blocker>,
+    headroom: &Result<usize, Wait>,
     observed: &Observed,
 ) -> Option<Write> {
     let (mut conditions, mut write) = (vec![failure], None);
     if let Err(blocker) = headroom {
-        blocker.hold(plan);
+        hold(plan, blocker);
     } else if let Some(external) = &observed.external {
         let (condition, request) = external.request(plan, machine);
         conditions.push(condition);
         write = request;
     } else if !replicas::is_false(machine, OWNER_REMEDIATED) {
         let request = Condition::new(OWNER_REMEDIATED, false, "WaitingForRemediation");
-        conditions.push(request.with_message("Its owner is to replace it"));
+        conditions.push(request.with_message(if is_standalone(machine) {
+            "No MachineSet or control plane owns it, so replace it yourself"
+        } else {
+            "Its owner is to replace it"
+        }));
     }
     members::report(plan, machine, &conditions);
     write
 }
 
-fn report(
-    check: &mut MachineHealthCheck,
-    targets: &[Target],
-    healthy: usize,
-    headroom: Result<usize, Blocker>,
-) {
+fn report(check: &mut MachineHealthCheck, targets: &[Target], healthy: usize, headroom: Result<usize, Wait>) {
     const ALLOWED: &str = "RemediationAllowed";
     let number = |count: usize| Some(i32::try_from(count).unwrap_or(i32::MAX));
     let status = check.status.get_or_insert_default();
@@ -199,6 +198,6 @@ fn report(
     status.remediations_allowed = number(*headroom.as_ref().unwrap_or(&0));
     status.conditions.set(match headroom {
         Ok(_) => Condition::new(ALLOWED, true, ALLOWED),
-        Err(Blocker { reason, message }) => Condition::new(ALLOWED, false, reason).with_message(message),
+        Err(Wait { reason, message }) => Condition::new(ALLOWED, false, reason).with_message(message),
     });
 }

@@ -164,6 +164,32 @@ fn machines_that_have_had_no_chance_to_start_or_to_report_are_not_marked() {
 }
 
 #[test]
+fn a_host_that_has_yet_to_be_restored_does_not_fail_its_machine() {
+    for (reason, marked) in [("ObjectDoesNotExist", 0), ("ObjectDeleted", 1)] {
+        let mut missing = since("InfrastructureReady", "False", 100);
+        missing["reason"] = reason.into();
+        let mut target = with(healthy("a"), &conditions(&[missing]));
+        target.machine.spec.provider_id = Some("test://1".into());
+        let mut scene = Scene::new([target]);
+        let rule = json!({ "type": "InfrastructureReady", "status": "False", "timeoutSeconds": 60 });
+        merge(&mut scene.check, &json!({ "spec": { "checks": { "unhealthyMachineConditions": [rule] } } }));
+        scene.pass(9000);
+        assert_eq!(scene.marked(), marked);
+    }
+}
+
+#[test]
+fn a_failed_machine_promises_a_replacement_only_if_it_has_an_owner() {
+    let member = with(silent("b"), &json!({ "metadata": { "labels": { labels::SET_NAME: "s" } } }));
+    for (target, ending) in [(silent("a"), "replace it yourself"), (member, "owner is to replace it")] {
+        let mut scene = Scene::new([target]);
+        scene.pass(9000);
+        let request = replicas::condition(&scene.observed.targets[0].machine, OWNER_REMEDIATED).unwrap();
+        assert!(request.message.ends_with(ending));
+    }
+}
+
+#[test]
 fn an_unreachable_cluster_marks_nothing() {
     let unknown = with(healthy("c"), &conditions(&[since("NodeReady", "Unknown", 100)]));
     let mut scene =

@@ -3,16 +3,12 @@
 use std::ops::RangeInclusive;
 
 use keelwright_api::cluster::RemediationTrigger;
+use keelwright_engine::Wait;
 
 use crate::machine_deployment::limits::{Rounding, share};
-use crate::machine_set::blueprint::Blocker;
 
 /// How many more Machines may fail before remediation stops, or why it has stopped.
-pub(super) fn headroom(
-    trigger: &RemediationTrigger,
-    total: usize,
-    unhealthy: usize,
-) -> Result<usize, Blocker> {
+pub(super) fn headroom(trigger: &RemediationTrigger, total: usize, unhealthy: usize) -> Result<usize, Wait> {
     let (field, allowed) = match (&trigger.unhealthy_in_range, &trigger.unhealthy_less_than_or_equal_to) {
         (Some(range), _) => ("unhealthyInRange", parse_range(range)?),
         (None, Some(most)) => {
@@ -29,13 +25,13 @@ pub(super) fn headroom(
         "{unhealthy} of {total} Machines are unhealthy or not yet started, and \
          spec.remediation.triggerIf.{field} allows remediation for {least} to {most}"
     );
-    Err(Blocker { reason: "TooManyUnhealthy", message })
+    Err(Wait { reason: "TooManyUnhealthy", message })
 }
 
-fn parse_range(text: &str) -> Result<RangeInclusive<usize>, Blocker> {
+fn parse_range(text: &str) -> Result<RangeInclusive<usize>, Wait> {
     let bounds = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')?.split_once('-'));
     let range = bounds.and_then(|(least, most)| Some(least.parse().ok()?..=most.parse().ok()?));
-    range.filter(|range| !range.is_empty()).ok_or_else(|| Blocker {
+    range.filter(|range| !range.is_empty()).ok_or_else(|| Wait {
         reason: "InvalidSpec",
         message: "unhealthyInRange must look like [1-3], with the smaller number first".into(),
     })

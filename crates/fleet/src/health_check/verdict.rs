@@ -2,18 +2,16 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
-use keelwright_api::cluster::{Cluster, Machine, MachineHealthCheck};
+use keelwright_api::annotations;
+use keelwright_api::cluster::{Cluster, HealthChecks, Machine, MachineHealthCheck};
 use keelwright_api::meta::{Condition, Conditions};
 use keelwright_api::replicas::{self, HEALTH_CHECK_SUCCEEDED};
-use keelwright_api::{annotations, labels};
 use keelwright_engine::ApiObject;
 
-use crate::machine_set::members::has_reported;
-
-const DEFAULT_STARTUP_SECONDS: i32 = 600;
-pub(super) const CONTROL_PLANE_INITIALIZED: &str = "ControlPlaneInitialized";
-pub(super) const CONNECTED: &str = "RemoteConnectionProbe";
-const INFRASTRUCTURE_READY: &str = "InfrastructureReady";
+use crate::cluster::{CONNECTED, CONTROL_PLANE_INITIALIZED};
+use crate::machine::is_control_plane;
+use crate::machine_set::members::{awaits_host, has_reported};
+use crate::provider::INFRASTRUCTURE_READY;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Verdict {
@@ -53,12 +51,14 @@ pub(super) fn judge(
     let none = Conditions::default();
     let cluster = cluster.status.as_ref().map_or(&none, |status| &status.conditions);
     let can_start = cluster.is_true(INFRASTRUCTURE_READY)
-        && (cluster.is_true(CONTROL_PLANE_INITIALIZED) || machine.label(labels::CONTROL_PLANE).is_some());
+        && (cluster.is_true(CONTROL_PLANE_INITIALIZED) || is_control_plane(machine));
     if !can_start || !has_reported(machine) {
         return Verdict::Undecided(None);
     }
 
-    let mut symptoms = machine_symptoms(check, machine, cluster);
+    // Until its host is restored, a Machine's conditions describe the restore. Only its Node counts.
+    let mut symptoms =
+        if awaits_host(machine) { Vec::new() } else { machine_symptoms(check, machine, cluster) };
     match (node, machine.status.as_ref().and_then(|status| status.node_ref.as_ref())) {
         (Some(node), _) => symptoms.extend(node_symptoms(check, node)),
         (None, Some(gone)) => {
@@ -124,7 +124,11 @@ fn node_symptoms(check: &MachineHealthCheck, node: &Node) -> Vec<Symptom> {
 
 /// The clock starts when the last thing that a join needs was there. A restore starts it again.
 fn startup_symptom(check: &MachineHealthCheck, machine: &Machine, cluster: &Conditions) -> Option<Symptom> {
-    let seconds = check.spec.checks.node_startup_timeout_seconds.unwrap_or(DEFAULT_STARTUP_SECONDS);
+    let seconds = check
+        .spec
+        .checks
+        .node_startup_timeout_seconds
+        .unwrap_or(HealthChecks::DEFAULT_NODE_STARTUP_TIMEOUT_SECONDS);
     let needs = [INFRASTRUCTURE_READY, CONTROL_PLANE_INITIALIZED, CONNECTED].map(|type_| cluster.get(type_));
     let needs = needs.into_iter().chain([replicas::condition(machine, INFRASTRUCTURE_READY)]);
     let made = machine.metadata.creation_timestamp.as_ref().map(|time| time.0);

@@ -74,7 +74,12 @@ impl Controller for MachineController {
 
     fn plan(machine: &Machine, observed: &Observed, context: &Context) -> MachinePlan {
         let mut plan = Plan::new(machine, context);
-        let sighting = Sighting::of(machine, &observed.nodes);
+        // A copied manifest has the original's provider ID, and must leave the original's Node alone.
+        let sighting = if observed.infrastructure.is_foreign {
+            Sighting::Absent
+        } else {
+            Sighting::of(machine, &observed.nodes)
+        };
         provisioning::plan(&mut plan, observed);
         if machine.is_deleting() {
             deletion::plan(&mut plan, observed, &sighting, context);
@@ -114,4 +119,9 @@ pub(crate) fn is_standalone(machine: &Machine) -> bool {
 
 pub(crate) fn is_control_plane(machine: &Machine) -> bool {
     machine.label(labels::CONTROL_PLANE).is_some()
+}
+
+/// Whether the Machine's status names a Node, which may since have gone.
+pub(crate) fn has_joined(machine: &Machine) -> bool {
+    node::name(machine).is_some()
 }

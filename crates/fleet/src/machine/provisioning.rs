@@ -8,10 +8,9 @@ use keelwright_api::meta::Condition;
 use keelwright_engine::ApiObject;
 
 use super::{MachinePlan, Observed, is_control_plane};
-use crate::provider::{Milestone, Part};
+use crate::provider::{INFRASTRUCTURE_READY, Milestone, Part};
 
 pub(super) const BOOTSTRAP_CONFIG_READY: &str = "BootstrapConfigReady";
-pub(super) const INFRASTRUCTURE_READY: &str = "InfrastructureReady";
 
 pub(super) fn plan(plan: &mut MachinePlan, observed: &Observed) {
     let cluster = plan.object.spec.cluster_name.clone();
@@ -44,7 +43,7 @@ fn take_bootstrap(machine: &mut Machine, config: Option<&Part>) {
     }
     let created = status.initialization.bootstrap_data_secret_created == Some(true);
     status.conditions.set(match config {
-        Some(config) => config.mirror("Ready", BOOTSTRAP_CONFIG_READY, created),
+        Some(config) => config.mirror("Ready", BOOTSTRAP_CONFIG_READY, created, &status.conditions),
         None if created => Condition::new(BOOTSTRAP_CONFIG_READY, true, "DataSecretProvided"),
         None => Condition::new(BOOTSTRAP_CONFIG_READY, false, "NotReady")
             .with_message("spec.bootstrap has neither a configRef nor a dataSecretName"),
@@ -64,7 +63,7 @@ fn take_infrastructure(machine: &mut Machine, host: &Part) {
         }
     }
     let provisioned = status.initialization.infrastructure_provisioned == Some(true);
-    status.conditions.set(host.mirror("Ready", INFRASTRUCTURE_READY, provisioned));
+    status.conditions.set(host.mirror("Ready", INFRASTRUCTURE_READY, provisioned, &status.conditions));
 }
 
 fn take_certificate_expiry(plan: &mut MachinePlan, config: Option<&Part>) {

@@ -8,9 +8,9 @@ use keelwright_api::replicas::HEALTH_CHECK_SUCCEEDED;
 use keelwright_engine::ApiObject;
 
 use super::node::{self, NODE_HEALTHY};
-use super::provisioning::{BOOTSTRAP_CONFIG_READY, INFRASTRUCTURE_READY};
+use super::provisioning::BOOTSTRAP_CONFIG_READY;
 use super::{MachinePlan, Observed};
-use crate::provider::Milestone;
+use crate::provider::{INFRASTRUCTURE_READY, Milestone};
 use crate::waiting::{first_point, has_elapsed, whole_seconds};
 
 const READY: &str = "Ready";

@@ -157,6 +157,29 @@ fn a_missing_host_or_node_is_reported_and_nothing_else_happens() {
 }
 
 #[test]
+fn parts_that_have_yet_to_be_restored_are_not_reported_as_deleted() {
+    let mut scene = Scene::running();
+    (scene.machine.status, scene.config, scene.host) = (None, None, None);
+    for _ in 0..2 {
+        scene.pass();
+        assert_eq!(scene.condition("BootstrapConfigReady").reason, "ObjectDoesNotExist");
+        assert_eq!(scene.condition("InfrastructureReady").reason, "ObjectDoesNotExist");
+    }
+}
+
+#[test]
+fn the_newer_conditions_of_a_provider_on_the_older_contract_come_first() {
+    let mut scene = Scene::running();
+    scene.contract = Contract::V1Beta1;
+    let newer = json!({ "conditions": [condition("Ready", "False", "stopped")] });
+    let status = json!({ "ready": true, "conditions": [condition("Ready", "True", "")], "v1beta2": newer });
+    scene.host.as_mut().unwrap().body["status"] = status;
+    scene.pass();
+    let mirrored = scene.condition("InfrastructureReady");
+    assert!(mirrored.is_false() && mirrored.message == "stopped");
+}
+
+#[test]
 fn a_lost_status_is_rebuilt_as_it_was() {
     let mut scene = Scene::running();
     let before = scene.machine.status.take();

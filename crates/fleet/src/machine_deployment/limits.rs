@@ -2,8 +2,8 @@
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use keelwright_api::cluster::{MachineDeploymentSpec, RolloutStrategyType};
+use keelwright_engine::Wait;
 
-use crate::machine_set::blueprint::Blocker;
 use crate::machine_set::wanted_replicas;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,7 +18,7 @@ pub(super) struct Limits {
 }
 
 impl Limits {
-    pub(super) fn of(spec: &MachineDeploymentSpec) -> Result<Self, Blocker> {
+    pub(super) fn of(spec: &MachineDeploymentSpec) -> Result<Self, Wait> {
         let replicas = wanted_replicas(spec.replicas)?;
         let strategy = spec.rollout.strategy.clone().unwrap_or_default();
         let resolve = |field, value: &Option<IntOrString>, rounding, default| {
@@ -61,7 +61,7 @@ pub(crate) fn share(
     value: &IntOrString,
     total: usize,
     rounding: Rounding,
-) -> Result<usize, Blocker> {
+) -> Result<usize, Wait> {
     let of_total = |percent: usize| match rounding {
         Rounding::Up => percent.saturating_mul(total).div_ceil(100),
         Rounding::Down => percent.saturating_mul(total) / 100,
@@ -72,7 +72,7 @@ pub(crate) fn share(
             text.strip_suffix('%').and_then(|digits| digits.parse().ok()).map(of_total)
         }
     };
-    number.ok_or_else(|| Blocker {
+    number.ok_or_else(|| Wait {
         reason: "InvalidSpec",
         message: format!(
             "{field} must be a number such as 2, or a percentage such as \"25%\", and not negative"

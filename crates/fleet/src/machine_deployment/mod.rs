@@ -13,14 +13,15 @@ pub(crate) mod world;
 use std::convert::Infallible;
 
 use keelwright_api::cluster::{Machine, MachineDeployment, MachineSet};
-use keelwright_api::replicas;
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, View, notes};
+use keelwright_api::{annotations, replicas};
+use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, View, Wait, notes};
 
 use self::limits::Limits;
 use self::revision::{differences, revision};
 use self::rollout::Rollout;
 use crate::machine_set::blueprint::Blueprint;
 use crate::machine_set::{drafts, members};
+use crate::waiting::hold;
 
 pub(crate) struct MachineDeploymentController;
 
@@ -51,6 +52,13 @@ impl Member {
         let known = self.machines.len() + drafts::names(&self.set, &self.machines).len();
         self.set.is_deleting()
             || (!notes::is_arriving(&self.set) && (known >= self.size() || self.has_reported()))
+    }
+
+    /// The set's own pause, during which its Machines are neither made nor deleted.
+    fn pause(&self) -> Option<Wait> {
+        self.set.annotation(annotations::PAUSED)?;
+        let message = format!("MachineSet {} has the annotation {}", self.set.name(), annotations::PAUSED);
+        Some(Wait { reason: "MachineSetPaused", message })
     }
 
     fn is_spent(&self) -> bool {
@@ -103,7 +111,7 @@ impl Controller for MachineDeploymentController {
         match (&rollout, &limits) {
             _ if deployment.is_deleting() => delete(&mut plan, members),
             (Some(rollout), _) if !is_adopting => rollout.plan(&mut plan, context),
-            (_, Err(blocker)) => blocker.hold(&mut plan),
+            (_, Err(blocker)) => hold(&mut plan, blocker),
             _ => {}
         }
 

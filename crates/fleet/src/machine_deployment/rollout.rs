@@ -16,6 +16,7 @@ use crate::machine_set::blueprint::{Blueprint, part_refs};
 use crate::machine_set::members::{self, created};
 use crate::machine_set::order::is_available;
 use crate::machine_set::remediation::{self, Remediation};
+use crate::waiting::hold;
 
 pub(super) struct Rollout<'a> {
     deployment: &'a MachineDeployment,
@@ -159,6 +160,7 @@ impl<'a> Rollout<'a> {
             // A set that stands in does not need the templates that the spec has moved on to.
             blockers.retain(|blocker| !self.blueprint.missing_templates().contains(blocker));
         }
+        blockers.extend(self.all().filter_map(Member::pause));
         let revision = current.set.name().to_owned();
         Remediation {
             machines,
@@ -174,7 +176,7 @@ impl<'a> Rollout<'a> {
         let old = self.old.iter().flat_map(|old| &old.machines);
         let outdated = members::named(old.filter(|machine| !machine.is_deleting()));
         if !self.is_rolling && (outdated.is_some() || self.current.is_none_or(is_outdated)) {
-            self.blueprint.missing_templates().iter().for_each(|blocker| blocker.hold(plan));
+            self.blueprint.missing_templates().iter().for_each(|blocker| hold(plan, blocker));
             if is_paused(self.deployment) {
                 let name = self.deployment.name();
                 plan.wait(
@@ -183,6 +185,8 @@ impl<'a> Rollout<'a> {
                 );
             }
         }
+        let with_work = self.all().filter(|member| member.size() != member.machines.len());
+        with_work.filter_map(Member::pause).for_each(|pause| hold(plan, &pause));
         for Member { set, .. } in self.all() {
             if let Some(waiting) = set.status.as_ref().and_then(|status| status.conditions.get(WAITING)) {
                 plan.wait("MachineSetWaiting", format!("MachineSet {}: {}", set.name(), waiting.message));

@@ -285,7 +285,7 @@ impl World {
             if matches!(write.verb, Verb::Create(_)) && self.refused == Some(&write.resource.kind) {
                 break;
             }
-            assert!(targets.insert((&write.resource, &write.key)), "{text} would be refused as stale");
+            assert!(targets.insert((&write.resource, &write.key)), "{text} could undo an earlier step");
             self.write(write);
             self.log.push(text);
         }

@@ -2,7 +2,7 @@
 
 use keelwright_api::cluster::{Cluster, MachineSpec, MachineTemplate};
 use keelwright_api::meta::ContractRef;
-use keelwright_engine::{ApiObject, Error, Kind, Object, Plan, View, owners};
+use keelwright_engine::{ApiObject, Error, Kind, Object, Plan, View, Wait, owners};
 
 use super::preflight;
 
@@ -42,9 +42,9 @@ impl Blueprint {
         }
     }
 
-    pub(crate) fn missing_templates(&self) -> Vec<Blocker> {
+    pub(crate) fn missing_templates(&self) -> Vec<Wait> {
         let missing = self.templates.iter().filter_map(|template| template.as_ref().err());
-        missing.map(|why| Blocker { reason: "TemplateMissing", message: why.clone() }).collect()
+        missing.map(|why| Wait { reason: "TemplateMissing", message: why.clone() }).collect()
     }
 
     /// All that keeps `owner` from making a Machine from `template` now.
@@ -53,28 +53,13 @@ impl Blueprint {
         owner: &impl ApiObject,
         template: &MachineTemplate,
         cluster: Option<&Cluster>,
-    ) -> Vec<Blocker> {
+    ) -> Vec<Wait> {
         let Some(cluster) = cluster.filter(|cluster| !cluster.is_deleting()) else {
-            return vec![Blocker {
-                reason: "ClusterDeleting",
-                message: "The Cluster is being deleted".into(),
-            }];
+            return vec![Wait { reason: "ClusterDeleting", message: "The Cluster is being deleted".into() }];
         };
         let failed = preflight::failures(owner, template, self, cluster).into_iter();
-        let failed = failed.map(|message| Blocker { reason: "PreflightCheckFailed", message });
+        let failed = failed.map(|message| Wait { reason: "PreflightCheckFailed", message });
         self.missing_templates().into_iter().chain(failed).collect()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Blocker {
-    pub(crate) reason: &'static str,
-    pub(crate) message: String,
-}
-
-impl Blocker {
-    pub(crate) fn hold(&self, plan: &mut Plan<impl Kind>) {
-        plan.wait(self.reason, &self.message);
     }
 }
 

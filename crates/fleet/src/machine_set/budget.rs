@@ -6,10 +6,9 @@
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::cluster::Machine;
 use keelwright_api::replicas;
-use keelwright_engine::{ApiObject, Kind, Plan};
+use keelwright_engine::{ApiObject, Kind, Plan, Wait};
 use serde::{Deserialize, Serialize};
 
-use super::blueprint::Blocker;
 use super::members::created;
 use super::order::is_available;
 use crate::waiting::whole_seconds;
@@ -58,7 +57,7 @@ impl Budget {
     }
 
     /// Pays for replacing `machine`, or says why that cannot be done now.
-    pub(super) fn spend(&self, plan: &mut Plan<impl Kind>, machine: &Machine) -> Result<(), Blocker> {
+    pub(super) fn spend(&self, plan: &mut Plan<impl Kind>, machine: &Machine) -> Result<(), Wait> {
         let latest = whole_seconds(self.now);
         let (first, retries) = match &self.rounds {
             None => (latest, 0),
@@ -73,10 +72,10 @@ impl Budget {
         Ok(())
     }
 
-    fn may_retry(&self, plan: &mut Plan<impl Kind>, machine: &Machine, spent: u32) -> Result<(), Blocker> {
+    fn may_retry(&self, plan: &mut Plan<impl Kind>, machine: &Machine, spent: u32) -> Result<(), Wait> {
         let owner = format!("{} {}", plan.object.resource().kind, plan.object.name());
         let allowed =
-            plan.object.annotation(RETRIES).map_or(Ok(DEFAULT_RETRIES), str::parse).map_err(|_| Blocker {
+            plan.object.annotation(RETRIES).map_or(Ok(DEFAULT_RETRIES), str::parse).map_err(|_| Wait {
                 reason: "InvalidSpec",
                 message: format!("The annotation {RETRIES} of {owner} must be a whole number"),
             })?;
@@ -86,7 +85,7 @@ impl Budget {
                  template, or for another try annotate {owner} with {RETRIES}={}",
                 spent.saturating_add(1)
             );
-            return Err(Blocker { reason: "RemediationBudgetSpent", message });
+            return Err(Wait { reason: "RemediationBudgetSpent", message });
         }
         let verdict = replicas::condition(machine, replicas::HEALTH_CHECK_SUCCEEDED);
         let failed = verdict.and_then(|verdict| verdict.last_transition_time.as_ref());
@@ -97,7 +96,7 @@ impl Budget {
             plan.recheck_at(due);
             let message =
                 format!("A replacement has failed too; retry {} of {allowed} is due at {due}", spent + 1);
-            return Err(Blocker { reason: "RemediationBackOff", message });
+            return Err(Wait { reason: "RemediationBackOff", message });
         }
         Ok(())
     }

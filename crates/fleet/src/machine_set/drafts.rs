@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 use keelwright_api::cluster::{Machine, MachineSet};
 use keelwright_api::meta::ContractRef;
 use keelwright_api::{labels, naming};
-use keelwright_engine::{ApiObject, Error, Object, Plan, View, contract, notes, owners};
+use keelwright_engine::{ApiObject, Error, Object, Plan, View, Wait, contract, notes, owners};
 use serde_json::json;
 
-use super::blueprint::{self, Blocker, Blueprint, part_refs};
+use super::blueprint::{self, Blueprint, part_refs};
 use super::propagate::Heritage;
 
 const DEFAULT_NAMING: &str = "{{ .machineSet.name }}-{{ .random }}";
@@ -113,7 +113,7 @@ pub(super) fn create(
     room: usize,
     blueprint: &Blueprint,
     heritage: &Heritage<'_>,
-) -> Result<(), Blocker> {
+) -> Result<(), Wait> {
     let set = plan.object.clone();
     let templates = serde_json::to_string(&templates_of(&set)).unwrap_or_default();
     if plan.note(DRAFTED_FROM).is_some_and(|noted| noted != templates) {
@@ -131,7 +131,7 @@ pub(super) fn create(
     Ok(())
 }
 
-fn machine_name(set: &MachineSet, random: &str) -> Result<String, Blocker> {
+fn machine_name(set: &MachineSet, random: &str) -> Result<String, Wait> {
     let template = set.spec.machine_naming.template.as_deref().unwrap_or(DEFAULT_NAMING);
     let values = json!({
         "cluster": { "name": set.spec.cluster_name },
@@ -143,7 +143,7 @@ fn machine_name(set: &MachineSet, random: &str) -> Result<String, Blocker> {
         Ok(_) => "it must use {{ .random }}".to_owned(),
         Err(error) => error.to_string(),
     };
-    Err(Blocker {
+    Err(Wait {
         reason: "InvalidSpec",
         message: format!("spec.machineNaming.template is unusable: {problem}"),
     })

@@ -9,6 +9,7 @@ use keelwright_api::meta::Condition;
 use keelwright_api::{labels, replicas, selector};
 use keelwright_engine::{ApiObject, Error, Kind, Plan, Step, View, owners};
 
+use crate::provider::{INFRASTRUCTURE_READY, NEVER_SEEN};
 use crate::waiting::whole_seconds;
 
 /// Stands in for `creationTimestamp`, which a move or restore resets.
@@ -63,9 +64,17 @@ pub(crate) fn has_reported(machine: &Machine) -> bool {
     machine.status.as_ref().and_then(|status| status.observed_generation) == machine.metadata.generation
 }
 
+/// Whether the Machine has a host whose object has not come back from a restore. Deleting the Machine now
+/// would skip the drain and leave the host running.
+pub(crate) fn awaits_host(machine: &Machine) -> bool {
+    let infrastructure = replicas::condition(machine, INFRASTRUCTURE_READY);
+    machine.spec.provider_id.is_some() && infrastructure.is_some_and(|found| found.reason == NEVER_SEEN)
+}
+
 /// Whether the Machine may be running workloads although its status does not tell, as after a restore.
 pub(crate) fn is_unknown(machine: &Machine) -> bool {
-    machine.spec.provider_id.is_some() && !machine.is_deleting() && !has_reported(machine)
+    let is_arriving = awaits_host(machine) && !replicas::is_false(machine, replicas::HEALTH_CHECK_SUCCEEDED);
+    machine.spec.provider_id.is_some() && !machine.is_deleting() && (!has_reported(machine) || is_arriving)
 }
 
 /// Whether an annotation singles out this Machine, which one that the template gives to all does not.
@@ -79,7 +88,8 @@ pub(crate) fn named<'a>(machines: impl IntoIterator<Item = &'a Machine>) -> Opti
     (!names.is_empty()).then(|| replicas::listed("Machine", names))
 }
 
-/// The objects of kind `T` that the plan writes so far, by name. A second write would be refused as stale.
+/// The objects of kind `T` that the plan writes so far, by name. A second write would rest on what was
+/// observed before the first, and could undo it.
 pub(crate) fn written<T: Kind>(plan: &Plan<impl Kind>) -> BTreeSet<String> {
     let name = |step: &Step<_>| match step {
         Step::Write(write) | Step::Adopt(write) if write.resource.is::<T>() => Some(write.key.name.clone()),

@@ -13,16 +13,19 @@ mod tests;
 
 use std::convert::Infallible;
 
-use keelwright_api::cluster::{Machine, MachineSet};
+use keelwright_api::cluster::{Machine, MachineDeployment, MachineSet};
 use keelwright_api::replicas::{self, Replicas};
 use keelwright_api::{annotations, labels, selector};
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Kind, Object, Plan, View, owners};
+use keelwright_engine::{
+    ApiObject, Context, Controller, Effects, Error, Kind, Object, Plan, View, Wait, owners,
+};
 
-use self::blueprint::{Blocker, Blueprint, part_refs};
+use self::blueprint::{Blueprint, part_refs};
 use self::drafts::Draft;
 use self::order::{Worth, deletion_order};
 use self::propagate::Heritage;
 use self::remediation::Remediation;
+use crate::waiting::hold;
 
 pub(crate) struct MachineSetController;
 
@@ -68,7 +71,7 @@ impl Controller for MachineSetController {
             Ok(wanted) => regulate(&mut plan, wanted, observed, context),
             Err(blocker) => vec![blocker],
         };
-        blockers.iter().for_each(|blocker| blocker.hold(&mut plan));
+        blockers.iter().for_each(|blocker| hold(&mut plan, blocker));
         if set.is_deleting() && observed.machines.is_empty() && plan.unfinished().is_empty() {
             plan.release();
         }
@@ -82,25 +85,19 @@ impl Controller for MachineSetController {
 }
 
 /// Admission fills in `spec.replicas`. Guessing at it here could delete Machines.
-pub(crate) fn wanted_replicas(replicas: Option<i32>) -> Result<usize, Blocker> {
-    let blocker =
-        || Blocker { reason: "InvalidSpec", message: "spec.replicas must be set to 0 or more".into() };
+pub(crate) fn wanted_replicas(replicas: Option<i32>) -> Result<usize, Wait> {
+    let blocker = || Wait { reason: "InvalidSpec", message: "spec.replicas must be set to 0 or more".into() };
     replicas.and_then(|replicas| usize::try_from(replicas).ok()).ok_or_else(blocker)
 }
 
-/// The label still tells when a restore has dropped the owner.
-fn is_standalone(set: &MachineSet) -> bool {
-    set.label(labels::DEPLOYMENT_NAME).is_none()
+/// Whether no MachineDeployment manages the set. The label still tells when a restore has dropped the owner.
+pub(crate) fn is_standalone(set: &MachineSet) -> bool {
+    owners::name_of::<MachineDeployment>(set).is_none() && set.label(labels::DEPLOYMENT_NAME).is_none()
 }
 
 /// Plans the steps, and returns what keeps missing Machines from being made. Creation comes last, because
 /// it is the step that providers refuse, and a failed step ends the pass.
-fn regulate(
-    plan: &mut Plan<MachineSet>,
-    wanted: usize,
-    observed: &Observed,
-    context: &Context,
-) -> Vec<Blocker> {
+fn regulate(plan: &mut Plan<MachineSet>, wanted: usize, observed: &Observed, context: &Context) -> Vec<Wait> {
     let Observed { machines, parts, drafts, blueprint } = observed;
     let (set, cluster) = (&plan.object.clone(), context.cluster.as_ref());
     if !plan.steps().is_empty() {
@@ -119,7 +116,7 @@ fn regulate(
     let is_short = room > 0;
     if set.annotation(annotations::DISABLE_MACHINE_CREATE) == Some("true") {
         let message = format!("The annotation {} forbids new Machines", annotations::DISABLE_MACHINE_CREATE);
-        (room, blockers) = (0, vec![Blocker { reason: "CreationDisabled", message }]);
+        (room, blockers) = (0, vec![Wait { reason: "CreationDisabled", message }]);
     }
     let kept = drafts::discard_beyond(plan, drafts, room);
     let heritage = Heritage::of(set, context.now);
@@ -151,7 +148,10 @@ pub(crate) fn all_known<'a>(
     if let Some(unknown) = &unknown {
         plan.wait(
             "StatusUnknown",
-            format!("No Machine is chosen for deletion without a current status of {unknown}"),
+            format!(
+                "No Machine is chosen for deletion without the infrastructure machine and a current \
+                 status of {unknown}"
+            ),
         );
     }
     unknown.is_none()
@@ -161,7 +161,7 @@ fn remediate(
     plan: &mut Plan<MachineSet>,
     set: &MachineSet,
     machines: &[Machine],
-    blockers: &[Blocker],
+    blockers: &[Wait],
     context: &Context,
 ) {
     if is_standalone(set) {
@@ -181,7 +181,7 @@ fn remediate(
     }
 }
 
-fn report(set: &mut MachineSet, machines: &[Machine], blockers: Vec<Blocker>) {
+fn report(set: &mut MachineSet, machines: &[Machine], blockers: Vec<Wait>) {
     let is_deleting = set.is_deleting();
     let desired = if is_deleting { 0 } else { set.spec.replicas.unwrap_or(0) };
     let blockers = Vec::from_iter(blockers.into_iter().map(|blocker| blocker.message));

@@ -5,6 +5,7 @@ use keelwright_api::{annotations, replicas};
 use keelwright_engine::ApiObject;
 
 use super::members::{created, has_reported, is_marked};
+use crate::machine::has_joined;
 
 /// How much a Machine is worth keeping, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,8 +35,7 @@ pub(crate) fn is_available(machine: &Machine) -> bool {
 }
 
 fn is_healthy(machine: &Machine) -> bool {
-    let has_node = machine.status.as_ref().is_some_and(|status| status.node_ref.is_some());
-    has_node && !replicas::is_false(machine, "NodeHealthy") && !has_failed_check(machine)
+    has_joined(machine) && !replicas::is_false(machine, "NodeHealthy") && !has_failed_check(machine)
 }
 
 fn has_failed_check(machine: &Machine) -> bool {

@@ -60,7 +60,11 @@ fn check(
     let rules = [
         (KUBERNETES_SKEW, skew > 0, "a kubelet may not be newer than the API server"),
         (KUBERNETES_SKEW, skew < -KUBELET_LAG, "a kubelet may be at most three minor releases behind"),
-        (KUBEADM_SKEW, uses_kubeadm && skew != 0, "kubeadm joins only a control plane of its own minor release"),
+        (
+            KUBEADM_SKEW,
+            uses_kubeadm && skew != 0,
+            "kubeadm joins only a control plane of its own minor release",
+        ),
         (
             TOPOLOGY_SKEW,
             cluster.spec.topology.is_some() && *ours != theirs,

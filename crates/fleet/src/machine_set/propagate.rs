@@ -42,10 +42,10 @@ impl<'a> Heritage<'a> {
     pub(super) fn propagate(&self, plan: &mut Plan<MachineSet>, machines: &[Machine], parts: &[Object]) {
         let written = members::written::<Machine>(plan);
         for machine in machines.iter().filter(|machine| !written.contains(machine.name())) {
-            refresh(plan, machine, |machine| self.give(machine));
+            plan.update(machine, |machine| self.give(machine));
         }
         for part in parts.iter().filter(|part| !part.is_deleting()) {
-            refresh(plan, part, |part| self.give_metadata(part));
+            plan.update(part, |part| self.give_metadata(part));
         }
     }
 }
@@ -55,13 +55,4 @@ pub(crate) fn copy_in_place_fields(from: &MachineSpec, to: &mut MachineSpec) {
     to.readiness_gates.clone_from(&from.readiness_gates);
     to.deletion.clone_from(&from.deletion);
     to.taints.clone_from(&from.taints);
-}
-
-/// Like [`Plan::update`], but spares the many unchanged objects of a large set their trip through JSON.
-fn refresh<T: ApiObject + PartialEq>(plan: &mut Plan<MachineSet>, object: &T, edit: impl FnOnce(&mut T)) {
-    let mut edited = object.clone();
-    edit(&mut edited);
-    if edited != *object {
-        plan.update(object, |object| *object = edited);
-    }
 }

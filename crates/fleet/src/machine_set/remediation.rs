@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use keelwright_api::cluster::{Machine, MachineTemplate};
 use keelwright_api::meta::Condition;
 use keelwright_api::{annotations, replicas};
-use keelwright_engine::{ApiObject, Kind, Plan};
+use keelwright_engine::{ApiObject, Kind, Plan, Wait};
 
-use super::blueprint::{Blocker, part_refs};
+use super::blueprint::part_refs;
 use super::budget::Budget;
 use super::members::{self, created};
 
@@ -20,7 +20,7 @@ pub(crate) struct Remediation<'a> {
     pub(crate) machines: Vec<&'a Machine>,
     pub(crate) max_in_flight: usize,
     /// Why no replacement could be made. Then nothing is deleted either.
-    pub(crate) blockers: &'a [Blocker],
+    pub(crate) blockers: &'a [Wait],
     /// Changes when replacements are to be made differently.
     pub(crate) revision: String,
 }
@@ -46,13 +46,13 @@ impl Remediation<'_> {
         for machine in queue {
             let permit = match self.blockers.first() {
                 Some(blocker) => Err(blocker.clone()),
-                None if room == 0 => Err(Blocker {
+                None if room == 0 => Err(Wait {
                     reason: "RemediationDeferred",
                     message: format!("spec.remediation.maxInFlight allows {} at a time", self.max_in_flight),
                 }),
                 None => budget.spend(plan, machine),
             };
-            if let Err(Blocker { reason, message }) = permit {
+            if let Err(Wait { reason, message }) = permit {
                 report(plan, machine, "RemediationDeferred", &message);
                 deferred.entry((reason, message)).or_default().push(machine);
             } else {

@@ -1,4 +1,5 @@
 use keelwright_api::cluster::{Cluster, Machine};
+use keelwright_api::meta::Condition;
 use keelwright_api::{annotations, bootstrap, labels};
 use keelwright_engine::{ApiObject, notes, owners};
 use serde_json::{Value, json};
@@ -122,6 +123,20 @@ fn no_machine_is_chosen_for_deletion_while_the_state_of_one_is_unknown() {
     world.scale(0);
     world.settle();
     assert_eq!(world.deleting().len(), 3);
+}
+
+#[test]
+fn a_machine_whose_host_has_yet_to_be_restored_is_not_chosen_unless_it_fails_a_health_check() {
+    let (mut world, by_age) = three();
+    let missing = [("InfrastructureReady", "ObjectDoesNotExist"), ("Available", "NotReady")];
+    let status = world.machine(&by_age[0]).status.as_mut().unwrap();
+    status.conditions.extend(missing.map(|(type_, reason)| Condition::new(type_, false, reason)));
+    world.scale(2);
+    world.settle();
+    assert!(world.deleting().is_empty() && world.waits["s"].ends_with(&by_age[0]));
+    world.condemn(&by_age[0]);
+    world.settle();
+    assert_eq!(world.deleting(), by_age[..1]);
 }
 
 #[test]

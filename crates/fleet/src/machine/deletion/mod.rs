@@ -30,7 +30,6 @@ use super::node::{self, Sighting};
 use super::{MachinePlan, Observed, is_control_plane};
 use crate::waiting::{DELETING, because, conclude_deletion, has_elapsed};
 
-const DEFAULT_NODE_DELETION_SECONDS: i32 = 10;
 /// How long budgets and unfinished pods can hold up the drain of a Node that has stopped reporting.
 /// Kubernetes waits as long before it removes such a Node's pods, whatever their budgets.
 const SILENT_NODE_LIMIT: SignedDuration = SignedDuration::from_mins(5);
@@ -184,8 +183,7 @@ impl Deletion<'_> {
         let Some(node) = self.node().map(|node| node.filter(|node| !node.is_deleting())).transpose() else {
             return Ok(());
         };
-        let limit =
-            self.machine.spec.deletion.node_deletion_timeout_seconds.or(Some(DEFAULT_NODE_DELETION_SECONDS));
+        let limit = self.machine.spec.deletion.with_defaults().node_deletion_timeout_seconds;
         if self.enter(plan, Stage::NodeDeletion, limit).is_none() {
             // The time may have run out while no controller ran, before any try.
             node.ok().and_then(Write::delete).into_iter().for_each(|write| plan.act(LastTry(write)));

@@ -143,6 +143,16 @@ fn a_copied_machine_neither_adopts_nor_deletes_the_parts_of_the_original() {
 }
 
 #[test]
+fn a_copy_with_the_originals_provider_id_neither_changes_nor_deletes_its_node() {
+    let mut scene = Scene::running();
+    (scene.machine.metadata.name, scene.machine.status) = (Some("copy".into()), None);
+    assert!(scene.pass().steps().is_empty());
+    mark_deleted(&mut scene.machine);
+    let plan = scene.pass();
+    assert_eq!((steps(&plan), plan.releases()), (vec![], true));
+}
+
+#[test]
 fn hooks_hold_their_stage_and_the_control_planes_hook_comes_last() {
     let before = format!("{}/backup", annotations::PRE_DRAIN_HOOK_PREFIX);
     let after = format!("{}/wipe", annotations::PRE_TERMINATE_HOOK_PREFIX);

@@ -168,3 +168,19 @@ fn a_machine_is_kept_if_it_cannot_be_replaced_or_the_user_exempts_it() {
     world.settle();
     assert_eq!(world.turnover(), (0, 0));
 }
+
+#[test]
+fn a_paused_set_loses_no_machine_to_remediation_and_is_named_as_the_blocker() {
+    let mut world = World::with_deployment(1).running();
+    world.sets.values_mut().for_each(|set| set.set_annotation(annotations::PAUSED, ""));
+    let name = world.living(OLD).remove(0);
+    world.condemn(&name);
+    world.pass_deployment();
+    assert!(world.deleting().is_empty() && world.waits["d"].starts_with("MachineSetPaused"));
+
+    world.set_health(&name, true);
+    world.scale(2);
+    world.pass_deployment();
+    world.pass_deployment();
+    assert!(world.waits["d"].contains("MachineSetPaused"));
+}
