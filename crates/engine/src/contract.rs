@@ -3,13 +3,11 @@
 use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use keelwright_api::annotations;
 use keelwright_api::meta::{ContractRef, TemplateMeta};
 use serde_json::json;
 
 use crate::{ApiObject, Error, Object, Resource};
-
-const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
-const CLONED_FROM_GROUP_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
 
 /// The revision of the contract that a provider's kind follows, which decides where its fields are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,8 +71,8 @@ pub fn instantiate(template: &Object, name: &str) -> Object {
     let TemplateMeta { labels, mut annotations } =
         template.field("/spec/template/metadata").unwrap_or_default();
     let Resource { group, kind, .. } = &template.resource;
-    annotations.insert(CLONED_FROM_NAME.to_owned(), template.name().to_owned());
-    annotations.insert(CLONED_FROM_GROUP_KIND.to_owned(), format!("{kind}.{group}"));
+    annotations.insert(annotations::CLONED_FROM_NAME.to_owned(), template.name().to_owned());
+    annotations.insert(annotations::CLONED_FROM_GROUP_KIND.to_owned(), format!("{kind}.{group}"));
     Object {
         resource: Resource::named(&template.resource.api_version(), instance_kind(kind)),
         metadata: ObjectMeta {
@@ -122,6 +120,6 @@ mod tests {
         assert_eq!(instance.resource, Resource::named("g.io/v1", "Vm"));
         assert_eq!(instance.body, json!({ "spec": { "size": 1 } }));
         assert_eq!((instance.label("inner"), instance.label("outer")), (Some("y"), None));
-        assert_eq!(instance.annotation(CLONED_FROM_GROUP_KIND), Some("VmTemplate.g.io"));
+        assert_eq!(instance.annotation(annotations::CLONED_FROM_GROUP_KIND), Some("VmTemplate.g.io"));
     }
 }

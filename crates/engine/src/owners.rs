@@ -7,7 +7,7 @@ use crate::{ApiObject, Kind, Resource};
 
 /// Holds owner references whose owner did not exist when the object was created, out of the garbage
 /// collector's sight, as a JSON list.
-pub const SET_ASIDE: &str = "keelwright.io/set-aside-owners";
+pub(crate) const SET_ASIDE: &str = "keelwright.io/set-aside-owners";
 
 /// The object's owner references, including those set aside.
 pub fn all(metadata: &ObjectMeta) -> Vec<OwnerReference> {
@@ -53,6 +53,9 @@ pub(crate) fn set(metadata: &mut ObjectMeta, reference: OwnerReference) {
             && other.controller.unwrap_or(false) == reference.controller.unwrap_or(false)
     };
     if metadata.owner_references.iter().flatten().any(is_current) {
+        let mut waiting = set_aside(metadata);
+        waiting.retain(|other| !same_owner(other, &reference));
+        store_set_aside(metadata, &waiting);
         return;
     }
     let displaced =

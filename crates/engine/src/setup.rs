@@ -88,13 +88,17 @@ pub(crate) async fn ensure<K: Kind + Debug>(
     wanted: &K,
     may_change: impl Fn(&K) -> bool,
 ) -> Result<K, SetupError> {
+    // What the live object has beyond `wanted` may be a default, or something that this release has dropped.
+    let hash = keelwright_pki::sha256_hex(to_json(wanted).to_string().as_bytes());
+    let mut wanted = wanted.clone();
+    wanted.set_annotation("keelwright.io/definition-hash", hash);
     let failed =
         |verb: &str| SetupError::request(format!("{verb} {} {}", wanted.resource().kind, wanted.name()));
     match api.get_opt(wanted.name()).await.map_err(failed("read"))? {
-        Some(live) if !may_change(&live) || contains(&to_json(&live), &to_json(wanted)) => Ok(live),
+        Some(live) if !may_change(&live) || contains(&to_json(&live), &to_json(&wanted)) => Ok(live),
         _ => {
             let parameters = PatchParams::apply(FIELD_MANAGER).force();
-            api.patch(wanted.name(), &parameters, &Patch::Apply(wanted)).await.map_err(failed("apply"))
+            api.patch(wanted.name(), &parameters, &Patch::Apply(&wanted)).await.map_err(failed("apply"))
         }
     }
 }

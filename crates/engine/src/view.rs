@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use keelwright_api::cluster::Cluster;
 use keelwright_api::meta::ContractRef;
 use parking_lot::Mutex;
@@ -18,7 +19,7 @@ use crate::store::{Entry, Followed, Index, Query, Store};
 use crate::turns::Turn;
 use crate::wake::Subscription;
 use crate::workload::{Connections, Unreachable, Workload, has_answered};
-use crate::{ApiObject, Error, Key, Kind, Object, Resource, Scope, Waker};
+use crate::{ApiObject, Error, Key, Kind, Object, Resource, Scope, Waker, owners};
 
 /// The management cluster as cached, including all that this process has written.
 ///
@@ -120,6 +121,29 @@ impl View {
         let (resource, contract) = contract::resolve(reference, &crd.metadata)?;
         let object = self.object(&resource, &Key::new(namespace, &reference.name)).await?;
         Ok(object.map(|object| Provider { object, contract }).ok_or_else(|| missing(true)))
+    }
+
+    /// An owner, at a version that is served whichever the reference names.
+    pub(crate) async fn owner(
+        &self,
+        namespace: &str,
+        owner: &OwnerReference,
+    ) -> Result<Option<Object>, Error> {
+        let reference = ContractRef {
+            api_group: owners::group_of(owner).to_owned(),
+            kind: owner.kind.clone(),
+            name: owner.name.clone(),
+        };
+        match self.provider(namespace, &reference).await {
+            Err(Error::NoContract(_)) => {
+                self.custom(
+                    &Resource::named(&owner.api_version, &owner.kind),
+                    &Key::new(namespace, &owner.name),
+                )
+                .await
+            }
+            found => Ok(found?.ok().map(|provider| provider.object)),
+        }
     }
 
     /// An object of a kind that has no Rust type. `None` also if no CRD defines the kind.

@@ -21,6 +21,9 @@ const ACTION_DEADLINE: Duration = Duration::from_secs(5 * 60);
 /// The limit keeps an object that is always busy from never reporting.
 const MOST_UNREPORTED_PASSES: u32 = 3;
 
+/// A conflict ends by itself once the cache has caught up. One that does not is a failure like any other.
+const MOST_UNREPORTED_CONFLICTS: u32 = 8;
+
 const AGAIN_NOW: Outcome = Outcome::Done { again_in: Some(Duration::ZERO) };
 
 pub(super) struct Applier<'a> {
@@ -32,6 +35,7 @@ pub(super) struct Applier<'a> {
     memory: &'a mut Memory,
     /// Steps that were refused without ending the pass.
     refusals: Vec<Wait>,
+    finalizer: Option<&'static str>,
     reports: bool,
 }
 
@@ -45,14 +49,23 @@ enum Progress {
 }
 
 impl<'a> Applier<'a> {
-    pub(super) fn new(shared: &'a Shared, view: &'a View, object: Object, memory: &'a mut Memory) -> Self {
+    pub(super) fn new<C: Controller>(
+        shared: &'a Shared,
+        view: &'a View,
+        object: Object,
+        memory: &'a mut Memory,
+    ) -> Self {
         let effects = Effects::new(shared.store.clone(), view.workload.lock().clone());
-        Self { shared, view, effects, object, memory, refusals: Vec::new(), reports: true }
-    }
-
-    pub(super) fn reporting(mut self, reports: bool) -> Self {
-        self.reports = reports;
-        self
+        Self {
+            shared,
+            view,
+            effects,
+            object,
+            memory,
+            refusals: Vec::new(),
+            finalizer: C::FINALIZER,
+            reports: C::HAS_STATUS,
+        }
     }
 
     /// Writes the engine's own conditions and nothing else.
@@ -72,15 +85,22 @@ impl<'a> Applier<'a> {
         let is_waiting_for_arrivals = self.prepare::<C>(stored, &mut plan);
         let (old, new) = (to_json(stored), to_json(&plan.object));
         let own = Write::replace(stored, &old, &new);
-        let progress = match self.take_steps(controller, own, std::mem::take(&mut plan.steps)).await {
-            Err(error) if error.is_stale_view() => return Err(error),
-            progress => progress,
-        };
+        let mut progress = self.take_steps(controller, own, std::mem::take(&mut plan.steps)).await;
+        let is_conflict = progress.as_ref().is_err_and(Error::is_stale_view);
+        self.memory.conflicts = if is_conflict { self.memory.conflicts.saturating_add(1) } else { 0 };
+        if is_conflict && self.memory.conflicts <= MOST_UNREPORTED_CONFLICTS {
+            return progress.map(|_| Outcome::Failed);
+        }
+        if !self.is_still_open().await? {
+            return Ok(AGAIN_NOW);
+        }
         let has_succeeded =
             self.refusals.is_empty() && matches!(progress, Ok(Progress::NothingToDo | Progress::Made));
         if has_succeeded && plan.releases && stored.is_deleting() {
-            self.release(C::FINALIZER).await?;
-            return Ok(AGAIN_NOW);
+            if self.release().await? {
+                return Ok(AGAIN_NOW);
+            }
+            progress = Ok(Progress::Held);
         }
         let has_changed_things = has_succeeded && matches!(progress, Ok(Progress::Made));
         if has_changed_things && self.memory.unreported < MOST_UNREPORTED_PASSES {
@@ -133,7 +153,9 @@ impl<'a> Applier<'a> {
     ) -> Result<Progress, Error> {
         let progress = if own.is_none() && steps.is_empty() { Progress::NothingToDo } else { Progress::Made };
         match own {
-            Some(own) if !self.write_own(&own).await? => return Ok(Progress::Held),
+            Some(own) if !self.is_still_open().await? || !self.write_own(&own).await? => {
+                return Ok(Progress::Held);
+            }
             // That write succeeded only because the object was as we saw it.
             Some(_) => {}
             None if steps.iter().any(|step| matches!(step, Step::Adopt(_))) => {
@@ -146,7 +168,7 @@ impl<'a> Applier<'a> {
                 Step::Write(write) | Step::Adopt(write) | Step::Workload(write) => loops::footprint(write),
                 Step::Act(action) => vec![(Subject::Action(action.to_string()), 0)],
             };
-            if !self.memory.loops.allows(&footprint, self.now()) || !self.is_still_open(C::FINALIZER).await? {
+            if !self.memory.loops.allows(&footprint, self.now()) || !self.is_still_open().await? {
                 return Ok(Progress::Held);
             }
             self.take_step(controller, step, footprint).await?;
@@ -189,19 +211,25 @@ impl<'a> Applier<'a> {
         Ok(())
     }
 
-    /// A long plan must not run on after its Cluster was paused.
-    async fn is_still_open(&self, finalizer: Option<&str>) -> Result<bool, Error> {
-        let belonging = Belonging::of(&self.object, self.view).await?;
-        Ok(!matches!(gate::decide(&self.object, &belonging, finalizer), Gate::Paused(_) | Gate::HandsOff))
+    /// Observing and stepping take time, and nothing may be written once a pause has been seen.
+    async fn is_still_open(&self) -> Result<bool, Error> {
+        let resource = &self.object.resource;
+        let Some(entry) = self.view.entry(resource, &self.object.key()).await? else { return Ok(false) };
+        let changed = (!self.is_at(entry.version)).then(|| entry.object(resource)).transpose()?;
+        let object = changed.as_ref().unwrap_or(&self.object);
+        let belonging = Belonging::of(object, self.view).await?;
+        Ok(!matches!(gate::decide(object, &belonging, self.finalizer), Gate::Paused(_) | Gate::HandsOff))
+    }
+
+    fn is_at(&self, version: u64) -> bool {
+        Some(version.to_string()) == self.object.metadata.resource_version
     }
 
     /// An owner that is being deleted with `--cascade=orphan` must not take its children back because the
     /// cache still shows it alive.
     async fn confirm_unchanged(&self) -> Result<(), Error> {
         let current = self.shared.store.fetch(&self.object.resource, &self.object.key()).await?;
-        if current
-            .is_some_and(|current| Some(current.version.to_string()) == self.object.metadata.resource_version)
-        {
+        if current.is_some_and(|current| self.is_at(current.version)) {
             return Ok(());
         }
         Err(Error::server(
@@ -210,19 +238,21 @@ impl<'a> Applier<'a> {
         ))
     }
 
-    async fn release(&mut self, finalizer: Option<&str>) -> Result<(), Error> {
+    /// Returns false if the loop breaker held the write.
+    async fn release(&mut self) -> Result<bool, Error> {
         let write = Write::update(&self.object, |object| {
             object
                 .metadata
                 .finalizers
-                .iter_mut()
-                .for_each(|all| all.retain(|name| Some(name.as_str()) != finalizer));
+                .get_or_insert_default()
+                .retain(|name| Some(name.as_str()) != self.finalizer);
         });
-        if let Some(write) = write {
-            self.write_own(&write).await?;
+        let Some(write) = write else { return Ok(false) };
+        let is_released = self.write_own(&write).await?;
+        if is_released {
             tracing::info!("{:?}: released", self.object);
         }
-        Ok(())
+        Ok(is_released)
     }
 
     /// Returns false if the loop breaker held the write.

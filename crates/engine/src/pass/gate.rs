@@ -6,7 +6,7 @@ use keelwright_api::annotations;
 use keelwright_api::cluster::Cluster;
 
 use crate::store::cluster_named_by;
-use crate::{ApiObject, Error, Key, Object, Resource, View, Wait, owners};
+use crate::{ApiObject, Error, Key, Object, View, Wait, owners};
 
 /// Longer than any real chain, such as infrastructure machine, Machine, MachineSet, MachineDeployment, Cluster.
 const LONGEST_OWNER_CHAIN: usize = 8;
@@ -52,9 +52,7 @@ async fn cluster_name(object: &Object, view: &View) -> Result<Option<String>, Er
         }
         for owner in owners::all(&link.metadata) {
             if owners::is_cluster_api_group(owners::group_of(&owner)) {
-                let resource = Resource::named(&owner.api_version, &owner.kind);
-                let owner = view.custom(&resource, &Key::new(object.namespace(), owner.name)).await?;
-                chain.extend(owner.map(Cow::Owned));
+                chain.extend(view.owner(object.namespace(), &owner).await?.map(Cow::Owned));
             }
         }
     }

@@ -27,6 +27,8 @@ pub(crate) struct Memory {
     loops: LoopBreaker,
     /// Passes in a row that left the status to the next one.
     unreported: u32,
+    /// Passes in a row whose step met another version of its target than the one observed.
+    conflicts: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,10 +74,7 @@ async fn reconcile<C: Controller>(
     view: &View,
     memory: &mut Memory,
 ) -> Result<Outcome, Error> {
-    while let Some((resource, key)) = memory.doubts.last() {
-        shared.store.fetch(resource, key).await?;
-        memory.doubts.pop();
-    }
+    let cleared = clear_doubts(shared, &mut memory.doubts).await;
     let resource = Resource::of::<C::Object>();
     let Some(entry) = view.entry(&resource, key).await? else {
         controller.forget(key);
@@ -83,11 +82,12 @@ async fn reconcile<C: Controller>(
     };
     let object = entry.object(&resource)?;
     let decision =
-        tokio::time::timeout(OBSERVE_DEADLINE, decide(controller, shared, &entry, &object, view)).await;
+        tokio::time::timeout(OBSERVE_DEADLINE, decide(controller, shared, &entry, &object, view, cleared))
+            .await;
     if view.is_incomplete() {
         return Err(Error::Loading);
     }
-    let applier = Applier::new(shared, view, object, memory).reporting(C::HAS_STATUS);
+    let applier = Applier::new::<C>(shared, view, object, memory);
     match decision.unwrap_or_else(|_| Err(Error::Deadline("observing".into()))) {
         Ok(Decision::Nothing) => Ok(Outcome::Done { again_in: None }),
         Ok(Decision::Paused(why)) => applier.only_report(Some(&why), &[]).await,
@@ -97,12 +97,21 @@ async fn reconcile<C: Controller>(
     }
 }
 
+async fn clear_doubts(shared: &Shared, doubts: &mut Vec<(Resource, Key)>) -> Result<(), Error> {
+    while let Some((resource, key)) = doubts.last() {
+        shared.store.fetch(resource, key).await?;
+        doubts.pop();
+    }
+    Ok(())
+}
+
 async fn decide<C: Controller>(
     controller: &C,
     shared: &Shared,
     entry: &Entry,
     object: &Object,
     view: &View,
+    doubts_cleared: Result<(), Error>,
 ) -> Result<Decision<C>, Error> {
     if !C::concerns(object) {
         return Ok(Decision::Nothing);
@@ -115,6 +124,7 @@ async fn decide<C: Controller>(
         Gate::Paused(why) => return Ok(Decision::Paused(why)),
         Gate::Blocked(wait) => return Ok(Decision::Blocked(wait)),
     }
+    doubts_cleared?;
     if let Err(unreadable) = Notes::stored(object) {
         return Ok(Decision::Blocked(Wait::new("NotesUnreadable", unreadable)));
     }
@@ -136,10 +146,9 @@ async fn decide<C: Controller>(
 /// know nothing of that annotation, so their children must find them.
 async fn rejoin_owners(object: &mut impl ApiObject, view: &View) -> Result<(), Error> {
     for mut reference in owners::set_aside(object.metadata()) {
-        let resource = Resource::named(&reference.api_version, &reference.kind);
-        let owner = view.custom(&resource, &Key::new(object.namespace(), &reference.name)).await?;
+        let owner = view.owner(object.namespace(), &reference).await?;
         if let Some(owner) = owner.filter(|owner| !owner.is_deleting()) {
-            reference.uid = owner.uid().to_owned();
+            (reference.api_version, reference.uid) = (owner.resource.api_version(), owner.uid().to_owned());
             owners::set(object.metadata_mut(), reference);
         }
     }

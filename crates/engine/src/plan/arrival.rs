@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::notes::{NOTES, Notes, RESTORE_COMPLETE};
-use crate::{ApiObject, Kind, Plan, Resource, Step, Verb, Wait};
+use crate::{ApiObject, Kind, Plan, Resource, Step, Verb, Wait, owners};
 
 /// The children that a planner saw.
 #[derive(Debug)]
@@ -40,6 +40,9 @@ impl<K: Kind, A> Plan<K, A> {
         self.waits = vec![Wait::new("RestoreIncomplete", message)];
         self.steps.retain(|step| matches!(step, Step::Adopt(_)));
         self.object.metadata_mut().annotations.clone_from(&stored.metadata().annotations);
+        for owner in self.object.metadata().owner_references.clone().into_iter().flatten() {
+            owners::set(self.object.metadata_mut(), owner);
+        }
         true
     }
 

@@ -24,7 +24,9 @@ use crate::{Key, Resource};
 
 const PAGE_SIZE: &str = "250";
 const MOST_REQUESTS_AT_ONCE: usize = 32;
-const LARGEST_RESPONSE: usize = 64 << 20;
+const LARGEST_RESPONSE: usize = 256 << 20;
+const LARGEST_WORKLOAD_RESPONSE: usize = 16 << 20;
+const LONGEST_MESSAGE: usize = 2048;
 const LARGEST_WATCH_EVENT: usize = 8 << 20;
 /// The server ends a watch after this long; one that stays open much longer has died silently.
 const WATCH_LIFETIME: Duration = Duration::from_secs(280);
@@ -39,6 +41,7 @@ const METADATA_LIST: &str =
 pub struct KubeServer {
     client: kube::Client,
     deadline: Duration,
+    largest_response: usize,
     slots: Semaphore,
 }
 
@@ -55,7 +58,12 @@ impl KubeServer {
     }
 
     pub fn new(client: kube::Client) -> Self {
-        Self { client, deadline: MANAGEMENT_DEADLINE, slots: Semaphore::new(MOST_REQUESTS_AT_ONCE) }
+        Self {
+            client,
+            deadline: MANAGEMENT_DEADLINE,
+            largest_response: LARGEST_RESPONSE,
+            slots: Semaphore::new(MOST_REQUESTS_AT_ONCE),
+        }
     }
 
     async fn in_time<T>(
@@ -89,9 +97,13 @@ impl KubeServer {
         if code.is_success() {
             return Ok(response);
         }
-        let status: Value = serde_json::from_slice(&read(response).await?).unwrap_or_default();
-        let message = status["message"].as_str().map_or_else(|| code.to_string(), str::to_owned);
-        Err(ServerError::Refused { code: code.as_u16(), message })
+        let status: Value = serde_json::from_slice(&self.read(response).await?).unwrap_or_default();
+        Err(refusal(code.as_u16(), &status))
+    }
+
+    async fn read(&self, response: Response<Body>) -> Result<Bytes, ServerError> {
+        let body = Limited::new(response.into_body(), self.largest_response).collect().await;
+        Ok(body.map_err(|error| ServerError::Unanswered(root_cause(&*error)))?.to_bytes())
     }
 
     async fn json(
@@ -101,7 +113,8 @@ impl KubeServer {
         accept: &str,
         body: Option<&Value>,
     ) -> Result<Value, ServerError> {
-        let bytes = self.in_time(async { read(self.open(method, url, accept, body).await?).await }).await?;
+        let bytes =
+            self.in_time(async { self.read(self.open(method, url, accept, body).await?).await }).await?;
         let object: serde_json::Map<String, Value> = serde_json::from_slice(&bytes).map_err(unanswered)?;
         Ok(object.into())
     }
@@ -190,7 +203,7 @@ impl Server for KubeServer {
     }
 
     async fn ping(&self) -> Result<(), ServerError> {
-        self.in_time(async { read(self.open(Method::GET, "/readyz".into(), "*/*", None).await?).await })
+        self.in_time(async { self.read(self.open(Method::GET, "/readyz".into(), "*/*", None).await?).await })
             .await
             .map(drop)
     }
@@ -222,7 +235,11 @@ impl Connector for KubeConnector {
         let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
         let config = KubeServer::adjust(config.map_err(|error| root_cause(&error))?);
         let client = kube::Client::try_from(config).map_err(|error| root_cause(&error))?;
-        Ok(Arc::new(KubeServer { deadline: WORKLOAD_DEADLINE, ..KubeServer::new(client) }))
+        Ok(Arc::new(KubeServer {
+            deadline: WORKLOAD_DEADLINE,
+            largest_response: LARGEST_WORKLOAD_RESPONSE,
+            ..KubeServer::new(client)
+        }))
     }
 }
 
@@ -278,16 +295,17 @@ fn parse_change(line: &str) -> Result<Change, ServerError> {
         "BOOKMARK" => {
             Ok(Change::Bookmark(object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into()))
         }
-        _ => Err(ServerError::Refused {
-            code: object["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500),
-            message: object["message"].as_str().unwrap_or("the watch failed").into(),
-        }),
+        _ => Err(refusal(
+            object["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500),
+            &object,
+        )),
     }
 }
 
-async fn read(response: Response<Body>) -> Result<Bytes, ServerError> {
-    let body = Limited::new(response.into_body(), LARGEST_RESPONSE).collect().await;
-    Ok(body.map_err(|error| ServerError::Unanswered(root_cause(&*error)))?.to_bytes())
+fn refusal(code: u16, status: &Value) -> ServerError {
+    let message =
+        status["message"].as_str().map(|text| text[..text.floor_char_boundary(LONGEST_MESSAGE)].to_owned());
+    ServerError::Refused { code, message: message.unwrap_or_else(|| format!("HTTP status {code}")) }
 }
 
 fn unanswered(error: impl std::error::Error + 'static) -> ServerError {

@@ -67,20 +67,23 @@ impl Cache {
 
     pub(super) fn listed(&mut self, entries: Vec<Entry>, version: u64) {
         let uids: BTreeSet<&String> = entries.iter().map(|entry| &entry.uid).collect();
-        let vanished =
-            self.entries.values().filter(|entry| entry.version <= version && !uids.contains(&entry.uid));
+        // After a restore of etcd, nothing that we knew holds.
+        let has_gone_back = version < self.watched;
+        let is_gone =
+            |entry: &&Arc<Entry>| has_gone_back || (entry.version <= version && !uids.contains(&entry.uid));
+        let vanished = self.entries.values().filter(is_gone);
         for key in vanished.map(|entry| entry.key.clone()).collect::<Vec<_>>() {
             self.replace(&key, None);
         }
-        self.gone.retain(|uid| uids.contains(uid));
+        self.gone.retain(|uid| !has_gone_back && uids.contains(uid));
         entries.into_iter().for_each(|entry| self.accept(Arc::new(entry)));
         self.watched = version;
         self.set_listed(Ok(()));
     }
 
-    /// A cache that was filled once keeps serving: planners must cope with a stale view anyway.
-    pub(super) fn list_failed(&mut self, error: ServerError) {
-        if self.listed.is_none() {
+    /// A cache that was filled once serves on for a while: planners must cope with a stale view anyway.
+    pub(super) fn failed(&mut self, error: ServerError, is_too_stale: bool) {
+        if self.listed.as_ref().is_none_or(|listed| listed.is_ok() && is_too_stale) {
             self.set_listed(Err(error));
         }
     }
@@ -183,6 +186,23 @@ mod tests {
         assert_eq!(versions(&cache), [3]);
         cache.listed(Vec::new(), 2);
         assert_eq!(versions(&cache), [3]);
+    }
+
+    #[test]
+    fn a_list_from_a_restored_etcd_replaces_newer_versions() {
+        let mut cache = empty();
+        cache.watched(entry("u", 9, "c"));
+        cache.listed(vec![entry("u", 2, "c")], 3);
+        assert_eq!(versions(&cache), [2]);
+    }
+
+    #[test]
+    fn a_cache_that_has_long_been_cut_off_answers_with_the_cause() {
+        let (mut cache, cause) = (empty(), ServerError::Unanswered("no route".into()));
+        cache.failed(cause.clone(), false);
+        assert_eq!(versions(&cache), [0; 0]);
+        cache.failed(cause.clone(), true);
+        assert_eq!(cache.read(&Query::All).unwrap().err(), Some(cause));
     }
 
     #[test]

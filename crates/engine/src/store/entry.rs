@@ -81,8 +81,9 @@ impl Entry {
         direct.into_iter().chain(self.indexed.iter().cloned())
     }
 
+    /// Roughly the memory that it takes, with its keys and index entries.
     pub(crate) fn size(&self) -> usize {
-        self.json.len()
+        self.json.len() + 256 * (2 + self.indexed.len())
     }
 
     pub(crate) fn parse<T: DeserializeOwned>(&self, resource: &Resource) -> Result<T, Error> {

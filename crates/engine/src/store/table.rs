@@ -1,20 +1,25 @@
 //! A cache, and the task that keeps it current by listing and watching.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use super::cache::Cache;
 use super::entry::parse_version;
 use super::{Entry, Query};
 use crate::wake::Subscription;
-use crate::{Change, Resource, Scope, Server, ServerError, Waker};
+use crate::{Change, Changes, Resource, Scope, Server, ServerError, Waker};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
+const LONGEST_STALENESS: Duration = Duration::from_secs(30);
+/// Counted against the size limit, so that a list of endless empty pages ends.
+const PAGE_OVERHEAD: usize = 64 << 10;
 
 /// `None` while the first list is under way.
 pub(crate) type Answer = Option<Result<Vec<Arc<Entry>>, ServerError>>;
@@ -59,35 +64,37 @@ struct Reflector {
 }
 
 impl Reflector {
+    /// Any failure leads to a new list: versions expire, and go backwards when etcd is restored.
     async fn run(self) {
-        let mut position = None;
         let mut delay = FIRST_RETRY;
+        let mut current_at = Instant::now();
         loop {
-            match self.follow(&mut position).await {
-                Ok(()) => delay = FIRST_RETRY,
-                Err(error) => {
-                    if delay == FIRST_RETRY {
-                        tracing::warn!("cannot watch {}: {error}", self.resource.plural);
-                    }
-                    // A refusal, such as an expired version, does not end by resuming from the same place.
-                    if matches!(error, ServerError::Refused { .. }) {
-                        position = None;
-                    }
-                    self.cache.lock().list_failed(error);
-                    delay = SLOWEST_RETRY.min(delay * 2);
-                }
+            let start = Instant::now();
+            let Err(error) = self.list_and_watch(&mut current_at).await;
+            if current_at > start + SLOWEST_RETRY {
+                delay = FIRST_RETRY;
             }
+            if delay == FIRST_RETRY {
+                tracing::warn!("cannot watch {}: {error}", self.resource.plural);
+            }
+            self.cache.lock().failed(error, current_at.elapsed() >= LONGEST_STALENESS);
+            delay = SLOWEST_RETRY.min(delay * 2);
             tokio::time::sleep(delay).await;
         }
     }
 
-    /// Follows one watch to its end, from `position` or else from a new list.
-    async fn follow(&self, position: &mut Option<String>) -> Result<(), ServerError> {
-        let version = match position {
-            Some(version) => version,
-            None => position.insert(self.list().await?),
-        };
-        let mut changes = self.server.watch(&self.resource, &self.scope, version).await?;
+    async fn list_and_watch(&self, current_at: &mut Instant) -> Result<Infallible, ServerError> {
+        let mut version = self.list().await?;
+        loop {
+            let changes = self.server.watch(&self.resource, &self.scope, &version).await?;
+            let ending = self.follow(changes, &mut version).await;
+            *current_at = Instant::now();
+            ending?;
+            tokio::time::sleep(FIRST_RETRY).await;
+        }
+    }
+
+    async fn follow(&self, mut changes: Changes, version: &mut String) -> Result<(), ServerError> {
         while let Some(change) = changes.next().await {
             let (entry, exists) = match change? {
                 Change::Applied(object) => (self.entry(object), true),
@@ -113,6 +120,8 @@ impl Reflector {
         let (mut entries, mut size, mut next) = (Vec::new(), 0, None);
         loop {
             let page = self.server.list(&self.resource, &self.scope, next.as_deref()).await?;
+            size += PAGE_OVERHEAD;
+            self.check_size(size)?;
             for entry in page.items.into_iter().map(|object| self.entry(object)) {
                 size += entry.size();
                 self.check_size(size)?;

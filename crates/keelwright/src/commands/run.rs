@@ -86,8 +86,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn serve(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
-    let config = args.connection.config().await?;
-    let client = kube::Client::try_from(config.clone())?;
+    let client = kube::Client::try_from(args.connection.config().await?)?;
     let Some(webhooks) = stop.run_until_cancelled(set_up(&args, &client)).await.transpose()? else {
         return Ok(());
     };
@@ -96,7 +95,7 @@ async fn serve(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
         Some(identity) => identity,
         None => format!("keelwright-{}", keelwright_pki::hex(&keelwright_pki::random_bytes::<8>()?)),
     };
-    let candidate = Candidate::new(config, identity)?;
+    let candidate = Candidate::new(client.clone(), identity);
     let shared = Engine::new(Arc::new(KubeServer::new(client)));
     let terms = GROUPS.iter().filter(|(group, ..)| args.controllers.contains(group)).map(
         async |(_, name, register)| {
