@@ -109,7 +109,9 @@ pub(super) async fn file(docker: &Docker, container: &str, path: &str) -> Result
 /// The end of what the container's first process printed. Empty where Docker keeps no logs.
 pub(super) async fn last_words(docker: &Docker, container: &str) -> String {
     let options = LogsOptions { stdout: true, stderr: true, tail: "5".to_owned(), ..Default::default() };
-    let lines = docker.logs(container, Some(options)).map(|line| line.map(|line| line.to_string()).unwrap_or_default());
+    let lines = docker
+        .logs(container, Some(options))
+        .map(|line| line.map(|line| line.to_string()).unwrap_or_default());
     bootstrap::tail(&lines.collect::<String>().await)
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow};
-use keelwright_api::dev::{DevMachine, DevMachineTemplate};
+use keelwright_api::dev::{DevCluster, DevMachine, DevMachineTemplate};
 use keelwright_downloads::Cache;
 use keelwright_engine::{Key, Resource};
 use keelwright_manifest::{Document, Problems};
@@ -40,7 +40,17 @@ impl Needs {
     pub(super) fn of(documents: &[Document]) -> Result<Self> {
         let described =
             machines(documents).filter_map(|wanted| Some((wanted.among(documents)?.value(), wanted)));
-        let needs = Self::of_machines(described)?;
+        let mut needs = Self::of_machines(described)?;
+        // A load balancer with no image of its own runs any node image.
+        let is_default = |docker: &Value| {
+            ["imageRepository", "imageTag"].iter().all(|part| docker["loadBalancer"][part].is_null())
+        };
+        let mut clusters =
+            documents.iter().filter(|document| document.kind() == Resource::of::<DevCluster>().kind);
+        if needs.images.is_empty() && clusters.any(|cluster| backend(cluster.value()).is_some_and(is_default))
+        {
+            needs.images.insert(keelwright_downloads::DEFAULT_KUBERNETES_VERSION);
+        }
         Ok(Self { daemon: documents.iter().any(|document| backend(document.value()).is_some()), ..needs })
     }
 
@@ -175,8 +185,11 @@ mod tests {
         let custom = ("        docker: {}", "        docker: {customImage: mine}");
         assert_eq!(
             needs(&[(DEFAULT, "v1.20.0"), custom]).unwrap(),
-            Needs { daemon: true, images: [].into() }
+            Needs { daemon: true, images: [DEFAULT].into() },
+            "the load balancer needs a node image"
         );
+        let own_balancer = ("\n    docker: {}", "\n    docker: {loadBalancer: {imageTag: mine}}");
+        assert_eq!(needs(&[custom, own_balancer]).unwrap(), Needs { daemon: true, images: [].into() });
         assert_eq!(needs(&[(DEFAULT, "v1.20.0"), ("docker: {}", "inMemory: {}")]).unwrap(), Needs::default());
     }
 }
