@@ -1,6 +1,9 @@
 //! What can go wrong in a run.
 
 use std::fmt;
+use std::str::FromStr;
+
+use anyhow::Context;
 
 use crate::random::Random;
 
@@ -12,7 +15,7 @@ pub(crate) enum Kind {
     LostReply,
     /// The server refuses the write with an internal error.
     Refusal,
-    /// From the write on, watches lag by seconds, each kind by its own amount.
+    /// From the write on, watches lag by seconds, and now and then one breaks.
     StaleCaches,
     /// After the write, another tool restores the objects into a new management cluster.
     Restore,
@@ -23,6 +26,9 @@ pub(crate) enum Kind {
 const KINDS: [Kind; 6] =
     [Kind::Crash, Kind::LostReply, Kind::Refusal, Kind::StaleCaches, Kind::Restore, Kind::Pause];
 
+const SAMPLE: u64 = 2;
+const LARGE_SAMPLE: u64 = 8;
+
 /// One fault, at the controllers' write with this number after the scenario's change, counted from 1.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Fault {
@@ -31,11 +37,16 @@ pub(crate) struct Fault {
 }
 
 impl Fault {
-    /// Each kind at each of `writes`, or at a sample of that many spread over them that includes the last.
-    pub(crate) fn all(writes: u64, sample: Option<u64>, random: &mut Random) -> Vec<Self> {
-        let count = sample.map_or(writes, |sample| sample.min(writes));
+    /// Each kind at a sample of the writes that is spread over them and includes the last. A sweep takes a
+    /// larger sample, and crashes after every write and loses every reply.
+    pub(crate) fn all(writes: u64, sweeps: bool, random: &mut Random) -> Vec<Self> {
         let mut faults = Vec::new();
         for kind in KINDS {
+            let count = writes.min(match kind {
+                _ if !sweeps => SAMPLE,
+                Kind::Crash | Kind::LostReply => writes,
+                _ => LARGE_SAMPLE,
+            });
             for part in 1..=count {
                 let (after, until) = (writes * (part - 1) / count, writes * part / count);
                 let write = if part == count { writes } else { until - random.below(until - after) };
@@ -43,6 +54,17 @@ impl Fault {
             }
         }
         faults
+    }
+}
+
+impl FromStr for Fault {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let (name, write) = text.split_once('@').context("a fault looks like Crash@17")?;
+        let kind =
+            KINDS.into_iter().find(|kind| format!("{kind:?}") == name).context("no such kind of fault")?;
+        Ok(Self { kind, write: write.parse()? })
     }
 }
 
@@ -56,16 +78,15 @@ impl fmt::Display for Fault {
 mod tests {
     use super::*;
 
-    fn crashes(writes: u64, sample: Option<u64>) -> Vec<u64> {
-        let faults = Fault::all(writes, sample, &mut Random(1));
+    fn crashes(writes: u64, sweeps: bool) -> Vec<u64> {
+        let faults = Fault::all(writes, sweeps, &mut Random(1));
         faults.iter().filter(|fault| fault.kind == Kind::Crash).map(|fault| fault.write).collect()
     }
 
     #[test]
     fn a_sweep_hits_every_write_and_a_sample_is_spread() {
-        assert_eq!(crashes(5, None), [1, 2, 3, 4, 5]);
-        assert_eq!(crashes(2, Some(4)), [1, 2]);
-        let quarters: Vec<u64> = crashes(100, Some(4)).iter().map(|write| (write - 1) / 25).collect();
-        assert_eq!(quarters, [0, 1, 2, 3]);
+        assert_eq!(crashes(5, true), [1, 2, 3, 4, 5]);
+        assert_eq!(crashes(1, false), [1]);
+        assert!(matches!(crashes(100, false)[..], [1..=50, 100]));
     }
 }

@@ -34,6 +34,7 @@ pub(crate) struct Auditor {
     pub(crate) is_restoring: bool,
     /// The objects once a pause has had time to be noticed.
     paused: Option<BTreeMap<(Resource, Key), Object>>,
+    names: BTreeSet<Key>,
     created: BTreeSet<Key>,
     deleted: BTreeSet<Key>,
     hosts: BTreeSet<String>,
@@ -49,6 +50,11 @@ impl Auditor {
                 .map(|object| ((object.resource(), object.key()), without_pause(object)))
                 .collect(),
         );
+    }
+
+    pub(crate) fn count_machines_from_here(&mut self) {
+        self.created.clear();
+        self.deleted.clear();
     }
 
     pub(crate) fn thaw(&mut self) {
@@ -86,7 +92,7 @@ impl Auditor {
         Ok(tally)
     }
 
-    fn nothing_leaks(&mut self, lab: &Lab) -> Result<()> {
+    pub(crate) fn nothing_leaks(&mut self, lab: &Lab) -> Result<()> {
         let hosts = lab.hosts();
         let mut names = BTreeSet::new();
         for host in &hosts {
@@ -132,7 +138,7 @@ impl Auditor {
         }
         match write.verb {
             "create" => ensure!(
-                self.created.insert(write.key.clone()),
+                self.names.insert(write.key.clone()) && self.created.insert(write.key.clone()),
                 "promise 1: the name {} was used twice",
                 write.key
             ),

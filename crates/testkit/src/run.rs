@@ -1,13 +1,13 @@
 //! One run of a scenario, with at most one fault.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use keelwright_api::cluster::Cluster;
 use keelwright_engine::notes::{self, RESTORE_COMPLETE};
-use keelwright_engine::{ApiObject, Clock, Engine, Object, Part, ServerError};
+use keelwright_engine::{ApiObject, Clock, Engine, Key, Object, Part, ServerError};
 use keelwright_provider_dev::in_memory::World;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -27,7 +27,7 @@ use crate::{Lab, Scenario, restore};
 const QUIET: Duration = Duration::from_mins(40);
 const MOST_WRITES: u64 = 3_000;
 /// Setting pause is no barrier: requests that are under way still land.
-const PAUSE_NOTICE: Duration = Duration::from_secs(1);
+const PAUSE_NOTICE: Duration = Duration::from_millis(15);
 const WRITES_IN_REPORT: usize = 25;
 
 pub(crate) struct Run<'a> {
@@ -56,6 +56,8 @@ struct State {
     process: u32,
     are_caches_stale: bool,
     writes: u64,
+    attempts: u64,
+    token_refreshes: BTreeMap<Key, Instant>,
     last_write: Instant,
     recent: VecDeque<String>,
 }
@@ -75,6 +77,8 @@ impl<'a> Run<'a> {
             process: 0,
             are_caches_stale: false,
             writes: 0,
+            attempts: 0,
+            token_refreshes: BTreeMap::new(),
             last_write: Instant::now(),
             recent: VecDeque::new(),
         };
@@ -104,6 +108,7 @@ impl<'a> Run<'a> {
         {
             let mut state = self.shared.state.lock();
             (state.fault, state.writes, state.auditor.budget) = (fault, 0, budget);
+            state.auditor.count_machines_from_here();
             state.lab.changed_at = state.lab.clock.now();
             state.always.clone_from(&self.scenario.always);
         }
@@ -135,12 +140,17 @@ impl<'a> Run<'a> {
         );
         (self.scenario.then)(&lab)?;
         let tally = self.shared.state.lock().auditor.at_rest(&lab)?;
+        let turnover = (tally.machines_created, tally.machines_deleted);
+        ensure!(
+            turnover == self.scenario.turnover,
+            "promise 6: {turnover:?} Machines were created and deleted"
+        );
 
-        let before = self.shared.state.lock().writes;
+        let before = self.shared.state.lock().attempts;
         self.restart();
         self.settle().await?;
         ensure!(
-            self.shared.state.lock().writes == before,
+            self.shared.state.lock().attempts == before,
             "promise 2: restarting the controllers caused writes"
         );
         Ok((tally, writes))
@@ -270,14 +280,20 @@ impl Weather for Process {
         self.shared.state.lock().random.millis(4)
     }
 
-    fn lag(&self) -> Duration {
+    fn lag(&self) -> Option<Duration> {
         let mut state = self.shared.state.lock();
-        let longest = if state.are_caches_stale { 5_000 } else { 4 };
-        state.random.millis(longest)
+        if !state.are_caches_stale {
+            return Some(state.random.millis(4));
+        }
+        (state.random.below(20) > 0).then(|| state.random.millis(5_000))
     }
 
-    fn of_request(&self) -> Fate {
+    fn of_request(&self, write: &Passing) -> Fate {
         let mut state = self.shared.state.lock();
+        if state.process == self.number && state.broken.is_none() {
+            state.broken = state.audit_attempt(write).err();
+            self.shared.alarm.notify_one();
+        }
         let next = state.writes + 1;
         if state.process != self.number || state.broken.is_some() {
             Fate::Vanishes
@@ -312,13 +328,24 @@ impl Weather for Process {
 }
 
 impl State {
-    fn audit(&mut self, write: &Passing) -> Result<()> {
-        // A token is kept alive for as long as a node may still join, so that is no sign of unrest.
-        if write.in_workload && write.verb == "patch" && write.resource.kind == "Secret" {
-            return self.auditor.after_write(&self.lab, write);
+    /// A write that keeps being refused is unrest too. Keeping a token alive for a node that may still join is not.
+    fn audit_attempt(&mut self, write: &Passing) -> Result<()> {
+        let now = Instant::now();
+        let is_upkeep = write.refreshes_token()
+            && self
+                .token_refreshes
+                .insert(write.key.clone(), now)
+                .is_none_or(|last| now - last >= Duration::from_mins(1));
+        if !is_upkeep {
+            (self.attempts, self.last_write) = (self.attempts + 1, now);
         }
-        self.writes += 1;
-        self.last_write = Instant::now();
+        ensure!(self.attempts <= MOST_WRITES, "promise 2: the writes do not end");
+        // An action may have come just before.
+        self.auditor.nothing_leaks(&self.lab)
+    }
+
+    fn audit(&mut self, write: &Passing) -> Result<()> {
+        self.writes += u64::from(!write.refreshes_token());
         if self.recent.len() == WRITES_IN_REPORT {
             self.recent.pop_front();
         }
@@ -327,7 +354,6 @@ impl State {
             self.writes,
             self.lab.clock.now().strftime("%T%.3f")
         ));
-        ensure!(self.writes <= MOST_WRITES, "promise 2: the writes do not end");
         self.auditor.after_write(&self.lab, write)?;
         self.always.as_ref().filter(|_| !self.auditor.is_restoring).map_or(Ok(()), |always| always(&self.lab))
     }

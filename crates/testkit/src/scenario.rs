@@ -12,9 +12,6 @@ use crate::promises::Tally;
 use crate::random::Random;
 use crate::run::Run;
 
-/// At how many writes each kind of fault is tried, unless `KEELWRIGHT_LONG` asks for all.
-const SAMPLE: u64 = 2;
-
 /// Something that the user does, or that must be true.
 pub(crate) type Check = Arc<dyn Fn(&Lab) -> Result<()> + Send + Sync>;
 
@@ -24,13 +21,21 @@ pub struct Scenario {
     pub(crate) when: Check,
     pub(crate) always: Option<Check>,
     pub(crate) waiting_for: Option<&'static str>,
+    pub(crate) turnover: (usize, usize),
     pub(crate) then: Check,
 }
 
 impl Default for Scenario {
     fn default() -> Self {
         let nothing: Check = Arc::new(|_| Ok(()));
-        Self { given: Vec::new(), when: nothing.clone(), always: None, waiting_for: None, then: nothing }
+        Self {
+            given: Vec::new(),
+            when: nothing.clone(),
+            always: None,
+            waiting_for: None,
+            turnover: (0, 0),
+            then: nothing,
+        }
     }
 }
 
@@ -56,6 +61,16 @@ impl Scenario {
         Self { waiting_for: Some(text), ..self }
     }
 
+    /// How many Machines the controllers must create for the change. By default none.
+    pub fn creating(self, machines: usize) -> Self {
+        Self { turnover: (machines, self.turnover.1), ..self }
+    }
+
+    /// How many Machines the controllers must delete for the change. By default none.
+    pub fn deleting(self, machines: usize) -> Self {
+        Self { turnover: (self.turnover.0, machines), ..self }
+    }
+
     /// What must be true at rest.
     pub fn then(self, check: impl Fn(&Lab) -> Result<()> + Send + Sync + 'static) -> Self {
         Self { then: Arc::new(check), ..self }
@@ -75,12 +90,12 @@ impl Scenario {
         let (tally, writes) =
             self.run(seed, None, None).with_context(|| format!("Repeat with KEELWRIGHT_SEED={seed}"))?;
         ensure!(writes > 0, "the change caused no write, so no fault can strike");
-        let only = std::env::var("KEELWRIGHT_FAULT").ok();
-        let is_exhaustive = only.is_some() || std::env::var_os("KEELWRIGHT_LONG").is_some();
-        let faults = Fault::all(writes, (!is_exhaustive).then_some(SAMPLE), &mut Random(seed));
-        for fault in
-            faults.into_iter().filter(|fault| only.as_ref().is_none_or(|only| *only == fault.to_string()))
-        {
+        let faults = match std::env::var("KEELWRIGHT_FAULT").ok().as_deref() {
+            Some("none") => Vec::new(),
+            Some(only) => vec![only.parse()?],
+            None => Fault::all(writes, std::env::var_os("KEELWRIGHT_LONG").is_some(), &mut Random(seed)),
+        };
+        for fault in faults {
             let outcome = self.run(seed, Some(fault), Some(tally.clone()));
             outcome
                 .with_context(|| format!("Repeat with KEELWRIGHT_SEED={seed} KEELWRIGHT_FAULT={fault}"))?;

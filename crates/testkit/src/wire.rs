@@ -21,6 +21,12 @@ pub(crate) struct Passing<'a> {
     pub(crate) body: &'a Value,
 }
 
+impl Passing<'_> {
+    pub(crate) fn refreshes_token(&self) -> bool {
+        self.in_workload && self.verb == "patch" && self.resource.kind == "Secret"
+    }
+}
+
 impl std::fmt::Display for Passing<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {} {}", self.verb, self.resource.kind, self.key.name)?;
@@ -49,9 +55,9 @@ pub(crate) enum Fate {
 pub(crate) trait Weather: Send + Sync {
     /// The time that a request takes on its way.
     fn latency(&self) -> Duration;
-    /// The time that a watch event takes.
-    fn lag(&self) -> Duration;
-    fn of_request(&self) -> Fate;
+    /// The time that a watch event takes, or `None` if the watch breaks and the event is lost.
+    fn lag(&self) -> Option<Duration>;
+    fn of_request(&self, write: &Passing) -> Fate;
     /// Called once a write has been carried out.
     fn of_reply(&self, write: &Passing) -> Fate;
 }
@@ -89,9 +95,9 @@ impl Wire {
         request: impl Future<Output = Result<T, ServerError>>,
     ) -> Result<T, ServerError> {
         self.travel().await;
-        self.weather.of_request().meet().await?;
-        let reply = in_time(request).await?;
         let write = Passing { verb, resource, key: key.clone(), in_workload: self.in_workload, body };
+        self.weather.of_request(&write).meet().await?;
+        let reply = in_time(request).await?;
         self.weather.of_reply(&write).meet().await?;
         self.travel().await;
         Ok(reply)
@@ -113,9 +119,9 @@ impl Server for Wire {
     async fn watch(&self, resource: &Resource, scope: &Scope, since: &str) -> Result<Changes, ServerError> {
         let weather = self.weather.clone();
         let changes = in_time(self.server.watch(resource, scope, since)).await?.map(move |change| {
-            let arrival = tokio::time::sleep(weather.lag());
+            let arrival = weather.lag().map(tokio::time::sleep);
             async {
-                arrival.await;
+                arrival.ok_or_else(|| ServerError::Unanswered("injected break of the watch".into()))?.await;
                 change
             }
         });

@@ -1,8 +1,9 @@
 //! Whole clusters: creating and deleting.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use keelwright_api::annotations;
 use keelwright_api::cluster::{Cluster, MachineDeployment, MachineSet};
-use keelwright_engine::{ApiObject, PAUSED};
+use keelwright_engine::{ApiObject, PAUSED, Part, Preconditions};
 use serde_json::json;
 
 use super::{CLUSTER, a_running_cluster, has_machines};
@@ -10,13 +11,14 @@ use crate::Scenario;
 
 #[test]
 fn creating_a_cluster_makes_exactly_the_machines_asked_for() -> Result<()> {
-    Scenario::default().when(|lab| lab.create(CLUSTER)).then(has_machines(1, 2)).survives_faults()
+    Scenario::default().when(|lab| lab.create(CLUSTER)).creating(3).then(has_machines(1, 2)).survives_faults()
 }
 
 #[test]
 fn deleting_a_cluster_removes_workers_first_and_leaves_nothing() -> Result<()> {
     a_running_cluster()
         .when(|lab| lab.delete::<Cluster>("lab"))
+        .deleting(3)
         .always(|lab| {
             let hosts = lab.hosts();
             ensure!(
@@ -82,4 +84,32 @@ fn workers_outlive_a_set_that_is_deleted_with_cascade_orphan() -> Result<()> {
         .when(|lab| lab.delete_orphaning::<MachineSet>(lab.list::<MachineSet>()?[0].name()))
         .then(has_machines(1, 2))
         .survives_faults()
+}
+
+#[test]
+fn a_move_that_deletes_the_objects_leaves_the_machines_running() -> Result<()> {
+    a_running_cluster()
+        .given(|lab| lab.patch::<Cluster>("lab", json!({ "spec": { "paused": true } })))
+        .given(|lab| {
+            for object in lab.objects() {
+                lab.server.update(&object.resource, &object.key(), Part::Main, |json| {
+                    json["metadata"]["annotations"][annotations::DELETE_FOR_MOVE] = "".into();
+                })?;
+            }
+            Ok(())
+        })
+        // Whatever was deleted keeps its finalizers for now, and has lost its paused Cluster.
+        .when(|lab| {
+            for object in lab.objects() {
+                // The collector may have been quicker.
+                let _ = lab.server.delete_now(&object.resource, &object.key(), &Preconditions::default());
+            }
+            lab.patch::<Cluster>("lab", json!({ "metadata": { "finalizers": null } }))
+        })
+        .always(|_| bail!("the controllers wrote to an object that a move is deleting"))
+        .then(|lab| {
+            ensure!(lab.hosts().len() == 3, "machines were deleted");
+            Ok(())
+        })
+        .holds()
 }

@@ -1,6 +1,7 @@
 //! The scenarios, and what they share.
 
 mod addresses;
+mod control_plane;
 mod lifecycle;
 mod outages;
 mod workers;

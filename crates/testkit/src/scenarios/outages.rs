@@ -42,6 +42,7 @@ fn six_clusters_scale_at_once_while_four_others_hang() -> Result<()> {
             }
             Ok(())
         })
+        .creating(10)
         .waiting_for("does not answer")
         .then(|lab| {
             let mut of_the_six = workers(lab)?;

@@ -1,9 +1,11 @@
 //! Workers: scaling, rolling and healing.
 
 use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use keelwright_api::cluster::MachineDeployment;
 use keelwright_api::dev::{DevMachine, DevMachineTemplate};
-use keelwright_engine::ApiObject;
+use keelwright_engine::{ApiObject, Resource};
 use serde_json::json;
 
 use super::{a_running_cluster, has_machines, is_available, scale, workers};
@@ -27,18 +29,20 @@ fn change_template(lab: &Lab) -> Result<()> {
 
 #[test]
 fn scaling_up_adds_only_the_difference() -> Result<()> {
-    a_running_cluster().when(scale(4)).then(has_machines(1, 4)).survives_faults()
+    a_running_cluster().when(scale(4)).creating(2).then(has_machines(1, 4)).survives_faults()
 }
 
 #[test]
 fn scaling_down_removes_only_the_difference() -> Result<()> {
-    a_running_cluster().when(scale(1)).then(has_machines(1, 1)).survives_faults()
+    a_running_cluster().when(scale(1)).deleting(1).then(has_machines(1, 1)).survives_faults()
 }
 
 #[test]
 fn a_rollout_replaces_each_worker_once_within_surge_and_availability() -> Result<()> {
     a_running_cluster()
         .when(change_template)
+        .creating(2)
+        .deleting(2)
         .always(|lab| {
             let running = lab.hosts().iter().filter(|host| !host.is_control_plane).count();
             ensure!(
@@ -65,6 +69,8 @@ fn a_powered_off_worker_is_replaced_and_the_healthy_one_stays() -> Result<()> {
         .when(|lab| {
             lab.annotate::<DevMachine>(workers(lab)?[0].name(), "keelwright.io/simulate", "powered-off")
         })
+        .creating(1)
+        .deleting(1)
         .then(has_machines(1, 2))
         .survives_faults()
 }
@@ -76,11 +82,41 @@ fn replacements_that_never_join_stop_at_the_budget_and_healthy_workers_stay() ->
         .given(|lab| lab.create(HEALTH_CHECK))
         .given(move |lab| lab.patch::<DevMachineTemplate>("lab", json!({ "spec": { "template": broken } })))
         .when(scale(3))
+        .creating(7)
+        .deleting(6)
         .always(|lab| {
             let healthy = workers(lab)?.iter().filter(|worker| is_available(worker)).count();
             ensure!(healthy == 2, "promise 6: {healthy} of the 2 healthy workers are left");
             Ok(())
         })
         .waiting_for("RemediationBudgetSpent")
+        .holds()
+}
+
+#[test]
+fn a_budget_holds_up_one_drain_by_name_while_the_other_worker_goes() -> Result<()> {
+    a_running_cluster()
+        .given(|lab| {
+            let metadata = json!({ "namespace": "default", "name": "web", "labels": { "app": "web" } });
+            let pod = json!({ "nodeName": workers(lab)?[0].name(), "containers": [{ "name": "web" }] });
+            let budget = json!({ "minAvailable": 1, "selector": { "matchLabels": { "app": "web" } } });
+            for (resource, spec) in
+                [(Resource::of::<Pod>(), pod), (Resource::of::<PodDisruptionBudget>(), budget)]
+            {
+                let object = json!({ "metadata": metadata, "spec": spec });
+                lab.workload("lab")?.write(|api| api.create_now(&resource, &object))?;
+            }
+            Ok(())
+        })
+        .when(scale(0))
+        .deleting(2)
+        .waiting_for("default/web")
+        .then(|lab| {
+            ensure!(
+                workers(lab)?.len() == 1 && lab.hosts().len() == 2,
+                "the blocked worker is not the only one left"
+            );
+            Ok(())
+        })
         .holds()
 }
