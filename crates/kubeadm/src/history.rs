@@ -25,12 +25,15 @@ pub(crate) fn has_had_data(machine: &Machine) -> bool {
     machine.spec.bootstrap.data_secret_name.is_some() || machine.spec.provider_id.is_some()
 }
 
+pub(crate) fn kubeadm_config_name(machine: &Machine) -> Option<&str> {
+    let config = machine.spec.bootstrap.config_ref.as_ref()?;
+    (config.api_group == bootstrap::GROUP && config.kind == "KubeadmConfig").then_some(&config.name)
+}
+
 /// Whether the Machine may hold, or trust, the cluster's key pairs.
 ///
 /// A worker with bootstrap data from elsewhere can boot before the cluster exists, so only its Node counts.
 pub(crate) fn has_booted(machine: &Machine) -> bool {
-    let config = machine.spec.bootstrap.config_ref.as_ref();
-    let runs_kubeadm =
-        config.is_some_and(|config| config.api_group == bootstrap::GROUP && config.kind == "KubeadmConfig");
+    let runs_kubeadm = kubeadm_config_name(machine).is_some();
     node_name(machine).is_some() || (has_had_data(machine) && (runs_kubeadm || is_control_plane(machine)))
 }

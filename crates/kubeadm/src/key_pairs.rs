@@ -57,8 +57,12 @@ struct Need {
     is_external: bool,
 }
 
+pub(crate) fn directory(config: &ClusterConfiguration) -> &str {
+    config.certificates_dir.as_deref().unwrap_or(DEFAULT_DIRECTORY).trim_end_matches('/')
+}
+
 fn needs(config: &ClusterConfiguration) -> Vec<Need> {
-    let directory = config.certificates_dir.as_deref().unwrap_or(DEFAULT_DIRECTORY).trim_end_matches('/');
+    let directory = directory(config);
     let own = |purpose, stem: &str, extension: &str| Need {
         purpose,
         certificate_path: format!("{directory}/{stem}.{extension}"),

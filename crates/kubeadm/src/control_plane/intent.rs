@@ -7,32 +7,28 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use keelwright_api::annotations::{CLONED_FROM_GROUP_KIND, CLONED_FROM_NAME};
-use keelwright_api::bootstrap::{Format, JoinControlPlane, KubeadmConfig, KubeadmConfigSpec, PullPolicy};
+use keelwright_api::bootstrap::{
+    ClusterConfiguration, Format, JoinControlPlane, KubeadmConfig, KubeadmConfigSpec, NodeRegistration,
+    PullPolicy,
+};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::UP_TO_DATE;
-use keelwright_api::version::KubernetesVersion;
 use keelwright_engine::{ApiObject, Object};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::health::unknown;
 use super::observed::Replica;
+use super::settings::LOCAL_KUBELET_GATE;
+use super::{expiry, skew};
 
 /// On a KubeadmConfig: the [`Intent`] that it was made from.
 const ANNOTATION: &str = "keelwright.io/intent";
 const FORMAT: u32 = 1;
 
-const VERSION: &str = "spec.version";
 const CONFIG: &str = "spec.kubeadmConfigSpec";
-
-/// What other Cluster API controllers fill in on a KubeadmConfig, or change without a new Machine.
-const UNRELIABLE_WITHOUT_RECORD: [&str; 4] = [
-    "clusterConfiguration.controlPlaneEndpoint",
-    "clusterConfiguration.dns",
-    "clusterConfiguration.featureGates.ControlPlaneKubeletLocalMode",
-    "joinConfiguration.discovery",
-];
+const CERTIFICATES: &str = "spec.rollout.before.certificatesExpiryDays";
 
 /// A digest of each field of a `kubeadmConfigSpec` that a new Machine would be needed to change.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -47,11 +43,13 @@ impl Intent {
         // These matter only while kubeadm runs, and no replacement runs `kubeadm init`.
         spec.init_configuration = Default::default();
         spec.join_configuration.timeouts = Default::default();
+        // CoreDNS is changed in place.
+        spec.cluster_configuration.dns = Default::default();
         // Spelling out a default changes nothing.
         spec.format.take_if(|format| *format == Format::CloudConfig);
         let join = &mut spec.join_configuration;
         join.control_plane.take_if(|control_plane| *control_plane == JoinControlPlane::default());
-        join.node_registration.image_pull_policy.take_if(|policy| *policy == PullPolicy::IfNotPresent);
+        join.node_registration = without_defaults(&join.node_registration);
 
         let mut value = json!(spec);
         value.sort_all_objects();
@@ -64,6 +62,12 @@ impl Intent {
         let paths = self.fields.keys().chain(other.fields.keys());
         paths.filter(|path| self.fields.get(*path) != other.fields.get(*path)).cloned().collect()
     }
+}
+
+fn without_defaults(registration: &NodeRegistration) -> NodeRegistration {
+    let image_pull_policy =
+        registration.image_pull_policy.filter(|policy| *policy != PullPolicy::IfNotPresent);
+    NodeRegistration { image_pull_policy, ..registration.clone() }
 }
 
 fn digest(fields: &mut BTreeMap<String, String>, path: &str, value: &Value) {
@@ -82,28 +86,89 @@ pub(super) fn record(config: &mut KubeadmConfig, wanted: &KubeadmConfigSpec) {
     config.set_annotation(ANNOTATION, json!(Intent::of(wanted)).to_string());
 }
 
+/// Gives a config that others made its record, while the `founder` is still there to tell its part.
+pub(super) fn record_inherited(
+    config: &mut KubeadmConfig,
+    founder: Option<&KubeadmConfig>,
+    wanted: &KubeadmConfigSpec,
+) {
+    let is_known = founder.is_some() || !joined(config) || has_cluster_configuration(config);
+    if is_known && config.annotation(ANNOTATION).is_none() {
+        record(config, &as_built(config, founder, wanted));
+    }
+}
+
+fn joined(config: &KubeadmConfig) -> bool {
+    config.spec.join_configuration.control_plane.is_some()
+}
+
+fn has_cluster_configuration(config: &KubeadmConfig) -> bool {
+    config.spec.cluster_configuration != ClusterConfiguration::default()
+}
+
+/// Whether this config started its cluster with settings of its own.
+pub(super) fn is_founder(config: &KubeadmConfig) -> bool {
+    !joined(config) && has_cluster_configuration(config)
+}
+
+/// A config that only joins need not repeat the cluster's settings, and then runs with its `founder`'s.
+pub(super) fn cluster_configuration<'a>(
+    config: &'a KubeadmConfig,
+    founder: Option<&'a KubeadmConfig>,
+) -> &'a ClusterConfiguration {
+    &founder.filter(|_| !has_cluster_configuration(config)).unwrap_or(config).spec.cluster_configuration
+}
+
+/// The `kubeadmConfigSpec` that would have led to a config that has no record. Where the config cannot
+/// tell, that is what is `wanted`.
+fn as_built(
+    config: &KubeadmConfig,
+    founder: Option<&KubeadmConfig>,
+    wanted: &KubeadmConfigSpec,
+) -> KubeadmConfigSpec {
+    let cluster_configuration = cluster_configuration(config, founder).clone();
+    let mut built = KubeadmConfigSpec { cluster_configuration, ..config.spec.clone() };
+    let KubeadmConfigSpec {
+        cluster_configuration: cluster,
+        init_configuration: init,
+        join_configuration: join,
+        ..
+    } = &mut built;
+
+    // Other Cluster API controllers fill these in.
+    cluster.control_plane_endpoint.clone_from(&wanted.cluster_configuration.control_plane_endpoint);
+    cluster.feature_gates.remove(LOCAL_KUBELET_GATE);
+    let gate = wanted.cluster_configuration.feature_gates.get(LOCAL_KUBELET_GATE);
+    cluster.feature_gates.extend(gate.map(|is_on| (LOCAL_KUBELET_GATE.to_owned(), *is_on)));
+    join.discovery = Default::default();
+
+    // The first node was set up by initConfiguration, so that may match either of the two.
+    if !joined(config) && (*join == Default::default() || *init != Default::default()) {
+        *join = wanted.join_configuration.clone();
+        let wanted = &wanted.init_configuration;
+        if without_defaults(&init.node_registration) != without_defaults(&wanted.node_registration) {
+            join.node_registration = init.node_registration.clone();
+        }
+        if init.patches != wanted.patches {
+            join.patches = init.patches.clone();
+        }
+    }
+    join.discovery = wanted.join_configuration.discovery.clone();
+    built
+}
+
 /// The fields in which the control plane now asks for another config; `None` if the record is unreadable.
 pub(super) fn config_changes(
     control_plane: &KubeadmControlPlane,
     config: &KubeadmConfig,
+    founder: Option<&KubeadmConfig>,
 ) -> Option<Vec<String>> {
-    let wanted = Intent::of(&control_plane.spec.kubeadm_config_spec);
-    let paths = match config.annotation(ANNOTATION) {
-        Some(text) => {
-            let recorded =
-                serde_json::from_str::<Intent>(text).ok().filter(|intent| intent.format == FORMAT)?;
-            wanted.differences(&recorded)
-        }
-        // Other controllers made it, so the config itself is the best record there is.
-        None => {
-            let is_first = config.spec.join_configuration.control_plane.is_none();
-            let mut paths = wanted.differences(&Intent::of(&config.spec));
-            paths.retain(|path| !UNRELIABLE_WITHOUT_RECORD.iter().any(|prefix| path.starts_with(prefix)));
-            paths.retain(|path| !(is_first && path.starts_with("joinConfiguration.")));
-            paths
-        }
+    let wanted = &control_plane.spec.kubeadm_config_spec;
+    let built = match config.annotation(ANNOTATION) {
+        Some(text) => serde_json::from_str::<Intent>(text).ok().filter(|intent| intent.format == FORMAT)?,
+        None => Intent::of(&as_built(config, founder, wanted)),
     };
-    Some(paths.iter().map(|path| format!("{CONFIG}.{path}")).collect())
+    Some(Intent::of(wanted).differences(&built).iter().map(|path| format!("{CONFIG}.{path}")).collect())
 }
 
 /// An infrastructure machine that does not say where it came from is taken to match.
@@ -124,7 +189,12 @@ pub(super) enum Drift {
 }
 
 impl Drift {
-    pub(super) fn of(control_plane: &KubeadmControlPlane, replica: &Replica, now: Timestamp) -> Self {
+    pub(super) fn of(
+        control_plane: &KubeadmControlPlane,
+        replica: &Replica,
+        founder: Option<&KubeadmConfig>,
+        now: Timestamp,
+    ) -> Self {
         let Replica { machine, parts, .. } = replica;
         let Some(config) = &parts.config else {
             return Self::Unknown(format!("The KubeadmConfig of Machine {} is missing", machine.name()));
@@ -133,15 +203,14 @@ impl Drift {
             let kind = &machine.spec.infrastructure_ref.kind;
             return Self::Unknown(format!("The {kind} of Machine {} is missing", machine.name()));
         };
-        let Some(mut fields) = config_changes(control_plane, config) else {
+        let Some(mut fields) = config_changes(control_plane, config, founder) else {
             return Self::Unknown(format!(
                 "The annotation {ANNOTATION} of KubeadmConfig {} is damaged or from a newer Keelwright",
                 config.name()
             ));
         };
-        let parsed = |version: &str| KubernetesVersion::parse(version).ok();
-        if machine.spec.version.as_deref().and_then(parsed) != parsed(&control_plane.spec.version) {
-            fields.push(VERSION.to_owned());
+        if !skew::has_wanted_version(machine, control_plane) {
+            fields.push("spec.version".to_owned());
         }
         if is_from_another_template(control_plane, infrastructure) {
             fields.push("spec.machineTemplate.spec.infrastructureRef".to_owned());
@@ -153,28 +222,14 @@ impl Drift {
         {
             fields.push("spec.rollout.after".to_owned());
         }
+        if expiry::due(control_plane, replica).is_some_and(|due| due <= now) {
+            fields.push(CERTIFICATES.to_owned());
+        }
         Self::Known(fields)
     }
 
-    fn fields(&self) -> &[String] {
-        match self {
-            Self::Known(fields) => fields,
-            Self::Unknown(_) => &[],
-        }
-    }
-
     pub(super) fn is_outdated(&self) -> bool {
-        !self.fields().is_empty()
-    }
-
-    /// The changes that a new Machine would not bring about by itself, because a joining node takes these
-    /// settings from the running cluster.
-    pub(super) fn cluster_wide_fields(&self) -> impl Iterator<Item = &str> {
-        let is_cluster_wide = |field: &&str| {
-            *field == VERSION
-                || field.strip_prefix(CONFIG).is_some_and(|rest| rest.starts_with(".clusterConfiguration."))
-        };
-        self.fields().iter().map(String::as_str).filter(is_cluster_wide)
+        matches!(self, Self::Known(fields) if !fields.is_empty())
     }
 
     pub(super) fn condition(&self) -> Condition {
@@ -182,7 +237,10 @@ impl Drift {
             Self::Unknown(cause) => unknown(UP_TO_DATE, "UpToDateUnknown", cause),
             Self::Known(fields) if fields.is_empty() => Condition::new(UP_TO_DATE, true, UP_TO_DATE),
             Self::Known(fields) => {
-                let lines = Vec::from_iter(fields.iter().map(|field| format!("* {field} has changed")));
+                let lines = Vec::from_iter(fields.iter().map(|field| match field == CERTIFICATES {
+                    true => format!("* Its certificates expire within {field}"),
+                    false => format!("* {field} has changed"),
+                }));
                 Condition::new(UP_TO_DATE, false, "NotUpToDate").with_message(lines.join("\n"))
             }
         }

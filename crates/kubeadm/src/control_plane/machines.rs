@@ -7,16 +7,26 @@ use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::{ConditionGate, ContractRef};
 use keelwright_api::version::KubernetesVersion;
 use keelwright_api::{labels, naming};
-use keelwright_engine::{ApiObject, Wait, contract, inherit};
+use keelwright_engine::{ApiObject, Object, Wait, contract, inherit};
 use serde_json::json;
 
 use super::observed::{Observed, Parts, Replica};
 use super::survey::Survey;
-use super::{ControlPlanePlan, has_stacked_etcd, health, intent};
+use super::{ControlPlanePlan, expiry, has_stacked_etcd, health, intent, remediation, settings, skew};
 use crate::bootstrap::supported_version;
 use crate::{blocker, secrets};
 
 const DEFAULT_NAME: &str = "{{ .kubeadmControlPlane.name }}-{{ .random }}";
+
+/// The version and the template of a new Machine, if the spec allows one.
+pub(super) fn require_creatable<'a>(survey: &Survey<'a>) -> Result<(KubernetesVersion, &'a Object), Wait> {
+    let spec = &survey.control_plane.spec;
+    let version = supported_version(&spec.kubeadm_config_spec, Some(&spec.version))?;
+    skew::require_supported(survey)?;
+    let template =
+        survey.observed.template.as_ref().map_err(|missing| blocker("WaitingForTemplate", missing))?;
+    Ok((version, template))
+}
 
 /// Makes one more Machine, or finishes the one that an earlier pass began.
 pub(super) fn create(
@@ -26,8 +36,7 @@ pub(super) fn create(
 ) -> Result<(), Wait> {
     let Survey { control_plane, cluster, observed, .. } = *survey;
     let spec = &control_plane.spec;
-    let version = supported_version(&spec.kubeadm_config_spec, Some(&spec.version))?;
-    let template = observed.template.as_ref().map_err(|missing| blocker("WaitingForTemplate", missing))?;
+    let (version, template) = require_creatable(survey)?;
 
     let no_parts = Parts::default();
     let (name, parts) = match unfinished(plan, observed).next() {
@@ -66,6 +75,7 @@ pub(super) fn create(
         status: None,
     };
     pass_down(&mut machine, control_plane, cluster);
+    remediation::mark_successor(&mut machine, plan);
     plan.create(machine);
     Ok(())
 }
@@ -109,13 +119,7 @@ fn config(
         // This tells the bootstrap provider never to run `kubeadm init` here.
         spec.join_configuration.control_plane.get_or_insert_default();
     }
-    // A kubelet must not talk to an older API server than its own. From v1.33 kubeadm sees to that unasked.
-    if (version.major(), version.minor()) < (1, 33) {
-        spec.cluster_configuration
-            .feature_gates
-            .entry("ControlPlaneKubeletLocalMode".to_owned())
-            .or_insert(true);
-    }
+    spec.cluster_configuration = settings::for_version(&wanted.cluster_configuration, version);
     let mut config = KubeadmConfig { metadata: secrets::metadata_in(cluster, name), spec, status: None };
     pass_down_metadata(&mut config, control_plane, cluster);
     intent::record(&mut config, wanted);
@@ -134,7 +138,7 @@ fn unfinished<'a>(
 fn is_reusable(parts: &Parts, control_plane: &KubeadmControlPlane) -> bool {
     let config_fits = parts.config.as_ref().is_none_or(|config| {
         !config.is_deleting()
-            && intent::config_changes(control_plane, config).is_some_and(|fields| fields.is_empty())
+            && intent::config_changes(control_plane, config, None).is_some_and(|fields| fields.is_empty())
     });
     let infrastructure_fits = parts.infrastructure.as_ref().is_none_or(|infrastructure| {
         !infrastructure.is_deleting() && !intent::is_from_another_template(control_plane, infrastructure)
@@ -161,7 +165,15 @@ pub(super) fn update_in_place(plan: &mut ControlPlanePlan, survey: &Survey, repl
         return;
     }
     if let Some(config) = &replica.parts.config {
-        plan.update(config, |config| pass_down_metadata(config, control_plane, cluster));
+        plan.update(config, |config| {
+            pass_down_metadata(config, control_plane, cluster);
+            intent::record_inherited(
+                config,
+                survey.observed.founder(),
+                &control_plane.spec.kubeadm_config_spec,
+            );
+            expiry::record(config, survey, replica);
+        });
     }
     if let Some(infrastructure) = &replica.parts.infrastructure {
         plan.update(infrastructure, |infrastructure| {

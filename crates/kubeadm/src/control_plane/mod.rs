@@ -1,15 +1,22 @@
 //! The KubeadmControlPlane controller: key pairs, the kubeconfig, control plane Machines and their etcd.
 
+mod addons;
+mod adoption;
+mod corefile;
 mod deletion;
 mod departure;
 mod etcd;
+mod expiry;
 mod health;
 mod intent;
 mod machines;
 mod membership;
 mod observed;
 mod plan;
+mod remediation;
 mod scaling;
+mod settings;
+mod skew;
 mod status;
 mod survey;
 #[cfg(test)]

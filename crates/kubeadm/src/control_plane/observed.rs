@@ -1,8 +1,11 @@
 //! What a pass reads about a control plane.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use futures::future::join_all;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
+use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::control_plane::KubeadmControlPlane;
@@ -10,20 +13,23 @@ use keelwright_api::meta::ContractRef;
 use keelwright_api::{labels, naming};
 use keelwright_engine::contract::{self, Missing};
 use keelwright_engine::{
-    ApiObject, Context, Error, Object, Scope, Unreachable, View, Workload, kubeconfig, notes, owners,
+    ApiObject, Context, Error, Kind, Object, Scope, Unreachable, View, Workload, kubeconfig, notes, owners,
 };
 
+use super::addons::Addons;
 use super::membership::Membership;
 use super::survey::Survey;
-use super::{etcd, health};
+use super::{etcd, expiry, health, intent, settings, skew};
 use crate::key_pairs::{KeyPairs, Purpose};
 use crate::{KUBE_SYSTEM, history};
 
 pub(crate) struct Observed {
     pub(super) replicas: Vec<Replica>,
-    /// The cluster's other Machines. Those with a controller matter only at the start and at the end, and
-    /// are left out in between, so that a large cluster's workers cause no passes.
+    /// The cluster's other Machines. Those with a controller matter only at the start, in an upgrade and at
+    /// the end. They are left out otherwise, so that a large cluster's workers cause no passes.
     pub(super) others: Vec<Machine>,
+    /// The configs of the [foreign](Self::foreign) Machines.
+    pub(super) foreign_configs: Vec<KubeadmConfig>,
     /// What exists for each name that is reserved for a Machine.
     pub(super) unfinished: Vec<(String, Parts)>,
     pub(super) template: Result<Object, Missing>,
@@ -48,8 +54,13 @@ pub(super) struct Parts {
 
 #[derive(Default)]
 pub(super) struct WorkloadState {
-    /// `kubeadm init` has come far enough for others to join.
-    pub(super) has_kubeadm_config: bool,
+    /// With it, `kubeadm init` has come far enough for others to join.
+    pub(super) kubeadm_config: Option<ConfigMap>,
+    /// Whether [`settings::KUBELET_ACCESS`] exists. It is looked for only in an upgrade.
+    pub(super) has_kubelet_access: bool,
+    pub(super) addons: Addons,
+    /// By Machine: the ends of the certificates that were read in this pass.
+    pub(super) expiries: BTreeMap<String, Result<Timestamp, String>>,
     pub(super) static_pods: Vec<Pod>,
     /// `None` if there was no reason to ask.
     pub(super) etcd: Option<Result<Membership, String>>,
@@ -65,6 +76,17 @@ impl Replica {
 }
 
 impl Observed {
+    /// The cluster's control plane Machines that are not ours.
+    pub(super) fn foreign(&self) -> impl Iterator<Item = &Machine> {
+        self.others.iter().filter(|machine| history::is_control_plane(machine))
+    }
+
+    /// The config that started the cluster, if it is still there and had cluster-wide settings.
+    pub(super) fn founder(&self) -> Option<&KubeadmConfig> {
+        let own = self.replicas.iter().filter_map(|replica| replica.parts.config.as_ref());
+        own.chain(&self.foreign_configs).find(|config| intent::is_founder(config))
+    }
+
     pub(super) async fn read(
         control_plane: &KubeadmControlPlane,
         context: &Context,
@@ -76,6 +98,7 @@ impl Observed {
         let mut observed = Self {
             replicas: Vec::new(),
             others,
+            foreign_configs: Vec::new(),
             unfinished: Vec::new(),
             template: view.provider(namespace, template).await?.map(|found| found.object),
             key_pairs: KeyPairs::default(),
@@ -96,12 +119,23 @@ impl Observed {
         let Some(cluster) = context.cluster.as_ref().filter(|_| !control_plane.is_deleting()) else {
             return Ok(observed);
         };
+        let mut foreign_configs = Vec::new();
+        for name in Vec::from_iter(observed.foreign().filter_map(history::kubeadm_config_name)) {
+            foreign_configs.extend(view.get::<KubeadmConfig>(namespace, name).await?);
+        }
+        observed.foreign_configs = foreign_configs;
         observed.key_pairs = KeyPairs::observe(cluster, &Purpose::ALL, view).await?;
         observed.kubeconfig = kubeconfig::Secrets::observe(cluster, view).await?;
         match view.workload(namespace, cluster.name()).await? {
             Ok(workload) => {
-                observed.read_workload(&workload)?;
-                if Survey::new(control_plane, cluster, &observed, context.now).has_questions_for_etcd() {
+                observed.read_workload(control_plane, &workload)?;
+                let survey = Survey::new(control_plane, cluster, &observed, context.now);
+                let (expiries, asks_etcd) =
+                    (read_expiries(&survey, &workload).await, survey.has_questions_for_etcd());
+                if let Ok(state) = &mut observed.workload {
+                    state.expiries = expiries;
+                }
+                if asks_etcd {
                     observed.read_etcd(cluster, &workload).await?;
                 }
             }
@@ -110,13 +144,22 @@ impl Observed {
         Ok(observed)
     }
 
-    fn read_workload(&mut self, workload: &Workload) -> Result<(), Error> {
-        let kube_system = Scope { namespace: Some(KUBE_SYSTEM.to_owned()), ..Scope::default() };
-        let settings =
-            Scope { fields: Some("metadata.name=kubeadm-config".to_owned()), ..kube_system.clone() };
-        let static_pods = Scope { labels: Some("tier=control-plane".to_owned()), ..kube_system };
-        // Both watches start before either can end the pass for still loading.
-        let (settings, static_pods) = (workload.list::<ConfigMap>(&settings), workload.list(&static_pods));
+    fn read_workload(
+        &mut self,
+        control_plane: &KubeadmControlPlane,
+        workload: &Workload,
+    ) -> Result<(), Error> {
+        // All watches start before any can end the pass for still loading.
+        let kubeadm_config = named(workload, Some(KUBE_SYSTEM), settings::KUBEADM_CONFIG);
+        let static_pods = workload.list(&Scope {
+            namespace: Some(KUBE_SYSTEM.to_owned()),
+            labels: Some("tier=control-plane".to_owned()),
+            ..Scope::default()
+        });
+        let addons = Addons::read(control_plane, workload);
+        let kubelet_access =
+            is_upgrading(self.replicas.iter().map(|replica| &replica.machine), control_plane)
+                .then(|| named::<ClusterRoleBinding>(workload, None, settings::KUBELET_ACCESS));
         for replica in &mut self.replicas {
             // By provider ID first, because a restored Machine has no status.
             if let Some(provider_id) = &replica.machine.spec.provider_id {
@@ -127,7 +170,9 @@ impl Observed {
             }
         }
         self.workload = Ok(WorkloadState {
-            has_kubeadm_config: !settings?.is_empty(),
+            kubeadm_config: kubeadm_config?,
+            has_kubelet_access: kubelet_access.transpose()?.flatten().is_some(),
+            addons: addons?,
             static_pods: static_pods?,
             ..WorkloadState::default()
         });
@@ -154,6 +199,40 @@ impl Observed {
     }
 }
 
+/// One object, from a watch on it alone.
+pub(super) fn named<K: Kind>(
+    workload: &Workload,
+    namespace: Option<&str>,
+    name: &str,
+) -> Result<Option<K>, Error> {
+    let fields = Some(format!("metadata.name={name}"));
+    Ok(workload.list(&Scope { namespace: namespace.map(str::to_owned), fields, ..Scope::default() })?.pop())
+}
+
+async fn read_expiries(
+    survey: &Survey<'_>,
+    workload: &Workload<'_>,
+) -> BTreeMap<String, Result<Timestamp, String>> {
+    let authority = survey.observed.key_pairs.certificate(Purpose::Cluster, survey.cluster);
+    let (Ok(state), Ok(authority)) = (survey.workload(), authority) else { return BTreeMap::new() };
+    let mut readings = Vec::new();
+    for replica in &survey.replicas {
+        let Some(pod) = expiry::pod_to_ask(replica, &state.static_pods) else { continue };
+        readings.push(async move {
+            let expiry = expiry::read(pod, &*workload.server(), authority).await;
+            (replica.name().to_owned(), expiry.map_err(|error| error.to_string()))
+        });
+    }
+    join_all(readings).await.into_iter().collect()
+}
+
+pub(super) fn is_upgrading<'a>(
+    own: impl IntoIterator<Item = &'a Machine>,
+    control_plane: &KubeadmControlPlane,
+) -> bool {
+    !own.into_iter().all(|machine| skew::has_wanted_version(machine, control_plane))
+}
+
 /// The control plane's own Machines, and the rest of the cluster's.
 async fn machines(
     control_plane: &KubeadmControlPlane,
@@ -164,7 +243,9 @@ async fn machines(
     own.retain(|machine| owners::is_controlled_by(machine, control_plane));
     let mut others: Vec<Machine> = match &context.cluster {
         None => Vec::new(),
-        Some(cluster) if own.is_empty() || control_plane.is_deleting() => {
+        Some(cluster)
+            if own.is_empty() || control_plane.is_deleting() || is_upgrading(&own, control_plane) =>
+        {
             view.in_cluster(cluster.namespace(), cluster.name()).await?
         }
         Some(cluster) => view.orphans(cluster.namespace(), cluster.name()).await?,

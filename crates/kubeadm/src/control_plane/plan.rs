@@ -1,13 +1,14 @@
 //! The order of a control plane's concerns.
 
-use keelwright_api::control_plane::{ControlPlaneRemediation, KubeadmControlPlane};
-use keelwright_api::replicas::{awaits_remediation, listed};
+use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_engine::{ApiObject, Context, Plan, Wait, owners};
 
 use super::observed::Observed;
 use super::survey::{INITIALIZED, Survey};
-use super::{Action, ControlPlanePlan, deletion, desired_replicas, machines, scaling, status};
-use crate::{blocker, history, key_pairs, provisioned_endpoint};
+use super::{
+    Action, ControlPlanePlan, adoption, deletion, desired_replicas, expiry, machines, scaling, status,
+};
+use crate::{blocker, key_pairs, provisioned_endpoint};
 
 /// The note that the key pairs were once complete. From then on none is generated.
 const KEY_PAIRS_COMPLETE: &str = "key-pairs-complete";
@@ -18,8 +19,9 @@ pub(super) fn plan(
     context: &Context,
 ) -> ControlPlanePlan {
     let mut plan = Plan::new(control_plane, context);
-    plan.owns(observed.replicas.iter().map(|replica| &replica.machine), desired_replicas(control_plane));
+    let own = observed.replicas.iter().map(|replica| &replica.machine);
     let Some(cluster) = context.cluster.as_ref().filter(|_| !control_plane.is_deleting()) else {
+        plan.owns(own, desired_replicas(control_plane));
         deletion::plan(&mut plan, control_plane, observed, context);
         return plan;
     };
@@ -28,8 +30,13 @@ pub(super) fn plan(
     if survey.is_initialized() {
         plan.set_note(INITIALIZED, "true");
     }
+    let adoptable = require_reference(&survey).and_then(|()| adoption::check(&survey));
+    if adoptable.is_ok() {
+        adoption::take_key_pairs(&mut plan, &survey);
+    }
+    plan.owns(own.chain(adoptable.iter().flatten().copied()), desired_replicas(control_plane));
     observed.replicas.iter().for_each(|replica| machines::update_in_place(&mut plan, &survey, replica));
-    if let Err(wait) = advance(&mut plan, &survey, context) {
+    if let Err(wait) = adoptable.and_then(|_| advance(&mut plan, &survey, context)) {
         plan.wait(wait.reason, wait.message);
     }
     if let Some(template) = observed.template.as_ref().ok().filter(|_| !cluster.is_deleting()) {
@@ -39,15 +46,16 @@ pub(super) fn plan(
         plan.recheck_at(after.0);
     }
     status::report(&mut plan, &survey);
-    name_what_is_not_honoured(&mut plan, &survey);
+    expiry::watch(&mut plan, &survey);
+    if desired_replicas(control_plane) == 0 {
+        plan.wait("NotSupported", "spec.replicas must be at least 1, so one Machine is kept");
+    }
     plan
 }
 
 fn advance(plan: &mut ControlPlanePlan, survey: &Survey, context: &Context) -> Result<(), Wait> {
     let Survey { control_plane, cluster, observed, .. } = *survey;
-    require_sole_charge(survey)?;
     let config = &control_plane.spec.kubeadm_config_spec.cluster_configuration;
-    observed.key_pairs.managed(cluster).for_each(|secret| plan.adopt(secret));
     // Not earlier, so that key pairs which the user applies along with the Cluster are here first.
     provisioned_endpoint(cluster)?;
 
@@ -59,11 +67,15 @@ fn advance(plan: &mut ControlPlanePlan, survey: &Survey, context: &Context) -> R
     observed.key_pairs.files(cluster, config)?;
     plan.set_note(KEY_PAIRS_COMPLETE, "true");
     observed.kubeconfig.plan(plan, key_pairs::algorithm(config), context);
+    // Machines that this pass adopts are not in the survey yet.
+    if observed.foreign().next().is_some() {
+        return Ok(());
+    }
     scaling::advance(plan, survey)
 }
 
-fn require_sole_charge(survey: &Survey) -> Result<(), Wait> {
-    let Survey { control_plane, cluster, observed, .. } = *survey;
+fn require_reference(survey: &Survey) -> Result<(), Wait> {
+    let Survey { control_plane, cluster, .. } = *survey;
     if cluster.is_deleting() {
         return Err(blocker("ClusterDeleting", format!("Cluster {} is being deleted", cluster.name())));
     }
@@ -74,35 +86,5 @@ fn require_sole_charge(survey: &Survey) -> Result<(), Wait> {
         let message = format!("Cluster {} does not name it in spec.controlPlaneRef", cluster.name());
         return Err(blocker("NotReferenced", message));
     }
-    let foreign = observed.others.iter().filter(|machine| history::is_control_plane(machine));
-    let foreign = Vec::from_iter(foreign.map(ApiObject::name));
-    if !foreign.is_empty() {
-        let message = format!(
-            "Adoption is not supported yet, so nothing is created or deleted while the control plane includes {}",
-            listed("Machine", foreign)
-        );
-        return Err(blocker("AdoptionNotSupported", message));
-    }
     Ok(())
-}
-
-fn name_what_is_not_honoured(plan: &mut ControlPlanePlan, survey: &Survey) {
-    let spec = &survey.control_plane.spec;
-    let fields = [
-        ("spec.rollout.before", spec.rollout.before.certificates_expiry_days.is_some()),
-        ("spec.remediation", spec.remediation != ControlPlaneRemediation::default()),
-    ];
-    for (field, _) in fields.into_iter().filter(|(_, is_set)| *is_set) {
-        plan.wait("NotSupported", format!("{field} is not supported yet and has no effect; remove it"));
-    }
-    if desired_replicas(survey.control_plane) == 0 {
-        plan.wait("NotSupported", "spec.replicas must be at least 1, so one Machine is kept");
-    }
-    for replica in
-        survey.replicas.iter().filter(|replica| replica.is_staying() && awaits_remediation(replica.machine()))
-    {
-        let message =
-            format!("Remediation is not supported yet; delete Machine {} to replace it", replica.name());
-        plan.wait("NotSupported", message);
-    }
 }

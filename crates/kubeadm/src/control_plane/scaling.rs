@@ -1,15 +1,13 @@
 //! When a Machine is added or deleted, and which. One change at a time; a rollout alternates the two.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use keelwright_api::annotations::DELETE_MACHINE;
 use keelwright_engine::{ApiObject, Wait};
 
-use super::intent::Drift;
 use super::survey::{Assessed, Survey};
-use super::{ControlPlanePlan, departure, desired_replicas, machines};
+use super::{ControlPlanePlan, addons, departure, desired_replicas, machines, remediation, settings, skew};
 use crate::blocker;
 
 enum Need {
@@ -21,6 +19,9 @@ enum Need {
 }
 
 pub(super) fn advance(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
+    if remediation::advance(plan, survey) {
+        return Ok(());
+    }
     let need = need(survey);
     if !matches!(need, Need::Grow) {
         machines::discard_unfinished(plan, survey.observed);
@@ -34,7 +35,10 @@ pub(super) fn advance(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<()
         }
     }
     match need {
-        Need::Nothing => require_supported_changes(survey),
+        Need::Nothing => {
+            remediation::conclude(plan);
+            skew::require_supported(survey).and_then(|()| addons::update(plan, survey))
+        }
         Need::Grow => grow(plan, survey),
         Need::Shrink => shrink(plan, survey),
         Need::Depart => departure::advance(plan, survey),
@@ -49,7 +53,7 @@ fn need(survey: &Survey) -> Need {
             matches!(&replicas[..], [only] if departure::is_held(only.machine()) && only.is_healthy());
         return if is_last && survey.is_initialized() { Need::Grow } else { Need::Depart };
     }
-    let rolls = require_supported_changes(survey).is_ok();
+    let rolls = skew::require_supported(survey).is_ok();
     let mut outdated = replicas.iter().filter(|replica| rolls && replica.drift.is_outdated());
     // An outdated Machine that never joined would keep every later step waiting for its health.
     if replicas.len() > desired || outdated.clone().any(Assessed::is_joining) {
@@ -84,42 +88,14 @@ fn not_initialized(first: &Assessed) -> Wait {
     blocker("WaitingForKubeadmInit", message)
 }
 
-pub(super) fn require_supported_changes(survey: &Survey) -> Result<(), Wait> {
-    let fields =
-        BTreeSet::from_iter(survey.replicas.iter().flat_map(|replica| replica.drift.cluster_wide_fields()));
-    if fields.is_empty() {
-        return Ok(());
-    }
-    let message = format!(
-        "Changing {} on a running cluster is not supported yet. No Machine is added or replaced until that is undone",
-        Vec::from_iter(fields).join(", ")
-    );
-    Err(blocker("NotSupported", message))
-}
-
-/// A Machine that has not fully arrived may look like anything.
-fn require_complete_machines(survey: &Survey) -> Result<(), Wait> {
-    for replica in &survey.replicas {
-        if let Drift::Unknown(cause) = &replica.drift {
-            return Err(blocker("WaitingForMachineParts", cause));
-        }
-        if replica.machine().status.as_ref().is_none_or(|status| status.observed_generation.is_none()) {
-            return Err(blocker(
-                "WaitingForMachineParts",
-                format!("Machine {} has no status yet", replica.name()),
-            ));
-        }
-    }
-    Ok(())
-}
-
 fn grow(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
     if !survey.replicas.is_empty() {
-        require_supported_changes(survey)?;
-        require_complete_machines(survey)?;
-        survey.require_reachable()?;
+        machines::require_creatable(survey)?;
+        survey.require_complete_machines()?;
+        survey.workload()?;
         survey.replicas.iter().try_for_each(Assessed::require_health)?;
         survey.membership()?;
+        settings::publish(plan, survey)?;
     } else if survey.has_run() {
         let message = format!(
             "Cluster {} has been running and has no control plane Machine to join. A new one would start an \
@@ -140,7 +116,7 @@ fn grow(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
 }
 
 fn shrink(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
-    require_complete_machines(survey)?;
+    survey.require_complete_machines()?;
     survey.membership()?;
     let urgency = |replica: &&Assessed| {
         let machine = replica.machine();
@@ -160,7 +136,10 @@ fn shrink(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
     if chosen.is_healthy() {
         survey.replicas.iter().try_for_each(Assessed::require_health)?;
     }
-    // A deletion cannot be taken back, so it begins only if it could end.
+    // A deletion cannot be taken back, so it begins only if it could end, and any successor could follow.
+    if survey.replicas.len() <= desired_replicas(survey.control_plane) {
+        machines::require_creatable(survey)?;
+    }
     departure::safe_change(survey, chosen)?;
     plan.delete(chosen.machine());
     Ok(())

@@ -9,7 +9,7 @@ use keelwright_engine::ApiObject;
 use super::health::{self, ETCD_CLUSTER, unknown};
 use super::observed::Observed;
 use super::survey::{Assessed, Survey};
-use super::{ControlPlanePlan, departure, has_stacked_etcd, membership, scaling};
+use super::{ControlPlanePlan, departure, has_stacked_etcd, membership, remediation, skew};
 use crate::key_pairs;
 
 const FASTEST_ETCD_RETRY: SignedDuration = SignedDuration::from_secs(1);
@@ -36,7 +36,7 @@ pub(super) fn report(plan: &mut ControlPlanePlan, survey: &Survey) {
         summarize(survey, "ControlPlaneComponentsHealthy", |type_| !health::is_about_etcd(type_)),
         Condition::new("Deleting", false, "NotDeleting"),
     ];
-    if let Err(wait) = scaling::require_supported_changes(survey) {
+    if let Err(wait) = skew::require_supported(survey) {
         conditions.push(Condition::new("RollingOut", false, "NotRollingOut").with_message(wait.message));
     }
     if has_stacked_etcd(control_plane) {
@@ -48,18 +48,26 @@ pub(super) fn report(plan: &mut ControlPlanePlan, survey: &Survey) {
     let status = plan.object.status.get_or_insert_default();
     status.conditions.extend(conditions);
     status.initialization.control_plane_initialized = is_initialized.then_some(true);
+    status.last_remediation = remediation::latest(survey).or(status.last_remediation.take());
     status.selector = Some(format!("{}={},{}", labels::CLUSTER_NAME, cluster.name(), labels::CONTROL_PLANE));
 }
 
 fn report_on_machines(plan: &mut ControlPlanePlan, survey: &Survey) {
-    let mut staying = Vec::from_iter(survey.replicas.iter().filter(|replica| replica.is_staying()));
+    let mut replicas = Vec::from_iter(&survey.replicas);
     // A young Machine changes often, and a conflict over it ends the pass.
-    staying.sort_by_key(|replica| &replica.machine().metadata.creation_timestamp);
-    for replica in staying {
+    replicas.sort_by_key(|replica| &replica.machine().metadata.creation_timestamp);
+    for replica in replicas {
+        let remediation = remediation::condition(survey, replica);
+        if !replica.is_staying() && remediation.is_none() {
+            continue;
+        }
         plan.update_status(replica.machine(), |machine| {
             let conditions = &mut machine.status.get_or_insert_default().conditions;
-            conditions.set(replica.drift.condition());
-            conditions.extend(replica.health.iter().cloned());
+            conditions.extend(remediation);
+            if replica.is_staying() {
+                conditions.set(replica.drift.condition());
+                conditions.extend(replica.health.iter().cloned());
+            }
         });
     }
 }

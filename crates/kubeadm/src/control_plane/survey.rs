@@ -9,8 +9,8 @@ use keelwright_etcd::Member;
 
 use super::intent::Drift;
 use super::membership::Membership;
-use super::observed::{Observed, Replica};
-use super::{desired_replicas, has_stacked_etcd, health};
+use super::observed::{Observed, Replica, WorkloadState};
+use super::{desired_replicas, has_stacked_etcd, health, remediation};
 use crate::{blocker, history};
 
 /// The note that `kubeadm init` has succeeded once.
@@ -82,7 +82,7 @@ impl<'a> Survey<'a> {
         let assess = |replica| Assessed {
             replica,
             health: health::of(replica, &observed.workload, has_stacked_etcd(control_plane)),
-            drift: Drift::of(control_plane, replica, now),
+            drift: Drift::of(control_plane, replica, observed.founder(), now),
         };
         Self {
             control_plane,
@@ -96,7 +96,8 @@ impl<'a> Survey<'a> {
     pub(super) fn is_initialized(&self) -> bool {
         notes::note(self.control_plane, INITIALIZED).is_some()
             || self.is_reported_initialized()
-            || (self.has_kubeadm_config() && !self.replicas.is_empty())
+            || (!self.replicas.is_empty()
+                && (self.has_kubeadm_config() || history::is_initialized(self.cluster)))
     }
 
     pub(super) fn is_reported_initialized(&self) -> bool {
@@ -113,7 +114,7 @@ impl<'a> Survey<'a> {
     }
 
     fn has_kubeadm_config(&self) -> bool {
-        self.observed.workload.as_ref().is_ok_and(|workload| workload.has_kubeadm_config)
+        self.observed.workload.as_ref().is_ok_and(|workload| workload.kubeadm_config.is_some())
     }
 
     /// etcd cannot be watched. It is asked only when a change is due, or when something looks wrong with it.
@@ -128,7 +129,8 @@ impl<'a> Survey<'a> {
         let (count, desired) = (self.replicas.len(), desired_replicas(self.control_plane));
         let is_change_due = count > desired
             || (count < desired && !self.replicas.iter().any(Assessed::is_joining))
-            || self.replicas.iter().any(|replica| !replica.is_staying() || replica.drift.is_outdated());
+            || self.replicas.iter().any(|replica| !replica.is_staying() || replica.drift.is_outdated())
+            || self.replicas.iter().any(remediation::is_wanted);
         has_stacked_etcd(self.control_plane) && self.is_initialized() && (is_change_due || !all_is_well)
     }
 
@@ -137,16 +139,30 @@ impl<'a> Survey<'a> {
         self.observed.workload.as_ref().ok()?.etcd.as_ref()
     }
 
-    pub(super) fn require_reachable(&self) -> Result<(), Wait> {
+    pub(super) fn workload(&self) -> Result<&'a WorkloadState, Wait> {
         let wait = |unreachable| {
             blocker("WaitingForWorkloadCluster", format!("Nothing changes while {unreachable}"))
         };
-        self.observed.workload.as_ref().map(drop).map_err(wait)
+        self.observed.workload.as_ref().map_err(wait)
+    }
+
+    /// A Machine that has not fully arrived may look like anything.
+    pub(super) fn require_complete_machines(&self) -> Result<(), Wait> {
+        for replica in &self.replicas {
+            if let Drift::Unknown(cause) = &replica.drift {
+                return Err(blocker("WaitingForMachineParts", cause));
+            }
+            if replica.machine().status.as_ref().is_none_or(|status| status.observed_generation.is_none()) {
+                let message = format!("Machine {} has no status yet", replica.name());
+                return Err(blocker("WaitingForMachineParts", message));
+            }
+        }
+        Ok(())
     }
 
     /// The live membership that every decision about stacked etcd rests on; `None` with external etcd.
     pub(super) fn membership(&self) -> Result<Option<&'a Membership>, Wait> {
-        self.require_reachable()?;
+        self.workload()?;
         match self.etcd_reading() {
             _ if !has_stacked_etcd(self.control_plane) => Ok(None),
             Some(Ok(membership)) => Ok(Some(membership)),

@@ -13,6 +13,7 @@ use super::{Network, Service, SimulatedCluster, grpc, objects};
 use crate::{Deletion, Refusal};
 
 const ETCD_PORT: u16 = 2379;
+const API_SERVER_PORT: u16 = 6443;
 const TUNNEL_BUFFER_BYTES: usize = 16 * 1024;
 
 impl SimulatedCluster {
@@ -42,20 +43,28 @@ impl SimulatedCluster {
         }
     }
 
-    /// A connection to a pod's port. Only etcd listens on any.
+    /// A connection to a pod's port. etcd answers, and an API server only shows its certificate.
     pub(crate) fn dial(&self, pod: &Key, port: u16) -> Result<DuplexStream, Refusal> {
         self.api().existing(&Resource::of::<Pod>(), pod)?;
-        let is_pod_of =
-            |name| *pod == Key::new(objects::SYSTEM, objects::static_pod_name(objects::ETCD, name));
+        let runs =
+            |component, node| *pod == Key::new(objects::SYSTEM, objects::static_pod_name(component, node));
+        let (service, component) = match port {
+            API_SERVER_PORT => (Service::Api, objects::API_SERVER),
+            _ => (Service::Etcd, objects::ETCD),
+        };
         let state = self.0.state.lock();
-        let member = state.alive().map(|(member, _)| member).find(|member| is_pod_of(&member.name));
-        let (Some(member), Some(tls), ETCD_PORT) = (member, self.acceptor(Service::Etcd), port) else {
+        let member = state.alive().map(|(member, _)| member).find(|member| runs(component, &member.name));
+        let (Some(member), Some(tls), ETCD_PORT | API_SERVER_PORT) = (member, self.acceptor(service), port)
+        else {
             return Err(Refusal::internal(format!(
                 "error forwarding port {port} to pod {pod}: connection refused"
             )));
         };
         let (near, far) = tokio::io::duplex(TUNNEL_BUFFER_BYTES);
-        tokio::spawn(grpc::serve(self.clone(), member.id, tls, far));
+        match service {
+            Service::Etcd => tokio::spawn(grpc::serve(self.clone(), member.id, tls, far)),
+            Service::Api => tokio::spawn(async move { drop(tls.accept(far).await) }),
+        };
         Ok(near)
     }
 }

@@ -25,7 +25,7 @@ pub(super) fn acceptor(service: Service, authority: &KeyPair) -> Result<TlsAccep
     let identity = Authority::load(&authority.certificate, &authority.key)?.issue(&Leaf {
         common_name,
         organizations: &[],
-        hosts: &["localhost", "127.0.0.1"],
+        hosts: &["localhost", "127.0.0.1", "kubernetes"],
         usage: Usage::Server,
         // Quick to generate, which counts with a thousand clusters.
         algorithm: KeyAlgorithm::EcdsaP256,

@@ -46,8 +46,11 @@ fn every_obstacle_to_the_first_machine_is_named() {
             |scene| scene.control_plane.spec.machine_naming = parse("template: fixed"),
             "machineNaming.template",
         ),
-        (|scene| scene.observed.others = vec![testing::control_plane_machine("old")], "includes Machine old"),
-        (|scene| scene.workload().has_kubeadm_config = true, "has had machines"),
+        (
+            |scene| scene.observed.others = vec![testing::control_plane_machine("old")],
+            "Machine old lacks its KubeadmConfig",
+        ),
+        (|scene| scene.workload().kubeadm_config = Some(Default::default()), "has had machines"),
         (
             |scene| {
                 scene.observed.key_pairs = testing::key_pairs(&scene.control_plane);
@@ -208,21 +211,13 @@ fn a_sick_machine_is_named_and_stops_scaling_up_but_not_availability() {
 
 #[test]
 fn external_etcd_is_never_read_and_gates_nothing() {
-    let mut scene = Scene::new(2);
-    scene.control_plane.spec.kubeadm_config_spec.cluster_configuration.etcd =
-        parse("external: {endpoints: [e], caFile: a, certFile: b, keyFile: c}");
+    let mut scene = Scene::with_external_etcd(2);
+    let supplied = std::mem::take(&mut scene.observed.key_pairs);
     assert_has(&scene.settle().1, "Secret c-etcd does not exist");
-    for purpose in [Purpose::Etcd, Purpose::EtcdClient] {
-        scene
-            .observed
-            .key_pairs
-            .0
-            .insert(purpose, testing::secret("s", &[("tls.crt", "c"), ("tls.key", "k")]));
-    }
+    scene.observed.key_pairs.0.extend(supplied.0);
     assert_eq!(scene.settle().0, "create m1, m1 joins, create m2, m2 joins");
     assert_eq!(scene.replica("m1").machine.spec.readiness_gates.len(), 3);
 
-    scene.etcd.members.clear();
     scene.control_plane.spec.replicas = Some(1);
     assert_eq!(scene.settle().0, "delete m1, m1 is gone");
     assert!(scene.workload().etcd.is_none());

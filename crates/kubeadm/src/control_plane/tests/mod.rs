@@ -1,8 +1,12 @@
+mod adoption;
+mod certificates;
 mod creation;
 mod deletion;
 mod membership;
+mod remediation;
 mod rollout;
 mod scene;
+mod upgrade;
 
 use keelwright_api::annotations::KCP_CLEANUP_HOOK;
 use keelwright_engine::{ApiObject, owners};

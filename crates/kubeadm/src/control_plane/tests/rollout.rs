@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::replicas;
+use keelwright_engine::contract::Missing;
 
 use super::*;
 
@@ -94,32 +95,32 @@ fn machines_from_other_controllers_are_compared_by_their_configs() {
 }
 
 #[test]
-fn what_is_not_honoured_is_named_and_replaces_nothing() {
-    let edits: [(Edit<Scene>, &str); _] = [
-        (|scene| scene.control_plane.spec.version = "v1.35.0".into(), "Changing spec.version"),
-        (
-            |scene| {
-                let spec = &mut scene.control_plane.spec;
-                spec.kubeadm_config_spec.cluster_configuration.api_server = parse("certSANs: [a]");
-                spec.replicas = Some(3);
-            },
-            "Changing spec.kubeadmConfigSpec.clusterConfiguration.apiServer.certSANs",
-        ),
-        (
-            |scene| scene.control_plane.spec.rollout = parse("before: {certificatesExpiryDays: 9}"),
-            "spec.rollout.before",
-        ),
-        (|scene| scene.control_plane.spec.remediation = parse("maxRetry: 1"), "spec.remediation"),
-        (|scene| scene.control_plane.spec.replicas = Some(0), "spec.replicas"),
-    ];
-    for (edit, expected) in edits {
-        let mut scene = Scene::running(1);
-        edit(&mut scene);
-        let (story, waits) = scene.settle();
-        assert_eq!(story, "");
-        assert_has(&waits, &format!("NotSupported: {expected}"));
-        assert!(scene.conditions().is_false("RollingOut"));
-    }
+fn zero_replicas_are_named_and_delete_nothing() {
+    let mut scene = Scene::running(1);
+    scene.control_plane.spec.replicas = Some(0);
+    let (story, waits) = scene.settle();
+    assert_eq!(story, "");
+    assert_has(&waits, "NotSupported: spec.replicas");
+}
+
+#[test]
+fn a_default_that_a_new_release_or_a_conversion_spells_out_replaces_nothing() {
+    let mut scene = Scene::running(3);
+    let spec = &mut scene.control_plane.spec.kubeadm_config_spec;
+    spec.format = parse("cloud-config");
+    spec.join_configuration = parse("{controlPlane: {}, nodeRegistration: {imagePullPolicy: IfNotPresent}}");
+    scene.replica("m2").parts.config.as_mut().unwrap().spec.verbosity = Some(0);
+    assert_eq!(scene.settle(), (String::new(), String::new()));
+}
+
+#[test]
+fn delete_first_deletes_nothing_that_could_not_be_replaced() {
+    let mut scene = Scene::running(3);
+    scene.control_plane.spec.rollout = parse("strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0}}");
+    scene.use_template("b");
+    let reference = scene.control_plane.spec.machine_template.spec.infrastructure_ref.clone();
+    scene.observed.template = Err(Missing { reference, kind_is_installed: true });
+    assert_has(&scene.stays(), "VmTemplate b does not exist");
 }
 
 #[test]

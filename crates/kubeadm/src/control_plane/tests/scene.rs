@@ -17,8 +17,8 @@ use super::*;
 use crate::control_plane::membership::{Change, Membership};
 use crate::control_plane::observed::{Observed, Parts, Replica, WorkloadState};
 use crate::control_plane::survey::Survey;
-use crate::control_plane::{Action, ControlPlanePlan, departure, plan};
-use crate::key_pairs::KeyPairs;
+use crate::control_plane::{Action, ControlPlanePlan, departure, has_stacked_etcd, plan};
+use crate::key_pairs::{KeyPairs, Purpose};
 use crate::testing::{NOW, object};
 
 pub(super) struct Scene {
@@ -33,6 +33,7 @@ pub(super) struct Scene {
     pub(super) log: Vec<String>,
     /// New Machines never get a Node.
     pub(super) joins_fail: bool,
+    disowned: Vec<Replica>,
     names: Vec<String>,
     next_member_id: u64,
 }
@@ -51,6 +52,7 @@ impl Scene {
         let observed = Observed {
             replicas: Vec::new(),
             others: Vec::new(),
+            foreign_configs: Vec::new(),
             unfinished: Vec::new(),
             template: Ok(template("a")),
             key_pairs: KeyPairs::default(),
@@ -66,6 +68,7 @@ impl Scene {
             loose_parts: BTreeMap::new(),
             log: Vec::new(),
             joins_fail: false,
+            disowned: Vec::new(),
             names: Vec::new(),
             next_member_id: 1,
         }
@@ -74,6 +77,16 @@ impl Scene {
     pub(super) fn running(replicas: i32) -> Self {
         let mut scene = Self::new(replicas);
         scene.settle();
+        scene
+    }
+
+    pub(super) fn with_external_etcd(replicas: i32) -> Self {
+        let mut scene = Self::new(replicas);
+        scene.control_plane.spec.kubeadm_config_spec.cluster_configuration.etcd =
+            parse("external: {endpoints: [e], caFile: a, certFile: b, keyFile: c}");
+        let supplied = testing::secret("s", &[("tls.crt", "c"), ("tls.key", "k")]);
+        scene.observed.key_pairs.0 =
+            [Purpose::Etcd, Purpose::EtcdClient].map(|purpose| (purpose, supplied.clone())).into();
         scene
     }
 
@@ -140,7 +153,8 @@ impl Scene {
         self.control_plane.metadata = plan.outcome().metadata;
         for step in plan.steps().iter().take(steps) {
             match step {
-                Step::Write(write) | Step::Adopt(write) | Step::Workload(write) => self.write(write),
+                Step::Write(write) | Step::Adopt(write) => self.write(write),
+                Step::Workload(write) => self.write_in_workload(write),
                 Step::Act(action) => self.act(action),
             }
         }
@@ -165,6 +179,14 @@ impl Scene {
         panic!("no rest after: {:?}", self.log)
     }
 
+    /// Settles, asserts that nothing happened to Machines or members, and gives the waits.
+    #[track_caller]
+    pub(super) fn stays(&mut self) -> String {
+        let (story, waits) = self.settle();
+        assert_eq!(story, "");
+        waits
+    }
+
     /// Does one thing that the other controllers or a node would do. Says whether there was any.
     pub(super) fn react(&mut self) -> bool {
         self.now += SignedDuration::from_secs(1);
@@ -185,7 +207,10 @@ impl Scene {
         let status = machine.status.get_or_insert_default();
         status.observed_generation = Some(1);
         if before.is_deleting() {
-            status.conditions.set(Condition::new("Deleting", true, "WaitingForPreTerminateHook"));
+            let phase = Condition::new("Deleting", true, "WaitingForPreTerminateHook");
+            status
+                .conditions
+                .set(Condition { last_transition_time: before.metadata.deletion_timestamp.clone(), ..phase });
         } else if machine.spec.provider_id.is_none() && !self.joins_fail {
             machine.spec.provider_id = Some(alias.clone());
             status.node_ref = Some(NodeRef { name: alias.clone() });
@@ -196,15 +221,18 @@ impl Scene {
 
     fn join(&mut self, node: &str) {
         self.replica(node).node = Some(object(node, "spec: {}"));
-        self.workload().has_kubeadm_config = true;
+        let settings = "data: {ClusterConfiguration: '{kind: ClusterConfiguration, clusterName: c}'}";
+        self.workload().kubeadm_config.get_or_insert_with(|| object("kubeadm-config", settings));
         for component in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd"] {
             let ready = "status: {phase: Running, conditions: [{type: Ready, status: 'True'}]}";
             self.workload().static_pods.push(object(&format!("{component}-{node}"), ready));
         }
-        let id = self.add_member(node, false);
-        self.etcd.responsive.insert(id);
-        if self.etcd.leader == 0 {
-            self.etcd.leader = id;
+        if has_stacked_etcd(&self.control_plane) {
+            let id = self.add_member(node, false);
+            self.etcd.responsive.insert(id);
+            if self.etcd.leader == 0 {
+                self.etcd.leader = id;
+            }
         }
         self.log.push(format!("{node} joins"));
     }
@@ -237,8 +265,54 @@ impl Scene {
         }
     }
 
+    fn write_in_workload(&mut self, write: &Write) {
+        let workload = self.workload();
+        match (&write.verb, &*write.resource.kind) {
+            (Verb::Create(_), "ClusterRoleBinding") => {
+                assert!(!std::mem::replace(&mut workload.has_kubelet_access, true))
+            }
+            (Verb::Patch(_, patch), "ConfigMap") => merge(workload.kubeadm_config.as_mut().unwrap(), patch),
+            (Verb::Patch(_, patch), "DaemonSet") => {
+                merge(workload.addons.kube_proxy.as_mut().unwrap(), patch)
+            }
+            (Verb::Patch(_, patch), "Deployment") => merge(workload.addons.coredns.as_mut().unwrap(), patch),
+            _ => panic!("{write}"),
+        }
+    }
+
+    /// Makes the Machines foreign and the control plane new, as if it had never been their owner.
+    pub(super) fn disown(&mut self) {
+        self.control_plane =
+            KubeadmControlPlane { spec: self.control_plane.spec.clone(), ..Self::new(1).control_plane };
+        self.control_plane.metadata.uid = Some("another".into());
+        for Replica { mut machine, mut parts, node } in std::mem::take(&mut self.observed.replicas) {
+            let mut config = parts.config.take().unwrap();
+            (machine.metadata.owner_references, machine.metadata.annotations) = (None, None);
+            machine.metadata.labels = testing::control_plane_machine("any").metadata.labels;
+            config.metadata.annotations = None;
+            self.observed.foreign_configs.push(config);
+            self.observed.others.push(machine.clone());
+            self.disowned.push(Replica { machine, parts, node });
+        }
+    }
+
+    /// Moves a foreign Machine among the control plane's own.
+    fn receive(&mut self, name: &str) {
+        let Some(mut replica) = self.disowned.extract_if(.., |replica| replica.machine.name() == name).next()
+        else {
+            return;
+        };
+        replica.machine =
+            self.observed.others.extract_if(.., |machine| machine.name() == name).next().unwrap();
+        replica.parts.config =
+            self.observed.foreign_configs.extract_if(.., |config| config.name() == name).next();
+        self.observed.replicas.push(replica);
+        self.log.push(format!("adopt {}", self.alias(name)));
+    }
+
     fn write(&mut self, write: &Write) {
         let name = write.key.name.clone();
+        self.receive(&name);
         match (&write.verb, &*write.resource.kind) {
             (Verb::Create(_), kind) => {
                 let mut created = write.created().unwrap();

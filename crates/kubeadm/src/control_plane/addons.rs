@@ -1,0 +1,158 @@
+//! kube-proxy and CoreDNS, whose images follow the spec once every Machine does.
+
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::core::v1::{ConfigMap, PodTemplateSpec};
+use keelwright_api::annotations::{SKIP_COREDNS, SKIP_KUBE_PROXY};
+use keelwright_api::control_plane::KubeadmControlPlane;
+use keelwright_engine::{ApiObject, Error, Wait, Workload, Write};
+
+use super::observed::named;
+use super::survey::Survey;
+use super::{ControlPlanePlan, corefile, settings, skew};
+use crate::{KUBE_SYSTEM, blocker};
+
+/// Each is the name of the workload and of its container.
+const KUBE_PROXY: &str = "kube-proxy";
+const COREDNS: &str = "coredns";
+
+/// Those that exist, and that the spec has a say in.
+#[derive(Default)]
+pub(super) struct Addons {
+    pub(super) kube_proxy: Option<DaemonSet>,
+    pub(super) coredns: Option<Deployment>,
+    pub(super) corefile: Option<ConfigMap>,
+}
+
+impl Addons {
+    pub(super) fn read(control_plane: &KubeadmControlPlane, workload: &Workload) -> Result<Self, Error> {
+        let (has_proxy, has_dns) = (manages_kube_proxy(control_plane), manages_coredns(control_plane));
+        let kube_proxy = has_proxy.then(|| named(workload, Some(KUBE_SYSTEM), KUBE_PROXY));
+        let coredns = has_dns.then(|| named(workload, Some(KUBE_SYSTEM), COREDNS));
+        let corefile = has_dns.then(|| named(workload, Some(KUBE_SYSTEM), COREDNS));
+        Ok(Self {
+            kube_proxy: kube_proxy.transpose()?.flatten(),
+            coredns: coredns.transpose()?.flatten(),
+            corefile: corefile.transpose()?.flatten(),
+        })
+    }
+}
+
+fn manages_kube_proxy(control_plane: &KubeadmControlPlane) -> bool {
+    control_plane.annotation(SKIP_KUBE_PROXY).is_none()
+}
+
+fn manages_coredns(control_plane: &KubeadmControlPlane) -> bool {
+    let config = &control_plane.spec.kubeadm_config_spec.cluster_configuration;
+    let names_an_image = config.dns != Default::default() || config.image_repository.is_some();
+    names_an_image && control_plane.annotation(SKIP_COREDNS).is_none()
+}
+
+pub(super) fn update(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
+    let Survey { control_plane, .. } = *survey;
+    // kube-proxy must not be newer than any API server.
+    let is_settled = survey
+        .replicas
+        .iter()
+        .all(|replica| skew::has_wanted_version(replica.machine(), control_plane) && !replica.is_joining());
+    let Some(addons) = survey.workload().ok().map(|workload| &workload.addons).filter(|_| is_settled) else {
+        return Ok(());
+    };
+    if let Some(kube_proxy) = addons.kube_proxy.as_ref().filter(|_| manages_kube_proxy(control_plane)) {
+        update_kube_proxy(plan, control_plane, kube_proxy);
+    }
+    match addons.coredns.as_ref().filter(|_| manages_coredns(control_plane)) {
+        Some(coredns) => update_coredns(plan, survey, coredns, addons.corefile.as_ref()),
+        None => Ok(()),
+    }
+}
+
+fn update_kube_proxy(plan: &mut ControlPlanePlan, control_plane: &KubeadmControlPlane, live: &DaemonSet) {
+    let repository = &control_plane.spec.kubeadm_config_spec.cluster_configuration.image_repository;
+    // A tag cannot hold the plus sign of build metadata.
+    let tag = control_plane.spec.version.replace('+', "_");
+    plan.in_workload(Write::update(live, |edited| {
+        if let Some(image) = edited.spec.as_mut().and_then(|spec| image_in(&mut spec.template, KUBE_PROXY)) {
+            *image = changed(image, repository.as_deref(), Some(&tag));
+        }
+    }));
+}
+
+fn update_coredns(
+    plan: &mut ControlPlanePlan,
+    survey: &Survey,
+    live: &Deployment,
+    corefile: Option<&ConfigMap>,
+) -> Result<(), Wait> {
+    let config = &survey.control_plane.spec.kubeadm_config_spec.cluster_configuration;
+    let repository = config.dns.image_repository.as_ref().or(config.image_repository.as_ref());
+    // Like kubeadm, because Kubernetes' own registry keeps CoreDNS in a folder.
+    let repository = repository.map(|name| match name.ends_with(".k8s.io") {
+        true => format!("{name}/{COREDNS}"),
+        false => name.clone(),
+    });
+    let mut edited = live.clone();
+    let Some(image) = edited.spec.as_mut().and_then(|spec| image_in(&mut spec.template, COREDNS)) else {
+        return Ok(());
+    };
+    let wanted = changed(image, repository.as_deref(), config.dns.image_tag.as_deref());
+    if wanted == *image {
+        return Ok(());
+    }
+    let text = corefile.and_then(|config_map| config_map.data.as_ref()?.get("Corefile"));
+    corefile::check(text.map(String::as_str), split(image).1, split(&wanted).1).map_err(|cause| {
+        let message = format!(
+            "CoreDNS is not changed to {wanted}, because {cause}. Check the Corefile and set that image on \
+             Deployment {KUBE_SYSTEM}/{COREDNS} yourself, or add the annotation {SKIP_COREDNS}"
+        );
+        blocker("CannotMigrateCorefile", message)
+    })?;
+    *image = wanted;
+    settings::publish(plan, survey)?;
+    plan.in_workload(Write::update(live, |live| *live = edited));
+    Ok(())
+}
+
+fn image_in<'a>(template: &'a mut PodTemplateSpec, container: &str) -> Option<&'a mut String> {
+    template.spec.as_mut()?.containers.iter_mut().find(|found| found.name == container)?.image.as_mut()
+}
+
+/// An image's name and tag, without any digest.
+fn split(image: &str) -> (&str, Option<&str>) {
+    let tagged = image.split_once('@').map_or(image, |(tagged, _)| tagged);
+    match tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')) {
+        Some((name, tag)) => (name, Some(tag)),
+        None => (tagged, None),
+    }
+}
+
+/// A digest stays for as long as the tag does: it would overrule a new one.
+fn changed(image: &str, repository: Option<&str>, tag: Option<&str>) -> String {
+    let (old_name, old_tag) = split(image);
+    let base = old_name.rsplit_once('/').map_or(old_name, |(_, base)| base);
+    let name = match repository {
+        Some(repository) => format!("{}/{base}", repository.trim_end_matches('/')),
+        None => old_name.to_owned(),
+    };
+    match tag.filter(|tag| Some(*tag) != old_tag) {
+        Some(tag) => format!("{name}:{tag}"),
+        None => image.replacen(old_name, &name, 1),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::changed;
+
+    #[test]
+    fn only_the_named_parts_of_an_image_change() {
+        for (image, repository, tag, expected) in [
+            ("a.test:5000/b/dns:v1", None, Some("v2"), "a.test:5000/b/dns:v2"),
+            ("a.test:5000/dns", None, Some("v2"), "a.test:5000/dns:v2"),
+            ("a.test/b/dns:v1", Some("c.test/"), None, "c.test/dns:v1"),
+            ("dns:v1@sha256:00", Some("c.test"), Some("v1"), "c.test/dns:v1@sha256:00"),
+            ("dns:v1@sha256:00", None, Some("v2"), "dns:v2"),
+        ] {
+            assert_eq!(changed(image, repository, tag), expected);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! When a Machine's certificates end. kubeadm makes them together, so its API server's speaks for all.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Pod;
+use keelwright_api::annotations::CERTIFICATES_EXPIRY;
+use keelwright_api::bootstrap::KubeadmConfig;
+use keelwright_api::control_plane::KubeadmControlPlane;
+use keelwright_engine::{ApiObject, Server, ServerError};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::ServerName;
+
+use super::observed::Replica;
+use super::survey::{Assessed, Survey};
+use super::{ControlPlanePlan, health};
+
+/// On an API server's pod: its `address:port`.
+const ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
+const DEFAULT_PORT: u16 = 6443;
+const DEFAULT_VALIDITY_DAYS: i32 = 365;
+const DEADLINE: Duration = Duration::from_secs(5);
+const RETRY: SignedDuration = SignedDuration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error(transparent)]
+    Certificate(#[from] keelwright_pki::Error),
+    #[error("the port-forward failed: {0}")]
+    Forward(#[from] ServerError),
+    #[error("the TLS handshake failed: {0}")]
+    Handshake(#[from] std::io::Error),
+    #[error("it did not answer in time")]
+    Late(#[from] tokio::time::error::Elapsed),
+}
+
+/// The Machine's own annotation is for users, who may have renewed its certificates by hand.
+fn recorded(replica: &Replica) -> Option<&str> {
+    let from_config = || replica.parts.config.as_ref()?.annotation(CERTIFICATES_EXPIRY);
+    replica.machine.annotation(CERTIFICATES_EXPIRY).or_else(from_config)
+}
+
+/// The API server pod to ask, if this Machine's expiry is unknown and could be found out now.
+pub(super) fn pod_to_ask<'a>(assessed: &Assessed, pods: &'a [Pod]) -> Option<&'a Pod> {
+    let Assessed { replica, .. } = assessed;
+    let is_wanted = assessed.is_staying() && replica.parts.config.is_some() && recorded(replica).is_none();
+    let name = health::pod_name("kube-apiserver", replica.node_name()?);
+    pods.iter().find(|pod| pod.name() == name).filter(|_| is_wanted && assessed.has(health::API_SERVER_POD))
+}
+
+pub(super) async fn read(pod: &Pod, server: &dyn Server, authority: &str) -> Result<Timestamp, Error> {
+    let port = pod.annotation(ENDPOINT).and_then(|endpoint| endpoint.rsplit_once(':')?.1.parse().ok());
+    let tls = TlsConnector::from(Arc::new(keelwright_pki::client_config(authority, None)?));
+    let handshake = async {
+        let tunnel = server.port_forward(&pod.key(), port.unwrap_or(DEFAULT_PORT)).await?;
+        // kubeadm puts this name into every API server's certificate.
+        let name = ServerName::try_from("kubernetes").map_err(std::io::Error::other)?;
+        Ok::<_, Error>(tls.connect(name, tunnel).await?)
+    };
+    let stream = tokio::time::timeout(DEADLINE, handshake).await??;
+    let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+    let encoded = BASE64_STANDARD.encode(leaf.ok_or(keelwright_pki::Error::NoCertificate)?);
+    Ok(keelwright_pki::expiry(&format!(
+        "-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n"
+    ))?)
+}
+
+/// Keeps what this pass has read, where the Machine's controller finds it for `status.certificatesExpiryDate`.
+pub(super) fn record(config: &mut KubeadmConfig, survey: &Survey, replica: &Replica) {
+    if let Some(Ok(expiry)) = reading(survey, replica) {
+        config.set_annotation(CERTIFICATES_EXPIRY, expiry.to_string());
+    }
+}
+
+fn reading<'a>(survey: &Survey<'a>, replica: &Replica) -> Option<&'a Result<Timestamp, String>> {
+    survey.workload().ok()?.expiries.get(replica.machine.name())
+}
+
+/// When `rollout.before` has this Machine replaced.
+pub(super) fn due(control_plane: &KubeadmControlPlane, replica: &Replica) -> Option<Timestamp> {
+    let days = control_plane.spec.rollout.before.certificates_expiry_days;
+    let days = days.filter(|days| *days < validity_days(control_plane))?;
+    let expiry: Timestamp = recorded(replica)?.parse().ok()?;
+    expiry.checked_sub(SignedDuration::from_hours(i64::from(days) * 24)).ok()
+}
+
+fn validity_days(control_plane: &KubeadmControlPlane) -> i32 {
+    let config = &control_plane.spec.kubeadm_config_spec.cluster_configuration;
+    config.certificate_validity_period_days.unwrap_or(DEFAULT_VALIDITY_DAYS)
+}
+
+/// Wakes the controller when a Machine falls due, and names what keeps it from knowing.
+pub(super) fn watch(plan: &mut ControlPlanePlan, survey: &Survey) {
+    let Survey { control_plane, observed, now, .. } = *survey;
+    let validity = validity_days(control_plane);
+    if control_plane.spec.rollout.before.certificates_expiry_days.is_some_and(|days| days >= validity) {
+        let message = format!(
+            "spec.rollout.before.certificatesExpiryDays has no effect unless it is less than the {validity} \
+             days for which new certificates last"
+        );
+        plan.wait("InvalidConfiguration", message);
+    }
+    for replica in &observed.replicas {
+        if let Some(due) = due(control_plane, replica).filter(|due| *due > now) {
+            plan.recheck_at(due);
+        }
+        if let Some(Err(cause)) = reading(survey, replica) {
+            let name = replica.machine.name();
+            let message = format!("The API server of Machine {name} does not show its certificate: {cause}");
+            plan.wait("CertificatesExpiryUnknown", message);
+            plan.recheck_at(now.saturating_add(RETRY).unwrap_or(now));
+        }
+    }
+}
