@@ -22,7 +22,13 @@ pub(crate) async fn restore(mut backup: Vec<Object>, into: &Lab, random: &mut Ra
 
         let mut json = serde_json::to_value(&object)?;
         set_stale_owners_aside(&mut json, NAMESPACE, &into.server).await?;
-        into.server.create_now(&object.resource, &json)?;
+        // A kubeconfig may have been issued again by now, and restore tools leave what exists. That must
+        // never happen to a key pair, which is checked with the promises.
+        let is_reissued = object.resource.kind == "Secret"
+            && into.server.get_now(&object.resource, &object.key()).is_some();
+        if !is_reissued {
+            into.server.create_now(&object.resource, &json)?;
+        }
         tokio::time::sleep(random.millis(LONGEST_GAP_MILLIS)).await;
     }
     Ok(())
