@@ -115,7 +115,7 @@ fn kubelet_access() -> ClusterRoleBinding {
     ClusterRoleBinding {
         metadata: ObjectMeta { name: Some(KUBELET_ACCESS.into()), ..ObjectMeta::default() },
         role_ref: RoleRef {
-            api_group: GROUP.to_owned().into(),
+            api_group: GROUP.into(),
             kind: "ClusterRole".into(),
             name: "system:kubelet-api-admin".into(),
         },

@@ -57,25 +57,28 @@ spec:
   infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: DevMachine, name: NAME}
 ";
 
-/// Creates these parts of the usual cluster, with this many control plane replicas.
-fn create(lab: &Lab, kinds: &[&str], replicas: usize) -> Result<()> {
+/// These objects of the usual cluster.
+fn parts(kinds: &[&str]) -> String {
     let is_wanted =
         |document: &&str| kinds.iter().any(|kind| document.contains(&format!("\nkind: {kind}\n")));
-    let mut documents = CLUSTER.split("---\n").filter(is_wanted);
-    documents.try_for_each(|document| {
-        lab.create(&document.replace("replicas: 1", &format!("replicas: {replicas}")))
-    })
+    Vec::from_iter(CLUSTER.split("---\n").filter(is_wanted)).join("---\n")
+}
+
+fn control_plane(replicas: usize) -> String {
+    parts(&["KubeadmControlPlane"]).replace("replicas: 1", &format!("replicas: {replicas}"))
 }
 
 fn a_control_plane_of(replicas: usize) -> Scenario {
-    let kinds = ["Cluster", "DevCluster", "DevMachineTemplate", "KubeadmControlPlane"];
-    Scenario::default().given(move |lab| create(lab, &kinds, replicas))
+    Scenario::default().given(move |lab| {
+        lab.create(&parts(&["Cluster", "DevCluster", "DevMachineTemplate"]))?;
+        lab.create(&control_plane(replicas))
+    })
 }
 
 fn standalone_machines(count: usize) -> Scenario {
     Scenario::default().given(move |lab| {
         lab.create(STANDALONE_CLUSTER)?;
-        create(lab, &["DevCluster", "DevMachineTemplate"], count)?;
+        lab.create(&parts(&["DevCluster", "DevMachineTemplate"]))?;
         (0..count).try_for_each(|index| {
             let config = match index {
                 0 => "{clusterConfiguration: {encryptionAlgorithm: ECDSA-P256}}",
@@ -88,8 +91,7 @@ fn standalone_machines(count: usize) -> Scenario {
 
 fn put_a_control_plane_over(replicas: usize, version: &'static str) -> impl Fn(&Lab) -> Result<()> {
     move |lab| {
-        create(lab, &["KubeadmControlPlane"], replicas)?;
-        change(json!({ "version": version }))(lab)?;
+        lab.create(&control_plane(replicas).replace("v1.34.3", version))?;
         let reference = json!({ "apiGroup": "controlplane.cluster.x-k8s.io", "kind": "KubeadmControlPlane", "name": NAME });
         lab.patch::<Cluster>("lab", json!({ "spec": { "controlPlaneRef": reference } }))
     }

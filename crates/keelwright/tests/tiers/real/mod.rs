@@ -1,5 +1,6 @@
 //! The real tier: kubeadm nodes in Docker.
 
+mod control_plane;
 mod docker;
 mod failed_bootstrap;
 mod lifecycle;

@@ -1,0 +1,282 @@
+//! The long tier's control planes: an upgrade under load, a killed member, and an adoption.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use keelwright_manifest::yaml;
+use serde_json::{Value, json};
+
+use super::{condition, docker, down_leaves_nothing, items, name};
+use crate::support::{Run, TestPlane, wait_for, wait_for_value};
+
+const OLD: &str = "v1.33.4";
+const NEW: &str = "v1.34.3";
+const BEFORE_ADOPTION: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/../../../shared/reference/manifests/dev/cluster-before-adoption.yaml"
+);
+const ONLY_CONTROL_PLANE: &str = "-l cluster.x-k8s.io/control-plane";
+/// Far more changes to the Machines than a rollout needs.
+const MOST_CHANGES: usize = 200;
+
+#[test]
+fn three_control_planes_upgrade_across_a_crash_without_losing_a_write_and_replace_a_killed_member() {
+    let Some(_turn) = long_turn() else { return };
+    let plane = TestPlane::with_clusters();
+    plane.keelwright(&format!("node-image build --kubernetes-version {NEW}")).ok();
+    plane.keelwright(&format!("up --kubernetes-version {OLD}")).ok();
+    let cluster = Cluster::of(&plane, "quick-start");
+    cluster.change(json!({ "replicas": 3 }));
+    let old = cluster.settles_with(3);
+    let key_pairs = cluster.key_pairs();
+
+    let acknowledged = cluster.writing_during(|| {
+        cluster.change(json!({ "version": NEW }));
+        cluster.follow("the first old Machine's deletion", || {
+            let machines = cluster.machines();
+            let staying =
+                machines.iter().filter(|machine| machine["metadata"]["deletionTimestamp"].is_null());
+            staying.filter(|machine| old.contains(&name(machine))).count() < old.len()
+        });
+        plane.crash("controllers");
+        assert!(cluster.settles_with(3).is_disjoint(&old));
+
+        let patch = json!({ "spec": { "template": { "spec": { "version": NEW } } } });
+        plane
+            .kubectl("patch machinedeployment quick-start-workers --type merge -p")
+            .arg(patch.to_string())
+            .ok();
+        cluster.follow("the worker's upgrade", || {
+            let machines = items(plane.get("machines"));
+            machines.iter().all(|machine| machine["spec"]["version"] == NEW && is_ready(machine))
+        });
+    });
+    let upgraded = cluster.settles_with(3);
+    cluster.runs_only(NEW);
+    cluster.has_kept(&acknowledged);
+
+    plane.apply(include_str!("control-plane-health-check.yaml"));
+    docker::run("kill").arg(&cluster.docker.with_role("control-plane")[0]).ok();
+    cluster.follow("a successor", || {
+        cluster.machines().iter().any(|machine| !upgraded.contains(&name(machine)))
+    });
+    assert_eq!(cluster.settles_with(3).intersection(&upgraded).count(), 2);
+    cluster.has_kept(&acknowledged);
+    assert!(cluster.key_pairs() == key_pairs, "a key pair has changed");
+    down_leaves_nothing(&plane, &cluster.docker);
+}
+
+#[test]
+fn a_standalone_machine_is_adopted_without_replacement_and_then_scaled_and_rolled() {
+    if !Path::new(BEFORE_ADOPTION).exists() {
+        return skip("../shared");
+    }
+    let Some(_turn) = long_turn() else { return };
+    let plane = TestPlane::with_clusters();
+    fs::write(plane.scratch("before.yaml"), before_adoption(&plane)).unwrap();
+    plane.keelwright("up -f").arg(plane.scratch("before.yaml")).ok();
+    let cluster = Cluster::of(&plane, "adopted");
+    let (containers, key_pairs) = (cluster.docker.container_ids(), cluster.key_pairs());
+    let controller = |what: &str| {
+        let object = plane.get(what);
+        let mut owners = object["metadata"]["ownerReferences"].as_array().unwrap().iter();
+        owners
+            .find(|owner| owner["controller"] == true)
+            .map(|owner| owner["kind"].as_str().unwrap().to_owned())
+    };
+    assert_eq!(controller("secret adopted-ca").unwrap(), "KubeadmConfig");
+
+    plane.apply(&include_str!("adoption.yaml").replace("KUBERNETES_VERSION", NEW));
+    let reference = json!({
+        "apiGroup": "controlplane.cluster.x-k8s.io", "kind": "KubeadmControlPlane", "name": "adopted-control-plane",
+    });
+    let patch = json!({ "spec": { "controlPlaneRef": reference } });
+    plane.kubectl("patch cluster adopted --type merge -p").arg(patch.to_string()).ok();
+    assert_eq!(cluster.settles_with(1), ["adopted-control-plane-0".to_owned()].into());
+    assert_eq!(cluster.docker.container_ids(), containers);
+    for what in ["machine adopted-control-plane-0", "secret adopted-ca", "secret adopted-kubeconfig"] {
+        assert_eq!(controller(what).unwrap(), "KubeadmControlPlane", "{what}");
+    }
+    assert_eq!(controller("secret adopted-control-plane-0").unwrap(), "KubeadmConfig");
+
+    cluster.change(json!({ "replicas": 3 }));
+    let scaled = cluster.settles_with(3);
+    assert!(scaled.contains("adopted-control-plane-0"));
+
+    // Only a node that reads the changed kubeadm-config gets this flag.
+    let flags = json!({ "apiServer": { "extraArgs": [{ "name": "event-ttl", "value": "2h" }] } });
+    cluster.change(json!({ "kubeadmConfigSpec": { "clusterConfiguration": flags } }));
+    assert!(cluster.settles_with(3).is_disjoint(&scaled));
+    let pods = cluster.list("pods -n kube-system -l component=kube-apiserver");
+    let has_flag =
+        |pod: &&Value| pod["spec"]["containers"][0]["command"].to_string().contains("--event-ttl=2h");
+    assert_eq!(pods.iter().filter(has_flag).count(), 3);
+    assert!(cluster.key_pairs() == key_pairs, "a key pair has changed");
+    down_leaves_nothing(&plane, &cluster.docker);
+}
+
+fn long_turn() -> Option<fs::File> {
+    if env::var_os("KEELWRIGHT_LONG").is_none() {
+        skip("KEELWRIGHT_LONG");
+        return None;
+    }
+    docker::turn()
+}
+
+fn skip(lacking: &str) {
+    // Not `eprintln!`, whose output is hidden when a test passes.
+    let test = thread::current().name().unwrap_or_default().to_owned();
+    writeln!(std::io::stderr(), "SKIPPED, for want of {lacking}: {test}").unwrap();
+}
+
+/// Cluster API's own manifest, with the backend that its DevCluster lacks.
+fn before_adoption(plane: &TestPlane) -> String {
+    let generate = (plane.keelwright("generate yaml --from").arg(BEFORE_ADOPTION))
+        .env("CLUSTER_NAME", "adopted")
+        .env("KUBERNETES_VERSION", NEW)
+        .env("DOCKER_SERVICE_CIDRS", "10.128.0.0/12")
+        .env("DOCKER_POD_CIDRS", "10.244.0.0/16")
+        .env("DOCKER_SERVICE_DOMAIN", "cluster.local");
+    let mut objects = yaml::parse_all(&generate.ok()).unwrap();
+    let dev_cluster = objects.iter_mut().find(|object| object["kind"] == "DevCluster").unwrap();
+    dev_cluster["spec"]["backend"] = json!({ "docker": {} });
+    Vec::from_iter(objects.iter().map(|object| yaml::to_string(object).unwrap())).join("---\n")
+}
+
+fn is_ready(object: &Value) -> bool {
+    condition(object, "Ready", "True").is_some()
+}
+
+/// A cluster whose KubeadmControlPlane is named `NAME-control-plane`.
+struct Cluster<'a> {
+    plane: &'a TestPlane,
+    name: &'a str,
+    docker: docker::Cluster,
+}
+
+impl<'a> Cluster<'a> {
+    fn of(plane: &'a TestPlane, name: &'a str) -> Self {
+        fs::write(plane.scratch("workload"), plane.keelwright("get kubeconfig").arg(name).ok()).unwrap();
+        Self { plane, name, docker: docker::Cluster::of(plane) }
+    }
+
+    fn change(&self, spec: Value) {
+        let patch = format!("patch kubeadmcontrolplane {}-control-plane --type merge -p", self.name);
+        self.plane.kubectl(&patch).arg(json!({ "spec": spec }).to_string()).ok();
+    }
+
+    fn machines(&self) -> Vec<Value> {
+        items(self.plane.get(&format!("machines {ONLY_CONTROL_PLANE}")))
+    }
+
+    fn key_pairs(&self) -> [Value; 4] {
+        ["ca", "etcd", "proxy", "sa"]
+            .map(|pair| self.plane.get(&format!("secret {}-{pair}", self.name))["data"].take())
+    }
+
+    /// Waits for something that takes many steps, for as long as the Machines keep changing.
+    fn follow(&self, what: &str, is_done: impl Fn() -> bool) {
+        let progress = || {
+            let machines = items(self.plane.get("machines"));
+            Vec::from_iter(
+                machines
+                    .iter()
+                    .map(|machine| (name(machine), machine["status"]["phase"].clone(), is_ready(machine))),
+            )
+        };
+        for _ in 0..MOST_CHANGES {
+            let before = progress();
+            let has_ended = wait_for_value(&format!("progress towards {what} from {before:?}"), || {
+                // Each look costs the nodes some processor time.
+                thread::sleep(Duration::from_secs(2));
+                if is_done() { Some(true) } else { (progress() != before).then_some(false) }
+            });
+            if has_ended {
+                return;
+            }
+        }
+        panic!("the Machines keep changing, without {what}");
+    }
+
+    /// Waits until the control plane is as its spec asks, checks the cluster's own view of that, and gives
+    /// the names of its Machines.
+    fn settles_with(&self, count: usize) -> BTreeSet<String> {
+        self.follow(&format!("{count} settled control plane Machines"), || {
+            let object = self.plane.get(&format!("kubeadmcontrolplane {}-control-plane", self.name));
+            let status = &object["status"];
+            status["observedGeneration"] == object["metadata"]["generation"]
+                && ["replicas", "readyReplicas", "upToDateReplicas"]
+                    .iter()
+                    .all(|field| status[field] == count)
+                && condition(&object, "EtcdClusterHealthy", "True").is_some()
+                && condition(&object, "Waiting", "True").is_none()
+                && self.machines().iter().all(|machine| {
+                    machine["spec"]["version"] == object["spec"]["version"]
+                        && machine["status"]["certificatesExpiryDate"].is_string()
+                })
+        });
+        let machines: BTreeSet<_> = self.machines().iter().map(name).collect();
+        let nodes = self.list("nodes -l node-role.kubernetes.io/control-plane");
+        assert_eq!(machines, nodes.iter().map(name).collect());
+        assert_eq!(self.docker.with_role("control-plane").len(), count);
+        machines
+    }
+
+    /// Creates ConfigMaps for as long as `work` takes, and gives the names of those that were acknowledged.
+    fn writing_during(&self, work: impl FnOnce()) -> BTreeSet<String> {
+        thread::scope(|scope| {
+            // Dropping the sender ends the writer, also if `work` fails.
+            let (working, ended) = mpsc::channel::<()>();
+            let writer = scope.spawn(move || {
+                let goes_on =
+                    |_: &u32| ended.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout);
+                let names = (0..).take_while(goes_on).map(|number| format!("write-{number}"));
+                names.filter(|name| self.kubectl("create configmap").arg(name).succeeds()).collect()
+            });
+            work();
+            drop(working);
+            writer.join().unwrap()
+        })
+    }
+
+    fn has_kept(&self, acknowledged: &BTreeSet<String>) {
+        assert!(!acknowledged.is_empty(), "no write was acknowledged");
+        let stored: BTreeSet<_> = self.list("configmaps").iter().map(name).collect();
+        assert_eq!(Vec::from_iter(acknowledged.difference(&stored)), [""; 0], "these writes are lost");
+        println!("All {} acknowledged writes are there.", acknowledged.len());
+    }
+
+    fn runs_only(&self, version: &str) {
+        let nodes = self.list("nodes");
+        assert_eq!(nodes.len(), 4);
+        assert!(nodes.iter().all(|node| node["status"]["nodeInfo"]["kubeletVersion"] == version));
+        for (label, count) in [("component=kube-apiserver", 3), ("k8s-app=kube-proxy", 4)] {
+            wait_for(&format!("{count} ready pods with {label} at {version}"), || {
+                let pods = self.list(&format!("pods -n kube-system -l {label}"));
+                let is_new =
+                    |pod: &Value| pod["spec"]["containers"][0]["image"].as_str().unwrap().ends_with(version);
+                pods.len() == count && pods.iter().all(|pod| is_new(pod) && is_ready(pod))
+            });
+        }
+    }
+
+    /// The load balancer may still lead to an API server that has just gone.
+    fn list(&self, what: &str) -> Vec<Value> {
+        let get = format!("get {what} -o json");
+        wait_for_value(what, || {
+            let output = self.kubectl(&get).output();
+            output.status.success().then(|| items(serde_json::from_slice(&output.stdout).unwrap()))
+        })
+    }
+
+    fn kubectl(&self, arguments: &str) -> Run {
+        self.plane
+            .kubectl(arguments)
+            .arg("--request-timeout=10s")
+            .env("KUBECONFIG", self.plane.scratch("workload"))
+    }
+}
