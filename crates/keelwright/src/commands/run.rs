@@ -86,6 +86,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn serve(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        args.connection.namespace.is_none(),
+        "the controllers serve all namespaces; leave out --namespace"
+    );
     let client = kube::Client::try_from(args.connection.config().await?)?;
     let Some(webhooks) = stop.run_until_cancelled(set_up(&args, &client)).await.transpose()? else {
         return Ok(());
