@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use keelwright_api::cluster::Cluster;
 use keelwright_engine::notes::{self, RESTORE_COMPLETE};
-use keelwright_engine::{ApiObject, Clock, Engine, Key, Object, Part, ServerError};
+use keelwright_engine::{ApiObject, Clock, Engine, Key, Object, Part, Resource, ServerError};
 use keelwright_provider_dev::in_memory::World;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -47,6 +47,7 @@ struct State {
     random: Random,
     auditor: Auditor,
     always: Option<Check>,
+    slow_cache: Option<Resource>,
     /// The fault that is still to come.
     fault: Option<Fault>,
     /// A fault that the run must now carry out.
@@ -71,6 +72,7 @@ impl<'a> Run<'a> {
             random: Random(seed),
             auditor: Auditor::default(),
             always: None,
+            slow_cache: None,
             fault: None,
             due: None,
             broken: None,
@@ -111,6 +113,7 @@ impl<'a> Run<'a> {
             state.auditor.count_machines_from_here();
             state.lab.changed_at = state.lab.clock.now();
             state.always.clone_from(&self.scenario.always);
+            state.slow_cache.clone_from(&self.scenario.slow_cache);
         }
         (self.scenario.when)(&self.lab())?;
         self.settle().await?;
@@ -280,8 +283,11 @@ impl Weather for Process {
         self.shared.state.lock().random.millis(4)
     }
 
-    fn lag(&self) -> Option<Duration> {
+    fn lag(&self, resource: &Resource) -> Option<Duration> {
         let mut state = self.shared.state.lock();
+        if state.slow_cache.as_ref() == Some(resource) {
+            return Some(Duration::from_secs(5));
+        }
         if !state.are_caches_stale {
             return Some(state.random.millis(4));
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
+use keelwright_engine::{Kind, Resource};
 use tracing_subscriber::filter::LevelFilter;
 
 use crate::Lab;
@@ -20,6 +21,7 @@ pub struct Scenario {
     pub(crate) given: Vec<Check>,
     pub(crate) when: Check,
     pub(crate) always: Option<Check>,
+    pub(crate) slow_cache: Option<Resource>,
     pub(crate) waiting_for: Option<&'static str>,
     pub(crate) turnover: (usize, usize),
     pub(crate) then: Check,
@@ -32,6 +34,7 @@ impl Default for Scenario {
             given: Vec::new(),
             when: nothing.clone(),
             always: None,
+            slow_cache: None,
             waiting_for: None,
             turnover: (0, 0),
             then: nothing,
@@ -49,6 +52,11 @@ impl Scenario {
     /// The change whose consequences meet the faults.
     pub fn when(self, change: impl Fn(&Lab) -> Result<()> + Send + Sync + 'static) -> Self {
         Self { when: Arc::new(change), ..self }
+    }
+
+    /// From the change on, the controllers hear of this kind 5 s later than of any other.
+    pub fn with_a_slow_cache_of<K: Kind>(self) -> Self {
+        Self { slow_cache: Some(Resource::of::<K>()), ..self }
     }
 
     /// A check beside the promises, made after every write that follows the change.

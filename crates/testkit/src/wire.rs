@@ -56,7 +56,7 @@ pub(crate) trait Weather: Send + Sync {
     /// The time that a request takes on its way.
     fn latency(&self) -> Duration;
     /// The time that a watch event takes, or `None` if the watch breaks and the event is lost.
-    fn lag(&self) -> Option<Duration>;
+    fn lag(&self, resource: &Resource) -> Option<Duration>;
     fn of_request(&self, write: &Passing) -> Fate;
     /// Called once a write has been carried out.
     fn of_reply(&self, write: &Passing) -> Fate;
@@ -117,9 +117,9 @@ impl Server for Wire {
     }
 
     async fn watch(&self, resource: &Resource, scope: &Scope, since: &str) -> Result<Changes, ServerError> {
-        let weather = self.weather.clone();
+        let (weather, watched) = (self.weather.clone(), resource.clone());
         let changes = in_time(self.server.watch(resource, scope, since)).await?.map(move |change| {
-            let arrival = weather.lag().map(tokio::time::sleep);
+            let arrival = weather.lag(&watched).map(tokio::time::sleep);
             async {
                 arrival.ok_or_else(|| ServerError::Unanswered("injected break of the watch".into()))?.await;
                 change
