@@ -17,7 +17,7 @@ const KUBE_SYSTEM: &str = "kube-system";
 /// Adds the controllers of KubeadmConfig and KubeadmControlPlane.
 pub fn register(engine: &mut Engine) {
     engine.register(bootstrap::BootstrapController);
-    engine.register(control_plane::ControlPlaneController);
+    engine.register(control_plane::ControlPlaneController::default());
 }
 
 fn blocker(reason: &'static str, message: impl ToString) -> Wait {

@@ -52,8 +52,9 @@ fn require_adoptable(survey: &Survey, machine: &Machine) -> Result<(), String> {
     }
     let config = observed.foreign_configs.iter().find(|config| config.name() == name);
     let config = config.ok_or_else(|| format!("lacks its KubeadmConfig {name}"))?;
-    let built = intent::cluster_configuration(config, observed.founder());
-    match fixed_difference(built, &control_plane.spec.kubeadm_config_spec.cluster_configuration) {
+    let wanted = &control_plane.spec.kubeadm_config_spec;
+    let built = intent::cluster_configuration(config, observed.founder(), wanted);
+    match fixed_difference(built, &wanted.cluster_configuration) {
         Some(field) => Err(format!("differs in clusterConfiguration.{field}, which no rollout can change")),
         None => Ok(()),
     }

@@ -56,17 +56,26 @@ fn next_change(survey: &Survey, leaving: &Assessed) -> Result<Option<Change>, Wa
     if !waits_only_for_us(leaving.machine()) {
         return Err(still_deleting(leaving));
     }
-    if !survey.is_initialized() && survey.replicas.len() == 1 {
+    if survey.is_unfinished_start() {
         return Ok(None);
     }
     safe_change(survey, leaving).map_err(|wait| {
+        let message = format!("Machine {} cannot leave yet. {}", leaving.name(), wait.message);
+        // Any other refusal is there because forcing it is known to do harm.
+        if survey.membership().is_ok() {
+            return blocker(wait.reason, message);
+        }
         let message = format!(
-            "Machine {} cannot leave yet. {}. To force it out, remove its annotation {KCP_CLEANUP_HOOK}",
-            leaving.name(),
-            wait.message
+            "{message}. To force it out, remove its annotation {KCP_CLEANUP_HOOK}. That skips the removal of \
+             its etcd member, and can destroy the cluster"
         );
         blocker(wait.reason, message)
     })
+}
+
+/// Whether a deleted Machine stays until something changes about the others.
+pub(super) fn is_stuck(survey: &Survey, leaving: &Assessed) -> bool {
+    is_held(leaving.machine()) && safe_change(survey, leaving).is_err()
 }
 
 /// The next change to etcd that lets this Machine go, if the cluster can do without it.

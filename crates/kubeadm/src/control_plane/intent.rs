@@ -26,6 +26,8 @@ use super::{expiry, skew};
 /// On a KubeadmConfig: the [`Intent`] that it was made from.
 const ANNOTATION: &str = "keelwright.io/intent";
 const FORMAT: u32 = 1;
+/// On an infrastructure machine that was made by hand: the template that it was adopted under.
+const ADOPTED_UNDER: &str = "keelwright.io/adopted-under-template";
 
 const CONFIG: &str = "spec.kubeadmConfigSpec";
 const CERTIFICATES: &str = "spec.rollout.before.certificatesExpiryDays";
@@ -92,8 +94,7 @@ pub(super) fn record_inherited(
     founder: Option<&KubeadmConfig>,
     wanted: &KubeadmConfigSpec,
 ) {
-    let is_known = founder.is_some() || !joined(config) || has_cluster_configuration(config);
-    if is_known && config.annotation(ANNOTATION).is_none() {
+    if config.annotation(ANNOTATION).is_none() {
         record(config, &as_built(config, founder, wanted));
     }
 }
@@ -106,17 +107,29 @@ fn has_cluster_configuration(config: &KubeadmConfig) -> bool {
     config.spec.cluster_configuration != ClusterConfiguration::default()
 }
 
-/// Whether this config started its cluster with settings of its own.
-pub(super) fn is_founder(config: &KubeadmConfig) -> bool {
-    !joined(config) && has_cluster_configuration(config)
+fn may_have_run_init(config: &KubeadmConfig) -> bool {
+    let spec = &config.spec;
+    !joined(config)
+        && (spec.join_configuration == Default::default() || spec.init_configuration != Default::default())
+}
+
+/// The config that started the cluster: one with settings of its own, or else one that took the defaults.
+pub(super) fn founder<'a>(
+    mut configs: impl Iterator<Item = &'a KubeadmConfig> + Clone,
+) -> Option<&'a KubeadmConfig> {
+    let with_settings = configs.clone().find(|config| !joined(config) && has_cluster_configuration(config));
+    with_settings.or_else(|| configs.find(|config| may_have_run_init(config)))
 }
 
 /// A config that only joins need not repeat the cluster's settings, and then runs with its `founder`'s.
+/// Once that is gone there is no telling, so they count as what is `wanted`.
 pub(super) fn cluster_configuration<'a>(
     config: &'a KubeadmConfig,
     founder: Option<&'a KubeadmConfig>,
+    wanted: &'a KubeadmConfigSpec,
 ) -> &'a ClusterConfiguration {
-    &founder.filter(|_| !has_cluster_configuration(config)).unwrap_or(config).spec.cluster_configuration
+    let source = if has_cluster_configuration(config) { Some(config) } else { founder };
+    &source.map_or(wanted, |source| &source.spec).cluster_configuration
 }
 
 /// The `kubeadmConfigSpec` that would have led to a config that has no record. Where the config cannot
@@ -126,7 +139,7 @@ fn as_built(
     founder: Option<&KubeadmConfig>,
     wanted: &KubeadmConfigSpec,
 ) -> KubeadmConfigSpec {
-    let cluster_configuration = cluster_configuration(config, founder).clone();
+    let cluster_configuration = cluster_configuration(config, founder, wanted).clone();
     let mut built = KubeadmConfigSpec { cluster_configuration, ..config.spec.clone() };
     let KubeadmConfigSpec {
         cluster_configuration: cluster,
@@ -171,13 +184,25 @@ pub(super) fn config_changes(
     Some(Intent::of(wanted).differences(&built).iter().map(|path| format!("{CONFIG}.{path}")).collect())
 }
 
-/// An infrastructure machine that does not say where it came from is taken to match.
+/// An infrastructure machine that does not say where it came from matches the present template, and no later one.
+pub(super) fn record_template(infrastructure: &mut Object, control_plane: &KubeadmControlPlane) {
+    if [CLONED_FROM_NAME, ADOPTED_UNDER].iter().all(|name| infrastructure.annotation(name).is_none()) {
+        infrastructure.set_annotation(ADOPTED_UNDER, template_path(control_plane));
+    }
+}
+
+fn template_path(control_plane: &KubeadmControlPlane) -> String {
+    let template = &control_plane.spec.machine_template.spec.infrastructure_ref;
+    format!("{}.{}/{}", template.kind, template.api_group, template.name)
+}
+
 pub(super) fn is_from_another_template(control_plane: &KubeadmControlPlane, infrastructure: &Object) -> bool {
     let template = &control_plane.spec.machine_template.spec.infrastructure_ref;
     let differs =
         |annotation, wanted: &str| infrastructure.annotation(annotation).is_some_and(|was| was != wanted);
     differs(CLONED_FROM_NAME, &template.name)
         || differs(CLONED_FROM_GROUP_KIND, &format!("{}.{}", template.kind, template.api_group))
+        || differs(ADOPTED_UNDER, &template_path(control_plane))
 }
 
 #[derive(Debug, PartialEq)]

@@ -11,7 +11,7 @@ use keelwright_engine::{ApiObject, Object, Wait, contract, inherit};
 use serde_json::json;
 
 use super::observed::{Observed, Parts, Replica};
-use super::survey::Survey;
+use super::survey::{FIRST_MACHINE, Survey};
 use super::{ControlPlanePlan, expiry, has_stacked_etcd, health, intent, remediation, settings, skew};
 use crate::bootstrap::supported_version;
 use crate::{blocker, secrets};
@@ -51,6 +51,9 @@ pub(super) fn create(
         None => (reserve_name(plan, control_plane, cluster)?, &no_parts),
     };
 
+    if survey.replicas.is_empty() {
+        plan.set_note(FIRST_MACHINE, name.as_str());
+    }
     // The provider's webhook is the likeliest to refuse, so its part goes first.
     if parts.infrastructure.is_none() {
         let mut infrastructure = contract::instantiate(template, &name);
@@ -177,7 +180,8 @@ pub(super) fn update_in_place(plan: &mut ControlPlanePlan, survey: &Survey, repl
     }
     if let Some(infrastructure) = &replica.parts.infrastructure {
         plan.update(infrastructure, |infrastructure| {
-            pass_down_metadata(infrastructure, control_plane, cluster)
+            pass_down_metadata(infrastructure, control_plane, cluster);
+            intent::record_template(infrastructure, control_plane);
         });
     }
 }

@@ -2,6 +2,7 @@
 
 mod addons;
 mod adoption;
+mod checkup;
 mod corefile;
 mod deletion;
 mod departure;
@@ -25,14 +26,18 @@ mod tests;
 use std::fmt;
 
 use keelwright_api::control_plane::KubeadmControlPlane;
-use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, kubeconfig};
+use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, View, kubeconfig};
 use keelwright_pki::KeyPair;
 
+use self::checkup::Checkups;
 use self::membership::Change;
 use self::observed::Observed;
 use crate::key_pairs::Mint;
 
-pub(crate) struct ControlPlaneController;
+#[derive(Default)]
+pub(crate) struct ControlPlaneController {
+    checkups: Checkups,
+}
 
 type ControlPlanePlan = Plan<KubeadmControlPlane, Action>;
 
@@ -71,7 +76,9 @@ impl Controller for ControlPlaneController {
         context: &Context,
         view: &View,
     ) -> Result<Observed, Error> {
-        Observed::read(object, context, view).await
+        let observed = Observed::read(object, self.checkups.next(object.uid()), context, view).await?;
+        self.checkups.record(object.uid(), &observed, context.now);
+        Ok(observed)
     }
 
     fn plan(object: &KubeadmControlPlane, observed: &Observed, context: &Context) -> ControlPlanePlan {

@@ -18,7 +18,7 @@ use keelwright_engine::{
 
 use super::addons::Addons;
 use super::membership::Membership;
-use super::survey::Survey;
+use super::survey::{INITIALIZED, Survey};
 use super::{etcd, expiry, health, intent, settings, skew};
 use crate::key_pairs::{KeyPairs, Purpose};
 use crate::{KUBE_SYSTEM, history};
@@ -36,6 +36,8 @@ pub(crate) struct Observed {
     pub(super) key_pairs: KeyPairs,
     pub(super) kubeconfig: kubeconfig::Secrets,
     pub(super) workload: Result<WorkloadState, Unreachable>,
+    /// Until when etcd's last answer stands, if that was a good one.
+    pub(super) next_checkup: Option<Timestamp>,
 }
 
 /// One of the control plane's Machines.
@@ -81,14 +83,15 @@ impl Observed {
         self.others.iter().filter(|machine| history::is_control_plane(machine))
     }
 
-    /// The config that started the cluster, if it is still there and had cluster-wide settings.
+    /// The config that started the cluster, if it is still there.
     pub(super) fn founder(&self) -> Option<&KubeadmConfig> {
         let own = self.replicas.iter().filter_map(|replica| replica.parts.config.as_ref());
-        own.chain(&self.foreign_configs).find(|config| intent::is_founder(config))
+        intent::founder(own.chain(&self.foreign_configs))
     }
 
     pub(super) async fn read(
         control_plane: &KubeadmControlPlane,
+        next_checkup: Option<Timestamp>,
         context: &Context,
         view: &View,
     ) -> Result<Self, Error> {
@@ -104,6 +107,7 @@ impl Observed {
             key_pairs: KeyPairs::default(),
             kubeconfig: kubeconfig::Secrets::default(),
             workload: Err(Unreachable::NoKubeconfig),
+            next_checkup,
         };
         for machine in own {
             let config = machine.spec.bootstrap.config_ref.as_ref().map(|config| config.name.as_str());
@@ -233,6 +237,14 @@ pub(super) fn is_upgrading<'a>(
     !own.into_iter().all(|machine| skew::has_wanted_version(machine, control_plane))
 }
 
+/// Until the cluster has answered, its workers may be the only sign that it has run.
+pub(super) fn workers_matter(own: &[Machine], control_plane: &KubeadmControlPlane) -> bool {
+    own.is_empty()
+        || notes::note(control_plane, INITIALIZED).is_none()
+        || control_plane.is_deleting()
+        || is_upgrading(own, control_plane)
+}
+
 /// The control plane's own Machines, and the rest of the cluster's.
 async fn machines(
     control_plane: &KubeadmControlPlane,
@@ -243,9 +255,7 @@ async fn machines(
     own.retain(|machine| owners::is_controlled_by(machine, control_plane));
     let mut others: Vec<Machine> = match &context.cluster {
         None => Vec::new(),
-        Some(cluster)
-            if own.is_empty() || control_plane.is_deleting() || is_upgrading(&own, control_plane) =>
-        {
+        Some(cluster) if workers_matter(&own, control_plane) => {
             view.in_cluster(cluster.namespace(), cluster.name()).await?
         }
         Some(cluster) => view.orphans(cluster.namespace(), cluster.name()).await?,

@@ -4,9 +4,10 @@ use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_engine::{ApiObject, Context, Plan, Wait, owners};
 
 use super::observed::Observed;
-use super::survey::{INITIALIZED, Survey};
+use super::survey::{HAS_GROWN, INITIALIZED, Survey};
 use super::{
-    Action, ControlPlanePlan, adoption, deletion, desired_replicas, expiry, machines, scaling, status,
+    Action, ControlPlanePlan, adoption, checkup, deletion, desired_replicas, expiry, machines, scaling,
+    status,
 };
 use crate::{blocker, key_pairs, provisioned_endpoint};
 
@@ -29,6 +30,8 @@ pub(super) fn plan(
     let survey = Survey::new(control_plane, cluster, observed, context.now);
     if survey.is_initialized() {
         plan.set_note(INITIALIZED, "true");
+    } else if survey.has_grown() {
+        plan.set_note(HAS_GROWN, "true");
     }
     let adoptable = require_reference(&survey).and_then(|()| adoption::check(&survey));
     if adoptable.is_ok() {
@@ -47,6 +50,7 @@ pub(super) fn plan(
     }
     status::report(&mut plan, &survey);
     expiry::watch(&mut plan, &survey);
+    checkup::schedule(&mut plan, &survey);
     if desired_replicas(control_plane) == 0 {
         plan.wait("NotSupported", "spec.replicas must be at least 1, so one Machine is kept");
     }

@@ -122,12 +122,14 @@ pub(super) fn mark_successor(machine: &mut Machine, plan: &ControlPlanePlan) {
 
 fn attempt(survey: &Survey, failed: &Assessed) -> Result<Attempt, Hold> {
     let retry_count = retry_count(survey, failed.machine())?;
-    if let Some(leaving) = survey.replicas.iter().find(|replica| !replica.is_staying()) {
+    // A broken Machine may be just what keeps a deleted one from leaving.
+    let may_overtake = |leaving: &Assessed| !failed.is_healthy() && departure::is_stuck(survey, leaving);
+    if let Some(leaving) = survey.replicas.iter().find(|other| !other.is_staying() && !may_overtake(other)) {
         return Err(hold(DEFERRED, format!("Machine {} is being deleted first", leaving.name())));
     }
     machines::require_creatable(survey)?;
     // A cluster that never started has nothing to lose.
-    if survey.has_run() || !failed.is_joining() {
+    if !(survey.is_unfinished_start() && failed.is_joining()) {
         require_safety(survey, failed)?;
     }
     Ok(Attempt { machine: failed.name().to_owned(), timestamp: Time(survey.now), retry_count })
@@ -137,9 +139,10 @@ fn require_safety(survey: &Survey, failed: &Assessed) -> Result<(), Hold> {
     if survey.replicas.len() == 1 {
         return Err(hold(IMPOSSIBLE, "It is the only Machine, so the cluster would be lost with it"));
     }
-    survey.require_complete_machines()?;
+    survey.require_complete_machines_but(is_lost)?;
     survey.membership()?;
-    if let Some(joining) = survey.replicas.iter().find(|other| other.is_joining() && !is_wanted(other)) {
+    let may_yet_join = |other: &&Assessed| other.is_staying() && other.is_joining() && !is_wanted(other);
+    if let Some(joining) = survey.replicas.iter().find(may_yet_join) {
         return Err(hold(DEFERRED, format!("Machine {} is still joining", joining.name())));
     }
     // One whose components work is still of use, so it goes only from a whole control plane.
@@ -150,6 +153,13 @@ fn require_safety(survey: &Survey, failed: &Assessed) -> Result<(), Hold> {
         }
     }
     departure::safe_change(survey, failed).map(drop).map_err(|wait| hold(IMPOSSIBLE, wait.message))
+}
+
+/// Whether missing parts mean that the Machine is dead. One that is only half restored still serves.
+fn is_lost(replica: &Assessed) -> bool {
+    (is_wanted(replica) || !replica.is_staying())
+        && !replica.is_joining()
+        && !replica.has(health::API_SERVER_POD)
 }
 
 /// Which retry it would be to replace this Machine, if `spec.remediation` allows that one now.

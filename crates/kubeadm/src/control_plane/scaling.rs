@@ -28,7 +28,7 @@ pub(super) fn advance(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<()
     }
     if !matches!(need, Need::Depart) {
         if let Some(first) = survey.replicas.first().filter(|_| !survey.is_initialized()) {
-            return Err(not_initialized(first));
+            return Err(not_initialized(survey, first));
         }
         if departure::remove_leftover_member(plan, survey)? {
             return Ok(());
@@ -80,9 +80,9 @@ fn deletes_first(survey: &Survey) -> bool {
 }
 
 /// The Machine is never replaced unasked: it may run a cluster that we merely cannot reach.
-fn not_initialized(first: &Assessed) -> Wait {
+fn not_initialized(survey: &Survey, first: &Assessed) -> Wait {
     let mut message = format!("Machine {} has not been seen to finish kubeadm init", first.name());
-    if first.drift.is_outdated() {
+    if first.drift.is_outdated() && survey.is_unfinished_start() {
         message.push_str(". It was made from an earlier spec; delete it to start again from the present one");
     }
     blocker("WaitingForKubeadmInit", message)

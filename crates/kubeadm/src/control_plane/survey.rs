@@ -15,6 +15,10 @@ use crate::{blocker, history};
 
 /// The note that `kubeadm init` has succeeded once.
 pub(super) const INITIALIZED: &str = "initialized";
+/// The note that names the Machine which this control plane made to run `kubeadm init`.
+pub(super) const FIRST_MACHINE: &str = "first-machine";
+/// The note that several Machines had bootstrap data, in a cluster that was never seen to answer.
+pub(super) const HAS_GROWN: &str = "has-grown";
 
 pub(super) struct Survey<'a> {
     pub(super) control_plane: &'a KubeadmControlPlane,
@@ -111,13 +115,27 @@ impl<'a> Survey<'a> {
             || self.has_kubeadm_config()
             || history::is_initialized(self.cluster)
             || self.observed.others.iter().any(history::has_booted)
+            || self.has_grown()
+    }
+
+    /// A second Machine gets its bootstrap data only once the first has started the cluster.
+    pub(super) fn has_grown(&self) -> bool {
+        self.replicas.iter().filter(|replica| history::has_had_data(replica.machine())).count() > 1
+            || notes::note(self.control_plane, HAS_GROWN).is_some()
+    }
+
+    /// Whether all there is to lose is our own attempt at `kubeadm init`. A Machine that came from elsewhere
+    /// may run a cluster that we merely cannot reach.
+    pub(super) fn is_unfinished_start(&self) -> bool {
+        let first = notes::note(self.control_plane, FIRST_MACHINE);
+        matches!(&self.replicas[..], [only] if first.as_deref() == Some(only.name())) && !self.has_run()
     }
 
     fn has_kubeadm_config(&self) -> bool {
         self.observed.workload.as_ref().is_ok_and(|workload| workload.kubeadm_config.is_some())
     }
 
-    /// etcd cannot be watched. It is asked only when a change is due, or when something looks wrong with it.
+    /// etcd cannot be watched. It is asked when a change is due, when something looks wrong, and at intervals.
     pub(super) fn has_questions_for_etcd(&self) -> bool {
         let status = self.control_plane.status.as_ref();
         let looks_well = |replica: &Assessed| {
@@ -131,7 +149,10 @@ impl<'a> Survey<'a> {
             || (count < desired && !self.replicas.iter().any(Assessed::is_joining))
             || self.replicas.iter().any(|replica| !replica.is_staying() || replica.drift.is_outdated())
             || self.replicas.iter().any(remediation::is_wanted);
-        has_stacked_etcd(self.control_plane) && self.is_initialized() && (is_change_due || !all_is_well)
+        let is_checkup_due = self.observed.next_checkup.is_none_or(|due| due <= self.now);
+        has_stacked_etcd(self.control_plane)
+            && self.is_initialized()
+            && (is_change_due || !all_is_well || is_checkup_due)
     }
 
     /// What etcd answered in this pass, if it was asked.
@@ -148,8 +169,18 @@ impl<'a> Survey<'a> {
 
     /// A Machine that has not fully arrived may look like anything.
     pub(super) fn require_complete_machines(&self) -> Result<(), Wait> {
+        self.require_complete_machines_but(|_| false)
+    }
+
+    /// The same, except that some Machines may lack their parts.
+    pub(super) fn require_complete_machines_but(
+        &self,
+        is_excused: impl Fn(&Assessed) -> bool,
+    ) -> Result<(), Wait> {
         for replica in &self.replicas {
-            if let Drift::Unknown(cause) = &replica.drift {
+            if let Drift::Unknown(cause) = &replica.drift
+                && !is_excused(replica)
+            {
                 return Err(blocker("WaitingForMachineParts", cause));
             }
             if replica.machine().status.as_ref().is_none_or(|status| status.observed_generation.is_none()) {

@@ -159,3 +159,37 @@ fn machines_that_have_yet_to_boot_get_their_key_pairs_before_they_are_adopted() 
     scene.joins_fail = false;
     assert_eq!(scene.settle(), ("adopt m1, m1 joins".into(), String::new()));
 }
+
+#[test]
+fn machines_that_outlived_the_first_are_adopted_as_they_are_and_follow_later_edits() {
+    let mut scene = Scene::running(3);
+    scene.delete("m1");
+    scene.settle();
+    scene.disown();
+    for config in &mut scene.observed.foreign_configs {
+        config.spec.cluster_configuration = Default::default();
+    }
+    wanted(&mut scene).cluster_configuration.certificates_dir = parse("/a");
+    assert_eq!(scene.settle(), ("adopt m2, adopt m3, adopt m4".into(), String::new()));
+    wanted(&mut scene).cluster_configuration.api_server = parse("certSANs: [a]");
+    assert_eq!(scene.settle().0.matches("is gone").count(), 3);
+}
+
+#[test]
+fn machines_that_joined_a_first_one_with_default_settings_are_known_to_have_those() {
+    let mut scene = standalone();
+    scene.observed.foreign_configs[0].spec.cluster_configuration = Default::default();
+    assert_eq!(scene.settle().0.matches("is gone").count(), 3);
+}
+
+#[test]
+fn infrastructure_made_by_hand_is_kept_until_the_template_changes() {
+    let mut scene = Scene::running(3);
+    for replica in &mut scene.observed.replicas {
+        replica.parts.infrastructure.as_mut().unwrap().metadata.annotations = None;
+    }
+    scene.disown();
+    assert_eq!(scene.settle(), (ADOPTED.into(), String::new()));
+    scene.use_template("b");
+    assert_eq!(scene.settle().0.matches("is gone").count(), 3);
+}

@@ -20,6 +20,7 @@ fn expiry_is_shown_and_a_machine_is_replaced_as_long_before_it_as_configured() {
     let config = scene.replica("m1").parts.config.clone().unwrap();
     assert_eq!(config.annotation(CERTIFICATES_EXPIRY), Some(expiry.to_string().as_str()));
 
+    scene.now = expiry - days(30) - SignedDuration::from_mins(1);
     scene.now = scene.plan().recheck().unwrap();
     assert_eq!(scene.now, expiry - days(30));
     scene.pass();
@@ -51,5 +52,5 @@ fn a_certificate_that_cannot_be_read_is_named_and_asked_for_again() {
     let name = scene.replica("m1").machine.name().to_owned();
     scene.workload().expiries.insert(name.clone(), Err("no route".into()));
     assert_has(&scene.stays(), &format!("Machine {name} does not show its certificate: no route"));
-    assert!(scene.plan().recheck().is_some());
+    assert_eq!(scene.time_to_recheck().as_secs(), 30);
 }

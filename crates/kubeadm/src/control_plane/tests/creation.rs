@@ -13,7 +13,7 @@ fn machines_are_made_one_at_a_time_and_then_all_is_quiet() {
     let story = "create m1, m1 joins, create m2, m2 joins, create m3, m3 joins";
     assert_eq!(scene.settle(), (story.into(), String::new()));
 
-    assert_eq!(scene.plan().recheck(), None);
+    assert!(scene.time_to_recheck().as_mins() >= 9);
     assert!(scene.workload().etcd.is_none(), "etcd is read at rest");
     let status = scene.control_plane.status.clone().unwrap();
     assert_eq!(status.initialization.control_plane_initialized, Some(true));
@@ -206,7 +206,7 @@ fn a_sick_machine_is_named_and_stops_scaling_up_but_not_availability() {
     assert!(scene.conditions().is_true("Available") && scene.conditions().is_false("EtcdClusterHealthy"));
     let conditions = &scene.replica("m2").machine.status.as_ref().unwrap().conditions;
     assert_eq!(conditions.get("EtcdMemberHealthy").unwrap().message, "etcd member m2 does not answer");
-    assert!(scene.plan().recheck().is_some(), "nothing else would tell that etcd has recovered");
+    assert!(scene.time_to_recheck().as_secs() <= 60, "nothing else would tell that etcd has recovered");
 }
 
 #[test]

@@ -70,6 +70,41 @@ fn a_machine_that_the_user_deletes_stays_while_the_quorum_needs_it() {
 }
 
 #[test]
+fn forcing_a_machine_out_is_suggested_only_when_etcd_cannot_be_read_and_with_a_warning() {
+    let mut without_quorum = Scene::running(3);
+    without_quorum.power_off("m3");
+    let mut with_booting_successor = Scene::running(1);
+    with_booting_successor.joins_fail = true;
+    for mut scene in [without_quorum, with_booting_successor] {
+        scene.delete("m1");
+        let waits = scene.settle().1;
+        assert!(waits.contains("cannot leave yet") && !waits.contains("force"), "{waits}");
+        scene.observed.workload = Err(Unreachable::NoKubeconfig);
+        assert_has(&scene.stays(), "skips the removal of its etcd member, and can destroy the cluster");
+    }
+}
+
+#[test]
+fn an_alarm_at_rest_is_seen_within_ten_minutes_without_writes_or_a_reading_in_every_pass() {
+    let mut scene = Scene::running(3);
+    let before = scene.control_plane.clone();
+    scene.now = scene.plan().recheck().unwrap();
+    assert_eq!(steps(&scene.pass()), [""; 0]);
+    assert!(scene.workload().etcd.is_some());
+    assert_eq!(scene.control_plane, before);
+
+    scene.etcd.alarms = vec![AlarmMember { member_id: 3, alarm: AlarmType::NoSpace as i32 }];
+    assert_eq!(scene.time_to_recheck().as_secs(), 600);
+    assert!(scene.workload().etcd.is_none());
+
+    // This plan is never applied.
+    scene.now = scene.plan().recheck().unwrap();
+    scene.plan();
+    scene.stays();
+    assert!(scene.conditions().is_false("EtcdClusterHealthy"));
+}
+
+#[test]
 fn a_blocked_departure_does_not_hold_up_the_one_that_unblocks_it() {
     let mut scene = Scene::running(3);
     scene.power_off("m3");

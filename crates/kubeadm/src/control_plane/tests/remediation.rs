@@ -8,6 +8,7 @@ use keelwright_api::replicas::{self, HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED};
 use keelwright_engine::Unreachable;
 
 use super::*;
+use crate::control_plane::observed::workers_matter;
 
 const M2_REPLACED: &str = "delete m2, m2 leaves etcd, m2 is gone, create m4, m4 joins";
 
@@ -179,4 +180,94 @@ fn with_external_etcd_one_other_api_server_is_enough() {
     scene.workload().static_pods.retain(|pod| !pod.name().ends_with("m2"));
     fail(&mut scene, "m2");
     assert_eq!(scene.settle().0, "delete m2, m2 is gone, create m3, m3 joins");
+}
+
+/// As after a move from other controllers, with no way to the cluster.
+fn arrived_out_of_reach(replicas: i32) -> Scene {
+    let mut scene = Scene::running(replicas);
+    (scene.control_plane.metadata.annotations, scene.control_plane.status) = (None, None);
+    scene.observed.workload = Err(Unreachable::NoKubeconfig);
+    for replica in &mut scene.observed.replicas {
+        (replica.node, replica.machine.status) = (None, Some(Default::default()));
+    }
+    scene
+}
+
+#[test]
+fn a_cluster_that_arrives_out_of_reach_loses_no_machine_to_a_health_check_or_a_deletion() {
+    for replicas in [1, 3] {
+        let mut scene = arrived_out_of_reach(replicas);
+        fail(&mut scene, "m1");
+        assert_has(&scene.stays(), "has failed its health check");
+        scene.delete("m1");
+        assert_has(&scene.stays(), "cannot leave yet");
+    }
+}
+
+#[test]
+fn a_cluster_that_arrived_with_several_machines_is_never_started_again() {
+    let mut scene = arrived_out_of_reach(3);
+    scene.stays();
+    scene.observed.replicas.clear();
+    assert_has(&scene.stays(), "ControlPlaneLost");
+}
+
+#[test]
+fn a_booted_worker_protects_a_first_machine_that_never_answered() {
+    let mut scene = Scene::new(1);
+    scene.joins_fail = true;
+    scene.settle();
+    let own = [scene.replica("m1").machine.clone()];
+    assert!(workers_matter(&own, &scene.control_plane));
+    assert!(!workers_matter(&own, &Scene::running(1).control_plane));
+
+    scene.observed.others = vec![testing::worker("w")];
+    scene.observed.others[0].spec.provider_id = Some("w".into());
+    fail(&mut scene, "m1");
+    assert_has(&scene.stays(), "the only Machine");
+}
+
+#[test]
+fn a_machine_that_dies_while_another_is_leaving_goes_first() {
+    let mut scene = Scene::running(3);
+    scene.delete("m2");
+    kill(&mut scene, "m3");
+    let story = "delete m3, m3 leaves etcd, m3 is gone, m2 leaves etcd, m2 is gone, \
+                 create m4, m4 joins, create m5, m5 joins";
+    assert_eq!(scene.settle(), (story.into(), String::new()));
+}
+
+#[test]
+fn a_dead_machine_waits_for_a_departure_that_can_finish() {
+    let mut scene = Scene::running(5);
+    scene.delete("m2");
+    kill(&mut scene, "m3");
+    assert_has(&scene.settle().0, "m2 leaves etcd, m2 is gone, delete m3");
+}
+
+#[test]
+fn a_successor_of_the_only_machine_that_fails_to_join_is_replaced() {
+    let mut scene = Scene::running(1);
+    scene.joins_fail = true;
+    scene.delete("m1");
+    assert_eq!(scene.settle().0, "create m2");
+    fail(&mut scene, "m2");
+    assert_eq!(scene.settle().0, "delete m2, m2 is gone, create m3");
+    scene.joins_fail = false;
+    assert_eq!(scene.settle(), ("m3 joins, m3 leads, m1 leaves etcd, m1 is gone".into(), String::new()));
+}
+
+#[test]
+fn machines_whose_infrastructure_is_gone_are_replaced_unless_they_still_serve() {
+    let mut scene = Scene::running(5);
+    for alias in ["m2", "m3"] {
+        scene.replica(alias).parts.infrastructure = None;
+        fail(&mut scene, alias);
+    }
+    assert_has(&scene.stays(), "The Vm of Machine");
+    scene.power_off("m2");
+    scene.power_off("m3");
+    let (story, waits) = scene.settle();
+    assert_has(&story, "m2 is gone, delete m3, m3 leaves etcd, m3 is gone, create m6");
+    assert_eq!(waits, "");
 }

@@ -64,7 +64,7 @@ fn a_change_replaces_the_machine_and_says_which_field_caused_it() {
 #[test]
 fn a_rollout_set_for_later_wakes_the_controller_then() {
     let mut scene = Scene::running(1);
-    let later = scene.now + SignedDuration::from_hours(1);
+    let later = scene.now + SignedDuration::from_mins(5);
     scene.control_plane.spec.rollout.after = Some(Time(later));
     assert_eq!((scene.settle().0.as_str(), scene.plan().recheck()), ("", Some(later)));
 }

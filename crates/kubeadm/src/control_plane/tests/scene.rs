@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::control_plane::checkup::Checkups;
 use crate::control_plane::membership::{Change, Membership};
 use crate::control_plane::observed::{Observed, Parts, Replica, WorkloadState};
 use crate::control_plane::survey::Survey;
@@ -33,6 +34,7 @@ pub(super) struct Scene {
     pub(super) log: Vec<String>,
     /// New Machines never get a Node.
     pub(super) joins_fail: bool,
+    checkups: Checkups,
     disowned: Vec<Replica>,
     names: Vec<String>,
     next_member_id: u64,
@@ -58,6 +60,7 @@ impl Scene {
             key_pairs: KeyPairs::default(),
             kubeconfig: kubeconfig::Secrets { kubeconfig, authority: None },
             workload: Ok(WorkloadState::default()),
+            next_checkup: None,
         };
         Self {
             control_plane: object("cp", &spec),
@@ -68,6 +71,7 @@ impl Scene {
             loose_parts: BTreeMap::new(),
             log: Vec::new(),
             joins_fail: false,
+            checkups: Checkups::default(),
             disowned: Vec::new(),
             names: Vec::new(),
             next_member_id: 1,
@@ -135,6 +139,7 @@ impl Scene {
             (name, Parts { config: config.clone(), infrastructure: infrastructure.clone() })
         };
         self.observed.unfinished = notes::unfinished(&self.control_plane).into_iter().map(parts_of).collect();
+        self.observed.next_checkup = self.checkups.next(self.control_plane.uid());
         if self.observed.workload.is_ok() {
             self.workload().etcd = None;
             if Survey::new(&self.control_plane, &self.cluster, &self.observed, self.now)
@@ -143,8 +148,13 @@ impl Scene {
                 self.workload().etcd = Some(Ok(self.etcd.clone()));
             }
         }
+        self.checkups.record(self.control_plane.uid(), &self.observed, self.now);
         let context = Context::new(&self.control_plane, Some(self.cluster.clone()), self.now);
         plan::plan(&self.control_plane, &self.observed, &context)
+    }
+
+    pub(super) fn time_to_recheck(&mut self) -> SignedDuration {
+        self.plan().recheck().unwrap().duration_since(self.now)
     }
 
     /// Applies a plan, but as if the controller died after this many of its steps.
