@@ -73,7 +73,7 @@ async fn run_script(docker: &Docker, name: &str, image: &str) -> Result<(), Erro
         let container = ContainerCreateBody {
             image: Some(image.to_owned()),
             entrypoint: Some(vec!["sh".to_owned()]),
-            cmd: Some(shell_arguments("/work")),
+            cmd: Some(shell_arguments("/build")),
             ..Default::default()
         };
         docker.create_container(Some(options), container).await?;
@@ -92,7 +92,7 @@ async fn run_script(docker: &Docker, name: &str, image: &str) -> Result<(), Erro
 }
 
 async fn copy_out(docker: &Docker, name: &str, work: &Path) -> io::Result<()> {
-    let options = DownloadFromContainerOptions { path: "/work/packages".to_owned() };
+    let options = DownloadFromContainerOptions { path: "/build/packages".to_owned() };
     let download = docker.download_from_container(name, Some(options)).map_err(io::Error::other);
     let (archive, work) = (work.join("packages.tar"), work.to_owned());
     let mut file = tokio::fs::File::create(&archive).await?;

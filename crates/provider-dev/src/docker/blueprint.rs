@@ -24,6 +24,7 @@ pub(super) struct Node {
     pub(super) hostname: String,
     /// `None` for one of kind's images, which has no pod network of its own.
     pub(super) pods: Option<Ipv4Net>,
+    pub(super) services: Option<Ipv4Net>,
     pub(super) binds: Vec<Bind>,
 }
 
@@ -64,10 +65,11 @@ impl Blueprint {
             let entrypoint = strings(&["haproxy", "-W", "-db", "-f", haproxy::CONFIG]);
             return ContainerCreateBody { entrypoint, host_config: Some(host), ..body };
         };
-        let pods = node.pods.map(|pods| format!("POD_CIDR={pods}"));
+        let ranges = [("POD_CIDR", node.pods), ("SERVICE_CIDR", node.services)];
+        let ranges = ranges.into_iter().filter_map(|(name, range)| Some(format!("{name}={}", range?)));
         ContainerCreateBody {
             hostname: Some(node.hostname.clone()),
-            env: Some(pods.into_iter().chain(["KUBECONFIG=/etc/kubernetes/admin.conf".to_owned()]).collect()),
+            env: Some(ranges.chain(["KUBECONFIG=/etc/kubernetes/admin.conf".to_owned()]).collect()),
             // systemd reports its progress only to a terminal.
             tty: Some(true),
             host_config: Some(self.node_host_config(node, host)),

@@ -135,6 +135,8 @@ impl<'a> Planner<'a> {
                 )));
             }
         };
+        let ranges = cluster.spec.cluster_network.services.iter();
+        let services = ranges.flat_map(|ranges| &ranges.cidr_blocks).find_map(|block| block.parse().ok());
         let pods = (site.image == Some(Flavor::Keelwright)).then(|| pod_range(cluster)).transpose()?;
         let Some(network) = site
             .network
@@ -153,7 +155,7 @@ impl<'a> Planner<'a> {
         let address = addresses::free_host(network.subnet, &taken, &owner.identity).ok_or_else(|| {
             blocked("NoFreeAddress", format!("Every address in {} is in use", network.subnet))
         })?;
-        let node = Some(Node { hostname: self.hostname(&owner), pods, binds });
+        let node = Some(Node { hostname: self.hostname(&owner), pods, services, binds });
         let role = if is_control_plane(machine) { Role::ControlPlane } else { Role::Worker };
         let container =
             Container { name: owner.name(machine.name()), owner, role, address, state: State::Created };
