@@ -12,6 +12,10 @@ use crate::provider::{INFRASTRUCTURE_READY, Milestone, NEVER_SEEN, Part};
 
 pub(super) const CONTROL_PLANE_AVAILABLE: &str = "ControlPlaneAvailable";
 
+/// The note that Machines without a control plane have started the cluster. A control plane that is put over
+/// them has no record of that yet, and after a restore it must not start the cluster again.
+const STARTED_STANDALONE: &str = "started-standalone";
+
 pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed, context: &Context) {
     let name = plan.object.name().to_owned();
     for part in observed.infrastructure.iter().chain(&observed.control_plane) {
@@ -24,7 +28,7 @@ pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed, context: &Contex
         }
     }
     take_infrastructure(&mut plan.object, observed.infrastructure.as_ref());
-    take_control_plane(&mut plan.object, observed.control_plane.as_ref(), &observed.control_plane_machines);
+    take_control_plane(plan, observed.control_plane.as_ref(), &observed.control_plane_machines);
     if let Some(secrets) = &observed.secrets {
         secrets.plan(plan, KeyAlgorithm::default(), context);
     }
@@ -48,12 +52,17 @@ fn take_infrastructure(cluster: &mut Cluster, infrastructure: Option<&Part>) {
     });
 }
 
-fn take_control_plane(cluster: &mut Cluster, control_plane: Option<&Part>, machines: &[Machine]) {
-    let is_standalone = has_standalone_control_plane(cluster);
+fn take_control_plane(plan: &mut ClusterPlan, control_plane: Option<&Part>, machines: &[Machine]) {
+    let is_standalone = has_standalone_control_plane(&plan.object);
+    if is_standalone && machines.iter().any(has_joined) {
+        plan.set_note(STARTED_STANDALONE, "true");
+    }
+    let has_started = plan.note(STARTED_STANDALONE).is_some();
+    let cluster = &mut plan.object;
     let initialized = control_plane.filter(|part| part.has_reached(Milestone::ControlPlaneInitialized));
     take_endpoint(cluster, initialized);
 
-    let is_initialized = initialized.is_some() || (is_standalone && machines.iter().any(has_joined));
+    let is_initialized = initialized.is_some() || has_started;
     let status = cluster.status.get_or_insert_default();
     let passed = latch(&mut status.initialization.control_plane_initialized, is_initialized);
     let not_initialized =
