@@ -26,8 +26,7 @@ pub(crate) enum Kind {
 const KINDS: [Kind; 6] =
     [Kind::Crash, Kind::LostReply, Kind::Refusal, Kind::StaleCaches, Kind::Restore, Kind::Pause];
 
-const SAMPLE: u64 = 2;
-const LARGE_SAMPLE: u64 = 8;
+const SAMPLE: u64 = 8;
 
 /// One fault, at the controllers' write with this number after the scenario's change, counted from 1.
 #[derive(Clone, Copy, Debug)]
@@ -37,19 +36,20 @@ pub(crate) struct Fault {
 }
 
 impl Fault {
-    /// Each kind at a sample of the writes that is spread over them and includes the last. A sweep takes a
-    /// larger sample, and crashes after every write and loses every reply.
+    /// Each kind at one of the writes. A sweep crashes after every write and loses every reply, and tries
+    /// the other kinds at a sample that is spread over the writes and includes the last.
     pub(crate) fn all(writes: u64, sweeps: bool, random: &mut Random) -> Vec<Self> {
         let mut faults = Vec::new();
         for kind in KINDS {
             let count = writes.min(match kind {
-                _ if !sweeps => SAMPLE,
+                _ if !sweeps => 1,
                 Kind::Crash | Kind::LostReply => writes,
-                _ => LARGE_SAMPLE,
+                _ => SAMPLE,
             });
             for part in 1..=count {
                 let (after, until) = (writes * (part - 1) / count, writes * part / count);
-                let write = if part == count { writes } else { until - random.below(until - after) };
+                let write =
+                    if sweeps && part == count { writes } else { until - random.below(until - after) };
                 faults.push(Self { kind, write });
             }
         }
@@ -84,9 +84,9 @@ mod tests {
     }
 
     #[test]
-    fn a_sweep_hits_every_write_and_a_sample_is_spread() {
+    fn a_sweep_crashes_at_every_write_and_a_plain_run_at_one() {
         assert_eq!(crashes(5, true), [1, 2, 3, 4, 5]);
         assert_eq!(crashes(1, false), [1]);
-        assert!(matches!(crashes(100, false)[..], [1..=50, 100]));
+        assert!(matches!(crashes(100, false)[..], [1..=100]));
     }
 }

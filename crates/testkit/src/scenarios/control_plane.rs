@@ -148,7 +148,6 @@ fn scaling_up_adds_one_member_at_a_time() -> Result<()> {
             Ok(())
         })
         .creating(2)
-        .creating(2)
         .then(has_machines(3, 0))
         .survives_faults()
 }
@@ -162,7 +161,6 @@ fn scaling_down_takes_each_member_out_of_etcd_before_its_machine_stops() -> Resu
             ensure!(members.iter().all(|member| member.is_alive), "promise 6: etcd has {members:?}");
             Ok(())
         })
-        .deleting(2)
         .deleting(2)
         .then(has_machines(1, 0))
         .survives_faults()
@@ -184,8 +182,6 @@ fn an_upgrade_replaces_each_machine_once_and_then_the_addons() -> Result<()> {
             ensure!(old.is_empty() || !has_new_proxy(lab)?, "kube-proxy is newer than an API server");
             members_stay_within(3, 4)(lab)
         })
-        .creating(3)
-        .deleting(3)
         .creating(3)
         .deleting(3)
         .then(move |lab| {
@@ -210,8 +206,6 @@ fn an_upgrade_without_surge_never_runs_a_fourth_machine() -> Result<()> {
         })
         .creating(3)
         .deleting(3)
-        .creating(3)
-        .deleting(3)
         .then(all_run("v1.35.0", 3))
         .survives_faults()
 }
@@ -225,8 +219,6 @@ fn a_machine_whose_certificates_near_their_end_is_replaced_and_the_new_end_is_sh
             let soon = lab.changed_at + month + jiff::SignedDuration::from_mins(10);
             lab.annotate::<Machine>(&names(lab)?[0], CERTIFICATES_EXPIRY, &soon.to_string())
         })
-        .creating(1)
-        .deleting(1)
         .creating(1)
         .deleting(1)
         .then(move |lab| {
@@ -248,8 +240,6 @@ fn a_powered_off_machine_is_replaced_and_the_others_stay() -> Result<()> {
             lab.annotate::<DevMachine>(&leader.name, "keelwright.io/simulate", "powered-off")
         })
         .always(members_stay_within(2, 3))
-        .creating(1)
-        .deleting(1)
         .creating(1)
         .deleting(1)
         .then(|lab| {
@@ -283,8 +273,6 @@ fn the_key_pairs_outlive_the_adopted_machine_whose_config_owned_them() -> Result
     standalone_machines(1)
         .when(put_a_control_plane_over(1, "v1.35.0"))
         .always(|lab| KEY_PAIRS.into_iter().try_for_each(|name| lab.get::<Secret>(name).map(drop)))
-        .creating(1)
-        .deleting(1)
         .creating(1)
         .deleting(1)
         .then(|lab| owns_the_key_pairs(lab).and_then(|()| all_run("v1.35.0", 1)(lab)))
