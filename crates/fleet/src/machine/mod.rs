@@ -29,6 +29,7 @@ pub(crate) struct Observed {
     /// The Nodes with the Machine's provider ID.
     nodes: Result<Vec<Node>, Unreachable>,
     /// Empty unless the Machine is being deleted.
+    unowned_data: Option<String>,
     surroundings: deletion::Surroundings,
 }
 
@@ -44,6 +45,7 @@ impl Controller for MachineController {
             bootstrap: Part::observe_optional(machine, machine.spec.bootstrap.config_ref.as_ref(), view)
                 .await?,
             infrastructure: Part::observe(machine, &machine.spec.infrastructure_ref, view).await?,
+            unowned_data: deletion::unowned_data(machine, context, view).await?,
             nodes: Ok(Vec::new()),
             surroundings: deletion::Surroundings::default(),
         };

@@ -76,6 +76,7 @@ impl Scene {
         let observed = Observed {
             bootstrap: Some(part(&self.machine, "Config", self.config.as_ref(), self.contract)),
             infrastructure: part(&self.machine, "Host", self.host.as_ref(), self.contract),
+            unowned_data: None,
             nodes: self.nodes.clone(),
             surroundings: std::mem::take(&mut self.surroundings),
         };

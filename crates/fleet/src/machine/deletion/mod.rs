@@ -1,6 +1,7 @@
 //! Deleting a Machine: hooks, drain, volumes, more hooks, the host, the bootstrap config, the Node.
 
 mod drain;
+mod latecomers;
 mod rules;
 mod stage;
 mod surroundings;
@@ -23,6 +24,7 @@ use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
 use keelwright_engine::{ApiObject, Context, Effects, Wait, Write};
 
+pub(super) use self::latecomers::unowned_data;
 use self::stage::Stage;
 use self::surroundings::Contents;
 pub(super) use self::surroundings::Surroundings;
@@ -45,6 +47,7 @@ pub(super) fn cluster_is_going(context: &Context) -> bool {
 /// For a Machine that is not being deleted. A restore may bring one back with the notes of a deletion.
 pub(super) fn reset(plan: &mut MachinePlan) {
     Stage::forget_all(plan);
+    plan.remove_note(latecomers::AWAITED);
     plan.object.status.get_or_insert_default().conditions.set(Condition::new(DELETING, false, "NotDeleting"));
 }
 
@@ -87,6 +90,7 @@ struct Deletion<'a> {
 impl Deletion<'_> {
     fn advance(&self, plan: &mut MachinePlan) -> Result<(), Wait> {
         let Observed { infrastructure, bootstrap, .. } = self.observed;
+        latecomers::await_all(plan, self.observed, self.context).map_err(because("WaitingForRestore"))?;
         let tends_node = self.has_node() && !self.control_plane_is_going();
         if tends_node && !Stage::PreDrainHooks.is_finished(plan) {
             self.hooks(plan, Stage::PreDrainHooks, PRE_DRAIN_HOOK_PREFIX)

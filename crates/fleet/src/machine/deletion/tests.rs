@@ -1,4 +1,5 @@
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::annotations::{self, KCP_CLEANUP_HOOK};
 use keelwright_api::labels;
 use keelwright_engine::contract::Contract;
@@ -436,4 +437,18 @@ fn a_node_gets_one_more_try_after_its_timeout() {
     scene.now = at(3600);
     let plan = scene.pass();
     assert_eq!((steps(&plan), plan.releases()), (vec!["try once more to delete Node n".into()], true));
+}
+
+#[test]
+fn a_restored_machine_waits_ten_minutes_at_most_for_a_host_that_is_not_back() {
+    let mut scene = deleted();
+    scene.machine.metadata.uid = Some("restored".into());
+    scene.machine.metadata.creation_timestamp = Some(Time(scene.now));
+    (scene.host, scene.config, scene.nodes) = (None, None, Ok(Vec::new()));
+    let plan = scene.pass();
+    assert!(!plan.releases() && plan.waits()[0].message.contains("Host a is not back"), "{plan:?}");
+
+    scene.now = plan.recheck().unwrap();
+    assert_eq!(scene.now, at(600));
+    assert!(scene.pass().releases());
 }
