@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod backup;
 mod completion;
 mod crds;
 mod delete;
@@ -7,10 +8,15 @@ mod describe;
 mod down;
 mod generate;
 mod get;
+mod install;
+mod move_clusters;
 mod node_image;
+mod plan;
 mod plane;
+mod restore;
 mod rollout;
 mod run;
+mod uninstall;
 mod up;
 mod version;
 
@@ -39,6 +45,18 @@ pub(crate) enum Command {
     /// Make manifests from templates
     #[command(subcommand)]
     Generate(generate::Command),
+    /// Show what applying manifests would change, and which machines it would replace
+    Plan(plan::Args),
+    /// Install Keelwright into a cluster, or upgrade it there
+    Install(install::Args),
+    /// Remove Keelwright from a cluster
+    Uninstall(uninstall::Args),
+    /// Hand clusters to another management cluster
+    Move(move_clusters::Args),
+    /// Save the management state in one file
+    Backup(backup::Args),
+    /// Bring back the management state from a backup
+    Restore(restore::Args),
     /// Control the local management plane
     #[command(subcommand)]
     Plane(plane::Command),
@@ -75,6 +93,12 @@ impl Command {
             Self::Delete(command) => delete::run(command).await,
             Self::Rollout(command) | Self::Alpha(Alpha::Rollout(command)) => rollout::run(command).await,
             Self::Generate(command) => generate::run(command),
+            Self::Plan(args) => plan::run(args).await,
+            Self::Install(args) => install::run(args).await,
+            Self::Uninstall(args) => uninstall::run(args).await,
+            Self::Move(args) => move_clusters::run(args).await,
+            Self::Backup(args) => backup::run(args).await,
+            Self::Restore(args) => restore::run(args).await,
             Self::Plane(command) => plane::run(command).await,
             Self::Run(args) => run::run(args).await,
             Self::Crds => crds::run(),

@@ -134,7 +134,9 @@ fn guard(
         (_, None) => Operation::Delete,
     };
     let request = Request { operation, object: new, old };
-    for guard in keelwright_ipam::guards() {
+    for guard in
+        [keelwright_ipam::guards(), keelwright_topology::guards(), keelwright_transfer::guards()].concat()
+    {
         if guard.applies_to(&resource.group, &resource.kind, &request) {
             let answer =
                 guard.ask(&request, server).now_or_never().ok_or("the server did not answer at once")?;

@@ -175,6 +175,7 @@ impl<'a> Run<'a> {
         let wiring = Wiring { world: lab.world.clone(), weather };
         let mut engine = Engine::with(Arc::new(management), Arc::new(wiring), lab.clock);
         keelwright_fleet::register(&mut engine);
+        keelwright_topology::register(&mut engine);
         keelwright_kubeadm::register(&mut engine);
         keelwright_ipam::register(&mut engine);
         keelwright_provider_dev::register_with(&mut engine, lab.world);

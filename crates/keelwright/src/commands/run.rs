@@ -20,7 +20,12 @@ pub(crate) struct Args {
     #[command(flatten)]
     connection: Connection,
     /// The controllers to run, separated by commas
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "fleet,kubeadm,dev,ipam")]
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        default_value = "fleet,topology,kubeadm,dev,ipam"
+    )]
     controllers: Vec<Group>,
     /// Serve the admission webhooks at this https://HOST:PORT, and register them with the API server
     #[arg(long, value_name = "URL")]
@@ -43,6 +48,8 @@ pub(crate) struct Args {
 enum Group {
     /// Cluster, Machine, MachineSet, MachineDeployment and MachineHealthCheck
     Fleet,
+    /// ClusterClass, and the Clusters that name one
+    Topology,
     /// KubeadmConfig and KubeadmControlPlane
     Kubeadm,
     /// DevCluster and DevMachine
@@ -55,8 +62,9 @@ enum Group {
 
 type Register = fn(&mut Engine);
 
-const GROUPS: [(Group, &str, Register); 4] = [
+const GROUPS: [(Group, &str, Register); 5] = [
     (Group::Fleet, "fleet", keelwright_fleet::register),
+    (Group::Topology, "topology", keelwright_topology::register),
     (Group::Kubeadm, "kubeadm", keelwright_kubeadm::register),
     (Group::Dev, "dev", keelwright_provider_dev::register),
     (Group::Ipam, "ipam", keelwright_ipam::register),
@@ -128,5 +136,6 @@ async fn set_up(args: &Args, client: &kube::Client) -> anyhow::Result<Option<Web
         std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
     };
     let client_ca = args.webhook_client_ca.as_ref().map(read).transpose()?;
-    Ok(Some(WebhookServer::start(client.clone(), url, client_ca, keelwright_ipam::guards()).await?))
+    let guards = [keelwright_ipam::guards(), keelwright_topology::guards(), keelwright_transfer::guards()];
+    Ok(Some(WebhookServer::start(client.clone(), url, client_ca, guards.concat()).await?))
 }

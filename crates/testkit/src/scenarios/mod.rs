@@ -4,6 +4,9 @@ mod addresses;
 mod control_plane;
 mod lifecycle;
 mod outages;
+mod preview;
+mod topology;
+mod transfer;
 mod workers;
 
 use anyhow::{Result, ensure};

@@ -4,6 +4,8 @@ mod control_plane;
 mod docker;
 mod failed_bootstrap;
 mod lifecycle;
+mod self_hosted;
+mod topology;
 
 use serde_json::Value;
 

@@ -1,0 +1,1 @@
+//! Installing Keelwright into a cluster.

@@ -1,0 +1,1 @@
+//! `install` and `uninstall` on a real API server.

@@ -1,0 +1,1 @@
+//! ClusterClass on a real API server.

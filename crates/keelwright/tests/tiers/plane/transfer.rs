@@ -1,0 +1,1 @@
+//! Move, backup and restore between real API servers.

@@ -1,0 +1,1 @@
+//! A class makes and upgrades a real cluster.

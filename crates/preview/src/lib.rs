@@ -1,0 +1,1 @@
+//! What applying manifests would change.

@@ -1,0 +1,1 @@
+//! Go templates with Sprig's repeatable functions, bounded in work and output.

@@ -1,0 +1,1 @@
+//! What `plan` foretells, against what then happens.

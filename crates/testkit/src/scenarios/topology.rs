@@ -1,0 +1,1 @@
+//! Clusters that are stamped from a class.

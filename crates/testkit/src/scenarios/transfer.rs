@@ -1,0 +1,1 @@
+//! Moves and restores that are interrupted.

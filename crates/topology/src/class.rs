@@ -1,0 +1,3 @@
+//! The ClusterClass controller.
+
+pub(crate) fn register(_engine: &mut keelwright_engine::Engine) {}

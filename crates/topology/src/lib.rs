@@ -1,0 +1,16 @@
+//! ClusterClass: clusters that are stamped from a class and kept in line with it.
+
+mod class;
+mod cluster;
+mod guards;
+mod patches;
+mod variables;
+
+use keelwright_engine::Engine;
+
+pub use self::guards::guards;
+
+pub fn register(engine: &mut Engine) {
+    class::register(engine);
+    cluster::register(engine);
+}
