@@ -13,14 +13,15 @@ mod machines;
 mod refusal;
 #[cfg(test)]
 mod tests;
+mod topology;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
-pub use refusal::Refusal;
+pub use refusal::{Field, Refusal};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use self::{defaults::Draft, refusal::Field};
+use self::defaults::Draft;
 use crate::{bootstrap::*, cluster::*, control_plane::*, dev::*};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +45,7 @@ pub struct Request<'a> {
 pub type Mutate = fn(&Request) -> Result<Value, Refusal>;
 pub type Validate = fn(&Request) -> Result<(), Refusal>;
 
-/// The hooks of one kind. None of them refuses an update that leaves the spec as it is.
+/// The hooks of one kind. None of them refuses an update for what it leaves as it is.
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub group: String,
@@ -60,7 +61,9 @@ pub struct Rules {
 /// The hooks of every kind that has any.
 pub fn rules() -> Vec<Rules> {
     vec![
-        Rules { guards_deletion: true, ..Rules::of::<Cluster>().validate(cluster::validate) },
+        Rules { guards_deletion: true, ..Rules::of::<Cluster>().validate(cluster::validate) }
+            .mutate(|request| request.fill(cluster::default)),
+        Rules::of::<ClusterClass>().validate(|request| request.check(topology::check_class)),
         Rules::of::<Machine>()
             .mutate(|request| request.fill(machines::default_machine))
             .validate(|request| request.check(machines::check_machine)),
@@ -80,6 +83,11 @@ pub fn rules() -> Vec<Rules> {
         Rules::of::<KubeadmControlPlane>()
             .mutate(|request| request.fill(control_plane::default))
             .validate(|request| request.check(control_plane::check)),
+        Rules::of::<KubeadmControlPlaneTemplate>()
+            .validate(|request| request.check(control_plane::check_template)),
+        Rules::of::<DevClusterTemplate>()
+            .mutate(|request| request.fill(dev::default_cluster_template))
+            .validate(|request| request.check(dev::check_cluster_template)),
         Rules::of::<DevCluster>()
             .mutate(|request| request.fill(dev::default_cluster))
             .validate(|request| request.check(dev::check_cluster)),

@@ -17,6 +17,23 @@ pub const CLONED_FROM_GROUP_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind
 /// Holds what an older API version has no field for.
 pub const CONVERSION_DATA: &str = "cluster.x-k8s.io/conversion-data";
 
+/// On a MachineDeployment's entry in a topology: keep it at its version.
+pub const DEFER_UPGRADE: &str = "topology.cluster.x-k8s.io/defer-upgrade";
+/// Like [`DEFER_UPGRADE`], and for all later entries too.
+pub const HOLD_UPGRADE_SEQUENCE: &str = "topology.cluster.x-k8s.io/hold-upgrade-sequence";
+/// On a Cluster: how many MachineDeployments may be upgraded at once. 1 if absent.
+pub const UPGRADE_CONCURRENCY: &str = "topology.cluster.x-k8s.io/upgrade-concurrency";
+/// On a Cluster in mid-upgrade: the version that the control plane is to reach next.
+pub const UPGRADE_STEP: &str = "topology.internal.cluster.x-k8s.io/upgrade-step";
+/// A Cluster's upgrade does not start while it has an annotation with this prefix.
+pub const BEFORE_UPGRADE_HOOK_PREFIX: &str = "before-upgrade.hook.cluster.cluster.x-k8s.io";
+/// Tells a provider's webhook that a dry run only asks what a template would look like.
+pub const TOPOLOGY_DRY_RUN: &str = "topology.cluster.x-k8s.io/dry-run";
+/// On a Cluster: allow a topology to be added although the Cluster was made without one.
+pub const UNSAFE_SKIP_CLASS_CHECK: &str = "unsafe.topology.cluster.x-k8s.io/disable-update-class-name-check";
+/// On a Cluster: allow any change of its topology's version.
+pub const UNSAFE_SKIP_VERSION_CHECK: &str = "unsafe.topology.cluster.x-k8s.io/disable-update-version-check";
+
 /// On a Machine: remove it first when scaling down.
 pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
 /// On a Machine: health checks count it as unhealthy.

@@ -1,7 +1,10 @@
 //! The group `cluster.x-k8s.io`: clusters, machines, and what keeps machines in number and in health.
 
+mod class_patches;
+mod class_variables;
 #[expect(clippy::module_inception, reason = "each kind has a file of its name")]
 mod cluster;
+mod cluster_class;
 mod machine;
 mod machine_deployment;
 mod machine_drain_rule;
@@ -9,7 +12,10 @@ mod machine_health_check;
 mod machine_set;
 mod topology;
 
+pub use class_patches::*;
+pub use class_variables::*;
 pub use cluster::*;
+pub use cluster_class::*;
 pub use machine::*;
 pub use machine_deployment::*;
 pub use machine_drain_rule::*;

@@ -1,7 +1,10 @@
 //! The group `controlplane.cluster.x-k8s.io` and its kind KubeadmControlPlane.
 
+mod template;
+
 use k8s_openapi::apimachinery::pkg::{apis::meta::v1::Time, util::intstr::IntOrString};
 use kube::CustomResource;
+pub use template::*;
 
 use crate::{
     bootstrap::KubeadmConfigSpec,

@@ -24,6 +24,7 @@ const METAL3: &str = "ipam-metal3";
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
         finish(Cluster::crd(), CORE, columns::CLUSTER),
+        finish(ClusterClass::crd(), CORE, columns::CLUSTER_CLASS),
         finish(Machine::crd(), CORE, columns::MACHINE),
         scalable(finish(MachineSet::crd(), CORE, columns::MACHINE_SET)),
         scalable(finish(MachineDeployment::crd(), CORE, columns::MACHINE_DEPLOYMENT)),
@@ -32,7 +33,9 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         finish(KubeadmConfig::crd(), BOOTSTRAP, columns::KUBEADM_CONFIG),
         finish(KubeadmConfigTemplate::crd(), BOOTSTRAP, columns::KUBEADM_CONFIG_TEMPLATE),
         scalable(finish(KubeadmControlPlane::crd(), CONTROL_PLANE, columns::KUBEADM_CONTROL_PLANE)),
+        finish(KubeadmControlPlaneTemplate::crd(), CONTROL_PLANE, columns::CLASS_TEMPLATE),
         finish(DevCluster::crd(), DEV, columns::DEV_CLUSTER),
+        finish(DevClusterTemplate::crd(), DEV, columns::CLASS_TEMPLATE),
         finish(DevMachine::crd(), DEV, columns::DEV_MACHINE),
         finish(DevMachineTemplate::crd(), DEV, columns::DEV_MACHINE_TEMPLATE),
         finish(IPAddressClaim::crd(), CORE, columns::IP_ADDRESS_CLAIM),

@@ -20,6 +20,8 @@ pub const INTERRUPTIBLE: &str = "cluster.x-k8s.io/interruptible";
 pub const DRAIN: &str = "cluster.x-k8s.io/drain";
 /// On objects that a Cluster's topology manages.
 pub const TOPOLOGY_OWNED: &str = "topology.cluster.x-k8s.io/owned";
+/// The name of the entry in a Cluster's topology that a MachineDeployment, or a part of one, is made from.
+pub const TOPOLOGY_DEPLOYMENT_NAME: &str = "topology.cluster.x-k8s.io/deployment-name";
 
 /// On a CRD: the provider that it belongs to.
 pub const PROVIDER: &str = "cluster.x-k8s.io/provider";

@@ -33,6 +33,12 @@ impl KubernetesVersion {
         self.0.patch
     }
 
+    /// Whether going from `other` to this version is an upgrade. Builds of one release have no true order, so
+    /// any of them may follow another.
+    pub fn may_follow(&self, other: &Self) -> bool {
+        self != other && self.0.cmp_precedence(&other.0).is_ge()
+    }
+
     /// How many minor releases this version is ahead of `other`; negative if it is behind.
     ///
     /// Another major release is as far away as an `i64` can say, so it exceeds every skew limit.

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::Field;
 use crate::{
-    cluster::{MachineNaming, MachineTaint},
+    cluster::{HealthCheckRemediation, MachineNaming, MachineTaint, RolloutStrategy},
     meta::TemplateMeta,
     naming, taints,
     version::KubernetesVersion,
@@ -40,6 +40,39 @@ pub(super) fn count_or_percentage(field: &Field, amount: Option<&IntOrString>) {
     };
     if number.is_none_or(i32::is_negative) {
         field.refuse("must be a whole number or percentage that is not negative, such as 2 or \"25%\"");
+    }
+}
+
+pub(super) fn rollout_strategy(field: &Field, strategy: Option<&RolloutStrategy>) {
+    let Some(RolloutStrategy { rolling_update: pace, .. }) = strategy else { return };
+    let (field, zero) = (field.at("rollingUpdate"), Some(IntOrString::Int(0)));
+    count_or_percentage(&field.at("maxSurge"), pace.max_surge.as_ref());
+    count_or_percentage(&field.at("maxUnavailable"), pace.max_unavailable.as_ref());
+    if pace.max_surge == zero && pace.max_unavailable == zero {
+        field.refuse("maxSurge and maxUnavailable cannot both be 0, or no Machine could be replaced");
+    }
+}
+
+pub(super) fn remediation(field: &Field, remediation: &HealthCheckRemediation) {
+    let (field, trigger) = (field.at("triggerIf"), &remediation.trigger_if);
+    count_or_percentage(
+        &field.at("unhealthyLessThanOrEqualTo"),
+        trigger.unhealthy_less_than_or_equal_to.as_ref(),
+    );
+    if trigger.unhealthy_in_range.as_deref().is_some_and(|range| !is_ascending(range)) {
+        field.at("unhealthyInRange").refuse("must give the smaller number first, as in [3-5]");
+    }
+}
+
+fn is_ascending(range: &str) -> bool {
+    let Some((low, high)) = range.trim_matches(['[', ']']).split_once('-') else { return false };
+    matches!((low.parse::<u32>(), high.parse()), (Ok(low), Ok(high)) if low <= high)
+}
+
+/// What was made from a template would not follow a change to it.
+pub(super) fn template_spec_is_kept<S: PartialEq>(root: &Field, spec: &S, old: Option<&S>) {
+    if old.is_some_and(|old| old != spec) {
+        root.at("spec.template.spec").refuse("cannot be changed: create a new template and refer to that");
     }
 }
 

@@ -3,16 +3,23 @@
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::{Field, Operation, Refusal, Request, Subject, checks};
+use super::{Draft, Field, Operation, Refusal, Request, Subject, checks, topology};
 use crate::{
     annotations::{DELETE_FOR_MOVE, DELETION_PROTECTION},
     cluster::ClusterSpec,
 };
 
+pub(super) fn default(draft: &mut Draft) -> Result<(), Refusal> {
+    draft.prefix_version("spec.topology.version");
+    Ok(())
+}
+
 pub(super) fn validate(request: &Request) -> Result<(), Refusal> {
     match request.operation {
         Operation::Delete => request.old.map_or(Ok(()), allow_deletion),
-        Operation::Create | Operation::Update => request.check(check),
+        Operation::Create | Operation::Update => {
+            request.check(check).and(topology::check_upgrade_concurrency(request))
+        }
     }
 }
 
@@ -32,10 +39,9 @@ fn allow_deletion(cluster: &Value) -> Result<(), Refusal> {
 
 fn check(root: &Field, Subject { metadata, spec }: &Subject<ClusterSpec>, old: Option<&ClusterSpec>) {
     checks::name_fits_a_label(root, metadata);
-    if spec.topology.is_some() {
-        root.at("spec.topology").refuse("is not supported yet: use controlPlaneRef and infrastructureRef");
-    } else if spec.control_plane_ref.is_none() && spec.infrastructure_ref.is_none() {
-        root.at("spec").refuse("needs a controlPlaneRef or an infrastructureRef");
+    topology::check_cluster(root, metadata, spec, old);
+    if spec.topology.is_none() && spec.control_plane_ref.is_none() && spec.infrastructure_ref.is_none() {
+        root.at("spec").refuse("needs a topology, a controlPlaneRef or an infrastructureRef");
     }
 
     if let Some(old) = old {

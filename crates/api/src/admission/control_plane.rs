@@ -1,4 +1,4 @@
-//! Admission of KubeadmControlPlanes.
+//! Admission of KubeadmControlPlanes and their templates.
 //!
 //! The rules on replicas are in the schema, because `kubectl scale` bypasses these hooks.
 
@@ -10,12 +10,15 @@ use super::{
     kubeadm_config,
 };
 use crate::{
-    annotations::SKIP_COREDNS, bootstrap::ClusterConfiguration,
-    control_plane::KubeadmControlPlaneSpec as Spec, version::KubernetesVersion,
+    annotations::SKIP_COREDNS,
+    bootstrap::{ClusterConfiguration, KubeadmConfigSpec},
+    control_plane::{
+        ControlPlaneRollout, KubeadmControlPlaneSpec as Spec, KubeadmControlPlaneTemplateSpec as TemplateSpec,
+    },
+    version::KubernetesVersion,
 };
 
-const CONFIG: &str = "spec.kubeadmConfigSpec";
-const CLUSTER: &str = "spec.kubeadmConfigSpec.clusterConfiguration";
+const CLUSTER: &str = "kubeadmConfigSpec.clusterConfiguration";
 
 pub(super) fn default(draft: &mut Draft) -> Result<(), Refusal> {
     draft.prefix_version("spec.version");
@@ -35,51 +38,69 @@ pub(super) fn check(root: &Field, Subject { metadata, spec }: &Subject<Spec>, ol
         &spec.machine_template.spec.taints,
         Role::ControlPlane,
     );
-    kubeadm_config::check_spec(&root.at(CONFIG), config);
-    check_surge(root, spec);
-    check_validity(root, spec);
-    check_image_tags(&root.at(CLUSTER), &config.cluster_configuration);
-
-    // v1beta1 has one field for both, so different values could not be converted.
-    let (init, join) = (&config.init_configuration.timeouts, &config.join_configuration.timeouts);
-    if init.control_plane_component_health_check_seconds != join.control_plane_component_health_check_seconds
-    {
-        root.at(CONFIG).refuse(
-            "timeouts.controlPlaneComponentHealthCheckSeconds must be the same in initConfiguration and \
-             joinConfiguration",
-        );
-    }
+    check_settings(&root.at("spec"), config, &spec.rollout);
 
     let Some(old) = old else { return };
     let (before, after) = (&old.kubeadm_config_spec.cluster_configuration, &config.cluster_configuration);
     check_upgrade(&root.at("spec.version"), &old.version, &spec.version);
-    check_fixed_settings(&root.at(CLUSTER), before, after);
+    check_fixed_settings(&root.at("spec").at(CLUSTER), before, after);
     let manages_dns = !metadata.annotations.as_ref().is_some_and(|all| all.contains_key(SKIP_COREDNS));
     let dns = |cluster: &ClusterConfiguration| cluster.dns.image_tag.as_deref().and_then(release_of_tag);
     if manages_dns && dns(before).zip(dns(after)).is_some_and(|(from, to)| to < from) {
         let cause =
             format!("CoreDNS cannot be downgraded, unless you manage it and say so with {SKIP_COREDNS}");
-        root.at(CLUSTER).at("dns.imageTag").refuse(cause);
+        root.at("spec").at(CLUSTER).at("dns.imageTag").refuse(cause);
     }
 }
 
-fn check_surge(root: &Field, spec: &Spec) {
-    match spec.rollout.strategy.as_ref().and_then(|strategy| strategy.rolling_update.max_surge.as_ref()) {
+pub(super) fn check_template(root: &Field, template: &Subject<TemplateSpec>, old: Option<&TemplateSpec>) {
+    let template = &template.spec.template;
+    let (field, spec) = (root.at("spec.template.spec"), &template.spec);
+    checks::template_meta(&root.at("spec.template.metadata"), &template.metadata);
+    checks::machine_naming(&field, &spec.machine_naming, "kubeadmControlPlane");
+    checks::template_meta(&field.at("machineTemplate.metadata"), &spec.machine_template.metadata);
+    checks::taints(
+        field.at("machineTemplate.spec.taints"),
+        &spec.machine_template.spec.taints,
+        Role::ControlPlane,
+    );
+    check_settings(&field, &spec.kubeadm_config_spec, &spec.rollout);
+    checks::template_spec_is_kept(root, spec, old.map(|old| &old.template.spec));
+}
+
+fn check_settings(spec: &Field, config: &KubeadmConfigSpec, rollout: &ControlPlaneRollout) {
+    kubeadm_config::check_spec(&spec.at("kubeadmConfigSpec"), config);
+    check_surge(spec, rollout);
+    check_validity(spec, &config.cluster_configuration, rollout);
+    check_image_tags(&spec.at(CLUSTER), &config.cluster_configuration);
+
+    // v1beta1 has one field for both, so different values could not be converted.
+    let (init, join) = (&config.init_configuration.timeouts, &config.join_configuration.timeouts);
+    if init.control_plane_component_health_check_seconds != join.control_plane_component_health_check_seconds
+    {
+        spec.at("kubeadmConfigSpec").refuse(
+            "timeouts.controlPlaneComponentHealthCheckSeconds must be the same in initConfiguration and \
+             joinConfiguration",
+        );
+    }
+}
+
+fn check_surge(spec: &Field, rollout: &ControlPlaneRollout) {
+    match rollout.strategy.as_ref().and_then(|strategy| strategy.rolling_update.max_surge.as_ref()) {
         None | Some(IntOrString::Int(0 | 1)) => {}
         Some(IntOrString::String(text)) if text == "0" || text == "1" => {}
-        Some(_) => root.at("spec.rollout.strategy.rollingUpdate.maxSurge").refuse("must be 0 or 1"),
+        Some(_) => spec.at("rollout.strategy.rollingUpdate.maxSurge").refuse("must be 0 or 1"),
     }
 }
 
-fn check_validity(root: &Field, spec: &Spec) {
-    let cluster = &spec.kubeadm_config_spec.cluster_configuration;
+fn check_validity(spec: &Field, cluster: &ClusterConfiguration, rollout: &ControlPlaneRollout) {
     let Some(days) = cluster.certificate_validity_period_days else { return };
     if let Some(ca_days) = cluster.ca_certificate_validity_period_days.filter(|ca_days| days > *ca_days) {
         let cause = format!("cannot exceed caCertificateValidityPeriodDays ({ca_days})");
-        root.at(CLUSTER).at("certificateValidityPeriodDays").refuse(cause);
+        spec.at(CLUSTER).at("certificateValidityPeriodDays").refuse(cause);
     }
-    if spec.rollout.before.certificates_expiry_days.is_some_and(|margin| margin >= days) {
-        root.at("spec.rollout.before.certificatesExpiryDays").refuse(format!(
+    if rollout.before.certificates_expiry_days.is_some_and(|margin| margin >= days) {
+        spec.at("rollout.before.certificatesExpiryDays").refuse(format!(
             "must be less than certificateValidityPeriodDays ({days}), or rollouts would never end"
         ));
     }

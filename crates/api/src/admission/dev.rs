@@ -11,17 +11,25 @@ fn default_backend(draft: &mut Draft, backend: &str) {
     }
 }
 
-pub(super) fn default_cluster(draft: &mut Draft) -> Result<(), Refusal> {
-    default_backend(draft, "spec.backend");
-    if draft.get("spec.backend.docker").is_object() {
-        draft.set_if_absent("spec.controlPlaneEndpoint.port", 6443);
-        draft.edit("spec.backend.docker.failureDomains", |domains| {
+fn default_cluster_spec(draft: &mut Draft, spec: &str) -> Result<(), Refusal> {
+    default_backend(draft, &format!("{spec}.backend"));
+    if draft.get(spec)["backend"]["docker"].is_object() {
+        draft.set_if_absent(&format!("{spec}.controlPlaneEndpoint.port"), 6443);
+        draft.edit(&format!("{spec}.backend.docker.failureDomains"), |domains| {
             for domain in domains.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
                 domain.entry("controlPlane").or_insert(false.into());
             }
         });
     }
     Ok(())
+}
+
+pub(super) fn default_cluster(draft: &mut Draft) -> Result<(), Refusal> {
+    default_cluster_spec(draft, "spec")
+}
+
+pub(super) fn default_cluster_template(draft: &mut Draft) -> Result<(), Refusal> {
+    default_cluster_spec(draft, "spec.template.spec")
 }
 
 pub(super) fn default_machine(draft: &mut Draft) -> Result<(), Refusal> {
@@ -39,9 +47,23 @@ pub(super) fn check_cluster(
     Subject { spec, .. }: &Subject<DevClusterSpec>,
     _: Option<&DevClusterSpec>,
 ) {
+    check_cluster_spec(&root.at("spec"), spec);
+}
+
+pub(super) fn check_cluster_template(
+    root: &Field,
+    Subject { spec, .. }: &Subject<DevClusterTemplateSpec>,
+    old: Option<&DevClusterTemplateSpec>,
+) {
+    checks::template_meta(&root.at("spec.template.metadata"), &spec.template.metadata);
+    check_cluster_spec(&root.at("spec.template.spec"), &spec.template.spec);
+    checks::template_spec_is_kept(root, &spec.template.spec, old.map(|old| &old.template.spec));
+}
+
+fn check_cluster_spec(field: &Field, spec: &DevClusterSpec) {
     let Some(docker) = &spec.backend.docker else { return };
     if !docker.failure_domains.is_sorted_by_key(|domain| &domain.name) {
-        root.at("spec.backend.docker.failureDomains").refuse("must be sorted by name");
+        field.at("backend.docker.failureDomains").refuse("must be sorted by name");
     }
 }
 
@@ -51,7 +73,5 @@ pub(super) fn check_template(
     old: Option<&DevMachineTemplateSpec>,
 ) {
     checks::template_meta(&root.at("spec.template.metadata"), &spec.template.metadata);
-    if old.is_some_and(|old| old.template.spec != spec.template.spec) {
-        root.at("spec.template.spec").refuse("cannot be changed: create a new template and refer to that");
-    }
+    checks::template_spec_is_kept(root, &spec.template.spec, old.map(|old| &old.template.spec));
 }

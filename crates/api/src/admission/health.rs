@@ -24,20 +24,7 @@ pub(super) fn check_health_check(
     if selected.is_some_and(|cluster| *cluster != spec.cluster_name) {
         field.refuse(format!("selects another cluster than spec.clusterName ({})", spec.cluster_name));
     }
-
-    let (field, trigger) = (root.at("spec.remediation.triggerIf"), &spec.remediation.trigger_if);
-    checks::count_or_percentage(
-        &field.at("unhealthyLessThanOrEqualTo"),
-        trigger.unhealthy_less_than_or_equal_to.as_ref(),
-    );
-    if trigger.unhealthy_in_range.as_deref().is_some_and(|range| !is_ascending(range)) {
-        field.at("unhealthyInRange").refuse("must give the smaller number first, as in [3-5]");
-    }
-}
-
-fn is_ascending(range: &str) -> bool {
-    let Some((low, high)) = range.trim_matches(['[', ']']).split_once('-') else { return false };
-    matches!((low.parse::<u32>(), high.parse()), (Ok(low), Ok(high)) if low <= high)
+    checks::remediation(&root.at("spec.remediation"), &spec.remediation);
 }
 
 pub(super) fn check_drain_rule(

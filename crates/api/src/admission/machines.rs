@@ -1,9 +1,6 @@
 //! Admission of Machines, MachineSets and MachineDeployments.
 
-use k8s_openapi::apimachinery::pkg::{
-    apis::meta::v1::{LabelSelector, ObjectMeta},
-    util::intstr::IntOrString::Int,
-};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde::Deserialize;
 
 use super::{
@@ -108,14 +105,7 @@ pub(super) fn check_deployment(
         &root.at("spec.remediation.maxInFlight"),
         spec.remediation.max_in_flight.as_ref(),
     );
-
-    let Some(RolloutStrategy { rolling_update: pace, .. }) = &spec.rollout.strategy else { return };
-    let field = root.at("spec.rollout.strategy.rollingUpdate");
-    checks::count_or_percentage(&field.at("maxSurge"), pace.max_surge.as_ref());
-    checks::count_or_percentage(&field.at("maxUnavailable"), pace.max_unavailable.as_ref());
-    if pace.max_surge == Some(Int(0)) && pace.max_unavailable == Some(Int(0)) {
-        field.refuse("maxSurge and maxUnavailable cannot both be 0, or no Machine could be replaced");
-    }
+    checks::rollout_strategy(&root.at("spec.rollout.strategy"), spec.rollout.strategy.as_ref());
 }
 
 fn check_template(spec: &Field, cluster: &str, wanted: &LabelSelector, template: &MachineTemplate) {

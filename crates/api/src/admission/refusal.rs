@@ -15,23 +15,24 @@ struct Problem {
 }
 
 impl Refusal {
-    pub(super) fn of(path: &str, cause: impl Into<String>) -> Self {
+    pub fn of(path: &str, cause: impl Into<String>) -> Self {
         Self::collect(|root| root.at(path).refuse(cause))
     }
 
-    pub(super) fn collect(check: impl FnOnce(&Field)) -> Self {
+    /// Gathers what `check` notes below the root of an object.
+    pub fn collect(check: impl FnOnce(&Field)) -> Self {
         let problems = RefCell::default();
         check(&Field { path: String::new(), problems: &problems });
         Self(problems.into_inner())
     }
 
     /// Drops the `known` problems of fields that are `unchanged`, which is asked with a JSON pointer.
-    pub(super) fn excuse(&mut self, known: &Self, unchanged: impl Fn(&str) -> bool) {
+    pub fn excuse(&mut self, known: &Self, unchanged: impl Fn(&str) -> bool) {
         let pointer = |path: &str| format!("/{}", path.replace(['.', '['], "/").replace(']', ""));
         self.0.retain(|problem| !(known.0.contains(problem) && unchanged(&pointer(&problem.path))));
     }
 
-    pub(super) fn into_result(self) -> Result<(), Self> {
+    pub fn into_result(self) -> Result<(), Self> {
         if self.0.is_empty() { Ok(()) } else { Err(self) }
     }
 }
@@ -51,25 +52,25 @@ impl fmt::Display for Refusal {
 impl std::error::Error for Refusal {}
 
 /// A place in an object at which problems can be noted.
-pub(super) struct Field<'a> {
+pub struct Field<'a> {
     path: String,
     problems: &'a RefCell<BTreeSet<Problem>>,
 }
 
 impl Field<'_> {
     /// The field at a dotted path below this one.
-    pub(super) fn at(&self, path: &str) -> Self {
+    pub fn at(&self, path: &str) -> Self {
         let dot = if self.path.is_empty() { "" } else { "." };
         Self { path: format!("{}{dot}{path}", self.path), problems: self.problems }
     }
 
     /// Pairs the items of this list with their fields.
-    pub(super) fn items<T>(self, items: &[T]) -> impl Iterator<Item = (Self, &T)> {
+    pub fn items<T>(self, items: &[T]) -> impl Iterator<Item = (Self, &T)> {
         let field = move |index| Self { path: format!("{}[{index}]", self.path), problems: self.problems };
         (0..).map(field).zip(items)
     }
 
-    pub(super) fn refuse(&self, cause: impl Into<String>) {
+    pub fn refuse(&self, cause: impl Into<String>) {
         self.problems.borrow_mut().insert(Problem { path: self.path.clone(), cause: cause.into() });
     }
 }

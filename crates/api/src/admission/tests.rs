@@ -25,7 +25,11 @@ fn sample(kind: &str) -> Value {
         "MachineSet" | "MachineDeployment" => json!({ "clusterName": "c", "template": { "spec": machine } }),
         "MachineHealthCheck" => json!({ "clusterName": "c", "selector": { "matchLabels": { "a": "b" } } }),
         "MachineDrainRule" => json!({ "drain": { "behavior": "Skip" } }),
-        "KubeadmConfigTemplate" | "DevMachineTemplate" => json!({ "template": {} }),
+        "ClusterClass" => {
+            let template = json!({ "apiVersion": "example.test/v1", "kind": "ThingTemplate", "name": "a" });
+            json!({ "infrastructure": { "templateRef": template }, "controlPlane": { "templateRef": template } })
+        }
+        _ if kind.ends_with("Template") => json!({ "template": {} }),
         "KubeadmControlPlane" => {
             json!({ "version": "v1.33.4", "machineTemplate": { "spec": { "infrastructureRef": reference } } })
         }
@@ -65,4 +69,5 @@ fn assert_refused(outcome: Result<Value, String>, path: &str, cause: &str) {
 }
 
 mod defaults;
+mod topology;
 mod validation;

@@ -7,6 +7,15 @@ use crate::{meta::*, schema::*};
 
 impl Cluster {
     pub const FINALIZER: &str = "cluster.cluster.x-k8s.io";
+    /// The condition that says whether the Cluster's objects are in line with its topology and class.
+    pub const TOPOLOGY_RECONCILED: &str = "TopologyReconciled";
+
+    /// The namespace and name of the Cluster's class, if it has one.
+    pub fn class(&self) -> Option<(&str, &str)> {
+        let class = &self.spec.topology.as_ref()?.class_ref;
+        let namespace = class.namespace.as_ref().or(self.metadata.namespace.as_ref());
+        Some((namespace.map_or("", String::as_str), &class.name))
+    }
 }
 
 objects! {

@@ -9,6 +9,20 @@ fn variables() -> Bounds {
     list(1000).keyed_by(&["name"])
 }
 
+impl ControlPlaneTopologyHealthCheck {
+    /// Whether the Cluster has a check of its own, which replaces the class's as a whole.
+    pub fn is_defined(&self) -> bool {
+        !is_default(&self.checks) || !is_default(&self.remediation)
+    }
+}
+
+impl MachineDeploymentTopologyHealthCheck {
+    /// Whether the Cluster has a check of its own, which replaces the class's as a whole.
+    pub fn is_defined(&self) -> bool {
+        !is_default(&self.checks) || !is_default(&self.remediation)
+    }
+}
+
 objects! {
     /// A cluster described as an instance of a ClusterClass.
     pub struct Topology {
@@ -105,7 +119,7 @@ objects! {
         optional {
             /// One entry for each MachineDeployment.
             machine_deployments: Vec<MachineDeploymentTopology> where list(2000).keyed_by(&["name"]),
-            /// One entry for each MachinePool.
+            /// One entry for each MachinePool. Not supported.
             machine_pools: Vec<MachinePoolTopology> where list(2000).keyed_by(&["name"]),
         }
     }

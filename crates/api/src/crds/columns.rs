@@ -37,6 +37,8 @@ const fn count(name: &'static str, path: &'static str) -> Column {
 const AGE: Column = Column { type_: "date", ..text("Age", ".metadata.creationTimestamp") };
 const CLUSTER_BY_SPEC: Column = text("Cluster", ".spec.clusterName");
 const CLUSTER_BY_LABEL: Column = text("Cluster", r".metadata.labels['cluster\.x-k8s\.io/cluster-name']");
+const OWNING_CLASS: Column =
+    text("ClusterClass", r#".metadata.ownerReferences[?(@.kind=="ClusterClass")].name"#);
 const AVAILABLE: Column = text("Available", r#".status.conditions[?(@.type=="Available")].status"#);
 const PAUSED: Column = text("Paused", r#".status.conditions[?(@.type=="Paused")].status"#).wide();
 const PHASE: Column = text("Phase", ".status.phase");
@@ -69,6 +71,11 @@ pub(super) const CLUSTER: &[Column] = &[
     AGE,
     text("Version", ".spec.topology.version"),
 ];
+
+pub(super) const CLUSTER_CLASS: &[Column] =
+    &[PAUSED, text("Variables Ready", r#".status.conditions[?(@.type=="VariablesReady")].status"#), AGE];
+
+pub(super) const CLASS_TEMPLATE: &[Column] = &[OWNING_CLASS, AGE];
 
 pub(super) const MACHINE: &[Column] = &[
     CLUSTER_BY_SPEC,
@@ -127,11 +134,8 @@ pub(super) const MACHINE_DRAIN_RULE: &[Column] =
 pub(super) const KUBEADM_CONFIG: &[Column] =
     &[CLUSTER_BY_LABEL, PAUSED, text("Data secret created", ".status.initialization.dataSecretCreated"), AGE];
 
-pub(super) const KUBEADM_CONFIG_TEMPLATE: &[Column] = &[
-    text("ClusterClass", r#".metadata.ownerReferences[?(@.kind=="ClusterClass")].name"#),
-    text("Cluster", r#".metadata.ownerReferences[?(@.kind=="Cluster")].name"#),
-    AGE,
-];
+pub(super) const KUBEADM_CONFIG_TEMPLATE: &[Column] =
+    &[OWNING_CLASS, text("Cluster", r#".metadata.ownerReferences[?(@.kind=="Cluster")].name"#), AGE];
 
 pub(super) const KUBEADM_CONTROL_PLANE: &[Column] = &[
     CLUSTER_BY_LABEL,

@@ -55,6 +55,8 @@ fn an_optional_spec_may_be_absent() {
     let bare = || json!({ "metadata": { "name": "a" } });
     assert_eq!(from_value::<KubeadmConfig>(bare()).unwrap(), KubeadmConfig::new("a", Default::default()));
     assert_eq!(from_value::<KubeadmConfigTemplate>(bare()).unwrap().spec, Default::default());
+    assert_eq!(from_value::<KubeadmControlPlaneTemplate>(bare()).unwrap().spec, Default::default());
+    assert_eq!(from_value::<DevClusterTemplate>(bare()).unwrap().spec, Default::default());
     assert_eq!(from_value::<DevCluster>(bare()).unwrap().spec, Default::default());
     assert_eq!(from_value::<DevMachine>(bare()).unwrap().spec, Default::default());
     assert_eq!(from_value::<DevMachineTemplate>(bare()).unwrap().spec, Default::default());

@@ -1,4 +1,4 @@
-//! The kind DevCluster.
+//! The kinds DevCluster and DevClusterTemplate.
 
 use kube::CustomResource;
 
@@ -82,6 +82,31 @@ objects! {
             failure_domains: Vec<FailureDomain> where failure_domains(),
             /// Fields for clients of older API versions.
             deprecated: Deprecated<LegacyConditions>,
+        }
+    }
+
+    /// What the DevClusters of a class's clusters are made from.
+    #[derive(CustomResource)]
+    #[kube(group = "infrastructure.cluster.x-k8s.io", version = "v1beta2", kind = "DevClusterTemplate")]
+    #[kube(namespaced, derive = "Default", derive = "PartialEq")]
+    #[kube(doc = "What a ClusterClass makes each cluster's DevCluster from.")]
+    #[kube(attr = "cfg_attr(true, serde(default))")]
+    pub struct DevClusterTemplateSpec {
+        required {
+            /// What each DevCluster is made from.
+            template: DevClusterTemplateResource,
+        }
+    }
+
+    /// What a DevCluster is made from.
+    pub struct DevClusterTemplateResource {
+        required {
+            /// The spec of each DevCluster. It cannot be changed: make a new template and refer to that.
+            spec: DevClusterSpec,
+        }
+        optional {
+            /// Labels and annotations for each DevCluster.
+            metadata: TemplateMeta,
         }
     }
 }

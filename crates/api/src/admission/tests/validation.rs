@@ -13,7 +13,6 @@ fn taint(key: &str) -> Value {
 /// A kind, a field, a bad value for it, and words that the refusal must have.
 #[rustfmt::skip]
 fn bad_fields() -> Vec<(&'static str, &'static str, Value, &'static str)> {
-    let topology = json!({ "classRef": { "name": "a" }, "version": "v1.34.3" });
     let expression = |operator, values: &[&str]| json!([{ "key": "a", "operator": operator, "values": values }]);
     let bad_selector = json!({ "matchLabels": { "a b": "c" } });
     let (deployment, health) = ("MachineDeployment", "MachineHealthCheck");
@@ -22,7 +21,6 @@ fn bad_fields() -> Vec<(&'static str, &'static str, Value, &'static str)> {
     let filesystem = |field: &str| ignition("diskSetup", json!({ "filesystems": [{ "device": "/a", "filesystem": "xfs", field: "1" }] }));
     vec![
         ("Cluster", "metadata.name", json!("a".repeat(64)), "label value"),
-        ("Cluster", "spec.topology", topology, "not supported yet"),
         ("Cluster", "spec", json!({ "controlPlaneRef": null, "infrastructureRef": null }), "needs a"),
         ("Cluster", "spec.clusterNetwork.pods.cidrBlocks", json!(["fd00::/64", "10.0.0.0"]), "[1]: \"10.0.0.0\""),
         ("Cluster", "spec.clusterNetwork.services.cidrBlocks", json!(["10.0.0.0/33"]), "CIDR"),
@@ -100,11 +98,11 @@ fn metadata_of_a_stored_object_can_always_be_changed() {
 
 #[test]
 fn a_stored_flaw_blocks_only_changes_to_its_own_field() {
-    let topology = json!({ "classRef": { "name": "a" }, "version": "v1.33.4" });
+    let topology = json!({ "classRef": { "name": "a" }, "version": "v1.33" });
     let stored = patched(&sample("Cluster"), &set("spec.topology", topology));
     update(&stored, &set("spec.paused", json!(true))).unwrap();
-    let upgrade = set("spec.topology.version", json!("v1.34.3"));
-    assert_refused(update(&stored, &upgrade), "spec.topology", "not supported yet");
+    let upgrade = set("spec.topology.version", json!("v1.34"));
+    assert_refused(update(&stored, &upgrade), "spec.topology.version", "all three numbers");
 }
 
 #[test]
