@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use keelwright_api::admission::{Operation, Request};
 use keelwright_api::annotations::DELETE_FOR_MOVE;
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::{ApiObject, Guard, Object, Resource, Scope, Verdict};
+use keelwright_engine::{ApiObject, Guard, Key, Object, Resource, Scope, Verdict};
 
 use crate::allocator::{Block, Layout};
 use crate::book::Fact;
@@ -19,7 +19,7 @@ const FORCE_METAL3: &str = "ipclaim.ipam.metal3.io/allow-force-delete";
 const MOST_WARNINGS: usize = 10;
 
 pub fn guards() -> Vec<Guard> {
-    PoolKind::ALL.map(|kind| Guard { resource: kind.resource(), reads, judge }).into()
+    PoolKind::ALL.map(|kind| Guard::new(kind.resource(), reads, judge)).into()
 }
 
 /// The pool as it would be stored or, for a deletion, as it is.
@@ -29,7 +29,7 @@ fn subject(request: &Request) -> Option<(PoolId, Object)> {
     Some((PoolId::of(&pool)?, pool))
 }
 
-fn reads(request: &Request) -> Vec<(Resource, Scope)> {
+fn reads(request: &Request, _: &[Object]) -> Vec<(Resource, Scope)> {
     let Some((id, pool)) = subject(request) else { return Vec::new() };
     let beside = Scope { namespace: pool.metadata.namespace.clone(), ..Scope::default() };
     let mut lists = Vec::new();
@@ -42,9 +42,8 @@ fn reads(request: &Request) -> Vec<(Resource, Scope)> {
     if request.operation != Operation::Delete {
         lists.extend(PoolKind::ALL.map(|kind| (kind.resource(), Scope::default())));
     } else if !id.kind.is_global() {
-        let its_own =
-            Scope { fields: Some(format!("metadata.name={}", pool.namespace())), ..Scope::default() };
-        lists.extend([(Resource::of::<Namespace>(), its_own), (Resource::of::<Cluster>(), beside)]);
+        let its_own = Guard::one(Resource::of::<Namespace>(), Key::new("", pool.namespace()));
+        lists.extend([its_own, (Resource::of::<Cluster>(), beside)]);
     }
     lists
 }

@@ -28,7 +28,7 @@ impl Lab {
         let stored = MemoryServer::new(uid_prefix, clock);
         let server = stored.clone().with_garbage_collector().with_admission(move |resource, old, mut new| {
             admit(resource, old, new.as_deref_mut())?;
-            guard(&stored, resource, old, new.as_deref())
+            guard(&stored, resource, old, new)
         });
         for crd in CRDS.iter() {
             server.create_now(&crd.resource, &json!({ "metadata": crd.metadata }))?;
@@ -126,22 +126,27 @@ fn guard(
     server: &MemoryServer,
     resource: &Resource,
     old: Option<&Value>,
-    new: Option<&Value>,
+    mut new: Option<&mut Value>,
 ) -> Result<(), String> {
-    let operation = match (old, new) {
+    const SLOW: &str = "the server did not answer at once";
+    let operation = match (old, &new) {
         (None, _) => Operation::Create,
         (_, Some(_)) => Operation::Update,
         (_, None) => Operation::Delete,
     };
-    let request = Request { operation, object: new, old };
     for guard in
         [keelwright_ipam::guards(), keelwright_topology::guards(), keelwright_transfer::guards()].concat()
     {
-        if guard.applies_to(&resource.group, &resource.kind, &request) {
-            let answer =
-                guard.ask(&request, server).now_or_never().ok_or("the server did not answer at once")?;
-            answer.map_err(|error| error.to_string())??;
+        let request = Request { operation, object: new.as_deref(), old };
+        if !guard.applies_to(&resource.group, &resource.kind, &request) {
+            continue;
         }
+        let filled = guard.fill(&request, server).now_or_never().ok_or(SLOW)?;
+        if let Some((filled, new)) = filled.map_err(|error| error.to_string())?.zip(new.as_deref_mut()) {
+            *new = filled;
+        }
+        let request = Request { operation, object: new.as_deref(), old };
+        guard.ask(&request, server).now_or_never().ok_or(SLOW)?.map_err(|error| error.to_string())??;
     }
     Ok(())
 }

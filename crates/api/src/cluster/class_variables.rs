@@ -32,12 +32,13 @@ objects! {
         required {
             /// A schema in the dialect of CustomResourceDefinitions.
             #[serde(rename = "openAPIV3Schema")]
-            open_api_v3_schema: VariableSchemaProps,
+            #[schemars(with = "VariableSchemaProps")]
+            open_api_v3_schema: Value,
         }
     }
 
     /// The schema of a variable, or of a part of one.
-    // A CRD cannot be recursive, so nested schemas are plain JSON of this same shape.
+    // It only shapes the CRD, which cannot be recursive. Code reads schemas as JSON, at every depth.
     pub struct VariableSchemaProps where (not_empty()) {
         optional {
             /// What the value means, for people.

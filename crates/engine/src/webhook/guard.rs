@@ -1,22 +1,54 @@
 //! Admission rules that look at other objects.
 
-use keelwright_api::admission::{Operation, Request};
+use std::collections::BTreeSet;
 
-use crate::{Object, Resource, Scope, Server, ServerError};
+use keelwright_api::admission::{Operation, Request};
+use serde_json::Value;
+
+use crate::{Key, Object, Resource, Scope, Server, ServerError};
 
 /// The warnings to allow a write with, or why it is refused.
 pub type Verdict = Result<Vec<String>, String>;
 
-/// Judges each create, change of spec and deletion of one kind. Like a planner, it does no I/O.
+/// Names the lists that a guard needs, given the objects found so far. It is asked again until it names no new
+/// list, so one answer can lead to the next. They come from the API server, never from a cache.
+type Reads = fn(&Request, &[Object]) -> Vec<(Resource, Scope)>;
+
+/// Returns the whole object with its defaults, or `None` to leave it as it is. It runs before the schema is
+/// checked, so any value may have the wrong type.
+type Fill = fn(&Request, &[Object]) -> Option<Value>;
+
+/// Judges each create, change of spec and deletion of one kind. Like a planner, it does no I/O, and so it
+/// cannot wait for anything.
 #[derive(Clone, Debug)]
 pub struct Guard {
     pub resource: Resource,
-    /// The lists that `judge` needs. They come from the API server, never from a cache.
-    pub reads: fn(&Request) -> Vec<(Resource, Scope)>,
-    pub judge: fn(&Request, &[Object]) -> Verdict,
+    reads: Reads,
+    judge: fn(&Request, &[Object]) -> Verdict,
+    defaults: Option<(Reads, Fill)>,
 }
 
 impl Guard {
+    pub fn new(resource: Resource, reads: Reads, judge: fn(&Request, &[Object]) -> Verdict) -> Self {
+        Self { resource, reads, judge, defaults: None }
+    }
+
+    /// Also fills in defaults that come from other objects.
+    #[must_use]
+    pub fn with_defaults(self, reads: Reads, fill: Fill) -> Self {
+        Self { defaults: Some((reads, fill)), ..self }
+    }
+
+    /// The read of a single object.
+    pub fn one(resource: Resource, Key { namespace, name }: Key) -> (Resource, Scope) {
+        let namespace = Some(namespace).filter(|namespace| !namespace.is_empty());
+        (resource, Scope { namespace, fields: Some(format!("metadata.name={name}")), ..Scope::default() })
+    }
+
+    pub(super) fn has_defaults(&self) -> bool {
+        self.defaults.is_some()
+    }
+
     /// Refusing an update that leaves the spec alone could keep a finalizer in place for ever.
     pub fn applies_to(&self, group: &str, kind: &str, request: &Request) -> bool {
         self.resource.group == group
@@ -24,22 +56,54 @@ impl Guard {
             && (request.operation != Operation::Update || !request.keeps_spec())
     }
 
+    /// The object with its defaults, if this guard has any for it. That comes before [`ask`](Self::ask).
+    pub async fn fill(
+        &self,
+        request: &Request<'_>,
+        server: &dyn Server,
+    ) -> Result<Option<Value>, ServerError> {
+        let Some((reads, fill)) = self.defaults.filter(|_| request.object.is_some()) else { return Ok(None) };
+        Ok(fill(request, &look_up(reads, request, server).await?))
+    }
+
     pub async fn ask(&self, request: &Request<'_>, server: &dyn Server) -> Result<Verdict, ServerError> {
-        let mut others = Vec::new();
-        for (resource, scope) in (self.reads)(request) {
-            let mut next = None;
-            loop {
-                let page = server.list(&resource, &scope, next.as_deref()).await?;
-                for json in page.items {
-                    let object = Object::from_json(resource.clone(), json);
-                    others.push(object.map_err(|error| ServerError::Unanswered(error.to_string()))?);
-                }
-                next = page.next;
-                if next.is_none() {
-                    break;
-                }
-            }
+        Ok((self.judge)(request, &look_up(self.reads, request, server).await?))
+    }
+}
+
+async fn look_up(
+    reads: Reads,
+    request: &Request<'_>,
+    server: &dyn Server,
+) -> Result<Vec<Object>, ServerError> {
+    let (mut found, mut asked) = (Vec::new(), BTreeSet::new());
+    loop {
+        let mut lists = reads(request, &found);
+        lists.retain(|list| asked.insert(list.clone()));
+        if lists.is_empty() {
+            return Ok(found);
         }
-        Ok((self.judge)(request, &others))
+        for (resource, scope) in lists {
+            found.extend(list(&resource, &scope, server).await?);
+        }
+    }
+}
+
+/// A kind that is not served has no objects.
+async fn list(resource: &Resource, scope: &Scope, server: &dyn Server) -> Result<Vec<Object>, ServerError> {
+    let (mut objects, mut next) = (Vec::new(), None);
+    loop {
+        let page = match server.list(resource, scope, next.as_deref()).await {
+            Err(ServerError::Refused { code: 404, .. }) => return Ok(objects),
+            answer => answer?,
+        };
+        for json in page.items {
+            let object = Object::from_json(resource.clone(), json);
+            objects.push(object.map_err(|error| ServerError::Unanswered(error.to_string()))?);
+        }
+        next = page.next;
+        if next.is_none() {
+            return Ok(objects);
+        }
     }
 }

@@ -9,7 +9,7 @@ use keelwright_api::labels;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::review::{GUARD, MUTATE, OWNERS, VALIDATE};
+use super::review::{GUARD, GUARD_DEFAULTS, MUTATE, OWNERS, VALIDATE};
 use crate::server::FIELD_MANAGER;
 use crate::{Guard, Resource};
 
@@ -40,6 +40,7 @@ impl Registration<'_> {
             json!({ "matchExpressions": [{ "key": labels::CLUSTER_NAME, "operator": "Exists" }] });
         configuration(&[
             self.hook("defaults", MUTATE, defaulted.collect()),
+            self.guards_hook("guard-defaults", GUARD_DEFAULTS, Guard::has_defaults, &["CREATE", "UPDATE"]),
             self.owners_hook("owners", created(&GROUPS, &["*"])),
             labelled,
         ])
@@ -52,16 +53,19 @@ impl Registration<'_> {
         let all = admission::rules();
         let validated =
             all.iter().filter(|rules| rules.validate.is_some()).map(|rules| rule(rules, operations(rules)));
-        configuration(&[self.hook("validation", VALIDATE, validated.collect()), self.guards_hook()])
+        configuration(&[
+            self.hook("validation", VALIDATE, validated.collect()),
+            self.guards_hook("guards", GUARD, |_| true, &["CREATE", "UPDATE", "DELETE"]),
+        ])
     }
 
     /// Controllers write the notes and finalizers of guarded objects, and need not come back to us for that.
-    fn guards_hook(&self) -> Value {
-        let rules = self.guards.iter().map(|guard| {
+    fn guards_hook(&self, name: &str, path: &str, serves: fn(&Guard) -> bool, operations: &[&str]) -> Value {
+        let rules = self.guards.iter().filter(|guard| serves(guard)).map(|guard| {
             let Resource { group, version, plural, .. } = &guard.resource;
-            rule_for(group, version, plural, &["CREATE", "UPDATE", "DELETE"])
+            rule_for(group, version, plural, operations)
         });
-        let mut hook = self.hook("guards", GUARD, rules.collect());
+        let mut hook = self.hook(name, path, rules.collect());
         let changes_spec = "request.operation != 'UPDATE' || !has(object.spec) || !has(oldObject.spec) \
                             || object.spec != oldObject.spec";
         hook["matchConditions"] = json!([{ "name": "changes-spec", "expression": changes_spec }]);

@@ -12,6 +12,7 @@ use crate::{Guard, Key, Resource, Server, ServerError, owners};
 pub(super) const MUTATE: &str = "/mutate";
 pub(super) const VALIDATE: &str = "/validate";
 pub(super) const GUARD: &str = "/guard";
+pub(super) const GUARD_DEFAULTS: &str = "/guard-defaults";
 pub(super) const OWNERS: &str = "/owners";
 
 #[derive(Deserialize)]
@@ -46,6 +47,10 @@ impl Denial {
     fn invalid(cause: impl ToString) -> Self {
         Self { code: 400, message: cause.to_string() }
     }
+
+    fn unread(error: ServerError) -> Self {
+        Self { code: 503, message: format!("cannot look at related objects: {error}") }
+    }
 }
 
 impl Review {
@@ -68,6 +73,7 @@ impl Review {
                 warnings = found;
                 None
             }),
+            GUARD_DEFAULTS => request.with_defaults_of(guards, server).await,
             OWNERS => request.with_stale_owners_set_aside(server).await,
             _ => return None,
         };
@@ -101,11 +107,20 @@ impl ReviewRequest {
         let (asked, GroupKind { group, kind }) = (self.asked(), &self.kind);
         let mut warnings = Vec::new();
         for guard in guards.iter().filter(|guard| guard.applies_to(group, kind, &asked)) {
-            let unread =
-                |error| Denial { code: 503, message: format!("cannot look at related objects: {error}") };
-            warnings.extend(guard.ask(&asked, server).await.map_err(unread)?.map_err(Denial::invalid)?);
+            warnings
+                .extend(guard.ask(&asked, server).await.map_err(Denial::unread)?.map_err(Denial::invalid)?);
         }
         Ok(warnings)
+    }
+
+    async fn with_defaults_of(&self, guards: &[Guard], server: &dyn Server) -> Result<Option<Value>, Denial> {
+        let (asked, GroupKind { group, kind }) = (self.asked(), &self.kind);
+        let mut filled = None;
+        for guard in guards.iter().filter(|guard| guard.applies_to(group, kind, &asked)) {
+            let so_far = Request { object: filled.as_ref().or(asked.object), ..asked };
+            filled = guard.fill(&so_far, server).await.map_err(Denial::unread)?.or(filled);
+        }
+        Ok(filled)
     }
 
     fn with_rules(
