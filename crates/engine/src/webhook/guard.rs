@@ -26,17 +26,24 @@ pub struct Guard {
     reads: Reads,
     judge: fn(&Request, &[Object]) -> Verdict,
     defaults: Option<(Reads, Fill)>,
+    pub(super) heeds: Option<&'static str>,
 }
 
 impl Guard {
     pub fn new(resource: Resource, reads: Reads, judge: fn(&Request, &[Object]) -> Verdict) -> Self {
-        Self { resource, reads, judge, defaults: None }
+        Self { resource, reads, judge, defaults: None, heeds: None }
     }
 
     /// Also fills in defaults that come from other objects.
     #[must_use]
     pub fn with_defaults(self, reads: Reads, fill: Fill) -> Self {
         Self { defaults: Some((reads, fill)), ..self }
+    }
+
+    /// Also judges each update of a stored object with this annotation, whatever the update changes.
+    #[must_use]
+    pub fn heeding(self, annotation: &'static str) -> Self {
+        Self { heeds: Some(annotation), ..self }
     }
 
     /// The read of a single object.
@@ -51,9 +58,13 @@ impl Guard {
 
     /// Refusing an update that leaves the spec alone could keep a finalizer in place for ever.
     pub fn applies_to(&self, group: &str, kind: &str, request: &Request) -> bool {
+        let is_heeded = self
+            .heeds
+            .zip(request.old)
+            .is_some_and(|(name, old)| old["metadata"]["annotations"].get(name).is_some());
         self.resource.group == group
             && self.resource.kind == kind
-            && (request.operation != Operation::Update || !request.keeps_spec())
+            && (request.operation != Operation::Update || !request.keeps_spec() || is_heeded)
     }
 
     /// The object with its defaults, if this guard has any for it. That comes before [`ask`](Self::ask).

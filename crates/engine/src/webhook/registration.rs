@@ -1,5 +1,7 @@
 //! The webhook configurations that send the API server to us.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
@@ -61,14 +63,20 @@ impl Registration<'_> {
 
     /// Controllers write the notes and finalizers of guarded objects, and need not come back to us for that.
     fn guards_hook(&self, name: &str, path: &str, serves: fn(&Guard) -> bool, operations: &[&str]) -> Value {
-        let rules = self.guards.iter().filter(|guard| serves(guard)).map(|guard| {
+        let guards = self.guards.iter().filter(|guard| serves(guard));
+        let rules = guards.clone().map(|guard| {
             let Resource { group, version, plural, .. } = &guard.resource;
             rule_for(group, version, plural, operations)
         });
         let mut hook = self.hook(name, path, rules.collect());
         let changes_spec = "request.operation != 'UPDATE' || !has(object.spec) || !has(oldObject.spec) \
                             || object.spec != oldObject.spec";
-        hook["matchConditions"] = json!([{ "name": "changes-spec", "expression": changes_spec }]);
+        let heeded: BTreeSet<_> = guards.filter_map(|guard| guard.heeds).collect();
+        let or_is_heeded = heeded.iter().map(|name| {
+            format!(" || (has(oldObject.metadata.annotations) && '{name}' in oldObject.metadata.annotations)")
+        });
+        let expression = format!("{changes_spec}{}", String::from_iter(or_is_heeded));
+        hook["matchConditions"] = json!([{ "name": "changes-spec", "expression": expression }]);
         hook
     }
 

@@ -1,7 +1,7 @@
 //! Answers one AdmissionReview.
 
 use k8s_openapi::ByteString;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use keelwright_api::admission::{self, Operation, Request, Rules};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -152,15 +152,8 @@ pub async fn set_stale_owners_aside(
     let Ok(mut metadata) = ObjectMeta::deserialize(&object["metadata"]) else { return Ok(()) };
     let (mut kept, mut stale) = (Vec::new(), Vec::new());
     for reference in metadata.owner_references.take().unwrap_or_default() {
-        let is_stale = owners::is_cluster_api_group(owners::group_of(&reference)) && {
-            let resource = Resource::named(&reference.api_version, &reference.kind);
-            let mut owner = server.get(&resource, &Key::new(namespace, &reference.name)).await?;
-            if owner.is_none() {
-                // The reference does not say whether its kind has namespaces.
-                owner = server.get(&resource, &Key::new("", &reference.name)).await.unwrap_or_default();
-            }
-            owner.is_none_or(|owner| owner["metadata"]["uid"] != *reference.uid)
-        };
+        let is_stale = owners::is_cluster_api_group(owners::group_of(&reference))
+            && is_gone(&reference, namespace, server).await?;
         if is_stale { stale.push(reference) } else { kept.push(reference) }
     }
     if !stale.is_empty() {
@@ -170,4 +163,22 @@ pub async fn set_stale_owners_aside(
         object["metadata"]["annotations"] = to_json(&metadata.annotations);
     }
     Ok(())
+}
+
+async fn is_gone(
+    reference: &OwnerReference,
+    namespace: &str,
+    server: &dyn Server,
+) -> Result<bool, ServerError> {
+    let resource = Resource::named(&reference.api_version, &reference.kind);
+    let mut owner = match server.get(&resource, &Key::new(namespace, &reference.name)).await {
+        // We could never put back a reference to a kind that we may not read.
+        Err(ServerError::Refused { code: 403, .. }) => return Ok(false),
+        answer => answer?,
+    };
+    if owner.is_none() {
+        // The reference does not say whether its kind has namespaces.
+        owner = server.get(&resource, &Key::new("", &reference.name)).await.unwrap_or_default();
+    }
+    Ok(owner.is_none_or(|owner| owner["metadata"]["uid"] != *reference.uid))
 }

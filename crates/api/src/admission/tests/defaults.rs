@@ -7,6 +7,7 @@ fn each_kind_gets_its_defaults_and_nothing_else() {
     let by_deployment = json!({ labels::DEPLOYMENT_NAME: "n", labels::CLUSTER_NAME: "c" });
     let rolling = |pace| json!({ "strategy": { "type": "RollingUpdate", "rollingUpdate": pace } });
     let docker = json!({ "backend": { "docker": {} } });
+    let dev_cluster = json!({ "backend": { "docker": {} }, "controlPlaneEndpoint": { "port": 6443 } });
     for Rules { kind, .. } in rules() {
         let spec = match kind.as_str() {
             "Machine" => json!({ "deletion": { "nodeDeletionTimeoutSeconds": 10 } }),
@@ -23,7 +24,8 @@ fn each_kind_gets_its_defaults_and_nothing_else() {
             }),
             "MachineHealthCheck" => json!({ "checks": { "nodeStartupTimeoutSeconds": 600 } }),
             "KubeadmControlPlane" => json!({ "replicas": 1, "rollout": rolling(json!({ "maxSurge": 1 })) }),
-            "DevCluster" => json!({ "backend": { "docker": {} }, "controlPlaneEndpoint": { "port": 6443 } }),
+            "DevCluster" => dev_cluster.clone(),
+            "DevClusterTemplate" => set("template.spec", dev_cluster.clone()),
             "DevMachine" => docker.clone(),
             "DevMachineTemplate" => set("template.spec", docker.clone()),
             _ => json!({}),
