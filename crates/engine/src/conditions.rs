@@ -41,15 +41,8 @@ pub(crate) fn stamp(old_status: &Value, new_status: &mut Value, generation: Opti
 
 /// Puts the engine's own conditions into a status. A paused object keeps whatever it was waiting for.
 pub(crate) fn report(status: &mut Value, pause: Option<&str>, waits: &[Wait]) {
-    if !status.is_object() {
-        *status = json!({});
-    }
-    let mut conditions = status["conditions"].as_array_mut().map(std::mem::take).unwrap_or_default();
-    let mut set =
-        |condition: Condition| match conditions.iter_mut().find(|old| old["type"] == *condition.type_) {
-            Some(old) => *old = to_json(&condition),
-            None => conditions.push(to_json(&condition)),
-        };
+    let mut conditions = take_conditions(status);
+    let mut set = |condition| put(&mut conditions, &condition);
     match (pause, waits.first()) {
         (Some(why), _) => set(Condition::new(PAUSED, true, "Paused").with_message(why)),
         (None, first) => {
@@ -61,6 +54,31 @@ pub(crate) fn report(status: &mut Value, pause: Option<&str>, waits: &[Wait]) {
         }
     }
     status["conditions"] = conditions.into();
+}
+
+/// Puts a guest's one condition into a status.
+pub(crate) fn report_as_guest(status: &mut Value, type_: &str, waits: &[Wait]) {
+    let condition = match waits.first() {
+        Some(first) => Condition::new(type_, false, first.reason).with_message(summary(waits)),
+        None => Condition::new(type_, true, "ReconcileSucceeded"),
+    };
+    let mut conditions = take_conditions(status);
+    put(&mut conditions, &condition);
+    status["conditions"] = conditions.into();
+}
+
+fn take_conditions(status: &mut Value) -> Vec<Value> {
+    if !status.is_object() {
+        *status = json!({});
+    }
+    status["conditions"].as_array_mut().map(std::mem::take).unwrap_or_default()
+}
+
+fn put(conditions: &mut Vec<Value>, condition: &Condition) {
+    match conditions.iter_mut().find(|old| old["type"] == *condition.type_) {
+        Some(old) => *old = to_json(condition),
+        None => conditions.push(to_json(condition)),
+    }
 }
 
 fn summary(waits: &[Wait]) -> String {

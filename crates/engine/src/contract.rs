@@ -3,8 +3,8 @@
 use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use keelwright_api::annotations;
 use keelwright_api::meta::{ContractRef, TemplateMeta};
+use keelwright_api::{annotations, labels};
 use serde_json::json;
 
 use crate::{ApiObject, Error, Object, Resource};
@@ -51,6 +51,17 @@ pub(crate) fn resolve(reference: &ContractRef, crd: &ObjectMeta) -> Result<(Reso
     current
         .or_else(|| labelled("cluster.x-k8s.io/v1beta1").map(|resource| (resource, Contract::V1Beta1)))
         .ok_or_else(|| Error::NoContract(crd.name.clone().unwrap_or_default()))
+}
+
+/// The contract that one API version of a kind follows.
+pub(crate) fn of_version(version: &str, crd: &ObjectMeta) -> Option<Contract> {
+    let lists = |label: &str| {
+        let versions = crd.labels.as_ref().and_then(|labels| labels.get(label));
+        versions.is_some_and(|versions| versions.split('_').any(|listed| listed == version))
+    };
+    let contracts =
+        [(labels::CONTRACT_V1BETA2, Contract::V1Beta2), (labels::CONTRACT_V1BETA1, Contract::V1Beta1)];
+    contracts.into_iter().find_map(|(label, contract)| lists(label).then_some(contract))
 }
 
 /// The reference to the object called `name` that a template makes.

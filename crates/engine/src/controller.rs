@@ -33,6 +33,11 @@ pub trait Controller: Send + Sync + 'static {
     /// False if the kind has no status to report in. Failures are then only logged.
     const HAS_STATUS: bool = true;
 
+    /// Set by a guest: a second controller for a kind that has one. It has no finalizer, and leaves `Paused`,
+    /// `Waiting` and `observedGeneration` to the first. What it waits for goes into this condition, which is
+    /// true while it waits for nothing. The two share their notes, and each keeps the other's values.
+    const GUEST_CONDITION: Option<&'static str> = None;
+
     /// The least time between two passes over one object, so that one write covers many changes.
     const PACE: Duration = Duration::ZERO;
 

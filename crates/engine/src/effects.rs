@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::store::Store;
-use crate::{Error, Key, Resource, Server, Write};
+use crate::{Error, Key, Object, Resource, Server, Verb, Write};
 
 /// How steps, and actions that write, reach the API servers. The caches see each write at once.
 pub struct Effects {
@@ -27,7 +27,14 @@ impl Effects {
 
     /// Writes to the management cluster.
     pub async fn write(&self, write: &Write) -> Result<(), Error> {
-        self.write_returning(write).await.map(drop)
+        let answer = self.write_returning(write).await?;
+        if let (Verb::Apply { intent, .. }, Some(answer)) = (&write.verb, answer)
+            && let Ok(answer) = Object::from_json(write.resource.clone(), answer)
+            && let Some(acceptance) = intent.accept(&answer)
+        {
+            self.write_returning(&acceptance).await?;
+        }
+        Ok(())
     }
 
     /// Writes to the workload cluster that the pass observed.

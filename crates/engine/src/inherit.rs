@@ -7,12 +7,20 @@ use serde::{Deserialize, Serialize};
 use crate::ApiObject;
 use crate::notes::{NOTES, RESTORE_COMPLETE};
 use crate::owners::SET_ASIDE;
+use crate::plan::{APPLIED, APPLIED_RESULT};
 
 const INHERITED: &str = "keelwright.io/inherited";
 
 /// Annotations about one object, which would be wrong on any other.
-const PERSONAL: [&str; 5] =
-    [NOTES, RESTORE_COMPLETE, SET_ASIDE, INHERITED, "kubectl.kubernetes.io/last-applied-configuration"];
+const PERSONAL: [&str; 7] = [
+    APPLIED,
+    APPLIED_RESULT,
+    NOTES,
+    RESTORE_COMPLETE,
+    SET_ASIDE,
+    INHERITED,
+    "kubectl.kubernetes.io/last-applied-configuration",
+];
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]

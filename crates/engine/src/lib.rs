@@ -39,11 +39,11 @@ pub use error::Error;
 pub use inherit::inherit;
 pub use leader::Candidate;
 pub use object::Object;
-pub use plan::{Plan, Step, Verb, Wait, Write};
+pub use plan::{Intent, Plan, Step, Verb, Wait, Write};
 pub use resource::{ApiObject, Key, Kind, Resource};
 pub use server::{
-    Change, Changes, Connector, KubeConnector, KubeServer, Page, Part, Preconditions, Scope, Server,
-    ServerError, Tunnel,
+    APPLY_MANAGER, Change, Changes, Connector, KubeConnector, KubeServer, Page, Part, Preconditions, Scope,
+    Server, ServerError, Tunnel,
 };
 pub use setup::{SetupError, install};
 pub use store::Index;

@@ -12,14 +12,14 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::contract::{self, Missing, Provider};
+use crate::contract::{self, Contract, Missing, Provider};
 use crate::engine::Shared;
 use crate::resource::plural_of;
 use crate::store::{Entry, Followed, Index, Query, Store};
 use crate::turns::Turn;
 use crate::wake::Subscription;
 use crate::workload::{Connections, Unreachable, Workload, has_answered};
-use crate::{ApiObject, Error, Key, Kind, Object, Resource, Scope, Waker, owners};
+use crate::{ApiObject, Error, Intent, Key, Kind, Object, Resource, Scope, ServerError, Waker, owners};
 
 /// The management cluster as cached, including all that this process has written.
 ///
@@ -152,6 +152,38 @@ impl View {
             return Ok(None);
         }
         self.object(resource, key).await
+    }
+
+    /// As [`in_cluster`](Self::in_cluster), for a provider's kind at the version that its CRD names for the
+    /// contract. Empty if no CRD defines the kind.
+    pub async fn provided_in_cluster(
+        &self,
+        group: &str,
+        kind: &str,
+        cluster: &Key,
+    ) -> Result<Vec<Object>, Error> {
+        let Some(crd) = self.crd(group, kind)? else { return Ok(Vec::new()) };
+        let reference = ContractRef { api_group: group.into(), kind: kind.into(), name: String::new() };
+        let (resource, _) = contract::resolve(&reference, &crd.metadata)?;
+        let entries = self.whole(&resource, Query::Cluster(cluster.clone())).await?;
+        entries.iter().map(|entry| entry.object(&resource)).collect()
+    }
+
+    /// The contract that a kind follows at this API version, if its CRD names one.
+    pub fn contract_of(&self, resource: &Resource) -> Result<Option<Contract>, Error> {
+        let crd = self.crd(&resource.group, &resource.kind)?;
+        Ok(crd.and_then(|crd| contract::of_version(&resource.version, &crd.metadata)))
+    }
+
+    /// What the API server would store for an intent, converted and defaulted, or why it refuses it. Under a
+    /// name that no object has, that is a create. Nothing wakes a pass when the answer would change.
+    pub async fn dry_run(&self, intent: &Intent) -> Result<Result<Object, String>, Error> {
+        let (resource, key) = (&intent.object().resource, intent.object().key());
+        match self.store.server.apply(resource, &key, &intent.request(), true).await {
+            Ok(answer) => Object::from_json(resource.clone(), answer).map(Ok).map_err(Error::other),
+            Err(ServerError::Refused { code: 400 | 403 | 404 | 413 | 422, message }) => Ok(Err(message)),
+            Err(source) => Err(Error::server(format!("try out {} {key}", resource.kind), source)),
+        }
     }
 
     /// The cluster's own API server, through its kubeconfig Secret. This never waits for the network.

@@ -15,4 +15,4 @@ mod server;
 pub use cluster::{EtcdMember, Host, Network, Service, SimulatedCluster, Stage, digest};
 pub use front::Front;
 pub use refusal::Refusal;
-pub use server::{Deletion, MemoryServer};
+pub use server::{Deletion, MemoryServer, applied};

@@ -151,6 +151,22 @@ impl Server for Wire {
         self.write(("patch", resource, key, patch), self.server.patch(resource, key, part, patch)).await
     }
 
+    async fn apply(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        object: &Value,
+        dry_run: bool,
+    ) -> Result<Value, ServerError> {
+        let request = self.server.apply(resource, key, object, dry_run);
+        if dry_run {
+            self.travel().await;
+            return in_time(request).await;
+        }
+        let verb = if object["metadata"]["uid"].is_null() { "create" } else { "apply" };
+        self.write((verb, resource, key, object), request).await
+    }
+
     async fn delete(
         &self,
         resource: &Resource,

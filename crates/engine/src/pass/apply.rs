@@ -10,7 +10,6 @@ use super::loops::{self, Footprint, Subject};
 use super::{Memory, Outcome};
 use crate::engine::Shared;
 use crate::object::to_json;
-use crate::server::FIELD_MANAGER;
 use crate::{
     ApiObject, Controller, Effects, Error, Kind, Object, Plan, ServerError, Step, Verb, View, Wait, Write,
     conditions,
@@ -36,6 +35,7 @@ pub(super) struct Applier<'a> {
     /// Steps that were refused without ending the pass.
     refusals: Vec<Wait>,
     finalizer: Option<&'static str>,
+    guest_condition: Option<&'static str>,
     reports: bool,
 }
 
@@ -64,6 +64,7 @@ impl<'a> Applier<'a> {
             memory,
             refusals: Vec::new(),
             finalizer: C::FINALIZER,
+            guest_condition: C::GUEST_CONDITION,
             reports: C::HAS_STATUS,
         }
     }
@@ -114,7 +115,8 @@ impl<'a> Applier<'a> {
         waits.append(&mut plan.waits);
         // A provisional plan writes a status only to say what it waits for, or to take that back.
         self.reports &= !plan.is_provisional || !waits.is_empty() || self.object.body["status"].is_object();
-        let status = planned_status::<C::Object>(new, !is_waiting_for_arrivals);
+        let status =
+            planned_status::<C::Object>(new, !is_waiting_for_arrivals && self.guest_condition.is_none());
         if !self.report(&old["status"], status, None, &waits).await? {
             let stored = self.object.body["status"].clone();
             self.report(&stored, stored.clone(), None, &waits).await?;
@@ -134,7 +136,9 @@ impl<'a> Applier<'a> {
             has_our_finalizer && self.object.body.pointer("/status/observedGeneration").is_none();
         let is_held = plan.hold_for_arrivals(stored, came_from_elsewhere);
         let only_releases = plan.releases && plan.steps.is_empty();
-        if !is_held && !plan.is_provisional && !only_releases {
+        if self.guest_condition.is_some() {
+            plan.record_guest_notes();
+        } else if !is_held && !plan.is_provisional && !only_releases {
             plan.record_notes(C::FINALIZER.is_some());
             if let Some(ours) = C::FINALIZER.filter(|_| !has_our_finalizer) {
                 plan.object.metadata_mut().finalizers.get_or_insert_default().push(ours.to_owned());
@@ -151,7 +155,8 @@ impl<'a> Applier<'a> {
         own: Option<Write>,
         steps: Vec<Step<C::Action>>,
     ) -> Result<Progress, Error> {
-        let progress = if own.is_none() && steps.is_empty() { Progress::NothingToDo } else { Progress::Made };
+        let mut progress =
+            if own.is_none() && steps.is_empty() { Progress::NothingToDo } else { Progress::Made };
         match own {
             Some(own) if !self.is_still_open().await? || !self.write_own(&own).await? => {
                 return Ok(Progress::Held);
@@ -168,7 +173,12 @@ impl<'a> Applier<'a> {
                 Step::Write(write) | Step::Adopt(write) | Step::Workload(write) => loops::footprint(write),
                 Step::Act(action) => vec![(Subject::Action(action.to_string()), 0)],
             };
-            if !self.memory.loops.allows(&footprint, self.now()) || !self.is_still_open().await? {
+            let is_allowed = self.memory.loops.allows(&footprint, self.now());
+            if !is_allowed && is_repair(&step) {
+                progress = Progress::Held;
+                continue;
+            }
+            if !is_allowed || !self.is_still_open().await? {
                 return Ok(Progress::Held);
             }
             self.take_step(controller, step, footprint).await?;
@@ -267,7 +277,11 @@ impl<'a> Applier<'a> {
         if !self.reports {
             return Ok(true);
         }
-        conditions::report(&mut new, pause, waits);
+        match self.guest_condition {
+            Some(_) if pause.is_some() => return Ok(true),
+            Some(type_) => conditions::report_as_guest(&mut new, type_, waits),
+            None => conditions::report(&mut new, pause, waits),
+        }
         match Write::replace_status(&self.object, old, new, self.now()) {
             Some(write) => self.write_own(&write).await,
             None => Ok(true),
@@ -298,7 +312,7 @@ impl<'a> Applier<'a> {
                 }
                 Subject::Field { resource, key, path } => {
                     let object = self.shared.store.server.get(resource, key).await.ok().flatten();
-                    let writer = object.and_then(|object| loops::other_writer(&object, path, FIELD_MANAGER));
+                    let writer = object.and_then(|object| loops::other_writer(&object, path));
                     let suspect = writer.map_or("a webhook or conversion".into(), |name| {
                         format!("the field manager \"{name}\"")
                     });
@@ -332,6 +346,12 @@ impl Drop for Applier<'_> {
     fn drop(&mut self) {
         self.memory.doubts.extend(self.effects.take_doubts());
     }
+}
+
+/// Whether the step applies to an object that exists. Later steps do not rest on that, so one field that is
+/// fought over need not hold them up.
+fn is_repair<A>(step: &Step<A>) -> bool {
+    matches!(step, Step::Write(write @ Write { verb: Verb::Apply { .. }, .. }) if !write.creates())
 }
 
 /// The planner's status, with `observedGeneration` if it is to advance and the kind has such a field.

@@ -6,7 +6,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::{Key, Resource, Verb, Write};
+use crate::server::FIELD_MANAGER;
+use crate::{APPLY_MANAGER, Key, Resource, Verb, Write};
 
 /// How often the same value may be written to the same field in a row before that counts as a loop.
 const TOLERATED_REPEATS: u32 = 8;
@@ -32,11 +33,19 @@ pub(super) enum Subject {
 pub(super) type Footprint = Vec<(Subject, u64)>;
 
 pub(super) fn footprint(write: &Write) -> Footprint {
-    if !matches!(write.verb, Verb::Patch(..)) {
-        return vec![(Subject::Step(write.to_string()), hash(&write.observed.uid))];
-    }
     let field = |path| Subject::Field { resource: write.resource.clone(), key: write.key.clone(), path };
-    write.fields().into_iter().map(|(path, value)| (field(path), hash(value))).collect()
+    let step = |value| vec![(Subject::Step(write.to_string()), value)];
+    match &write.verb {
+        Verb::Patch(..) => {
+            write.fields().into_iter().map(|(path, value)| (field(path), hash(value))).collect()
+        }
+        // A new intent is a new attempt, for all of its fields.
+        Verb::Apply { intent, fields } => match hash(&intent.request()) {
+            value if fields.is_empty() => step(value),
+            value => fields.iter().map(|path| (field(path.clone()), value)).collect(),
+        },
+        _ => step(hash(&write.observed.uid)),
+    }
 }
 
 fn hash(value: &impl Hash) -> u64 {
@@ -112,7 +121,7 @@ impl LoopBreaker {
 
 /// Who else writes the field at `path`, by the object's `managedFields`: its owner or, since a removed field
 /// has none, whoever wrote last.
-pub(super) fn other_writer(object: &Value, path: &str, ourselves: &str) -> Option<String> {
+pub(super) fn other_writer(object: &Value, path: &str) -> Option<String> {
     fn covers(fields: &Value, path: &str) -> bool {
         fields.as_object().into_iter().flatten().any(|(name, inner)| {
             let rest = name.strip_prefix("f:").and_then(|name| path.strip_prefix(name));
@@ -121,8 +130,10 @@ pub(super) fn other_writer(object: &Value, path: &str, ourselves: &str) -> Optio
             })
         })
     }
-    let others =
-        object["metadata"]["managedFields"].as_array()?.iter().filter(|entry| entry["manager"] != ourselves);
+    let others = object["metadata"]["managedFields"].as_array()?.iter().filter(|entry| {
+        let could_write_it = entry["subresource"] != "status" || path.starts_with("status");
+        could_write_it && entry["manager"] != FIELD_MANAGER && entry["manager"] != APPLY_MANAGER
+    });
     let likeliest = others.max_by_key(|entry| (covers(&entry["fieldsV1"], path), entry["time"].as_str()))?;
     likeliest["manager"].as_str().map(str::to_owned)
 }
@@ -178,9 +189,9 @@ mod tests {
         let object = json!({ "metadata": { "managedFields": [
             { "manager": "gitops", "time": "2026-01-01T00:00:00Z", "fieldsV1": { "f:metadata": { "f:labels": { "f:a.io/b": {} } } } },
             { "manager": "kubectl", "time": "2026-01-02T00:00:00Z", "fieldsV1": { "f:spec": {} } },
-            { "manager": "us", "time": "2026-01-03T00:00:00Z", "fieldsV1": {} },
+            { "manager": FIELD_MANAGER, "time": "2026-01-03T00:00:00Z", "fieldsV1": {} },
         ] } });
-        assert_eq!(other_writer(&object, "metadata.labels.a.io/b", "us").as_deref(), Some("gitops"));
-        assert_eq!(other_writer(&object, "metadata.labels.removed", "us").as_deref(), Some("kubectl"));
+        assert_eq!(other_writer(&object, "metadata.labels.a.io/b").as_deref(), Some("gitops"));
+        assert_eq!(other_writer(&object, "metadata.labels.removed").as_deref(), Some("kubectl"));
     }
 }

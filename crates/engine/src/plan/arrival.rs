@@ -52,7 +52,7 @@ impl<K: Kind, A> Plan<K, A> {
             self.census.as_ref().map(|census| self.children_afterwards(census)).or(self.notes.made);
         self.notes.uid = self.object.uid().to_owned();
         let makes_something = self.steps.iter().any(|step| match step {
-            Step::Write(write) | Step::Workload(write) => matches!(write.verb, Verb::Create(_)),
+            Step::Write(write) | Step::Workload(write) => write.creates(),
             Step::Adopt(_) => false,
             Step::Act(_) => true,
         });
@@ -61,7 +61,16 @@ impl<K: Kind, A> Plan<K, A> {
             self.notes.store(&mut self.object);
         }
         // A waiver is for one restore, and must not travel with the next backup.
-        self.object.remove_annotation(RESTORE_COMPLETE);
+        if !self.leaves_waiver {
+            self.object.remove_annotation(RESTORE_COMPLETE);
+        }
+    }
+
+    /// A guest shares the identity and adds its own values. Whether the object has arrived is not for it to say.
+    pub(crate) fn record_guest_notes(&mut self) {
+        if self.notes != Notes::of(&self.object) {
+            self.notes.store(&mut self.object);
+        }
     }
 
     fn children_afterwards(&self, census: &Census) -> usize {

@@ -1,6 +1,7 @@
 //! What a planner returns.
 
 mod arrival;
+mod intent;
 mod write;
 
 use std::collections::BTreeSet;
@@ -9,9 +10,11 @@ use std::convert::Infallible;
 use jiff::Timestamp;
 
 pub(crate) use self::arrival::Census;
+pub use self::intent::Intent;
+pub(crate) use self::intent::{APPLIED, APPLIED_RESULT};
 pub use self::write::{Step, Verb, Write};
 use crate::notes::Notes;
-use crate::{ApiObject, Context, Kind, Resource, owners};
+use crate::{ApiObject, Context, Kind, Object, Resource, owners};
 
 /// The steps for one object, its status, and what it waits for.
 ///
@@ -29,6 +32,7 @@ pub struct Plan<K, A = Infallible> {
     pub(crate) recheck: Option<Timestamp>,
     pub(crate) releases: bool,
     pub(crate) is_provisional: bool,
+    pub(crate) leaves_waiver: bool,
     pub(crate) notes: Notes,
     pub(crate) census: Option<Census>,
     now: Timestamp,
@@ -57,6 +61,7 @@ impl<K: Kind, A> Plan<K, A> {
             recheck: None,
             releases: false,
             is_provisional: false,
+            leaves_waiver: false,
             notes: Notes::of(object),
             census: None,
             now: context.now,
@@ -69,6 +74,12 @@ impl<K: Kind, A> Plan<K, A> {
             owners::set_controller(&mut child, &self.object);
         }
         self.write(Write::create(&child));
+    }
+
+    /// Creates an object, or brings the intended fields of `live` in line and keeps what others set. `live`
+    /// must be read at the intent's API version. An object that is as meant is no step.
+    pub fn apply(&mut self, intent: &Intent, live: Option<&Object>) {
+        self.write(Write::apply(intent, live));
     }
 
     /// Changes another object's metadata or spec. An edit that changes nothing is no step.
@@ -163,6 +174,12 @@ impl<K: Kind, A> Plan<K, A> {
         self.notes.values.get(name).map(String::as_str)
     }
 
+    /// The notes whose names start with `prefix`, by the rest of their names.
+    pub fn notes_under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let values = self.notes.values.iter();
+        values.filter_map(move |(name, value)| Some((name.strip_prefix(prefix)?, value.as_str())))
+    }
+
     /// Remembers a value on the object, before any step and over moves and restores. Never a secret.
     pub fn set_note(&mut self, name: &str, value: impl Into<String>) {
         self.notes.values.insert(name.to_owned(), value.into());
@@ -189,6 +206,12 @@ impl<K: Kind, A> Plan<K, A> {
     /// clean up.
     pub fn provisional(&mut self) {
         self.is_provisional = true;
+    }
+
+    /// Leaves it to the object's [guest](crate::Controller::GUEST_CONDITION) to use up the user's
+    /// [waiver](crate::notes::RESTORE_COMPLETE).
+    pub fn leave_waiver(&mut self) {
+        self.leaves_waiver = true;
     }
 
     /// Lets the deleted object go, once the steps have succeeded.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use crate::object::to_json;
-use crate::{ApiObject, Key, Object, Part, Preconditions, Resource, conditions};
+use crate::{ApiObject, Intent, Key, Object, Part, Preconditions, Resource, conditions};
 
 #[derive(Debug, PartialEq)]
 pub enum Step<A> {
@@ -34,6 +34,12 @@ pub enum Verb {
     Create(Value),
     /// With a JSON merge patch.
     Patch(Part, Value),
+    /// Server-side apply, which creates the object if the write has observed none.
+    Apply {
+        intent: Box<Intent>,
+        /// Those that are not as meant.
+        fields: Vec<String>,
+    },
     Delete,
     Evict,
 }
@@ -41,6 +47,17 @@ pub enum Verb {
 impl Write {
     pub fn create(object: &impl ApiObject) -> Self {
         Self::to(object, Verb::Create(to_json(object)))
+    }
+
+    /// `None` if `live`, which must be read at the intent's API version, is as meant or is being deleted.
+    pub fn apply(intent: &Intent, live: Option<&Object>) -> Option<Self> {
+        let fields = match live {
+            Some(live) if live.is_deleting() => return None,
+            Some(live) => intent.outstanding(live)?,
+            None => Vec::new(),
+        };
+        let verb = Verb::Apply { intent: intent.clone().into(), fields };
+        Some(Self::to(live.unwrap_or(intent.object()), verb))
     }
 
     /// Changes metadata or spec; `None` if `edit` changes neither.
@@ -103,8 +120,20 @@ impl Write {
 
     /// The object that a create would make.
     pub fn created(&self) -> Option<Object> {
-        let Verb::Create(json) = &self.verb else { return None };
-        Object::from_json(self.resource.clone(), json.clone()).ok()
+        let json = match &self.verb {
+            Verb::Create(json) => json.clone(),
+            Verb::Apply { intent, .. } if self.creates() => intent.request(),
+            _ => return None,
+        };
+        Object::from_json(self.resource.clone(), json).ok()
+    }
+
+    pub(crate) fn creates(&self) -> bool {
+        match self.verb {
+            Verb::Create(_) => true,
+            Verb::Apply { .. } => self.observed.uid.is_none(),
+            _ => false,
+        }
     }
 
     /// The path and new value of each field that a patch sets.
@@ -161,12 +190,16 @@ impl fmt::Display for Write {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verb = match self.verb {
             Verb::Create(_) => "create",
-            Verb::Patch(..) => "update",
+            Verb::Apply { .. } if self.creates() => "create",
+            Verb::Patch(..) | Verb::Apply { .. } => "update",
             Verb::Delete => "delete",
             Verb::Evict => "evict",
         };
         write!(f, "{verb} {} {}", self.resource.kind, self.key)?;
-        let paths: Vec<String> = self.fields().into_iter().map(|(path, _)| path).collect();
+        let paths: Vec<String> = match &self.verb {
+            Verb::Apply { fields, .. } => fields.clone(),
+            _ => self.fields().into_iter().map(|(path, _)| path).collect(),
+        };
         if paths.is_empty() { Ok(()) } else { write!(f, " ({})", paths.join(", ")) }
     }
 }

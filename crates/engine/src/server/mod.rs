@@ -13,6 +13,8 @@ pub use self::real::{KubeConnector, KubeServer};
 use crate::{Key, Resource};
 
 pub(crate) const FIELD_MANAGER: &str = "keelwright-controllers";
+/// The field manager of every apply. It is Cluster API's, so a fleet that is taken over keeps its ownership.
+pub const APPLY_MANAGER: &str = "capi-topology";
 
 /// The requests that the engine makes. Objects are JSON, and nothing is retried.
 #[async_trait]
@@ -36,6 +38,20 @@ pub trait Server: Send + Sync {
         part: Part,
         patch: &Value,
     ) -> Result<Value, ServerError>;
+
+    /// Server-side apply as [`APPLY_MANAGER`], which wins every conflict and creates what is missing. A UID or
+    /// resource version in the object is a precondition. A dry run answers alike and stores nothing.
+    ///
+    /// Only the management cluster is asked for this.
+    async fn apply(
+        &self,
+        _resource: &Resource,
+        _key: &Key,
+        _object: &Value,
+        _dry_run: bool,
+    ) -> Result<Value, ServerError> {
+        Err(ServerError::Refused { code: 415, message: "this server takes no server-side apply".into() })
+    }
 
     /// Returns the object if finalizers or a grace period keep it for now.
     async fn delete(

@@ -18,7 +18,8 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use super::{
-    Change, Changes, Connector, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel,
+    APPLY_MANAGER, Change, Changes, Connector, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server,
+    ServerError, Tunnel,
 };
 use crate::{Key, Resource};
 
@@ -34,6 +35,8 @@ const MANAGEMENT_DEADLINE: Duration = Duration::from_secs(40);
 const WORKLOAD_DEADLINE: Duration = Duration::from_secs(10);
 
 const JSON: &str = "application/json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+const APPLY_PATCH: &str = "application/apply-patch+yaml";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -83,15 +86,15 @@ impl KubeServer {
         method: Method,
         url: String,
         accept: &str,
-        body: Option<&Value>,
+        body: Option<(&str, &Value)>,
     ) -> Result<Response<Body>, ServerError> {
-        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let content_type = body.map_or(JSON, |(content_type, _)| content_type);
         let request = Request::builder()
             .method(method)
             .uri(url)
             .header(ACCEPT, accept)
             .header(CONTENT_TYPE, content_type);
-        let body = body.map_or_else(Body::empty, |body| body.to_string().into_bytes().into());
+        let body = body.map_or_else(Body::empty, |(_, body)| body.to_string().into_bytes().into());
         let response = self.client.send(request.body(body).map_err(unanswered)?).await.map_err(unanswered)?;
         let code = response.status();
         if code.is_success() {
@@ -111,7 +114,7 @@ impl KubeServer {
         method: Method,
         url: String,
         accept: &str,
-        body: Option<&Value>,
+        body: Option<(&str, &Value)>,
     ) -> Result<Value, ServerError> {
         let bytes =
             self.in_time(async { self.read(self.open(method, url, accept, body).await?).await }).await?;
@@ -165,7 +168,8 @@ impl Server for KubeServer {
 
     async fn create(&self, resource: &Resource, object: &Value) -> Result<Value, ServerError> {
         let path = path(resource, object["metadata"]["namespace"].as_str().unwrap_or_default());
-        self.json(Method::POST, format!("{path}?fieldManager={FIELD_MANAGER}"), JSON, Some(object)).await
+        self.json(Method::POST, format!("{path}?fieldManager={FIELD_MANAGER}"), JSON, Some((JSON, object)))
+            .await
     }
 
     async fn patch(
@@ -177,7 +181,19 @@ impl Server for KubeServer {
     ) -> Result<Value, ServerError> {
         let subresource = if part == Part::Status { "/status" } else { "" };
         let url = format!("{}{subresource}?fieldManager={FIELD_MANAGER}", object_url(resource, key));
-        self.json(Method::PATCH, url, JSON, Some(patch)).await
+        self.json(Method::PATCH, url, JSON, Some((MERGE_PATCH, patch))).await
+    }
+
+    async fn apply(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        object: &Value,
+        dry_run: bool,
+    ) -> Result<Value, ServerError> {
+        let dry_run = if dry_run { "&dryRun=All" } else { "" };
+        let url = format!("{}?fieldManager={APPLY_MANAGER}&force=true{dry_run}", object_url(resource, key));
+        self.json(Method::PATCH, url, JSON, Some((APPLY_PATCH, object))).await
     }
 
     async fn delete(
@@ -187,7 +203,8 @@ impl Server for KubeServer {
         only_if: &Preconditions,
     ) -> Result<Option<Value>, ServerError> {
         let options = json!({ "preconditions": only_if, "propagationPolicy": "Background" });
-        let answer = self.json(Method::DELETE, object_url(resource, key), JSON, Some(&options)).await?;
+        let answer =
+            self.json(Method::DELETE, object_url(resource, key), JSON, Some((JSON, &options))).await?;
         Ok(answer["metadata"]["deletionTimestamp"].is_string().then_some(answer))
     }
 
@@ -199,7 +216,7 @@ impl Server for KubeServer {
             "deleteOptions": { "preconditions": { "uid": uid } },
         });
         let url = format!("{}/eviction", object_url(&Resource::of::<Pod>(), pod));
-        self.json(Method::POST, url, JSON, Some(&eviction)).await.map(drop)
+        self.json(Method::POST, url, JSON, Some((JSON, &eviction))).await.map(drop)
     }
 
     async fn ping(&self) -> Result<(), ServerError> {

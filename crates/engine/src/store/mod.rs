@@ -111,6 +111,11 @@ impl Store {
                 patch["metadata"]["resourceVersion"] = json!(only_if.resource_version);
                 Some(self.server.patch(resource, key, *part, &patch).await?)
             }
+            Verb::Apply { intent, .. } => {
+                let mut object = intent.request();
+                json_patch::merge(&mut object["metadata"], &json!(only_if));
+                Some(self.server.apply(resource, key, &object, false).await?)
+            }
             Verb::Delete => self.server.delete(resource, key, only_if).await?,
             Verb::Evict => {
                 self.server.evict(key, uid).await?;

@@ -2,6 +2,7 @@
 
 mod collector;
 mod eviction;
+mod ownership;
 mod rules;
 mod selector;
 mod storage;
@@ -15,12 +16,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 use keelwright_engine::{
-    Change, Changes, Clock, Key, Page, Part, Preconditions, Resource, Scope, Server, ServerError, Tunnel,
+    APPLY_MANAGER, Change, Changes, Clock, Key, Page, Part, Preconditions, Resource, Scope, Server,
+    ServerError, Tunnel,
 };
 use parking_lot::Mutex;
 use serde_json::Value;
 
 pub(crate) use self::eviction::covers;
+pub use self::ownership::applied;
 pub(crate) use self::selector::{Selector, metadata_of};
 use self::storage::Storage;
 pub(crate) use self::watch::Event;
@@ -148,7 +151,13 @@ impl MemoryServer {
     }
 
     pub fn create_now(&self, resource: &Resource, object: &Value) -> Result<Value, Refusal> {
-        let mut object = object.clone();
+        let object = self.admitted(resource, object.clone())?;
+        let key = json::key(&object);
+        self.swap(resource, &key, None, object).ok_or_else(|| Refusal::already_exists(resource, &key.name))
+    }
+
+    /// A new object as it would be stored.
+    fn admitted(&self, resource: &Resource, mut object: Value) -> Result<Value, Refusal> {
         rules::normalize(resource, &mut object)?;
         let serial = self.serials.fetch_add(1, Ordering::Relaxed) + 1;
         if let ("", Some(prefix)) =
@@ -157,10 +166,35 @@ impl MemoryServer {
             object["metadata"]["name"] = format!("{prefix}{serial:05}").into();
         }
         self.admit(resource, None, Some(&mut object))?;
-        let object =
-            rules::created(resource, object, format!("{}-{serial}", self.uid_prefix), self.clock.now())?;
-        let key = json::key(&object);
-        self.swap(resource, &key, None, object).ok_or_else(|| Refusal::already_exists(resource, &key.name))
+        rules::created(resource, object, format!("{}-{serial}", self.uid_prefix), self.clock.now())
+    }
+
+    /// Server-side apply, as [`Server::apply`] describes it.
+    pub fn apply_now(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        config: &Value,
+        dry_run: bool,
+    ) -> Result<Value, Refusal> {
+        if !config["metadata"].is_object() || json::key(config) != *key {
+            return Err(Refusal::bad_request("the name or namespace of the object does not match the URL"));
+        }
+        let next = |old: &Value| {
+            let mut sent = applied(Some(old), config, APPLY_MANAGER);
+            rules::normalize(resource, &mut sent)?;
+            self.admit(resource, Some(old), Some(&mut sent))?;
+            rules::updated(resource, old, Part::Main, sent)
+        };
+        match self.existing(resource, key) {
+            Ok(old) if dry_run => next(&old),
+            Ok(_) => self.rewrite(resource, key, next),
+            Err(_) if !config["metadata"]["uid"].is_null() => {
+                Err(Refusal::conflict(resource, &key.name, "uid mismatch: no existing object was found"))
+            }
+            Err(_) if dry_run => self.admitted(resource, applied(None, config, APPLY_MANAGER)),
+            Err(_) => self.create_now(resource, &applied(None, config, APPLY_MANAGER)),
+        }
     }
 
     /// Applies a JSON merge patch.
@@ -187,6 +221,7 @@ impl MemoryServer {
             edit(&mut sent);
             rules::normalize(resource, &mut sent)?;
             if part == Part::Main {
+                ownership::updated(old, &mut sent);
                 self.admit(resource, Some(old), Some(&mut sent))?;
             }
             rules::updated(resource, old, part, sent)
@@ -307,6 +342,16 @@ impl Server for MemoryServer {
         patch: &Value,
     ) -> Result<Value, ServerError> {
         Ok(self.patch_now(resource, key, part, patch)?)
+    }
+
+    async fn apply(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        object: &Value,
+        dry_run: bool,
+    ) -> Result<Value, ServerError> {
+        Ok(self.apply_now(resource, key, object, dry_run)?)
     }
 
     async fn delete(

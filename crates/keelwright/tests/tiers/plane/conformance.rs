@@ -100,6 +100,14 @@ impl Script<'_> {
         self.record(&request, self.server.patch(&self.resource, &key(name), part, &patch).await)
     }
 
+    async fn apply(&mut self, name: &str, dry_run: bool, mut object: Value) -> Value {
+        let request = format!("apply {name} dry_run={dry_run} {}", self.comparable(object.clone()));
+        (object["apiVersion"], object["kind"]) =
+            (json!(self.resource.api_version()), json!(self.resource.kind));
+        (object["metadata"]["namespace"], object["metadata"]["name"]) = (json!("default"), json!(name));
+        self.record(&request, self.server.apply(&self.resource, &key(name), &object, dry_run).await)
+    }
+
     async fn delete(&mut self, name: &str, only_if: Value) {
         let only_if: Preconditions = serde_json::from_value(only_if).unwrap();
         let answer = self.server.delete(&self.resource, &key(name), &only_if).await;
@@ -191,6 +199,34 @@ impl Script<'_> {
         }
     }
 
+    async fn applies(&mut self) {
+        let spec = |spec: Value| json!({ "spec": spec });
+        let owned_by =
+            |name: &str| json!({ "apiVersion": "v1", "kind": "Unknown", "name": name, "uid": name });
+        let full = json!({
+            "metadata": { "labels": { "ours": "a" }, "ownerReferences": [owned_by("first")] },
+            "spec": { "size": 1, "count": 1, "disks": [1, 2], "net": { "a": 1 }, "gone": { "a": 1 } },
+        });
+        self.apply("x", true, full.clone()).await;
+        self.get("x").await;
+        self.apply("x", false, metadata(json!({ "uid": "another" }))).await;
+        let first = self.apply("x", false, full.clone()).await["metadata"].take();
+        self.apply("x", false, full.clone()).await;
+        let theirs = json!({
+            "metadata": { "labels": { "theirs": "b" }, "ownerReferences": [owned_by("first"), owned_by("second")] },
+            "spec": { "size": 2, "count": 2, "net": { "b": 2 }, "zone": "a" },
+        });
+        self.patch("x", Part::Main, theirs).await;
+        self.apply("x", false, metadata(json!({ "resourceVersion": first["resourceVersion"] }))).await;
+        self.apply("x", false, metadata(json!({ "uid": "another" }))).await;
+        self.apply("x", true, spec(json!({ "size": 9 }))).await;
+        self.get("x").await;
+        // This takes `size` back, leaves `count` to its new owner, and drops what was ours alone.
+        self.apply("x", false, spec(json!({ "size": 1, "disks": [3] }))).await;
+        self.apply("x", false, spec(json!({ "disks": [3] }))).await;
+        self.apply("Not_A_Name", true, full).await;
+    }
+
     async fn secrets(&mut self) {
         self.resource = Resource::of::<Secret>();
         self.create("a", json!({ "stringData": { "key": "value" } })).await;
@@ -237,6 +273,7 @@ async fn transcript(server: &dyn Server) -> Vec<String> {
     let mut script = Script { server, resource, transcript: Vec::new(), aliases: BTreeMap::new() };
     script.writes().await;
     script.finalizers_and_scopes().await;
+    script.applies().await;
     script.secrets().await;
     script.evictions().await;
     script.transcript

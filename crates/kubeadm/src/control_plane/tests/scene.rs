@@ -358,7 +358,7 @@ impl Scene {
                     _ => merge(parts.config.as_mut().unwrap(), patch),
                 }
             }
-            (Verb::Evict, _) => panic!("{write}"),
+            (Verb::Apply { .. } | Verb::Evict, _) => panic!("{write}"),
         }
     }
 
