@@ -19,6 +19,7 @@ pub mod owners;
 mod pass;
 mod plan;
 mod queue;
+pub mod rehearsal;
 mod resource;
 mod server;
 mod setup;

@@ -12,6 +12,10 @@ mod waiting;
 
 use keelwright_engine::Engine;
 
+pub use self::machine_deployment::rehearsal::rehearse_deployment;
+pub use self::machine_set::is_standalone;
+pub use self::machine_set::rehearsal::rehearse_set;
+
 pub fn register(engine: &mut Engine) {
     engine.register(cluster::ClusterController);
     engine.register(machine::MachineController);

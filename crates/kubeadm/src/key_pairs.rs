@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
@@ -102,6 +103,20 @@ impl KeyPairs {
             found.extend(secret.map(|secret| (purpose, secret)));
         }
         Ok(Self(found))
+    }
+
+    /// Throw-away key pairs for every purpose, which spare a rehearsal from reading the real ones.
+    pub(crate) fn stand_ins() -> Result<Self, String> {
+        static STAND_INS: LazyLock<Result<KeyPairs, String>> = LazyLock::new(|| {
+            let authority = Authority::generate("stand-in", KeyAlgorithm::EcdsaP256, Duration::from_hours(1));
+            let KeyPair { certificate, key } =
+                authority.map_err(|error| error.to_string())?.key_pair().clone();
+            let mut secret = Secret::default();
+            secrets::set(&mut secret, CERTIFICATE, certificate);
+            secrets::set(&mut secret, KEY, key);
+            Ok(KeyPairs(Purpose::ALL.map(|purpose| (purpose, secret.clone())).into()))
+        });
+        STAND_INS.clone()
     }
 
     /// Those that Cluster API made, or was told to look after. The others stay the user's.

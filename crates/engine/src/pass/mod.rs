@@ -67,7 +67,7 @@ pub(crate) async fn run<C: Controller>(
     outcome
 }
 
-async fn reconcile<C: Controller>(
+pub(crate) async fn reconcile<C: Controller>(
     controller: &C,
     shared: &Shared,
     key: &Key,

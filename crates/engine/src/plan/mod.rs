@@ -12,7 +12,7 @@ use jiff::Timestamp;
 pub(crate) use self::arrival::Census;
 pub use self::intent::Intent;
 pub(crate) use self::intent::{APPLIED, APPLIED_RESULT};
-pub use self::write::{Step, Verb, Write};
+pub use self::write::{Step, Verb, Write, merge_patch};
 use crate::notes::Notes;
 use crate::{ApiObject, Context, Kind, Object, Resource, owners};
 

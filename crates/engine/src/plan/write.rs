@@ -157,7 +157,7 @@ impl Write {
 /// The JSON merge patch from `old` to `new`, or `None` if they mean the same.
 ///
 /// Fields that neither side has, because our types do not know them, stay untouched on the server.
-fn merge_patch(old: &Value, new: &Value) -> Option<Value> {
+pub fn merge_patch(old: &Value, new: &Value) -> Option<Value> {
     let (Value::Object(old_members), Value::Object(new_members)) = (old, new) else {
         return (old != new).then(|| new.clone());
     };

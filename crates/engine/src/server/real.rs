@@ -46,6 +46,7 @@ pub struct KubeServer {
     deadline: Duration,
     largest_response: usize,
     slots: Semaphore,
+    lists_from_cache: bool,
 }
 
 impl KubeServer {
@@ -66,7 +67,14 @@ impl KubeServer {
             deadline: MANAGEMENT_DEADLINE,
             largest_response: LARGEST_RESPONSE,
             slots: Semaphore::new(MOST_REQUESTS_AT_ONCE),
+            lists_from_cache: false,
         }
+    }
+
+    /// Lets the server answer lists from its watch cache, which may lag. That spares it decoding each object.
+    #[must_use]
+    pub fn listing_from_cache(self) -> Self {
+        Self { lists_from_cache: true, ..self }
     }
 
     async fn in_time<T>(
@@ -131,7 +139,9 @@ impl Server for KubeServer {
         scope: &Scope,
         next: Option<&str>,
     ) -> Result<Page, ServerError> {
-        let url = collection_url(resource, scope, &[("limit", Some(PAGE_SIZE)), ("continue", next)]);
+        let any_version = (self.lists_from_cache && next.is_none()).then_some("0");
+        let parameters = [("limit", Some(PAGE_SIZE)), ("continue", next), ("resourceVersion", any_version)];
+        let url = collection_url(resource, scope, &parameters);
         let mut list =
             self.json(Method::GET, url, if scope.metadata_only { METADATA_LIST } else { JSON }, None).await?;
         let text =

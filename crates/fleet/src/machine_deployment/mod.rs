@@ -1,6 +1,7 @@
 //! MachineDeployment: moves Machines from one template to the next, through a MachineSet for each.
 
 pub(crate) mod limits;
+pub(crate) mod rehearsal;
 mod revision;
 mod rollout;
 mod scale;

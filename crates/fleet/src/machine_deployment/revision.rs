@@ -32,6 +32,19 @@ pub(super) fn revision(object: &impl ApiObject) -> u64 {
 
 /// Why the set's Machines must be replaced: a line for each field that only a new Machine can take.
 pub(super) fn differences(deployment: &MachineDeployment, set: &MachineSet, now: Timestamp) -> Vec<String> {
+    changes(deployment, set, now).into_iter().map(|(field, how)| format!("* {field} {how}")).collect()
+}
+
+/// The fields that the [`differences`] are about.
+pub(super) fn outdated_fields(
+    deployment: &MachineDeployment,
+    set: &MachineSet,
+    now: Timestamp,
+) -> Vec<String> {
+    changes(deployment, set, now).into_iter().map(|(field, _)| field).collect()
+}
+
+fn changes(deployment: &MachineDeployment, set: &MachineSet, now: Timestamp) -> Vec<(String, String)> {
     let reference =
         |reference: &ContractRef| format!("{}.{} {}", reference.kind, reference.api_group, reference.name);
     let [present, wanted] = [&set.spec.template.spec, &deployment.spec.template.spec].map(|spec| {
@@ -46,13 +59,13 @@ pub(super) fn differences(deployment: &MachineDeployment, set: &MachineSet, now:
     let changed = present.into_iter().zip(wanted).filter(|(present, wanted)| present != wanted);
     let mut lines = Vec::from_iter(changed.map(|((field, present), (_, wanted))| {
         let [present, wanted] = [present, wanted].map(|value| value.unwrap_or_else(|| "none".into()));
-        format!("* spec.template.spec.{field} changed from {present} to {wanted}")
+        (format!("spec.template.spec.{field}"), format!("changed from {present} to {wanted}"))
     }));
     if let Some(after) = deployment.spec.rollout.after.as_ref().map(|time| time.0)
         && after <= now
         && created(set) < after
     {
-        lines.push(format!("* spec.rollout.after asks for Machines made since {after}"));
+        lines.push(("spec.rollout.after".into(), format!("asks for Machines made since {after}")));
     }
     lines
 }

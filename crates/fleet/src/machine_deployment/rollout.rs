@@ -81,6 +81,11 @@ impl<'a> Rollout<'a> {
         self.old.iter().any(|old| old.set.name() == member.set.name())
     }
 
+    /// Whether outdated Machines are deleted for being so.
+    pub(super) fn replaces(&self) -> bool {
+        self.is_rolling && !self.limits.is_on_delete
+    }
+
     fn resize(&self, plan: &mut Plan<MachineDeployment>) -> Pools {
         let mut pools = Pools {
             old: self.old.iter().map(|old| Pool::of(old)).collect(),

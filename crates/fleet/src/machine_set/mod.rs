@@ -7,6 +7,7 @@ pub(crate) mod members;
 pub(crate) mod order;
 mod preflight;
 pub(crate) mod propagate;
+pub(crate) mod rehearsal;
 pub(crate) mod remediation;
 #[cfg(test)]
 mod tests;
@@ -91,7 +92,7 @@ pub(crate) fn wanted_replicas(replicas: Option<i32>) -> Result<usize, Wait> {
 }
 
 /// Whether no MachineDeployment manages the set. The label still tells when a restore has dropped the owner.
-pub(crate) fn is_standalone(set: &MachineSet) -> bool {
+pub fn is_standalone(set: &MachineSet) -> bool {
     owners::name_of::<MachineDeployment>(set).is_none() && set.label(labels::DEPLOYMENT_NAME).is_none()
 }
 

@@ -22,7 +22,7 @@ const CHECKS: [(&str, Option<&str>); 5] = [
     (ETCD_MEMBER, None),
 ];
 
-fn checks(has_stacked_etcd: bool) -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
+pub(super) fn checks(has_stacked_etcd: bool) -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
     CHECKS.into_iter().filter(move |(type_, _)| has_stacked_etcd || !is_about_etcd(type_))
 }
 

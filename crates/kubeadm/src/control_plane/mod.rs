@@ -14,6 +14,7 @@ mod machines;
 mod membership;
 mod observed;
 mod plan;
+pub(crate) mod rehearsal;
 mod remediation;
 mod scaling;
 mod settings;

@@ -41,6 +41,7 @@ pub(crate) struct Observed {
 }
 
 /// One of the control plane's Machines.
+#[derive(Clone)]
 pub(super) struct Replica {
     pub(super) machine: Machine,
     pub(super) parts: Parts,
@@ -48,7 +49,7 @@ pub(super) struct Replica {
 }
 
 /// The objects that a Machine refers to.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Parts {
     pub(super) config: Option<KubeadmConfig>,
     pub(super) infrastructure: Option<Object>,
@@ -89,7 +90,8 @@ impl Observed {
         intent::founder(own.chain(&self.foreign_configs))
     }
 
-    pub(super) async fn read(
+    /// The Machines, their parts and their template. Everything else is as if it did not exist.
+    pub(super) async fn read_machines(
         control_plane: &KubeadmControlPlane,
         next_checkup: Option<Timestamp>,
         context: &Context,
@@ -119,7 +121,17 @@ impl Observed {
                 Parts::read(namespace, Some(&name), &contract::instance_of(template, &name), view).await?;
             observed.unfinished.push((name, parts));
         }
+        Ok(observed)
+    }
 
+    pub(super) async fn read(
+        control_plane: &KubeadmControlPlane,
+        next_checkup: Option<Timestamp>,
+        context: &Context,
+        view: &View,
+    ) -> Result<Self, Error> {
+        let namespace = control_plane.namespace();
+        let mut observed = Self::read_machines(control_plane, next_checkup, context, view).await?;
         let Some(cluster) = context.cluster.as_ref().filter(|_| !control_plane.is_deleting()) else {
             return Ok(observed);
         };

@@ -23,7 +23,7 @@ pub(super) const KUBELET_ACCESS: &str = "kubeadm:apiserver-kubelet-client";
 
 pub(super) const LOCAL_KUBELET_GATE: &str = "ControlPlaneKubeletLocalMode";
 
-const KEY: &str = "ClusterConfiguration";
+pub(super) const KEY: &str = "ClusterConfiguration";
 /// What the spec decides, also by leaving it out. The rest is fixed when the cluster is made. All that
 /// differs between kubeadm's v1beta3 and v1beta4 is in here, so replacing these also converts the document.
 const MANAGED: [&str; 7] =
