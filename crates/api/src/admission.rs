@@ -10,6 +10,7 @@ mod dev;
 mod health;
 mod kubeadm_config;
 mod machines;
+mod openstack;
 mod refusal;
 #[cfg(test)]
 mod tests;
@@ -22,7 +23,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use self::defaults::Draft;
-use crate::{bootstrap::*, cluster::*, control_plane::*, dev::*};
+use crate::{bootstrap::*, cluster::*, control_plane::*, dev::*, openstack::*};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -95,6 +96,13 @@ pub fn rules() -> Vec<Rules> {
         Rules::of::<DevMachineTemplate>()
             .mutate(|request| request.fill(dev::default_template))
             .validate(|request| request.check(dev::check_template)),
+        Rules::of::<OpenStackCluster>().validate(openstack::validate_cluster),
+        Rules::of::<OpenStackClusterTemplate>()
+            .validate(|request| request.check(openstack::check_cluster_template)),
+        Rules::of::<OpenStackMachine>().validate(|request| request.check(openstack::check_machine)),
+        Rules::of::<OpenStackMachineTemplate>()
+            .validate(|request| request.check(openstack::check_machine_template)),
+        Rules::of::<OpenStackServer>().validate(|request| request.check(openstack::check_server)),
     ]
 }
 

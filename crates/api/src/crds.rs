@@ -10,13 +10,14 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 
 use self::columns::Column;
-use crate::{bootstrap::*, cluster::*, control_plane::*, dev::*, ipam::*, labels};
+use crate::{bootstrap::*, cluster::*, control_plane::*, dev::*, ipam::*, labels, openstack::*};
 
 // `clusterctl` knows providers by these names.
 const CORE: &str = "cluster-api";
 const BOOTSTRAP: &str = "bootstrap-kubeadm";
 const CONTROL_PLANE: &str = "control-plane-kubeadm";
 const DEV: &str = "infrastructure-docker";
+const OPENSTACK: &str = "infrastructure-openstack";
 const IN_CLUSTER: &str = "ipam-in-cluster";
 const METAL3: &str = "ipam-metal3";
 
@@ -38,6 +39,13 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         finish(DevClusterTemplate::crd(), DEV, columns::CLASS_TEMPLATE),
         finish(DevMachine::crd(), DEV, columns::DEV_MACHINE),
         finish(DevMachineTemplate::crd(), DEV, columns::DEV_MACHINE_TEMPLATE),
+        finish(OpenStackCluster::crd(), OPENSTACK, columns::OPENSTACK_CLUSTER),
+        finish(OpenStackClusterTemplate::crd(), OPENSTACK, columns::CLASS_TEMPLATE),
+        finish(OpenStackClusterIdentity::crd(), OPENSTACK, columns::OPENSTACK_IDENTITY),
+        finish(OpenStackMachine::crd(), OPENSTACK, columns::OPENSTACK_MACHINE),
+        finish(OpenStackMachineTemplate::crd(), OPENSTACK, columns::CLASS_TEMPLATE),
+        finish(OpenStackServer::crd(), OPENSTACK, columns::OPENSTACK_SERVER),
+        always_moved(finish(OpenStackFloatingIPPool::crd(), OPENSTACK, columns::OPENSTACK_POOL)),
         finish(IPAddressClaim::crd(), CORE, columns::IP_ADDRESS_CLAIM),
         finish(IPAddress::crd(), CORE, columns::IP_ADDRESS),
         always_moved(finish(InClusterIPPool::crd(), IN_CLUSTER, columns::ADDRESS_POOL)),

@@ -12,6 +12,7 @@ pub mod ipam;
 pub mod labels;
 pub mod meta;
 pub mod naming;
+pub mod openstack;
 pub mod replicas;
 mod schema;
 pub mod selector;

@@ -115,6 +115,10 @@ impl Bounds {
         self.with("maximum", maximum)
     }
 
+    pub(crate) fn at_most_fields(self, maximum: u32) -> Self {
+        self.with("maxProperties", maximum)
+    }
+
     pub(crate) fn with_default(self, value: impl Into<Value>) -> Self {
         self.with("default", value)
     }
@@ -182,6 +186,11 @@ pub(crate) fn not_blank() -> Bounds {
 /// A list of 1 to `max` items.
 pub(crate) fn list(max: u32) -> Bounds {
     Bounds::default().with("minItems", 1).with("maxItems", max)
+}
+
+/// A list without repeats, which server-side apply merges item by item.
+pub(crate) fn set() -> Bounds {
+    Bounds::default().with("x-kubernetes-list-type", "set")
 }
 
 pub(crate) fn at_least(minimum: i64) -> Bounds {

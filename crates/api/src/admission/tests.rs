@@ -29,6 +29,7 @@ fn sample(kind: &str) -> Value {
             let template = json!({ "apiVersion": "example.test/v1", "kind": "ThingTemplate", "name": "a" });
             json!({ "infrastructure": { "templateRef": template }, "controlPlane": { "templateRef": template } })
         }
+        _ if kind.starts_with("OpenStack") => openstack::object(kind)["spec"].take(),
         _ if kind.ends_with("Template") => json!({ "template": {} }),
         "KubeadmControlPlane" => {
             json!({ "version": "v1.33.4", "machineTemplate": { "spec": { "infrastructureRef": reference } } })
@@ -69,5 +70,6 @@ fn assert_refused(outcome: Result<Value, String>, path: &str, cause: &str) {
 }
 
 mod defaults;
+mod openstack;
 mod topology;
 mod validation;

@@ -184,3 +184,29 @@ pub(super) const METAL3_CLAIM: &[Column] = &[POOL, IS_READY, AGE];
 pub(super) const METAL3_ADDRESS: &[Column] = &[ADDRESS, POOL, CLAIM, AGE];
 pub(super) const ADDRESS_RESERVATION: &[Column] =
     &[ADDRESS, POOL, text("Namespace", ".spec.claim.namespace"), CLAIM, AGE];
+
+const INSTANCE_STATE: Column = text("State", ".status.instanceState");
+
+pub(super) const OPENSTACK_CLUSTER: &[Column] = &[
+    CLUSTER_BY_LABEL,
+    IS_READY,
+    text("Network", ".status.network.id"),
+    text("Endpoint", ".spec.controlPlaneEndpoint.host"),
+    text("Bastion IP", ".status.bastion.floatingIP"),
+    AGE,
+];
+
+pub(super) const OPENSTACK_MACHINE: &[Column] = &[
+    CLUSTER_BY_LABEL,
+    IS_READY,
+    INSTANCE_STATE,
+    PROVIDER_ID,
+    text("Machine", r#".metadata.ownerReferences[?(@.kind=="Machine")].name"#),
+    AGE,
+];
+
+pub(super) const OPENSTACK_SERVER: &[Column] =
+    &[IS_READY, INSTANCE_STATE, text("ID", ".status.instanceID"), AGE];
+pub(super) const OPENSTACK_IDENTITY: &[Column] = &[text("Secret", ".spec.secretRef.name"), AGE];
+pub(super) const OPENSTACK_POOL: &[Column] =
+    &[IS_READY, text("Network", ".status.floatingIPNetwork.name"), AGE];
