@@ -27,6 +27,17 @@ const RETRY: Duration = Duration::from_secs(2);
 pub struct Candidate {
     leases: Api<Lease>,
     identity: String,
+    /// A Lease without which this process takes no other.
+    anchor: Option<String>,
+}
+
+/// The Lease, in [`SYSTEM_NAMESPACE`], that names the leader of a group of controllers.
+pub fn lease_name(group: &str) -> String {
+    format!("keelwright-{group}")
+}
+
+fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
 /// The version of a Lease that a candidate last saw, and since when.
@@ -38,20 +49,24 @@ impl Sighting {
         let version = &lease.metadata.resource_version;
         self.0.take_if(|(seen, _)| seen != version);
         let (_, since) = self.0.get_or_insert_with(|| (version.clone(), now));
-        let holder = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref());
-        holder.is_none_or(|holder| holder.is_empty() || holder == identity) || now >= *since + EXPIRY
+        holder(lease).is_none_or(|holder| holder == identity) || now >= *since + EXPIRY
     }
 }
 
 impl Candidate {
     /// A process that comes back under the same `identity` leads again at once.
     pub fn new(client: Client, identity: String) -> Self {
-        Self { leases: Api::namespaced(client, SYSTEM_NAMESPACE), identity }
+        Self { leases: Api::namespaced(client, SYSTEM_NAMESPACE), identity, anchor: None }
+    }
+
+    /// Stands for other groups only while it leads `group`, so that equal replicas never split the groups.
+    pub fn anchored_to(self, group: &str) -> Self {
+        Self { anchor: Some(lease_name(group)), ..self }
     }
 
     /// Runs a new engine for each term in which this process holds the group's Lease, until `stop`.
     pub async fn lead(&self, group: &str, engine: impl Fn() -> Engine, stop: &CancellationToken) {
-        let name = format!("keelwright-{group}");
+        let name = lease_name(group);
         stop.run_until_cancelled(self.serve_terms(group, &name, engine)).await;
         // Giving the Lease up only spares a successor the wait.
         let _ = timeout(RETRY, self.release(&name)).await;
@@ -98,8 +113,13 @@ impl Candidate {
             renew_time: Some(MicroTime(Timestamp::now())),
             ..LeaseSpec::default()
         });
-        let written = match self.leases.get_opt(name).await? {
-            Some(lease) if !sighting.is_open_to(&self.identity, &lease, Instant::now()) => return Ok(false),
+        let stored = self.leases.get_opt(name).await?;
+        let is_open =
+            stored.as_ref().is_none_or(|lease| sighting.is_open_to(&self.identity, lease, Instant::now()));
+        if !is_open || !self.may_take(name).await? {
+            return Ok(false);
+        }
+        let written = match stored {
             Some(lease) => self.leases.replace(name, &PostParams::default(), &Lease { spec, ..lease }).await,
             None => {
                 let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
@@ -110,6 +130,11 @@ impl Candidate {
             Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
             written => written.map(|_| true),
         }
+    }
+
+    async fn may_take(&self, name: &str) -> Result<bool, kube::Error> {
+        let Some(anchor) = self.anchor.as_deref().filter(|anchor| *anchor != name) else { return Ok(true) };
+        Ok(self.leases.get_opt(anchor).await?.is_some_and(|lease| holder(&lease) == Some(&self.identity)))
     }
 
     async fn release(&self, name: &str) -> Result<(), kube::Error> {

@@ -38,7 +38,7 @@ pub use effects::Effects;
 pub use engine::{Clock, Engine};
 pub use error::Error;
 pub use inherit::inherit;
-pub use leader::Candidate;
+pub use leader::{Candidate, lease_name};
 pub use object::Object;
 pub use plan::{Intent, Plan, Step, Verb, Wait, Write};
 pub use resource::{ApiObject, Key, Kind, Resource};
@@ -46,9 +46,9 @@ pub use server::{
     APPLY_MANAGER, Change, Changes, Connector, KubeConnector, KubeServer, Page, Part, Preconditions, Scope,
     Server, ServerError, Tunnel,
 };
-pub use setup::{SetupError, install};
+pub use setup::{SYSTEM_NAMESPACE, SetupError, install, is_own_crd};
 pub use store::Index;
 pub use view::View;
 pub use wake::Waker;
-pub use webhook::{Guard, Verdict, WebhookServer, set_stale_owners_aside};
+pub use webhook::{Guard, Verdict, WebhookServer, registration, set_stale_owners_aside};
 pub use workload::{Unreachable, Workload};

@@ -14,10 +14,10 @@ use serde_json::Value;
 
 use crate::object::to_json;
 use crate::server::FIELD_MANAGER;
-use crate::{ApiObject, Kind};
+use crate::{ApiObject, Kind, ServerError};
 
 /// Holds the leases and the webhooks' certificate authority.
-pub(crate) const SYSTEM_NAMESPACE: &str = "keelwright-system";
+pub const SYSTEM_NAMESPACE: &str = "keelwright-system";
 
 const ESTABLISH_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -25,6 +25,10 @@ const ESTABLISH_DEADLINE: Duration = Duration::from_secs(60);
 pub enum SetupError {
     #[error("cannot {action}")]
     Request { action: String, source: Box<kube::Error> },
+    #[error("cannot {action}")]
+    Server { action: String, source: ServerError },
+    #[error("cannot listen on port {port}")]
+    Listen { port: u16, source: std::io::Error },
     #[error("the API server did not establish the CRD {0}")]
     NotEstablished(String),
     #[error("the webhook URL {url} cannot be used: {cause}")]
@@ -36,6 +40,10 @@ pub enum SetupError {
 impl SetupError {
     pub(crate) fn request(action: impl ToString) -> impl FnOnce(kube::Error) -> Self {
         move |source| Self::Request { action: action.to_string(), source: source.into() }
+    }
+
+    pub(crate) fn server(action: impl ToString) -> impl FnOnce(ServerError) -> Self {
+        move |source| Self::Server { action: action.to_string(), source }
     }
 }
 
@@ -52,14 +60,7 @@ async fn install_crd(
     api: &Api<CustomResourceDefinition>,
     crd: &CustomResourceDefinition,
 ) -> Result<(), SetupError> {
-    let is_ours = |live: &CustomResourceDefinition| {
-        live.metadata
-            .managed_fields
-            .iter()
-            .flatten()
-            .any(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER))
-    };
-    let live = ensure(api, crd, is_ours).await?;
+    let live = ensure(api, crd, is_managed_by_controllers).await?;
     if is_established(&live) {
         return Ok(());
     }
@@ -75,6 +76,16 @@ async fn install_crd(
         Ok(true) => Ok(()),
         _ => Err(SetupError::NotEstablished(crd.name().into())),
     }
+}
+
+fn is_managed_by_controllers(crd: &CustomResourceDefinition) -> bool {
+    let mut writers = crd.metadata.managed_fields.iter().flatten();
+    writers.any(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER))
+}
+
+/// Whether `live` came from [`install`], or was applied by hand as this release defines it.
+pub fn is_own_crd(live: &CustomResourceDefinition, defined: &CustomResourceDefinition) -> bool {
+    is_managed_by_controllers(live) || contains(&to_json(&live.spec), &to_json(&defined.spec))
 }
 
 fn is_established(crd: &CustomResourceDefinition) -> bool {

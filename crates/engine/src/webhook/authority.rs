@@ -11,10 +11,9 @@ use keelwright_pki::{Authority, KeyAlgorithm, KeyPair, Leaf, Usage};
 use kube::api::PostParams;
 use kube::{Api, Client};
 
-use crate::SetupError;
-use crate::setup::SYSTEM_NAMESPACE;
+use super::registration::AUTHORITY_SECRET as SECRET;
+use crate::{SYSTEM_NAMESPACE, SetupError};
 
-const SECRET: &str = "keelwright-webhook-ca";
 const DAY: Duration = Duration::from_hours(24);
 const AUTHORITY_VALIDITY: Duration = DAY.saturating_mul(3650);
 const LEAF_VALIDITY: Duration = DAY.saturating_mul(30);
@@ -59,8 +58,8 @@ impl Authorities {
         Ok(true)
     }
 
-    pub(super) fn bundle(&self) -> String {
-        self.0.iter().map(|(_, authority)| authority.key_pair().certificate.as_str()).collect()
+    pub(super) fn certificates(&self) -> Vec<String> {
+        self.0.iter().map(|(_, authority)| authority.key_pair().certificate.clone()).collect()
     }
 
     fn signer(&self, now: Timestamp) -> &Authority {
@@ -122,6 +121,6 @@ mod tests {
         assert!(!authorities.renew(now).unwrap());
         let signer = |days: u32| authorities.signer(now + DAY * days).key_pair().certificate.clone();
         assert_eq!(signer(200), old_certificate);
-        assert_eq!(authorities.bundle(), signer(200) + &signer(250));
+        assert_eq!(authorities.certificates(), [signer(200), signer(250)]);
     }
 }

@@ -3,56 +3,60 @@
 
 mod authority;
 mod guard;
-mod registration;
+pub mod registration;
 mod review;
+mod trust;
 
-use std::convert::Infallible;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::header::{CONNECTION, CONTENT_TYPE};
 use http::{Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
-use jiff::Timestamp;
 use kube::{Api, Client};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
-use self::authority::Authorities;
 pub use self::guard::{Guard, Verdict};
-use self::registration::Registration;
+use self::registration::{HEALTH_PATH, NAME, PORT, READINESS_PATH, Registration};
 use self::review::Review;
 pub use self::review::set_stale_owners_aside;
+use self::trust::Trust;
 use crate::setup::ensure;
-use crate::{KubeServer, SetupError};
+use crate::{KubeServer, SYSTEM_NAMESPACE, SetupError};
 
 /// A review holds two versions of an object, and the API server takes 3 MiB for each.
 const LARGEST_REVIEW: usize = 8 << 20;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
-const RENEWAL_INTERVAL: Duration = Duration::from_hours(1);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// A pod is told to stop at the same moment as its Service begins to forget it.
+const SERVICE_LAG: Duration = Duration::from_secs(5);
 
 pub struct WebhookServer {
-    registrar: Registrar,
     listener: TcpListener,
+    trust: Trust,
     tls: TlsAcceptor,
+    judge: Judge,
+    /// How long callers may still come after the stop.
+    linger: Duration,
 }
 
-struct Registrar {
-    client: Client,
-    url: String,
-    host: String,
-    client_ca: Option<String>,
-    guards: Arc<[Guard]>,
+struct Judge {
+    server: KubeServer,
+    guards: Vec<Guard>,
 }
 
 impl WebhookServer {
     /// Listens on the address of `url` and registers it with the API server. Given `client_ca`, in PEM, it
     /// admits only callers with a certificate from there.
-    pub async fn start(
+    pub async fn at_url(
         client: Client,
         url: &str,
         client_ca: Option<String>,
@@ -63,59 +67,60 @@ impl WebhookServer {
             address_of(url).ok_or_else(|| unusable("it must have the form https://HOST:PORT".into()))?;
         let listener =
             TcpListener::bind((host.as_str(), port)).await.map_err(|error| unusable(error.to_string()))?;
-        let registrar = Registrar {
-            client,
-            url: url.trim_end_matches('/').to_owned(),
-            host,
-            client_ca,
-            guards: guards.into(),
-        };
-        Ok(Self { tls: registrar.renew().await?, registrar, listener })
+        let registration = Registration { url: Some(url.trim_end_matches('/')), guards: &guards };
+        ensure(&Api::all(client.clone()), &registration.validating(), |_| true).await?;
+        ensure(&Api::all(client.clone()), &registration.mutating(), |_| true).await?;
+        let mut trust = Trust::new(client.clone(), host, client_ca);
+        let judge = Judge { server: KubeServer::new(client), guards };
+        Ok(Self { tls: trust.establish().await?, listener, trust, judge, linger: Duration::ZERO })
     }
 
-    /// Serves until dropped.
-    pub async fn run(mut self) -> Infallible {
-        let server = Arc::new(KubeServer::new(self.registrar.client.clone()));
-        let mut connections = JoinSet::new();
-        let mut renewals =
-            tokio::time::interval_at(tokio::time::Instant::now() + RENEWAL_INTERVAL, RENEWAL_INTERVAL);
-        let registrar = Arc::new(self.registrar);
-        let mut renewal = JoinSet::new();
-        loop {
-            tokio::select! {
-                accepted = self.listener.accept() => match accepted {
-                    Ok((stream, _)) => {
-                        connections.spawn(serve(stream, self.tls.clone(), server.clone(), registrar.guards.clone()));
-                    }
-                    // Out of file descriptors, most likely; closing connections will free some.
-                    Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
-                },
-                Some(_) = connections.join_next() => {}
-                _ = renewals.tick() => {
-                    let registrar = registrar.clone();
-                    renewal.spawn(async move { registrar.renew().await });
+    /// One of the replicas behind an installation's Service, which the installer has registered. It listens on
+    /// `address`, or else on all.
+    pub async fn behind_service(
+        client: Client,
+        address: Option<IpAddr>,
+        guards: Vec<Guard>,
+    ) -> Result<Self, SetupError> {
+        // The first takes IPv4 too. The second is for a kernel without IPv6.
+        let all = vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()];
+        let choices = address.map_or(all, |address| vec![address]);
+        let choices = Vec::from_iter(choices.into_iter().map(|address| SocketAddr::new(address, PORT)));
+        let listener = TcpListener::bind(choices.as_slice()).await;
+        let listener = listener.map_err(|source| SetupError::Listen { port: PORT, source })?;
+        let mut trust = Trust::new(client.clone(), format!("{NAME}.{SYSTEM_NAMESPACE}.svc"), None);
+        let judge = Judge { server: KubeServer::new(client), guards };
+        Ok(Self { tls: trust.establish().await?, listener, trust, judge, linger: SERVICE_LAG })
+    }
+
+    /// Serves until no caller is to be expected after `stop`.
+    pub async fn run(self, stop: CancellationToken) {
+        let Self { listener, trust, tls, judge, linger } = self;
+        let ((renewed, tls), judge) = (watch::channel(tls), Arc::new(judge));
+        let accept = async {
+            let mut connections = JoinSet::new();
+            loop {
+                tokio::select! {
+                    accepted = listener.accept() => match accepted {
+                        Ok((stream, _)) => {
+                            connections.spawn(serve(stream, tls.borrow().clone(), judge.clone(), stop.clone()));
+                        }
+                        // Out of file descriptors, most likely; closing connections will free some.
+                        Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
+                    },
+                    Some(_) = connections.join_next() => {}
                 }
-                Some(Ok(renewed)) = renewal.join_next() => match renewed {
-                    Ok(tls) => self.tls = tls,
-                    Err(error) => tracing::warn!("the webhook certificate was not renewed: {error}"),
-                },
             }
+        };
+        let stopped = async {
+            stop.cancelled().await;
+            tokio::time::sleep(linger).await;
+        };
+        tokio::select! {
+            () = stopped => {}
+            () = accept => {}
+            never = trust.maintain(renewed) => match never {},
         }
-    }
-}
-
-impl Registrar {
-    /// Makes sure that the API server trusts the current authorities, and issues a fresh certificate.
-    async fn renew(&self) -> Result<TlsAcceptor, SetupError> {
-        let now = Timestamp::now();
-        let authorities = Authorities::ensure(&self.client, now).await?;
-        let registration =
-            Registration { url: &self.url, ca_bundle: &authorities.bundle(), guards: &self.guards };
-        ensure(&Api::all(self.client.clone()), &registration.validating(), |_| true).await?;
-        ensure(&Api::all(self.client.clone()), &registration.mutating(), |_| true).await?;
-        let config =
-            keelwright_pki::server_config(&authorities.issue(&self.host, now)?, self.client_ca.as_deref())?;
-        Ok(Arc::new(config).into())
     }
 }
 
@@ -126,33 +131,38 @@ fn address_of(url: &str) -> Option<(String, u16)> {
     is_plain.then(|| (host, url.port_u16().unwrap_or(443)))
 }
 
-async fn serve(stream: TcpStream, tls: TlsAcceptor, server: Arc<KubeServer>, guards: Arc<[Guard]>) {
+async fn serve(stream: TcpStream, tls: TlsAcceptor, judge: Arc<Judge>, stop: CancellationToken) {
     // Small answers would otherwise wait for the caller's delayed acknowledgement.
     let _ = stream.set_nodelay(true);
     let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_DEADLINE, tls.accept(stream)).await else { return };
-    let service = hyper::service::service_fn(|request| async {
-        let (status, body) = answer(request, &server, &guards)
-            .await
-            .map_or_else(|status| (status, String::new()), |body| (StatusCode::OK, body));
+    let service = hyper::service::service_fn(|request: Request<Incoming>| async {
+        let answer = match request.uri().path() {
+            READINESS_PATH if stop.is_cancelled() => Err(StatusCode::SERVICE_UNAVAILABLE),
+            READINESS_PATH | HEALTH_PATH => Ok("{}".to_owned()),
+            _ => judge.answer(request).await,
+        };
+        let (status, body) =
+            answer.map_or_else(|status| (status, String::new()), |body| (StatusCode::OK, body));
         Response::builder()
             .status(status)
-            .header("content-type", "application/json")
+            .header(CONTENT_TYPE, "application/json")
+            // A caller would otherwise stay on this connection until the process cuts it off.
+            .header(CONNECTION, if stop.is_cancelled() { "close" } else { "keep-alive" })
             .body(Full::new(Bytes::from(body)))
     });
     // A caller that hangs up is no fault of ours.
     let _ = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
 }
 
-async fn answer(
-    request: Request<Incoming>,
-    server: &KubeServer,
-    guards: &[Guard],
-) -> Result<String, StatusCode> {
-    let (head, body) = request.into_parts();
-    let body =
-        Limited::new(body, LARGEST_REVIEW).collect().await.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
-    let review: Review = serde_json::from_slice(&body.to_bytes()).map_err(|_| StatusCode::BAD_REQUEST)?;
-    Ok(review.answer(head.uri.path(), server, guards).await.ok_or(StatusCode::NOT_FOUND)?.to_string())
+impl Judge {
+    async fn answer(&self, request: Request<Incoming>) -> Result<String, StatusCode> {
+        let (head, body) = request.into_parts();
+        let body =
+            Limited::new(body, LARGEST_REVIEW).collect().await.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
+        let review: Review = serde_json::from_slice(&body.to_bytes()).map_err(|_| StatusCode::BAD_REQUEST)?;
+        let answer = review.answer(head.uri.path(), &self.server, &self.guards).await;
+        Ok(answer.ok_or(StatusCode::NOT_FOUND)?.to_string())
+    }
 }
 
 #[cfg(test)]

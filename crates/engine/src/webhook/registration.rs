@@ -1,8 +1,8 @@
-//! The webhook configurations that send the API server to us.
+//! The webhook configurations that send the API server to us. They hold no `caBundle`: each server keeps
+//! that field up to date itself, so whoever applies them never contends for it.
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
@@ -13,9 +13,21 @@ use serde_json::{Value, json};
 
 use super::review::{GUARD, GUARD_DEFAULTS, MUTATE, OWNERS, VALIDATE};
 use crate::server::FIELD_MANAGER;
-use crate::{Guard, Resource};
+use crate::{Guard, Resource, SYSTEM_NAMESPACE};
 
-const GROUPS: [&str; 7] = [
+/// The name of both configurations, and of an installation's Service.
+pub const NAME: &str = "keelwright";
+/// The Secret, in the system namespace, that holds the servers' certificate authorities.
+pub const AUTHORITY_SECRET: &str = "keelwright-webhook-ca";
+/// The port of an installation's Service and pods.
+pub const PORT: u16 = 9443;
+/// Answers on that port for as long as the process works.
+pub const HEALTH_PATH: &str = "/healthz";
+/// Answers until the process begins to stop.
+pub const READINESS_PATH: &str = "/readyz";
+
+/// The API groups of Cluster API and its providers.
+pub const GROUPS: [&str; 7] = [
     "cluster.x-k8s.io",
     "addons.cluster.x-k8s.io",
     "bootstrap.cluster.x-k8s.io",
@@ -25,14 +37,14 @@ const GROUPS: [&str; 7] = [
     "ipam.metal3.io",
 ];
 
-pub(super) struct Registration<'a> {
-    pub(super) url: &'a str,
-    pub(super) ca_bundle: &'a str,
-    pub(super) guards: &'a [Guard],
+pub struct Registration<'a> {
+    /// `None` for an installation's Service.
+    pub url: Option<&'a str>,
+    pub guards: &'a [Guard],
 }
 
 impl Registration<'_> {
-    pub(super) fn mutating(&self) -> MutatingWebhookConfiguration {
+    pub fn mutating(&self) -> MutatingWebhookConfiguration {
         let all = admission::rules();
         let defaulted =
             all.iter().filter(|rules| rules.mutate.is_some()).map(|rules| rule(rules, &["CREATE", "UPDATE"]));
@@ -48,7 +60,7 @@ impl Registration<'_> {
         ])
     }
 
-    pub(super) fn validating(&self) -> ValidatingWebhookConfiguration {
+    pub fn validating(&self) -> ValidatingWebhookConfiguration {
         let operations = |rules: &Rules| {
             if rules.guards_deletion { &["CREATE", "UPDATE", "DELETE"][..] } else { &["CREATE", "UPDATE"] }
         };
@@ -94,9 +106,15 @@ impl Registration<'_> {
     }
 
     fn hook(&self, name: &str, path: &str, rules: Vec<Value>) -> Value {
+        let destination = match self.url {
+            Some(url) => json!({ "url": format!("{url}{path}") }),
+            None => {
+                json!({ "service": { "namespace": SYSTEM_NAMESPACE, "name": NAME, "port": PORT, "path": path } })
+            }
+        };
         json!({
             "name": format!("{name}.keelwright.io"),
-            "clientConfig": { "url": format!("{}{path}", self.url), "caBundle": ByteString(self.ca_bundle.into()) },
+            "clientConfig": destination,
             "rules": rules,
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
@@ -116,6 +134,8 @@ fn rule_for(group: &str, version: &str, plural: &str, operations: &[&str]) -> Va
 }
 
 fn configuration<T: DeserializeOwned>(hooks: &[Value]) -> T {
-    serde_json::from_value(json!({ "metadata": { "name": "keelwright" }, "webhooks": hooks }))
+    // The API server drops an empty list, so every later apply would count as a change.
+    let hooks = Vec::from_iter(hooks.iter().filter(|hook| hook["rules"] != json!([])));
+    serde_json::from_value(json!({ "metadata": { "name": NAME }, "webhooks": hooks }))
         .expect("the hooks above have the shape of both configurations")
 }

@@ -1,12 +1,14 @@
 //! `run`: the controllers, in the foreground.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
 use clap::ValueEnum;
 use futures::future::join_all;
-use keelwright_engine::{Candidate, Engine, KubeServer, WebhookServer};
+use keelwright_engine::{Candidate, Engine, Guard, KubeServer, WebhookServer};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
@@ -33,6 +35,12 @@ pub(crate) struct Args {
     /// Admit only webhook callers with a client certificate from this authority
     #[arg(long, value_name = "FILE", requires = "webhook_url")]
     webhook_client_ca: Option<PathBuf>,
+    /// Run as a pod of `keelwright install`: serve its Service and probes, and leave the CRDs as they are
+    #[arg(long, conflicts_with_all = ["webhook_url", "no_leader_election"])]
+    installed: bool,
+    /// The one address on which such a pod listens [default: all]
+    #[arg(long, value_name = "IP", requires = "installed")]
+    listen: Option<IpAddr>,
     /// This process's name in leader election [default: a random one]
     #[arg(long, value_name = "NAME")]
     identity: Option<String>,
@@ -70,6 +78,15 @@ const GROUPS: [(Group, &str, Register); 5] = [
     (Group::Ipam, "ipam", keelwright_ipam::register),
 ];
 
+/// The names of all groups of controllers.
+pub(super) fn groups() -> Vec<&'static str> {
+    GROUPS.iter().map(|(_, name, _)| *name).collect()
+}
+
+pub(super) fn guards() -> Vec<Guard> {
+    [keelwright_ipam::guards(), keelwright_topology::guards(), keelwright_transfer::guards()].concat()
+}
+
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     // The client logs each failed request with no hint of its target. Its callers report them properly.
     let filter = Targets::new()
@@ -77,6 +94,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         .with_target("kube_client::client::builder", LevelFilter::OFF);
     let log = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
     tracing_subscriber::registry().with(log).with(filter).init();
+    raise_open_file_limit();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = CancellationToken::new();
     let on_signal = async {
@@ -90,6 +108,14 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     tokio::select! {
         outcome = serve(args, &stop) => outcome,
         never = on_signal => never,
+    }
+}
+
+/// Each workload cluster takes several connections, and the usual soft limit is 1024.
+fn raise_open_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
     }
 }
 
@@ -107,35 +133,40 @@ async fn serve(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
         Some(identity) => identity,
         None => format!("keelwright-{}", keelwright_pki::hex(&keelwright_pki::random_bytes::<8>()?)),
     };
-    let candidate = Candidate::new(client.clone(), identity);
+    let groups = || GROUPS.iter().filter(|(group, ..)| args.controllers.contains(group));
+    let mut candidate = Candidate::new(client.clone(), identity);
+    // In one pod the groups share their caches, and simulated clusters listen on its loopback.
+    if let Some((_, first, _)) = groups().next().filter(|_| args.installed) {
+        candidate = candidate.anchored_to(first);
+    }
     let shared = Engine::new(Arc::new(KubeServer::new(client)));
-    let terms = GROUPS.iter().filter(|(group, ..)| args.controllers.contains(group)).map(
-        async |(_, name, register)| {
-            let engine = || {
-                let mut engine = shared.sibling();
-                register(&mut engine);
-                engine
-            };
-            if args.no_leader_election {
-                stop.run_until_cancelled(engine().run()).await;
-            } else {
-                candidate.lead(name, engine, stop).await;
-            }
-        },
-    );
-    let _webhooks: tokio::task::JoinSet<_> = webhooks.into_iter().map(WebhookServer::run).collect();
-    join_all(terms).await;
-    stop.cancelled().await;
+    let terms = groups().map(async |(_, name, register)| {
+        let engine = || {
+            let mut engine = shared.sibling();
+            register(&mut engine);
+            engine
+        };
+        if args.no_leader_election {
+            stop.run_until_cancelled(engine().run()).await;
+        } else {
+            candidate.lead(name, engine, stop).await;
+        }
+    });
+    let webhooks: tokio::task::JoinSet<_> =
+        webhooks.into_iter().map(|server| server.run(stop.clone())).collect();
+    tokio::join!(join_all(terms), webhooks.join_all(), stop.cancelled());
     Ok(())
 }
 
 async fn set_up(args: &Args, client: &kube::Client) -> anyhow::Result<Option<WebhookServer>> {
+    if args.installed {
+        return Ok(Some(WebhookServer::behind_service(client.clone(), args.listen, guards()).await?));
+    }
     keelwright_engine::install(client).await?;
     let Some(url) = &args.webhook_url else { return Ok(None) };
     let read = |path: &PathBuf| {
         std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
     };
     let client_ca = args.webhook_client_ca.as_ref().map(read).transpose()?;
-    let guards = [keelwright_ipam::guards(), keelwright_topology::guards(), keelwright_transfer::guards()];
-    Ok(Some(WebhookServer::start(client.clone(), url, client_ca, guards.concat()).await?))
+    Ok(Some(WebhookServer::at_url(client.clone(), url, client_ca, guards()).await?))
 }
