@@ -8,6 +8,7 @@ mod describe;
 mod down;
 mod generate;
 mod get;
+mod image;
 mod install;
 mod move_clusters;
 mod node_image;
@@ -64,6 +65,9 @@ pub(crate) enum Command {
     Run(run::Args),
     /// Print the CustomResourceDefinitions
     Crds,
+    /// Manage the image that an installation runs
+    #[command(subcommand)]
+    Image(image::Command),
     /// Manage the image that Docker nodes run
     #[command(subcommand)]
     NodeImage(node_image::Command),
@@ -102,6 +106,7 @@ impl Command {
             Self::Plane(command) => plane::run(command).await,
             Self::Run(args) => run::run(args).await,
             Self::Crds => crds::run(),
+            Self::Image(command) => image::run(command).await,
             Self::NodeImage(command) => node_image::run(command).await,
             Self::Completion(args) => completion::run(&args),
             Self::Version(args) => version::run(&args),

@@ -1,6 +1,6 @@
 use std::io;
 
-/// Why Docker cannot be used, or the node image cannot be built.
+/// Why Docker cannot be used, or an image cannot be built.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot reach Docker at {address}: {reason}. {remedy}")]
@@ -21,6 +21,8 @@ pub enum Error {
     NoPackageSource { host: String, container: Box<Error> },
     #[error("cannot {action} for the node image: {reason}")]
     Io { action: &'static str, reason: io::Error },
+    #[error("cannot pack this program into an image: {0}")]
+    Pack(io::Error),
 }
 
 impl Error {

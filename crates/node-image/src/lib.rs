@@ -1,8 +1,11 @@
 //! Builds the container image that Docker nodes run, from Debian's packages and pinned Kubernetes programs.
 //!
-//! It needs no container registry and no privileges beyond access to Docker.
+//! [`controllers`] packs Keelwright itself.
+//!
+//! Both need no container registry and no privileges beyond access to Docker.
 
 mod components;
+pub mod controllers;
 mod debian;
 mod docker;
 mod error;
@@ -86,18 +89,20 @@ pub async fn build(
 
     let name = image_name(version);
     progress(&format!("Loading {name} into Docker"));
-    import(docker, &name, archive).await
+    let settings = vec![
+        format!("ENV PATH={}", oci::PATH),
+        r#"ENTRYPOINT ["/usr/bin/catatonit", "--", "/usr/local/bin/entrypoint"]"#.to_owned(),
+        format!("LABEL {RECIPE_LABEL}={}", recipe::hash()),
+    ];
+    import(docker, &name, archive, settings).await
 }
 
-async fn import(docker: &Docker, name: &str, archive: File) -> Result<(), Error> {
+/// `settings` are lines of a Dockerfile.
+async fn import(docker: &Docker, name: &str, archive: File, settings: Vec<String>) -> Result<(), Error> {
     let options = CreateImageOptions {
         from_src: Some("-".to_owned()),
         repo: Some(name.to_owned()),
-        changes: vec![
-            format!("ENV PATH={}", oci::PATH),
-            r#"ENTRYPOINT ["/usr/bin/catatonit", "--", "/usr/local/bin/entrypoint"]"#.to_owned(),
-            format!("LABEL {RECIPE_LABEL}={}", recipe::hash()),
-        ],
+        changes: settings,
         ..Default::default()
     };
     let body =

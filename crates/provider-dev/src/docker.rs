@@ -14,6 +14,7 @@ mod inside;
 mod inspect;
 pub(crate) mod machine;
 mod objects;
+pub mod self_hosting;
 #[cfg(test)]
 mod testing;
 

@@ -11,6 +11,7 @@ mod machine;
 use keelwright_api::meta::{Condition, Conditions, Summary};
 use keelwright_engine::Engine;
 
+pub use self::docker::self_hosting;
 use self::in_memory::World;
 
 const READY: &str = "Ready";

@@ -1,8 +1,111 @@
-//! `install`
+//! `install`: Keelwright into a cluster.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Node;
+use keelwright_api::duration;
+use keelwright_engine::{ApiObject, SYSTEM_NAMESPACE};
+use keelwright_install::{DockerSocket, Installation, Target};
+use keelwright_node_image::controllers;
+use keelwright_provider_dev::self_hosting::{self, Hosts};
+use kube::api::ListParams;
+use kube::{Api, Client};
+
+use crate::connection::Connection;
+use crate::management::explain;
+use crate::{output, progress};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// The image that the pods run [default: the one that `keelwright image build` makes]
+    #[arg(long, value_name = "NAME", value_parser = super::image::name)]
+    image: Option<String>,
+    /// For a Docker cluster that is to manage itself: give the pods the host's Docker, and the nodes the image
+    #[arg(long)]
+    docker_socket: bool,
+    /// Print the manifests, and contact no cluster
+    #[arg(long)]
+    dry_run: bool,
+    /// Replace a newer release
+    #[arg(long, conflicts_with = "dry_run")]
+    allow_downgrade: bool,
+    #[command(flatten)]
+    choice: TargetChoice,
+}
 
-pub(crate) async fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this release has no install command")
+/// The flags that `install` and `uninstall` share.
+#[derive(clap::Args)]
+#[command(mut_arg("namespace", |flag| flag.hide(true)))]
+pub(super) struct TargetChoice {
+    /// How long to wait for each step
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration::parse)]
+    timeout: Duration,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl TargetChoice {
+    fn check(&self) -> Result<()> {
+        let is_usable = self.connection.namespace.as_deref().is_none_or(|name| name == SYSTEM_NAMESPACE);
+        ensure!(is_usable, "an installation is always in {SYSTEM_NAMESPACE}; leave out --namespace");
+        Ok(())
+    }
+
+    /// The cluster, and its URL.
+    pub(super) async fn connect(&self) -> Result<(Client, String)> {
+        self.check()?;
+        let config = self.connection.config().await?;
+        let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        Ok((Client::try_from(config).map_err(explain)?, url))
+    }
+
+    pub(super) fn target(&self, client: Client) -> Target {
+        Target::new(client, self.timeout, |line| output::note(line))
+    }
+}
+
+pub(super) fn installation(image: String, docker_socket: Option<DockerSocket>) -> Installation {
+    Installation { image, docker_socket, groups: super::run::groups(), guards: super::run::guards() }
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    let image = args.image.clone().map_or_else(controllers::name, Ok)?;
+    let group = args.docker_socket.then(self_hosting::socket_group).transpose()?;
+    let installation =
+        installation(image, group.map(|group| DockerSocket { path: self_hosting::SOCKET, group }));
+    if args.dry_run {
+        args.choice.check()?;
+        return output::print_documents(&installation.manifests());
+    }
+
+    let (client, url) = args.choice.connect().await?;
+    let target = args.choice.target(client.clone());
+    let install = async {
+        if args.docker_socket {
+            target.check(&installation, args.allow_downgrade).await?;
+            equip_nodes(client, &installation.image, args.image.is_none()).await?;
+        }
+        anyhow::Ok(target.install(&installation, args.allow_downgrade).await?)
+    };
+    let outcome = progress::interruptible("Repeat the command to continue.", install).await;
+    outcome.with_context(|| format!("cannot install into {url}"))?;
+    output::print(format_args!(
+        "Keelwright {} is installed in {url}, and answers.",
+        env!("CARGO_PKG_VERSION")
+    ))
+}
+
+async fn equip_nodes(client: Client, image: &str, is_own: bool) -> Result<()> {
+    let nodes = Api::<Node>::all(client).list(&ListParams::default().limit(1)).await;
+    let node =
+        nodes.map_err(explain).context("cannot list its nodes")?.items.pop().context("it has no nodes")?;
+    let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()).unwrap_or_default();
+    let docker = keelwright_node_image::connect().await?;
+    let hosts = Hosts::of(&docker, node.name(), provider_id).await?;
+    if is_own && keelwright_node_image::found(docker.inspect_image(image).await)?.is_none() {
+        output::note(format_args!("Building {image}"));
+        controllers::build(&docker, image).await?;
+    }
+    Ok(hosts.preload(&docker, image, |stage| output::note(stage)).await?)
 }

@@ -1,8 +1,37 @@
-//! `uninstall`
+//! `uninstall`: Keelwright out of a cluster.
+
+use anyhow::{Context, Result};
+
+use super::install::{TargetChoice, installation};
+use crate::output::{self, Consent};
+use crate::progress;
 
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    choice: TargetChoice,
+}
 
-pub(crate) async fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this release has no uninstall command")
+pub(crate) async fn run(args: Args) -> Result<()> {
+    let (client, url) = args.choice.connect().await?;
+    let (target, installation) = (args.choice.target(client), installation(String::new(), None));
+    let uninstall = async {
+        let removal = target.prepare_removal(&installation).await?;
+        if removal.is_empty() {
+            return Ok(format!("Keelwright is not installed in {url}."));
+        }
+        let fate = removal
+            .kept()
+            .map_or("with its CRDs".into(), |kept| format!("but not its CRDs, which hold {kept}"));
+        args.consent.obtain(&format!("remove Keelwright from {url}, {fate}")).await?;
+        // The question may have been open for long enough that a cluster has come.
+        let removal = target.prepare_removal(&installation).await?;
+        target.uninstall(&removal).await?;
+        let kept = removal.kept().map(|kept| format!(" Its CRDs stay, because they hold {kept}."));
+        Ok(format!("Keelwright is removed from {url}.{}", kept.unwrap_or_default()))
+    };
+    let outcome = progress::interruptible("Repeat the command to continue.", uninstall).await;
+    output::print(outcome.with_context(|| format!("cannot uninstall from {url}"))?)
 }

@@ -13,7 +13,7 @@ use futures::{Stream, TryStreamExt};
 use keelwright_node_image::{Error, Tree};
 use tokio::io::AsyncWriteExt;
 
-use super::{bootstrap, inspect};
+use super::{bootstrap, inspect, self_hosting};
 
 /// How much of a program's latest output is kept.
 const OUTPUT_BYTES: usize = 16 << 10;
@@ -29,17 +29,12 @@ pub(crate) struct Launch {
 impl Launch {
     pub(super) async fn perform(self, docker: &Docker) -> Result<(), Error> {
         let Self { container, images, timeout } = &self;
-        let start_time = inspect::start_time(docker, container).await?;
-        let booted = tokio::time::timeout(*timeout, boots(docker, container, &start_time)).await;
-        if !booted.unwrap_or(Ok(false)).map_err(Error::docker(format!("read the log of {container}")))? {
-            let reason = format!("it did not boot; see `docker logs {container}`");
-            return Err(Error::Docker { action: format!("bootstrap {container}"), reason });
-        }
+        let start_time = await_boot(docker, container, *timeout).await?;
         for image in images {
             keelwright_node_image::pull(docker, image).await?;
-            let import = ["ctr", "--namespace=k8s.io", "images", "import", "-"];
-            run(docker, container, &import, docker.export_image(image)).await?;
+            load_image(docker, container, image).await?;
         }
+        self_hosting::equip(docker, container).await?;
         let script = format!("{}/run.sh", bootstrap::FOLDER);
         let command = vec!["sh".to_owned(), script, start_time, timeout.as_secs_f64().to_string()];
         let detach = async {
@@ -50,6 +45,23 @@ impl Launch {
         };
         detach.await.map(drop).map_err(Error::docker(format!("start the bootstrap in {container}")))
     }
+}
+
+/// Returns when the node started, in Docker's own notation.
+pub(super) async fn await_boot(docker: &Docker, container: &str, timeout: Duration) -> Result<String, Error> {
+    let start_time = inspect::start_time(docker, container).await?;
+    let booted = tokio::time::timeout(timeout, boots(docker, container, &start_time)).await;
+    if !booted.unwrap_or(Ok(false)).map_err(Error::docker(format!("read the log of {container}")))? {
+        let reason = format!("it did not boot; see `docker logs {container}`");
+        return Err(Error::Docker { action: format!("bootstrap {container}"), reason });
+    }
+    Ok(start_time)
+}
+
+/// Copies one of Docker's images into a node's containerd.
+pub(super) async fn load_image(docker: &Docker, container: &str, image: &str) -> Result<(), Error> {
+    let import = ["ctr", "--namespace=k8s.io", "images", "import", "-"];
+    run(docker, container, &import, docker.export_image(image)).await
 }
 
 /// Follows the container's log until it has booted or stopped. Running anything in it any sooner could

@@ -1,0 +1,165 @@
+//! Installing and upgrading, which are the same steps.
+
+use futures::future::try_join_all;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelwright_engine::registration::NAME;
+use keelwright_engine::{ApiObject, Object, is_own_crd};
+use semver::Version;
+
+use crate::error::some_of;
+use crate::manifests::{NAME_LABEL, VERSION, VERSION_LABEL, is_webhook_configuration};
+use crate::target::{is_among, was_applied_by_install};
+use crate::{Error, Installation, Target};
+
+/// One object as it should be, and as it is.
+pub(crate) struct Pair {
+    pub(crate) wanted: Object,
+    pub(crate) live: Option<Object>,
+}
+
+impl Target {
+    /// Fails, as [`Self::install`] would before its first write, if the cluster must be left alone.
+    pub async fn check(&self, installation: &Installation, allow_downgrade: bool) -> Result<(), Error> {
+        may_install(&self.survey(installation.manifests()).await?, allow_downgrade)
+    }
+
+    /// Returns once the installation answers. It is safe to interrupt and to repeat.
+    pub async fn install(&self, installation: &Installation, allow_downgrade: bool) -> Result<(), Error> {
+        let pairs = self.survey(installation.manifests()).await?;
+        may_install(&pairs, allow_downgrade)?;
+        // New webhooks come at once, so that nothing is stored unchecked. Changed ones wait for the pods that
+        // know them.
+        let (late, early): (Vec<_>, Vec<_>) =
+            pairs.iter().partition(|pair| pair.live.as_ref().is_some_and(is_webhook_configuration));
+        for pair in early {
+            self.bring_in_line(pair).await?;
+        }
+        self.wait(|| self.awaited_of_pods()).await?;
+        for pair in late {
+            self.bring_in_line(pair).await?;
+        }
+        let wanted = Vec::from_iter(pairs.into_iter().map(|pair| pair.wanted));
+        self.wait(|| self.awaited_of_crds(&wanted)).await?;
+        self.wait(|| self.awaited_of_webhooks()).await?;
+        self.wait(|| self.awaited_of_leaders(&installation.groups)).await?;
+        self.prune(&wanted).await
+    }
+
+    pub(crate) async fn survey(&self, manifests: Vec<Object>) -> Result<Vec<Pair>, Error> {
+        let pairs = manifests.into_iter();
+        try_join_all(pairs.map(|wanted| async move { Ok(Pair { live: self.find(&wanted).await?, wanted }) }))
+            .await
+    }
+
+    async fn bring_in_line(&self, Pair { wanted, live }: &Pair) -> Result<(), Error> {
+        let stored = self.apply(wanted).await?;
+        match live {
+            None => self.report(wanted, "created"),
+            Some(live) if live.metadata.resource_version != stored.metadata.resource_version => {
+                self.report(wanted, "configured");
+            }
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Removes what an earlier release installed and this one lacks.
+    async fn prune(&self, wanted: &[Object]) -> Result<(), Error> {
+        for object in self.labelled().await? {
+            if is_among(&object, wanted) || !was_applied_by_install(&object) {
+                continue;
+            }
+            if object.resource.is::<CustomResourceDefinition>() && !self.instances(&object).await?.is_empty()
+            {
+                self.report(&object, "is no longer used, but kept because it has objects");
+            } else {
+                self.delete(&object).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Pair {
+    fn has_foreign_crd(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| {
+            let is_own = || matches!((live.parse(), self.wanted.parse()), (Ok(live), Ok(own)) if is_own_crd(&live, &own));
+            live.resource.is::<CustomResourceDefinition>() && live.label(NAME_LABEL) != Some(NAME) && !is_own()
+        })
+    }
+}
+
+/// Refuses a cluster that someone else serves.
+pub(crate) fn is_ours_to_change(pairs: &[Pair]) -> Result<(), Error> {
+    let foreign = pairs.iter().filter(|pair| pair.has_foreign_crd());
+    let foreign = Vec::from_iter(foreign.map(|pair| pair.wanted.name().to_owned()));
+    if !foreign.is_empty() {
+        return Err(Error::AnotherInstallation(some_of(&foreign)));
+    }
+    let mut live = pairs.iter().filter_map(|pair| pair.live.as_ref());
+    match live.find_map(|object| object.field::<String>("/webhooks/0/clientConfig/url")) {
+        Some(url) => {
+            Err(Error::ServedFromOutside(url.rsplit_once('/').map_or(&*url, |(origin, _)| origin).into()))
+        }
+        None => Ok(()),
+    }
+}
+
+fn may_install(pairs: &[Pair], allow_downgrade: bool) -> Result<(), Error> {
+    is_ours_to_change(pairs)?;
+    let live = pairs.iter().filter_map(|pair| pair.live.as_ref());
+    let ours = live.filter(|object| object.label(NAME_LABEL) == Some(NAME));
+    let newest = ours.filter_map(|object| Version::parse(object.label(VERSION_LABEL)?).ok()).max();
+    match newest.filter(|newest| Version::parse(VERSION).is_ok_and(|own| *newest > own)) {
+        Some(newer) if !allow_downgrade => Err(Error::Downgrade(newer)),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The verdict on a cluster that has only the first object of `kind`, changed by `edit`.
+    fn verdict(kind: &str, allow_downgrade: bool, edit: impl FnOnce(&mut Object)) -> String {
+        let installation =
+            Installation { image: "i".into(), docker_socket: None, groups: vec![], guards: vec![] };
+        let wanted =
+            installation.manifests().into_iter().find(|object| object.resource.kind == kind).unwrap();
+        let mut live = wanted.clone();
+        edit(&mut live);
+        may_install(&[Pair { wanted, live: Some(live) }], allow_downgrade)
+            .map_or_else(|error| error.to_string(), |()| "ok".into())
+    }
+
+    #[test]
+    fn a_crd_is_ours_by_its_label_or_by_being_what_we_define() {
+        let crd = |labelled: bool, same: bool| {
+            verdict("CustomResourceDefinition", false, |live| {
+                live.metadata.labels.take_if(|_| !labelled);
+                live.body["spec"]["versions"][0]["served"] = same.into();
+            })
+        };
+        assert_eq!([crd(true, false), crd(false, true)], ["ok", "ok"]);
+        assert!(crd(false, false).contains("owns the CRDs clusters.cluster.x-k8s.io."));
+    }
+
+    #[test]
+    fn a_cluster_served_from_outside_is_left_alone() {
+        let refusal = verdict("MutatingWebhookConfiguration", true, |live| {
+            live.body["webhooks"][0]["clientConfig"] = json!({ "url": "https://127.0.0.1:1/mutate" });
+        });
+        assert!(refusal.contains("by the Keelwright at https://127.0.0.1:1."), "{refusal}");
+    }
+
+    #[test]
+    fn only_a_downgrade_needs_consent() {
+        let from = |version: &str, allowed| {
+            verdict("Deployment", allowed, |live| live.set_label(VERSION_LABEL, version))
+        };
+        assert_eq!([from("0.0.9", false), from(VERSION, false), from("10.0.0", true)], ["ok"; 3]);
+        assert!(from("10.0.0", false).starts_with("Keelwright 10.0.0 is installed"));
+    }
+}

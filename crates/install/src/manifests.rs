@@ -1,0 +1,100 @@
+//! The objects of an installation.
+
+mod permissions;
+#[cfg(test)]
+mod tests;
+mod workload;
+
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{Namespace, Service, ServiceAccount};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use keelwright_engine::registration::{NAME, Registration};
+use keelwright_engine::{ApiObject, Guard, Kind, Object, Resource, SYSTEM_NAMESPACE};
+use serde_json::{Value, json};
+
+/// On every object of an installation, with the value [`NAME`].
+pub(crate) const NAME_LABEL: &str = "app.kubernetes.io/name";
+pub(crate) const VERSION_LABEL: &str = "app.kubernetes.io/version";
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The choices that shape an installation.
+pub struct Installation {
+    pub image: String,
+    pub docker_socket: Option<DockerSocket>,
+    /// The groups of controllers that the image runs.
+    pub groups: Vec<&'static str>,
+    pub guards: Vec<Guard>,
+}
+
+/// The Docker host's socket, as the nodes see it.
+pub struct DockerSocket {
+    pub path: &'static str,
+    /// The group that may use it.
+    pub group: u32,
+}
+
+impl Installation {
+    /// In an order in which they can be applied. They hold no key or certificate, and are the same each time.
+    pub fn manifests(&self) -> Vec<Object> {
+        let crds = keelwright_api::crds();
+        let registration = Registration { url: None, guards: &self.guards };
+        let mut objects = vec![self.namespace()];
+        objects.extend(crds.iter().map(Object::of));
+        objects.extend(permissions::objects(&crds));
+        objects.extend([workload::service(), workload::deployment(self), workload::disruption_budget()]);
+        objects.extend([Object::of(&registration.mutating()), Object::of(&registration.validating())]);
+        for object in &mut objects {
+            object.set_label(NAME_LABEL, NAME);
+            object.set_label(VERSION_LABEL, VERSION);
+        }
+        objects
+    }
+
+    fn namespace(&self) -> Object {
+        let mut namespace = global::<Namespace>(SYSTEM_NAMESPACE, json!({}));
+        // No lesser level allows a path of the host.
+        let level = if self.docker_socket.is_some() { "privileged" } else { "restricted" };
+        namespace.set_label("pod-security.kubernetes.io/enforce", level);
+        namespace
+    }
+}
+
+/// Every kind that any release has installed, in the order of removal. An entry must stay here after its last
+/// object is dropped from the manifests, or upgrades would leave that object behind.
+pub(crate) fn kinds() -> [Resource; 11] {
+    [
+        Resource::of::<ValidatingWebhookConfiguration>(),
+        Resource::of::<MutatingWebhookConfiguration>(),
+        Resource::of::<PodDisruptionBudget>(),
+        Resource::of::<Deployment>(),
+        Resource::of::<Service>(),
+        Resource::of::<ClusterRoleBinding>(),
+        Resource::of::<RoleBinding>(),
+        Resource::of::<ClusterRole>(),
+        Resource::of::<Role>(),
+        Resource::of::<ServiceAccount>(),
+        Resource::of::<CustomResourceDefinition>(),
+    ]
+}
+
+pub(crate) fn is_webhook_configuration(object: &Object) -> bool {
+    object.resource.is::<MutatingWebhookConfiguration>()
+        || object.resource.is::<ValidatingWebhookConfiguration>()
+}
+
+pub(crate) fn global<K: Kind>(name: &str, body: Value) -> Object {
+    let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
+    Object { resource: Resource::of::<K>(), metadata, body }
+}
+
+pub(crate) fn namespaced<K: Kind>(body: Value) -> Object {
+    let mut object = global::<K>(NAME, body);
+    object.metadata.namespace = Some(SYSTEM_NAMESPACE.to_owned());
+    object
+}

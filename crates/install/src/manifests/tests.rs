@@ -1,0 +1,89 @@
+use k8s_openapi::api::rbac::v1::PolicyRule;
+
+use super::*;
+
+fn installation(docker_socket: Option<DockerSocket>) -> Installation {
+    Installation {
+        image: "images.example/keelwright:1".into(),
+        docker_socket,
+        groups: vec![],
+        guards: vec![],
+    }
+}
+
+fn one<K: Kind>(objects: &[Object]) -> &Object {
+    objects.iter().find(|object| object.resource.is::<K>()).unwrap()
+}
+
+/// Whether the pods may do this to any object of the resource, in any namespace.
+fn may(verb: &str, group: &str, resource: &str) -> bool {
+    let has =
+        |list: &Option<Vec<String>>, item: &str| list.iter().flatten().any(|has| has == item || has == "*");
+    let rules: Vec<PolicyRule> = one::<ClusterRole>(&installation(None).manifests()).field("/rules").unwrap();
+    rules.iter().any(|rule| {
+        rule.resource_names.is_none()
+            && has(&rule.api_groups, group)
+            && has(&rule.resources, resource)
+            && has(&Some(rule.verbs.clone()), verb)
+    })
+}
+
+#[test]
+fn the_pods_may_manage_the_other_providers_kinds_of_the_contracts() {
+    for verb in ["get", "list", "watch", "create", "patch", "delete"] {
+        assert!(may(verb, "infrastructure.cluster.x-k8s.io", "metalmachines"), "{verb}");
+    }
+}
+
+#[test]
+fn the_pods_may_not_widen_their_own_rights_or_run_anything() {
+    for (verb, group, resource) in [
+        ("patch", "apiextensions.k8s.io", "customresourcedefinitions"),
+        ("patch", "admissionregistration.k8s.io", "mutatingwebhookconfigurations"),
+        ("create", "rbac.authorization.k8s.io", "clusterrolebindings"),
+        ("create", "", "pods"),
+        ("patch", "apps", "deployments"),
+        ("update", "coordination.k8s.io", "leases"),
+        ("delete", "", "namespaces"),
+        ("delete", "addons.cluster.x-k8s.io", "helmchartproxies"),
+    ] {
+        assert!(!may(verb, group, resource), "{verb} {resource}");
+    }
+}
+
+#[test]
+fn no_field_that_another_writer_fills_in_is_claimed() {
+    let objects = installation(None).manifests();
+    for configuration in objects.iter().filter(|object| is_webhook_configuration(object)) {
+        for hook in configuration.body["webhooks"].as_array().unwrap() {
+            assert_eq!(Vec::from_iter(hook["clientConfig"].as_object().unwrap().keys()), ["service"]);
+        }
+    }
+    let aggregated = objects.iter().find(|object| object.body["aggregationRule"].is_object()).unwrap();
+    assert_eq!(aggregated.body.get("rules"), None);
+    assert!(objects.iter().all(|object| object.body.get("status").is_none()));
+}
+
+#[test]
+fn every_installed_kind_is_one_that_is_removed_again() {
+    for object in installation(None).manifests().iter().filter(|object| !object.resource.is::<Namespace>()) {
+        assert!(kinds().contains(&object.resource), "{object:?}");
+    }
+}
+
+#[test]
+fn the_docker_socket_comes_only_on_request_and_with_its_group() {
+    let describe = |socket| {
+        let objects = installation(socket).manifests();
+        let pod = &one::<Deployment>(&objects).body["spec"]["template"]["spec"];
+        assert_eq!(pod["securityContext"]["runAsNonRoot"], true);
+        json!([
+            one::<Namespace>(&objects).label("pod-security.kubernetes.io/enforce"),
+            pod["volumes"][0]["hostPath"]["path"],
+            pod["containers"][0]["volumeMounts"][0]["mountPath"],
+            pod["securityContext"]["supplementalGroups"],
+        ])
+    };
+    assert_eq!(describe(None), json!(["restricted", null, null, null]));
+    assert_eq!(describe(Some(DockerSocket { path: "/s", group: 7 })), json!(["privileged", "/s", "/s", [7]]));
+}

@@ -1,0 +1,173 @@
+//! The cluster that is installed into, and the requests made of it.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelwright_engine::registration::NAME;
+use keelwright_engine::{ApiObject, Key, KubeServer, Object, Resource, Scope, Server, ServerError};
+use kube::Client;
+use kube::api::{Api, ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
+use serde_json::Value;
+use tokio::time::{sleep, timeout};
+
+use crate::Error;
+use crate::manifests::{self, NAME_LABEL};
+
+const FIELD_MANAGER: &str = "keelwright-install";
+const POLL: Duration = Duration::from_millis(500);
+
+pub struct Target {
+    pub(crate) client: Client,
+    server: KubeServer,
+    patience: Duration,
+    report: fn(&str),
+}
+
+impl Target {
+    /// Each wait lasts `patience` at most. `report` is told of each change and each wait.
+    pub fn new(client: Client, patience: Duration, report: fn(&str)) -> Self {
+        Self { server: KubeServer::new(client.clone()), client, patience, report }
+    }
+
+    pub(crate) fn report(&self, object: &Object, what: &str) {
+        (self.report)(&format!("{object:?} {what}"));
+    }
+
+    pub(crate) async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Object>, Error> {
+        let read = self.server.get(resource, key).await;
+        let read = read.map_err(Error::server(format!("read {} {key}", resource.kind)))?;
+        read.map(|json| parse(resource, json)).transpose()
+    }
+
+    /// The live form of `object`.
+    pub(crate) async fn find(&self, object: &Object) -> Result<Option<Object>, Error> {
+        self.get(&object.resource, &object.key()).await
+    }
+
+    /// Empty for a kind that is not served.
+    pub(crate) async fn list(&self, resource: &Resource, scope: &Scope) -> Result<Vec<Object>, Error> {
+        let (mut objects, mut next) = (Vec::new(), None);
+        loop {
+            let page = match self.server.list(resource, scope, next.as_deref()).await {
+                Err(ServerError::Refused { code: 404, .. }) => return Ok(objects),
+                page => page.map_err(Error::server(format!("list {}", resource.plural)))?,
+            };
+            for json in page.items {
+                objects.push(parse(resource, json)?);
+            }
+            next = page.next;
+            if next.is_none() {
+                return Ok(objects);
+            }
+        }
+    }
+
+    /// What carries an installation's label, in the order of removal.
+    pub(crate) async fn labelled(&self) -> Result<Vec<Object>, Error> {
+        let scope = Scope { labels: Some(format!("{NAME_LABEL}={NAME}")), ..Scope::default() };
+        let kinds = manifests::kinds();
+        Ok(try_join_all(kinds.iter().map(|kind| self.list(kind, &scope))).await?.concat())
+    }
+
+    /// The objects of the kind that a live CRD defines, without their content.
+    pub(crate) async fn instances(&self, crd: &Object) -> Result<Vec<Object>, Error> {
+        let unreadable = |cause: &str| Error::Request {
+            action: format!("list the objects of {crd:?}"),
+            cause: cause.into(),
+        };
+        let CustomResourceDefinition { spec, .. } = crd.parse().map_err(|_| unreadable("it is malformed"))?;
+        let served = spec.versions.into_iter().find(|version| version.served);
+        let resource = Resource {
+            version: served.ok_or_else(|| unreadable("no version is served"))?.name.into(),
+            group: spec.group.into(),
+            kind: spec.names.kind.into(),
+            plural: spec.names.plural.into(),
+        };
+        self.list(&resource, &Scope { metadata_only: true, ..Scope::default() }).await
+    }
+
+    pub(crate) async fn apply(&self, object: &Object) -> Result<Object, Error> {
+        self.send(object, PatchParams::apply(FIELD_MANAGER).force()).await
+    }
+
+    /// What the server would store.
+    pub(crate) async fn try_out(&self, object: &Object) -> Result<Object, Error> {
+        self.send(object, PatchParams::apply(FIELD_MANAGER).force().dry_run()).await
+    }
+
+    async fn send(&self, object: &Object, parameters: PatchParams) -> Result<Object, Error> {
+        let stored = self.api(object).patch(object.name(), &parameters, &Patch::Apply(object)).await;
+        let DynamicObject { metadata, data, .. } =
+            stored.map_err(Error::client(format!("apply {object:?}")))?;
+        Ok(Object { resource: object.resource(), metadata, body: data })
+    }
+
+    /// Deletes a live object, and leaves its dependents to the garbage collector.
+    pub(crate) async fn delete(&self, object: &Object) -> Result<(), Error> {
+        let only_this = Preconditions { uid: object.metadata.uid.clone(), resource_version: None };
+        match self
+            .api(object)
+            .delete(object.name(), &DeleteParams::background().preconditions(only_this))
+            .await
+        {
+            Err(kube::Error::Api(status)) if status.code == 404 => {}
+            answer => answer.map(drop).map_err(Error::client(format!("delete {object:?}")))?,
+        }
+        self.report(object, "deleted");
+        Ok(())
+    }
+
+    /// Looks until nothing is awaited. A failed look is a wait too: the API server may be restarting.
+    pub(crate) async fn wait<Look>(&self, look: impl Fn() -> Look) -> Result<(), Error>
+    where
+        Look: Future<Output = Result<Option<String>, Error>>,
+    {
+        let mut last = "the API server".to_owned();
+        let looks = async {
+            while let Some(awaited) =
+                look().await.unwrap_or_else(|error| Some(format!("the API server: {error}")))
+            {
+                if awaited != last {
+                    (self.report)(&format!("Waiting for {awaited}"));
+                    last = awaited;
+                }
+                sleep(POLL).await;
+            }
+        };
+        let outcome = timeout(self.patience, looks).await;
+        outcome.map_err(|_| Error::Timeout(last))
+    }
+
+    fn api(&self, object: &Object) -> Api<DynamicObject> {
+        let resource = &object.resource;
+        let resource = ApiResource {
+            api_version: resource.api_version(),
+            group: resource.group.to_string(),
+            version: resource.version.to_string(),
+            kind: resource.kind.to_string(),
+            plural: resource.plural.to_string(),
+        };
+        match object.namespace() {
+            "" => Api::all_with(self.client.clone(), &resource),
+            namespace => Api::namespaced_with(self.client.clone(), namespace, &resource),
+        }
+    }
+}
+
+/// Labels alone do not tell, since users copy them along with a manifest.
+pub(crate) fn was_applied_by_install(object: &Object) -> bool {
+    let mut writers = object.metadata.managed_fields.iter().flatten();
+    writers.any(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER))
+}
+
+pub(crate) fn is_among(object: &Object, others: &[Object]) -> bool {
+    others.iter().any(|other| other.resource == object.resource && other.key() == object.key())
+}
+
+fn parse(resource: &Resource, json: Value) -> Result<Object, Error> {
+    Object::from_json(resource.clone(), json).map_err(|error| Error::Request {
+        action: format!("read a {}", resource.kind),
+        cause: error.to_string(),
+    })
+}

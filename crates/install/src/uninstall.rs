@@ -1,0 +1,151 @@
+//! Taking an installation out again. No object of the user's goes with it.
+
+use futures::future::try_join_all;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelwright_api::cluster::Cluster;
+use keelwright_engine::registration::{AUTHORITY_SECRET, NAME};
+use keelwright_engine::{ApiObject, Key, Object, Resource, SYSTEM_NAMESPACE, Scope, lease_name};
+use kube::discovery::{self, Discovery, verbs};
+
+use crate::error::some_of;
+use crate::install::is_ours_to_change;
+use crate::manifests::NAME_LABEL;
+use crate::target::{is_among, was_applied_by_install};
+use crate::{Error, Installation, Target};
+
+/// What there is to remove.
+pub struct Removal {
+    groups: Vec<&'static str>,
+    /// In the order of removal.
+    parts: Vec<Object>,
+    crds: Vec<Object>,
+    namespace: Option<Object>,
+    /// The user's objects of our kinds, such as address pools and templates.
+    users_objects: Vec<String>,
+}
+
+impl Removal {
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty() && self.crds.is_empty() && self.namespace.is_none()
+    }
+
+    /// The objects for whose sake the CRDs stay, if there are any.
+    pub fn kept(&self) -> Option<String> {
+        (!self.users_objects.is_empty()).then(|| some_of(&self.users_objects))
+    }
+}
+
+impl Target {
+    /// Changes nothing, and fails while clusters exist. Only the names in `installation` matter.
+    pub async fn prepare_removal(&self, installation: &Installation) -> Result<Removal, Error> {
+        let manifests = installation.manifests();
+        is_ours_to_change(&self.survey(manifests.clone()).await?)?;
+        let names_only = Scope { metadata_only: true, ..Scope::default() };
+        let clusters = self.list(&Resource::of::<Cluster>(), &names_only).await?;
+        if !clusters.is_empty() {
+            let names = Vec::from_iter(clusters.iter().map(|cluster| cluster.key().to_string()));
+            return Err(Error::ClustersExist(some_of(&names)));
+        }
+        let ours = self.labelled().await?.into_iter();
+        let ours = ours.filter(|object| is_among(object, &manifests) || was_applied_by_install(object));
+        let (crds, parts): (Vec<_>, Vec<_>) =
+            ours.partition(|object| object.resource.is::<CustomResourceDefinition>());
+        let namespace = self.get(&Resource::of::<Namespace>(), &Key::new("", SYSTEM_NAMESPACE)).await?;
+        Ok(Removal {
+            groups: installation.groups.clone(),
+            users_objects: self.users_objects(&crds).await?,
+            namespace: namespace.filter(|namespace| namespace.label(NAME_LABEL) == Some(NAME)),
+            parts,
+            crds,
+        })
+    }
+
+    /// It is safe to interrupt and to repeat.
+    pub async fn uninstall(&self, removal: &Removal) -> Result<(), Error> {
+        for part in &removal.parts {
+            self.delete(part).await?;
+        }
+        self.wait(|| async {
+            Ok(self.pods().await?.iter().find(|pod| is_replica(pod)).map(|pod| format!("{pod:?} to go")))
+        })
+        .await?;
+        let leases = removal.groups.iter().map(|group| (Resource::of::<Lease>(), lease_name(group)));
+        for (resource, name) in leases.chain([(Resource::of::<Secret>(), AUTHORITY_SECRET.to_owned())]) {
+            if let Some(made_by_pods) = self.get(&resource, &Key::new(SYSTEM_NAMESPACE, name)).await? {
+                self.delete(&made_by_pods).await?;
+            }
+        }
+
+        // A CRD takes its objects along, and some may have come since the first look.
+        let mut going = Vec::new();
+        if self.users_objects(&removal.crds).await?.is_empty() {
+            going.extend(&removal.crds);
+        }
+        if let Some(namespace) = &removal.namespace {
+            match self.stranger_in_namespace().await {
+                Ok(None) => going.push(namespace),
+                Ok(Some(stranger)) => {
+                    self.report(namespace, &format!("is kept, because it holds {stranger:?}"))
+                }
+                Err(error) => {
+                    self.report(namespace, &format!("is kept, because it may not be empty: {error}"))
+                }
+            }
+        }
+        for object in &going {
+            self.delete(object).await?;
+        }
+        // An install that came sooner would find them in the way.
+        for object in going {
+            self.wait(|| async { Ok(self.find(object).await?.map(|left| format!("{left:?} to go"))) })
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn users_objects(&self, crds: &[Object]) -> Result<Vec<String>, Error> {
+        let objects = try_join_all(crds.iter().map(|crd| self.instances(crd))).await?;
+        Ok(objects.iter().flatten().map(|object| format!("{object:?}")).collect())
+    }
+
+    /// An object in our namespace that neither we nor Kubernetes put there.
+    async fn stranger_in_namespace(&self) -> Result<Option<Object>, Error> {
+        let discovery = Discovery::new(self.client.clone()).run().await;
+        let discovery = discovery.map_err(Error::client("discover the cluster's kinds"))?;
+        let scope =
+            Scope { namespace: Some(SYSTEM_NAMESPACE.into()), metadata_only: true, ..Scope::default() };
+        for (kind, abilities) in discovery.groups().flat_map(|group| group.resources_by_stability()) {
+            let is_stored =
+                abilities.supports_operation(verbs::LIST) && abilities.supports_operation(verbs::DELETE);
+            if abilities.scope == discovery::Scope::Namespaced && is_stored {
+                let resource =
+                    Resource { plural: kind.plural.into(), ..Resource::named(&kind.api_version, &kind.kind) };
+                let mut objects = self.list(&resource, &scope).await?.into_iter();
+                if let Some(stranger) = objects.find(|object| !is_incidental(object)) {
+                    return Ok(Some(stranger));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn is_replica(pod: &Object) -> bool {
+    let mut owners = pod.metadata.owner_references.iter().flatten();
+    owners.any(|owner| owner.name.rsplit_once('-').is_some_and(|(deployment, _hash)| deployment == NAME))
+}
+
+fn has_owner(object: &Object) -> bool {
+    object.metadata.owner_references.as_ref().is_some_and(|owners| !owners.is_empty())
+}
+
+/// Whether Kubernetes made it for the namespace, or for one of our objects.
+fn is_incidental(object: &Object) -> bool {
+    match (&*object.resource.kind, object.name()) {
+        ("Event", _) | ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt") => true,
+        ("Endpoints", name) => name == NAME,
+        _ => has_owner(object) && object.label(NAME_LABEL) == Some(NAME),
+    }
+}
