@@ -16,6 +16,7 @@ mod refusal;
 mod tests;
 mod topology;
 
+pub use checks::template_meta as check_metadata;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
 pub use refusal::{Field, Refusal};

@@ -1,30 +1,15 @@
 //! Names of generated objects, and what Kubernetes accepts as a name or label.
 
-use std::{collections::BTreeMap, fmt};
-
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use gotmpl::{
-    MissingKey, Template,
-    parse::{Expr, ListNode, Node, PipeNode},
-};
+use keelwright_template::{Dialect, Template};
 use serde_json::Value;
 
 const MAX_NAME: usize = 63;
-const MAX_TEMPLATE: usize = 256;
-const MAX_OUTPUT: usize = 16 * 1024;
-/// These can return more than they are given, so a chain of them grows exponentially.
-const FORMATTERS: [&str; 6] = ["print", "printf", "println", "html", "js", "urlquery"];
-const MAX_FORMATTERS: usize = 2;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum NamingError {
     #[error("cannot render the naming template: {0}")]
-    Template(String),
-    #[error(
-        "a naming template is limited to {MAX_TEMPLATE} characters, {MAX_FORMATTERS} formatting calls and \
-         {MAX_OUTPUT} bytes of output, and cannot use range or template"
-    )]
-    TooComplex,
+    Template(#[from] keelwright_template::Error),
     #[error(
         "the naming template gives {0:?}, but a name takes only lowercase letters, digits, '-' and '.', \
          and starts and ends with a letter or digit"
@@ -32,87 +17,18 @@ pub enum NamingError {
     InvalidName(String),
 }
 
-impl From<gotmpl::TemplateError> for NamingError {
-    fn from(error: gotmpl::TemplateError) -> Self {
-        match error {
-            gotmpl::TemplateError::Write => Self::TooComplex,
-            other => Self::Template(other.to_string()),
-        }
-    }
-}
-
 /// Renders a naming template, a Go template, to a valid object name of at most 63 characters.
 ///
 /// `values` holds the variables, such as `{"cluster": {"name": "a"}, "machineSet": {"name": "b"},
 /// "random": "x7k2p"}`. A longer name is cut, and ends with `random` so that it stays unique.
 pub fn render(template: &str, values: &Value) -> Result<String, NamingError> {
-    if template.chars().count() > MAX_TEMPLATE {
-        return Err(NamingError::TooComplex);
-    }
-    let parsed = Template::new("name").missing_key(MissingKey::Error).parse(template)?;
-    if parsed.lookup("name").and_then(formatters_in).is_none_or(|count| count > MAX_FORMATTERS) {
-        return Err(NamingError::TooComplex);
-    }
-    let mut output = Bounded(String::new());
-    parsed.execute_fmt(&mut output, &template_value(values))?;
-
-    let mut name = output.0;
+    let mut name = Template::parse(template, Dialect::GO.strict())?.render(values)?;
     if name.len() > MAX_NAME {
         let random = values["random"].as_str().unwrap_or_default();
         name.truncate(name.floor_char_boundary(MAX_NAME.saturating_sub(random.len())));
         name.push_str(random);
     }
     if is_dns_subdomain(&name) { Ok(name) } else { Err(NamingError::InvalidName(name)) }
-}
-
-/// Counts the calls of [`FORMATTERS`], or gives `None` if anything could run more than once.
-fn formatters_in(list: &ListNode) -> Option<usize> {
-    let count = |node: &Node| match node {
-        Node::Text(_) => Some(0),
-        Node::List(list) => formatters_in(list),
-        Node::Action(action) => Some(formatters_in_pipe(&action.pipe)),
-        Node::If(branch) | Node::With(branch) => {
-            let otherwise = branch.else_body.as_ref().map_or(Some(0), formatters_in)?;
-            Some(formatters_in_pipe(&branch.pipe) + formatters_in(&branch.body)? + otherwise)
-        }
-        _ => None,
-    };
-    list.nodes.iter().map(count).sum()
-}
-
-fn formatters_in_pipe(pipe: &PipeNode) -> usize {
-    fn count(expression: &Expr) -> usize {
-        match expression {
-            Expr::Identifier(_, name) => FORMATTERS.contains(&&**name).into(),
-            Expr::Pipe(_, pipe) => formatters_in_pipe(pipe),
-            Expr::Chain(_, inner, _) => count(inner),
-            _ => 0,
-        }
-    }
-    pipe.commands.iter().flat_map(|command| &command.args).map(count).sum()
-}
-
-fn template_value(value: &Value) -> gotmpl::Value {
-    match value {
-        Value::Object(fields) => {
-            let fields = fields.iter().map(|(name, value)| (name.clone(), template_value(value)));
-            fields.collect::<BTreeMap<_, _>>().into()
-        }
-        Value::String(text) => text.as_str().into(),
-        other => other.to_string().into(),
-    }
-}
-
-struct Bounded(String);
-
-impl fmt::Write for Bounded {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        if self.0.len() + text.len() > MAX_OUTPUT {
-            return Err(fmt::Error);
-        }
-        self.0.push_str(text);
-        Ok(())
-    }
 }
 
 /// An object's name as a label value: itself if it fits, else the hash that all of Cluster API uses.
@@ -187,11 +103,11 @@ mod tests {
         for template in [
             "{{ range 1000000000 }}{{ end }}",
             r#"{{ define "a" }}{{ template "a" }}{{ template "a" }}{{ end }}{{ template "a" }}"#,
-            r#"{{ if true }}{{ (js (js "\\")) | js }}{{ end }}"#,
-            r#"{{ printf "%60000d" 1 }}"#,
-            &"a".repeat(257),
+            r#"{{ $a := "a" }}{{ range 99 }}{{ $a = print $a $a }}{{ end }}"#,
         ] {
-            assert_eq!(name(template), Err(NamingError::TooComplex), "{template}");
+            let refused =
+                matches!(name(template), Err(NamingError::Template(error)) if error.fault.is_limit());
+            assert!(refused, "{template}");
         }
     }
 

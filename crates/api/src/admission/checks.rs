@@ -96,7 +96,7 @@ fn labels<'a>(field: &Field, labels: impl IntoIterator<Item = (&'a String, &'a S
 }
 
 /// Finds now what the API server would refuse later, in each object that is made from the template.
-pub(super) fn template_meta(field: &Field, meta: &TemplateMeta) {
+pub fn template_meta(field: &Field, meta: &TemplateMeta) {
     labels(&field.at("labels"), &meta.labels);
     let annotations = field.at("annotations");
     meta.annotations.keys().for_each(|name| key(&annotations, &name.to_ascii_lowercase()));

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use gotmpl::{Template, TemplateError, tmap};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::bootstrap::{
     ContentFormat, Encoding, File, KubeadmConfigSpec, SecretKey, SecretSource, User,
@@ -12,11 +11,10 @@ use keelwright_api::cluster::Cluster;
 use keelwright_api::version::KubernetesVersion;
 use keelwright_engine::contract::Missing;
 use keelwright_engine::{ApiObject, Error, View, Wait};
+use keelwright_template::{Dialect, Template};
+use serde_json::json;
 
-use super::data::MAX_BYTES;
 use crate::{blocker, secrets};
-
-const MAX_ITERATIONS: u64 = 10_000;
 
 #[derive(Default)]
 pub(super) struct Sources {
@@ -89,27 +87,25 @@ impl Sources {
 
     fn render(&self, file: &File) -> Result<String, Wait> {
         let variables = match &self.control_plane_version {
-            None => tmap! {},
+            None => json!({}),
             Some(Err(missing)) => return Err(blocker("WaitingForControlPlane", missing)),
             Some(Ok(version)) => {
                 let version =
                     KubernetesVersion::parse(version).map_or(version.clone(), |parsed| parsed.to_string());
-                tmap! { "controlPlane" => tmap! { "version" => version } }
+                json!({ "controlPlane": { "version": version } })
             }
         };
-        let mut output = Bounded(String::new());
-        let parsed = Template::new("file").max_range_iters(MAX_ITERATIONS);
-        let parsed = parsed.parse(file.content.as_deref().unwrap_or_default());
-        parsed.and_then(|template| template.execute_fmt(&mut output, &variables)).map_err(|error| {
-            let cause = match (error, &file.content_from) {
-                (TemplateError::Write, _) => format!("it gives more than {MAX_BYTES} bytes"),
-                // The engine's own message can quote the template.
-                (_, Some(source)) => format!("check the Go template in Secret {}", source.secret.name),
-                (error, None) => error.to_string(),
+        let parsed = Template::parse(file.content.as_deref().unwrap_or_default(), Dialect::GO);
+        parsed.and_then(|template| template.render(&variables)).map_err(|error| {
+            let cause = match &file.content_from {
+                // Other faults can quote the template.
+                Some(source) if !error.fault.is_limit() => {
+                    format!("check the Go template in Secret {}, line {}", source.secret.name, error.line)
+                }
+                _ => error.to_string(),
             };
             blocker("InvalidConfiguration", format!("The file {} cannot be rendered: {cause}", file.path))
-        })?;
-        Ok(output.0)
+        })
     }
 }
 
@@ -120,16 +116,4 @@ pub(super) fn is_template(file: &File) -> bool {
 fn not_text(source: &SecretSource) -> Wait {
     let SecretKey { name, key } = &source.secret;
     blocker("InvalidConfiguration", format!("The key {key} of Secret {name} must hold UTF-8 text"))
-}
-
-struct Bounded(String);
-
-impl std::fmt::Write for Bounded {
-    fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        if self.0.len() + text.len() > MAX_BYTES {
-            return Err(std::fmt::Error);
-        }
-        self.0.push_str(text);
-        Ok(())
-    }
 }

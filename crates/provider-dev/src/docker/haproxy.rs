@@ -1,10 +1,10 @@
 //! The load balancer's configuration. Custom templates get the data and the function that upstream's get.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::Ipv4Addr;
 
-use gotmpl::{Template, Value, tmap};
+use keelwright_template::{Dialect, Template};
+use serde_json::{Value, json};
 
 pub(super) const DEFAULT_TEMPLATE: &str = include_str!("haproxy.cfg");
 /// Where kind's haproxy image keeps it too.
@@ -15,8 +15,7 @@ pub(super) const APPLIED: &str = "/usr/local/etc/haproxy/applied.cfg";
 pub(super) const CANDIDATE: &str = "/usr/local/etc/haproxy/candidate.cfg";
 
 const SERVERS_NOTE: &str = "# v1 servers:";
-const MAX_BYTES: usize = 1 << 20;
-const MAX_ITERATIONS: u64 = 100_000;
+const DIALECT: Dialect = Dialect::GO.with_function("JoinHostPort", |host, port| format!("{host}:{port}"));
 
 pub(super) struct Server<'a> {
     pub(super) name: &'a str,
@@ -33,42 +32,25 @@ pub(super) fn render(
 ) -> Result<String, String> {
     let describe = |server: &Server| {
         let weight = if server.draining { 0 } else { 100 };
-        (server.name.to_owned(), tmap! { "Address" => server.address.to_string(), "Weight" => weight })
+        (server.name.to_owned(), json!({ "Address": server.address.to_string(), "Weight": weight }))
     };
     let servers: BTreeMap<String, Value> = servers.iter().map(describe).collect();
     let names: Vec<_> = servers.keys().map(String::as_str).collect();
-    let mut config = Bounded(format!("{SERVERS_NOTE} {}\n", names.join(" ")));
-    let data = tmap! {
-        "FrontendControlPlanePort" => port.to_string(),
-        "BackendControlPlanePort" => server_port.to_string(),
-        "BackendServers" => Value::from(servers),
-        "IPv6" => false,
-    };
-    let join = |parts: &[Value]| Ok(parts.iter().map(Value::to_string).collect::<Vec<_>>().join(":").into());
-    let template =
-        Template::new("haproxy").max_range_iters(MAX_ITERATIONS).func("JoinHostPort", join).parse(template);
-    template
-        .and_then(|template| template.execute_fmt(&mut config, &data))
-        .map_err(|error| error.to_string())?;
+    let data = json!({
+        "FrontendControlPlanePort": port.to_string(),
+        "BackendControlPlanePort": server_port.to_string(),
+        "BackendServers": servers,
+        "IPv6": false,
+    });
+    let config = Template::parse(template, DIALECT).and_then(|template| template.render(&data));
     // haproxy takes a last line with no end for a truncated file.
-    Ok(config.0 + "\n")
+    Ok(format!("{SERVERS_NOTE} {}\n{}\n", names.join(" "), config.map_err(|error| error.to_string())?))
 }
 
 /// Whether `config` was rendered with the server of this name.
 pub(super) fn lists(config: &str, server: &str) -> bool {
     let names = config.lines().next().and_then(|line| line.strip_prefix(SERVERS_NOTE));
     names.is_some_and(|names| names.split(' ').any(|name| name == server))
-}
-
-struct Bounded(String);
-
-impl fmt::Write for Bounded {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        if self.0.len() + text.len() > MAX_BYTES {
-            return Err(fmt::Error);
-        }
-        self.0.write_str(text)
-    }
 }
 
 #[cfg(test)]

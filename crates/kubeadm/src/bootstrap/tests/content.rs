@@ -182,13 +182,15 @@ fn templates_see_the_control_planes_version_and_their_faults_quote_no_secret() {
         scene
     };
     assert_eq!(with("at {{ .controlPlane.version }}").file("/a")["content"], "at v1.34.3");
-    let fault = "InvalidConfiguration: The file /a cannot be rendered: check the Go template in Secret s\n";
-    assert_eq!(with("{{ hunter2 }}").blocker(), fault);
-    assert_eq!(with("{{ range 999999999 }}{{ end }}").blocker(), fault);
-    assert_has(
-        &with(r#"{{ range 9999 }}{{ printf "%999s" "" }}{{ end }}"#).blocker(),
-        "more than 1000000 bytes",
-    );
+    let fault = "The file /a cannot be rendered: check the Go template in Secret s, line 1";
+    assert_eq!(with("{{ hunter2 }}").blocker(), format!("InvalidConfiguration: {fault}\n"));
+    assert_has(&with("{{ range 999999999 }}{{ end }}").blocker(), "more than 200000 steps");
+    for growing in [
+        r#"{{ range 9999 }}{{ printf "%999s" "" }}{{ end }}"#,
+        r#"{{ $a := "a" }}{{ range 99 }}{{ $a = printf "%s%s" $a $a }}{{ end }}"#,
+    ] {
+        assert_has(&with(growing).blocker(), "limited to 1048576 bytes");
+    }
 }
 
 #[test]
