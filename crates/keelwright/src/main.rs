@@ -8,6 +8,7 @@ mod management;
 mod output;
 mod progress;
 mod saved_kubeconfigs;
+mod transfer;
 mod tree;
 
 use std::process::ExitCode;

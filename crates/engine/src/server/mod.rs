@@ -91,6 +91,8 @@ pub struct Scope {
     /// A field selector in query syntax.
     pub fields: Option<String>,
     pub metadata_only: bool,
+    /// Lists the objects as they were at this resource version. Code 410 says that it is too long ago.
+    pub at: Option<String>,
 }
 
 #[derive(Debug, Default)]

@@ -139,8 +139,15 @@ impl Server for KubeServer {
         scope: &Scope,
         next: Option<&str>,
     ) -> Result<Page, ServerError> {
+        // A later page is at the version of the first.
+        let at = scope.at.as_deref().filter(|_| next.is_none());
         let any_version = (self.lists_from_cache && next.is_none()).then_some("0");
-        let parameters = [("limit", Some(PAGE_SIZE)), ("continue", next), ("resourceVersion", any_version)];
+        let parameters = [
+            ("limit", Some(PAGE_SIZE)),
+            ("continue", next),
+            ("resourceVersion", at.or(any_version)),
+            ("resourceVersionMatch", at.map(|_| "Exact")),
+        ];
         let url = collection_url(resource, scope, &parameters);
         let mut list =
             self.json(Method::GET, url, if scope.metadata_only { METADATA_LIST } else { JSON }, None).await?;

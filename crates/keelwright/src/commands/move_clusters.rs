@@ -1,8 +1,82 @@
-//! `move`
+//! `move`: hands clusters to another management cluster.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::ArgGroup;
+use keelwright_transfer::{Backup, Move, Subject};
+
+use super::{backup, restore};
+use crate::connection::{self, Connection};
+use crate::transfer::{self, Transaction};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(group(ArgGroup::new("destination").required(true).multiple(true).args([
+    "to_kubeconfig", "to_directory", "from_directory", "dry_run", "abort"
+])))]
+pub(crate) struct Args {
+    /// The management cluster to move to
+    #[arg(long, value_name = "FILE")]
+    to_kubeconfig: Option<PathBuf>,
+    /// The context within that kubeconfig [default: its current one]
+    #[arg(long, value_name = "NAME", conflicts_with = "to_directory")]
+    to_kubeconfig_context: Option<String>,
+    /// Move only this cluster [default: everything in the namespace]
+    #[arg(long, value_name = "NAME", value_parser = connection::name)]
+    cluster: Option<String>,
+    /// Write the objects to a new or empty folder, and leave the source as it is
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["to_kubeconfig", "from_directory", "abort"])]
+    to_directory: Option<PathBuf>,
+    /// Read the objects from a folder that --to-directory has filled
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["kubeconfig", "kubeconfig_context", "cluster"])]
+    from_directory: Option<PathBuf>,
+    /// Accepted as clusterctl spells it. API warnings are never shown
+    #[arg(long, hide = true, value_name = "SET", value_parser = ["default", "all"])]
+    hide_api_warnings: Option<String>,
+    #[command(flatten)]
+    transaction: Transaction,
+    #[command(flatten)]
+    connection: Connection,
+}
 
-pub(crate) async fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this release has no move command")
+pub(crate) async fn run(args: Args) -> Result<()> {
+    let transaction = &args.transaction;
+    let to = Connection {
+        kubeconfig: args.to_kubeconfig.clone(),
+        kubeconfig_context: args.to_kubeconfig_context.clone(),
+        namespace: None,
+    };
+    if let Some(folder) = &args.from_directory {
+        let backup = if transaction.abort { None } else { Some(Backup::read_directory(folder)?) };
+        return restore::bring_back(backup, &to, transaction).await;
+    }
+    let source = args.connection.connect().await?;
+    let subject = Subject { namespace: source.namespace().into(), cluster: args.cluster.clone() };
+    let session = transfer::session(transaction.timeout)?;
+    if let Some(folder) = &args.to_directory {
+        return save(&Backup::of_a_move(&*source.server, &subject, &session).await?, folder, transaction);
+    }
+    let target = if to.kubeconfig.is_some() { Some(to.connect().await?) } else { None };
+    let target = target.as_ref().map(|target| &*target.server);
+    let moving = Move { source: &*source.server, subject, session: &session };
+    let work = async {
+        match target {
+            _ if transaction.abort => moving.abort(target).await,
+            Some(target) if !transaction.dry_run => moving.run(target).await,
+            _ => moving.dry_run(target).await,
+        }
+    };
+    transaction.conclude(("move", "Moved"), &session, work).await
+}
+
+fn save(backup: &Backup, folder: &Path, transaction: &Transaction) -> Result<()> {
+    if !transaction.dry_run {
+        backup.write_directory(folder)?;
+    }
+    backup::announce(
+        if transaction.dry_run { "Would save" } else { "Saved" },
+        backup,
+        folder,
+        &transaction.report,
+    )
 }

@@ -61,7 +61,7 @@ impl Request {
             namespace: Some(self.key.namespace.clone()).filter(|namespace| !namespace.is_empty()),
             labels: self.query.get("labelSelector").cloned(),
             fields: self.query.get("fieldSelector").cloned(),
-            metadata_only: false,
+            ..Scope::default()
         }
     }
 

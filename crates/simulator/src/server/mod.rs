@@ -142,6 +142,9 @@ impl MemoryServer {
     pub(crate) fn select(&self, resource: &Resource, scope: &Scope) -> Result<(Vec<Value>, u64), Refusal> {
         let selector = Selector::parse(scope)?;
         let mut storage = self.storage.lock();
+        if scope.at.as_ref().is_some_and(|at| *at != storage.version.to_string()) {
+            return Err(Refusal::new(410, "Expired", "only the latest resource version can be listed"));
+        }
         let objects = storage.table(resource).objects.values().filter(|object| selector.matches(object));
         Ok((objects.map(|object| selector.project(object)).collect(), storage.version))
     }

@@ -1,0 +1,47 @@
+//! Admission of held objects: the side that must stand still cannot be unpaused by hand.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use keelwright_api::admission::Request;
+use keelwright_api::annotations::DELETE_FOR_MOVE;
+use keelwright_api::cluster::Cluster;
+use keelwright_engine::{ApiObject, Guard, Object, Resource, Scope, Verdict};
+use serde_json::Value;
+
+use crate::hold::{self, HELD_BY};
+use crate::journal::{self, Entry};
+use crate::kinds;
+
+pub fn guards() -> Vec<Guard> {
+    let held = [Resource::of::<Cluster>(), kinds::class()].into_iter().chain(kinds::our_pools());
+    held.map(|kind| Guard::new(kind, reads, judge).heeding(HELD_BY)).collect()
+}
+
+fn parse(json: Option<&Value>) -> Option<Object> {
+    let json = json?;
+    Object::from_json(Resource::named(json["apiVersion"].as_str()?, json["kind"].as_str()?), json.clone())
+        .ok()
+}
+
+/// The stored object, if the request would unpause or delete it in spite of a hold.
+fn endangered(request: &Request) -> Option<Object> {
+    let old = parse(request.old)?;
+    let hold = old.annotation(HELD_BY)?;
+    let is_harmless = match parse(request.object) {
+        Some(new) => hold::is_paused(&new) && new.annotation(HELD_BY) == Some(hold),
+        None => old.annotation(DELETE_FOR_MOVE).is_some(),
+    };
+    (!is_harmless).then_some(old)
+}
+
+fn reads(request: &Request, _: &[Object]) -> Vec<(Resource, Scope)> {
+    Vec::from_iter(endangered(request).map(|_| Guard::one(Resource::of::<ConfigMap>(), journal::key())))
+}
+
+fn judge(request: &Request, found: &[Object]) -> Verdict {
+    let Some((object, journal)) = endangered(request).zip(found.first()) else { return Ok(Vec::new()) };
+    let entry = Entry::of(journal)?;
+    if hold::is_held_by(&object, &entry.id) && entry.must_stand_still() {
+        return Err(format!("{object:?} must stay as it is, paused, because {}", entry.situation()));
+    }
+    Ok(Vec::new())
+}

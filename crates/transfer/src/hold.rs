@@ -1,0 +1,99 @@
+//! A hold is a transfer's pause: the pause that every provider honours, with a note of whose it is and of what
+//! the user had set before.
+
+use keelwright_api::annotations::PAUSED;
+use keelwright_api::cluster::Cluster;
+use keelwright_engine::{ApiObject, Object};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub(crate) const HELD_BY: &str = "keelwright.io/held-by";
+
+#[derive(Serialize, Deserialize)]
+struct Hold {
+    transfer: String,
+    /// The value of a Cluster's `spec.paused`, or of any other object's pause annotation.
+    before: Value,
+}
+
+fn of(object: &Object) -> Option<Hold> {
+    serde_json::from_str(object.annotation(HELD_BY)?).ok()
+}
+
+pub(crate) fn is_held_by(object: &Object, transfer: &str) -> bool {
+    of(object).is_some_and(|hold| hold.transfer == transfer)
+}
+
+/// Whether it has the sort of pause that a hold sets.
+pub(crate) fn is_paused(object: &Object) -> bool {
+    !matches!(pause(object), Value::Null | Value::Bool(false))
+}
+
+/// Changes nothing if the hold is in force already.
+pub(crate) fn place(object: &mut Object, transfer: &str) {
+    if !is_held_by(object, transfer) {
+        let hold = Hold { transfer: transfer.into(), before: pause(object) };
+        object.set_annotation(HELD_BY, serde_json::to_string(&hold).unwrap_or_default());
+    }
+    if !is_paused(object) {
+        set_pause(object, true.into());
+    }
+}
+
+/// Changes nothing unless this transfer holds the object.
+pub(crate) fn lift(object: &mut Object, transfer: &str) {
+    if let Some(hold) = of(object).filter(|hold| hold.transfer == transfer) {
+        object.remove_annotation(HELD_BY);
+        set_pause(object, hold.before);
+    }
+}
+
+fn pause(object: &Object) -> Value {
+    if object.resource.is::<Cluster>() {
+        object.body["spec"]["paused"].clone()
+    } else {
+        object.annotation(PAUSED).into()
+    }
+}
+
+pub(crate) fn set_pause(object: &mut Object, value: Value) {
+    if !object.resource.is::<Cluster>() {
+        return match value {
+            Value::Null => object.remove_annotation(PAUSED),
+            Value::String(text) => object.set_annotation(PAUSED, text),
+            other => object.set_annotation(PAUSED, other.to_string()),
+        };
+    }
+    if !value.is_null() {
+        object.body["spec"]["paused"] = value;
+    } else if let Some(Value::Object(spec)) = object.body.get_mut("spec") {
+        spec.remove("paused");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::objects;
+
+    #[test]
+    fn lifting_a_hold_leaves_exactly_what_the_user_had_set() {
+        let all = objects(
+            "Cluster a {spec: {}}
+             Cluster b {spec: {paused: false}}
+             Cluster c {spec: {paused: true}}
+             IPPool d {metadata: {annotations: {}}}
+             IPPool e {metadata: {annotations: {cluster.x-k8s.io/paused: ''}}}",
+        );
+        for mut before in all {
+            before.metadata.annotations.get_or_insert_default();
+            let mut object = before.clone();
+            place(&mut object, "ours");
+            place(&mut object, "ours");
+            lift(&mut object, "another");
+            assert!(is_paused(&object), "{object:?}");
+            lift(&mut object, "ours");
+            assert_eq!(object, before);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The parts that kinds play in a transfer.
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use keelwright_api::bootstrap::KubeadmConfig;
+use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachineHealthCheck, MachineSet};
+use keelwright_api::control_plane::KubeadmControlPlane;
+use keelwright_api::dev::{DevCluster, DevMachine};
+use keelwright_api::ipam::{
+    GlobalInClusterIPPool, GlobalInClusterPrefixPool, IPAddress, IPAddressClaim, InClusterIPPool,
+    InClusterPrefixPool, metal3,
+};
+use keelwright_api::openstack::OpenStackFloatingIPPool;
+use keelwright_engine::{Object, PAUSED, Resource};
+use serde_json::Value;
+
+pub(crate) fn class() -> Resource {
+    Resource::named("cluster.x-k8s.io/v1beta2", "ClusterClass")
+}
+
+/// The kinds without a CRD that are transferred.
+pub(crate) fn built_in() -> [Resource; 2] {
+    [Resource::of::<Secret>(), Resource::of::<ConfigMap>()]
+}
+
+pub(crate) fn our_pools() -> [Resource; 6] {
+    [
+        Resource::of::<InClusterIPPool>(),
+        Resource::of::<GlobalInClusterIPPool>(),
+        Resource::of::<InClusterPrefixPool>(),
+        Resource::of::<GlobalInClusterPrefixPool>(),
+        Resource::of::<metal3::IPPool>(),
+        Resource::of::<OpenStackFloatingIPPool>(),
+    ]
+}
+
+pub(crate) fn is_same(a: &Resource, b: &Resource) -> bool {
+    a.group == b.group && a.kind == b.kind
+}
+
+pub(crate) fn is_built_in(kind: &Resource) -> bool {
+    kind.group.is_empty()
+}
+
+pub(crate) fn is_our_pool(kind: &Resource) -> bool {
+    our_pools().iter().any(|pool| is_same(pool, kind))
+}
+
+pub(crate) fn is_claim(kind: &Resource) -> bool {
+    kind.is::<IPAddressClaim>() || kind.is::<metal3::IPClaim>()
+}
+
+pub(crate) fn is_address(kind: &Resource) -> bool {
+    kind.is::<IPAddress>() || kind.is::<metal3::IPAddress>()
+}
+
+/// Whether any number of clusters can draw on such an object, in any number of management clusters.
+pub(crate) fn is_library(kind: &Resource) -> bool {
+    is_same(kind, &class()) || (kind.group == "addons.cluster.x-k8s.io" && kind.kind == "ClusterResourceSet")
+}
+
+/// Whether a controller of ours reports `Paused` on every object of the kind.
+pub(crate) fn is_ours_to_report_on(kind: &Resource) -> bool {
+    kind.is::<Cluster>()
+        || kind.is::<Machine>()
+        || kind.is::<MachineSet>()
+        || kind.is::<MachineDeployment>()
+        || kind.is::<MachineHealthCheck>()
+        || kind.is::<KubeadmConfig>()
+        || kind.is::<KubeadmControlPlane>()
+        || kind.is::<DevCluster>()
+        || kind.is::<DevMachine>()
+}
+
+pub(crate) fn paused_condition(object: &Object) -> Option<&Value> {
+    object.body["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == PAUSED)
+}
+
+/// Whether some controller can be expected to say when it has stopped working on the object.
+pub(crate) fn reports_pause(object: &Object) -> bool {
+    is_ours_to_report_on(&object.resource) || paused_condition(object).is_some()
+}

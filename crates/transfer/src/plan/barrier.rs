@@ -1,0 +1,61 @@
+//! When the source stands still.
+
+use keelwright_api::annotations::BLOCK_MOVE;
+use keelwright_engine::{ApiObject, Object};
+
+use super::selection::Selection;
+use super::{Cargo, replica};
+use crate::kinds;
+
+/// The garbage collector acts on these whether or not anything is paused.
+pub(crate) const COLLECTORS_FINALIZERS: [&str; 2] = ["orphan", "foregroundDeletion"];
+
+/// What copying must wait for. A controller reports `Paused` in a pass of its own, and passes over one object
+/// never overlap, so the report also says that no step is in flight.
+pub(crate) fn blockers(selection: &Selection) -> Vec<String> {
+    let requests = selection.cargo.graph.vertices().filter_map(|vertex| objection(&vertex.object));
+    let unheard = selection.moving().filter(|vertex| is_awaited(&vertex.object)).map(|vertex| {
+        format!("no controller has reported Paused for the current generation of {}", vertex.id)
+    });
+    requests.chain(unheard).collect()
+}
+
+/// What would hold a move up even though every controller had paused.
+pub(crate) fn objection(object: &Object) -> Option<String> {
+    if object.annotation(BLOCK_MOVE).is_some() {
+        return Some(format!("{object:?} has the annotation {BLOCK_MOVE}"));
+    }
+    let is_collected =
+        object.is_deleting() && COLLECTORS_FINALIZERS.iter().any(|name| object.has_finalizer(name));
+    is_collected.then(|| format!("the garbage collector is still at work on {object:?}"))
+}
+
+fn is_awaited(object: &Object) -> bool {
+    // A controller that has let go of a deleted object says nothing more about it.
+    let is_left_alone =
+        object.is_deleting() && !object.metadata.finalizers.iter().flatten().any(|name| is_a_providers(name));
+    kinds::reports_pause(object) && !is_left_alone && !has_paused(object)
+}
+
+fn is_a_providers(finalizer: &str) -> bool {
+    finalizer.contains("cluster.x-k8s.io") || finalizer.contains("metal3.io")
+}
+
+pub(crate) fn has_paused(object: &Object) -> bool {
+    kinds::paused_condition(object).is_some_and(|paused| {
+        let observed = paused["observedGeneration"].as_i64();
+        paused["status"] == "True" && (observed.is_none() || observed == object.metadata.generation)
+    })
+}
+
+/// Whether a copy of `before` is a copy of `after`. Status is left out: some providers refresh it while paused.
+pub(crate) fn is_unchanged(before: &Cargo, after: &Cargo) -> bool {
+    let essence = |object: &Object| (replica::essence(object), object.uid().to_owned(), object.is_deleting());
+    let mut pairs = before.graph.vertices().zip(after.graph.vertices());
+    before.shared == after.shared
+        && before.graph.nodes() == after.graph.nodes()
+        && pairs.all(|(a, b)| {
+            a.object.metadata.resource_version == b.object.metadata.resource_version && a.id == b.id
+                || essence(&a.object) == essence(&b.object)
+        })
+}

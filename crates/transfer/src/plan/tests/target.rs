@@ -1,0 +1,165 @@
+use std::collections::BTreeSet;
+
+use keelwright_engine::notes::RESTORE_COMPLETE;
+use keelwright_engine::{ApiObject, Object};
+use serde_json::json;
+
+use super::{names, select};
+use crate::graph::Graph;
+use crate::plan::fitness::{Placement, Providers, missing_kinds, missing_providers, place};
+use crate::plan::replica::{Replica, Uids};
+use crate::plan::{Cargo, Origin};
+use crate::testing::{catalog, catalog_with, objects};
+use crate::{Id, hold};
+
+fn saved(text: &str, origin: Origin) -> Cargo {
+    Cargo { graph: Graph::new(objects(text)), shared: BTreeSet::new(), origin }
+}
+
+fn place_beside(cargo: &Cargo, there: &str) -> Placement {
+    place(
+        cargo,
+        &objects(there).into_iter().map(|object| (Id::of(&object), object)).collect(),
+        &BTreeSet::new(),
+    )
+}
+
+fn notes(kind: &str, name: &str, identity: &str) -> String {
+    let notes = json!({ "format": 1, "of": format!("{kind}/ns/{name}"), "identity": identity, "uid": format!("uid-{name}") });
+    format!("{kind} {name} {{metadata: {{annotations: {{keelwright.io/notes: '{notes}'}}}}}}")
+}
+
+fn replica_of<'a>(cargo: &'a Cargo, name: &str, uids: &Uids) -> Replica<'a> {
+    Replica::new(cargo.graph.vertices().find(|vertex| vertex.id.name == name).unwrap(), cargo, "move", uids)
+}
+
+#[test]
+fn a_missing_crd_version_or_provider_is_named() {
+    let cargo = select("Cluster a\nTemplate t <Cluster/a\nTemplate u <Cluster/a\nIPPool p", None).cargo;
+    assert_eq!(missing_kinds(&cargo, &catalog()), [""; 0]);
+    let target = catalog_with(|crd| match crd["spec"]["names"]["kind"].as_str() {
+        Some("Template") => crd["spec"]["versions"][0]["name"] = "v2".into(),
+        Some("IPPool") => crd["spec"]["versions"][0]["served"] = false.into(),
+        _ => {}
+    });
+    let [version, crd] = &missing_kinds(&cargo, &target)[..] else { unreachable!() };
+    assert!(version.contains("does not serve Template at infrastructure.cluster.x-k8s.io/v1;"), "{version}");
+    assert!(crd.contains("no CRD for IPPool.ipam.metal3.io"), "{crd}");
+
+    let providers = |all: &[(&str, &str)]| {
+        Providers::from_iter(all.iter().map(|(name, at)| (name.to_string(), at.parse().ok())))
+    };
+    let source =
+        providers(&[("cluster", "1.14.0"), ("infrastructure", "0.10.0"), ("ipam", ""), ("unused", "")]);
+    let missing = |target| missing_providers(&cargo, &catalog(), &source, &providers(target));
+    assert_eq!(missing(&[("cluster", ""), ("infrastructure", "0.10.0"), ("ipam", "1.0.0")]), [""; 0]);
+    let [older, absent] = &missing(&[("cluster", "1.15.0"), ("infrastructure", "0.9.0")])[..] else {
+        unreachable!()
+    };
+    assert!(
+        older.contains("infrastructure is at v0.9.0") && absent.contains("provider ipam"),
+        "{older}\n{absent}"
+    );
+}
+
+#[test]
+fn a_move_reuses_what_is_equal_and_overwrites_nothing() {
+    let fleet = "Cluster a {spec: {topology: {classRef: {name: class}}}}
+                 ClusterClass class {spec: {size: 1}}
+                 Secret a-ca {data: {k: YQ==}}
+                 Identity /identity {spec: {user: here}}";
+    let cargo = select(fleet, Some("a")).cargo;
+    let reused = place_beside(
+        &cargo,
+        "ClusterClass class {spec: {size: 1}, status: {}}\nIdentity /identity {spec: {user: there}}",
+    );
+    assert_eq!((names(&reused.already_there), reused.to_make.len()), ("class identity".into(), 2));
+    assert_eq!((reused.warnings.len(), reused.obstacles.len()), (1, 0));
+
+    for there in [
+        "ClusterClass class {spec: {size: 2}}",
+        "Secret a-ca {data: {k: Yg==}}",
+        fleet.lines().next().unwrap(),
+    ] {
+        assert_eq!(place_beside(&cargo, there).obstacles.len(), 1, "{there}");
+    }
+}
+
+#[test]
+fn a_restore_brings_nothing_back_into_a_cluster_or_pool_that_has_lived_on() {
+    let (cluster, pool) = (notes("Cluster", "a", "one"), notes("IPPool", "pool", "two"));
+    let parts = "Machine replaced <Cluster/a\nIPClaim released {spec: {pool: {name: pool}}}\nCluster lost\nMachine part <Cluster/lost";
+    let cargo = saved(&format!("{cluster}\n{pool}\n{parts}"), Origin::WholeBackup);
+    let placement = place_beside(&cargo, &format!("{cluster}\n{pool}"));
+    assert_eq!(names(placement.to_make.iter().map(|node| &cargo.graph[*node].id)), "lost part");
+    assert_eq!(names(placement.outdated.iter().map(|left| &left.object)), "released replaced");
+    assert_eq!(placement.obstacles, [""; 0]);
+
+    let namesake = place_beside(&cargo, &notes("Cluster", "a", "another"));
+    assert_eq!(namesake.obstacles, ["the target already has another Cluster ns/a"]);
+    let claimant = saved(
+        &format!("{pool}\nCluster b\nIPClaim c <Cluster/b {{spec: {{pool: {{name: pool}}}}}}"),
+        Origin::WholeBackup,
+    );
+    assert!(place_beside(&claimant, &pool).obstacles[0].contains("may have given its address away"));
+}
+
+#[test]
+fn a_copy_has_its_owners_new_uids_in_its_references_and_in_its_field_ownership() {
+    let fields = r#"{"f:metadata": {"f:ownerReferences": {"k:{\"uid\":\"uid-a\"}": {}}}}"#;
+    let entry = format!("{{manager: capi-topology, operation: Apply, fieldsV1: {fields}}}");
+    let cargo = saved(
+        &format!("Machine m <Cluster/a <Certificate/stays {{metadata: {{managedFields: [{entry}]}}}}"),
+        Origin::Move,
+    );
+    let replica = replica_of(&cargo, "m", &[(Id::of(&objects("Cluster a")[0]), "new".into())].into());
+    let owners = replica.wanted.metadata.owner_references.iter().flatten();
+    assert_eq!(Vec::from_iter(owners.map(|owner| (&*owner.name, &*owner.uid))), [("a", "new")]);
+
+    let patch = replica.ownership_patch(&replica.wanted).unwrap();
+    let owned = &patch["metadata"]["managedFields"][0]["fieldsV1"]["f:metadata"]["f:ownerReferences"];
+    assert_eq!(*owned, json!({ r#"k:{"uid":"new"}"#: {} }));
+    assert_eq!(replica.ownership_patch(&cargo.graph[0].object), None);
+}
+
+#[test]
+fn only_what_was_observed_of_the_current_generation_counts_as_observed_in_the_copy() {
+    let status = "{observedGeneration: 1, conditions: [{type: Paused, observedGeneration: 7}]}";
+    let cargo = saved(&format!("Machine m {{metadata: {{generation: 7}}, status: {status}}}"), Origin::Move);
+    let wanted = json!({ "conditions": [{ "type": "Paused", "observedGeneration": 1 }] });
+    assert_eq!(replica_of(&cargo, "m", &Uids::new()).status(Some(1)), Some(wanted));
+}
+
+#[test]
+fn whatever_no_cluster_stops_arrives_held_and_only_a_whole_cargo_ends_the_wait_for_children() {
+    let fleet = format!(
+        "{}\nMachine member <Cluster/a\nMachine stray\nIPPool pool\nClusterClass class\nSecret s",
+        notes("Cluster", "a", "one")
+    );
+    let having = |origin, test: fn(&Object) -> bool| {
+        let cargo = saved(&fleet, origin);
+        let fits = |id: &&Id| test(&replica_of(&cargo, &id.name, &Uids::new()).wanted);
+        names(cargo.graph.vertices().map(|vertex| &vertex.id).filter(fits))
+    };
+    assert_eq!(having(Origin::Directory, hold::is_paused), "a class pool stray");
+    let is_waived = |copy: &Object| copy.annotation(RESTORE_COMPLETE).is_some();
+    assert_eq!([Origin::Move, Origin::Directory].map(|origin| having(origin, is_waived)), ["a", ""]);
+}
+
+#[test]
+fn verification_allows_defaults_and_names_a_lost_field_without_its_value() {
+    let machine =
+        |rest: &str| format!("Secret s {{metadata: {{labels: {{l: v}}, finalizers: [f]}}, {rest}}}");
+    let cargo = saved(&machine("data: {a: [{b: private}]}"), Origin::Move);
+    let flaw = |live: &str| replica_of(&cargo, "s", &Uids::new()).flaw(&objects(live)[0]);
+    assert_eq!(flaw(&machine("data: {a: [{b: private, default: 1}]}")), None);
+    assert_eq!(flaw(&machine("data: {a: [{}]}")).unwrap(), ".data.a[0].b");
+    assert_eq!(
+        flaw(&machine("data: {a: [{b: private}]}").replace("[f]", "[]")).unwrap(),
+        ".metadata.finalizers"
+    );
+    assert_eq!(
+        flaw(&machine("data: {a: [{b: private}]}").replace("l: v", "")).unwrap(),
+        ".metadata.labels.l"
+    );
+}

@@ -1,0 +1,115 @@
+//! Reading what the planners need to know of a management cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::coordination::v1::Lease;
+use keelwright_api::cluster::Cluster;
+use keelwright_api::ipam::AddressReservation;
+use keelwright_engine::{ApiObject, Object, Resource, Scope};
+
+use crate::catalog::{Definition, INVENTORY_GROUP};
+use crate::error::Result;
+use crate::plan::fitness::Providers;
+use crate::session::together;
+use crate::side::Side;
+use crate::{kinds, references};
+
+/// Our groups of controllers, and the providers that each stands for.
+const GROUPS: [(&str, &[&str]); 5] = [
+    ("fleet", &["cluster-api"]),
+    ("kubeadm", &["bootstrap-kubeadm", "control-plane-kubeadm"]),
+    ("dev", &["infrastructure-docker"]),
+    ("openstack", &["infrastructure-openstack"]),
+    ("ipam", &["ipam-in-cluster", "ipam-metal3"]),
+];
+
+impl Side<'_> {
+    /// Whatever a transfer of one namespace, or of all, may take or must take into account. With `at`, all of it
+    /// is as it was at that revision.
+    pub(crate) async fn survey(&self, namespace: Option<&str>, at: Option<&str>) -> Result<Vec<Object>> {
+        // Clusters and claims in any namespace may share a class or a pool with this one.
+        let is_read_everywhere = |Definition { resource, is_namespaced, .. }: &Definition| {
+            let is_always = !is_namespaced || resource.is::<Cluster>() || kinds::is_claim(resource);
+            !kinds::is_built_in(resource) && (is_always || namespace.is_none())
+        };
+        let transferable = self.catalog.all().filter(|kind| kind.is_transferable);
+        let (wide, narrow): (Vec<_>, Vec<_>) = transferable.partition(|kind| is_read_everywhere(kind));
+        let mut objects = self.list_all(wide.iter().map(|kind| (&kind.resource, "")), at).await?;
+
+        let mut namespaces = BTreeSet::from_iter(namespace.map(str::to_owned));
+        for object in &objects {
+            if namespace.is_none_or(|namespace| ["", namespace].contains(&object.namespace())) {
+                namespaces.insert(object.namespace().to_owned());
+                namespaces.extend(references::of(object).into_iter().map(|reference| reference.namespace));
+            }
+        }
+        // A cluster-scoped identity keeps its Secret with its provider.
+        let inventory = self.inventory().await?;
+        let infrastructure =
+            inventory.iter().filter(|provider| provider.body["type"] == "InfrastructureProvider");
+        namespaces.extend(infrastructure.map(|provider| provider.namespace().to_owned()));
+        namespaces.remove("");
+        let places =
+            namespaces.iter().flat_map(|name| narrow.iter().map(move |kind| (&kind.resource, &**name)));
+        objects.extend(self.list_all(places, at).await?);
+        Ok(objects)
+    }
+
+    /// The objects of each kind in the namespace that goes with it, or in all if that is empty.
+    pub(crate) async fn list_all<'r>(
+        &self,
+        places: impl IntoIterator<Item = (&'r Resource, &'r str)>,
+        at: Option<&str>,
+    ) -> Result<Vec<Object>> {
+        let lists = places.into_iter().map(|(resource, namespace)| async move {
+            let namespace = (!namespace.is_empty()).then(|| namespace.to_owned());
+            self.list(resource, &Scope { namespace, at: at.map(str::to_owned), ..Scope::default() }).await
+        });
+        Ok(together(lists).await?.into_iter().flatten().collect())
+    }
+
+    /// The metadata of a namespace's objects of all other custom kinds, and a warning for each kind that cannot
+    /// be listed. A broken operator that has nothing to do with us must not prevent a move.
+    pub(crate) async fn bystanders(&self, namespace: &str) -> Result<(Vec<Object>, Vec<String>)> {
+        let scope = &Scope { namespace: Some(namespace.into()), metadata_only: true, ..Scope::default() };
+        let others = self.catalog.all().filter(|kind| {
+            !kind.is_transferable && kind.is_namespaced && !kind.resource.is::<AddressReservation>()
+        });
+        let lists = others.map(|kind| async move { Ok(self.list(&kind.resource, scope).await) });
+        let (mut objects, mut warnings) = (Vec::new(), Vec::new());
+        for list in together(lists).await? {
+            match list {
+                Ok(list) => objects.extend(list),
+                Err(error) => {
+                    warnings.push(format!("{error}. Any that a moved object owns will be deleted with it"))
+                }
+            }
+        }
+        Ok((objects, warnings))
+    }
+
+    /// The providers that `clusterctl` has installed, and those for which a controller of ours leads.
+    pub(crate) async fn providers(&self) -> Result<Providers> {
+        let scope = Scope { namespace: Some("keelwright-system".into()), ..Scope::default() };
+        let leases = self.list(&Resource::of::<Lease>(), &scope).await?;
+        let is_led = |group| {
+            let is_held = |lease: &Object| {
+                lease.field::<String>("/spec/holderIdentity").is_some_and(|id| !id.is_empty())
+            };
+            leases.iter().any(|lease| lease.name() == format!("keelwright-{group}") && is_held(lease))
+        };
+        let ours = GROUPS.iter().filter(|(group, _)| is_led(group)).flat_map(|(_, providers)| *providers);
+        let mut providers = BTreeMap::new();
+        for provider in self.inventory().await? {
+            let version = provider.body["version"].as_str().unwrap_or_default().trim_start_matches('v');
+            providers.insert(provider.name().to_owned(), version.parse().ok());
+        }
+        providers.extend(ours.map(|name| (name.to_string(), None)));
+        Ok(providers)
+    }
+
+    async fn inventory(&self) -> Result<Vec<Object>> {
+        let kind = self.catalog.find(INVENTORY_GROUP, "Provider");
+        self.list_all(kind.map(|kind| (&kind.resource, "")), None).await
+    }
+}
