@@ -1,3 +1,128 @@
-//! The ClusterClass controller.
+//! The ClusterClass controller. It owns the class's templates and reports on the class.
+//!
+//! It never edits the spec, not even an outdated `apiVersion`: the class's patches are written for the shape of
+//! the version that it names. No other controller waits for this one.
 
-pub(crate) fn register(_engine: &mut keelwright_engine::Engine) {}
+mod fit;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+
+use keelwright_api::cluster::{
+    ClassTemplateRef, ClusterClass, ClusterClassStatus, ClusterClassStatusVariable,
+    ClusterClassStatusVariableDefinition, ClusterClassVariable,
+};
+use keelwright_api::meta::{Condition, ConditionStatus, ContractRef};
+use keelwright_engine::{ApiObject, Context, Controller, Effects, Engine, Error, Object, Plan, View};
+
+pub(crate) use self::fit::{check_fit, check_switch, is_stamped};
+use crate::patches::Patches;
+use crate::variables::Variables;
+
+pub(crate) fn register(engine: &mut Engine) {
+    engine.register(ClassController);
+}
+
+struct ClassController;
+
+/// What one of the class's references leads to.
+struct Template {
+    reference: ClassTemplateRef,
+    /// At the API version that its provider names for the contract, or why it cannot be read.
+    object: Result<Object, String>,
+    is_paused: bool,
+}
+
+impl Controller for ClassController {
+    type Object = ClusterClass;
+    type Observed = Vec<Template>;
+    type Action = Infallible;
+
+    const NEEDS_CLUSTER: bool = false;
+
+    async fn observe(&self, class: &ClusterClass, _: &Context, view: &View) -> Result<Vec<Template>, Error> {
+        let references: BTreeSet<_> =
+            class.spec.template_refs().into_iter().map(|(_, to)| to.clone()).collect();
+        let mut templates = Vec::new();
+        for reference in references {
+            let (kind, name) = (reference.kind.clone(), reference.name.clone());
+            let to = ContractRef { api_group: reference.group().to_owned(), kind, name };
+            let object = match view.provider(class.namespace(), &to).await {
+                Err(error @ Error::NoContract(_)) => Err(error.to_string()),
+                found => found?.map(|provider| provider.object).map_err(|missing| missing.to_string()),
+            };
+            let is_paused = match &object {
+                Ok(object) => view.pause_of(object).await?.is_some(),
+                Err(_) => false,
+            };
+            templates.push(Template { reference, object, is_paused });
+        }
+        Ok(templates)
+    }
+
+    fn plan(class: &ClusterClass, templates: &Vec<Template>, context: &Context) -> Plan<ClusterClass> {
+        let mut plan = Plan::new(class, context);
+        // Two references can name one template at different versions.
+        let mut owned = BTreeSet::new();
+        for template in templates {
+            match &template.object {
+                Err(why) => plan.wait("TemplateMissing", why),
+                Ok(object) if !template.is_paused && owned.insert(object.uid()) => plan.share(object),
+                Ok(_) => {}
+            }
+        }
+
+        // Admission refuses such a class, but it may have been stored under other rules.
+        let variables_ready = match Variables::prepare(&class.spec.variables) {
+            Ok(_) => Condition::new(ClusterClass::VARIABLES_READY, true, "VariablesReady"),
+            Err(refusal) => {
+                plan.wait("InvalidVariables", &refusal);
+                Condition::new(ClusterClass::VARIABLES_READY, false, "VariableDiscoveryFailed")
+                    .with_message(refusal.to_string())
+            }
+        };
+        if let Err(refusal) = Patches::prepare(&class.spec) {
+            plan.wait("InvalidPatches", refusal);
+        }
+
+        let ClusterClassStatus { conditions, variables, .. } = plan.object.status.get_or_insert_default();
+        conditions.extend([variables_ready, ref_versions_up_to_date(templates)]);
+        *variables = class.spec.variables.iter().map(status_of).collect();
+        variables.sort_by(|a, b| a.name.cmp(&b.name));
+        plan
+    }
+
+    async fn act(&self, action: Infallible, _: &Effects) -> Result<(), Error> {
+        match action {}
+    }
+}
+
+fn ref_versions_up_to_date(templates: &[Template]) -> Condition {
+    let (mut outdated, mut unread) = (Vec::new(), Vec::new());
+    for Template { reference: ClassTemplateRef { api_version, kind, name }, object, .. } in templates {
+        match object.as_ref().map(|object| object.resource.api_version()) {
+            Ok(current) if current == *api_version => {}
+            Ok(current) => {
+                outdated
+                    .push(format!("* {kind} {name} is named at {api_version}; its provider is at {current}"));
+            }
+            Err(why) => unread.push(format!("* {why}")),
+        }
+    }
+    let (status, reason, lines) = match (outdated.is_empty(), unread.is_empty()) {
+        (false, _) => (ConditionStatus::False, "RefVersionsNotUpToDate", outdated),
+        (true, false) => (ConditionStatus::Unknown, "TemplateMissing", unread),
+        (true, true) => (ConditionStatus::True, "RefVersionsUpToDate", Vec::new()),
+    };
+    Condition::new(ClusterClass::REF_VERSIONS_UP_TO_DATE, status, reason).with_message(lines.join("\n"))
+}
+
+fn status_of(variable: &ClusterClassVariable) -> ClusterClassStatusVariable {
+    let ClusterClassVariable { name, required, schema, deprecated_v1beta1_metadata } = variable.clone();
+    let from = ClusterClassStatusVariableDefinition::INLINE.to_owned();
+    let definition =
+        ClusterClassStatusVariableDefinition { from, required, schema, deprecated_v1beta1_metadata };
+    ClusterClassStatusVariable { name, definitions: vec![definition], definitions_conflict: Some(false) }
+}

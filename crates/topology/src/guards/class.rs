@@ -1,0 +1,112 @@
+//! Admission of ClusterClasses: sound variables and patches, and no edit or deletion that strands a Cluster.
+
+use k8s_openapi::api::core::v1::Namespace;
+use keelwright_api::admission::{Operation, Refusal, Request};
+use keelwright_api::annotations::DELETE_FOR_MOVE;
+use keelwright_api::cluster::{Cluster, ClusterClass, ClusterClassSpec};
+use keelwright_engine::{ApiObject, Guard, Key, Object, Resource, Scope, Verdict};
+
+use super::{of_kind, parse};
+use crate::class::{check_fit, check_switch};
+use crate::patches::Patches;
+use crate::variables::Variables;
+
+/// The API server cuts off warnings beyond 4 KiB in all.
+const MOST_NAMED: usize = 5;
+
+pub(super) fn reads(request: &Request, _: &[Object]) -> Vec<(Resource, Scope)> {
+    let Some(old) = request.old else { return Vec::new() };
+    // A Cluster in any namespace may use the class.
+    let mut lists = vec![(Resource::of::<Cluster>(), Scope::default())];
+    if request.operation == Operation::Delete {
+        let namespace = old["metadata"]["namespace"].as_str().unwrap_or_default();
+        lists.push(Guard::one(Resource::of::<Namespace>(), Key::new("", namespace)));
+    }
+    lists
+}
+
+pub(super) fn judge(request: &Request, found: &[Object]) -> Verdict {
+    let old: Option<ClusterClass> = parse(request.old);
+    if request.operation == Operation::Delete {
+        return old.map_or(Ok(()), |class| allow_deletion(&class, found)).map(|()| Vec::new());
+    }
+    let class: ClusterClass = parse(request.object).ok_or("the ClusterClass cannot be read")?;
+    let variables = match (Variables::prepare(&class.spec.variables), Patches::prepare(&class.spec)) {
+        (Ok(variables), Ok(_)) => variables,
+        (Err(one), Err(other)) => return Err(format!("{one}; {other}")),
+        (Err(refusal), _) | (_, Err(refusal)) => return Err(refusal.to_string()),
+    };
+
+    let mut warnings = Vec::new();
+    if !class.spec.workers.machine_pools.is_empty() {
+        warnings.push(
+            "spec.workers.machinePools: MachinePools are not supported, so no Cluster can use these".into(),
+        );
+    }
+    let Some(old) = old else { return Ok(warnings) };
+    let users = users(&class, found);
+    let stranded = complaints(&users, |cluster| survives(cluster, &old.spec, &class.spec));
+    if !stranded.is_empty() {
+        return Err(format!("the class is in use, and this edit does not suit {}", stranded.join("; nor ")));
+    }
+    // Refusing this would leave no way to add a required variable, as a Cluster cannot set an undefined one.
+    if old.spec.variables != class.spec.variables {
+        let invalid = complaints(&users, |cluster| accepts(&variables, cluster));
+        warnings.extend(invalid.iter().map(|what| format!("left unchanged until corrected: {what}")));
+    }
+    Ok(warnings)
+}
+
+fn allow_deletion(class: &ClusterClass, found: &[Object]) -> Result<(), String> {
+    // A refusal would keep the namespace for ever, and could not save the class's templates.
+    let goes_with_namespace =
+        found.iter().any(|other| other.resource.is::<Namespace>() && other.is_deleting());
+    if goes_with_namespace || class.is_deleting() || class.annotation(DELETE_FOR_MOVE).is_some() {
+        return Ok(());
+    }
+    let users = first_few(users(class, found).iter().map(|cluster| format!("Cluster {}", cluster.key())));
+    if users.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "the class is used by {}. Delete them, or move them to another class, first",
+        users.join(", ")
+    ))
+}
+
+/// A Cluster that is being deleted no longer needs its class.
+fn users(class: &ClusterClass, found: &[Object]) -> Vec<Cluster> {
+    let uses = |cluster: &Cluster| cluster.class() == Some((class.namespace(), class.name()));
+    of_kind(found).filter(|cluster| uses(cluster) && !cluster.is_deleting()).collect()
+}
+
+/// What did not fit before the edit does not stand in its way.
+fn survives(cluster: &Cluster, old: &ClusterClassSpec, new: &ClusterClassSpec) -> Result<(), Refusal> {
+    check_switch((cluster, old), (cluster, new))?;
+    let Err(mut found) = check_fit(cluster, new) else { return Ok(()) };
+    if let Err(known) = check_fit(cluster, old) {
+        found.excuse(&known, |_| true);
+    }
+    found.into_result()
+}
+
+fn accepts(variables: &Variables, cluster: &Cluster) -> Result<(), Refusal> {
+    let Some(mut topology) = cluster.spec.topology.clone() else { return Ok(()) };
+    variables.fill_defaults(&mut topology);
+    variables.check(&topology, None)
+}
+
+fn complaints(clusters: &[Cluster], check: impl Fn(&Cluster) -> Result<(), Refusal>) -> Vec<String> {
+    first_few(
+        clusters
+            .iter()
+            .filter_map(|cluster| Some(format!("Cluster {} ({})", cluster.key(), check(cluster).err()?))),
+    )
+}
+
+fn first_few(mut clusters: impl Iterator<Item = String>) -> Vec<String> {
+    let mut named = Vec::from_iter(clusters.by_ref().take(MOST_NAMED));
+    let more = clusters.count();
+    named.extend((more > 0).then(|| format!("{more} more")));
+    named
+}

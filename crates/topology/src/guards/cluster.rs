@@ -1,0 +1,145 @@
+//! Admission of a Cluster's topology: its variables get their defaults, and it must fit its class.
+
+use keelwright_api::admission::{Refusal, Request};
+use keelwright_api::cluster::{Cluster, ClusterClass, ClusterClassSpec};
+use keelwright_engine::{ApiObject, Guard, Key, Object, Resource, Scope, Verdict};
+use serde_json::{Value, json};
+
+use super::upgrade::Upgrade;
+use super::{of_kind, parse};
+use crate::class::{check_fit, check_switch, is_stamped};
+use crate::variables::Variables;
+
+/// A write that gives a Cluster a topology, or changes it. Pausing, say, is none.
+struct Edit {
+    new: Cluster,
+    old: Option<Cluster>,
+}
+
+impl Edit {
+    fn of(request: &Request) -> Option<Self> {
+        let [new, old] = [request.object, request.old].map(|cluster| cluster?.pointer("/spec/topology"));
+        if new.is_none() || new == old {
+            return None;
+        }
+        Some(Self { new: parse(request.object)?, old: parse(request.old) })
+    }
+
+    /// A moved or restored Cluster is running already, so it must get in as it is, whatever its class says.
+    fn is_arrival(&self) -> bool {
+        self.old.is_none() && is_stamped(&self.new)
+    }
+
+    fn upgrade(&self) -> Option<Upgrade<'_>> {
+        Upgrade::between(self.old.as_ref()?, &self.new)
+    }
+
+    /// Refuses what the edit does wrong. Flaws that it only leaves in place give a warning.
+    fn check(&self, class: &ClusterClassSpec) -> Verdict {
+        let variables = match Variables::prepare(&class.variables) {
+            Ok(variables) => variables,
+            Err(refusal) => return Ok(vec![held(format!("the class is invalid: {refusal}"))]),
+        };
+        let mut old = self.old.clone();
+        // A default that the class has gained since is no change of value.
+        old.iter_mut()
+            .filter_map(|old| old.spec.topology.as_mut())
+            .for_each(|old| variables.fill_defaults(old));
+        let mut new = self.new.clone();
+        new.spec.topology.iter_mut().for_each(|new| variables.fill_defaults(new));
+
+        let flaws = |cluster: &Cluster, old: Option<&Cluster>| {
+            let before = old.and_then(|old| old.spec.topology.as_ref());
+            let values = cluster.spec.topology.as_ref().and_then(|now| variables.check(now, before).err());
+            [check_fit(cluster, class).err(), values]
+        };
+        let found = flaws(&new, old.as_ref());
+        if found.iter().all(Option::is_none) {
+            return Ok(Vec::new());
+        }
+        let warning = held(joined(found.clone()));
+        let mut refusals = found;
+        if let Some(old) = old.filter(|old| old.class() == new.class()) {
+            let (before, after) = (json!(old), json!(new));
+            for (found, known) in refusals.iter_mut().zip(flaws(&old, None)) {
+                if let (Some(found), Some(known)) = (found, known) {
+                    found.excuse(&known, |pointer| before.pointer(pointer) == after.pointer(pointer));
+                }
+            }
+        }
+        let refusal = joined(refusals);
+        if refusal.is_empty() || self.is_arrival() { Ok(vec![warning]) } else { Err(refusal) }
+    }
+}
+
+fn held(why: String) -> String {
+    format!("the topology is not applied until this is corrected: {why}")
+}
+
+fn joined(refusals: [Option<Refusal>; 2]) -> String {
+    let left = refusals.into_iter().filter_map(|refusal| refusal?.into_result().err());
+    Vec::from_iter(left.map(|refusal| refusal.to_string())).join("; ")
+}
+
+fn class_key(cluster: &Cluster) -> Option<Key> {
+    cluster.class().map(|(namespace, name)| Key::new(namespace, name))
+}
+
+fn class_read(cluster: &Cluster) -> Option<(Resource, Scope)> {
+    // Defaults come before the schema's checks, so the names may be anything yet.
+    let is_name = keelwright_api::naming::is_dns_subdomain;
+    let key = class_key(cluster).filter(|key| is_name(&key.namespace) && is_name(&key.name))?;
+    Some(Guard::one(Resource::of::<ClusterClass>(), key))
+}
+
+fn class_of(cluster: &Cluster, found: &[Object]) -> Option<ClusterClassSpec> {
+    let key = class_key(cluster)?;
+    of_kind::<ClusterClass>(found).find(|class| class.key() == key).map(|class| class.spec)
+}
+
+pub(super) fn reads_for_defaults(request: &Request, _: &[Object]) -> Vec<(Resource, Scope)> {
+    Vec::from_iter(Edit::of(request).filter(|edit| !edit.is_arrival()).and_then(|edit| class_read(&edit.new)))
+}
+
+pub(super) fn fill_defaults(request: &Request, found: &[Object]) -> Option<Value> {
+    let Edit { new, .. } = Edit::of(request)?;
+    let variables = Variables::prepare(&class_of(&new, found)?.variables).ok()?;
+    let given = new.spec.topology?;
+    let mut filled = given.clone();
+    variables.fill_defaults(&mut filled);
+
+    // Only the difference goes back, so that the schema still sees whatever our types would drop.
+    let mut object = request.object?.clone();
+    let defaults = json_patch::diff(&json!(given), &json!(filled));
+    json_patch::patch(object.pointer_mut("/spec/topology")?, &defaults).ok()?;
+    Some(object)
+}
+
+pub(super) fn reads(request: &Request, found: &[Object]) -> Vec<(Resource, Scope)> {
+    let Some(edit) = Edit::of(request) else { return Vec::new() };
+    let mut lists = Vec::from_iter(edit.old.iter().chain([&edit.new]).filter_map(class_read));
+    if let Some(upgrade) = edit.upgrade() {
+        lists.extend(upgrade.reads(class_of(&edit.new, found).as_ref()));
+    }
+    lists
+}
+
+pub(super) fn judge(request: &Request, found: &[Object]) -> Verdict {
+    let Some(edit) = Edit::of(request) else { return Ok(Vec::new()) };
+    let class = class_of(&edit.new, found);
+    let mut warnings = match &class {
+        Some(class) => edit.check(class)?,
+        None => Vec::from_iter(class_key(&edit.new).map(|key| {
+            format!("ClusterClass {key} does not exist; the topology is checked and applied once it does")
+        })),
+    };
+    if let (Some(old), Some(class)) = (&edit.old, &class)
+        && let Some(old_class) = class_of(old, found)
+    {
+        check_switch((old, &old_class), (&edit.new, class)).map_err(|refusal| refusal.to_string())?;
+    }
+    if let Some(upgrade) = edit.upgrade() {
+        warnings.extend(upgrade.judge(class.as_ref(), found)?);
+    }
+    Ok(warnings)
+}

@@ -1,0 +1,111 @@
+//! When a topology's version may change, and to what.
+
+use keelwright_api::annotations::UNSAFE_SKIP_VERSION_CHECK;
+use keelwright_api::cluster::{Cluster, ClusterClassSpec, Machine, MachineDeployment};
+use keelwright_api::labels;
+use keelwright_api::meta::VersionCount;
+use keelwright_api::replicas::listed;
+use keelwright_api::version::KubernetesVersion;
+use keelwright_engine::{ApiObject, Guard, Key, Object, Resource, Scope, Verdict};
+
+/// A change of `spec.topology.version`.
+pub(super) struct Upgrade<'a> {
+    /// As it is stored.
+    cluster: &'a Cluster,
+    from: KubernetesVersion,
+    to: KubernetesVersion,
+    is_forced: bool,
+}
+
+impl<'a> Upgrade<'a> {
+    pub(super) fn between(old: &'a Cluster, new: &Cluster) -> Option<Self> {
+        let version =
+            |cluster: &Cluster| KubernetesVersion::parse(&cluster.spec.topology.as_ref()?.version).ok();
+        let (from, to) = (version(old)?, version(new)?);
+        let is_forced = new.annotation(UNSAFE_SKIP_VERSION_CHECK).is_some();
+        (from != to).then_some(Self { cluster: old, from, to, is_forced })
+    }
+
+    pub(super) fn reads(&self, class: Option<&ClusterClassSpec>) -> Vec<(Resource, Scope)> {
+        let namespace = self.cluster.namespace();
+        let members = Scope {
+            namespace: Some(namespace.to_owned()),
+            labels: Some(format!(
+                "{}={},{}",
+                labels::CLUSTER_NAME,
+                self.cluster.name(),
+                labels::TOPOLOGY_OWNED
+            )),
+            ..Scope::default()
+        };
+        let mut lists = vec![
+            (Resource::of::<MachineDeployment>(), members.clone()),
+            (Resource::of::<Machine>(), members),
+        ];
+        if let Some((class, control_plane)) = class.zip(self.cluster.spec.control_plane_ref.as_ref()) {
+            let resource =
+                Resource::named(&class.control_plane.template_ref.api_version, &control_plane.kind);
+            lists.push(Guard::one(resource, Key::new(namespace, &control_plane.name)));
+        }
+        lists
+    }
+
+    pub(super) fn judge(&self, class: Option<&ClusterClassSpec>, found: &[Object]) -> Verdict {
+        let Self { from, to, .. } = self;
+        let has_stops = class.is_some_and(|class| !class.kubernetes_versions.is_empty());
+        let objection = if !to.may_follow(from) {
+            format!("cannot go back from {from} to {to}")
+        } else if to.minor_skew(from) > 1 && !has_stops {
+            format!(
+                "going from {from} to {to} would skip a minor release: upgrade to v{}.{} first, or list \
+                 kubernetesVersions in the class",
+                from.major(),
+                from.minor().saturating_add(1)
+            )
+        } else if let Some(laggard) = self.laggard(found) {
+            format!("cannot change until the whole cluster runs {from}; still waiting for {laggard}")
+        } else {
+            return Ok(Vec::new());
+        };
+        if self.is_forced {
+            return Ok(vec![format!(
+                "{UNSAFE_SKIP_VERSION_CHECK} overrules this: spec.topology.version: {objection}"
+            )]);
+        }
+        Err(format!("spec.topology.version: {objection}"))
+    }
+
+    /// The first part of the cluster that has yet to reach the stored version.
+    fn laggard(&self, found: &[Object]) -> Option<String> {
+        let lags = |version: Option<String>| {
+            version
+                .and_then(|text| KubernetesVersion::parse(&text).ok())
+                .is_none_or(|version| version != self.from)
+        };
+        let named = |kind: &str, is_behind: &dyn Fn(&Object) -> bool| {
+            let behind = found.iter().filter(|object| object.resource.kind == kind && is_behind(object));
+            let names = Vec::from_iter(behind.map(Object::name));
+            (!names.is_empty()).then(|| listed(kind, names))
+        };
+        let control_plane = self.cluster.spec.control_plane_ref.as_ref().and_then(|reference| {
+            named(&reference.kind, &|object| lags(object.field("/spec/version")) || self.runs_older(object))
+        });
+        control_plane
+            .or_else(|| {
+                named("MachineDeployment", &|object| lags(object.field("/spec/template/spec/version")))
+            })
+            .or_else(|| named("Machine", &|object| lags(object.field("/spec/version"))))
+    }
+
+    /// One that reports no version is still being provisioned. A managed one may add a suffix to its version.
+    fn runs_older(&self, control_plane: &Object) -> bool {
+        let counts: Vec<VersionCount> = control_plane.field("/status/versions").unwrap_or_default();
+        let mut running = Vec::from_iter(counts.into_iter().map(|count| count.version));
+        if running.is_empty() {
+            running.extend(control_plane.field::<String>("/status/version"));
+        }
+        let release = |version: &KubernetesVersion| (version.major(), version.minor(), version.patch());
+        let mut known = running.iter().filter_map(|text| KubernetesVersion::parse(text).ok());
+        running.is_empty() || known.any(|version| release(&version) < release(&self.from))
+    }
+}
