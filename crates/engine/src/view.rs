@@ -217,6 +217,16 @@ impl View {
         entry.map(|entry| entry.outlined_cluster()).transpose()
     }
 
+    /// The object as cached, if the cache holds only its metadata.
+    pub(crate) fn partial(&self, resource: &Resource, key: &Key) -> Result<Option<Object>, Error> {
+        let scope = Store::usual_scope(resource);
+        if !scope.metadata_only {
+            return Ok(None);
+        }
+        let entry = self.read(&self.store, resource, &scope, Query::Name(key.clone()))?.pop();
+        entry.map(|entry| entry.object(resource)).transpose()
+    }
+
     pub(crate) async fn entry(&self, resource: &Resource, key: &Key) -> Result<Option<Arc<Entry>>, Error> {
         Ok(self.whole(resource, Query::Name(key.clone())).await?.pop())
     }

@@ -76,6 +76,12 @@ pub(crate) async fn reconcile<C: Controller>(
 ) -> Result<Outcome, Error> {
     let cleared = clear_doubts(shared, &mut memory.doubts).await;
     let resource = Resource::of::<C::Object>();
+    // Of a kind such as Secret only the metadata is cached, which must not cost a request for each one.
+    if let Some(partial) = view.partial(&resource, key)?
+        && !C::concerns(&partial)
+    {
+        return Ok(Outcome::Gone);
+    }
     let Some(entry) = view.entry(&resource, key).await? else {
         controller.forget(key);
         return Ok(Outcome::Gone);

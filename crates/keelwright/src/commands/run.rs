@@ -26,7 +26,7 @@ pub(crate) struct Args {
         long,
         value_name = "LIST",
         value_delimiter = ',',
-        default_value = "fleet,topology,kubeadm,dev,ipam"
+        default_value = "fleet,topology,kubeadm,dev,ipam,openstack"
     )]
     controllers: Vec<Group>,
     /// Serve the admission webhooks at this https://HOST:PORT, and register them with the API server
@@ -64,18 +64,21 @@ enum Group {
     Dev,
     /// Address pools and their claims
     Ipam,
+    /// OpenStackCluster, OpenStackMachine and the kinds that go with them
+    Openstack,
     /// No controller, to serve only the webhooks
     None,
 }
 
 type Register = fn(&mut Engine);
 
-const GROUPS: [(Group, &str, Register); 5] = [
+const GROUPS: [(Group, &str, Register); 6] = [
     (Group::Fleet, "fleet", keelwright_fleet::register),
     (Group::Topology, "topology", keelwright_topology::register),
     (Group::Kubeadm, "kubeadm", keelwright_kubeadm::register),
     (Group::Dev, "dev", keelwright_provider_dev::register),
     (Group::Ipam, "ipam", keelwright_ipam::register),
+    (Group::Openstack, "openstack", keelwright_provider_openstack::register),
 ];
 
 /// The names of all groups of controllers.

@@ -1,0 +1,67 @@
+//! Deleting what the cluster made, from the outside in and from any partial state.
+
+use keelwright_api::replicas::listed;
+use keelwright_engine::ApiObject;
+use serde_json::json;
+
+use super::ClusterPlan;
+use super::network::JOINED_ROUTER;
+use super::observe::Observed;
+use crate::client::{Record, Request};
+use crate::entities::{Port, Router};
+
+pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed) {
+    let made = &observed.made;
+    if !observed.machines.is_empty() {
+        let machines = listed("OpenStackMachine", observed.machines.iter().map(String::as_str));
+        return plan.wait("WaitingForMachines", format!("{machines} must be deleted first"));
+    }
+    if let Some(bastion) = &observed.bastion {
+        plan.delete(bastion);
+        plan.wait("WaitingForBastion", format!("OpenStackServer {} must be deleted first", bastion.name()));
+    }
+    let is_bare = plan.remove(&made.floating_ips) & plan.remove(&made.balancers) & plan.remove(&made.probes);
+    if !is_bare || observed.bastion.is_some() {
+        return;
+    }
+    let is_gone = plan.remove(&made.groups)
+        & (leave_network(plan, observed)
+            && plan.remove(&made.routers) & (plan.remove(&made.subnets) && plan.remove(&made.networks)));
+    if is_gone {
+        plan.release();
+    }
+}
+
+/// Takes our subnet off its router, and returns whether no port is left that would keep the network. While
+/// someone else's port is there, it keeps its way out.
+fn leave_network(plan: &mut ClusterPlan, observed: &Observed) -> bool {
+    let joined = plan.note(JOINED_ROUTER).map(str::to_owned);
+    let is_ours = |port: &&Record<Port>| {
+        let is_our_router = observed.made.routers.iter().any(|(_, router)| router.id == port.device_id);
+        port.is_router_interface() && (is_our_router || joined.as_ref() == Some(&port.device_id))
+    };
+    // Neutron removes its own helpers, such as those for DHCP, along with the network.
+    let blocking = observed
+        .ports
+        .iter()
+        .filter(|port| port.is_router_interface() || !port.device_owner.starts_with("network:"));
+    let (interfaces, foreign): (Vec<_>, Vec<_>) = blocking.partition(is_ours);
+    for port in &foreign {
+        let user = match port.device_id.as_str() {
+            "" => String::new(),
+            device => format!(" of {} {device}", port.device_owner),
+        };
+        let message = format!(
+            "The {port}{user} is on network {}, and is not ours to delete; remove it",
+            port.network_id
+        );
+        plan.wait("NetworkInUse", message);
+        plan.recheck_in(jiff::SignedDuration::from_secs(15));
+    }
+    for port in interfaces.iter().filter(|_| foreign.is_empty()) {
+        let router = Record::<Router>::with_id(&port.device_id);
+        let text = format!("take {port} off {router}");
+        plan.send(Request::put(&router, "remove_router_interface", json!({ "port_id": port.id }), text));
+    }
+    interfaces.is_empty() && foreign.is_empty()
+}

@@ -1,0 +1,159 @@
+//! What every OpenStack controller does around its own observing and planning.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+
+use jiff::{SignedDuration, Timestamp};
+use keelwright_api::meta::{Condition, Conditions};
+use keelwright_api::openstack::IdentityRef;
+use keelwright_engine::{
+    ApiObject, Context, Controller, Effects, Error, Key, Kind, Object, Plan, View, Wait,
+};
+use parking_lot::Mutex;
+
+use crate::access::{self, Access};
+use crate::client::{Cloud, Clouds};
+use crate::plan::{Action, CloudPlan, SLOW_RETRY};
+use crate::refusals::Setbacks;
+
+pub(crate) const READY: &str = "Ready";
+const AUTHENTICATED: &str = "OpenStackAuthenticationSucceeded";
+
+/// How often a settled object is compared with the cloud, by reading only.
+const RESYNC: SignedDuration = SignedDuration::from_mins(10);
+
+/// A controller that is called only with working credentials of the object's own project.
+pub(crate) trait CloudController: Send + Sync + 'static {
+    type Object: Kind;
+    type Observed: Send;
+
+    /// With one, the object's project is recorded and its credentials are held.
+    const FINALIZER: Option<&'static str>;
+    const NEEDS_CLUSTER: bool = true;
+
+    fn concerns(_object: &Object) -> bool {
+        true
+    }
+
+    /// The credentials to use, or why that is not known yet.
+    fn credentials(
+        object: &Self::Object,
+        context: &Context,
+        view: &View,
+    ) -> impl Future<Output = Result<Result<IdentityRef, Wait>, Error>> + Send;
+
+    fn observe(
+        object: &Self::Object,
+        context: &Context,
+        view: &View,
+        cloud: &Cloud,
+    ) -> impl Future<Output = Result<Self::Observed, Error>> + Send;
+
+    fn plan(
+        object: &Self::Object,
+        observed: &Self::Observed,
+        context: &Context,
+        plan: &mut CloudPlan<Self::Object>,
+    );
+
+    fn conditions(object: &mut Self::Object) -> &mut Conditions;
+}
+
+/// A [`CloudController`] as the engine runs it.
+pub(crate) struct Connected<C> {
+    clouds: Clouds,
+    setbacks: Mutex<BTreeMap<Key, Setbacks>>,
+    controller: PhantomData<C>,
+}
+
+pub(crate) enum State<O> {
+    Waiting(Wait),
+    Denied(Wait),
+    Connected(Box<Access>, Setbacks, O),
+}
+
+impl<C> Connected<C> {
+    pub(crate) fn new(clouds: &Clouds) -> Self {
+        Self { clouds: clouds.clone(), setbacks: Mutex::default(), controller: PhantomData }
+    }
+}
+
+impl<C: CloudController> Controller for Connected<C> {
+    type Object = C::Object;
+    type Observed = State<C::Observed>;
+    type Action = Action;
+
+    const FINALIZER: Option<&'static str> = C::FINALIZER;
+    const NEEDS_CLUSTER: bool = C::NEEDS_CLUSTER;
+
+    fn concerns(object: &Object) -> bool {
+        C::concerns(object)
+    }
+
+    async fn observe(
+        &self,
+        object: &C::Object,
+        context: &Context,
+        view: &View,
+    ) -> Result<Self::Observed, Error> {
+        if let Err(wait) = access::check_origin(object, C::FINALIZER) {
+            return Ok(State::Waiting(wait));
+        }
+        let reference = match C::credentials(object, context, view).await? {
+            Ok(reference) => reference,
+            Err(wait) => return Ok(State::Waiting(wait)),
+        };
+        let access = match Access::observe(object, &reference, &self.clouds, view).await? {
+            Ok(access) => access,
+            Err(wait) => return Ok(State::Denied(wait)),
+        };
+        let observed = C::observe(object, context, view, &access.cloud).await?;
+        let setbacks = self.setbacks.lock().get(&object.key()).cloned().unwrap_or_default();
+        Ok(State::Connected(access.into(), setbacks, observed))
+    }
+
+    fn plan(object: &C::Object, observed: &Self::Observed, context: &Context) -> Plan<C::Object, Action> {
+        let mut plan = Plan::new(object, context);
+        let (access, setbacks, seen) = match observed {
+            State::Connected(access, setbacks, seen) => (access, setbacks, seen),
+            State::Waiting(wait) => return stopped::<C>(plan, wait),
+            State::Denied(wait) => {
+                let denied = Condition::new(AUTHENTICATED, false, wait.reason).with_message(&wait.message);
+                C::conditions(&mut plan.object).set(denied);
+                plan.recheck_at(context.now.saturating_add(SLOW_RETRY).unwrap_or(context.now));
+                return stopped::<C>(plan, wait);
+            }
+        };
+        C::conditions(&mut plan.object).set(Condition::new(AUTHENTICATED, true, READY));
+        if C::FINALIZER.is_some() {
+            access.hold(&mut plan);
+        }
+        let mut plan = CloudPlan::new(plan, context, access.cloud.clone(), setbacks.clone());
+        plan.recheck_in(RESYNC);
+        C::plan(object, seen, context, &mut plan);
+        plan.into_plan()
+    }
+
+    async fn act(&self, Action { cloud, object, request }: Action, _: &Effects) -> Result<(), Error> {
+        cloud.send(&request).await.map_err(|error| {
+            self.setbacks.lock().entry(object).or_default().record(&request, &error, Timestamp::now());
+            Error::other(format!("Cannot {request}: {error}"))
+        })
+    }
+
+    fn forget(&self, key: &Key) {
+        self.setbacks.lock().remove(key);
+    }
+}
+
+/// Nothing is known about the cloud, so the status keeps what it last said: no machine is reported lost.
+fn stopped<C: CloudController>(mut plan: Plan<C::Object, Action>, wait: &Wait) -> Plan<C::Object, Action> {
+    plan.wait(wait.reason, &wait.message);
+    let conditions = C::conditions(&mut plan.object);
+    if C::FINALIZER.is_some() && !conditions.is_true(READY) {
+        conditions.set(Condition::new(READY, false, wait.reason).with_message(&wait.message));
+    }
+    // No finalizer is added, and an object that was restored goes on waiting for its children.
+    plan.provisional();
+    plan
+}

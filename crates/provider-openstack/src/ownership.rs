@@ -1,0 +1,241 @@
+//! Promise 1 for every type of resource: nothing is made twice, and only what we made is deleted.
+//!
+//! The engine stores an object's identity before any step. The create call itself carries a mark,
+//! `keelwright:IDENTITY:ROLE`: at the end of the description in Neutron and Octavia, in the metadata in Nova and
+//! Cinder. Each pass looks for the mark before it creates. Names prove nothing.
+//!
+//! No service keeps the mark unique, so a create that was slow to land can leave two. The ID of the one in use
+//! is therefore noted on the object, and the other is deleted. That note also finds a resource whose mark
+//! someone has edited away.
+
+use keelwright_engine::{ApiObject, Kind, notes};
+use serde_json::{Value, json};
+
+use crate::client::{Cloud, CloudError, Collection, Entity, Query, Record, Request, Service};
+use crate::plan::CloudPlan;
+
+const METADATA_KEY: &str = "keelwright-owner";
+const LONGEST_DESCRIPTION: usize = 255;
+
+/// What a resource is to its owner, among those of its type.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Role {
+    name: String,
+    text: String,
+}
+
+impl Role {
+    /// `name` is in lower case and has no spaces, such as `api` or `port-0`.
+    pub(crate) fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), text: String::new() }
+    }
+
+    /// With the user's own description, which goes before the mark and is cut to make room for it.
+    pub(crate) fn described(self, text: &str) -> Self {
+        Self { text: text.to_owned(), ..self }
+    }
+
+    fn mark(&self, identity: &str) -> String {
+        format!("{}:{}", prefix(identity), self.name)
+    }
+
+    fn description(&self, identity: &str) -> String {
+        let mark = self.mark(identity);
+        let room = LONGEST_DESCRIPTION.saturating_sub(mark.len() + 1);
+        format!("{} {mark}", &self.text[..self.text.floor_char_boundary(room)]).trim_start().to_owned()
+    }
+}
+
+fn prefix(identity: &str) -> String {
+    format!("keelwright:{identity}")
+}
+
+fn note_of<T: Entity>(role: &str) -> String {
+    format!("openstack/{}/{role}", T::COLLECTION.singular)
+}
+
+fn is_marked_in_metadata<T: Entity>() -> bool {
+    matches!(T::COLLECTION.service, Service::Compute | Service::Volume)
+}
+
+/// The resources of one type that an object has made, each with the name of its role.
+#[derive(Clone, Debug)]
+pub(crate) struct Owned<T>(Vec<(String, Record<T>)>);
+
+impl<T> Default for Owned<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Entity> Owned<T> {
+    /// Those of `records` that bear the mark of this identity, oldest first.
+    pub(crate) fn among(records: impl IntoIterator<Item = Record<T>>, identity: &str) -> Self {
+        let prefix = format!("{}:", prefix(identity));
+        let role_of = |record: &Record<T>| {
+            let mark = match is_marked_in_metadata::<T>() {
+                true => record.metadata.get(METADATA_KEY)?.as_str()?,
+                false => record.description.rsplit(' ').next()?,
+            };
+            mark.strip_prefix(&prefix).map(str::to_owned)
+        };
+        let mut owned: Vec<_> =
+            records.into_iter().filter_map(|record| Some((role_of(&record)?, record))).collect();
+        owned.sort_by(|(_, a), (_, b)| (&a.created_at, &a.id).cmp(&(&b.created_at, &b.id)));
+        Self(owned)
+    }
+
+    /// Duplicates included.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &Record<T>)> {
+        self.0.iter().map(|(role, record)| (role.as_str(), record))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The one that a plan for `owner` will keep in this role.
+    pub(crate) fn chosen(&self, owner: &impl ApiObject, role: &Role) -> Option<&Record<T>> {
+        let noted = notes::note(owner, &note_of::<T>(&role.name));
+        self.in_role(role).find(|record| Some(&record.id) == noted.as_ref()).or(self.in_role(role).next())
+    }
+
+    /// Whether `owner` has had one in this role.
+    pub(crate) fn was_kept(owner: &impl ApiObject, role: &Role) -> bool {
+        notes::note(owner, &note_of::<T>(&role.name)).is_some()
+    }
+
+    fn in_role<'a>(&'a self, role: &Role) -> impl Iterator<Item = &'a Record<T>> {
+        self.iter().filter(|(name, _)| *name == role.name).map(|(_, record)| record)
+    }
+}
+
+impl Cloud {
+    /// What `owner` has in these roles.
+    pub(crate) async fn owned<T: Entity>(
+        &self,
+        owner: &impl ApiObject,
+        roles: &[Role],
+    ) -> Result<Owned<T>, CloudError> {
+        let identity = notes::identity(owner);
+        let mut records = Vec::new();
+        for filters in searches::<T>(&identity, roles) {
+            let query: Vec<_> = filters.iter().map(|(name, value)| (*name, value.as_str())).collect();
+            records.extend(self.list_in_project(&query).await?);
+        }
+        let mut owned = Owned::among(records, &identity);
+        for role in roles {
+            let Some(id) = notes::note(owner, &note_of::<T>(&role.name)) else { continue };
+            if !owned.iter().any(|(_, record)| record.id == id) {
+                owned.0.extend(self.get(&id).await?.map(|record| (role.name.clone(), record)));
+            }
+        }
+        Ok(owned)
+    }
+
+    /// Leaves out what other projects share with ours, and what an administrator's credentials see of them.
+    pub(crate) async fn list_in_project<T: Entity>(
+        &self,
+        query: Query<'_>,
+    ) -> Result<Vec<Record<T>>, CloudError> {
+        let project = self.scope().await?.project;
+        let filter = (!is_marked_in_metadata::<T>()).then_some(("project_id", project.as_str()));
+        self.list(&query.iter().copied().chain(filter).collect::<Vec<_>>()).await
+    }
+}
+
+/// The filters of the lists that together find every mark of these roles.
+fn searches<T: Entity>(identity: &str, roles: &[Role]) -> Vec<Vec<(&'static str, String)>> {
+    let described = roles.iter().map(|role| ("description", role.description(identity)));
+    match T::COLLECTION.service {
+        _ if roles.is_empty() => Vec::new(),
+        // Neutron reads a repeated filter as "any of". A few at a time keep the URL short.
+        Service::Network => described.collect::<Vec<_>>().chunks(8).map(<[_]>::to_vec).collect(),
+        // Nova lets only administrators filter by metadata, so a server also gets a tag to be found by.
+        Service::Compute => vec![vec![("tags", prefix(identity))]],
+        Service::Volume => {
+            let filter = |role: &Role| json!({ METADATA_KEY: role.mark(identity) }).to_string();
+            roles.iter().map(|role| vec![("metadata", filter(role))]).collect()
+        }
+        _ => described.map(|filter| vec![filter]).collect(),
+    }
+}
+
+impl<K: Kind> CloudPlan<K> {
+    /// The resource in this role. If there is none it is created from `fields`, and a later pass gets it.
+    pub(crate) fn ensure<'a, T: Entity>(
+        &mut self,
+        owned: &'a Owned<T>,
+        role: &Role,
+        fields: Value,
+    ) -> Option<&'a Record<T>> {
+        let kept = self.keep(owned, role);
+        if kept.is_none() {
+            self.send(self.creation::<T>(role, fields));
+        }
+        kept
+    }
+
+    /// The resource in this role, if there is one. Its duplicates are deleted.
+    pub(crate) fn keep<'a, T: Entity>(&mut self, owned: &'a Owned<T>, role: &Role) -> Option<&'a Record<T>> {
+        let kept = owned.chosen(&self.object, role)?;
+        self.set_note(&note_of::<T>(&role.name), &kept.id);
+        owned.in_role(role).filter(|record| record.id != kept.id).for_each(|record| self.discard(record));
+        Some(kept)
+    }
+
+    /// The marked request that makes a resource. Send it only where [`keep`](Self::keep) found none.
+    pub(crate) fn creation<T: Entity>(&self, role: &Role, mut fields: Value) -> Request {
+        let Collection { service, noun, .. } = T::COLLECTION;
+        if is_marked_in_metadata::<T>() {
+            fields["metadata"][METADATA_KEY] = role.mark(&self.identity).into();
+        } else {
+            fields["description"] = role.description(&self.identity).into();
+        }
+        if service == Service::Compute {
+            let theirs = fields["tags"].as_array().into_iter().flatten().cloned();
+            fields["tags"] = theirs.chain([prefix(&self.identity).into()]).collect();
+        }
+        let name = fields["name"].as_str().unwrap_or(&role.name).to_owned();
+        Request::create_child::<T>(format!("{noun} {name}"), fields)
+    }
+
+    /// The ID of the resource that was last kept in this role, even if it has vanished since.
+    pub(crate) fn last_kept<T: Entity>(&self, role: &Role) -> Option<&str> {
+        self.note(&note_of::<T>(&role.name))
+    }
+
+    /// Deletes them all, and returns whether none was left to delete.
+    pub(crate) fn remove<T: Entity>(&mut self, owned: &Owned<T>) -> bool {
+        owned.iter().for_each(|(_, record)| self.discard(record));
+        owned.is_empty()
+    }
+
+    /// As [`remove`](Self::remove), for one role, which is forgotten once it is empty.
+    pub(crate) fn remove_role<T: Entity>(&mut self, owned: &Owned<T>, role: &Role) -> bool {
+        owned.in_role(role).for_each(|record| self.discard(record));
+        let is_gone = owned.in_role(role).next().is_none();
+        if is_gone {
+            self.remove_note(&note_of::<T>(&role.name));
+        }
+        is_gone
+    }
+
+    /// Adds the tags that a Neutron resource lacks. Neutron takes none at creation.
+    pub(crate) fn tag<T: Entity>(&mut self, record: &Record<T>, tags: &[String]) {
+        if tags.iter().any(|tag| !record.tags.contains(tag)) {
+            let all: std::collections::BTreeSet<_> = record.tags.iter().chain(tags).collect();
+            self.send(Request::put(record, "tags", json!({ "tags": all }), format!("tag {record}")));
+        }
+    }
+
+    fn discard<T: Entity>(&mut self, record: &Record<T>) {
+        match record.busy_with() {
+            Some(state) => self.poll("Deleting", format!("The {record} is still {state}")),
+            None => self.send(Request::delete(record)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

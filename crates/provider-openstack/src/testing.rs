@@ -1,0 +1,57 @@
+//! What the planners' tests share.
+
+use jiff::Timestamp;
+use keelwright_engine::{Context, Kind, Plan, Step};
+use serde_json::Value;
+
+use crate::client::{Cloud, Entity, Profile, Record, Request};
+use crate::ownership::Owned;
+use crate::plan::CloudPlan;
+use crate::refusals::Setbacks;
+
+pub(crate) const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+/// An empty plan for a cloud that is never spoken to.
+pub(crate) fn plan_for<K: Kind>(object: &K, context: &Context) -> CloudPlan<K> {
+    plan_after(object, context, Setbacks::default())
+}
+
+pub(crate) fn plan_after<K: Kind>(object: &K, context: &Context, setbacks: Setbacks) -> CloudPlan<K> {
+    static CLOUD: std::sync::LazyLock<Cloud> = std::sync::LazyLock::new(|| {
+        let file =
+            "clouds: {c: {auth: {auth_url: 'http://127.0.0.1:1', user_id: u, password: p, project_id: p}}}";
+        Cloud::new(Profile::parse(file.as_bytes(), "c", None, None).unwrap()).unwrap()
+    });
+    CloudPlan::new(Plan::new(object, context), context, CLOUD.clone(), setbacks)
+}
+
+pub(crate) fn record<T: Entity>(json: Value) -> Record<T> {
+    Record::parse(json).unwrap()
+}
+
+/// Resources that bear the mark of `identity`, each given with its role.
+pub(crate) fn owned<T: Entity>(identity: &str, records: &[(&str, Value)]) -> Owned<T> {
+    let marked = records.iter().cloned().map(|(role, mut json)| {
+        json["description"] = format!("keelwright:{identity}:{role}").into();
+        json["metadata"]["keelwright-owner"] = json["description"].clone();
+        record(json)
+    });
+    Owned::among(marked, identity)
+}
+
+pub(crate) fn requests<K: Kind>(plan: &CloudPlan<K>) -> Vec<Request> {
+    let request = |step: &Step<crate::plan::Action>| match step {
+        Step::Act(action) => Some(action.request.clone()),
+        _ => None,
+    };
+    plan.steps().iter().filter_map(request).collect()
+}
+
+/// Every step as text.
+pub(crate) fn steps<K: Kind>(plan: &CloudPlan<K>) -> Vec<String> {
+    plan.steps().iter().map(ToString::to_string).collect()
+}
+
+pub(crate) fn reasons<K: Kind>(plan: &CloudPlan<K>) -> Vec<&'static str> {
+    plan.waits().iter().map(|wait| wait.reason).collect()
+}
