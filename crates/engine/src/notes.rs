@@ -106,6 +106,12 @@ pub fn note(object: &impl ApiObject, name: &str) -> Option<String> {
     Notes::of(object).values.remove(name)
 }
 
+/// Each [`note`] whose name starts with `prefix`, by the rest of its name.
+pub fn notes_under(object: &impl ApiObject, prefix: &str) -> BTreeMap<String, String> {
+    let values = Notes::of(object).values.into_iter();
+    values.filter_map(|(name, value)| Some((name.strip_prefix(prefix)?.to_owned(), value))).collect()
+}
+
 /// The names that the object's planner took with [`Plan::reserve`](crate::Plan::reserve) and has neither seen
 /// as children nor abandoned.
 pub fn unfinished(object: &impl ApiObject) -> BTreeSet<String> {

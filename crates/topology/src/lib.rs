@@ -8,9 +8,10 @@ mod variables;
 
 use keelwright_engine::Engine;
 
+pub use self::cluster::TopologyController;
 pub use self::guards::guards;
 
 pub fn register(engine: &mut Engine) {
     class::register(engine);
-    cluster::register(engine);
+    engine.register(TopologyController::default());
 }

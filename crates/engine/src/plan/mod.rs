@@ -174,12 +174,6 @@ impl<K: Kind, A> Plan<K, A> {
         self.notes.values.get(name).map(String::as_str)
     }
 
-    /// The notes whose names start with `prefix`, by the rest of their names.
-    pub fn notes_under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let values = self.notes.values.iter();
-        values.filter_map(move |(name, value)| Some((name.strip_prefix(prefix)?, value.as_str())))
-    }
-
     /// Remembers a value on the object, before any step and over moves and restores. Never a secret.
     pub fn set_note(&mut self, name: &str, value: impl Into<String>) {
         self.notes.values.insert(name.to_owned(), value.into());

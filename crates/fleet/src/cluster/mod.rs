@@ -6,8 +6,8 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
-use keelwright_api::meta::Condition;
+use keelwright_api::cluster::{Cluster, ClusterClass, Machine, MachineDeployment, MachineSet};
+use keelwright_api::meta::{Condition, ConditionGate};
 use keelwright_engine::kubeconfig::{Issue, Secrets};
 use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View};
 
@@ -30,6 +30,8 @@ pub(crate) struct Observed {
     sets: Vec<MachineSet>,
     control_plane_machines: Vec<Machine>,
     worker_machines: Vec<Machine>,
+    /// They count unless the Cluster has availability gates of its own.
+    class_gates: Vec<ConditionGate>,
     /// Why the cluster's API server is out of reach, if it is.
     outage: Option<Unreachable>,
     /// Only if it falls to the Cluster to keep the kubeconfig, because no control plane does.
@@ -48,6 +50,11 @@ impl Controller for ClusterController {
         let machines: Vec<Machine> = view.in_cluster(namespace, name).await?;
         let (control_plane_machines, worker_machines) = machines.into_iter().partition(is_control_plane);
         let keeps_kubeconfig = has_standalone_control_plane(cluster) && !cluster.is_deleting();
+        let class: Option<ClusterClass> = match cluster.class().filter(|_| spec.availability_gates.is_empty())
+        {
+            Some((namespace, name)) => view.get(namespace, name).await?,
+            None => None,
+        };
         Ok(Observed {
             infrastructure: Part::observe_optional(cluster, spec.infrastructure_ref.as_ref(), view).await?,
             control_plane: Part::observe_optional(cluster, spec.control_plane_ref.as_ref(), view).await?,
@@ -55,6 +62,7 @@ impl Controller for ClusterController {
             sets: view.in_cluster(namespace, name).await?,
             control_plane_machines,
             worker_machines,
+            class_gates: class.map(|class| class.spec.availability_gates).unwrap_or_default(),
             outage: view.workload(namespace, name).await?.err(),
             secrets: if keeps_kubeconfig { Some(Secrets::observe(cluster, view).await?) } else { None },
         })
@@ -62,6 +70,9 @@ impl Controller for ClusterController {
 
     fn plan(cluster: &Cluster, observed: &Observed, context: &Context) -> ClusterPlan {
         let mut plan = Plan::new(cluster, context);
+        if cluster.spec.topology.is_some() {
+            plan.leave_waiver();
+        }
         initialization::plan(&mut plan, observed, context);
         let deleting = if cluster.is_deleting() {
             deletion::plan(&mut plan, observed)

@@ -47,11 +47,11 @@ pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed, now: Timestamp) 
         Replicas::of(control_plane.iter().chain(workers)).remediating(),
     ]);
     conditions.extend(["RollingOut", "ScalingUp", "ScalingDown"].map(|type_| activity(type_, observed)));
-    conditions.set(available(&plan.object, conditions));
-    if !plan.object.is_deleting()
-        && let Some((reason, message)) = blocker(&plan.object, observed, conditions)
-    {
-        plan.wait(reason, message);
+    conditions.set(available(&plan.object, observed, conditions));
+    if !plan.object.is_deleting() {
+        let blockers =
+            [topology_blocker(&plan.object, conditions), blocker(&plan.object, observed, conditions)];
+        blockers.into_iter().flatten().for_each(|(reason, message)| plan.wait(reason, message));
     }
     plan.object.status = Some(status);
 }
@@ -156,7 +156,7 @@ fn activity(type_: &str, observed: &Observed) -> Condition {
     }
 }
 
-fn available(cluster: &Cluster, conditions: &Conditions) -> Condition {
+fn available(cluster: &Cluster, observed: &Observed, conditions: &Conditions) -> Condition {
     if cluster.is_deleting() {
         return Condition::new(AVAILABLE, false, "NotAvailable")
             .with_message("* Deleting: the Cluster is being deleted");
@@ -167,7 +167,16 @@ fn available(cluster: &Cluster, conditions: &Conditions) -> Condition {
         .positive(CONNECTED)
         .positive(WORKERS_AVAILABLE)
         .gates(&cluster.spec.availability_gates)
+        .gates(&observed.class_gates)
         .condition(AVAILABLE)
+}
+
+/// What the topology's controller waits for, so that `Waiting` is the one place to look.
+fn topology_blocker(cluster: &Cluster, conditions: &Conditions) -> Option<(&'static str, String)> {
+    cluster.spec.topology.as_ref()?;
+    let unmet = conditions.get(Cluster::TOPOLOGY_RECONCILED).filter(|found| !found.is_true())?;
+    let reason = if unmet.reason == "RestoreIncomplete" { "RestoreIncomplete" } else { "WaitingForTopology" };
+    Some((reason, unmet.message.clone()))
 }
 
 /// The earliest thing that keeps the Cluster from being Available. All that follows it waits too.

@@ -8,8 +8,6 @@ use keelwright_engine::{ApiObject, Object};
 
 use super::blueprint::Blueprint;
 
-/// On a Cluster with a topology: the version that the control plane is to reach next.
-const UPGRADE_STEP: &str = "topology.internal.cluster.x-k8s.io/upgrade-step";
 /// How many minor releases a kubelet may be behind the API server.
 const KUBELET_LAG: i64 = 3;
 
@@ -80,8 +78,10 @@ fn check(
 /// Why the control plane is not at rest.
 fn unrest(control_plane: &Object, wanted: &str, cluster: &Cluster) -> Option<String> {
     if let Some(topology) = &cluster.spec.topology {
-        let next =
-            cluster.annotation(UPGRADE_STEP).filter(|step| !step.is_empty()).unwrap_or(&topology.version);
+        let next = cluster
+            .annotation(annotations::UPGRADE_STEP)
+            .filter(|step| !step.is_empty())
+            .unwrap_or(&topology.version);
         if wanted != next && wanted != topology.version {
             return Some(format!("is about to be upgraded to {next}"));
         }

@@ -1,0 +1,126 @@
+//! Promises 1 and 4: the Cluster's notes list what was made for it, before it is made.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+
+use keelwright_api::cluster::{Cluster, Topology};
+use keelwright_api::meta::ContractRef;
+use keelwright_api::replicas::listed;
+use keelwright_engine::notes::{self, RESTORE_COMPLETE};
+use keelwright_engine::{ApiObject, Plan, Wait};
+
+use super::current::{Current, Members, reference_to};
+
+/// The Cluster's UID when all that is listed was last there. Another UID means that it was restored.
+const UID: &str = "topology-uid";
+/// Followed by `Kind.group`: the names, separated by spaces. A kind stays when its last name goes, so that
+/// its templates are still looked for.
+const MADE: &str = "topology-made/";
+
+/// Whether the user has said that what is missing will not come, and may be made anew.
+pub(super) fn is_waived(cluster: &Cluster) -> bool {
+    cluster.annotation(RESTORE_COMPLETE).is_some()
+}
+
+pub(super) fn remedy() -> String {
+    format!("annotate the Cluster with {RESTORE_COMPLETE}=true")
+}
+
+/// Whether the object's name was noted, and the object has not been seen since.
+pub(super) fn is_unfinished(cluster: &Cluster, object: &ContractRef) -> bool {
+    notes::unfinished(cluster).contains(&draft_name(object))
+}
+
+/// The group and kind of each sort of template that was ever made.
+pub(super) fn template_kinds(cluster: &Cluster) -> Vec<(String, String)> {
+    let kinds = notes::notes_under(cluster, MADE).into_keys().filter_map(|kind| split(&kind));
+    kinds.filter(|(_, kind)| kind.ends_with("Template")).collect()
+}
+
+/// Fails while a restored Cluster lacks something that it had.
+pub(super) fn has_arrived(
+    cluster: &Cluster,
+    topology: &Topology,
+    members: &Members,
+    current: &Current,
+) -> Result<(), Wait> {
+    let mut awaited = BTreeMap::<String, Vec<String>>::new();
+    match notes::note(cluster, UID) {
+        _ if is_waived(cluster) => {}
+        Some(uid) if uid == cluster.uid() => {}
+        Some(_) => {
+            let present = present(members, current);
+            for missing in made(cluster).into_iter().filter(|object| !present.contains(object)) {
+                awaited.entry(missing.kind).or_default().push(missing.name);
+            }
+        }
+        // Other controllers made its objects and left no list, so it waits for what its topology asks.
+        None if cluster.spec.control_plane_ref.is_some() => {
+            let entries = topology.workers.machine_deployments.iter().map(|entry| &entry.name);
+            for entry in entries.filter(|entry| members.deployment(entry).is_none()) {
+                awaited.entry("worker group".into()).or_default().push(entry.clone());
+            }
+        }
+        None => {}
+    }
+    if awaited.is_empty() {
+        return Ok(());
+    }
+    let awaited = awaited.iter().map(|(kind, names)| listed(kind, names.iter().map(String::as_str)));
+    let message = format!(
+        "It was restored or moved, and still lacks {}. If no more will come, {}",
+        Vec::from_iter(awaited).join("; "),
+        remedy()
+    );
+    Err(Wait { reason: "RestoreIncomplete", message })
+}
+
+/// The topology's objects that are here to stay, as far as their own metadata tells.
+pub(super) fn present(members: &Members, current: &Current) -> BTreeSet<ContractRef> {
+    fn staying(object: &impl ApiObject) -> Option<ContractRef> {
+        (!object.is_deleting()).then(|| reference_to(object))
+    }
+    let foreign = current.infrastructure.iter().chain(&current.control_plane).chain(&members.templates);
+    (foreign.filter_map(staying))
+        .chain(members.managed().filter_map(|(_, deployment)| staying(deployment)))
+        .chain(members.health_checks.iter().filter_map(staying))
+        .collect()
+}
+
+/// Notes the objects that the Cluster has once the plan is carried out, and which of them are `new`.
+pub(super) fn record(plan: &mut Plan<Cluster>, all: &BTreeSet<ContractRef>, new: &BTreeSet<ContractRef>) {
+    let mut names = notes::notes_under(&plan.object, MADE);
+    names.values_mut().for_each(String::clear);
+    for ContractRef { api_group, kind, name } in all {
+        let list = names.entry(format!("{kind}.{api_group}")).or_default();
+        list.extend([if list.is_empty() { "" } else { " " }, name]);
+    }
+    names.into_iter().for_each(|(kind, names)| plan.set_note(&format!("{MADE}{kind}"), names));
+    plan.set_note(UID, plan.object.uid().to_owned());
+
+    let (noted, drafts) =
+        (BTreeSet::from_iter(plan.unfinished()), BTreeSet::from_iter(new.iter().map(draft_name)));
+    noted.difference(&drafts).for_each(|name| plan.abandon(name));
+    for name in drafts.difference(&noted) {
+        let Ok(_) = plan.reserve(|_| Ok::<_, Infallible>(name.clone()));
+    }
+}
+
+fn made(cluster: &Cluster) -> Vec<ContractRef> {
+    let mut made = Vec::new();
+    for (kind, names) in notes::notes_under(cluster, MADE) {
+        let Some((api_group, kind)) = split(&kind) else { continue };
+        let named =
+            |name: &str| ContractRef { api_group: api_group.clone(), kind: kind.clone(), name: name.into() };
+        made.extend(names.split_whitespace().map(named));
+    }
+    made
+}
+
+fn split(kind_and_group: &str) -> Option<(String, String)> {
+    kind_and_group.split_once('.').map(|(kind, group)| (group.to_owned(), kind.to_owned()))
+}
+
+fn draft_name(object: &ContractRef) -> String {
+    format!("{}/{}", object.kind, object.name)
+}

@@ -1,0 +1,162 @@
+//! From the survey to steps: all of the changes, or none.
+
+use std::collections::BTreeSet;
+
+use jiff::SignedDuration;
+use keelwright_api::cluster::{Cluster, MachineDeployment, UpgradeStep};
+use keelwright_api::meta::ContractRef;
+use keelwright_api::version::KubernetesVersion;
+use keelwright_api::{annotations, labels};
+use keelwright_engine::notes::RESTORE_COMPLETE;
+use keelwright_engine::{ApiObject, Context, Plan, Wait};
+
+use super::current::{Members, reference_to};
+use super::upgrade::Upgrade;
+use super::wanted::{Item, Role};
+use super::{Observed, Survey, failed, ledger, title};
+
+/// A provider's webhook can change its mind with no change that we watch.
+const ASK_AGAIN: SignedDuration = SignedDuration::from_mins(1);
+/// What the status has room for.
+const LONGEST_ROUTE: usize = 32;
+
+pub(super) fn plan(cluster: &Cluster, observed: &Observed, context: &Context) -> Plan<Cluster> {
+    let mut plan = Plan::new(cluster, context);
+    let Observed { members, survey } = observed;
+    // The other objects have controllers that see to their owners.
+    members.templates.iter().for_each(|template| plan.share(template));
+
+    let survey = survey.as_ref().map_err(Wait::clone).and_then(|survey| {
+        if let Some(refusal) = &survey.wanted.refusal {
+            plan.recheck_at(context.now.saturating_add(ASK_AGAIN).unwrap_or(context.now));
+            return Err(failed(refusal));
+        }
+        check(cluster, members, &survey.wanted.items).map(|()| survey)
+    });
+    match survey {
+        Ok(survey) => change(&mut plan, members, survey),
+        Err(wait) => plan.wait(wait.reason, wait.message),
+    }
+    plan
+}
+
+/// Finds what would make an object twice, or make two of them one.
+fn check(cluster: &Cluster, members: &Members, items: &[Item]) -> Result<(), Wait> {
+    let mut entries = BTreeSet::new();
+    if let Some((entry, _)) = members.managed().find(|(entry, _)| !entries.insert(*entry)) {
+        return Err(failed(format!(
+            "Two MachineDeployments have the label {}={entry}",
+            labels::TOPOLOGY_DEPLOYMENT_NAME
+        )));
+    }
+    let mut names = BTreeSet::new();
+    for Item { role, intent, live } in items {
+        let (name, reference) = (title(intent.object()), reference_to(intent.object()));
+        let is_known = [&cluster.spec.infrastructure_ref, &cluster.spec.control_plane_ref]
+            .into_iter()
+            .any(|known| known.as_ref() == Some(&reference));
+        if is_known
+            && live.is_none()
+            && !ledger::is_unfinished(cluster, &reference)
+            && !ledger::is_waived(cluster)
+        {
+            let remedy = ledger::remedy();
+            return Err(failed(format!(
+                "{name} does not exist. Put it back, or {remedy} to have it made anew"
+            )));
+        }
+        if *role != Role::HealthCheck && live.as_ref().is_some_and(ApiObject::is_deleting) {
+            return Err(failed(format!("{name} is being deleted")));
+        }
+        if !names.insert(reference) {
+            return Err(failed(format!("The class's naming templates would make {name} twice")));
+        }
+    }
+    Ok(())
+}
+
+fn change(plan: &mut Plan<Cluster>, members: &Members, survey: &Survey) {
+    let items = &survey.wanted.items;
+    let reference = |item: &Item| reference_to(item.intent.object());
+    let wanted: BTreeSet<ContractRef> = items.iter().map(reference).collect();
+    let new = items.iter().filter(|item| item.live.is_none()).map(reference).collect();
+
+    // A template that stays gets new metadata at most, and a provider that refuses even that holds up nothing.
+    let (touch_ups, changes): (Vec<&Item>, Vec<&Item>) =
+        items.iter().partition(|item| item.role == Role::Template && item.live.is_some());
+    changes.iter().for_each(|item| plan.apply(&item.intent, item.live.as_ref()));
+    let removed = remove_surplus(plan, members, survey, &wanted);
+    let is_complete = plan.steps().is_empty();
+    touch_ups.iter().for_each(|item| plan.apply(&item.intent, item.live.as_ref()));
+
+    let all = &(&ledger::present(members, &survey.current) - &removed) | &wanted;
+    ledger::record(plan, &all, &new);
+    if is_complete {
+        // A waiver is for one occasion, and must not travel with the next backup.
+        plan.object.remove_annotation(RESTORE_COMPLETE);
+    }
+
+    let cluster = &mut plan.object;
+    let part = |role| items.iter().find(|item| item.role == role).map(reference);
+    cluster.spec.infrastructure_ref =
+        cluster.spec.infrastructure_ref.take().or_else(|| part(Role::Infrastructure));
+    cluster.spec.control_plane_ref =
+        cluster.spec.control_plane_ref.take().or_else(|| part(Role::ControlPlane));
+    // Stored, so that a class's new default changes no cluster that exists.
+    cluster.spec.topology = Some(survey.topology.clone());
+    cluster.set_label(labels::CLUSTER_NAME, cluster.name().to_owned());
+    cluster.set_label(labels::TOPOLOGY_OWNED, "");
+    report(plan, &survey.upgrade);
+}
+
+/// Deletes what the topology no longer asks for, and returns that.
+fn remove_surplus(
+    plan: &mut Plan<Cluster>,
+    members: &Members,
+    survey: &Survey,
+    wanted: &BTreeSet<ContractRef>,
+) -> BTreeSet<ContractRef> {
+    fn remove(plan: &mut Plan<Cluster>, object: &impl ApiObject) -> ContractRef {
+        plan.delete(object);
+        reference_to(object)
+    }
+    let health_checks = members.health_checks.iter().filter(|check| !wanted.contains(&reference_to(*check)));
+    let mut removed: BTreeSet<ContractRef> = health_checks.map(|check| remove(plan, check)).collect();
+
+    let entries = &survey.topology.workers.machine_deployments;
+    for (entry, deployment) in members.managed() {
+        if !entries.iter().any(|listed| listed.name == entry) {
+            removed.insert(remove(plan, deployment));
+        } else if deployment.is_deleting() {
+            let message = format!("{} will be made anew once it is deleted", title(deployment));
+            plan.wait("MachineDeploymentsCreatePending", message);
+        }
+    }
+
+    // Until a MachineDeployment has seen its own spec, it may have a set that we have not seen.
+    if members.deployments.iter().all(has_reported) {
+        let used: BTreeSet<&ContractRef> =
+            members.templates_in_use().chain(&survey.current.machine_template).chain(wanted).collect();
+        let unused = members.templates.iter().filter(|template| !used.contains(&reference_to(*template)));
+        removed.extend(unused.map(|template| remove(plan, template)));
+    }
+    removed
+}
+
+fn has_reported(deployment: &MachineDeployment) -> bool {
+    deployment.status.as_ref().and_then(|status| status.observed_generation) == deployment.metadata.generation
+}
+
+fn report(plan: &mut Plan<Cluster>, upgrade: &Upgrade) {
+    match &upgrade.step {
+        Some(step) => plan.object.set_annotation(annotations::UPGRADE_STEP, step),
+        None => plan.object.remove_annotation(annotations::UPGRADE_STEP),
+    }
+    let steps = |route: &[KubernetesVersion]| {
+        route.iter().take(LONGEST_ROUTE).map(|version| UpgradeStep { version: version.to_string() }).collect()
+    };
+    let status = plan.object.status.get_or_insert_default();
+    status.control_plane.upgrade_plan = steps(&upgrade.control_plane_route);
+    status.workers.upgrade_plan = steps(&upgrade.workers_route);
+    upgrade.waits.iter().for_each(|wait| plan.wait(wait.reason, &wait.message));
+}

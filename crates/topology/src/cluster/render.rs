@@ -1,0 +1,255 @@
+//! From a class and a topology to objects. Nothing here reads the cluster's state.
+
+mod control_plane;
+mod workers;
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use keelwright_api::cluster::{
+    ClassNaming, ClassTemplateRef, Cluster, HealthCheckRemediation, HealthChecks, MachineDeletion,
+    MachineHealthCheck, MachineHealthCheckSpec, Topology,
+};
+use keelwright_api::meta::{ContractRef, TemplateMeta};
+use keelwright_api::{annotations, labels, naming};
+use keelwright_engine::{ApiObject, Intent, Object, Wait, contract, owners};
+use keelwright_pki::sha256_hex;
+use serde_json::{Value, json};
+
+pub(super) use self::control_plane::ControlPlane;
+pub(super) use self::workers::Workers;
+use super::blueprint::Blueprint;
+use super::{failed, title};
+use crate::patches::Scope;
+
+const RANDOM_LENGTH: usize = 5;
+/// Longer than `.random`, because two templates with one name would pass for the same.
+const TEMPLATE_SUFFIX_LENGTH: usize = 10;
+const LONGEST_NAME: usize = 63;
+
+/// Annotations of a class's template that say something about that object alone.
+const NOT_FOR_COPIES: [&str; 4] = [
+    "kubectl.kubernetes.io/last-applied-configuration",
+    annotations::CONVERSION_DATA,
+    "clusterctl.cluster.x-k8s.io/",
+    "keelwright.io/",
+];
+
+/// One cluster and its class.
+pub(super) struct Site<'a> {
+    pub(super) cluster: &'a Cluster,
+    pub(super) topology: &'a Topology,
+    blueprint: &'a Blueprint,
+    identity: &'a str,
+    scope: Scope,
+}
+
+/// The control plane or a MachineDeployment: an object that makes Machines from templates of its own.
+pub(super) trait Group {
+    /// The name of its entry in the topology. The control plane has none.
+    fn entry(&self) -> Option<&str>;
+
+    /// The class's templates: that of the infrastructure, if any, and then that of the bootstrap config.
+    fn sources(&self) -> Vec<&ClassTemplateRef>;
+
+    /// What patches see. `templates` names the copy of each source.
+    fn scope(&self, version: &str, templates: &[String]) -> Result<Scope, Wait>;
+
+    fn render(&self, version: &str, scope: &Scope, templates: &[Intent]) -> Result<Intent, Wait>;
+
+    fn health_check(&self) -> Option<Intent>;
+}
+
+impl<'a> Site<'a> {
+    pub(super) fn new(
+        cluster: &'a Cluster,
+        topology: &'a Topology,
+        blueprint: &'a Blueprint,
+        identity: &'a str,
+    ) -> Self {
+        Self { cluster, topology, blueprint, identity, scope: Scope::cluster(cluster, topology) }
+    }
+
+    pub(super) fn infrastructure(&self) -> Result<Intent, Wait> {
+        let class = &self.blueprint.class().infrastructure;
+        let name =
+            self.part_name(self.cluster.spec.infrastructure_ref.as_ref(), &class.naming, "infrastructure")?;
+        let template = self.patched(&class.template_ref, &self.scope)?;
+        Ok(Intent::new(self.instance(&template, &name, &self.marks(None))))
+    }
+
+    /// The cluster's own copy of one of the class's machine or bootstrap templates.
+    pub(super) fn template(
+        &self,
+        group: &impl Group,
+        source: &ClassTemplateRef,
+        name: &str,
+        scope: &Scope,
+    ) -> Result<Intent, Wait> {
+        let Object { resource, metadata, mut body } = self.patched(source, scope)?;
+        let mut annotations = metadata.annotations.unwrap_or_default();
+        annotations.retain(|name, _| !NOT_FOR_COPIES.iter().any(|prefix| name.starts_with(prefix)));
+        annotations.insert(annotations::CLONED_FROM_NAME.into(), source.name.clone());
+        annotations.insert(
+            annotations::CLONED_FROM_GROUP_KIND.into(),
+            format!("{}.{}", source.kind, source.group()),
+        );
+        let own = TemplateMeta { labels: metadata.labels.unwrap_or_default(), annotations };
+        let metadata = self.metadata(name, merged([&own, &self.marks(group.entry())]));
+        Ok(self.owned(Object { resource, metadata, body: json!({ "spec": body["spec"].take() }) }))
+    }
+
+    /// The name of a template with this content. An attempt that is repeated finds what the first one made.
+    pub(super) fn template_name(&self, group: &impl Group, template: &Intent) -> String {
+        let prefix = Vec::from_iter([self.cluster.name()].into_iter().chain(group.entry())).join("-");
+        let prefix = &prefix[..prefix.floor_char_boundary(LONGEST_NAME - TEMPLATE_SUFFIX_LENGTH - 1)];
+        let role = format!("{}/{}", group.entry().unwrap_or_default(), template.spec_digest());
+        format!("{}-{}", prefix.trim_end_matches(['-', '.']), self.suffix(&role, TEMPLATE_SUFFIX_LENGTH))
+    }
+
+    fn source(&self, reference: &ClassTemplateRef) -> Result<&Object, Wait> {
+        let missing = || failed(format!("{} {} does not exist", reference.kind, reference.name));
+        self.blueprint.templates.get(reference).ok_or_else(missing)
+    }
+
+    fn patched(&self, reference: &ClassTemplateRef, scope: &Scope) -> Result<Object, Wait> {
+        let template = self.source(reference)?;
+        let unfit = |cause: String| failed(format!("{} cannot be patched: {cause}", title(template)));
+        let mut json = json!(template);
+        self.blueprint.patches().apply(scope, &mut json).map_err(|error| unfit(error.to_string()))?;
+        let is_well_formed = json.pointer("/spec/template/spec").is_none_or(Value::is_object)
+            && json
+                .pointer("/spec/template/metadata")
+                .is_none_or(|metadata| read_metadata(metadata).is_some());
+        if !is_well_formed {
+            return Err(unfit("spec.template would have no valid spec or metadata".into()));
+        }
+        Object::from_json(template.resource.clone(), json).map_err(|error| unfit(error.to_string()))
+    }
+
+    /// The infrastructure cluster or control plane that a template describes.
+    fn instance(&self, template: &Object, name: &str, metadata: &TemplateMeta) -> Object {
+        let mut object = contract::instantiate(template, name);
+        let ObjectMeta { labels, annotations, .. } = object.metadata;
+        let own =
+            TemplateMeta { labels: labels.unwrap_or_default(), annotations: annotations.unwrap_or_default() };
+        object.metadata = self.metadata(name, merged([&own, metadata]));
+        owners::set_controller(&mut object, self.cluster);
+        // Some providers' templates spell out an empty endpoint, and we must not own what they fill in.
+        if let Some(spec) = object.body["spec"].as_object_mut()
+            && let Some(Value::Object(endpoint)) = spec.get_mut("controlPlaneEndpoint")
+        {
+            endpoint.retain(|_, value| *value != "" && *value != 0);
+            if endpoint.is_empty() {
+                spec.remove("controlPlaneEndpoint");
+            }
+        }
+        object
+    }
+
+    /// `role` is the label that the group's Machines have, beside the topology's mark.
+    fn health_check(
+        &self,
+        name: &str,
+        role: (&str, &str),
+        checks: &HealthChecks,
+        remediation: &HealthCheckRemediation,
+    ) -> Intent {
+        let spec = MachineHealthCheckSpec {
+            cluster_name: self.cluster.name().to_owned(),
+            selector: selector(map([(labels::TOPOLOGY_OWNED, ""), role])),
+            checks: checks.clone(),
+            remediation: remediation.clone(),
+        };
+        let metadata = self.metadata(name, self.marks(None));
+        self.owned(Object::of(&MachineHealthCheck { metadata, spec, status: None }))
+    }
+
+    fn owned(&self, mut object: Object) -> Intent {
+        owners::add(&mut object, self.cluster);
+        Intent::new(object)
+    }
+
+    fn metadata(&self, name: &str, TemplateMeta { labels, annotations }: TemplateMeta) -> ObjectMeta {
+        ObjectMeta {
+            name: Some(name.to_owned()),
+            namespace: self.cluster.metadata.namespace.clone(),
+            labels: Some(labels),
+            annotations: Some(annotations),
+            ..ObjectMeta::default()
+        }
+    }
+
+    /// The labels by which the topology's objects are found.
+    fn marks(&self, entry: Option<&str>) -> TemplateMeta {
+        let marks = [(labels::CLUSTER_NAME, self.cluster.name()), (labels::TOPOLOGY_OWNED, "")];
+        let entry = entry.map(|entry| (labels::TOPOLOGY_DEPLOYMENT_NAME, entry));
+        TemplateMeta { labels: map(marks.into_iter().chain(entry)), ..TemplateMeta::default() }
+    }
+
+    /// The name of the infrastructure cluster or control plane, which never changes once the Cluster has it.
+    fn part_name(
+        &self,
+        known: Option<&ContractRef>,
+        naming: &ClassNaming,
+        role: &str,
+    ) -> Result<String, Wait> {
+        let new = || self.name(naming, "{{ .cluster.name }}-{{ .random }}", role, json!({}));
+        known.map_or_else(new, |known| Ok(known.name.clone()))
+    }
+
+    fn name(
+        &self,
+        naming: &ClassNaming,
+        default: &str,
+        role: &str,
+        mut values: Value,
+    ) -> Result<String, Wait> {
+        values["cluster"] = json!({ "name": self.cluster.name() });
+        values["random"] = self.suffix(role, RANDOM_LENGTH).into();
+        naming::render(naming.template.as_deref().unwrap_or(default), &values)
+            .map_err(|error| failed(format!("The {role} cannot be named: {error}")))
+    }
+
+    fn suffix(&self, role: &str, length: usize) -> String {
+        let mut digits = sha256_hex(format!("{}/{role}", self.identity));
+        digits.truncate(length);
+        digits
+    }
+}
+
+fn read_metadata(json: &Value) -> Option<TemplateMeta> {
+    serde::Deserialize::deserialize(json).ok()
+}
+
+/// Later layers win.
+fn merged<const N: usize>(layers: [&TemplateMeta; N]) -> TemplateMeta {
+    TemplateMeta {
+        labels: layers.iter().flat_map(|layer| layer.labels.clone()).collect(),
+        annotations: layers.iter().flat_map(|layer| layer.annotations.clone()).collect(),
+    }
+}
+
+fn deletion(own: &MachineDeletion, class: &MachineDeletion) -> MachineDeletion {
+    MachineDeletion {
+        node_drain_timeout_seconds: own.node_drain_timeout_seconds.or(class.node_drain_timeout_seconds),
+        node_volume_detach_timeout_seconds: (own.node_volume_detach_timeout_seconds)
+            .or(class.node_volume_detach_timeout_seconds),
+        node_deletion_timeout_seconds: own
+            .node_deletion_timeout_seconds
+            .or(class.node_deletion_timeout_seconds),
+    }
+}
+
+/// A Cluster's list replaces the class's as a whole.
+fn own_or_inherited<T: Clone>(own: &[T], class: &[T]) -> Vec<T> {
+    if own.is_empty() { class } else { own }.to_vec()
+}
+
+fn selector(labels: BTreeMap<String, String>) -> LabelSelector {
+    LabelSelector { match_labels: Some(labels), match_expressions: None }
+}
+
+fn map<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> BTreeMap<String, String> {
+    pairs.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}

@@ -1,0 +1,131 @@
+use jiff::Timestamp;
+use keelwright_api::cluster::{MachineDeployment, MachineSet};
+use keelwright_api::labels;
+use keelwright_engine::notes::RESTORE_COMPLETE;
+use keelwright_engine::{ApiObject, Context, Intent, Plan, owners};
+
+use super::*;
+use crate::cluster::current::{Current, Members, reference_to};
+use crate::cluster::wanted::{Item, Role, Wanted};
+use crate::cluster::{Observed, Survey, ledger, plan};
+
+fn named(kind: &str, name: &str) -> Object {
+    let mut object = object(kind, json!({ "metadata": { "name": name, "namespace": "ns" } }));
+    owners::add(&mut object, &cluster(json!({})));
+    object
+}
+
+fn new(role: Role, kind: &str, name: &str) -> Item {
+    Item { role, intent: Intent::new(named(kind, name)), live: None }
+}
+
+fn planned(cluster: &Cluster, members: Members, items: Vec<Item>, refusal: Option<String>) -> Plan<Cluster> {
+    let survey = Survey {
+        topology: cluster.spec.topology.clone().unwrap(),
+        current: Current::default(),
+        upgrade: Default::default(),
+        wanted: Wanted { items, refusal },
+    };
+    let context = Context::new(cluster, None, Timestamp::UNIX_EPOCH);
+    plan::plan(cluster, &Observed { members, survey: Ok(survey) }, &context)
+}
+
+fn steps(plan: &Plan<Cluster>) -> Vec<String> {
+    plan.steps().iter().map(ToString::to_string).collect()
+}
+
+fn parts() -> Vec<Item> {
+    vec![new(Role::Infrastructure, "Net", "net"), new(Role::ControlPlane, "Brain", "brain")]
+}
+
+#[test]
+fn names_are_stored_with_the_first_steps_and_a_pass_after_a_crash_uses_them() {
+    let first = planned(&cluster(json!({})), Members::default(), parts(), None);
+    assert_eq!(steps(&first), ["create Net ns/net", "create Brain ns/brain"]);
+    assert_eq!(first.object.spec.control_plane_ref.as_ref().unwrap().name, "brain");
+
+    let second = planned(&first.outcome(), Members::default(), parts(), None);
+    assert_eq!(steps(&second), steps(&first));
+    assert_eq!(second.outcome(), first.outcome());
+}
+
+#[test]
+fn one_refused_object_keeps_all_from_being_made() {
+    let cluster = cluster(json!({}));
+    let plan = planned(&cluster, Members::default(), parts(), Some("no".into()));
+    assert_eq!((steps(&plan), &plan.object, plan.waits().len()), (vec![], &cluster, 1));
+    assert!(plan.recheck().is_some());
+}
+
+#[test]
+fn a_control_plane_that_has_vanished_is_made_anew_only_on_the_users_word() {
+    let mut cluster = cluster(json!({}));
+    cluster.spec.control_plane_ref = Some(reference_to(&named("Brain", "brain")));
+    let waiting = planned(&cluster, Members::default(), parts(), None);
+    assert!(
+        waiting.steps().is_empty() && waiting.waits()[0].message.starts_with("Brain brain does not exist")
+    );
+
+    cluster.set_annotation(RESTORE_COMPLETE, "true");
+    let waived = planned(&cluster, Members::default(), parts(), None);
+    assert_eq!(waived.steps().len(), 2);
+    let done = planned(&waived.outcome(), Members::default(), Vec::new(), None);
+    assert_eq!(done.object.annotation(RESTORE_COMPLETE), None);
+}
+
+#[test]
+fn naming_templates_that_collide_make_nothing() {
+    let twins = vec![new(Role::Deployment, "Group", "same"), new(Role::Deployment, "Group", "same")];
+    let plan = planned(&cluster(json!({})), Members::default(), twins, None);
+    assert!(plan.steps().is_empty() && plan.waits()[0].message.contains("Group same twice"));
+}
+
+#[test]
+fn a_template_goes_only_when_nothing_refers_to_it_and_every_deployment_has_reported() {
+    for (reported, expected) in [(2, &["delete VmTemplate ns/unused"][..]), (1, &[])] {
+        let templates = ["of-deployment", "of-set", "unused"].map(|name| named("VmTemplate", name));
+        let (mut deployment, mut set) = (MachineDeployment::default(), MachineSet::default());
+        deployment.spec.template.spec.infrastructure_ref = reference_to(&templates[0]);
+        deployment.metadata.generation = Some(2);
+        deployment.status.get_or_insert_default().observed_generation = Some(reported);
+        set.spec.template.spec.bootstrap.config_ref = Some(reference_to(&templates[1]));
+        let members = Members {
+            deployments: vec![deployment],
+            sets: vec![set],
+            templates: templates.into(),
+            health_checks: vec![],
+        };
+        assert_eq!(steps(&planned(&cluster(json!({})), members, Vec::new(), None)), expected);
+    }
+}
+
+#[test]
+fn a_restored_cluster_waits_for_what_it_had_by_name() {
+    let mut restored = planned(&cluster(json!({})), Members::default(), parts(), None).outcome();
+    let topology = restored.spec.topology.clone().unwrap();
+    let mut current = Current { infrastructure: Some(named("Net", "net")), ..Current::default() };
+    let arrival = |cluster: &Cluster, current: &Current| {
+        ledger::has_arrived(cluster, &topology, &Members::default(), current)
+    };
+    assert_eq!(arrival(&restored, &current), Ok(()));
+
+    restored.metadata.uid = Some("new".into());
+    assert!(arrival(&restored, &current).unwrap_err().message.contains("still lacks Brain brain."));
+    current.control_plane = Some(named("Brain", "brain"));
+    assert_eq!(arrival(&restored, &current), Ok(()));
+}
+
+#[test]
+fn a_cluster_from_other_controllers_waits_for_each_group_of_its_topology() {
+    let mut cluster = cluster(json!({}));
+    cluster.spec.control_plane_ref = Some(reference_to(&named("Brain", "brain")));
+    let (topology, mut members) = (cluster.spec.topology.as_ref().unwrap(), Members::default());
+    let wait = ledger::has_arrived(&cluster, topology, &members, &Current::default()).unwrap_err();
+    assert!(wait.message.contains("worker group a"));
+
+    let mut deployment = MachineDeployment::default();
+    deployment.set_label(labels::TOPOLOGY_OWNED, "");
+    deployment.set_label(labels::TOPOLOGY_DEPLOYMENT_NAME, "a");
+    members.deployments.push(deployment);
+    assert_eq!(ledger::has_arrived(&cluster, topology, &members, &Current::default()), Ok(()));
+}

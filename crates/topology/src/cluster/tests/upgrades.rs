@@ -1,0 +1,208 @@
+use keelwright_api::annotations::{DEFER_UPGRADE, HOLD_UPGRADE_SEQUENCE, UPGRADE_CONCURRENCY};
+use keelwright_api::cluster::{ClusterClassSpec, MachineDeployment, MachineSet};
+use keelwright_api::{annotations, labels};
+use keelwright_engine::{ApiObject, Wait};
+
+use super::*;
+use crate::cluster::current::Members;
+use crate::cluster::upgrade::Upgrade;
+
+/// A cluster whose control plane and worker groups do at once what they are told.
+struct Fleet {
+    cluster: Cluster,
+    class: ClusterClassSpec,
+    control_plane: Object,
+    members: Members,
+}
+
+impl Fleet {
+    /// Each entry has a name, and an annotation unless that is empty.
+    fn new(from: &str, to: &str, entries: &[(&str, &str)]) -> Self {
+        let entry = |(name, annotation): &(&str, &str)| json!({ "name": name, "class": "small", "metadata": { "annotations": { *annotation: "" } } });
+        let workers = json!({ "machineDeployments": Vec::from_iter(entries.iter().map(entry)) });
+        let mut members = Members::default();
+        for (name, _) in entries {
+            let mut deployment = MachineDeployment::new(name, Default::default());
+            deployment.set_label(labels::TOPOLOGY_OWNED, "");
+            deployment.set_label(labels::TOPOLOGY_DEPLOYMENT_NAME, *name);
+            deployment.spec.template.spec.version = Some(from.into());
+            deployment.status.get_or_insert_default().observed_generation = Some(1);
+            members.deployments.push(deployment);
+        }
+        let control_plane = json!({ "metadata": { "name": "cp" }, "spec": { "version": from }, "status": { "version": from } });
+        Self {
+            cluster: cluster(json!({ "version": to, "workers": workers })),
+            class: ClusterClassSpec::default(),
+            control_plane: object("Brain", control_plane),
+            members,
+        }
+    }
+
+    fn listing(mut self, versions: &[&str]) -> Self {
+        self.class.kubernetes_versions = versions.iter().map(ToString::to_string).collect();
+        self
+    }
+
+    fn upgrade(&self) -> Result<Upgrade, Wait> {
+        let topology = self.cluster.spec.topology.as_ref().unwrap();
+        Upgrade::of(&self.cluster, topology, &self.class, Some(&self.control_plane), &self.members)
+    }
+
+    /// Hands out the versions that are due, and says who got which. No Machine is replaced yet.
+    fn pass(&mut self) -> Vec<String> {
+        let upgrade = self.upgrade().unwrap();
+        self.cluster.set_annotation(annotations::UPGRADE_STEP, upgrade.step.unwrap_or_default());
+        let mut changes = Vec::new();
+        let given = &mut self.control_plane.body["spec"]["version"];
+        if let Some(version) = upgrade.control_plane.filter(|version| given != version) {
+            changes.push(format!("cp {version}"));
+            *given = version.into();
+        }
+        for deployment in &mut self.members.deployments {
+            let due = upgrade.workers.get(deployment.name()).cloned();
+            if due.is_some() && due != deployment.spec.template.spec.version {
+                let mut old = MachineSet { metadata: deployment.metadata.clone(), ..MachineSet::default() };
+                old.spec.template = deployment.spec.template.clone();
+                self.members.sets.push(old);
+                changes.push(format!("{} {}", deployment.name(), due.as_deref().unwrap()));
+                deployment.spec.template.spec.version = due;
+            }
+        }
+        changes
+    }
+
+    /// The waves of the upgrade. Nothing may start while a wave's Machines are being replaced.
+    fn waves(&mut self) -> Vec<String> {
+        let mut waves = Vec::new();
+        loop {
+            let wave = self.pass();
+            if wave.is_empty() {
+                return waves;
+            }
+            assert_eq!(self.pass(), [""; 0], "after {wave:?}");
+            assert!(!self.upgrade().unwrap().waits.is_empty(), "{wave:?} is not reported");
+            self.control_plane.body["status"]["version"] = self.control_plane.body["spec"]["version"].clone();
+            self.members.sets.clear();
+            waves.push(wave.join(", "));
+        }
+    }
+
+    fn waits(&self) -> Vec<String> {
+        self.upgrade()
+            .unwrap()
+            .waits
+            .iter()
+            .map(|wait| format!("{}: {}", wait.reason, wait.message))
+            .collect()
+    }
+}
+
+const THREE: [(&str, &str); 3] = [("a", ""), ("b", ""), ("c", "")];
+
+#[test]
+fn the_control_plane_goes_first_and_then_one_group_at_a_time() {
+    let mut fleet = Fleet::new("v1.33.4", "v1.34.3", &THREE);
+    assert_eq!(fleet.waves(), ["cp v1.34.3", "a v1.34.3", "b v1.34.3", "c v1.34.3"]);
+    assert_eq!(fleet.waits(), [""; 0]);
+    assert_eq!(fleet.upgrade().unwrap().step, None);
+}
+
+#[test]
+fn the_concurrency_annotation_lets_groups_go_together() {
+    let mut fleet = Fleet::new("v1.34.1", "v1.34.3", &THREE);
+    fleet.cluster.set_annotation(UPGRADE_CONCURRENCY, "2");
+    assert_eq!(fleet.waves(), ["cp v1.34.3", "a v1.34.3, b v1.34.3", "c v1.34.3"]);
+    fleet.cluster.set_annotation(UPGRADE_CONCURRENCY, "0");
+    assert!(fleet.upgrade().unwrap_err().message.contains(UPGRADE_CONCURRENCY));
+}
+
+#[test]
+fn defer_keeps_one_group_back_and_hold_all_that_follow() {
+    let rows = [
+        (DEFER_UPGRADE, &["cp v1.34.3", "a v1.34.3", "c v1.34.3"][..], "MachineDeployment b is"),
+        (HOLD_UPGRADE_SEQUENCE, &["cp v1.34.3", "a v1.34.3"], "MachineDeployments b, c is"),
+    ];
+    for (annotation, waves, named) in rows {
+        let mut fleet = Fleet::new("v1.33.4", "v1.34.3", &[("a", ""), ("b", annotation), ("c", "")]);
+        assert_eq!(fleet.waves(), waves);
+        let [wait] = &fleet.waits()[..] else { panic!("{:?}", fleet.waits()) };
+        assert!(wait.starts_with("MachineDeploymentsUpgradeDeferred") && wait.contains(named), "{wait}");
+    }
+}
+
+const LISTED: [&str; 8] =
+    ["v1.30.0", "v1.30.5", "v1.31.0", "v1.31.2", "v1.32.1", "v1.33.4", "v1.34.1", "v1.34.3"];
+
+#[test]
+fn a_long_upgrade_stops_at_each_minor_release_and_workers_only_where_they_must() {
+    let mut fleet = Fleet::new("v1.30.0", "v1.34.3", &[("a", "")]).listing(&LISTED);
+    assert_eq!(fleet.upgrade().unwrap().workers_route.len(), 2);
+    assert_eq!(
+        fleet.waves(),
+        ["cp v1.31.2", "cp v1.32.1", "cp v1.33.4", "a v1.33.4", "cp v1.34.3", "a v1.34.3"]
+    );
+
+    let mut fleet = Fleet::new("v1.31.0", "v1.34.1", &[("a", "")]).listing(&LISTED);
+    assert_eq!(fleet.waves(), ["cp v1.32.1", "cp v1.33.4", "cp v1.34.1", "a v1.34.1"]);
+}
+
+#[test]
+fn a_deferred_group_stops_the_control_plane_before_it_is_left_too_far_behind() {
+    let mut fleet = Fleet::new("v1.30.0", "v1.34.3", &[("a", DEFER_UPGRADE), ("b", "")]).listing(&LISTED);
+    assert_eq!(fleet.waves(), ["cp v1.31.2", "cp v1.32.1", "cp v1.33.4", "b v1.33.4"]);
+    assert!(fleet.waits()[0].contains("goes to v1.34.3 once the workers are upgraded"));
+}
+
+#[test]
+fn a_version_that_cannot_be_reached_changes_nothing_and_says_why() {
+    for (to, cause) in
+        [("v1.32.0", "downgrade"), ("v1.35.0", "lack a minor release"), ("v2.0.0", "lack a minor release")]
+    {
+        let wait = Fleet::new("v1.33.4", to, &THREE).upgrade().unwrap_err();
+        assert!(wait.message.contains(cause), "{wait:?}");
+    }
+    assert_eq!(Fleet::new("v1.33.4+b", "v1.33.4+a", &[]).pass(), ["cp v1.33.4+a"]);
+}
+
+#[test]
+fn a_hook_annotation_keeps_an_upgrade_from_starting_but_not_from_going_on() {
+    let hook = format!("{}/backup", annotations::BEFORE_UPGRADE_HOOK_PREFIX);
+    let mut fleet = Fleet::new("v1.32.1", "v1.34.3", &[("a", "")]).listing(&LISTED);
+    fleet.cluster.set_annotation(&hook, "");
+    assert_eq!(fleet.waves(), [""; 0]);
+    assert!(fleet.waits()[0].contains(&hook));
+
+    fleet.cluster.remove_annotation(&hook);
+    assert_eq!(fleet.pass(), ["cp v1.33.4"]);
+    fleet.cluster.set_annotation(&hook, "");
+    fleet.control_plane.body["status"]["version"] = "v1.33.4".into();
+    assert_eq!(fleet.waves(), ["cp v1.34.3", "a v1.34.3"]);
+}
+
+#[test]
+fn nothing_moves_on_the_word_of_objects_that_have_lost_their_status() {
+    let mut fleet = Fleet::new("v1.33.4", "v1.34.3", &THREE);
+    let status = fleet.control_plane.body["status"].take();
+    assert_eq!(fleet.pass(), [""; 0]);
+
+    fleet.control_plane.body["status"] = status;
+    fleet.members.deployments[1].status = None;
+    assert_eq!(fleet.pass(), [""; 0]);
+
+    fleet.control_plane.body =
+        json!({ "spec": { "version": "v1.34.3" }, "status": { "version": "v1.34.3" } });
+    fleet.members.deployments[1].spec.template.spec.version = Some("v1.34.3".into());
+    assert_eq!(fleet.pass(), [""; 0]);
+}
+
+#[test]
+fn a_new_group_is_made_only_once_the_control_plane_has_its_version() {
+    let mut fleet = Fleet::new("v1.33.4", "v1.34.3", &[("a", "")]);
+    fleet.members.deployments.clear();
+    assert_eq!(fleet.pass(), ["cp v1.34.3"]);
+    assert!(fleet.upgrade().unwrap().workers.is_empty());
+    assert!(fleet.waits()[1].contains("Worker group a will be made"));
+    fleet.waves();
+    fleet.control_plane.body["status"]["version"] = "v1.34.3".into();
+    assert_eq!(fleet.upgrade().unwrap().workers["a"], "v1.34.3");
+}

@@ -1,0 +1,195 @@
+//! The rendered objects beside the live ones, and what the API server says to the difference.
+//!
+//! Each live object is read at the API version of its rendering, so no two versions are ever compared.
+
+use keelwright_api::cluster::ClassTemplateRef;
+use keelwright_api::labels;
+use keelwright_api::meta::ContractRef;
+use keelwright_engine::{ApiObject, Intent, Object, View};
+
+use super::current::{Current, Members, is_managed, reference_to};
+use super::render::{ControlPlane, Group, Site, Workers};
+use super::upgrade::Upgrade;
+use super::{Stop, failed, ledger, title};
+
+/// Stands for the name of a template until its content is known.
+const UNNAMED: &str = "unnamed";
+
+/// In the order of writing: what an object refers to comes before it.
+#[derive(Default)]
+pub(super) struct Wanted {
+    pub(super) items: Vec<Item>,
+    /// Why the API server would not take one of them.
+    pub(super) refusal: Option<String>,
+}
+
+pub(super) struct Item {
+    pub(super) role: Role,
+    pub(super) intent: Intent,
+    pub(super) live: Option<Object>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Role {
+    Infrastructure,
+    ControlPlane,
+    Deployment,
+    Template,
+    HealthCheck,
+}
+
+impl Wanted {
+    pub(super) async fn observe(
+        site: &Site<'_>,
+        members: &Members,
+        current: &Current,
+        upgrade: &Upgrade,
+        view: &View,
+    ) -> Result<Self, Stop> {
+        let mut gatherer = Gatherer { site, view, items: Vec::new() };
+        gatherer.add(Role::Infrastructure, site.infrastructure()?).await?;
+
+        let control_plane = ControlPlane::new(site, current.control_plane.as_ref())?;
+        if let Some(version) = &upgrade.control_plane {
+            let in_use = [current.machine_template.as_ref()];
+            gatherer.add_group(Role::ControlPlane, &control_plane, version, &in_use).await?;
+        }
+        let mut health_checks = Vec::from_iter(control_plane.health_check());
+
+        for entry in &site.topology.workers.machine_deployments {
+            let (live, version) = (members.deployment(&entry.name), upgrade.workers.get(&entry.name));
+            let workers = Workers::new(site, entry, live)?;
+            if let Some(version) = version.filter(|_| !live.is_some_and(ApiObject::is_deleting)) {
+                let spec = live.map(|live| &live.spec.template.spec);
+                let in_use = [
+                    spec.map(|spec| &spec.infrastructure_ref),
+                    spec.and_then(|spec| spec.bootstrap.config_ref.as_ref()),
+                ];
+                gatherer.add_group(Role::Deployment, &workers, version, &in_use).await?;
+            }
+            health_checks.extend(workers.health_check().filter(|_| live.is_some() || version.is_some()));
+        }
+        for health_check in health_checks {
+            gatherer.add(Role::HealthCheck, health_check).await?;
+        }
+        Ok(Self { refusal: gatherer.first_refusal().await?, items: gatherer.items })
+    }
+}
+
+struct Gatherer<'a> {
+    site: &'a Site<'a>,
+    view: &'a View,
+    items: Vec<Item>,
+}
+
+impl Gatherer<'_> {
+    async fn add(&mut self, role: Role, intent: Intent) -> Result<(), Stop> {
+        let live = self.live(&intent).await?;
+        self.items.push(Item { role, intent, live });
+        Ok(())
+    }
+
+    /// An object of that name that is another's is never touched.
+    async fn live(&self, intent: &Intent) -> Result<Option<Object>, Stop> {
+        let wanted = intent.object();
+        let Some(live) = self.view.custom(&wanted.resource, &wanted.key()).await? else { return Ok(None) };
+        let agrees =
+            |label| live.label(label).is_none_or(|value| wanted.label(label).is_none_or(|own| own == value));
+        if is_managed(&live) && agrees(labels::CLUSTER_NAME) && agrees(labels::TOPOLOGY_DEPLOYMENT_NAME) {
+            return Ok(Some(live));
+        }
+        Err(failed(format!(
+            "{} exists, and its labels say that it was made for something else",
+            title(&live)
+        ))
+        .into())
+    }
+
+    /// `in_use` has, for each of the group's sources, the copy that the live object refers to.
+    async fn add_group(
+        &mut self,
+        role: Role,
+        group: &impl Group,
+        version: &str,
+        in_use: &[Option<&ContractRef>],
+    ) -> Result<(), Stop> {
+        let sources = group.sources();
+        let in_use = |place: usize| in_use.get(place).copied().flatten();
+        let mut names = Vec::from_iter(
+            (0..sources.len()).map(|place| in_use(place).map_or(UNNAMED, |used| &used.name).to_owned()),
+        );
+        let mut undecided = Vec::from_iter(0..sources.len());
+        // A patch may put one template's name into another, so each new name means a new rendering. Every
+        // template is renamed at most once, which settles even one that holds its own name.
+        let (scope, templates) = 'render: loop {
+            let scope = group.scope(version, &names)?;
+            let render = |(source, name): (&&ClassTemplateRef, &String)| {
+                self.site.template(group, source, name, &scope)
+            };
+            let templates = sources.iter().zip(&names).map(render).collect::<Result<Vec<_>, _>>()?;
+            for place in undecided.clone() {
+                let successor = self.site.template_name(group, &templates[place]);
+                if !self.can_stay(&templates[place], in_use(place), &successor, place == 0).await? {
+                    names[place] = successor;
+                    undecided.retain(|other| *other != place);
+                    continue 'render;
+                }
+            }
+            break (scope, templates);
+        };
+        let object = group.render(version, &scope, &templates)?;
+        for template in templates {
+            self.add(Role::Template, template).await?;
+        }
+        self.add(role, object).await
+    }
+
+    /// Whether the template in use means what `intent` means, so that no Machine needs replacing.
+    async fn can_stay(
+        &self,
+        intent: &Intent,
+        in_use: Option<&ContractRef>,
+        successor: &str,
+        is_infrastructure: bool,
+    ) -> Result<bool, Stop> {
+        let Some(ContractRef { api_group, kind, name }) = in_use else { return Ok(false) };
+        let wanted = reference_to(intent.object());
+        if (&wanted.api_group, &wanted.kind) != (api_group, kind) {
+            let message =
+                format!("{kind} {name} cannot be replaced by a {}.{}", wanted.kind, wanted.api_group);
+            return if is_infrastructure { Err(failed(message).into()) } else { Ok(false) };
+        }
+        let Some(live) = self.live(intent).await? else {
+            // Its name is all that tells what it held.
+            if name == successor || ledger::is_waived(self.site.cluster) {
+                return Ok(false);
+            }
+            let remedy = ledger::remedy();
+            let message = format!(
+                "{kind} {name} does not exist. Put it back, or {remedy} to replace it and its Machines"
+            );
+            return Err(failed(message).into());
+        };
+        if intent.spec_was_applied_to(&live) || intent.object().body["spec"] == live.body["spec"] {
+            return Ok(true);
+        }
+        // A create, because providers refuse even a dry run that would change a template.
+        let mut trial = intent.object().clone();
+        trial.metadata.name = Some(format!("{successor}-trial"));
+        let answer = self.view.dry_run(&Intent::new(trial)).await?;
+        Ok(answer.is_ok_and(|defaulted| defaulted.body["spec"] == live.body["spec"]))
+    }
+
+    /// Tries each new intent out, so that one that is invalid is found before any other is written.
+    async fn first_refusal(&self) -> Result<Option<String>, Stop> {
+        for Item { role, intent, live } in &self.items {
+            let is_known = |live| *role == Role::Template || intent.was_applied_to(live);
+            if !live.as_ref().is_some_and(is_known)
+                && let Err(refusal) = self.view.dry_run(intent).await?
+            {
+                return Ok(Some(format!("The API server refuses {}: {refusal}", title(intent.object()))));
+            }
+        }
+        Ok(None)
+    }
+}
