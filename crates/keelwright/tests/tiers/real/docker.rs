@@ -1,13 +1,12 @@
 //! Docker as a user sees it, through its own command line.
 
 use std::fs::File;
-use std::io::Write;
 use std::path::Path;
 
 use serde_json::Value;
 
 use super::items;
-use crate::support::{Run, TestPlane, wait_for, wait_for_value};
+use crate::support::{Run, TestPlane, skip, wait_for, wait_for_value};
 
 pub(super) fn run(arguments: &str) -> Run {
     Run::new("docker", arguments)
@@ -29,11 +28,7 @@ pub(super) fn remove(container: &str) {
 /// a skip and returns `None`, or fails if skips are forbidden.
 pub(super) fn turn() -> Option<File> {
     if !run("version").0.output().is_ok_and(|output| output.status.success()) {
-        let no_skip = std::env::var_os("KEELWRIGHT_NO_SKIP").is_some_and(|value| value == "1");
-        assert!(!no_skip, "the real tier needs Docker, and KEELWRIGHT_NO_SKIP forbids skipping it");
-        // Not `eprintln!`, whose output is hidden when a test passes.
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        writeln!(std::io::stderr(), "SKIPPED, for want of Docker: {test}").unwrap();
+        skip("Docker");
         return None;
     }
     let lock = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("real-tier.lock")).unwrap();

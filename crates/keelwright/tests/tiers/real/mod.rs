@@ -4,6 +4,7 @@ mod control_plane;
 mod docker;
 mod failed_bootstrap;
 mod lifecycle;
+mod openstack;
 mod self_hosted;
 mod topology;
 

@@ -3,6 +3,7 @@
 mod plane;
 mod run;
 
+use std::io::Write;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -31,6 +32,15 @@ pub(crate) fn wait_for_value<T>(what: &str, mut look: impl FnMut() -> Option<T>)
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         sleep(POLL);
     }
+}
+
+/// Reports that the test lacks a prerequisite, or fails if skips are forbidden.
+pub(crate) fn skip(lacking: &str) {
+    let no_skip = std::env::var_os("KEELWRIGHT_NO_SKIP").is_some_and(|value| value == "1");
+    assert!(!no_skip, "this test needs {lacking}, and KEELWRIGHT_NO_SKIP forbids skipping it");
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    // Not `eprintln!`, whose output is hidden when a test passes.
+    writeln!(std::io::stderr(), "SKIPPED, for want of {lacking}: {test}").unwrap();
 }
 
 /// Sends SIGKILL.

@@ -21,7 +21,9 @@ schema.validate_cloudconfig_file(str(rendered), schema.get_schema())
 config = safeyaml.load(rendered.read_bytes())
 files = {}
 for file in config["write_files"]:
-    content = cc_write_files.extract_contents(file["content"], cc_write_files.canonicalize_extraction(file.get("encoding")))
+    content = cc_write_files.extract_contents(
+        file["content"], cc_write_files.canonicalize_extraction(file.get("encoding"))
+    )
     files[file["path"]] = list(util.encode_text(content))
 scripts = [util.shellify(config[module]) for module in ("bootcmd", "runcmd")]
 source.with_name("host.json").write_text(json.dumps({"files": files, "scripts": scripts}))

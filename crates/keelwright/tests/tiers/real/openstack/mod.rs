@@ -1,0 +1,39 @@
+//! Real OpenStack API services, from `tools/openstack-lab`.
+
+#![expect(dead_code, reason = "the provider's tests are still to come")]
+
+mod lab;
+mod project;
+mod proxy;
+
+use serde_json::json;
+
+use lab::in_lab;
+use project::Project;
+use proxy::{Fate, Service};
+
+/// The other tests prove nothing unless faults really strike and leaks really show.
+#[test]
+fn a_lost_reply_leaves_a_resource_that_the_inventory_shows_and_a_failed_request_none() {
+    in_lab(|| {
+        let project = Project::new();
+        let before = project.inventory();
+        let create_network = || {
+            project.user.post_through(
+                &project.proxy,
+                Service::Neutron,
+                "/v2.0/networks",
+                json!({ "network": {} }),
+            )
+        };
+
+        project.proxy.strike(|_| Fate::fails(503));
+        assert_eq!(create_network(), Some(503));
+        assert_eq!(project.inventory(), before);
+
+        project.proxy.strike(|_| Fate::LosesReply);
+        assert_eq!(create_network(), None);
+        assert_eq!(project.inventory()["networks"].len(), 1);
+        assert_eq!(project.proxy.mutations().len(), 2);
+    });
+}
