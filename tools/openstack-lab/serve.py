@@ -53,10 +53,11 @@ def prepare_octavia() -> None:
 
 def prepare_cinder() -> None:
     """Gives Cinder real threads. It asks for green ones, which nothing here would run."""
-    import oslo_messaging
     from oslo_service import backend
 
     backend.init_backend(backend.BackendType.THREADING)
+    import oslo_messaging  # Only now: importing it picks a backend.
+
     get_server = oslo_messaging.get_rpc_server
     oslo_messaging.get_rpc_server = lambda *args, **options: get_server(
         *args, **options | {"executor": "threading"}
