@@ -56,6 +56,14 @@ fn a_function_that_cannot_be_used_is_named_even_where_it_would_not_run() {
 }
 
 #[test]
+fn the_manual_lists_every_refused_function() {
+    let manual = include_str!("../../../docs/variables-and-patches.md");
+    for names in [functions::UNREPEATABLE, functions::UNIMPLEMENTED] {
+        assert!(manual.contains(&format!("| `{}` |", names.replace(' ', "` `"))), "{names}");
+    }
+}
+
+#[test]
 fn errors_give_the_line_and_the_cause_but_no_data() {
     for (source, expected) in [
         ("a\n{{ if .yes }}\nb", "line 3: the if on line 2 has no {{ end }}"),

@@ -132,7 +132,8 @@ impl Meter {
             }
             ("find" | "findAll", [Value::String(text), Value::String(source), ..]) => {
                 self.matches(name, source, text)?;
-                1000 + product(text.len(), text.len()) / 256
+                // The library compiles the expression anew, and each search may read to the end of the text.
+                1000 + if name == "find" { 0 } else { product(text.len(), text.len()) / 256 }
             }
             ("replace" | "join", [whole, .., _]) => {
                 product(length(whole), operands[1..].iter().map(length).sum()) / 16
