@@ -1,5 +1,4 @@
 //! A class's inline patches: checked and compiled once, then applied to the templates of many clusters.
-#![allow(dead_code, unused_imports, reason = "its callers come next")]
 
 mod operation;
 mod scope;

@@ -1,5 +1,4 @@
 //! A class's variables: their definitions checked once, and Clusters' values defaulted and checked.
-#![allow(dead_code, reason = "its callers come next")]
 
 mod budget;
 mod check;
@@ -7,6 +6,7 @@ mod definition;
 mod evaluator;
 mod expression;
 mod formats;
+mod parser;
 mod rules;
 mod schema;
 #[cfg(test)]

@@ -1,18 +1,11 @@
 //! A CEL expression, checked against its schema and rewritten so that [`Evaluator`] sees all its work.
 
-use std::thread;
-
-use kube_cel::cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators};
-use kube_cel::cel::parser::Parser;
+use kube_cel::cel::common::ast::{CallExpr, Expr, IdedExpr, LiteralValue, operators};
 
 use super::budget::text_size;
 use super::evaluator::{self, Evaluator};
+use super::parser::{children, parse};
 use super::schema::Schema;
-
-const MAX_SOURCE: usize = 4096;
-const MAX_DEPTH: usize = 40;
-/// The parser recurses for each operator in a chain, with large frames. Only what is touched is allocated.
-const PARSER_STACK: usize = 256 << 20;
 
 const RESERVED: &str = "as break const continue else false for function if import in let loop namespace \
     null package return true var void while";
@@ -26,64 +19,11 @@ pub(super) struct Expression {
 
 impl Expression {
     pub(super) fn compile(source: &str, schema: &Schema, evaluator: &Evaluator) -> Result<Self, String> {
-        if source.trim().is_empty() || source.len() > MAX_SOURCE {
-            return Err(format!("must have 1 to {MAX_SOURCE} bytes"));
-        }
         let mut tree = parse(source)?;
         let scope = vec![("self".to_owned(), Some(schema)), ("oldSelf".to_owned(), Some(schema))];
         let mut rewriter = Rewriter { evaluator, scope, weight: 0, uses_old: false };
         rewriter.value(&mut tree)?;
         Ok(Self { tree, weight: rewriter.weight, uses_old: rewriter.uses_old })
-    }
-}
-
-/// On a thread of its own, which has the stack for any source and contains a panic of the parser.
-fn parse(source: &str) -> Result<IdedExpr, String> {
-    let parse = || match Parser::new().enable_optional_syntax(true).parse(source) {
-        Ok(mut tree) => (depth(&mut tree) <= MAX_DEPTH)
-            .then_some(tree)
-            .ok_or(format!("nested more than {MAX_DEPTH} deep")),
-        Err(errors) => Err(errors.errors.first().map_or("is not CEL".to_owned(), |error| {
-            format!("is not CEL: line {}, column {}: {:.200}", error.pos.0, error.pos.1, error.msg)
-        })),
-    };
-    thread::scope(|scope| {
-        let parser = thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, parse);
-        parser
-            .map_err(|error| format!("cannot be parsed now: {error}"))?
-            .join()
-            .unwrap_or(Err("is not CEL".into()))
-    })
-}
-
-fn depth(node: &mut IdedExpr) -> usize {
-    1 + children(node).into_iter().map(depth).max().unwrap_or(0)
-}
-
-fn children(node: &mut IdedExpr) -> Vec<&mut IdedExpr> {
-    match &mut node.expr {
-        Expr::Call(call) => call.target.as_deref_mut().into_iter().chain(&mut call.args).collect(),
-        Expr::Select(select) => vec![&mut select.operand],
-        Expr::List(list) => list.elements.iter_mut().collect(),
-        Expr::Comprehension(each) => {
-            vec![
-                &mut each.iter_range,
-                &mut each.accu_init,
-                &mut each.loop_cond,
-                &mut each.loop_step,
-                &mut each.result,
-            ]
-        }
-        Expr::Map(map) => map.entries.iter_mut().flat_map(|entry| entry_parts(&mut entry.expr)).collect(),
-        Expr::Struct(it) => it.entries.iter_mut().flat_map(|entry| entry_parts(&mut entry.expr)).collect(),
-        Expr::Ident(_) | Expr::Literal(_) | Expr::Unspecified => Vec::new(),
-    }
-}
-
-fn entry_parts(entry: &mut EntryExpr) -> Vec<&mut IdedExpr> {
-    match entry {
-        EntryExpr::MapEntry(entry) => vec![&mut entry.key, &mut entry.value],
-        EntryExpr::StructField(field) => vec![&mut field.value],
     }
 }
 

@@ -34,7 +34,8 @@ pub(super) fn admits(format: &str, text: &str) -> bool {
         "k8slongname" => naming::is_dns_subdomain(text),
         "uri" => is!(
             text,
-            r"\* | / [^\x00-\x1f]* | [A-Za-z][A-Za-z0-9+.-]* : (//[^\x00-\x20/?]*([/?][^\x00-\x1f]*)? | /?([^/\x00-\x1f][^\x00-\x1f]*)?)"
+            r"\* | / [^\x00-\x1f]* | [A-Za-z][A-Za-z0-9+.-]* : (//[^\x00-\x20/?]*([/?][^\x00-\x1f]*)?
+              | /?([^/\x00-\x1f][^\x00-\x1f]*)?)"
         ),
         "email" => {
             let bracketed = text.strip_suffix('>').and_then(|rest| rest.rsplit_once('<'));

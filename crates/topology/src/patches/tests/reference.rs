@@ -7,14 +7,15 @@ use keelwright_manifest::{Source, variables};
 use super::*;
 use crate::variables::Variables;
 
-/// Each class with patches, values that turn all of them on, and text that they must then produce.
+/// Each class with patches, values that turn all of them on (two sets, where patches exclude each
+/// other), and text that they must then produce.
 const SAMPLES: [(&str, &str, &[&str]); 5] = [
     (
         "dev/clusterclass-e2e.yaml",
         "{etcdImageTag: 3.6.4-0, coreDNSImageTag: v1.12.1, kubeadmControlPlaneMaxSurge: '1', preLoadImages: [pause],
           controlPlaneTaint: false, externalCloudProvider: true, ipv6Primary: true, kubeControlPlaneLogLevel: '4',
           kubeletLogLevel: '5'}",
-        &[r#""customImage":"kindest/node:v1.33.4_k1""#, r#""maxSurge":1"#, r#"{"name":"v","value":"5"}"#],
+        &[r#""customImage":"kindest/node:v1.33.4_k1""#, r#""imageTag":"3.6.4-0""#, r#"{"name":"v","value":"5"}"#],
     ),
     (
         "dev/clusterclass-quick-start.yaml",
@@ -29,9 +30,9 @@ const SAMPLES: [(&str, &str, &[&str]); 5] = [
     ),
     (
         "openstack/clusterclass-dev-test.yaml",
-        "{imageName: ubuntu, injectIgnitionSysext: true, allowedCIDRs: [192.0.2.0/24],
-          bastion: {enabled: true, floatingIP: 192.0.2.1}}",
-        &["node-image-v1.33.4+k1", "kubernetes-v1.33.conf", r#"["192.0.2.0/24"]"#],
+        "{identityRef: {}, injectIgnitionSysext: true, allowedCIDRs: [192.0.2.0/24],
+          bastion: {enabled: true, floatingIP: 192.0.2.1}} | {identityRef: {}, imageName: ubuntu, imageRef: ''}",
+        &["ubuntu-v1.33.4+k1", "node-image-v1.33.4+k1", "kubernetes-v1.33.conf", r#"["192.0.2.0/24"]"#],
     ),
     (
         "vsphere/clusterclass-template.yaml",
@@ -110,26 +111,26 @@ fn every_inline_patch_of_the_published_classes_renders() {
         let mut class: ClusterClassSpec = serde_json::from_value(class["spec"].clone()).unwrap();
         Patches::prepare(&class).unwrap();
         select_pools_as_deployments(&mut class);
-        let (patches, scopes) = (Patches::prepare(&class).unwrap().0, scopes(&cluster_of(&class, values)));
+        let patches = Patches::prepare(&class).unwrap().0;
 
         let (mut applied, mut output) = (BTreeSet::new(), String::new());
-        // In the order of `template_refs`, each scope after the cluster's has two templates.
-        for (index, (_, wanted)) in class.template_refs().into_iter().enumerate() {
-            let is_it =
-                |object: &&Value| object["kind"] == wanted.kind && object["metadata"]["name"] == wanted.name;
-            let mut template =
-                objects.iter().find(is_it).unwrap_or_else(|| panic!("{file}: {wanted:?}")).clone();
-            let mut session = Session::new(&scopes[index.div_ceil(2)]);
-            for (position, patch) in patches.iter().enumerate() {
-                let definitions = patch
-                    .apply(&mut template, &mut session)
-                    .unwrap_or_else(|error| panic!("{file}: {error}"));
-                applied.extend(definitions.into_iter().map(|definition| (position, definition)));
+        for scopes in values.split('|').map(|values| scopes(&cluster_of(&class, values))) {
+            // In the order of `template_refs`, each scope after the cluster's has two templates.
+            for (index, (_, wanted)) in class.template_refs().into_iter().enumerate() {
+                let is_it = |it: &&Value| it["kind"] == wanted.kind && it["metadata"]["name"] == wanted.name;
+                let mut template = objects.iter().find(is_it).unwrap().clone();
+                let mut session = Session::new(&scopes[index.div_ceil(2)]);
+                for (position, patch) in patches.iter().enumerate() {
+                    let definitions = patch.apply(&mut template, &mut session).expect(file);
+                    applied.extend(definitions.into_iter().map(|definition| (position, definition)));
+                }
+                output += &template.to_string();
             }
-            output += &template.to_string();
         }
         expected.iter().for_each(|text| assert!(output.contains(text), "{file} lacks {text}: {output}"));
-        assert!(!output.contains("<no value>") && !output.contains("%!"), "{file}: {output}");
+        // One of OpenStack's patches for workers asks for the control plane's version, which they cannot see.
+        let gaps = output.matches("<no value>").count() + output.matches("%!").count();
+        assert_eq!(gaps, usize::from(file.starts_with("openstack")), "{file}: {output}");
         assert_eq!(
             applied.len(),
             class.patches.iter().map(|it| it.definitions.len()).sum::<usize>(),

@@ -35,6 +35,7 @@ fn rules_see_values_as_kubernetes_types_them() {
         "self.pools.all(p, p.size > 0) && self.pools.exists_one(p, p.size == 2) && self.pools.map(p, p.size).sum() == 3",
         "self.labels.filter(k, self.labels[k] == 'x') == ['b', 'c'] && self.free.any[0] == 1",
         "self.unset == 'a' || true",
+        r#"self.count - -1 == 4 && 1e-3 > -1.0 && '\'--' + r'\' + "!!" != '' && 0 > -9223372036854775808"#,
         "sets.contains([1, 2, 3], [self.count]) && quantity('1Gi').isGreaterThan(quantity('1G'))",
         "cidr('192.0.2.0/24').containsIP('192.0.2.1') && ip('::1').family() == 6 && url('https://a.example/b').getHost() == 'a.example'",
         "'%s-%d'.format([self.namespace, self.count]).split('-').join('.') == 'ns.3' && !format.dns1123Label().validate('a').hasValue()",
@@ -92,6 +93,10 @@ fn unsound_rules_are_refused_with_the_class() {
     for (rule, expected) in [
         (json!({ "rule": "self.count >" }), "rule: is not CEL"),
         (json!({ "rule": "this does not compile" }), "rule: is not CEL"),
+        (json!({ "rule": "!!true" }), "rule: a sign follows another"),
+        (json!({ "rule": "1 in [- // a\n-self.count]", "message": "m" }), "rule: a sign follows another"),
+        (json!({ "rule": format!("{}true{}", "!#!(".repeat(60), ")".repeat(60)) }), "rule: is not CEL"),
+        (json!({ "rule": format!("{}1{}", "-#-(".repeat(60), ")".repeat(60)) }), "rule: is not CEL"),
         (json!({ "rule": " " }), "rule: must have 1 to 4096 bytes"),
         (json!({ "rule": "count > 1" }), "rule: count is not defined"),
         (json!({ "rule": "self.cuont > 1" }), "rule: the schema has no field cuont"),
