@@ -1,6 +1,7 @@
 //! What one object says about itself.
 
 use jiff::Timestamp;
+use keelwright_api::cluster::Cluster;
 use keelwright_api::meta::{Condition, Conditions};
 use keelwright_engine::{ApiObject, Object, PAUSED, WAITING};
 use serde::Serialize;
@@ -112,6 +113,12 @@ impl Node {
         let (status, headline) = headline(role, object, &conditions);
         let observed =
             object.field("/status/observedGeneration").or(headline.and_then(|c| c.observed_generation));
+        // A second controller acts on a topology, and the Cluster looks finished until it has.
+        let is_topology_current = object.body.pointer("/spec/topology").is_none()
+            || role != Role::Cluster
+            || conditions
+                .get(Cluster::TOPOLOGY_RECONCILED)
+                .is_some_and(|condition| condition.observed_generation >= object.metadata.generation);
         let is_well = matches!(status, Status::Available | Status::Ready);
         let telling = explicit_wait(&conditions).or(headline.filter(|_| !is_well));
         Self {
@@ -120,8 +127,9 @@ impl Node {
             reason: telling.map(|condition| condition.reason.clone()).unwrap_or_default(),
             message: telling.map(|condition| condition.message.clone()).unwrap_or_default(),
             created: object.metadata.creation_timestamp.as_ref().map(|time| time.0),
-            is_current: observed
-                .map_or(status != Status::Pending, |seen| Some(seen) >= object.metadata.generation),
+            is_current: is_topology_current
+                && observed
+                    .map_or(status != Status::Pending, |seen| Some(seen) >= object.metadata.generation),
             conditions,
             ..Self::named(role, &object.resource.kind, object.name())
         }
@@ -145,6 +153,10 @@ impl Node {
         let counts = self.replicas.filter(|r| [r.current, r.available, r.up_to_date] != [r.desired; 3]);
         let said =
             |otherwise: &str| if self.message.is_empty() { otherwise.into() } else { self.message.clone() };
+        // Workers that are held back on purpose are as the user wants them.
+        let topology = self.conditions.get(Cluster::TOPOLOGY_RECONCILED);
+        let unapplied =
+            topology.filter(|it| !it.is_true() && it.reason != "MachineDeploymentsUpgradeDeferred");
         match (self.role, status, counts) {
             (Role::MachinePart, ..) => None,
             (_, Status::Missing, _) => Some(("Missing", "does not exist".into())),
@@ -158,7 +170,10 @@ impl Node {
                 "Replicas",
                 format!("wants {desired} and has {current}: {available} available, {up_to_date} up to date"),
             )),
-            (Role::Cluster, Status::Available, _) | (Role::Machine, Status::Ready, _) => None,
+            (Role::Cluster, Status::Available, _) => {
+                unapplied.map(|it| (it.reason.as_str(), it.message.clone()))
+            }
+            (Role::Machine, Status::Ready, _) => None,
             (Role::Cluster, ..) => Some(("Unavailable", said("is not available yet"))),
             (Role::Machine, ..) => Some(("NotReady", said("is not ready yet"))),
             _ => None,

@@ -116,6 +116,27 @@ impl World {
 }
 
 #[test]
+fn a_class_based_cluster_is_settled_once_its_latest_topology_is_applied() {
+    for (status, reason, generation, settled) in [
+        ("True", "ReconcileSucceeded", 1, true),
+        ("True", "ReconcileSucceeded", 0, false),
+        ("False", "InvalidVariables", 1, false),
+        ("False", "MachineDeploymentsUpgradeDeferred", 1, true),
+    ] {
+        let mut topology = condition("TopologyReconciled", status, reason, "");
+        topology["observedGeneration"] = generation.into();
+        let conditions = json!([condition("Available", "True", "Available", ""), topology]);
+        let world = World::settled().set("Cluster/a", "/spec/topology/version", json!("v1.34.3"));
+        let tree = world.set("Cluster/a", "/status/conditions", conditions).tree();
+        assert_eq!(
+            (tree.settled, tree.waiting_for.is_empty()),
+            (settled, settled),
+            "{reason} at {generation}"
+        );
+    }
+}
+
+#[test]
 fn a_settled_cluster_waits_for_nothing() {
     assert!(World::settled().tree().settled);
     assert_eq!(

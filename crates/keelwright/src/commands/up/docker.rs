@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow};
-use keelwright_api::dev::{DevCluster, DevMachine, DevMachineTemplate};
+use keelwright_api::cluster::{Cluster, ClusterClass};
+use keelwright_api::dev::{DevCluster, DevClusterTemplate, DevMachine, DevMachineTemplate};
 use keelwright_downloads::Cache;
 use keelwright_engine::{Key, Resource};
 use keelwright_manifest::{Document, Problems};
@@ -31,22 +32,32 @@ struct Machines<'a> {
     document: &'a Document,
     version_field: &'static str,
     version: &'a str,
+    /// What describes the hosts.
+    template: Named,
+}
+
+/// An object that a document refers to.
+struct Named {
     resource: Resource,
-    name: &'a str,
+    namespace: Option<String>,
+    name: String,
 }
 
 impl Needs {
     /// As far as the documents alone tell. Fails for a version that has no image.
     pub(super) fn of(documents: &[Document]) -> Result<Self> {
-        let described =
-            machines(documents).filter_map(|wanted| Some((wanted.among(documents)?.value(), wanted)));
+        let described = machines(documents)
+            .filter_map(|wanted| Some((wanted.template.among(documents)?.value(), wanted)));
         let mut needs = Self::of_machines(described)?;
         // A load balancer with no image of its own runs any node image.
         let is_default = |docker: &Value| {
             ["imageRepository", "imageTag"].iter().all(|part| docker["loadBalancer"][part].is_null())
         };
-        let mut clusters =
-            documents.iter().filter(|document| document.kind() == Resource::of::<DevCluster>().kind);
+        let has_topology = documents.iter().any(|document| class_of(document).is_some());
+        let mut clusters = documents.iter().filter(|document| {
+            document.kind() == Resource::of::<DevCluster>().kind
+                || (has_topology && document.kind() == Resource::of::<DevClusterTemplate>().kind)
+        });
         if needs.images.is_empty() && clusters.any(|cluster| backend(cluster.value()).is_some_and(is_default))
         {
             needs.images.insert(keelwright_downloads::DEFAULT_KUBERNETES_VERSION);
@@ -54,17 +65,27 @@ impl Needs {
         Ok(Self { daemon: documents.iter().any(|document| backend(document.value()).is_some()), ..needs })
     }
 
-    /// The needs of machines whose template is not among the documents, but was applied earlier.
+    /// The needs of machines whose template or class is not among the documents, but was applied earlier.
     pub(super) async fn of_applied_templates(
         documents: &[Document],
         management: &Management,
     ) -> Result<Self> {
-        let mut described = Vec::new();
-        for wanted in machines(documents).filter(|wanted| wanted.among(documents).is_none()) {
-            let key = Key::new(wanted.document.namespace().unwrap_or(management.namespace()), wanted.name);
-            if let Some(template) = management.get(&wanted.resource, &key).await? {
-                described.push((serde_json::to_value(template)?, wanted));
+        let mut wanted =
+            Vec::from_iter(machines(documents).filter(|wanted| wanted.template.among(documents).is_none()));
+        for document in documents {
+            if let Some(class) = class_of(document).filter(|class| class.among(documents).is_none())
+                && let Some(class) = class.applied(management).await?
+            {
+                wanted.extend(machines_of_topology(document, &class));
             }
+        }
+        let mut described = Vec::new();
+        for wanted in wanted {
+            let template = match wanted.template.among(documents) {
+                Some(document) => Some(document.value().clone()),
+                None => wanted.template.applied(management).await?,
+            };
+            described.extend(template.map(|template| (template, wanted)));
         }
         let (templates, wanted): (Vec<_>, Vec<_>) = described.into_iter().unzip();
         Self::of_machines(templates.iter().zip(wanted))
@@ -113,33 +134,79 @@ impl Needs {
     }
 }
 
-impl Machines<'_> {
+impl Named {
     fn among<'d>(&self, documents: &'d [Document]) -> Option<&'d Document> {
         let is_near =
-            |other: &Document| other.namespace().zip(self.document.namespace()).is_none_or(|(a, b)| a == b);
+            |other: &Document| other.namespace().zip(self.namespace.as_deref()).is_none_or(|(a, b)| a == b);
         documents
             .iter()
             .find(|other| other.kind() == self.resource.kind && other.name() == self.name && is_near(other))
     }
+
+    async fn applied(&self, management: &Management) -> Result<Option<Value>> {
+        let key = Key::new(self.namespace.as_deref().unwrap_or(management.namespace()), &self.name);
+        Ok(management.get(&self.resource, &key).await?.map(serde_json::to_value).transpose()?)
+    }
+
+    /// `None` for another provider's kind.
+    fn hosts(reference: &Value, namespace: Option<&str>) -> Option<Self> {
+        let kinds = [Resource::of::<DevMachineTemplate>(), Resource::of::<DevMachine>()];
+        Some(Self {
+            resource: kinds.into_iter().find(|resource| reference["kind"] == *resource.kind)?,
+            namespace: namespace.map(str::to_owned),
+            name: reference["name"].as_str()?.to_owned(),
+        })
+    }
 }
 
 fn machines(documents: &[Document]) -> impl Iterator<Item = Machines<'_>> {
-    documents.iter().filter_map(|document| {
+    let plain = documents.iter().filter_map(|document| {
         MACHINE_FIELDS.into_iter().find_map(|(version_field, reference)| {
-            let reference = document.value().pointer(reference)?;
-            let kinds = [Resource::of::<DevMachineTemplate>(), Resource::of::<DevMachine>()];
-            Some(Machines {
-                document,
-                version_field,
-                version: document
-                    .value()
-                    .pointer(&format!("/{}", version_field.replace('.', "/")))?
-                    .as_str()?,
-                resource: kinds.into_iter().find(|resource| reference["kind"] == *resource.kind)?,
-                name: reference["name"].as_str()?,
-            })
+            let version =
+                document.value().pointer(&format!("/{}", version_field.replace('.', "/")))?.as_str()?;
+            let template = Named::hosts(document.value().pointer(reference)?, document.namespace())?;
+            Some(Machines { document, version_field, version, template })
         })
-    })
+    });
+    let from_classes = documents.iter().filter_map(|document| {
+        Some(machines_of_topology(document, class_of(document)?.among(documents)?.value()))
+    });
+    plain.chain(from_classes.flatten())
+}
+
+fn class_of(document: &Document) -> Option<Named> {
+    let class = document.value().pointer("/spec/topology/classRef")?;
+    let namespace = class["namespace"].as_str().or(document.namespace()).map(str::to_owned);
+    let name = class["name"].as_str()?.to_owned();
+    let is_cluster = document.kind() == Resource::of::<Cluster>().kind;
+    is_cluster.then(|| Named { resource: Resource::of::<ClusterClass>(), namespace, name })
+}
+
+fn machines_of_topology<'a>(document: &'a Document, class: &Value) -> Vec<Machines<'a>> {
+    fn items(list: &Value) -> impl Iterator<Item = &Value> {
+        list.as_array().into_iter().flatten()
+    }
+    let (topology, spec) = (&document.value()["spec"]["topology"], &class["spec"]);
+    // Which image such a class picks is known only once it is rendered.
+    let definitions = items(&spec["patches"]).flat_map(|patch| items(&patch["definitions"]));
+    let mut edits = definitions.flat_map(|definition| items(&definition["jsonPatches"]));
+    if edits.any(|edit| edit["path"].as_str().is_some_and(|path| path.ends_with("/customImage"))) {
+        return Vec::new();
+    }
+    let is_used = |offered: &&Value| {
+        items(&topology["workers"]["machineDeployments"]).any(|entry| entry["class"] == offered["class"])
+    };
+    let workers =
+        items(&spec["workers"]["machineDeployments"]).filter(is_used).map(|used| &used["infrastructure"]);
+    let namespace = class["metadata"]["namespace"].as_str();
+    let wanted = workers.chain([&spec["controlPlane"]["machineInfrastructure"]]).filter_map(|hosts| {
+        let template = Named::hosts(&hosts["templateRef"], namespace)?;
+        let version = topology["version"].as_str()?;
+        Some(Machines { document, version_field: "spec.topology.version", version, template })
+    });
+    let mut wanted = Vec::from_iter(wanted);
+    wanted.dedup_by(|a, b| a.template.name == b.template.name);
+    wanted
 }
 
 /// The Docker settings of a Dev object or template that uses Docker.
@@ -160,8 +227,11 @@ mod tests {
     use super::*;
 
     fn needs(edits: &[(&str, &str)]) -> Result<Needs> {
-        let manifest = include_str!("quick-start.yaml").to_owned();
-        let text = edits.iter().fold(manifest, |text, (old, new)| text.replace(old, new));
+        needs_of(include_str!("quick-start.yaml"), edits)
+    }
+
+    fn needs_of(manifest: &str, edits: &[(&str, &str)]) -> Result<Needs> {
+        let text = edits.iter().fold(manifest.to_owned(), |text, (old, new)| text.replace(old, new));
         Needs::of(&keelwright_manifest::parse(Source { name: "m.yaml".into(), text }, |_| Vec::new())?)
     }
 
@@ -178,6 +248,21 @@ mod tests {
     fn a_version_without_an_image_is_reported_wherever_it_is_used() {
         let error = needs(&[(DEFAULT, "v1.20.0")]).unwrap_err().to_string();
         assert_eq!(error.matches("spec.version: Kubernetes v1.20.0 is not available").count(), 2, "{error}");
+    }
+
+    #[test]
+    fn a_topology_needs_the_image_of_its_version_unless_its_class_picks_one() {
+        let example = include_str!("../../../../../examples/class-docker.yaml");
+        let images = |edits: &[_]| needs_of(example, edits).map(|needs| needs.images);
+        assert_eq!(images(&[(DEFAULT, "v1.33.4")]).unwrap(), ["v1.33.4"].into());
+        let error = images(&[(DEFAULT, "v1.20.0")]).unwrap_err().to_string();
+        assert_eq!(error.matches("spec.topology.version: Kubernetes v1.20.0").count(), 1, "{error}");
+        let picks = ("spec/joinConfiguration", "spec/backend/docker/customImage");
+        assert_eq!(
+            images(&[(DEFAULT, "v1.20.0"), picks]).unwrap(),
+            [DEFAULT].into(),
+            "for the load balancer"
+        );
     }
 
     #[test]

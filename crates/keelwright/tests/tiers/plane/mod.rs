@@ -1,6 +1,7 @@
 //! The plane tier: a real API server, etcd and garbage collector, and no Docker.
 
 mod addresses;
+mod classes;
 mod command_line;
 mod conformance;
 mod engine;

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use super::{condition, docker, down_leaves_nothing, items, name};
 use crate::support::{Run, TestPlane, wait_for, wait_for_value};
 
-const OLD: &str = "v1.33.4";
-const NEW: &str = "v1.34.3";
+pub(super) const OLD: &str = "v1.33.4";
+pub(super) const NEW: &str = "v1.34.3";
 const BEFORE_ADOPTION: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
     "/../../../shared/reference/manifests/dev/cluster-before-adoption.yaml"
@@ -56,7 +56,7 @@ fn three_control_planes_upgrade_across_a_crash_without_losing_a_write_and_replac
         });
     });
     let upgraded = cluster.settles_with(3);
-    cluster.runs_only(NEW);
+    cluster.runs_only(NEW, 3);
     cluster.has_kept(&acknowledged);
 
     plane.apply(include_str!("control-plane-health-check.yaml"));
@@ -119,7 +119,7 @@ fn a_standalone_machine_is_adopted_without_replacement_and_then_scaled_and_rolle
     down_leaves_nothing(&plane, &cluster.docker);
 }
 
-fn long_turn() -> Option<fs::File> {
+pub(super) fn long_turn() -> Option<fs::File> {
     if env::var_os("KEELWRIGHT_LONG").is_none() {
         skip("KEELWRIGHT_LONG");
         return None;
@@ -147,19 +147,19 @@ fn before_adoption(plane: &TestPlane) -> String {
     Vec::from_iter(objects.iter().map(|object| yaml::to_string(object).unwrap())).join("---\n")
 }
 
-fn is_ready(object: &Value) -> bool {
+pub(super) fn is_ready(object: &Value) -> bool {
     condition(object, "Ready", "True").is_some()
 }
 
-/// A cluster whose KubeadmControlPlane is named `NAME-control-plane`.
-struct Cluster<'a> {
+/// A plane's only cluster. `change` and `settles_with` need a control plane named `NAME-control-plane`.
+pub(super) struct Cluster<'a> {
     plane: &'a TestPlane,
     name: &'a str,
-    docker: docker::Cluster,
+    pub(super) docker: docker::Cluster,
 }
 
 impl<'a> Cluster<'a> {
-    fn of(plane: &'a TestPlane, name: &'a str) -> Self {
+    pub(super) fn of(plane: &'a TestPlane, name: &'a str) -> Self {
         fs::write(plane.scratch("workload"), plane.keelwright("get kubeconfig").arg(name).ok()).unwrap();
         Self { plane, name, docker: docker::Cluster::of(plane) }
     }
@@ -173,13 +173,13 @@ impl<'a> Cluster<'a> {
         items(self.plane.get(&format!("machines {ONLY_CONTROL_PLANE}")))
     }
 
-    fn key_pairs(&self) -> [Value; 4] {
+    pub(super) fn key_pairs(&self) -> [Value; 4] {
         ["ca", "etcd", "proxy", "sa"]
             .map(|pair| self.plane.get(&format!("secret {}-{pair}", self.name))["data"].take())
     }
 
     /// Waits for something that takes many steps, for as long as the Machines keep changing.
-    fn follow(&self, what: &str, is_done: impl Fn() -> bool) {
+    pub(super) fn follow(&self, what: &str, is_done: impl Fn() -> bool) {
         let progress = || {
             let machines = items(self.plane.get("machines"));
             Vec::from_iter(
@@ -227,7 +227,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// Creates ConfigMaps for as long as `work` takes, and gives the names of those that were acknowledged.
-    fn writing_during(&self, work: impl FnOnce()) -> BTreeSet<String> {
+    pub(super) fn writing_during(&self, work: impl FnOnce()) -> BTreeSet<String> {
         thread::scope(|scope| {
             // Dropping the sender ends the writer, also if `work` fails.
             let (working, ended) = mpsc::channel::<()>();
@@ -243,18 +243,21 @@ impl<'a> Cluster<'a> {
         })
     }
 
-    fn has_kept(&self, acknowledged: &BTreeSet<String>) {
+    pub(super) fn has_kept(&self, acknowledged: &BTreeSet<String>) {
         assert!(!acknowledged.is_empty(), "no write was acknowledged");
         let stored: BTreeSet<_> = self.list("configmaps").iter().map(name).collect();
         assert_eq!(Vec::from_iter(acknowledged.difference(&stored)), [""; 0], "these writes are lost");
         println!("All {} acknowledged writes are there.", acknowledged.len());
     }
 
-    fn runs_only(&self, version: &str) {
+    /// For a cluster with one worker.
+    pub(super) fn runs_only(&self, version: &str, control_planes: usize) {
         let nodes = self.list("nodes");
-        assert_eq!(nodes.len(), 4);
+        assert_eq!(nodes.len(), control_planes + 1);
         assert!(nodes.iter().all(|node| node["status"]["nodeInfo"]["kubeletVersion"] == version));
-        for (label, count) in [("component=kube-apiserver", 3), ("k8s-app=kube-proxy", 4)] {
+        for (label, count) in
+            [("component=kube-apiserver", control_planes), ("k8s-app=kube-proxy", nodes.len())]
+        {
             wait_for(&format!("{count} ready pods with {label} at {version}"), || {
                 let pods = self.list(&format!("pods -n kube-system -l {label}"));
                 let is_new =
@@ -265,7 +268,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// The load balancer may still lead to an API server that has just gone.
-    fn list(&self, what: &str) -> Vec<Value> {
+    pub(super) fn list(&self, what: &str) -> Vec<Value> {
         let get = format!("get {what} -o json");
         wait_for_value(what, || {
             let output = self.kubectl(&get).output();
