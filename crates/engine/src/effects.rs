@@ -27,14 +27,18 @@ impl Effects {
 
     /// Writes to the management cluster.
     pub async fn write(&self, write: &Write) -> Result<(), Error> {
+        self.write_listing_losses(write).await.map(drop)
+    }
+
+    /// Returns the fields of an apply that the server took and did not keep.
+    pub(crate) async fn write_listing_losses(&self, write: &Write) -> Result<Vec<String>, Error> {
         let answer = self.write_returning(write).await?;
-        if let (Verb::Apply { intent, .. }, Some(answer)) = (&write.verb, answer)
-            && let Ok(answer) = Object::from_json(write.resource.clone(), answer)
-            && let Some(acceptance) = intent.accept(&answer)
-        {
+        let (Verb::Apply { intent, .. }, Some(answer)) = (&write.verb, answer) else { return Ok(Vec::new()) };
+        let answer = Object::from_json(write.resource.clone(), answer).map_err(Error::other)?;
+        if let Some(acceptance) = intent.accept(&answer) {
             self.write_returning(&acceptance).await?;
         }
-        Ok(())
+        Ok(intent.lost_in(&answer))
     }
 
     /// Writes to the workload cluster that the pass observed.

@@ -146,6 +146,8 @@ impl<'a> Applier<'a> {
         }
         let actions = plan.steps.iter().filter(|step| matches!(step, Step::Act(_))).map(ToString::to_string);
         self.memory.loops.expire(&actions.collect::<Vec<_>>(), self.now());
+        let repairs = plan.steps.iter().filter_map(repair).flat_map(loops::footprint);
+        self.memory.loops.reset_unless_planned(&repairs.collect());
         is_held
     }
 
@@ -174,7 +176,7 @@ impl<'a> Applier<'a> {
                 Step::Act(action) => vec![(Subject::Action(action.to_string()), 0)],
             };
             let is_allowed = self.memory.loops.allows(&footprint, self.now());
-            if !is_allowed && is_repair(&step) {
+            if !is_allowed && repair(&step).is_some() {
                 progress = Progress::Held;
                 continue;
             }
@@ -196,8 +198,11 @@ impl<'a> Applier<'a> {
         if matches!(step, Step::Workload(_) | Step::Act(_)) {
             self.view.give_up_seat();
         }
+        let mut futile = Footprint::new();
         match step {
-            Step::Write(write) | Step::Adopt(write) => self.effects.write(&write).await?,
+            Step::Write(write) | Step::Adopt(write) => {
+                futile = loops::applied_fields(&write, &self.effects.write_listing_losses(&write).await?);
+            }
             Step::Workload(write) => match self.effects.write_in_workload(&write).await {
                 Err(Error::Server { source: ServerError::Refused { code, message }, .. })
                     if write.verb == Verb::Evict && !matches!(code, 404 | 409) =>
@@ -218,6 +223,7 @@ impl<'a> Applier<'a> {
         }
         tracing::info!("{:?}: {text}", self.object);
         self.memory.loops.record(footprint, self.now());
+        self.memory.loops.trip(futile, self.now());
         Ok(())
     }
 
@@ -348,10 +354,13 @@ impl Drop for Applier<'_> {
     }
 }
 
-/// Whether the step applies to an object that exists. Later steps do not rest on that, so one field that is
+/// The step, if it applies to an object that exists. Later steps do not rest on that, so one field that is
 /// fought over need not hold them up.
-fn is_repair<A>(step: &Step<A>) -> bool {
-    matches!(step, Step::Write(write @ Write { verb: Verb::Apply { .. }, .. }) if !write.creates())
+fn repair<A>(step: &Step<A>) -> Option<&Write> {
+    match step {
+        Step::Write(write @ Write { verb: Verb::Apply { .. }, .. }) if !write.creates() => Some(write),
+        _ => None,
+    }
 }
 
 /// The planner's status, with `observedGeneration` if it is to advance and the kind has such a field.

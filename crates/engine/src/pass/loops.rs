@@ -11,6 +11,8 @@ use crate::{APPLY_MANAGER, Key, Resource, Verb, Write};
 
 /// How often the same value may be written to the same field in a row before that counts as a loop.
 const TOLERATED_REPEATS: u32 = 8;
+/// The length of a streak that is known to be hopeless, which earns the longest delay.
+const FUTILE: u32 = u32::MAX;
 /// A write that was needed again only after this long had converged in between.
 const CALM: SignedDuration = SignedDuration::from_mins(1);
 const FIRST_DELAY: SignedDuration = SignedDuration::from_secs(5);
@@ -33,19 +35,26 @@ pub(super) enum Subject {
 pub(super) type Footprint = Vec<(Subject, u64)>;
 
 pub(super) fn footprint(write: &Write) -> Footprint {
-    let field = |path| Subject::Field { resource: write.resource.clone(), key: write.key.clone(), path };
     let step = |value| vec![(Subject::Step(write.to_string()), value)];
     match &write.verb {
         Verb::Patch(..) => {
-            write.fields().into_iter().map(|(path, value)| (field(path), hash(value))).collect()
+            write.fields().into_iter().map(|(path, value)| (field(write, path), hash(value))).collect()
         }
-        // A new intent is a new attempt, for all of its fields.
-        Verb::Apply { intent, fields } => match hash(&intent.request()) {
-            value if fields.is_empty() => step(value),
-            value => fields.iter().map(|path| (field(path.clone()), value)).collect(),
-        },
+        Verb::Apply { intent, fields } if fields.is_empty() => step(hash(&intent.request())),
+        Verb::Apply { fields, .. } => applied_fields(write, fields),
         _ => step(hash(&write.observed.uid)),
     }
+}
+
+/// Some fields of an apply. A new intent is a new attempt at each of them.
+pub(super) fn applied_fields(write: &Write, paths: &[String]) -> Footprint {
+    let Verb::Apply { intent, .. } = &write.verb else { return Footprint::new() };
+    let value = hash(&intent.request());
+    paths.iter().map(|path| (field(write, path.clone()), value)).collect()
+}
+
+fn field(write: &Write, path: String) -> Subject {
+    Subject::Field { resource: write.resource.clone(), key: write.key.clone(), path }
 }
 
 fn hash(value: &impl Hash) -> u64 {
@@ -92,6 +101,19 @@ impl LoopBreaker {
                 self.0.get(&subject).filter(|streak| streak.value == value).map_or(0, |streak| streak.length);
             self.0.insert(subject, Streak { value, length: earlier.saturating_add(1), last: now });
         }
+    }
+
+    /// Trips at once, for fields that the server's own answer lacked.
+    pub(super) fn trip(&mut self, futile: Footprint, now: Timestamp) {
+        let streak = |value| Streak { value, length: FUTILE, last: now };
+        self.0.extend(futile.into_iter().map(|(subject, value)| (subject, streak(value))));
+    }
+
+    /// Such a field is missing all the time, so it is no trouble as soon as no step asks for it.
+    pub(super) fn reset_unless_planned(&mut self, planned: &Footprint) {
+        self.0.retain(|subject, streak| {
+            streak.length != FUTILE || planned.iter().any(|(other, _)| other == subject)
+        });
     }
 
     /// Forgets the streaks that have ended. Nobody undoes an action behind our back and wakes us, so an
@@ -173,6 +195,18 @@ mod tests {
 
         breaker.expire(&[], at(1000));
         assert_eq!(breaker.next_change(at(1000)), None);
+    }
+
+    #[test]
+    fn a_field_that_the_server_drops_is_held_at_once_and_only_while_it_is_wanted() {
+        let mut breaker = LoopBreaker::default();
+        breaker.trip(label("gold"), at(0));
+        breaker.reset_unless_planned(&label("gold"));
+        assert_eq!([299, 300].map(|second| breaker.allows(&label("gold"), at(second))), [false, true]);
+        assert_eq!(breaker.loops().count(), 1);
+
+        breaker.reset_unless_planned(&Footprint::new());
+        assert_eq!(breaker.loops().count(), 0);
     }
 
     #[test]

@@ -86,8 +86,13 @@ impl Intent {
         (!is_applied || !fields.is_empty()).then_some(fields)
     }
 
+    /// The fields that the server dropped, by its `answer` to this intent.
+    pub(crate) fn lost_in(&self, answer: &Object) -> Vec<String> {
+        self.compare(answer).lost
+    }
+
     /// The write that accepts how the server spelled this intent in its `answer`. A field that it dropped
-    /// is never accepted, so the loop breaker comes to name it.
+    /// is never accepted.
     pub(crate) fn accept(&self, answer: &Object) -> Option<Write> {
         let Comparison { altered, digest, .. } = self.compare(answer);
         if altered.is_empty() {

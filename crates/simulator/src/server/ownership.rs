@@ -143,7 +143,8 @@ fn merge_items(items: &mut Vec<Value>, wanted: &[Value], keys: &[String], claims
 
 /// Takes the applier's share out of a value that it no longer asks for, and returns whether the rest stays.
 fn release(value: &mut Value, name: &str, claims: &Claims) -> bool {
-    if claims.is_only_own() {
+    // Who added which owner is not recorded for ordinary writes.
+    if claims.is_only_own() && name != "ownerReferences" {
         return false;
     }
     if claims.own.as_object().is_some_and(|below| !below.is_empty()) {

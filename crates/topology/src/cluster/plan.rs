@@ -25,6 +25,8 @@ pub(super) fn plan(cluster: &Cluster, observed: &Observed, context: &Context) ->
     let Observed { members, survey } = observed;
     // The other objects have controllers that see to their owners.
     members.templates.iter().for_each(|template| plan.share(template));
+    members.deployments.iter().for_each(|deployment| drop_inherited_finalizer(&mut plan, deployment));
+    members.sets.iter().for_each(|set| drop_inherited_finalizer(&mut plan, set));
 
     let survey = survey.as_ref().map_err(Wait::clone).and_then(|survey| {
         if let Some(refusal) = &survey.wanted.refusal {
@@ -38,6 +40,16 @@ pub(super) fn plan(cluster: &Cluster, observed: &Observed, context: &Context) ->
         Err(wait) => plan.wait(wait.reason, wait.message),
     }
     plan
+}
+
+/// Cluster API finds unused templates by finalizing their users. Nobody here would ever release those.
+fn drop_inherited_finalizer(plan: &mut Plan<Cluster>, object: &impl ApiObject) {
+    let inherited = format!("{}.topology.cluster.x-k8s.io", object.resource().kind.to_lowercase());
+    if object.has_finalizer(&inherited) {
+        plan.update(object, |object| {
+            object.metadata_mut().finalizers.get_or_insert_default().retain(|name| *name != inherited)
+        });
+    }
 }
 
 /// Finds what would make an object twice, or make two of them one.

@@ -116,14 +116,14 @@ fn reconciled(plane: &TestPlane) -> Value {
     condition(plane, "cluster demo", "TopologyReconciled")
 }
 
-/// The writes so far, once three looks in a row have seen no more.
-fn writes_at_rest(plane: &TestPlane) -> BTreeMap<String, u64> {
+/// The writes so far, once three looks in a row have seen no more and the topology reports this reason.
+fn writes_at_rest(plane: &TestPlane, reason: &str) -> BTreeMap<String, u64> {
     let mut seen = Vec::new();
     wait_for_value("the writes to end", || {
         std::thread::sleep(Duration::from_secs(1));
         seen.push(plane.writes());
         let [.., first, _, last] = &seen[..] else { return None };
-        (first == last && reconciled(plane)["status"] == "True").then(|| last.clone())
+        (first == last && reconciled(plane)["reason"] == reason).then(|| last.clone())
     })
 }
 
@@ -132,7 +132,7 @@ fn a_class_at_an_older_version_goes_quiet_and_updating_that_version_replaces_no_
     const CPUS: &str = r#"{{ if eq .builtin.cluster.topology.version "v1.33.4" }}2{{ else }}4{{ end }}"#;
     // The provider gives `1m` back as `60s`.
     let plane = plane_with(&class(OLD, &[("size", CPUS), ("wait", "1m")]));
-    let (writes, before) = (writes_at_rest(&plane), generations(&plane));
+    let (writes, before) = (writes_at_rest(&plane, "ReconcileSucceeded"), generations(&plane));
     let spec = plane.get("nets")["items"][0]["spec"].take();
     assert_eq!(spec, json!({ "resources": { "cpus": 2, "disk": 10 }, "waitSeconds": 60 }));
     assert_eq!(condition(&plane, "clusterclass shapes -n classes", "RefVersionsUpToDate")["status"], "False");
@@ -141,13 +141,13 @@ fn a_class_at_an_older_version_goes_quiet_and_updating_that_version_replaces_no_
     std::thread::sleep(Duration::from_mins(1));
     assert_eq!((plane.writes(), generations(&plane)), (writes, before.clone()));
 
-    // This patch drops `disk`, so only a dry run can tell that the templates mean what they meant.
+    // This patch leaves out the default of `disk`, so only a dry run can tell that the templates mean what they meant.
     let records =
         || plane.kubectl("get vmtemplates -o jsonpath={..annotations.keelwright\\.io/applied}").ok();
     let old_records = records();
     plane.apply(&class(NEW, &[("resources", &format!("cpus: {CPUS}")), ("waitSeconds", "60")]));
     wait_for("the new version to be applied", || records() != old_records);
-    writes_at_rest(&plane);
+    writes_at_rest(&plane, "ReconcileSucceeded");
     assert_eq!(generations(&plane), before);
 
     // The provider refuses every dry run of an update to a VmTemplate, and the upgrade needs another.
@@ -175,16 +175,14 @@ fn a_field_that_conversion_loses_or_another_writer_undoes_is_named_and_replaces_
     wait_for("the lost fields to be named", || {
         report("spec.legacy of Net default/demo-") && report("spec.template.spec.legacy of VmTemplate")
     });
-    assert_eq!(reconciled(&plane)["reason"], "WriteLoop");
     assert!(report("a webhook or conversion seems to undo it"), "{}", reconciled(&plane));
-    let before = generations(&plane);
-    assert!(
-        before.values().filter(|made| made.contains("Template")).all(|made| made.ends_with(" 1")),
-        "{before:?}"
-    );
+    let (writes, before) = (writes_at_rest(&plane, "WriteLoop"), generations(&plane));
+    std::thread::sleep(Duration::from_mins(1));
+    assert_eq!((plane.writes(), generations(&plane)), (writes, before));
 
     let (machines, net) = (names(&plane, "machines"), names(&plane, "nets").remove(0));
     plane.apply(&class(OLD, &[("size", "1")]));
+    wait_for("the report to end with its cause", || reconciled(&plane)["status"] == "True");
     let meddle = format!(
         "patch {net} --type merge --field-manager meddler -p {}",
         json!({ "spec": { "resources": { "cpus": 8 } } })

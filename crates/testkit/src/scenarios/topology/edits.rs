@@ -67,15 +67,30 @@ fn a_move_to_a_class_that_means_the_same_replaces_nothing() -> Result<()> {
 
 #[test]
 fn a_cluster_that_other_controllers_made_is_taken_over_as_it_is() -> Result<()> {
+    let theirs = |kind: &str, finalizers: Option<Vec<String>>| {
+        let mut finalizers = finalizers.unwrap_or_default();
+        finalizers.push(format!("{kind}.topology.cluster.x-k8s.io"));
+        json!({ "metadata": { "finalizers": finalizers } })
+    };
     a_cluster()
-        .when(|lab| {
+        .when(move |lab| {
             let unmarked = json!({ "metadata": { "annotations": { "keelwright.io/applied": null } } });
             for object in lab.objects() {
                 lab.server.patch_now(&object.resource, &object.key(), Part::Main, &unmarked)?;
             }
+            let (deployment, set) = (deployment(lab)?, lab.list::<MachineSet>()?.remove(0));
+            let finalizers = deployment.metadata.finalizers.clone();
+            lab.patch::<MachineDeployment>(deployment.name(), theirs("machinedeployment", finalizers))?;
+            lab.patch::<MachineSet>(set.name(), theirs("machineset", set.metadata.finalizers.clone()))?;
             lab.patch::<Cluster>("lab", json!({ "metadata": { "annotations": { notes::NOTES: null } } }))
         })
-        .then(is_reconciled(1))
+        .then(|lab| {
+            let finalizers =
+                lab.objects().into_iter().flat_map(|object| object.metadata.finalizers).flatten();
+            let left = Vec::from_iter(finalizers.filter(|name| name.contains(".topology.")));
+            ensure!(left.is_empty(), "nobody would release {left:?}");
+            is_reconciled(1)(lab)
+        })
         .holds()
 }
 
@@ -135,8 +150,8 @@ fn break_the_control_plane(class: &mut Value) {
         "kind": "KubeadmControlPlaneTemplate",
         "matchResources": { "controlPlane": true },
     });
-    let path = "/spec/template/spec/kubeadmConfigSpec/clusterConfiguration/imageRepository";
-    let patches = json!([{ "op": "add", "path": path, "value": "not a repository" }]);
+    let path = "/spec/template/spec/kubeadmConfigSpec/clusterConfiguration/dns";
+    let patches = json!([{ "op": "add", "path": path, "value": { "imageTag": "latest" } }]);
     let patch =
         json!({ "name": "broken", "definitions": [{ "selector": selector, "jsonPatches": patches }] });
     class["patches"].as_array_mut().into_iter().for_each(|all| all.push(patch.clone()));
@@ -147,7 +162,7 @@ fn an_invalid_control_plane_is_reported_and_nothing_is_made() -> Result<()> {
     Scenario::default()
         .given(|lab| lab.create(CLASS).and_then(|()| edit_class(break_the_control_plane)(lab)))
         .when(|lab| lab.create(&cluster("v1.34.3")))
-        .waiting_for("imageRepository")
+        .waiting_for("must start with a CoreDNS version")
         .then(|lab| {
             ensure!(lab.objects().len() == 6, "something was made: {:?}", lab.objects());
             Ok(())
