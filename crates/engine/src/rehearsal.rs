@@ -30,13 +30,22 @@ use crate::{
     Wait, Waker, Write,
 };
 
-/// Far more than any controller needs while nothing else moves.
-const MOST_PASSES: usize = 200;
-
 /// Caches over one server, and no queue: nothing runs unless it is asked for.
 pub struct Stage {
     shared: Shared,
     seats: Arc<Semaphore>,
+}
+
+/// One object's passes on a [`Stage`], and what each leaves for the next.
+pub struct Cue {
+    key: Key,
+    memory: Memory,
+}
+
+impl Cue {
+    pub fn new(key: Key) -> Self {
+        Self { key, memory: Memory::default() }
+    }
 }
 
 impl Stage {
@@ -82,19 +91,16 @@ impl Stage {
         }
     }
 
-    /// Runs passes over one object until one takes no step, or fails.
-    pub async fn settle<C: Controller>(&self, controller: &C, key: &Key) -> Result<(), Error> {
-        let mut memory = Memory::default();
-        for _ in 0..MOST_PASSES {
-            let (view, mut woken) = self.view(key.clone()).await?;
-            let outcome = pass::reconcile(controller, &self.shared, key, &view, &mut memory).await;
-            if view.is_incomplete() {
-                woken.recv().await;
-            } else if outcome? != (Outcome::Done { again_in: Some(Duration::ZERO) }) {
-                return Ok(());
+    /// Runs one pass, and says whether it calls for another at once.
+    pub async fn pass<C: Controller>(&self, controller: &C, cue: &mut Cue) -> Result<bool, Error> {
+        loop {
+            let (view, mut woken) = self.view(cue.key.clone()).await?;
+            let outcome = pass::reconcile(controller, &self.shared, &cue.key, &view, &mut cue.memory).await;
+            if !view.is_incomplete() {
+                return Ok(outcome? == Outcome::Done { again_in: Some(Duration::ZERO) });
             }
+            woken.recv().await;
         }
-        Err(restless())
     }
 
     async fn view(&self, key: Key) -> Result<(View, UnboundedReceiver<Key>), Error> {
@@ -235,7 +241,10 @@ pub fn start(machine: &mut Machine) -> bool {
     let gates = machine.spec.readiness_gates.iter().filter(|gate| gate.polarity.is_none());
     let passed = gates.map(|gate| gate.condition_type.as_str()).chain(["NodeHealthy", "Ready", "Available"]);
     let status = machine.status.get_or_insert_default();
-    status.conditions.extend(passed.map(|type_| Condition::new(type_, true, "Assumed")));
+    let since = &machine.metadata.creation_timestamp;
+    let holds =
+        |type_| Condition { last_transition_time: since.clone(), ..Condition::new(type_, true, "Assumed") };
+    status.conditions.extend(passed.map(holds));
     status.observed_generation = machine.metadata.generation;
     status.node_ref.get_or_insert(NodeRef { name });
     true

@@ -1,7 +1,7 @@
 //! Claims per second through a real API server: `cargo bench -p keelwright --bench claims`.
 
 // The tests' support has more than this needs, and fails as tests do.
-#![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::panic)]
+#![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::panic, clippy::explicit_write)]
 
 #[path = "../tests/tiers/plane/addresses/crowd.rs"]
 mod crowd;

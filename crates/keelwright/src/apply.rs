@@ -1,23 +1,29 @@
 //! Server-side apply of manifests: all of them are tried before any is written.
 
 mod check;
+mod manner;
 mod refusal;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use keelwright_api::cluster::Cluster;
 use keelwright_api::labels;
 use keelwright_engine::{ApiObject, Key, Object, Resource};
-use keelwright_manifest::{Document, Problem, Problems};
-use kube::api::{Patch, PatchParams};
+use keelwright_manifest::{Document, Problems};
+use keelwright_preview::Edit;
+use kube::api::PatchParams;
+use kube::core::Status;
 use serde_json::Value;
 
 pub(crate) use self::check::{OWN_SCHEMAS, Reapply};
+pub(crate) use self::manner::Applier;
+use self::manner::{FIELD_MANAGER, Manner};
 use crate::management::{Management, explain};
+use crate::output;
 
-const FIELD_MANAGER: &str = "keelwright-cli";
 const NEW_KIND_TIMEOUT: Duration = Duration::from_secs(60);
 const NEW_KIND_POLL: Duration = Duration::from_millis(50);
 
@@ -25,6 +31,8 @@ const NEW_KIND_POLL: Duration = Duration::from_millis(50);
 pub(crate) struct Batch<'a> {
     management: &'a Management,
     items: Vec<Item<'a>>,
+    /// For each item, what would become of it.
+    edits: Vec<Edit>,
 }
 
 struct Item<'a> {
@@ -34,6 +42,7 @@ struct Item<'a> {
     live: Option<Object>,
     /// What to send. Absent for an object that is to be left as it is.
     body: Option<Value>,
+    manner: Manner,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,7 +57,20 @@ pub(crate) fn rejected(problems: impl Into<Problems>) -> anyhow::Error {
     anyhow!("nothing was applied\n{}", problems.into())
 }
 
+/// The objects in files, folders and standard input. The inner error has all that is wrong with them.
+pub(crate) fn read(files: &[PathBuf]) -> Result<Result<Vec<Document>, Problems>> {
+    let documents = keelwright_manifest::read(files, |document| OWN_SCHEMAS.check(document));
+    if documents.as_ref().is_ok_and(Vec::is_empty) {
+        bail!("there is no object in {}", output::some_of(files.iter().map(|file| file.display())));
+    }
+    Ok(documents)
+}
+
 impl Batch<'_> {
+    pub(crate) fn into_edits(self) -> Vec<Edit> {
+        self.edits
+    }
+
     /// The clusters in the batch, and those that its other objects belong to.
     pub(crate) fn clusters(&self) -> Vec<Key> {
         let named = self.items.iter().filter_map(|item| {
@@ -71,8 +93,8 @@ impl Batch<'_> {
                 wait.with_context(|| format!("the server does not serve {}", item.document.kind()))??;
             }
             match item.send(self.management, &item.key.namespace, PatchParams::default()).await? {
-                Ok(outcome) => report(item.document, outcome),
-                Err(problems) => Problems::check(problems)
+                Ok(applied) => report(item.document, item.outcome(&applied)),
+                Err(status) => Problems::check(refusal::problems(item.document, &status))
                     .map_err(|problems| anyhow!("only the objects above were applied\n{problems}"))?,
             }
         }
@@ -95,23 +117,32 @@ impl Item<'_> {
         management: &Management,
         namespace: &str,
         params: PatchParams,
-    ) -> Result<Result<Outcome, Vec<Problem>>> {
-        let Some(mut body) = self.body.clone() else { return Ok(Ok(Outcome::Unchanged)) };
+    ) -> Result<Result<Object, Box<Status>>> {
+        let Some(mut body) = self.body.clone() else { return self.estimate().map(Ok) };
         if let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut) {
             metadata.remove("namespace");
         }
-        // The manifest wins over other writers, as with plain `kubectl apply`.
-        let params =
-            PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..params }.force().validation_strict();
-        let api = management.api(&self.resource, namespace);
-        match api.patch(&self.key.name, &params, &Patch::Apply(body)).await {
-            Ok(applied) => {
-                let applied = Object::from_json(self.resource.clone(), serde_json::to_value(applied)?)?;
-                Ok(Ok(self.outcome(&applied)))
-            }
-            Err(kube::Error::Api(status)) => Ok(Err(refusal::problems(self.document, &status))),
+        let (patch, params) = self.manner.request(body, params);
+        match management.api(&self.resource, namespace).patch(&self.key.name, &params, &patch).await {
+            Ok(applied) => self.object(serde_json::to_value(applied)?).map(Ok),
+            Err(kube::Error::Api(status)) => Ok(Err(status)),
             Err(error) => Err(explain(error).context(format!("cannot apply {}", self.document))),
         }
+    }
+
+    /// What the object would be, as far as that can be told without the server.
+    fn estimate(&self) -> Result<Object> {
+        match &self.body {
+            Some(body) => self.object(self.manner.estimate(self.live.as_ref(), body)),
+            None => self.live.clone().with_context(|| format!("{} does not exist", self.document)),
+        }
+    }
+
+    /// In the item's own namespace, wherever it was tried.
+    fn object(&self, json: Value) -> Result<Object> {
+        let mut object = Object::from_json(self.resource.clone(), json)?;
+        object.metadata.namespace = Some(self.key.namespace.clone()).filter(|name| !name.is_empty());
+        Ok(object)
     }
 
     /// Controllers write statuses and annotations at any time, so the resource version cannot tell.

@@ -21,6 +21,8 @@ mod uninstall;
 mod up;
 mod version;
 
+use std::process::ExitCode;
+
 use anyhow::Result;
 
 /// Kubernetes Cluster API in one binary. Start with `keelwright up`.
@@ -88,8 +90,8 @@ pub(crate) enum Alpha {
 }
 
 impl Command {
-    pub(crate) async fn run(self) -> Result<()> {
-        match self {
+    pub(crate) async fn run(self) -> Result<ExitCode> {
+        let result = match self {
             Self::Up(args) => up::run(args).await,
             Self::Down(args) => down::run(args).await,
             Self::Describe(command) => describe::run(command).await,
@@ -97,7 +99,7 @@ impl Command {
             Self::Delete(command) => delete::run(command).await,
             Self::Rollout(command) | Self::Alpha(Alpha::Rollout(command)) => rollout::run(command).await,
             Self::Generate(command) => generate::run(command),
-            Self::Plan(args) => plan::run(args).await,
+            Self::Plan(args) => return plan::run(args).await,
             Self::Install(args) => install::run(args).await,
             Self::Uninstall(args) => uninstall::run(args).await,
             Self::Move(args) => move_clusters::run(args).await,
@@ -110,7 +112,8 @@ impl Command {
             Self::NodeImage(command) => node_image::run(command).await,
             Self::Completion(args) => completion::run(&args),
             Self::Version(args) => version::run(&args),
-        }
+        };
+        result.map(|()| ExitCode::SUCCESS)
     }
 }
 

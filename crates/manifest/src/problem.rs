@@ -6,7 +6,7 @@ use std::fmt;
 const SHOWN: usize = 50;
 
 /// One fault in the input, shown as `file:line: Kind/name: field.path: cause`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Problem {
     pub(crate) file: String,
     pub(crate) line: Option<usize>,
@@ -64,6 +64,12 @@ impl Problems {
 impl From<Problem> for Problems {
     fn from(problem: Problem) -> Self {
         Self(vec![problem])
+    }
+}
+
+impl From<Problems> for Vec<Problem> {
+    fn from(problems: Problems) -> Self {
+        problems.0
     }
 }
 

@@ -1,1 +1,136 @@
 //! What applying manifests would change.
+//!
+//! The edits go into a sandbox, which reads from the management cluster and keeps every write to itself. The
+//! controllers' own planners then run there, cluster by cluster, and the [`Preview`] says how things ended up.
+
+mod cluster;
+mod diff;
+mod reach;
+mod report;
+mod rollout;
+mod sandbox;
+mod secrets;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
+use keelwright_api::admission::{Operation, Request};
+use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
+use keelwright_engine::rehearsal::Stage;
+use keelwright_engine::{ApiObject, Guard, Object, Resource, Server};
+use keelwright_topology::TopologyController;
+use serde_json::json;
+
+pub use self::report::{
+    Action, Blocker, ClusterPreview, FieldChange, MachineChange, ObjectChange, Preview, Rollout, Summary,
+    TemplateChange,
+};
+use self::sandbox::Sandbox;
+
+/// Enough to keep every core busy while some clusters wait for a dry run.
+const CLUSTERS_AT_ONCE: usize = 32;
+
+/// Where objects are tried whose own namespace does not exist yet. Every cluster has it, all but empty.
+pub const STAND_IN_NAMESPACE: &str = "kube-public";
+
+/// One object as it is stored, and as the API server would store it.
+#[derive(Clone, Debug)]
+pub struct Edit {
+    pub before: Option<Object>,
+    pub after: Object,
+}
+
+/// The management cluster could not be read, or asked for a dry run.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl From<keelwright_engine::Error> for Error {
+    fn from(error: keelwright_engine::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// What the rehearsals of all clusters share.
+struct Theatre {
+    sandbox: Arc<Sandbox>,
+    stage: Stage,
+    topology: TopologyController,
+    now: Timestamp,
+}
+
+/// Foresees what the controllers will do about `edits`. It asks `server` for lists and dry runs only.
+pub async fn preview(
+    server: Arc<dyn Server>,
+    mut edits: Vec<Edit>,
+    now: Timestamp,
+) -> Result<Preview, Error> {
+    edits.retain(Edit::changes_something);
+    if edits.is_empty() {
+        return Ok(Preview::default());
+    }
+    let namespaces = reach::namespaces(&*server, &edits).await?;
+    let sandbox = Arc::new(Sandbox::new(server, namespaces, now));
+    edits.iter().for_each(|edit| sandbox.edit(edit));
+    let stage = Stage::new(sandbox.clone(), now);
+    for resource in [
+        Resource::of::<Cluster>(),
+        Resource::of::<Machine>(),
+        Resource::of::<MachineDeployment>(),
+        Resource::of::<MachineSet>(),
+    ] {
+        stage.preload(&resource);
+    }
+    let theatre = Arc::new(Theatre { sandbox, stage, topology: TopologyController::default(), now });
+
+    let reach = reach::of(&edits, &theatre).await?;
+    let rehearsals = futures::stream::iter(reach.clusters).map(|(key, route)| {
+        let theatre = theatre.clone();
+        tokio::spawn(async move { cluster::rehearse(&theatre, key, route).await })
+    });
+    let clusters = rehearsals.buffered(CLUSTERS_AT_ONCE).try_collect().await;
+    let clusters = clusters.map_err(|error| Error(error.to_string()))?;
+    theatre.sandbox.check()?;
+    let objects = theatre.sandbox.drafts(None).iter().filter_map(diff::of_draft).collect();
+    Ok(Preview::new(objects, clusters, reach.unforeseen))
+}
+
+/// Puts each edit to its guards as they would see it, with the earlier edits stored. A dry run cannot do that.
+/// Fills in the guards' defaults, and returns each refusal with the index of its edit.
+pub async fn judge_in_turn(
+    server: Arc<dyn Server>,
+    guards: &[Guard],
+    edits: &mut [Edit],
+) -> Result<BTreeMap<usize, String>, Error> {
+    let sandbox = Sandbox::new(server, None, Timestamp::now());
+    let unread = |error| Error(format!("cannot look at related objects: {error}"));
+    let mut refusals = BTreeMap::new();
+    for (index, edit) in edits.iter_mut().enumerate() {
+        let resource = edit.after.resource();
+        let (old, mut new) = (edit.before.as_ref().map(|old| json!(old)), json!(edit.after));
+        let (operation, old) =
+            (if old.is_some() { Operation::Update } else { Operation::Create }, old.as_ref());
+        for guard in guards {
+            let request = Request { operation, object: Some(&new), old };
+            if !guard.applies_to(&resource.group, &resource.kind, &request) {
+                continue;
+            }
+            new = guard.fill(&request, &sandbox).await.map_err(unread)?.unwrap_or_else(|| new.clone());
+            let verdict = guard.ask(&Request { operation, object: Some(&new), old }, &sandbox).await;
+            refusals.extend(verdict.map_err(unread)?.err().map(|refusal| (index, refusal)));
+        }
+        edit.after = Object::from_json(resource, new).map_err(|error| Error(error.to_string()))?;
+        sandbox.edit(edit);
+    }
+    Ok(refusals)
+}
+
+impl Edit {
+    fn changes_something(&self) -> bool {
+        self.before
+            .as_ref()
+            .is_none_or(|before| !diff::of_input(&json!(before), &json!(self.after)).is_empty())
+    }
+}

@@ -258,7 +258,7 @@ impl World {
         has_stepped || has_changed
     }
 
-    fn context(&self, object: &impl ApiObject) -> Context {
+    pub(crate) fn context(&self, object: &impl ApiObject) -> Context {
         Context::new(object, Some(self.cluster.clone()), self.now)
     }
 
@@ -269,7 +269,7 @@ impl World {
             .ok_or_else(|| format!("{kind} {name} does not exist"))
     }
 
-    fn blueprint(&self, template: &MachineTemplate) -> Blueprint {
+    pub(crate) fn blueprint(&self, template: &MachineTemplate) -> Blueprint {
         Blueprint {
             templates: part_refs(&template.spec).map(|template| self.find(template)).collect(),
             control_plane: self.cluster.spec.control_plane_ref.as_ref().map(|reference| self.find(reference)),

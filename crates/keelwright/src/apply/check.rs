@@ -1,19 +1,22 @@
-//! The dry run, which must also judge objects that depend on a Namespace or CRD in the same input.
+//! The dry run, which must also judge objects that depend on a Namespace, CRD or class in the same input.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use keelwright_api::cluster::{Cluster, ClusterClass};
 use keelwright_engine::{ApiObject, Key, Object, Resource};
 use keelwright_manifest::{Document, Problem, Problems, Schemas};
+use keelwright_preview::{Edit, STAND_IN_NAMESPACE};
 use kube::api::PatchParams;
 use serde_json::{Value, json};
 
-use super::{Batch, Item, Outcome, rejected};
+use super::manner::Manner;
+use super::{Applier, Batch, Item, Outcome, refusal, rejected};
 use crate::management::{GroupKind, Management};
 
-/// Where objects are tried whose own namespace does not exist yet. Every cluster has it, all but empty.
-const STAND_IN_NAMESPACE: &str = "kube-public";
+/// The webhook whose refusals rest on other objects.
+const GUARDS: &str = "\"guards.keelwright.io\"";
 
 /// Gives what to send for an object that exists already, or `None` to leave it as it is.
 pub(crate) type Reapply = fn(Value, &Object) -> Option<Value>;
@@ -30,19 +33,55 @@ impl<'a> Batch<'a> {
         namespace: Option<&str>,
         reapply: Reapply,
     ) -> Result<Self> {
+        let (batch, problems) =
+            Self::try_out(management, documents, namespace, reapply, Applier::Ourselves).await?;
+        Problems::check(problems).map_err(rejected)?;
+        Ok(batch)
+    }
+
+    /// The objects that the server would take, and the problems of the others.
+    pub(crate) async fn try_out(
+        management: &'a Management,
+        documents: &'a [Document],
+        namespace: Option<&str>,
+        reapply: Reapply,
+        applier: Applier<'_>,
+    ) -> Result<(Self, Vec<Problem>)> {
         let mut ordered = Vec::from_iter(documents);
         ordered.sort_by_key(|document| rank(document));
-        let mut checker = Checker { management, namespace, reapply, so_far: SoFar::default() };
-        let (mut items, mut problems) = (Vec::new(), Vec::new());
+        let mut checker = Checker { management, namespace, reapply, applier, so_far: SoFar::default() };
+        let (mut batch, mut problems) =
+            (Self { management, items: Vec::new(), edits: Vec::new() }, Vec::new());
         for document in ordered {
             match checker.check(document).await? {
-                Ok(item) => items.push(item),
+                Ok((item, after)) => {
+                    batch.edits.push(Edit { before: item.live.clone(), after });
+                    batch.items.push(item);
+                }
                 Err(found) => problems.extend(found),
             }
         }
-        Problems::check(problems).map_err(rejected)?;
-        Ok(Self { management, items })
+        if checker.so_far.changes_a_class {
+            problems.extend(batch.judge_clusters_by_new_classes().await?);
+        }
+        Ok((batch, problems))
     }
+
+    /// Takes out the Clusters that their guard would refuse once the classes are stored.
+    async fn judge_clusters_by_new_classes(&mut self) -> Result<Vec<Problem>> {
+        let mut problems = Vec::new();
+        for (index, verdict) in judge_clusters(self.management, &mut self.edits).await?.into_iter().rev() {
+            self.edits.remove(index);
+            problems.splice(..0, refusal::of_webhook(self.items.remove(index).document, &verdict));
+        }
+        Ok(problems)
+    }
+}
+
+async fn judge_clusters(management: &Management, edits: &mut [Edit]) -> Result<BTreeMap<usize, String>> {
+    let mut guards = keelwright_topology::guards();
+    guards.retain(|guard| guard.resource.is::<Cluster>());
+    Ok(keelwright_preview::judge_in_turn(management.server.clone(), &guards, edits).await?)
 }
 
 /// Controllers begin when the Cluster appears, so Secrets and templates go before it. What names a
@@ -60,6 +99,7 @@ struct Checker<'a, 'n> {
     management: &'a Management,
     namespace: Option<&'n str>,
     reapply: Reapply,
+    applier: Applier<'n>,
     so_far: SoFar<'a>,
 }
 
@@ -67,13 +107,15 @@ struct Checker<'a, 'n> {
 struct SoFar<'a> {
     objects: BTreeMap<(GroupKind, Key), &'a Document>,
     new_namespaces: BTreeSet<&'a str>,
+    changes_a_class: bool,
     /// The CRDs that the input makes or changes. Their objects are checked against them, not by the server.
     definitions: BTreeMap<GroupKind, &'a Document>,
     discovered: BTreeMap<(&'a str, &'a str), Option<(Resource, bool)>>,
 }
 
 impl<'a> Checker<'a, '_> {
-    async fn check(&mut self, document: &'a Document) -> Result<Result<Item<'a>, Vec<Problem>>> {
+    /// Gives the item with the object that it would make.
+    async fn check(&mut self, document: &'a Document) -> Result<Result<(Item<'a>, Object), Vec<Problem>>> {
         let refuse = |field: &str, cause: String| Ok(Err(vec![document.problem(field, cause)]));
         let kind = GroupKind::new(document.group(), document.kind());
         let definition = self.so_far.definitions.get(&kind).copied();
@@ -103,16 +145,38 @@ impl<'a> Checker<'a, '_> {
         let defined = definition.map(|definition| Schemas::new([definition.value()]));
         let body = defined.as_ref().unwrap_or(&OWN_SCHEMAS).without_nulls(document);
         let body = if let Some(live) = &live { (self.reapply)(body, live) } else { Some(body) };
-        let item = Item { document, resource, key, live, body };
+        let manner = Manner::of(self.applier, live.as_ref());
+        let item = Item { document, resource, key, live, body, manner };
 
         if let Some(problems) = defined.map(|schemas| schemas.check(document)) {
-            return Ok(if problems.is_empty() { Ok(item) } else { Err(problems) });
+            return Ok(if problems.is_empty() {
+                Ok(item.estimate().map(|after| (item, after))?)
+            } else {
+                Err(problems)
+            });
         }
         let tried_in =
             if self.so_far.new_namespaces.contains(namespace) { STAND_IN_NAMESPACE } else { namespace };
-        let outcome = item.send(self.management, tried_in, PatchParams::default().dry_run()).await?;
-        self.note(document, outcome.as_ref().ok().copied());
-        Ok(outcome.map(|_| item))
+        let answer = match item.send(self.management, tried_in, PatchParams::default().dry_run()).await? {
+            Err(status) if status.message.contains(GUARDS) && self.may_fit_a_new_class(&item).await? => {
+                Ok(item.estimate()?)
+            }
+            answer => answer,
+        };
+        let outcome = answer.as_ref().ok().map(|after| item.outcome(after));
+        self.so_far.changes_a_class |= item.resource.is::<ClusterClass>()
+            && outcome.is_some_and(|outcome| outcome != Outcome::Unchanged);
+        self.note(document, outcome);
+        Ok(answer.map(|after| (item, after)).map_err(|status| refusal::problems(document, &status)))
+    }
+
+    /// Whether a Cluster was refused by its class's guard, which saw the classes as they are before the input.
+    async fn may_fit_a_new_class(&self, item: &Item<'_>) -> Result<bool> {
+        if !self.so_far.changes_a_class {
+            return Ok(false);
+        }
+        let edit = Edit { before: item.live.clone(), after: item.estimate()? };
+        Ok(!judge_clusters(self.management, &mut [edit]).await?.is_empty())
     }
 
     async fn resource(

@@ -6,8 +6,15 @@ use serde::de::IgnoredAny;
 
 /// At least one problem.
 pub(super) fn problems(document: &Document, status: &Status) -> Vec<Problem> {
-    let faults = faults(status).into_iter();
-    faults.map(|(field, cause)| document.problem(field, without_values(&cause))).collect()
+    placed(document, faults(status))
+}
+
+pub(super) fn of_webhook(document: &Document, verdict: &str) -> Vec<Problem> {
+    placed(document, webhook_faults(verdict))
+}
+
+fn placed(document: &Document, faults: Vec<(&str, String)>) -> Vec<Problem> {
+    faults.into_iter().map(|(field, cause)| document.problem(field, without_values(&cause))).collect()
 }
 
 /// Fields, empty where the server names none, and what is wrong with them.

@@ -1,8 +1,72 @@
-//! `plan`
+mod text;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use keelwright_manifest::Problem;
+use keelwright_preview::Preview;
+use serde::Serialize;
+
+use crate::apply::{self, Applier, Batch};
+use crate::connection::Connection;
+use crate::output::Report;
+
+/// Raised when a field of the JSON form goes or changes its meaning.
+const FORMAT: u32 = 1;
+const WOULD_CHANGE: u8 = 3;
 
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// A manifest, a folder of manifests, or `-` for standard input; may be repeated
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Exit with status 3 if anything would change
+    #[arg(long)]
+    detailed_exitcode: bool,
+    /// Who will apply the manifests, which decides what becomes of a field that they drop [default: whoever
+    /// has applied most of each object]
+    #[arg(long, value_name = "NAME")]
+    field_manager: Option<String>,
+    #[command(flatten)]
+    report: Report,
+    #[command(flatten)]
+    connection: Connection,
+}
 
-pub(crate) async fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this release has no plan command")
+#[derive(Serialize)]
+struct Plan {
+    format: u32,
+    changes: bool,
+    refused: Vec<Problem>,
+    /// Of the objects that were not refused.
+    #[serde(flatten)]
+    preview: Preview,
+}
+
+pub(crate) async fn run(args: Args) -> Result<ExitCode> {
+    let (preview, refused) = foresee(&args).await?;
+    let plan = Plan { format: FORMAT, changes: preview.has_changes(), refused, preview };
+    args.report.print(text::render(&plan.preview, &plan.refused), &plan)?;
+    Ok(match (plan.refused.is_empty(), plan.changes && args.detailed_exitcode) {
+        (false, _) => ExitCode::FAILURE,
+        (true, true) => WOULD_CHANGE.into(),
+        (true, false) => ExitCode::SUCCESS,
+    })
+}
+
+async fn foresee(args: &Args) -> Result<(Preview, Vec<Problem>)> {
+    let documents = match apply::read(&args.files)? {
+        Ok(documents) => documents,
+        Err(problems) => return Ok((Preview::default(), problems.into())),
+    };
+    let management = args.connection.connect().await?;
+    let applier = args.field_manager.as_deref().map_or(Applier::AsBefore, Applier::FieldManager);
+    let namespace = args.connection.namespace.as_deref();
+    let (batch, refused) =
+        Batch::try_out(&management, &documents, namespace, |body, _| Some(body), applier).await?;
+    let preview =
+        keelwright_preview::preview(management.cached(), batch.into_edits(), Timestamp::now()).await?;
+    Ok((preview, refused))
 }

@@ -63,11 +63,7 @@ fn read(args: &Args) -> Result<Input> {
     if args.files.is_empty() {
         return quick_start::input(args.kubernetes_version.as_deref(), args.connection.namespace.as_deref());
     }
-    let documents = keelwright_manifest::read(&args.files, |document| apply::OWN_SCHEMAS.check(document));
-    let documents = documents.map_err(apply::rejected)?;
-    if documents.is_empty() {
-        bail!("there is no object in {}", output::some_of(args.files.iter().map(|file| file.display())));
-    }
+    let documents = apply::read(&args.files)?.map_err(apply::rejected)?;
     Ok(Input { documents, reapply: |body, _| Some(body) })
 }
 

@@ -1,4 +1,5 @@
 mod bounds;
+mod rehearsal;
 mod remediation;
 mod restore;
 mod rollout;

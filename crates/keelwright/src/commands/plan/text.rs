@@ -1,0 +1,240 @@
+//! A preview, for people.
+
+use std::collections::BTreeMap;
+
+use keelwright_engine::rehearsal::Departure;
+use keelwright_manifest::Problem;
+use keelwright_preview::{Action, ClusterPreview, FieldChange, ObjectChange, Preview, Rollout, Summary};
+use serde_json::Value;
+
+use crate::output::some_of;
+
+/// Longer values are cut. The JSON form has them whole.
+const LONGEST_VALUE: usize = 160;
+
+pub(super) fn render(preview: &Preview, refused: &[Problem]) -> String {
+    let mut page = Page::default();
+    if !refused.is_empty() {
+        page.line(0, "Refused, so `keelwright up` would apply nothing:");
+        refused.iter().for_each(|problem| page.line(1, problem));
+        if !preview.has_changes() {
+            return page.finish();
+        }
+        page.paragraph("Without the refused objects:");
+    }
+    if preview.clusters.len() > 1 {
+        page.fleet(preview);
+    }
+    if !preview.objects.is_empty() {
+        page.paragraph("Shared objects");
+        page.objects(&preview.objects, true);
+    }
+    preview.unforeseen.iter().for_each(|note| page.line(1, format_args!("Not foreseen: {note}")));
+    let has_news =
+        |one: &&ClusterPreview| one.has_changes() || !one.waiting.is_empty() || !one.unforeseen.is_empty();
+    preview.clusters.iter().filter(has_news).for_each(|cluster| page.cluster(cluster));
+    page.paragraph(if preview.has_changes() {
+        total(&preview.summary)
+    } else {
+        "Nothing would change.".into()
+    });
+    page.finish()
+}
+
+fn total(summary: &Summary) -> String {
+    let clusters = match (summary.clusters_changed, summary.clusters) {
+        (0, _) => "No cluster would change".to_owned(),
+        (changed, all) if changed == all => format!("{} would change", counted(changed, "cluster")),
+        (changed, all) => format!("{changed} of {all} clusters would change"),
+    };
+    let waiting = match summary.clusters_waiting {
+        0 => String::new(),
+        waiting => format!(", and {waiting} would be left waiting"),
+    };
+    let Summary { machines_replaced, machines_created, machines_deleted, .. } = summary;
+    format!(
+        "{clusters}{waiting}. Machines: {machines_replaced} replaced, {machines_created} created, {machines_deleted} deleted."
+    )
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn title(cluster: &ClusterPreview) -> String {
+    format!("{}/{}", cluster.namespace, cluster.name)
+}
+
+fn sign(action: Action) -> char {
+    match action {
+        Action::Create => '+',
+        Action::Change | Action::Replace => '~',
+        Action::Delete => '-',
+    }
+}
+
+fn shown(value: &Value) -> String {
+    let text = value.to_string();
+    match text.char_indices().nth(LONGEST_VALUE) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text,
+    }
+}
+
+#[derive(Default)]
+struct Page(Vec<String>);
+
+impl Page {
+    /// Names and messages come from anybody's objects, and must not steer a terminal.
+    fn line(&mut self, depth: usize, text: impl ToString) {
+        for (index, line) in text.to_string().lines().enumerate() {
+            let line: String =
+                line.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect();
+            self.0.push(format!("{}{line}", "  ".repeat(depth + usize::from(index > 0))));
+        }
+    }
+
+    fn paragraph(&mut self, text: impl ToString) {
+        if !self.0.is_empty() {
+            self.0.push(String::new());
+        }
+        self.line(0, text);
+    }
+
+    fn finish(self) -> String {
+        self.0.join("\n")
+    }
+
+    fn fleet(&mut self, preview: &Preview) {
+        self.paragraph(total(&preview.summary));
+        let mut waiting = BTreeMap::<&str, Vec<String>>::new();
+        for cluster in &preview.clusters {
+            cluster
+                .waiting
+                .iter()
+                .for_each(|blocker| waiting.entry(&blocker.reason).or_default().push(title(cluster)));
+        }
+        for (reason, mut clusters) in waiting {
+            clusters.dedup();
+            self.line(1, format_args!("{reason}: {}", some_of(clusters)));
+        }
+
+        let width = preview
+            .clusters
+            .iter()
+            .map(|cluster| title(cluster).len())
+            .max()
+            .unwrap_or(0)
+            .max("CLUSTER".len());
+        self.paragraph(format_args!("{:width$}  OBJECTS  REPLACED  CREATED  DELETED  WAITING", "CLUSTER"));
+        for cluster in &preview.clusters {
+            let Summary {
+                machines_replaced: replaced,
+                machines_created: created,
+                machines_deleted: deleted,
+                ..
+            } = Summary::of(std::slice::from_ref(cluster));
+            let reason = cluster.waiting.first().map_or("", |blocker| &blocker.reason);
+            let (title, objects) = (title(cluster), cluster.objects.len());
+            self.line(
+                0,
+                format!("{title:width$}  {objects:>7}  {replaced:>8}  {created:>7}  {deleted:>7}  {reason}")
+                    .trim_end(),
+            );
+        }
+    }
+
+    fn cluster(&mut self, cluster: &ClusterPreview) {
+        self.paragraph(format_args!("Cluster {}", title(cluster)));
+        self.objects(&cluster.objects, false);
+        cluster.rollouts.iter().for_each(|rollout| self.rollout(rollout));
+        for blocker in &cluster.waiting {
+            self.line(1, format_args!("Waiting: {} {}: {}", blocker.kind, blocker.name, blocker.message));
+        }
+        cluster.unforeseen.iter().for_each(|note| self.line(1, format_args!("Not foreseen: {note}")));
+    }
+
+    /// Machines that change alike share their lines.
+    fn objects(&mut self, objects: &[ObjectChange], with_namespace: bool) {
+        let is_alike = |a: &ObjectChange, b: &ObjectChange| {
+            a.kind == "Machine" && (&a.kind, a.action, &a.fields) == (&b.kind, b.action, &b.fields)
+        };
+        for alike in objects.chunk_by(is_alike) {
+            let Some(first) = alike.first() else { continue };
+            let names = alike.iter().map(|one| match with_namespace && !one.namespace.is_empty() {
+                true => format!("{}/{}", one.namespace, one.name),
+                false => one.name.clone(),
+            });
+            self.line(1, format_args!("{} {} {}", sign(first.action), first.kind, some_of(names)));
+            self.fields(3, &first.fields);
+        }
+    }
+
+    fn fields(&mut self, depth: usize, fields: &[FieldChange]) {
+        for field in fields {
+            let values = match field.hidden {
+                true => "(hidden)".to_owned(),
+                false => Vec::from_iter(field.before.iter().chain(&field.after).map(shown)).join(" → "),
+            };
+            self.line(depth, format_args!("{} {}: {values}", sign(field.action), field.path));
+        }
+    }
+
+    fn rollout(&mut self, rollout: &Rollout) {
+        let count = |action| rollout.machines.iter().filter(|machine| machine.action == action).count();
+        let deeds = [
+            ("replaces", count(Action::Replace)),
+            ("deletes", count(Action::Delete)),
+            ("creates", rollout.created),
+        ];
+        let deeds = deeds.into_iter().filter(|(_, count)| *count > 0);
+        let mut deeds =
+            Vec::from_iter(deeds.map(|(verb, count)| format!("{verb} {}", counted(count, "Machine"))))
+                .join(", ");
+        if deeds.is_empty() {
+            deeds.push_str("replaces no Machine");
+        }
+        if rollout.interim > 0 {
+            deeds.push_str(&format!(", by way of {} more", rollout.interim));
+        }
+        let remark = if rollout.under_way { " (a rollout is under way already)" } else { "" };
+        self.line(1, format_args!("{} {} {deeds}{remark}", rollout.kind, rollout.name));
+
+        let digits = rollout.machines.len().to_string().len();
+        let width = rollout.machines.iter().map(|machine| machine.name.len()).max().unwrap_or(0);
+        for (place, machine) in (1..).zip(&rollout.machines) {
+            let verb = if machine.action == Action::Replace { "replaced" } else { "deleted" };
+            let cause = |field: &String| match field == Departure::FAILED_HEALTH_CHECK {
+                true => "a failed health check".to_owned(),
+                false => field.clone(),
+            };
+            let causes = Vec::from_iter(machine.because.iter().map(cause)).join(", ");
+            self.line(
+                3,
+                format_args!("{place:digits$}. {:width$}  {verb} because of {causes}", machine.name),
+            );
+        }
+        for template in &rollout.templates {
+            let remark = if template.fields.is_empty() { ", with no difference to show" } else { "" };
+            self.line(3, format_args!("{} {} → {}{remark}", template.kind, template.before, template.after));
+            self.fields(4, &template.fields);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_peoples_text_cannot_steer_the_terminal_or_pose_as_a_heading() {
+        let mut page = Page::default();
+        page.line(1, "a\u{1b}[2J\nCluster b");
+        assert_eq!(page.finish(), "  a\u{fffd}[2J\n    Cluster b");
+    }
+
+    #[test]
+    fn a_long_value_is_cut_between_characters() {
+        assert_eq!(shown(&"€".repeat(500).into()), format!("\"{}…", "€".repeat(LONGEST_VALUE - 1)));
+    }
+}

@@ -1,0 +1,275 @@
+//! A management cluster that reads from the real one and keeps every write to itself.
+
+mod admission;
+mod server;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use keelwright_api::labels;
+use keelwright_engine::rehearsal::Fate;
+use keelwright_engine::{ApiObject, Key, Resource, Server, ServerError};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use self::admission::DryRuns;
+pub(crate) use self::server::list_all;
+use crate::{Edit, Error};
+
+/// Caches take the higher resource version for the newer, so ours begin above any real one.
+const FIRST_VERSION: u64 = 1 << 62;
+
+pub(crate) struct Sandbox {
+    real: Arc<dyn Server>,
+    /// Those that are listed. `None` stands for all.
+    namespaces: Option<BTreeSet<String>>,
+    state: Mutex<State>,
+    dry_runs: DryRuns,
+    now: Timestamp,
+}
+
+/// A fleet's objects are kept as JSON text, which takes a tenth of the memory.
+#[derive(Default)]
+struct State {
+    /// As the real server answered, by API version.
+    stored: BTreeMap<Id, BTreeMap<String, Arc<str>>>,
+    listed: BTreeSet<Resource>,
+    drafts: BTreeMap<Id, Draft>,
+    /// The drafts of each cluster, in the order of their first write.
+    by_cluster: BTreeMap<Key, Vec<Id>>,
+    writes: u64,
+    failure: Option<Error>,
+}
+
+/// An object, at whichever API version.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Id {
+    group: String,
+    kind: String,
+    key: Key,
+}
+
+impl Id {
+    fn of(resource: &Resource, key: &Key) -> Self {
+        Self { group: resource.group.to_string(), kind: resource.kind.to_string(), key: key.clone() }
+    }
+}
+
+/// An object that was written here.
+#[derive(Clone)]
+pub(crate) struct Draft {
+    pub(crate) resource: Resource,
+    pub(crate) key: Key,
+    pub(crate) before: Option<Arc<str>>,
+    pub(crate) after: Option<Arc<str>>,
+    /// Of the first write.
+    pub(crate) author: Author,
+    has_cluster: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Author {
+    User,
+    Controller,
+    /// A controller, and the object is a Machine's bootstrap config or infrastructure machine.
+    Part,
+}
+
+impl Draft {
+    pub(crate) fn before(&self) -> Option<Value> {
+        self.before.as_deref().map(parse)
+    }
+
+    pub(crate) fn after(&self) -> Option<Value> {
+        self.after.as_deref().map(parse)
+    }
+}
+
+/// The text is our own printing of a value.
+fn parse(text: &str) -> Value {
+    serde_json::from_str(text).unwrap_or_default()
+}
+
+fn key_of(object: &Value) -> Key {
+    let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
+    Key::new(text("namespace"), text("name"))
+}
+
+/// The Cluster that an object is, or says that it belongs to.
+pub(crate) fn cluster_of(resource: &Resource, object: &Value) -> Option<Key> {
+    let Key { namespace, name } = key_of(object);
+    let label = &object["metadata"]["labels"][labels::CLUSTER_NAME];
+    let named = match resource.is::<keelwright_api::cluster::Cluster>() {
+        true => &name,
+        false => [&object["spec"]["clusterName"], label]
+            .into_iter()
+            .filter_map(Value::as_str)
+            .find(|name| !name.is_empty())?,
+    };
+    (!namespace.is_empty()).then(|| Key::new(&namespace, named))
+}
+
+impl Sandbox {
+    pub(crate) fn new(real: Arc<dyn Server>, namespaces: Option<BTreeSet<String>>, now: Timestamp) -> Self {
+        Self { real, namespaces, state: Mutex::default(), dry_runs: DryRuns::default(), now }
+    }
+
+    pub(crate) fn edit(&self, Edit { before, after }: &Edit) {
+        let (resource, key) = (&after.resource, after.key());
+        let mut json = json!(after);
+        if let Some(before) = before {
+            self.remember(resource, &json!(before));
+        } else {
+            // An object of a kind that is not served yet has had no dry run.
+            json["metadata"]["uid"] = format!("rehearsed-{}", key.name).into();
+        }
+        self.write(resource, &key, Some(json), Author::User);
+    }
+
+    /// Takes in what a forecast says of an object.
+    pub(crate) async fn befall(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        fate: Fate,
+        author: Author,
+    ) -> Result<(), ServerError> {
+        let after = match fate {
+            Fate::Made(object) => Some(object),
+            Fate::Changed(patch) => self.current(resource, key).await?.map(|mut object| {
+                json_patch::merge(&mut object, &patch);
+                object
+            }),
+            Fate::Gone => None,
+        };
+        self.write(resource, key, after, author);
+        Ok(())
+    }
+
+    /// Counts a draft that names no cluster among this one's.
+    pub(crate) fn assign(&self, resource: &Resource, key: &Key, cluster: Key) {
+        self.state.lock().assign(Id::of(resource, key), cluster);
+    }
+
+    /// The drafts of one cluster, or those of none.
+    pub(crate) fn drafts(&self, cluster: Option<&Key>) -> Vec<Draft> {
+        let state = self.state.lock();
+        let Some(cluster) = cluster else {
+            return state.drafts.values().filter(|draft| !draft.has_cluster).cloned().collect();
+        };
+        state
+            .by_cluster
+            .get(cluster)
+            .into_iter()
+            .flatten()
+            .filter_map(|id| state.drafts.get(id))
+            .cloned()
+            .collect()
+    }
+
+    pub(crate) fn draft(&self, resource: &Resource, key: &Key) -> Option<Draft> {
+        self.state.lock().drafts.get(&Id::of(resource, key)).cloned()
+    }
+
+    /// The other API versions at which this kind has been listed.
+    pub(crate) fn other_versions(&self, resource: &Resource) -> Vec<Resource> {
+        let is_sibling = |other: &&Resource| {
+            other.group == resource.group && other.kind == resource.kind && *other != resource
+        };
+        self.state.lock().listed.iter().filter(is_sibling).cloned().collect()
+    }
+
+    /// The last that is known of an object, even if it was deleted here. `version` is a preference.
+    pub(crate) fn last_known(&self, group: &str, kind: &str, key: Key, version: &str) -> Option<Value> {
+        let (id, state) = (Id { group: group.into(), kind: kind.into(), key }, self.state.lock());
+        let stored =
+            state.stored.get(&id).and_then(|versions| versions.get(version).or(versions.values().next()));
+        let text = state.drafts.get(&id).and_then(|draft| draft.after.as_ref()).or(stored).cloned();
+        drop(state);
+        text.as_deref().map(parse)
+    }
+
+    /// Fails if the real server ever did. The planners took that for a blocker, and their result is void.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.state.lock().failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn fail(&self, action: String, error: ServerError) -> ServerError {
+        self.state.lock().failure.get_or_insert_with(|| Error(format!("cannot {action}: {error}")));
+        error
+    }
+
+    /// Nothing can be converted here, so a draft has one shape at all API versions.
+    async fn current(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, ServerError> {
+        let known = {
+            let (id, state) = (Id::of(resource, key), self.state.lock());
+            let stored = state.stored.get(&id).and_then(|versions| versions.get(&*resource.version));
+            match state.drafts.get(&id) {
+                Some(draft) => Some(draft.after.clone()),
+                None => (stored.is_some() || state.listed.contains(resource)).then(|| stored.cloned()),
+            }
+        };
+        if let Some(text) = known {
+            return Ok(text.as_deref().map(parse));
+        }
+        let answer = self.real.get(resource, key).await;
+        let object = answer.map_err(|error| self.fail(format!("read {} {key}", resource.kind), error))?;
+        Ok(object.inspect(|object| self.remember(resource, object)))
+    }
+
+    fn remember(&self, resource: &Resource, object: &Value) {
+        let (id, text) = (Id::of(resource, &key_of(object)), object.to_string().into());
+        self.state.lock().stored.entry(id).or_default().entry(resource.version.to_string()).or_insert(text);
+    }
+
+    /// Returns the object with its new resource version.
+    fn write(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        mut after: Option<Value>,
+        author: Author,
+    ) -> Option<Value> {
+        let version = {
+            let mut state = self.state.lock();
+            state.writes += 1;
+            FIRST_VERSION + state.writes
+        };
+        after
+            .iter_mut()
+            .for_each(|object| object["metadata"]["resourceVersion"] = version.to_string().into());
+        let (id, text) = (Id::of(resource, key), after.as_ref().map(|object| object.to_string().into()));
+
+        let mut state = self.state.lock();
+        let before = state.stored.get(&id).and_then(|versions| versions.get(&*resource.version)).cloned();
+        let first = || Draft {
+            resource: resource.clone(),
+            key: key.clone(),
+            before: before.clone(),
+            after: None,
+            author,
+            has_cluster: false,
+        };
+        let draft = state.drafts.entry(id.clone()).or_insert_with(first);
+        draft.after = text;
+        if !draft.has_cluster {
+            drop(state);
+            let cluster = match &after {
+                Some(object) => cluster_of(resource, object),
+                None => before.and_then(|text| cluster_of(resource, &parse(&text))),
+            };
+            cluster.into_iter().for_each(|cluster| self.state.lock().assign(id.clone(), cluster));
+        }
+        after
+    }
+}
+
+impl State {
+    fn assign(&mut self, id: Id, cluster: Key) {
+        if let Some(draft) = self.drafts.get_mut(&id).filter(|draft| !draft.has_cluster) {
+            draft.has_cluster = true;
+            self.by_cluster.entry(cluster).or_default().push(id);
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Whether the API server would take a controller's write, and what it would make of it.
+//!
+//! Our own admission rules run here, for every write. Schemas, other people's webhooks and their defaults
+//! take a dry run, which costs as much as a write. So clusters that make the same change share one.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use keelwright_api::admission::{self, Operation, Request, Rules};
+use keelwright_engine::rehearsal::merge_patch;
+use keelwright_engine::{Key, Resource, ServerError};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use super::server::refused;
+use super::{Sandbox, cluster_of, key_of};
+use crate::STAND_IN_NAMESPACE;
+use crate::secrets::without_values;
+
+static RULES: LazyLock<Vec<Rules>> = LazyLock::new(admission::rules);
+
+pub(super) fn admit(resource: &Resource, old: Option<&Value>, new: &mut Value) -> Result<(), ServerError> {
+    let Some(rules) = RULES.iter().find(|rules| rules.group == resource.group && rules.kind == resource.kind)
+    else {
+        return Ok(());
+    };
+    let operation = if old.is_some() { Operation::Update } else { Operation::Create };
+    let invalid = |refusal: admission::Refusal| refused(422, refusal.to_string());
+    if let Some(mutate) = rules.mutate {
+        *new = mutate(&Request { operation, object: Some(new), old }).map_err(invalid)?;
+    }
+    rules
+        .validate
+        .map_or(Ok(()), |validate| validate(&Request { operation, object: Some(new), old }))
+        .map_err(invalid)
+}
+
+#[derive(Default)]
+pub(super) struct DryRuns(Mutex<BTreeMap<Question, Arc<OnceCell<Answer>>>>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Question {
+    resource: Resource,
+    creates: bool,
+    /// The change to the spec, as a merge patch.
+    change: String,
+}
+
+struct Answer {
+    /// The object and the exact change that were tried.
+    name: String,
+    change: Value,
+    /// What the server did to the spec on top of that.
+    amendment: Result<Option<Value>, ServerError>,
+}
+
+impl Sandbox {
+    /// Has the real server judge the apply of `config`, which leads from `old` to `new`, and amend `new`.
+    pub(super) async fn try_out(
+        &self,
+        resource: &Resource,
+        old: Option<&Value>,
+        config: &Value,
+        new: &mut Value,
+    ) -> Result<(), ServerError> {
+        let key = key_of(new);
+        let spec_before = old.map_or(&Value::Null, |old| &old["spec"]);
+        let Some(change) = merge_patch(spec_before, &new["spec"]) else { return Ok(()) };
+        // The real server would take a second step for a leap from what it has.
+        let has_moved_on = self.draft(resource, &key).is_some_and(|draft| {
+            old.is_some() && draft.before().is_none_or(|before| before["spec"] != *spec_before)
+        });
+        if has_moved_on {
+            return Ok(());
+        }
+
+        let mut general = change.clone();
+        // Whether a template rotates rests on its exact defaults.
+        if !resource.kind.ends_with("Template") {
+            without_names(
+                &mut general,
+                &cluster_of(resource, new).map(|cluster| cluster.name).unwrap_or_default(),
+            );
+        }
+        let question =
+            Question { resource: resource.clone(), creates: old.is_none(), change: general.to_string() };
+        let cell = self.dry_runs.0.lock().entry(question).or_default().clone();
+        let ask = || async {
+            let amendment = self
+                .dry_run(resource, &key, config)
+                .await
+                .map(|answer| merge_patch(&new["spec"], &answer?["spec"]));
+            Answer { name: key.name.clone(), change: change.clone(), amendment }
+        };
+        let answer = cell.get_or_init(ask).await;
+        match &answer.amendment {
+            Ok(Some(amendment)) if answer.change == change => json_patch::merge(&mut new["spec"], amendment),
+            Ok(_) => {}
+            Err(ServerError::Refused { code, message }) => {
+                return Err(refused(*code, without_values(message).replace(&answer.name, &key.name)));
+            }
+            Err(other) => return Err(other.clone()),
+        }
+        Ok(())
+    }
+
+    /// `None` if the server cannot tell, because the kind comes with the edits.
+    async fn dry_run(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        config: &Value,
+    ) -> Result<Option<Value>, ServerError> {
+        let mut config = config.clone();
+        if let Some(metadata) = config["metadata"].as_object_mut() {
+            metadata
+                .retain(|name, _| matches!(name.as_str(), "name" | "namespace" | "labels" | "annotations"));
+        }
+        let mut answer = self.real.apply(resource, key, &config, true).await;
+        if matches!(answer, Err(ServerError::Refused { code: 404, .. })) {
+            config["metadata"]["namespace"] = STAND_IN_NAMESPACE.into();
+            answer = self.real.apply(resource, &Key::new(STAND_IN_NAMESPACE, &key.name), &config, true).await;
+        }
+        match answer {
+            Err(ServerError::Refused { code: 404, .. }) => Ok(None),
+            Err(error) if !is_verdict(&error) => {
+                Err(self.fail(format!("try out {} {key}", resource.kind), error))
+            }
+            answer => answer.map(Some),
+        }
+    }
+}
+
+/// Whether the controllers would get the same refusal. They have other rights, and would try again.
+fn is_verdict(error: &ServerError) -> bool {
+    let ServerError::Refused { code, message } = error else { return false };
+    matches!(code, 400 | 413 | 422)
+        || message.contains(" denied ")
+        // A field that the schema lacks, or a value of the wrong type, comes as an internal error.
+        || message.starts_with("failed to create typed patch object")
+}
+
+/// Leaves out what differs between clusters that make the same change: their names, and those in references.
+fn without_names(value: &mut Value, cluster: &str) {
+    match value {
+        Value::String(text) if !cluster.is_empty() => *text = text.replace(cluster, "*"),
+        Value::Array(items) => items.iter_mut().for_each(|item| without_names(item, cluster)),
+        Value::Object(members) => {
+            for (name, member) in members {
+                if let Some(target) = member.get_mut("name").filter(|_| name.ends_with("Ref")) {
+                    *target = "*".into();
+                }
+                without_names(member, cluster);
+            }
+        }
+        _ => {}
+    }
+}
