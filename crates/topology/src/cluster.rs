@@ -11,6 +11,7 @@ mod plan;
 mod render;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod upgrade;
 mod wanted;
 
@@ -25,6 +26,8 @@ use self::current::{Current, Members};
 use self::render::Site;
 use self::upgrade::Upgrade;
 use self::wanted::Wanted;
+
+const FAILED: &str = "ReconcileFailed";
 
 /// Makes the objects of each Cluster that has a `spec.topology`, and keeps them as its class says.
 #[derive(Default)]
@@ -67,7 +70,7 @@ impl From<Error> for Stop {
 
 /// A wait that the user must end. The reason is the one that Cluster API's clients know.
 fn failed(message: impl ToString) -> Wait {
-    Wait { reason: "ReconcileFailed", message: message.to_string() }
+    Wait { reason: FAILED, message: message.to_string() }
 }
 
 impl Controller for TopologyController {

@@ -11,9 +11,10 @@ use keelwright_engine::notes::RESTORE_COMPLETE;
 use keelwright_engine::{ApiObject, Context, Plan, Wait};
 
 use super::current::{Members, reference_to};
+use super::render::mark;
 use super::upgrade::Upgrade;
 use super::wanted::{Item, Role};
-use super::{Observed, Survey, failed, ledger, title};
+use super::{FAILED, Observed, Survey, failed, ledger, title};
 
 /// A provider's webhook can change its mind with no change that we watch.
 const ASK_AGAIN: SignedDuration = SignedDuration::from_mins(1);
@@ -30,14 +31,18 @@ pub(super) fn plan(cluster: &Cluster, observed: &Observed, context: &Context) ->
 
     let survey = survey.as_ref().map_err(Wait::clone).and_then(|survey| {
         if let Some(refusal) = &survey.wanted.refusal {
-            plan.recheck_at(context.now.saturating_add(ASK_AGAIN).unwrap_or(context.now));
             return Err(failed(refusal));
         }
         check(cluster, members, &survey.wanted.items).map(|()| survey)
     });
     match survey {
         Ok(survey) => change(&mut plan, members, survey),
-        Err(wait) => plan.wait(wait.reason, wait.message),
+        Err(wait) => {
+            if wait.reason == FAILED {
+                plan.recheck_at(context.now.saturating_add(ASK_AGAIN).unwrap_or(context.now));
+            }
+            plan.wait(wait.reason, wait.message);
+        }
     }
     plan
 }
@@ -91,19 +96,18 @@ fn change(plan: &mut Plan<Cluster>, members: &Members, survey: &Survey) {
     let items = &survey.wanted.items;
     let reference = |item: &Item| reference_to(item.intent.object());
     let wanted: BTreeSet<ContractRef> = items.iter().map(reference).collect();
-    let new = items.iter().filter(|item| item.live.is_none()).map(reference).collect();
+    let new: BTreeSet<ContractRef> = items.iter().filter(|item| item.live.is_none()).map(reference).collect();
 
     // A template that stays gets new metadata at most, and a provider that refuses even that holds up nothing.
     let (touch_ups, changes): (Vec<&Item>, Vec<&Item>) =
         items.iter().partition(|item| item.role == Role::Template && item.live.is_some());
     changes.iter().for_each(|item| plan.apply(&item.intent, item.live.as_ref()));
     let removed = remove_surplus(plan, members, survey, &wanted);
-    let is_complete = plan.steps().is_empty();
     touch_ups.iter().for_each(|item| plan.apply(&item.intent, item.live.as_ref()));
 
     let all = &(&ledger::present(members, &survey.current) - &removed) | &wanted;
     ledger::record(plan, &all, &new);
-    if is_complete {
+    if new.is_empty() {
         // A waiver is for one occasion, and must not travel with the next backup.
         plan.object.remove_annotation(RESTORE_COMPLETE);
     }
@@ -116,8 +120,7 @@ fn change(plan: &mut Plan<Cluster>, members: &Members, survey: &Survey) {
         cluster.spec.control_plane_ref.take().or_else(|| part(Role::ControlPlane));
     // Stored, so that a class's new default changes no cluster that exists.
     cluster.spec.topology = Some(survey.topology.clone());
-    cluster.set_label(labels::CLUSTER_NAME, cluster.name().to_owned());
-    cluster.set_label(labels::TOPOLOGY_OWNED, "");
+    mark(cluster);
     report(plan, &survey.upgrade);
 }
 

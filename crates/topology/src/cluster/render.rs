@@ -67,7 +67,11 @@ impl<'a> Site<'a> {
         blueprint: &'a Blueprint,
         identity: &'a str,
     ) -> Self {
-        Self { cluster, topology, blueprint, identity, scope: Scope::cluster(cluster, topology) }
+        // Patches must see the same Cluster before its first write and after, and after a move or restore.
+        let mut steady = cluster.clone();
+        steady.metadata.uid = Some(identity.to_owned());
+        mark(&mut steady);
+        Self { cluster, topology, blueprint, identity, scope: Scope::cluster(&steady, topology) }
     }
 
     pub(super) fn infrastructure(&self) -> Result<Intent, Wait> {
@@ -216,6 +220,12 @@ impl<'a> Site<'a> {
         digits.truncate(length);
         digits
     }
+}
+
+/// Gives the Cluster itself the labels of a topology's objects.
+pub(super) fn mark(cluster: &mut Cluster) {
+    cluster.set_label(labels::CLUSTER_NAME, cluster.name().to_owned());
+    cluster.set_label(labels::TOPOLOGY_OWNED, "");
 }
 
 fn read_metadata(json: &Value) -> Option<TemplateMeta> {

@@ -76,6 +76,8 @@ impl Upgrade {
         let is_workers_turn = is_settled && upgrade.workers_route.first() == Some(&given);
         let hook = hook(cluster);
         let may_step = is_settled && !is_workers_turn && !workers.iter().any(|workers| workers.is_busy);
+        // Its Machines are being replaced anyway, and a correction must reach one that cannot start.
+        upgrade.control_plane = is_upgrading.then(|| given.to_string());
         match upgrade.control_plane_route.first().cloned() {
             None => upgrade.control_plane = Some(topology.version.clone()),
             Some(next) if may_step && hook.is_none() => {
@@ -143,6 +145,7 @@ impl Upgrade {
                 self.workers.insert(each.entry.to_owned(), next.to_string());
                 upgrading.push(each.name);
             } else if each.is_upgrading {
+                self.workers.entry(each.entry.to_owned()).or_insert_with(|| each.version.to_string());
                 upgrading.push(each.name);
             } else if each.version != *target {
                 if each.is_deferred { &mut deferred } else { &mut pending }.push(each.name);
@@ -151,6 +154,10 @@ impl Upgrade {
         let named = |names: Vec<&str>| (!names.is_empty()).then(|| listed("MachineDeployment", names));
         if let Some(names) = named(upgrading) {
             self.wait(format!("The upgrade of {names} is under way"));
+        }
+        let silent = workers.iter().filter(|each| each.is_busy && !each.is_upgrading).map(|each| each.name);
+        if let Some(names) = named(silent.collect()).filter(|_| self.step.is_some()) {
+            self.wait(format!("The upgrade waits for the status of {names}"));
         }
         if let Some(names) = named(pending) {
             self.wait(format!("The upgrade of {names} to {target} awaits its turn"));

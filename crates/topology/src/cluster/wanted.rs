@@ -10,7 +10,7 @@ use keelwright_engine::{ApiObject, Intent, Object, View};
 use super::current::{Current, Members, is_managed, reference_to};
 use super::render::{ControlPlane, Group, Site, Workers};
 use super::upgrade::Upgrade;
-use super::{Stop, failed, ledger, title};
+use super::{Stop, failed, ledger, title, trial};
 
 /// Stands for the name of a template until its content is known.
 const UNNAMED: &str = "unnamed";
@@ -170,14 +170,8 @@ impl Gatherer<'_> {
             );
             return Err(failed(message).into());
         };
-        if intent.spec_was_applied_to(&live) || intent.object().body["spec"] == live.body["spec"] {
-            return Ok(true);
-        }
-        // A create, because providers refuse even a dry run that would change a template.
-        let mut trial = intent.object().clone();
-        trial.metadata.name = Some(format!("{successor}-trial"));
-        let answer = self.view.dry_run(&Intent::new(trial)).await?;
-        Ok(answer.is_ok_and(|defaulted| defaulted.body["spec"] == live.body["spec"]))
+        Ok(intent.spec_was_applied_to(&live)
+            || trial::mean_the_same(intent.object(), &live, successor, self.view).await?)
     }
 
     /// Tries each new intent out, so that one that is invalid is found before any other is written.
@@ -185,9 +179,9 @@ impl Gatherer<'_> {
         for Item { role, intent, live } in &self.items {
             let is_known = |live| *role == Role::Template || intent.was_applied_to(live);
             if !live.as_ref().is_some_and(is_known)
-                && let Err(refusal) = self.view.dry_run(intent).await?
+                && let Err(refusal) = trial::try_out(intent, self.view).await?
             {
-                return Ok(Some(format!("The API server refuses {}: {refusal}", title(intent.object()))));
+                return Ok(Some(refusal));
             }
         }
         Ok(None)

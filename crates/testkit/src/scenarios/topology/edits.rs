@@ -229,3 +229,13 @@ fn the_classs_availability_gates_count() -> Result<()> {
         .waiting_for("Audited")
         .holds()
 }
+
+#[test]
+fn spelling_out_a_default_in_the_classs_template_replaces_nothing() -> Result<()> {
+    let spec = json!({ "joinConfiguration": { "nodeRegistration": { "imagePullPolicy": "IfNotPresent" } } });
+    let patch = json!({ "spec": { "template": { "spec": spec } } });
+    a_cluster()
+        .when(move |lab| lab.patch::<KubeadmConfigTemplate>("lab", patch.clone()))
+        .then(is_reconciled(1))
+        .holds()
+}

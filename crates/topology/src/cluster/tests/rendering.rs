@@ -182,6 +182,21 @@ fn an_empty_endpoint_in_a_template_is_left_to_the_provider() {
 }
 
 #[test]
+fn patches_see_the_same_cluster_after_its_first_write_and_after_a_move() {
+    let selector = json!({ "apiVersion": "g.io/v1", "kind": "NetTemplate", "matchResources": { "infrastructureCluster": true } });
+    let tag = json!({ "op": "add", "path": "/spec/template/spec/tags", "valueFrom": { "template": "{{ toJson .builtin.cluster }}" } });
+    let patches =
+        json!([{ "name": "tags", "definitions": [{ "selector": selector, "jsonPatches": [tag] }] }]);
+    let blueprint = blueprint(json!({ "patches": patches }), json!({}), json!({ "spec": {} }));
+    let (new, mut moved) = (cluster(json!({})), cluster(json!({})));
+    crate::cluster::render::mark(&mut moved);
+    moved.metadata.uid = Some("another".into());
+    let [before, after] = [&new, &moved].map(|cluster| site(cluster, &blueprint).infrastructure().unwrap());
+    assert_eq!(before.object().body["spec"]["tags"]["uid"], "identity");
+    assert_eq!(before.object().body, after.object().body);
+}
+
+#[test]
 fn names_follow_the_class_and_the_identity_and_never_change() {
     let naming =
         json!({ "naming": { "template": "{{ .machineDeployment.topologyName }}.{{ .cluster.name }}" } });

@@ -147,6 +147,18 @@ fn a_long_upgrade_stops_at_each_minor_release_and_workers_only_where_they_must()
 }
 
 #[test]
+fn what_is_rolling_to_an_intermediate_version_still_takes_corrections() {
+    let mut fleet = Fleet::new("v1.32.1", "v1.34.3", &[]).listing(&LISTED);
+    fleet.pass();
+    assert_eq!(fleet.upgrade().unwrap().control_plane.as_deref(), Some("v1.33.4"));
+
+    let mut fleet = Fleet::new("v1.33.4", "v1.34.3", &[("a", "")]).listing(&LISTED);
+    fleet.members.deployments[0].spec.template.spec.version = Some("v1.30.0".into());
+    assert_eq!(fleet.pass(), ["a v1.33.4"]);
+    assert_eq!(fleet.upgrade().unwrap().workers["a"], "v1.33.4");
+}
+
+#[test]
 fn a_deferred_group_stops_the_control_plane_before_it_is_left_too_far_behind() {
     let mut fleet = Fleet::new("v1.30.0", "v1.34.3", &[("a", DEFER_UPGRADE), ("b", "")]).listing(&LISTED);
     assert_eq!(fleet.waves(), ["cp v1.31.2", "cp v1.32.1", "cp v1.33.4", "b v1.33.4"]);
@@ -188,6 +200,7 @@ fn nothing_moves_on_the_word_of_objects_that_have_lost_their_status() {
     fleet.control_plane.body["status"] = status;
     fleet.members.deployments[1].status = None;
     assert_eq!(fleet.pass(), [""; 0]);
+    assert!(fleet.waits()[1].ends_with("the status of MachineDeployment b"), "{:?}", fleet.waits());
 
     fleet.control_plane.body =
         json!({ "spec": { "version": "v1.34.3" }, "status": { "version": "v1.34.3" } });
