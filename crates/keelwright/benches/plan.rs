@@ -52,7 +52,7 @@ fn main() {
         "name: max-pods\n                        value",
         "name: pod-max-pids\n                        value",
     );
-    let all = workers.replace("[localhost, 127.0.0.1]", "[localhost, 127.0.0.1, api.test]");
+    let all = workers.replace("{{ if .eventTTL }}true{{ end }}", "true").replace("{{ .eventTTL }}", "2h");
     println!(
         "{:>8}  {:<14}{:>10}{:>10}{:>14}",
         "clusters", "edit replaces", "Machines", "seconds", "peak MiB"
@@ -91,8 +91,9 @@ fn measure(plane: &TestPlane, manifest: &str, machines: usize) -> (Duration, u64
         std::thread::sleep(Duration::from_millis(10));
     }
     let time = start.elapsed();
-    assert!(child.wait().unwrap().success(), "{}", fs::read_to_string(plane.scratch("errors")).unwrap());
-    let plan: Value = serde_json::from_slice(&fs::read(report).unwrap()).unwrap();
+    let [errors, report] = [plane.scratch("errors"), report].map(|file| fs::read_to_string(file).unwrap());
+    assert!(child.wait().unwrap().success(), "{errors}{report:.2000}");
+    let plan: Value = serde_json::from_str(&report).unwrap();
     let found = (&plan["summary"]["machinesReplaced"], &plan["summary"]["clustersWaiting"]);
     assert_eq!(
         found,
