@@ -48,7 +48,9 @@ impl Installation {
         objects.extend(crds.iter().map(Object::of));
         objects.extend(permissions::objects(&crds));
         objects.extend([workload::service(), workload::deployment(self), workload::disruption_budget()]);
-        objects.extend([Object::of(&registration.mutating()), Object::of(&registration.validating())]);
+        objects.extend(
+            [Object::of(&registration.mutating()), Object::of(&registration.validating())].map(with_scopes),
+        );
         for object in &mut objects {
             object.set_label(NAME_LABEL, NAME);
             object.set_label(VERSION_LABEL, VERSION);
@@ -63,6 +65,15 @@ impl Installation {
         namespace.set_label("pod-security.kubernetes.io/enforce", level);
         namespace
     }
+}
+
+/// To server-side apply a webhook's rules are one field, so a default in them would be the next applier's conflict.
+fn with_scopes(mut configuration: Object) -> Object {
+    let hooks = configuration.body["webhooks"].as_array_mut().into_iter().flatten();
+    for rule in hooks.filter_map(|hook| hook["rules"].as_array_mut()).flatten() {
+        rule["scope"] = "*".into();
+    }
+    configuration
 }
 
 /// Every kind that any release has installed, in the order of removal. An entry must stay here after its last
