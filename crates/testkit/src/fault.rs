@@ -21,14 +21,25 @@ pub(crate) enum Kind {
     Restore,
     /// After the write, the user pauses the clusters for a while.
     Pause,
+    /// After the write, the user moves everything to another management cluster.
+    Move,
+    /// The command dies right after the write, and is repeated.
+    Kill,
+    /// The command dies right after the write. The user aborts it, which dies once too, and then starts anew.
+    Abort,
 }
 
-const KINDS: [Kind; 6] =
+/// What can happen at a write of the controllers.
+pub(crate) const OF_CONTROLLERS: [Kind; 6] =
     [Kind::Crash, Kind::LostReply, Kind::Refusal, Kind::StaleCaches, Kind::Restore, Kind::Pause];
+/// What can happen at a write of `move` or `restore`.
+pub(crate) const OF_COMMANDS: [Kind; 6] =
+    [Kind::Kill, Kind::Abort, Kind::LostReply, Kind::Refusal, Kind::StaleCaches, Kind::Crash];
 
 const SAMPLE: u64 = 8;
 
-/// One fault, at the controllers' write with this number after the scenario's change, counted from 1.
+/// One fault, at the write with this number after the scenario's change, counted from 1. If that change is a
+/// move or restore, the command's writes are counted, and otherwise the controllers'.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Fault {
     pub(crate) kind: Kind,
@@ -36,14 +47,15 @@ pub(crate) struct Fault {
 }
 
 impl Fault {
-    /// Each kind at one of the writes. A sweep crashes after every write and loses every reply, and tries
-    /// the other kinds at a sample that is spread over the writes and includes the last.
-    pub(crate) fn all(writes: u64, sweeps: bool, random: &mut Random) -> Vec<Self> {
+    /// Each kind at one of the writes. A sweep ends the writer after every write and loses every reply, and
+    /// tries the other kinds at a sample that is spread over the writes and includes the last.
+    pub(crate) fn all(kinds: &[Kind], writes: u64, sweeps: bool, random: &mut Random) -> Vec<Self> {
         let mut faults = Vec::new();
-        for kind in KINDS {
+        for &kind in kinds {
             let count = writes.min(match kind {
                 _ if !sweeps => 1,
-                Kind::Crash | Kind::LostReply => writes,
+                Kind::Crash if kinds.contains(&Kind::Kill) => SAMPLE,
+                Kind::Crash | Kind::LostReply | Kind::Move | Kind::Kill | Kind::Abort => writes,
                 _ => SAMPLE,
             });
             for part in 1..=count {
@@ -62,8 +74,8 @@ impl FromStr for Fault {
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
         let (name, write) = text.split_once('@').context("a fault looks like Crash@17")?;
-        let kind =
-            KINDS.into_iter().find(|kind| format!("{kind:?}") == name).context("no such kind of fault")?;
+        let mut kinds = OF_CONTROLLERS.into_iter().chain(OF_COMMANDS).chain([Kind::Move]);
+        let kind = kinds.find(|kind| format!("{kind:?}") == name).context("no such kind of fault")?;
         Ok(Self { kind, write: write.parse()? })
     }
 }
@@ -79,7 +91,7 @@ mod tests {
     use super::*;
 
     fn crashes(writes: u64, sweeps: bool) -> Vec<u64> {
-        let faults = Fault::all(writes, sweeps, &mut Random(1));
+        let faults = Fault::all(&OF_CONTROLLERS, writes, sweeps, &mut Random(1));
         faults.iter().filter(|fault| fault.kind == Kind::Crash).map(|fault| fault.write).collect()
     }
 

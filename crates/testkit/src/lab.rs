@@ -1,5 +1,7 @@
 //! A management cluster and its simulated infrastructure, as a user sees them.
 
+use std::sync::LazyLock;
+
 use anyhow::{Context, Result};
 use futures::FutureExt;
 use jiff::Timestamp;
@@ -16,6 +18,8 @@ pub(crate) const NAMESPACE: &str = "default";
 #[derive(Clone)]
 pub struct Lab {
     pub(crate) server: MemoryServer,
+    /// The other management cluster of a move, which shares the infrastructure.
+    pub(crate) peer: Option<MemoryServer>,
     pub(crate) world: World,
     pub(crate) clock: Clock,
     /// When the scenario's change was made, by the simulated clock.
@@ -30,10 +34,21 @@ impl Lab {
             admit(resource, old, new.as_deref_mut())?;
             guard(&stored, resource, old, new)
         });
-        for crd in CRDS.iter() {
-            server.create_now(&crd.resource, &json!({ "metadata": crd.metadata }))?;
+        for (resource, object) in FURNITURE.iter() {
+            server.create_now(resource, object)?;
         }
-        Ok(Self { server, world, clock, changed_at: clock.now() })
+        Ok(Self { server, peer: None, world, clock, changed_at: clock.now() })
+    }
+
+    /// The other management cluster of a move. Once the move is finished, that is its source.
+    pub fn peer(&self) -> Result<Self> {
+        let server = self.peer.clone().context("there is only one management cluster")?;
+        Ok(Self { server, peer: Some(self.server.clone()), ..self.clone() })
+    }
+
+    /// Another management cluster on the same infrastructure.
+    pub(crate) fn fresh(&self, uid_prefix: &str) -> Result<Self> {
+        Ok(Self { changed_at: self.changed_at, ..Self::new(uid_prefix, self.world.clone(), self.clock)? })
     }
 
     /// Creates the objects of a YAML manifest.
@@ -112,8 +127,17 @@ impl Lab {
     }
 }
 
-static CRDS: std::sync::LazyLock<Vec<Object>> =
-    std::sync::LazyLock::new(|| keelwright_api::crds().iter().map(Object::of).collect());
+/// What a management cluster starts with: the namespace that identifies it, and CRDs without their schemas.
+static FURNITURE: LazyLock<Vec<(Resource, Value)>> = LazyLock::new(|| {
+    let crds = keelwright_api::crds().into_iter().map(|mut crd| {
+        for version in &mut crd.spec.versions {
+            (version.schema, version.additional_printer_columns) = (None, None);
+        }
+        (crd.resource(), json!(crd))
+    });
+    crds.chain([(Resource::named("v1", "Namespace"), json!({ "metadata": { "name": "kube-system" } }))])
+        .collect()
+});
 
 fn resource_of(object: &Value) -> Resource {
     Resource::named(

@@ -64,6 +64,11 @@ impl Auditor {
     pub(crate) fn after_write(&mut self, lab: &Lab, write: &Passing) -> Result<()> {
         self.pause_means_pause(lab, write)?;
         self.machines_change_only_for_a_reason(write)?;
+        self.still_hold(lab)
+    }
+
+    /// The promises that concern the state, whoever wrote last.
+    pub(crate) fn still_hold(&mut self, lab: &Lab) -> Result<()> {
         self.nothing_leaks(lab)?;
         self.key_pairs_stay(lab)?;
         self.holders.one_address_one_holder(lab)?;
@@ -174,7 +179,7 @@ impl Auditor {
 
 /// The identity that a restore would bring back, which is none if it rests on the UID alone.
 fn stored_identity(lab: &Lab, name: &str) -> Option<String> {
-    let mut machine = lab.get::<DevMachine>(name).ok()?;
+    let mut machine = lab.get::<DevMachine>(name).or_else(|_| lab.peer()?.get(name)).ok()?;
     machine.metadata.uid = None;
     Some(Context::new(&machine, None, lab.clock.now()).identity)
 }

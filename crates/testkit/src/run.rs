@@ -1,5 +1,7 @@
 //! One run of a scenario, with at most one fault.
 
+mod transfer;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,8 +17,10 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 
+pub(crate) use self::transfer::Transfer;
+use self::transfer::{Commands, one_side_is_active, pause_is_a_barrier};
 use crate::fault::{Fault, Kind};
-use crate::holders::counts_a_released_claim;
+use crate::holders::{counts_a_released_claim, ledger_matches_claims};
 use crate::promises::{Auditor, Tally};
 use crate::random::Random;
 use crate::scenario::Check;
@@ -55,6 +59,7 @@ struct State {
     broken: Option<anyhow::Error>,
     /// Which controller process is alive.
     process: u32,
+    commands: Commands,
     are_caches_stale: bool,
     writes: u64,
     attempts: u64,
@@ -77,6 +82,7 @@ impl<'a> Run<'a> {
             due: None,
             broken: None,
             process: 0,
+            commands: Commands::default(),
             are_caches_stale: false,
             writes: 0,
             attempts: 0,
@@ -116,10 +122,15 @@ impl<'a> Run<'a> {
             state.slow_cache.clone_from(&self.scenario.slow_cache);
         }
         (self.scenario.when)(&self.lab())?;
+        let mut writes_of_command = None;
+        if let Some(transfer) = self.scenario.transfer {
+            let fault = self.shared.state.lock().fault.take();
+            writes_of_command = Some(self.transfer(transfer, fault).await?);
+        }
         self.settle().await?;
         let (left_over, writes) = {
             let mut state = self.shared.state.lock();
-            (state.fault.take(), state.writes)
+            (state.fault.take(), writes_of_command.unwrap_or(state.writes))
         };
         // A restore waits for deletions to end, and so may come only now.
         if left_over.is_some_and(|fault| fault.kind == Kind::Restore) {
@@ -128,6 +139,7 @@ impl<'a> Run<'a> {
         }
 
         let lab = self.lab();
+        lab.peer().iter().try_for_each(ledger_matches_claims)?;
         let is_expected =
             |wait: &str| self.scenario.waiting_for.is_some_and(|expected| wait.contains(expected));
         let waits = lab.waits();
@@ -170,7 +182,14 @@ impl<'a> Run<'a> {
             state.process += 1;
             state.process
         };
-        let weather = Arc::new(Process { shared: self.shared.clone(), number: process });
+        self.controllers = JoinSet::new();
+        for lab in lab.peer().into_iter().chain([lab]) {
+            self.start_controllers(lab, process);
+        }
+    }
+
+    fn start_controllers(&mut self, lab: Lab, process: u32) {
+        let weather = Arc::new(Process { shared: self.shared.clone(), number: process, lab: lab.clone() });
         let management = Wire { server: Arc::new(lab.server), weather: weather.clone(), in_workload: false };
         let wiring = Wiring { world: lab.world.clone(), weather };
         let mut engine = Engine::with(Arc::new(management), Arc::new(wiring), lab.clock);
@@ -179,7 +198,6 @@ impl<'a> Run<'a> {
         keelwright_kubeadm::register(&mut engine);
         keelwright_ipam::register(&mut engine);
         keelwright_provider_dev::register_with(&mut engine, lab.world);
-        self.controllers = JoinSet::new();
         self.controllers.spawn(engine.run());
     }
 
@@ -189,6 +207,7 @@ impl<'a> Run<'a> {
             match kind {
                 Kind::Crash => self.restart(),
                 Kind::Restore => self.restore().await?,
+                Kind::Move => drop(self.transfer(Transfer::Move { cluster: None }, None).await?),
                 _ => self.pause().await?,
             }
         }
@@ -240,7 +259,7 @@ impl<'a> Run<'a> {
     async fn restore(&mut self) -> Result<()> {
         let old = self.lab();
         let backup = old.objects();
-        let lab = Lab { changed_at: old.changed_at, ..Lab::new("restored", old.world, old.clock)? };
+        let lab = old.fresh("restored")?;
         let mut random = {
             let mut state = self.shared.state.lock();
             (state.lab, state.auditor.is_restoring) = (lab.clone(), true);
@@ -273,10 +292,11 @@ impl<'a> Run<'a> {
     }
 }
 
-/// One life of the controllers.
+/// One life of a management cluster's controllers.
 struct Process {
     shared: Arc<Shared>,
     number: u32,
+    lab: Lab,
 }
 
 impl Weather for Process {
@@ -313,10 +333,11 @@ impl Weather for Process {
 
     fn of_reply(&self, write: &Passing) -> Fate {
         let mut state = self.shared.state.lock();
-        state.broken = state.audit(write).err();
+        state.broken = state.audit(&self.lab, write).err();
         let kind = state.take_due_fault();
-        state.due =
-            kind.filter(|kind| matches!(kind, Kind::Crash | Kind::Restore | Kind::Pause)).or(state.due);
+        state.due = kind
+            .filter(|kind| matches!(kind, Kind::Crash | Kind::Restore | Kind::Pause | Kind::Move))
+            .or(state.due);
         state.are_caches_stale |= kind == Some(Kind::StaleCaches);
         if state.broken.is_some() || state.due.is_some() {
             self.shared.alarm.notify_one();
@@ -351,18 +372,23 @@ impl State {
         self.auditor.nothing_leaks(&self.lab)
     }
 
-    fn audit(&mut self, write: &Passing) -> Result<()> {
+    fn audit(&mut self, lab: &Lab, write: &Passing) -> Result<()> {
         self.writes += u64::from(!write.refreshes_token());
+        self.remember(format!("{} at {}: {write}", self.writes, lab.clock.now().strftime("%T%.3f")));
+        self.auditor.after_write(lab, write)?;
+        if let Ok(peer) = lab.peer() {
+            one_side_is_active(lab, &peer)?;
+            pause_is_a_barrier(lab, &peer, write)?;
+        }
+        let is_whole = !self.auditor.is_restoring && !self.commands.is_under_way;
+        self.always.as_ref().filter(|_| is_whole).map_or(Ok(()), |always| always(&self.lab))
+    }
+
+    fn remember(&mut self, write: String) {
         if self.recent.len() == WRITES_IN_REPORT {
             self.recent.pop_front();
         }
-        self.recent.push_back(format!(
-            "{} at {}: {write}",
-            self.writes,
-            self.lab.clock.now().strftime("%T%.3f")
-        ));
-        self.auditor.after_write(&self.lab, write)?;
-        self.always.as_ref().filter(|_| !self.auditor.is_restoring).map_or(Ok(()), |always| always(&self.lab))
+        self.recent.push_back(write);
     }
 
     fn take_due_fault(&mut self) -> Option<Kind> {

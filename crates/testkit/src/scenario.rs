@@ -8,10 +8,10 @@ use keelwright_engine::{Kind, Resource};
 use tracing_subscriber::filter::LevelFilter;
 
 use crate::Lab;
-use crate::fault::Fault;
+use crate::fault::{self, Fault};
 use crate::promises::Tally;
 use crate::random::Random;
-use crate::run::Run;
+use crate::run::{Run, Transfer};
 
 /// Something that the user does, or that must be true.
 pub(crate) type Check = Arc<dyn Fn(&Lab) -> Result<()> + Send + Sync>;
@@ -20,6 +20,7 @@ pub(crate) type Check = Arc<dyn Fn(&Lab) -> Result<()> + Send + Sync>;
 pub struct Scenario {
     pub(crate) given: Vec<Check>,
     pub(crate) when: Check,
+    pub(crate) transfer: Option<Transfer>,
     pub(crate) always: Option<Check>,
     pub(crate) slow_cache: Option<Resource>,
     pub(crate) waiting_for: Option<&'static str>,
@@ -33,6 +34,7 @@ impl Default for Scenario {
         Self {
             given: Vec::new(),
             when: nothing.clone(),
+            transfer: None,
             always: None,
             slow_cache: None,
             waiting_for: None,
@@ -52,6 +54,18 @@ impl Scenario {
     /// The change whose consequences meet the faults.
     pub fn when(self, change: impl Fn(&Lab) -> Result<()> + Send + Sync + 'static) -> Self {
         Self { when: Arc::new(change), ..self }
+    }
+
+    /// The change is a move of one cluster, or of all, to a second management cluster with controllers of its
+    /// own. The faults strike the command, and the final checks see the target.
+    pub fn when_moved(self, cluster: Option<&'static str>) -> Self {
+        Self { transfer: Some(Transfer::Move { cluster }), ..self }
+    }
+
+    /// The change is a backup, the loss of the management cluster, and a restore into a new one. The faults
+    /// strike the restore.
+    pub fn when_restored(self) -> Self {
+        Self { transfer: Some(Transfer::Restore), ..self }
     }
 
     /// From the change on, the controllers hear of this kind 5 s later than of any other.
@@ -94,6 +108,15 @@ impl Scenario {
     ///
     /// `KEELWRIGHT_SEED` varies the timing and the sample, and `KEELWRIGHT_FAULT` picks one run.
     pub fn survives_faults(&self) -> Result<()> {
+        self.survives(if self.transfer.is_some() { &fault::OF_COMMANDS } else { &fault::OF_CONTROLLERS })
+    }
+
+    /// As [`survives_faults`](Self::survives_faults), with a move in the middle of the change as the only fault.
+    pub fn survives_a_move(&self) -> Result<()> {
+        self.survives(&[fault::Kind::Move])
+    }
+
+    fn survives(&self, kinds: &[fault::Kind]) -> Result<()> {
         let seed = seed()?;
         let (tally, writes) =
             self.run(seed, None, None).with_context(|| format!("Repeat with KEELWRIGHT_SEED={seed}"))?;
@@ -101,7 +124,9 @@ impl Scenario {
         let faults = match std::env::var("KEELWRIGHT_FAULT").ok().as_deref() {
             Some("none") => Vec::new(),
             Some(only) => vec![only.parse()?],
-            None => Fault::all(writes, std::env::var_os("KEELWRIGHT_LONG").is_some(), &mut Random(seed)),
+            None => {
+                Fault::all(kinds, writes, std::env::var_os("KEELWRIGHT_LONG").is_some(), &mut Random(seed))
+            }
         };
         for fault in faults {
             let outcome = self.run(seed, Some(fault), Some(tally.clone()));

@@ -30,7 +30,7 @@ impl Passing<'_> {
 impl std::fmt::Display for Passing<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {} {}", self.verb, self.resource.kind, self.key.name)?;
-        if self.verb != "patch" || self.resource.kind == "Secret" {
+        if self.verb != "patch" || self.resource.kind == "Secret" || self.body.get("binaryData").is_some() {
             return Ok(());
         }
         let mut patch = self.body.clone();

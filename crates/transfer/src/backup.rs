@@ -13,7 +13,7 @@ use crate::plan::{Cargo, Origin, selection};
 use crate::side::Side;
 use crate::{Error, Id, MOST_OBJECTS, Session, Subject};
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Backup {
     pub created: Timestamp,
     /// Ordered by [`Id`].

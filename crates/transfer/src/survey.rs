@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::coordination::v1::Lease;
 use keelwright_api::cluster::Cluster;
 use keelwright_api::ipam::AddressReservation;
-use keelwright_engine::{ApiObject, Object, Resource, Scope};
+use keelwright_engine::{ApiObject, Object, Resource, SYSTEM_NAMESPACE, Scope, lease_name};
 
 use crate::catalog::{Definition, INVENTORY_GROUP};
 use crate::error::Result;
@@ -90,13 +90,13 @@ impl Side<'_> {
 
     /// The providers that `clusterctl` has installed, and those for which a controller of ours leads.
     pub(crate) async fn providers(&self) -> Result<Providers> {
-        let scope = Scope { namespace: Some("keelwright-system".into()), ..Scope::default() };
+        let scope = Scope { namespace: Some(SYSTEM_NAMESPACE.into()), ..Scope::default() };
         let leases = self.list(&Resource::of::<Lease>(), &scope).await?;
         let is_led = |group| {
             let is_held = |lease: &Object| {
                 lease.field::<String>("/spec/holderIdentity").is_some_and(|id| !id.is_empty())
             };
-            leases.iter().any(|lease| lease.name() == format!("keelwright-{group}") && is_held(lease))
+            leases.iter().any(|lease| lease.name() == lease_name(group) && is_held(lease))
         };
         let ours = GROUPS.iter().filter(|(group, _)| is_led(group)).flat_map(|(_, providers)| *providers);
         let mut providers = BTreeMap::new();

@@ -1,0 +1,112 @@
+//! What others do in the middle of a move. These need no controllers, since they move only Secrets.
+
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::Secret;
+use keelwright_engine::{ApiObject, Clock};
+use keelwright_provider_dev::in_memory::World;
+use keelwright_transfer::{Error, Move, Outcome, Progress, Report, Session, Subject};
+use serde_json::json;
+
+use crate::Lab;
+use crate::lab::NAMESPACE;
+
+fn secret(name: &str) -> String {
+    let labels = "{clusterctl.cluster.x-k8s.io/move: ''}";
+    format!(
+        "{{apiVersion: v1, kind: Secret, metadata: {{name: {name}, labels: {labels}}}, data: {{old: YQ==}}}}"
+    )
+}
+
+/// Simulated servers answer at once, so this needs no runtime and can be called from within a move.
+fn finish<T>(work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    loop {
+        if let Poll::Ready(outcome) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            return outcome;
+        }
+    }
+}
+
+fn moving<'a>(source: &'a Lab, session: &'a Session) -> Move<'a> {
+    Move { source: &source.server, subject: Subject { namespace: NAMESPACE.into(), cluster: None }, session }
+}
+
+/// Moves the Secrets `a` and `b`, and calls `meddle` with both sides when the move first comes to `step`.
+fn move_despite(
+    step: &'static str,
+    meddle: fn(&Lab, &Lab) -> Result<()>,
+) -> Result<(Result<Report, Error>, Lab, Lab)> {
+    let source = Lab::new("source", World::detached(Clock::System), Clock::System)?;
+    let target = source.fresh("target")?;
+    source.create(&secret("a")).and(source.create(&secret("b")))?;
+    let (sides, has_meddled) = ((source.clone(), target.clone()), AtomicBool::new(false));
+    let session = Session::new(Duration::ZERO, move |progress| {
+        if matches!(progress, Progress::Step { name, .. } if name == step)
+            && !has_meddled.swap(true, Ordering::Relaxed)
+        {
+            meddle(&sides.0, &sides.1).unwrap();
+        }
+    })?;
+    let outcome = finish(moving(&source, &session).run(&target.server));
+    Ok((outcome, source, target))
+}
+
+fn names(lab: &Lab) -> Vec<String> {
+    lab.objects().iter().map(|object| object.name().to_owned()).collect()
+}
+
+#[test]
+fn what_changes_in_the_source_after_it_was_copied_is_copied_again() -> Result<()> {
+    let (outcome, source, target) = move_despite("Verifying the target", |source, _| {
+        source.patch::<Secret>("a", json!({ "data": { "old": null, "new": "Yg==" } }))?;
+        source.delete::<Secret>("b").and(source.create(&secret("c")))
+    })?;
+    outcome?;
+    ensure!(names(&source).is_empty() && names(&target) == ["a", "c"], "{:?}", target.objects());
+    ensure!(json!(target.get::<Secret>("a")?.data) == json!({ "new": "Yg==" }));
+    Ok(())
+}
+
+#[test]
+fn a_copy_that_is_lost_before_the_commit_is_made_again() -> Result<()> {
+    let (outcome, _, target) =
+        move_despite("Verifying the target", |_, target| target.delete::<Secret>("a"))?;
+    outcome?;
+    ensure!(names(&target) == ["a", "b"]);
+    Ok(())
+}
+
+#[test]
+fn a_run_that_another_has_overtaken_stops_without_touching_the_target() -> Result<()> {
+    for step in ["Pausing the source", "Copying", "Verifying the target"] {
+        let (outcome, source, target) = move_despite(step, |source, target| {
+            finish(moving(source, &Session::new(Duration::ZERO, |_| {})?).run(&target.server))?;
+            target.patch::<Secret>("a", json!({ "data": { "old": "Yg==" } }))
+        })?;
+        ensure!(matches!(outcome, Err(Error::Superseded)), "{step}: {outcome:?}");
+        ensure!(names(&source).is_empty() && names(&target) == ["a", "b"], "{step}");
+        ensure!(json!(target.get::<Secret>("a")?.data) == json!({ "old": "Yg==" }), "{step}");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_abort_without_the_target_frees_the_source_and_a_later_one_removes_the_copies() -> Result<()> {
+    let (outcome, source, target) = move_despite("Verifying the target", |source, _| {
+        Ok(finish(moving(source, &Session::new(Duration::ZERO, |_| {})?).abort(None)).map(drop)?)
+    })?;
+    ensure!(matches!(outcome, Err(Error::Superseded)), "{outcome:?}");
+    ensure!(names(&source) == ["a", "b"] && names(&target) == ["a", "b"]);
+
+    let session = Session::new(Duration::ZERO, |_| {})?;
+    let refusal = finish(moving(&source, &session).run(&target.server)).unwrap_err().to_string();
+    ensure!(refusal.contains("in the target") && refusal.contains("--abort"), "{refusal}");
+    ensure!(finish(moving(&source, &session).abort(Some(&target.server)))?.outcome == Outcome::Aborted);
+    ensure!(names(&source) == ["a", "b"] && names(&target).is_empty());
+    Ok(())
+}
