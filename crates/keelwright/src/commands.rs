@@ -137,6 +137,10 @@ mod tests {
             "describe cluster -c east",
             "alpha rollout restart machinedeployment/a kubeadmcontrolplane/b",
             "generate yaml --from a.yaml --list-variables --config b.yaml",
+            "move --kubeconfig a --kubeconfig-context b --to-kubeconfig c --to-kubeconfig-context d -n fleet",
+            "move --dry-run --hide-api-warnings all",
+            "move --to-directory saved",
+            "move --from-directory saved --to-kubeconfig c",
             "version -o short",
             "completion zsh",
         ] {

@@ -116,6 +116,11 @@ impl Scenario {
         self.survives(&[fault::Kind::Move])
     }
 
+    /// As [`survives_faults`](Self::survives_faults), but outside the long tier only with an aborted command.
+    pub fn survives_an_abort(&self) -> Result<()> {
+        self.survives(if is_long() { &fault::OF_COMMANDS } else { &[fault::Kind::Abort] })
+    }
+
     fn survives(&self, kinds: &[fault::Kind]) -> Result<()> {
         let seed = seed()?;
         let (tally, writes) =
@@ -124,9 +129,7 @@ impl Scenario {
         let faults = match std::env::var("KEELWRIGHT_FAULT").ok().as_deref() {
             Some("none") => Vec::new(),
             Some(only) => vec![only.parse()?],
-            None => {
-                Fault::all(kinds, writes, std::env::var_os("KEELWRIGHT_LONG").is_some(), &mut Random(seed))
-            }
+            None => Fault::all(kinds, writes, is_long(), &mut Random(seed)),
         };
         for fault in faults {
             let outcome = self.run(seed, Some(fault), Some(tally.clone()));
@@ -148,6 +151,10 @@ impl Scenario {
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
         runtime.block_on(async { Run::new(self, seed)?.complete(fault, budget).await })
     }
+}
+
+fn is_long() -> bool {
+    std::env::var_os("KEELWRIGHT_LONG").is_some()
 }
 
 fn seed() -> Result<u64> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::Namespace;
+use keelwright_engine::notes::NOTES;
 use keelwright_engine::{ApiObject, Key, Object, PAUSED, Preconditions, Resource};
 use serde_json::json;
 
@@ -142,7 +143,7 @@ async fn call_roll(target: &Side<'_>, copies: impl Iterator<Item = &Object>) -> 
     let answers = |object: &&Object| {
         let kind = &object.resource;
         kinds::is_ours_to_report_on(kind)
-            || (object.annotation(keelwright_engine::notes::NOTES).is_some() && kinds::reports_pause(object))
+            || (object.annotation(NOTES).is_some() && kinds::reports_pause(object))
     };
     let witnesses: BTreeMap<_, _> = copies.filter(answers).map(|object| (&object.resource, object)).collect();
     let calls = witnesses.values().map(|witness| async move {

@@ -1,14 +1,16 @@
 //! The management state at one instant.
 
 use std::collections::BTreeSet;
+use std::convert::identity;
 
 use jiff::Timestamp;
-use keelwright_engine::{ApiObject, Object, Server};
+use keelwright_engine::{ApiObject, Object, Resource, Server};
+use serde_json::Value;
 
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::journal::Journal;
+use crate::journal::Entry;
 use crate::plan::{Cargo, Origin, selection};
 use crate::side::Side;
 use crate::{Error, Id, MOST_OBJECTS, Session, Subject};
@@ -53,10 +55,12 @@ impl Backup {
         let choose = &choose;
         let read = || async move {
             let side = &Side::open("the management cluster", server, session).await?;
-            let revision = side.revision().await?;
+            let (revision, journal) = side.revision().await?;
             // Half of a transfer is no state to come back to.
-            if let Some(journal) = Journal::read(side).await? {
-                return Err(journal.is_in_the_way());
+            if let Some(journal) = journal {
+                return Err(Error::refused(
+                    Entry::of(&journal).map_or_else(identity, |entry| entry.situation()),
+                ));
             }
             Ok(choose(&Graph::new(side.survey(namespace, Some(&revision)).await?), &side.catalog))
         };
@@ -103,15 +107,15 @@ impl Backup {
 }
 
 /// Reads one saved object. The error completes a sentence about it, and quotes no value.
-pub(crate) fn parse_object(json: serde_json::Value) -> Result<Object, &'static str> {
+pub(crate) fn parse_object(json: Value) -> Result<Object, &'static str> {
     let text = |name: &str| json[name].as_str().filter(|text| !text.is_empty());
     let (api_version, kind) = text("apiVersion").zip(text("kind")).ok_or("has no apiVersion or no kind")?;
-    let resource = keelwright_engine::Resource::named(api_version, kind);
+    let resource = Resource::named(api_version, kind);
     let object = Object::from_json(resource, json).map_err(|_| "has malformed metadata")?;
     if object.name().is_empty() {
         return Err("has no name");
     }
-    if !matches!(object.body["spec"], serde_json::Value::Null | serde_json::Value::Object(_)) {
+    if !matches!(object.body["spec"], Value::Null | Value::Object(_)) {
         return Err("has a spec that is not a map");
     }
     Ok(object)

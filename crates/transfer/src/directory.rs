@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use keelwright_api::cluster::Cluster;
+use keelwright_api::cluster::{Cluster, ClusterClass};
 use keelwright_engine::{ApiObject, Object};
 use keelwright_manifest::Source;
 use serde_json::Value;
@@ -16,7 +16,7 @@ use serde_json::Value;
 use crate::archive::{MOST_BYTES, parent_of};
 use crate::backup::parse_object;
 use crate::error::Result;
-use crate::{Backup, Error, Id, MOST_OBJECTS, hold, kinds};
+use crate::{Backup, Error, Id, MOST_OBJECTS, hold};
 
 /// Tells the user's own pause from the one that the layout calls for.
 const STAYS_PAUSED: &str = "keelwright.io/stays-paused";
@@ -24,7 +24,7 @@ const STAYS_PAUSED: &str = "keelwright.io/stays-paused";
 const LONGEST_STEM: usize = 200;
 
 fn is_stored_paused(object: &Object) -> bool {
-    object.resource.is::<Cluster>() || kinds::is_same(&object.resource, &kinds::class())
+    object.resource.is::<Cluster>() || object.resource.is::<ClusterClass>()
 }
 
 impl Backup {
@@ -48,7 +48,7 @@ impl Backup {
 
     pub fn read_directory(path: &Path) -> Result<Self> {
         let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut files: Vec<std::path::PathBuf> =
+        let mut files: Vec<PathBuf> =
             entries.map_err(|cause| Error::in_file(path)(format!("cannot be read: {cause}")))?;
         files.retain(|file| {
             file.is_file()

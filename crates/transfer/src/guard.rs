@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use keelwright_api::admission::Request;
 use keelwright_api::annotations::DELETE_FOR_MOVE;
-use keelwright_api::cluster::Cluster;
+use keelwright_api::cluster::{Cluster, ClusterClass};
 use keelwright_engine::{ApiObject, Guard, Object, Resource, Scope, Verdict};
 use serde_json::Value;
 
@@ -12,7 +12,8 @@ use crate::journal::{self, Entry};
 use crate::kinds;
 
 pub fn guards() -> Vec<Guard> {
-    let held = [Resource::of::<Cluster>(), kinds::class()].into_iter().chain(kinds::our_pools());
+    let held =
+        [Resource::of::<Cluster>(), Resource::of::<ClusterClass>()].into_iter().chain(kinds::our_pools());
     held.map(|kind| Guard::new(kind, reads, judge).heeding(HELD_BY)).collect()
 }
 

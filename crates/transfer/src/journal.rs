@@ -150,6 +150,8 @@ impl<'a> Journal<'a> {
     /// Makes this run the one that drives the transfer. Only a run that has just started may displace another.
     pub(crate) async fn take_over(&mut self) -> Result<()> {
         if self.entry.runner == self.side.session.runner {
+            // The answer to its own write may have been lost.
+            self.side.session.lead();
             return Ok(());
         }
         if self.side.session.has_led() {

@@ -2,7 +2,9 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use keelwright_api::bootstrap::KubeadmConfig;
-use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachineHealthCheck, MachineSet};
+use keelwright_api::cluster::{
+    Cluster, ClusterClass, Machine, MachineDeployment, MachineHealthCheck, MachineSet,
+};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::dev::{DevCluster, DevMachine};
 use keelwright_api::ipam::{
@@ -12,10 +14,6 @@ use keelwright_api::ipam::{
 use keelwright_api::openstack::OpenStackFloatingIPPool;
 use keelwright_engine::{Object, PAUSED, Resource};
 use serde_json::Value;
-
-pub(crate) fn class() -> Resource {
-    Resource::named("cluster.x-k8s.io/v1beta2", "ClusterClass")
-}
 
 /// The kinds without a CRD that are transferred.
 pub(crate) fn built_in() -> [Resource; 2] {
@@ -33,16 +31,12 @@ pub(crate) fn our_pools() -> [Resource; 6] {
     ]
 }
 
-pub(crate) fn is_same(a: &Resource, b: &Resource) -> bool {
-    a.group == b.group && a.kind == b.kind
-}
-
 pub(crate) fn is_built_in(kind: &Resource) -> bool {
     kind.group.is_empty()
 }
 
 pub(crate) fn is_our_pool(kind: &Resource) -> bool {
-    our_pools().iter().any(|pool| is_same(pool, kind))
+    our_pools().iter().any(|pool| pool.group == kind.group && pool.kind == kind.kind)
 }
 
 pub(crate) fn is_claim(kind: &Resource) -> bool {
@@ -55,7 +49,8 @@ pub(crate) fn is_address(kind: &Resource) -> bool {
 
 /// Whether any number of clusters can draw on such an object, in any number of management clusters.
 pub(crate) fn is_library(kind: &Resource) -> bool {
-    is_same(kind, &class()) || (kind.group == "addons.cluster.x-k8s.io" && kind.kind == "ClusterResourceSet")
+    kind.is::<ClusterClass>()
+        || (kind.group == "addons.cluster.x-k8s.io" && kind.kind == "ClusterResourceSet")
 }
 
 /// Whether a controller of ours reports `Paused` on every object of the kind.

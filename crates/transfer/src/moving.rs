@@ -1,6 +1,7 @@
 //! A move: check, pause, copy, verify, commit, clean up, resume.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use keelwright_api::cluster::Cluster;
 use keelwright_engine::{Object, Resource, Server};
@@ -279,7 +280,7 @@ async fn check_providers(source: &Side<'_>, target: &Side<'_>, selection: &Selec
             return Error::unless_empty(missing);
         }
         looks += 1;
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 

@@ -1,12 +1,11 @@
 //! The objects that a spec names. Providers' schemas are unknown, so references are known by their shape.
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use keelwright_api::cluster::ClusterClass;
 use keelwright_api::ipam::metal3;
 use keelwright_api::openstack::OpenStackClusterIdentity;
 use keelwright_engine::{ApiObject, Object, Resource};
 use serde_json::Value;
-
-use crate::kinds;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Reference {
@@ -70,7 +69,7 @@ fn implied_kind(object: &Object, field: &str, value: &Value) -> Option<Resource>
         "identityRef" if value["type"] == "ClusterIdentity" => {
             Some(Resource::of::<OpenStackClusterIdentity>())
         }
-        "classRef" => Some(kinds::class()),
+        "classRef" => Some(Resource::of::<ClusterClass>()),
         "pool" if object.resource.group == metal3::GROUP => Some(Resource::of::<metal3::IPPool>()),
         "customHAProxyConfigTemplateRef" | "configMapRef" => Some(Resource::of::<ConfigMap>()),
         "secret" | "secretRef" | "identityRef" | "userDataRef" => Some(Resource::of::<Secret>()),

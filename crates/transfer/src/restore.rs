@@ -9,7 +9,7 @@ use crate::journal::{Journal, Phase, Role};
 use crate::plan::Cargo;
 use crate::plan::fitness::Placement;
 use crate::side::Side;
-use crate::{Backup, Outcome, Report, Session, arrival};
+use crate::{Backup, Error, Outcome, Report, Session, arrival};
 
 const TARGET: &str = "the management cluster";
 
@@ -77,7 +77,7 @@ impl Restore<'_> {
                     return Ok(report);
                 }
                 if self.session.has_led() {
-                    return Err(crate::Error::Superseded);
+                    return Err(Error::Superseded);
                 }
                 Journal::begin(target, id, Role::Restore).await?
             }

@@ -1,10 +1,10 @@
 //! One management cluster, as a transfer talks to it.
 
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelwright_api::annotations::DELETE_FOR_MOVE;
 use keelwright_engine::{
-    ApiObject, Key, Object, Part, Preconditions, Resource, Scope, Server, ServerError, Verb, Write,
+    ApiObject, Guard, Key, Object, Part, Preconditions, Resource, Scope, Server, ServerError, Verb, Write,
 };
 use serde_json::{Value, json};
 
@@ -74,16 +74,11 @@ impl<'a> Side<'a> {
         }
     }
 
-    /// The resource version of the latest write, of whichever kind.
-    pub(crate) async fn revision(&self) -> Result<String> {
-        let Key { namespace, name } = journal::key();
-        let fields = Some(format!("metadata.name={name}"));
-        let scope = Scope { namespace: Some(namespace), fields, metadata_only: true, ..Scope::default() };
-        let kind = Resource::named("v1", "ConfigMap");
-        Ok(self
-            .ask(|| "list configmaps".into(), self.server.list(&kind, &scope, None))
-            .await?
-            .resource_version)
+    /// The resource version of the latest write, of whichever kind, and the journal as it was then.
+    pub(crate) async fn revision(&self) -> Result<(String, Option<Object>)> {
+        let (kind, scope) = Guard::one(Resource::of::<ConfigMap>(), journal::key());
+        let mut page = self.ask(|| "list configmaps".into(), self.server.list(&kind, &scope, None)).await?;
+        Ok((page.resource_version, page.items.pop().map(|json| self.parse(&kind, json)).transpose()?))
     }
 
     pub(crate) async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Object>> {

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use keelwright_api::cluster::Cluster;
-use keelwright_api::ipam::AddressReservation;
 use keelwright_engine::{ApiObject, Object, Resource, SYSTEM_NAMESPACE, Scope, lease_name};
 
 use crate::catalog::{Definition, INVENTORY_GROUP};
@@ -72,9 +71,7 @@ impl Side<'_> {
     /// be listed. A broken operator that has nothing to do with us must not prevent a move.
     pub(crate) async fn bystanders(&self, namespace: &str) -> Result<(Vec<Object>, Vec<String>)> {
         let scope = &Scope { namespace: Some(namespace.into()), metadata_only: true, ..Scope::default() };
-        let others = self.catalog.all().filter(|kind| {
-            !kind.is_transferable && kind.is_namespaced && !kind.resource.is::<AddressReservation>()
-        });
+        let others = self.catalog.all().filter(|kind| !kind.is_transferable && kind.is_namespaced);
         let lists = others.map(|kind| async move { Ok(self.list(&kind.resource, scope).await) });
         let (mut objects, mut warnings) = (Vec::new(), Vec::new());
         for list in together(lists).await? {

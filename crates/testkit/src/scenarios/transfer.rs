@@ -44,7 +44,7 @@ metadata: {name: later}
 spec: {clusterName: lab, poolRef: {apiGroup: ipam.cluster.x-k8s.io, kind: InClusterIPPool, name: nodes}}
 ";
 
-/// One worker is enough, and every object makes each of a sweep's runs longer and adds twelve more.
+/// Every further object would add a dozen runs to a sweep.
 fn a_small_cluster() -> Scenario {
     Scenario::default().given(|lab| lab.create(&CLUSTER.replace("replicas: 2", "replicas: 1")))
 }
@@ -98,7 +98,7 @@ fn what_the_user_had_paused_stays_paused_after_a_move_and_after_an_abort() -> Re
             ensure!(lab.get::<InClusterIPPool>("nodes")?.annotation(PAUSED) == Some("for repairs"));
             source_is_empty(lab)
         })
-        .survives_faults()
+        .survives_an_abort()
 }
 
 #[test]
@@ -162,6 +162,25 @@ fn one_of_two_clusters_moves_and_the_template_that_they_share_is_on_both_sides()
             Ok(())
         })
         .holds()
+}
+
+#[test]
+fn a_cluster_moves_with_its_class_and_no_template_is_rotated() -> Result<()> {
+    let workers = json!({ "machineDeployments": [{ "name": "main", "class": "general" }] });
+    let spec =
+        json!({ "topology": { "classRef": { "name": "lab" }, "version": "v1.34.3", "workers": workers } });
+    let cluster = json!({ "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": { "name": "lab" }, "spec": spec });
+    Scenario::default()
+        .given(move |lab| {
+            lab.create(include_str!("topology/class.yaml")).and_then(|()| lab.create(&cluster.to_string()))
+        })
+        .when_moved(None)
+        .then(|lab| {
+            let conditions = lab.get::<Cluster>("lab")?.status.unwrap_or_default().conditions;
+            ensure!(conditions.is_true(Cluster::TOPOLOGY_RECONCILED), "{conditions:?}");
+            has_machines(1, 1)(lab).and(source_is_empty(lab))
+        })
+        .survives_an_abort()
 }
 
 #[test]

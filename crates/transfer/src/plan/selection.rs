@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use keelwright_api::cluster::{Cluster, MachineDrainRule};
-use keelwright_api::labels::{MOVE, MOVE_HIERARCHY};
+use keelwright_api::labels::{CLUSTERCTL, MOVE, MOVE_HIERARCHY};
+use keelwright_engine::Resource;
 use serde::{Deserialize, Serialize};
 
 use super::{Cargo, Origin};
@@ -186,8 +187,7 @@ impl Chooser<'_> {
         if let Some(part) = vertex.referents.iter().find(is_stranded).map(|part| &self.graph[*part].id) {
             return Some(format!(
                 "{} needs {part}, whose kind is not moved. Give its CRD the label {}",
-                vertex.id,
-                keelwright_api::labels::CLUSTERCTL
+                vertex.id, CLUSTERCTL
             ));
         }
         let users = vertex.referrers.iter().chain([&node]).filter(|_| vertex.is_pool);
@@ -227,13 +227,8 @@ impl Chooser<'_> {
             None
         } else if kinds::is_built_in(kind) {
             let mut parts = vertex.id.name.match_indices('-').map(|(end, _)| &vertex.id.name[..end]);
-            let cluster = |name| {
-                self.graph.find(&Id::new(
-                    &keelwright_engine::Resource::of::<Cluster>(),
-                    &vertex.id.namespace,
-                    name,
-                ))
-            };
+            let cluster =
+                |name| self.graph.find(&Id::new(&Resource::of::<Cluster>(), &vertex.id.namespace, name));
             let namesake =
                 parts.find_map(|name| cluster(name).filter(|cluster| self.leaving.contains(cluster)))?;
             Some(format!(

@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use self::fleet::{available, is_at_work, items, manifest, move_to};
+use self::fleet::{available, condition, is_at_work, items, manifest, move_to};
 use crate::support::{TestPlane, wait_for};
 
 const POOLS: &str = include_str!("../../../../../examples/address-pool.yaml");
+const CLASS: &str = include_str!("../../../../../examples/class-in-memory.yaml");
 const ADDRESSES: &str = "ipaddresses.ipam.cluster.x-k8s.io,ipaddresses.ipam.metal3.io";
 
 const CLAIMS: &str = "
@@ -82,8 +83,12 @@ fn plane_with_a_cluster() -> TestPlane {
 }
 
 fn by_name(plane: &TestPlane, kinds: &str, pointer: &str) -> BTreeMap<String, Value> {
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
     let entry = |item: Value| {
-        (item["metadata"]["name"].to_string(), item.pointer(pointer).cloned().unwrap_or_default())
+        (
+            format!("{} {}", text(&item["kind"]), text(&item["metadata"]["name"])),
+            item.pointer(pointer).cloned().unwrap_or_default(),
+        )
     };
     items(plane, kinds).into_iter().map(entry).collect()
 }
@@ -108,7 +113,7 @@ fn takes_over(plane: &TestPlane, before: &[BTreeMap<String, Value>; 3]) {
         plane.get("machinedeployment east-workers")["status"]["availableReplicas"] == 2
             && addresses(plane).len() == 5
     });
-    assert_eq!(addresses(plane)[r#""later""#], "203.0.113.11");
+    assert_eq!(addresses(plane)["IPAddress later"], "203.0.113.11");
     assert_eq!(items(plane, "machines").len(), 3);
 }
 
@@ -170,7 +175,7 @@ fn a_cluster_with_addresses_from_both_kinds_of_pool_moves_after_every_kind_of_se
     let report = move_to(&source, &target, "-o json").json();
     assert_eq!(report["leftBehind"][0]["name"], "east-notes");
     let left = by_name(&source, "cluster-api,secrets,widgets", "/kind");
-    assert_eq!(Vec::from_iter(left.keys()), [r#""east-notes""#]);
+    assert_eq!(Vec::from_iter(left.keys()), ["Secret east-notes"]);
     wait_for("the source's ledger to be swept", || items(&source, "addressreservations").is_empty());
     assert_eq!(move_to(&source, &target, "").ok().trim(), "Nothing to do");
     assert_eq!(move_to(&source, &target, "--cluster east").ok().trim(), "Nothing to do");
@@ -188,4 +193,31 @@ fn a_cluster_with_addresses_from_both_kinds_of_pool_moves_after_every_kind_of_se
     let apply = "apply --server-side --field-manager keelwright-cli --dry-run=server -o json -f -";
     assert_eq!(target.kubectl(apply).stdin(cluster).json()["spec"].get("clusterNetwork"), None);
     takes_over(&target, &before);
+}
+
+#[test]
+fn one_cluster_of_a_class_moves_with_its_field_ownership_and_the_class_stays() {
+    let (source, target) = (TestPlane::new(), TestPlane::start());
+    let labelled = "class: general\n          metadata: {labels: {tier: web}}\n          replicas: 1";
+    let manifest = CLASS
+        .replace("replicas: 3", "replicas: 1")
+        .replace("class: general\n          replicas: 1", labelled);
+    source.keelwright("up -f -").stdin(&manifest).ok();
+    let specs = |plane| by_name(plane, "machines,devmachinetemplates,kubeadmconfigtemplates", "/spec");
+    let before = specs(&source);
+
+    let report = move_to(&source, &target, "--cluster demo -o json").json();
+    assert!(report["copied"].as_array().unwrap().iter().any(|object| object["kind"] == "ClusterClass"));
+    assert_eq!((items(&source, "clusterclasses").len(), items(&source, "clusters,machines").len()), (1, 0));
+    wait_for("the cluster to be in line with its class", || {
+        let is_reconciled = condition(&target.get("cluster demo"), "TopologyReconciled") == Some("True");
+        is_reconciled && available(&target) == 1 && is_at_work(&target)
+    });
+    assert_eq!(specs(&target), before);
+
+    let tier = || items(&target, "machinedeployments")[0]["metadata"]["labels"]["tier"].clone();
+    assert_eq!(tier(), "web");
+    let unlabel = r#"[{"op":"remove","path":"/spec/topology/workers/machineDeployments/0/metadata"}]"#;
+    target.kubectl("patch cluster demo --type json -p").arg(unlabel).ok();
+    wait_for("the topology to take its label back", || tier().is_null());
 }
