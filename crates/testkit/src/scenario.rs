@@ -106,7 +106,7 @@ impl Scenario {
 
     /// Runs undisturbed, and then under each kind of fault. Every run must end as the first did.
     ///
-    /// `KEELWRIGHT_SEED` varies the timing and the sample, and `KEELWRIGHT_FAULT` picks one run.
+    /// `KEELWRIGHT_SEED` varies the timing and the sample, and `KEELWRIGHT_FAULT` picks the runs.
     pub fn survives_faults(&self) -> Result<()> {
         self.survives(if self.transfer.is_some() { &fault::OF_COMMANDS } else { &fault::OF_CONTROLLERS })
     }
@@ -128,7 +128,7 @@ impl Scenario {
         ensure!(writes > 0, "the change caused no write, so no fault can strike");
         let faults = match std::env::var("KEELWRIGHT_FAULT").ok().as_deref() {
             Some("none") => Vec::new(),
-            Some(only) => vec![only.parse()?],
+            Some(only) => only.split(',').map(str::parse).collect::<Result<_>>()?,
             None => Fault::all(kinds, writes, is_long(), &mut Random(seed)),
         };
         for fault in faults {

@@ -108,7 +108,9 @@ fn a_cluster_with_a_machine_that_never_joined_and_one_that_is_stuck_deleting_can
         .given(|lab| {
             let broken =
                 json!({ "metadata": { "annotations": { "keelwright.io/simulate": "never-joins" } } });
-            lab.patch::<DevMachineTemplate>("lab", json!({ "spec": { "template": broken } }))?;
+            lab.patch::<DevMachineTemplate>("lab", json!({ "spec": { "template": broken } }))
+        })
+        .given(|lab| {
             let worker = workers(lab)?.remove(0);
             lab.annotate::<Machine>(worker.name(), HOOK, "")?;
             lab.delete::<Machine>(worker.name())?;

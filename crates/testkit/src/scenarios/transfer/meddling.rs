@@ -57,7 +57,11 @@ fn move_despite(
 }
 
 fn names(lab: &Lab) -> Vec<String> {
-    lab.objects().iter().map(|object| object.name().to_owned()).collect()
+    lab.objects()
+        .iter()
+        .filter(|object| object.namespace() == NAMESPACE)
+        .map(|object| object.name().to_owned())
+        .collect()
 }
 
 #[test]
