@@ -38,6 +38,8 @@ pub(crate) struct Auditor {
     created: BTreeSet<Key>,
     deleted: BTreeSet<Key>,
     hosts: BTreeSet<String>,
+    /// The sites whose Cluster was seen deleting. A move's copy of it is not, until after the commit.
+    doomed: BTreeSet<String>,
     key_pairs: BTreeMap<String, Value>,
     holders: Holders,
 }
@@ -72,7 +74,7 @@ impl Auditor {
         self.nothing_leaks(lab)?;
         self.key_pairs_stay(lab)?;
         self.holders.one_address_one_holder(lab)?;
-        quorum_holds(lab)
+        quorum_holds(lab, &mut self.doomed)
     }
 
     pub(crate) fn at_rest(&mut self, lab: &Lab) -> Result<Tally> {
@@ -184,11 +186,15 @@ fn stored_identity(lab: &Lab, name: &str) -> Option<String> {
     Some(Context::new(&machine, None, lab.clock.now()).identity)
 }
 
-fn quorum_holds(lab: &Lab) -> Result<()> {
-    for Site { key, cluster, .. } in lab.world.sites() {
+fn quorum_holds(lab: &Lab, doomed: &mut BTreeSet<String>) -> Result<()> {
+    for Site { key, cluster, identity, .. } in lab.world.sites() {
         let members = cluster.etcd_members();
         let alive = members.iter().filter(|member| member.is_alive).count();
-        let is_wanted = || lab.get::<Cluster>(&key.name).is_ok_and(|cluster| !cluster.is_deleting());
+        let mut is_wanted = || {
+            let Ok(cluster) = lab.get::<Cluster>(&key.name) else { return false };
+            doomed.extend(cluster.is_deleting().then(|| identity.clone()));
+            !doomed.contains(&identity)
+        };
         ensure!(
             members.is_empty() || alive > members.len() / 2 || !is_wanted(),
             "promise 6: etcd has lost its quorum: {members:?}"
