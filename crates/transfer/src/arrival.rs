@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::error::Result;
 use crate::graph::{Graph, Node};
-use crate::journal::{Journal, Phase};
+use crate::journal::{Journal, Phase, WRITES_PER_CONFIRMATION};
 use crate::plan::fitness::{self, Placement};
 use crate::plan::replica::{Replica, Uids};
 use crate::plan::{Cargo, barrier};
@@ -71,8 +71,7 @@ pub(crate) async fn fill(
         return Err(Error::Unverified(flaws));
     }
     if !surplus.is_empty() {
-        filler.driver.confirm().await?;
-        remove(target, &surplus).await?;
+        remove(target, &surplus, filler.driver).await?;
     }
     call_roll(
         target,
@@ -103,16 +102,16 @@ pub(crate) async fn activate(target: &Side<'_>, journal: Journal<'_>) -> Result<
 /// Removes all that an uncommitted transfer has made, apart from namespaces.
 pub(crate) async fn discard(target: &Side<'_>, mut journal: Journal<'_>) -> Result<()> {
     journal.enter(Phase::Aborting).await?;
-    remove(target, &journal.lists.made).await?;
+    remove(target, &journal.lists.made, &journal).await?;
     journal.close().await
 }
 
-async fn remove(target: &Side<'_>, ids: &BTreeSet<Id>) -> Result<()> {
+async fn remove(target: &Side<'_>, ids: &BTreeSet<Id>, driver: &Journal<'_>) -> Result<()> {
     let places = ids.iter().filter_map(|id| Some((target.catalog.resource_of(id)?, &*id.namespace)));
     let found = target.list_all(BTreeSet::from_iter(places), None).await?;
     let graph = Graph::new(found.into_iter().filter(|object| ids.contains(&Id::of(object))));
     let step = target.session.step("Removing copies from the target", graph.nodes().len());
-    target.remove(&graph.ids_in_waves(&graph.nodes().collect()), step).await
+    target.remove(&graph.ids_in_waves(&graph.nodes().collect()), step, driver).await
 }
 
 /// What the target has under the cargo's names, at the cargo's API versions.
@@ -199,26 +198,50 @@ impl Filler<'_> {
         Ok(())
     }
 
+    /// Finalizers come last. An abort removes what it finds, and a run that has not noticed it yet may create more.
+    /// The garbage collector takes such a straggler, and a finalizer would have its machine destroyed with it.
     async fn copy(&self, waves: &[Vec<Node>], mut live: Live) -> Result<()> {
-        let mut uids = uids_of(&live);
+        let (mut uids, mut copies) = (uids_of(&live), Vec::new());
         let mut step = self.target.session.step("Copying", waves.iter().map(Vec::len).sum());
-        for wave in waves {
+        for batch in waves.iter().flat_map(|wave| wave.chunks(WRITES_PER_CONFIRMATION)) {
             self.driver.confirm().await?;
-            let jobs = wave.iter().map(|node| {
+            let jobs = batch.iter().map(|node| {
                 self.copy_one(self.replica(*node, &uids), live.remove(&self.cargo.graph[*node].id))
             });
-            let copied = step.run(jobs).await?;
-            uids.extend(copied);
+            for (replica, copy) in step.run(jobs).await? {
+                uids.insert(Id::of(&copy), copy.uid().to_owned());
+                let patches = [replica.finalizer_patch(&copy), replica.ownership_patch(&copy)];
+                if patches.iter().any(Option::is_some) {
+                    copies.push((copy.key(), copy.resource, patches));
+                }
+            }
+        }
+        let mut step = self.target.session.step("Restoring finalizers and field ownership", copies.len());
+        for batch in copies.chunks(WRITES_PER_CONFIRMATION) {
+            self.driver.confirm().await?;
+            let jobs = batch.iter().map(|(key, resource, patches)| async move {
+                for patch in patches.iter().flatten() {
+                    self.target.patch(resource, key, patch).await?;
+                }
+                Ok(())
+            });
+            step.run(jobs).await?;
         }
         Ok(())
     }
 
-    async fn copy_one(&self, replica: Replica<'_>, earlier: Option<Object>) -> Result<(Id, String)> {
+    async fn copy_one<'r>(
+        &self,
+        replica: Replica<'r>,
+        earlier: Option<Object>,
+    ) -> Result<(Replica<'r>, Object)> {
         let (resource, key) = (resource_in(self.target, &replica.wanted), replica.wanted.key());
         let live = match earlier {
             Some(earlier) => self.target.update(earlier, |live| replica.amend(live)).await?,
             None => {
-                let mut object = json!(replica.wanted);
+                let mut bare = replica.wanted.clone();
+                bare.metadata.finalizers = None;
+                let mut object = json!(bare);
                 if let Some(status) =
                     replica.status(Some(1)).filter(|_| !self.target.has_status_subresource(&resource))
                 {
@@ -227,10 +250,10 @@ impl Filler<'_> {
                 self.target.create(&resource, &key, &object).await?
             }
         };
-        for patch in [replica.status_patch(&live), replica.ownership_patch(&live)].into_iter().flatten() {
+        if let Some(patch) = replica.status_patch(&live) {
             self.target.patch(&resource, &key, &patch).await?;
         }
-        Ok((Id::of(&live), live.uid().to_owned()))
+        Ok((replica, live))
     }
 
     fn flaws(&self, waves: &[Vec<Node>], live: &Live) -> Vec<String> {

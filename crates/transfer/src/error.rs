@@ -43,6 +43,12 @@ impl Error {
         matches!(self, Self::Request { cause: ServerError::Refused { code, .. }, .. } if *code == wanted)
     }
 
+    /// Whether the failure says nothing about what was asked for.
+    pub(crate) fn is_overload(&self) -> bool {
+        matches!(self, Self::Request { cause: ServerError::Unanswered(_), .. })
+            || [429, 503, 504].into_iter().any(|code| self.has_code(code))
+    }
+
     /// Whether looking again and trying again may help.
     pub(crate) fn is_transient(&self) -> bool {
         let Self::Request { cause, .. } = self else { return false };

@@ -19,6 +19,9 @@ use crate::error::Result;
 use crate::side::Side;
 use crate::{Error, Id, Report, Subject};
 
+/// How many objects a run writes before it asks again whether another has taken over.
+pub(crate) const WRITES_PER_CONFIRMATION: usize = 64;
+
 const FORMAT: u32 = 1;
 const LARGEST_LISTS: u64 = 64 << 20;
 

@@ -89,7 +89,11 @@ impl Move<'_> {
             }
         };
         let mut inbound = match (Journal::read(target).await?, outbound.entry.phase) {
-            (Some(journal), _) if journal.entry.id == outbound.entry.id => journal,
+            (Some(journal), _)
+                if journal.entry.id == outbound.entry.id && journal.entry.phase != Phase::Aborting =>
+            {
+                journal
+            }
             (_, Phase::CleanedUp) => return finish(outbound, Vec::new()).await,
             (Some(other), _) => return Err(other.is_in_the_way()),
             (None, Phase::Copying) => {
@@ -109,7 +113,7 @@ impl Move<'_> {
         }
         inbound.enter(Phase::Committed).await?;
         if outbound.entry.phase == Phase::Committed {
-            clean_up(source, &outbound.lists).await?;
+            clean_up(&outbound).await?;
             outbound.enter(Phase::CleanedUp).await?;
         }
         let warnings = arrival::activate(target, inbound).await?;
@@ -211,6 +215,11 @@ impl Move<'_> {
             let loose = Vec::from_iter(
                 look.selection.moving().filter(|vertex| vertex.needs_hold() && is_loose(&vertex.object)),
             );
+            let outdated = barrier::outdated_reports(&look.selection);
+            if !loose.is_empty() && !outdated.is_empty() {
+                wait.on(outdated).await?;
+                continue;
+            }
             together(
                 loose.iter().map(|vertex| source.edit(&vertex.id, |object| hold::place(object, transfer))),
             )
@@ -296,7 +305,8 @@ fn report(selection: Selection, placement: Placement, mut warnings: Vec<String>)
     }
 }
 
-async fn clean_up(source: &Side<'_>, lists: &Lists) -> Result<()> {
+async fn clean_up(outbound: &Journal<'_>) -> Result<()> {
+    let (source, lists) = (outbound.side, &outbound.lists);
     let moved: BTreeSet<_> = lists.moved.iter().flatten().collect();
     let detachments = lists.bereaved.iter().map(|id| {
         source.edit(id, |object| {
@@ -310,7 +320,7 @@ async fn clean_up(source: &Side<'_>, lists: &Lists) -> Result<()> {
         })
     });
     together(detachments).await?;
-    source.remove(&lists.moved, source.session.step("Cleaning up the source", moved.len())).await
+    source.remove(&lists.moved, source.session.step("Cleaning up the source", moved.len()), outbound).await
 }
 
 async fn finish(mut outbound: Journal<'_>, warnings: Vec<String>) -> Result<Report> {

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::catalog::Catalog;
 use crate::error::Result;
+use crate::journal::{Journal, WRITES_PER_CONFIRMATION};
 use crate::session::Step;
 use crate::{Error, Id, Session, hold, journal, kinds};
 
@@ -159,9 +160,15 @@ impl<'a> Side<'a> {
     }
 
     /// Deletes objects and nothing that they stand for. The waves have owners first.
-    pub(crate) async fn remove(&self, waves: &[Vec<Id>], mut step: Step<'_>) -> Result<()> {
-        for wave in waves.iter().rev() {
-            step.run(wave.iter().map(|id| self.remove_one(id))).await?;
+    pub(crate) async fn remove(
+        &self,
+        waves: &[Vec<Id>],
+        mut step: Step<'_>,
+        driver: &Journal<'_>,
+    ) -> Result<()> {
+        for batch in waves.iter().rev().flat_map(|wave| wave.chunks(WRITES_PER_CONFIRMATION)) {
+            driver.confirm().await?;
+            step.run(batch.iter().map(|id| self.remove_one(id))).await?;
         }
         Ok(())
     }

@@ -8,14 +8,15 @@ use keelwright_engine::{ApiObject, Object, Resource, SYSTEM_NAMESPACE, Scope, le
 
 use crate::catalog::{Definition, INVENTORY_GROUP};
 use crate::error::Result;
-use crate::plan::fitness::Providers;
+use crate::plan::fitness::{Providers, TOPOLOGY};
 use crate::session::together;
 use crate::side::Side;
 use crate::{kinds, references};
 
 /// Our groups of controllers, and the providers that each stands for.
-const GROUPS: [(&str, &[&str]); 5] = [
+const GROUPS: [(&str, &[&str]); 6] = [
     ("fleet", &["cluster-api"]),
+    ("topology", &[TOPOLOGY]),
     ("kubeadm", &["bootstrap-kubeadm", "control-plane-kubeadm"]),
     ("dev", &["infrastructure-docker"]),
     ("openstack", &["infrastructure-openstack"]),
@@ -77,6 +78,7 @@ impl Side<'_> {
         for list in together(lists).await? {
             match list {
                 Ok(list) => objects.extend(list),
+                Err(error) if error.is_overload() => return Err(error),
                 Err(error) => {
                     warnings.push(format!("{error}. Any that a moved object owns will be deleted with it"))
                 }
@@ -100,6 +102,9 @@ impl Side<'_> {
         for provider in self.inventory().await? {
             let version = provider.body["version"].as_str().unwrap_or_default().trim_start_matches('v');
             providers.insert(provider.name().to_owned(), version.parse().ok());
+        }
+        if providers.contains_key("cluster-api") {
+            providers.insert(TOPOLOGY.into(), None);
         }
         providers.extend(ours.map(|name| (name.to_string(), None)));
         Ok(providers)

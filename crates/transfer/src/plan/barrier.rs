@@ -1,11 +1,13 @@
 //! When the source stands still.
 
-use keelwright_api::annotations::BLOCK_MOVE;
+use keelwright_api::annotations::{BLOCK_MOVE, PAUSED};
+use keelwright_engine::notes::NOTES;
 use keelwright_engine::{ApiObject, Object};
 
 use super::selection::Selection;
 use super::{Cargo, replica};
-use crate::kinds;
+use crate::graph::Vertex;
+use crate::{hold, kinds};
 
 /// The garbage collector acts on these whether or not anything is paused.
 pub(crate) const COLLECTORS_FINALIZERS: [&str; 2] = ["orphan", "foregroundDeletion"];
@@ -30,11 +32,28 @@ pub(crate) fn objection(object: &Object) -> Option<String> {
     is_collected.then(|| format!("the garbage collector is still at work on {object:?}"))
 }
 
+/// What pausing must wait for. A part's generation does not change with its Cluster's pause, so the report of a
+/// pause that has just ended would pass for that of the next.
+pub(crate) fn outdated_reports(selection: &Selection) -> Vec<String> {
+    let graph = &selection.cargo.graph;
+    let is_paused = |object: &Object| hold::is_paused(object) || object.annotation(PAUSED).is_some();
+    let is_outdated = |Vertex { object, clusters, .. }: &&Vertex| {
+        let is_ours = kinds::is_ours_to_report_on(&object.resource) || object.annotation(NOTES).is_some();
+        let has_cause =
+            is_paused(object) || clusters.iter().any(|cluster| is_paused(&graph[*cluster].object));
+        is_ours && has_paused(object) && !has_cause && !is_left_alone(object)
+    };
+    let outdated = selection.moving().filter(is_outdated);
+    outdated.map(|vertex| format!("{} still reports a pause that has ended", vertex.id)).collect()
+}
+
 fn is_awaited(object: &Object) -> bool {
-    // A controller that has let go of a deleted object says nothing more about it.
-    let is_left_alone =
-        object.is_deleting() && !object.metadata.finalizers.iter().flatten().any(|name| is_a_providers(name));
-    kinds::reports_pause(object) && !is_left_alone && !has_paused(object)
+    kinds::reports_pause(object) && !is_left_alone(object) && !has_paused(object)
+}
+
+/// A controller that has let go of a deleted object says nothing more about it.
+fn is_left_alone(object: &Object) -> bool {
+    object.is_deleting() && !object.metadata.finalizers.iter().flatten().any(|name| is_a_providers(name))
 }
 
 fn is_a_providers(finalizer: &str) -> bool {

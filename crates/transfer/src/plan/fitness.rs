@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelwright_api::cluster::Cluster;
+use keelwright_api::cluster::{Cluster, ClusterClass};
 use keelwright_engine::notes::{self, NOTES};
 use keelwright_engine::{ApiObject, Object};
 use semver::Version;
@@ -14,6 +14,9 @@ use crate::{Id, LeftBehind, MOST_OBJECTS, kinds};
 
 /// By the names that `clusterctl` gives them, with a version if it installed them.
 pub(crate) type Providers = BTreeMap<String, Option<Version>>;
+
+/// Counts as a provider, because our controllers can be run without it.
+pub(crate) const TOPOLOGY: &str = "cluster-api (topology)";
 
 pub(crate) fn missing_kinds(cargo: &Cargo, target: &Catalog) -> Vec<String> {
     let count = cargo.graph.nodes().len();
@@ -54,7 +57,8 @@ pub(crate) fn missing_providers(
         }
         _ => None,
     };
-    needed.into_iter().filter_map(lack).collect()
+    let has_a_class = cargo.graph.vertices().any(|vertex| vertex.object.resource.is::<ClusterClass>());
+    needed.into_iter().chain(has_a_class.then_some(TOPOLOGY)).filter_map(lack).collect()
 }
 
 #[derive(Default)]

@@ -107,6 +107,13 @@ impl<'a> Replica<'a> {
         first_difference(&status, &live.body["status"]).map(|_| json!({ "status": status }))
     }
 
+    /// The patch that gives this very copy its finalizers, unless it has them.
+    pub(crate) fn finalizer_patch(&self, live: &Object) -> Option<Value> {
+        let wanted = &self.wanted.metadata.finalizers;
+        (!has_all(wanted, &live.metadata.finalizers))
+            .then(|| json!({ "metadata": { "uid": live.uid(), "finalizers": wanted } }))
+    }
+
     /// A create makes its sender the manager of every field. This patch gives the fields back to their managers,
     /// who could otherwise never remove one by server-side apply.
     pub(crate) fn ownership_patch(&self, live: &Object) -> Option<Value> {

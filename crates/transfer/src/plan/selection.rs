@@ -137,9 +137,9 @@ impl Chooser<'_> {
             None => kinds::is_library(kind) || is_labelled(self.catalog, vertex),
             // A label on a kind such as BareMetalHost speaks of the namespace, and not of this cluster's hosts.
             Some(_) => {
-                let is_concerned = is_global
-                    || kinds::is_built_in(kind)
-                    || vertex.referents.iter().any(|other| self.is_ours(*other));
+                // A credential that something names goes only with that.
+                let may_serve_it = (is_global || kinds::is_built_in(kind)) && vertex.referrers.is_empty();
+                let is_concerned = may_serve_it || vertex.referents.iter().any(|other| self.is_ours(*other));
                 !self.leaving.is_empty() && !is_ipam && is_concerned && is_labelled(self.catalog, vertex)
             }
         }

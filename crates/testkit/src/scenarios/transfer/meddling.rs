@@ -18,7 +18,7 @@ use crate::lab::NAMESPACE;
 fn secret(name: &str) -> String {
     let labels = "{clusterctl.cluster.x-k8s.io/move: ''}";
     format!(
-        "{{apiVersion: v1, kind: Secret, metadata: {{name: {name}, labels: {labels}}}, data: {{old: YQ==}}}}"
+        "{{apiVersion: v1, kind: Secret, metadata: {{name: {name}, labels: {labels}, finalizers: [example.test/guard]}}, data: {{old: YQ==}}}}"
     )
 }
 
@@ -56,6 +56,11 @@ fn move_despite(
     Ok((outcome, source, target))
 }
 
+fn force_out(lab: &Lab, name: &str) -> Result<()> {
+    lab.patch::<Secret>(name, json!({ "metadata": { "finalizers": null } }))?;
+    lab.delete::<Secret>(name)
+}
+
 fn names(lab: &Lab) -> Vec<String> {
     lab.objects()
         .iter()
@@ -68,7 +73,7 @@ fn names(lab: &Lab) -> Vec<String> {
 fn what_changes_in_the_source_after_it_was_copied_is_copied_again() -> Result<()> {
     let (outcome, source, target) = move_despite("Verifying the target", |source, _| {
         source.patch::<Secret>("a", json!({ "data": { "old": null, "new": "Yg==" } }))?;
-        source.delete::<Secret>("b").and(source.create(&secret("c")))
+        force_out(source, "b").and(source.create(&secret("c")))
     })?;
     outcome?;
     ensure!(names(&source).is_empty() && names(&target) == ["a", "c"], "{:?}", target.objects());
@@ -78,8 +83,7 @@ fn what_changes_in_the_source_after_it_was_copied_is_copied_again() -> Result<()
 
 #[test]
 fn a_copy_that_is_lost_before_the_commit_is_made_again() -> Result<()> {
-    let (outcome, _, target) =
-        move_despite("Verifying the target", |_, target| target.delete::<Secret>("a"))?;
+    let (outcome, _, target) = move_despite("Verifying the target", |_, target| force_out(target, "a"))?;
     outcome?;
     ensure!(names(&target) == ["a", "b"]);
     Ok(())
@@ -87,7 +91,7 @@ fn a_copy_that_is_lost_before_the_commit_is_made_again() -> Result<()> {
 
 #[test]
 fn a_run_that_another_has_overtaken_stops_without_touching_the_target() -> Result<()> {
-    for step in ["Pausing the source", "Copying", "Verifying the target"] {
+    for step in ["Pausing the source", "Copying", "Verifying the target", "Cleaning up the source"] {
         let (outcome, source, target) = move_despite(step, |source, target| {
             finish(moving(source, &Session::new(Duration::ZERO, |_| {})?).run(&target.server))?;
             target.patch::<Secret>("a", json!({ "data": { "old": "Yg==" } }))
@@ -112,5 +116,15 @@ fn an_abort_without_the_target_frees_the_source_and_a_later_one_removes_the_copi
     ensure!(refusal.contains("in the target") && refusal.contains("--abort"), "{refusal}");
     ensure!(finish(moving(&source, &session).abort(Some(&target.server)))?.outcome == Outcome::Aborted);
     ensure!(names(&source) == ["a", "b"] && names(&target).is_empty());
+    Ok(())
+}
+
+#[test]
+fn a_copy_has_no_finalizer_until_an_abort_is_sure_to_find_it() -> Result<()> {
+    let (outcome, _, target) = move_despite("Restoring finalizers and field ownership", |source, _| {
+        Ok(finish(moving(source, &Session::new(Duration::ZERO, |_| {})?).abort(None)).map(drop)?)
+    })?;
+    ensure!(matches!(outcome, Err(Error::Superseded)), "{outcome:?}");
+    ensure!(target.get::<Secret>("a")?.metadata.finalizers.is_none());
     Ok(())
 }

@@ -230,3 +230,21 @@ fn copying_waits_for_paused_at_the_current_generation_and_for_nothing_else() {
         assert!(blocker.is_none_or(|text| blockers[0].contains(text)), "{member}: {blockers:?}");
     }
 }
+
+#[test]
+fn one_cluster_takes_no_credential_that_only_others_use() {
+    let labelled = "{metadata: {labels: {clusterctl.cluster.x-k8s.io/move: ''}}}";
+    let fleet = format!(
+        "Cluster a\nSecret any {labelled}\nSecret of-b {labelled}\nCluster b {{spec: {{secretName: of-b}}}}"
+    );
+    assert_eq!(fates(&fleet, Some("a")), ["a", "any", ""]);
+}
+
+#[test]
+fn the_report_of_a_pause_that_has_ended_does_not_count_for_the_next() {
+    let machine = "Machine m <Cluster/a {status: {conditions: [{type: Paused, status: 'True'}]}}";
+    let outdated =
+        |spec| barrier::outdated_reports(&select(&format!("Cluster a {{spec: {spec}}}\n{machine}"), None));
+    assert_eq!(outdated("{}"), ["Machine ns/m still reports a pause that has ended"]);
+    assert_eq!(outdated("{paused: true}"), [""; 0]);
+}
