@@ -1,7 +1,7 @@
 //! Moves simulated clusters between two real API servers: `cargo bench -p keelwright --bench move [-- SIZE...]`.
 
 // The tests' support has more than this needs, and fails as tests do.
-#![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::panic)]
+#![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::panic, clippy::explicit_write)]
 
 #[path = "../tests/tiers/plane/transfer/fleet.rs"]
 mod fleet;
