@@ -121,13 +121,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::manifests::tests::SAMPLE;
 
     /// The verdict on a cluster that has only the first object of `kind`, changed by `edit`.
     fn verdict(kind: &str, allow_downgrade: bool, edit: impl FnOnce(&mut Object)) -> String {
-        let installation =
-            Installation { image: "i".into(), docker_socket: None, groups: vec![], guards: vec![] };
-        let wanted =
-            installation.manifests().into_iter().find(|object| object.resource.kind == kind).unwrap();
+        let wanted = SAMPLE.iter().find(|object| object.resource.kind == kind).unwrap().clone();
         let mut live = wanted.clone();
         edit(&mut live);
         may_install(&[Pair { wanted, live: Some(live) }], allow_downgrade)

@@ -2,7 +2,7 @@
 
 mod permissions;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod workload;
 
 use k8s_openapi::api::admissionregistration::v1::{

@@ -1,6 +1,11 @@
+use std::sync::LazyLock;
+
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
 use super::*;
+
+/// Shared, because generating the CRDs is slow without optimisation.
+pub(crate) static SAMPLE: LazyLock<Vec<Object>> = LazyLock::new(|| installation(None).manifests());
 
 fn installation(docker_socket: Option<DockerSocket>) -> Installation {
     Installation {
@@ -19,7 +24,7 @@ fn one<K: Kind>(objects: &[Object]) -> &Object {
 fn may(verb: &str, group: &str, resource: &str) -> bool {
     let has =
         |list: &Option<Vec<String>>, item: &str| list.iter().flatten().any(|has| has == item || has == "*");
-    let rules: Vec<PolicyRule> = one::<ClusterRole>(&installation(None).manifests()).field("/rules").unwrap();
+    let rules: Vec<PolicyRule> = one::<ClusterRole>(&SAMPLE).field("/rules").unwrap();
     rules.iter().any(|rule| {
         rule.resource_names.is_none()
             && has(&rule.api_groups, group)
@@ -53,7 +58,7 @@ fn the_pods_may_not_widen_their_own_rights_or_run_anything() {
 
 #[test]
 fn no_field_that_another_writer_fills_in_is_claimed() {
-    let objects = installation(None).manifests();
+    let objects = &*SAMPLE;
     for configuration in objects.iter().filter(|object| is_webhook_configuration(object)) {
         for hook in configuration.body["webhooks"].as_array().unwrap() {
             assert_eq!(Vec::from_iter(hook["clientConfig"].as_object().unwrap().keys()), ["service"]);
@@ -66,24 +71,26 @@ fn no_field_that_another_writer_fills_in_is_claimed() {
 
 #[test]
 fn every_installed_kind_is_one_that_is_removed_again() {
-    for object in installation(None).manifests().iter().filter(|object| !object.resource.is::<Namespace>()) {
+    for object in SAMPLE.iter().filter(|object| !object.resource.is::<Namespace>()) {
         assert!(kinds().contains(&object.resource), "{object:?}");
     }
 }
 
 #[test]
 fn the_docker_socket_comes_only_on_request_and_with_its_group() {
-    let describe = |socket| {
-        let objects = installation(socket).manifests();
-        let pod = &one::<Deployment>(&objects).body["spec"]["template"]["spec"];
+    let describe = |objects: &[Object]| {
+        let pod = &one::<Deployment>(objects).body["spec"]["template"]["spec"];
         assert_eq!(pod["securityContext"]["runAsNonRoot"], true);
         json!([
-            one::<Namespace>(&objects).label("pod-security.kubernetes.io/enforce"),
+            one::<Namespace>(objects).label("pod-security.kubernetes.io/enforce"),
             pod["volumes"][0]["hostPath"]["path"],
             pod["containers"][0]["volumeMounts"][0]["mountPath"],
             pod["securityContext"]["supplementalGroups"],
         ])
     };
-    assert_eq!(describe(None), json!(["restricted", null, null, null]));
-    assert_eq!(describe(Some(DockerSocket { path: "/s", group: 7 })), json!(["privileged", "/s", "/s", [7]]));
+    assert_eq!(describe(&SAMPLE), json!(["restricted", null, null, null]));
+    assert_eq!(
+        describe(&installation(Some(DockerSocket { path: "/s", group: 7 })).manifests()),
+        json!(["privileged", "/s", "/s", [7]])
+    );
 }
