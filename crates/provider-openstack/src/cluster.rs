@@ -22,6 +22,7 @@ use keelwright_api::meta::{Condition, Conditions};
 use keelwright_api::openstack::{IdentityRef, NamedResource, OpenStackCluster, OpenStackClusterStatus};
 use keelwright_engine::{ApiObject, Context, Error, Object, View, Wait};
 
+pub(crate) use self::endpoint::wants_floating_ip;
 use self::observe::Observed;
 use crate::client::{Cloud, Record};
 use crate::controller::{CloudController, READY};

@@ -62,6 +62,16 @@ pub(crate) struct Port {
     pub(crate) device_id: String,
     pub(crate) device_owner: String,
     pub(crate) fixed_ips: Vec<FixedIp>,
+    pub(crate) mac_address: String,
+    pub(crate) security_groups: Vec<String>,
+    pub(crate) allowed_address_pairs: Vec<PortAddressPair>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, serde::Serialize)]
+#[serde(default)]
+pub(crate) struct PortAddressPair {
+    pub(crate) ip_address: String,
+    pub(crate) mac_address: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -92,11 +102,19 @@ impl Entity for Port {
     const COLLECTION: Collection = Collection::new(Neutron, "port", "ports");
 }
 
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Trunk {}
+
+impl Entity for Trunk {
+    const COLLECTION: Collection = Collection::new(Neutron, "trunk", "trunks");
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct FloatingIp {
     #[serde(rename = "floating_ip_address")]
     pub(crate) address: String,
+    pub(crate) floating_network_id: String,
     pub(crate) port_id: Option<String>,
 }
 
@@ -190,6 +208,17 @@ pub(crate) struct Pool {
 
 impl Entity for Pool {
     const COLLECTION: Collection = Collection::new(Octavia, "pool", "pools");
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Member {
+    pub(crate) address: String,
+    pub(crate) protocol_port: u16,
+}
+
+impl Entity for Member {
+    const COLLECTION: Collection = Collection::new(Octavia, "member", "members");
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, serde::Serialize)]

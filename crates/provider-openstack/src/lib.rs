@@ -4,17 +4,20 @@
 //! [`access`] finds and holds the credentials, [`client`] speaks to the services, and [`ownership`] is the only
 //! way in which anything is made or found again.
 
-#![expect(dead_code, reason = "parts of the client are for the machines, which come next")]
-
 mod access;
 mod client;
 mod cluster;
+mod compute;
 mod controller;
 mod entities;
 mod lookup;
+mod machine;
 mod ownership;
 mod plan;
+mod pool;
 mod refusals;
+mod server;
+mod template;
 #[cfg(test)]
 mod testing;
 
@@ -28,4 +31,8 @@ pub fn register(engine: &mut Engine) {
     let clouds = Clouds::default();
     engine.register(access::SecretController);
     engine.register(Connected::<cluster::ClusterController>::new(&clouds));
+    engine.register(Connected::<machine::MachineController>::new(&clouds));
+    engine.register(Connected::<server::ServerController>::new(&clouds));
+    engine.register(Connected::<pool::PoolController>::new(&clouds));
+    engine.register(Connected::<template::TemplateController>::new(&clouds));
 }

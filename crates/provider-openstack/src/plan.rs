@@ -4,9 +4,11 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use jiff::{SignedDuration, Timestamp};
+use keelwright_api::meta::Condition;
 use keelwright_engine::{ApiObject, Context, Key, Kind, Plan, Wait};
 
 use crate::client::{Cloud, Request};
+use crate::controller::READY;
 use crate::refusals::Setbacks;
 
 /// OpenStack cannot be watched, so every wait on it is a poll.
@@ -64,6 +66,16 @@ impl<K: Kind> CloudPlan<K> {
     /// The value, or else `None` and a wait as with [`blocked`](Self::blocked).
     pub(crate) fn require<'a, T>(&mut self, found: &'a Result<T, Wait>) -> Option<&'a T> {
         found.as_ref().map_err(|wait| self.blocked(wait.reason, &wait.message)).ok()
+    }
+
+    /// A condition that, unless it holds, gives the first thing that the plan waits for.
+    pub(crate) fn verdict(&self, type_: &str, holds: bool) -> Condition {
+        match self.plan.waits().first() {
+            _ if holds => Condition::new(type_, true, READY),
+            Some(wait) => Condition::new(type_, false, wait.reason).with_message(&wait.message),
+            None if self.plan.object.is_deleting() => Condition::new(type_, false, "Deleting"),
+            None => Condition::new(type_, false, "Provisioning"),
+        }
     }
 
     pub(crate) fn recheck_in(&mut self, delay: SignedDuration) {

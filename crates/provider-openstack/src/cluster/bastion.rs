@@ -11,6 +11,7 @@ use super::floating::Need;
 use super::network::Site;
 use super::observe::{Observed, bastion};
 use super::{ClusterPlan, groups, set, status};
+use crate::machine::server_spec;
 
 /// A digest of what the user asked for when the server was made. Only a change in that replaces it.
 const INTENT: &str = "keelwright.io/bastion";
@@ -101,12 +102,4 @@ fn draft(plan: &ClusterPlan, wanted: &Bastion, observed: &Observed) -> Result<Op
         server.set_label(labels::CLUSTER_NAME, cluster);
     }
     Ok(server)
-}
-
-fn server_spec(
-    _: &keelwright_api::openstack::OpenStackMachineSpec,
-    _: &keelwright_api::openstack::OpenStackCluster,
-    _: Option<&str>,
-) -> Result<keelwright_api::openstack::OpenStackServerSpec, String> {
-    Err("servers are not supported yet".into())
 }

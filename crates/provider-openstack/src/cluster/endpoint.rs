@@ -27,7 +27,7 @@ pub(super) fn port(spec: &OpenStackClusterSpec) -> u16 {
 }
 
 /// Without a load balancer, an endpoint that the user has set is the user's to provide.
-pub(super) fn wants_floating_ip(object: &OpenStackCluster) -> bool {
+pub(crate) fn wants_floating_ip(object: &OpenStackCluster) -> bool {
     let spec = &object.spec;
     spec.api_server.enable_floating_ip != Some(false)
         && (spec.load_balancer().is_some()

@@ -38,6 +38,19 @@ pub(crate) fn wait_for_value<T>(what: &str, mut look: impl FnMut() -> Option<T>)
 pub(crate) fn skip(lacking: &str) {
     let no_skip = std::env::var_os("KEELWRIGHT_NO_SKIP").is_some_and(|value| value == "1");
     assert!(!no_skip, "this test needs {lacking}, and KEELWRIGHT_NO_SKIP forbids skipping it");
+    report_skip(lacking);
+}
+
+/// Whether the long tier runs. If not, the calling test is reported as skipped, which is never a failure.
+pub(crate) fn is_long() -> bool {
+    let is_long = std::env::var_os("KEELWRIGHT_LONG").is_some();
+    if !is_long {
+        report_skip("KEELWRIGHT_LONG");
+    }
+    is_long
+}
+
+fn report_skip(lacking: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     // Not `eprintln!`, whose output is hidden when a test passes.
     writeln!(std::io::stderr(), "SKIPPED, for want of {lacking}: {test}").unwrap();

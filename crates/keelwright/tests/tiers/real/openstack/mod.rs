@@ -3,6 +3,7 @@
 #![expect(dead_code, reason = "the provider's tests are still to come")]
 
 mod lab;
+mod machines;
 mod project;
 mod proxy;
 

@@ -1,0 +1,105 @@
+//! The resources of Nova, Glance and Cinder, with the fields that planners read.
+
+use keelwright_api::openstack::ImageParam;
+use keelwright_engine::{Error, Key, Resource, View, Wait};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::client::Service::{Compute as Nova, Image as Glance, Volume as Cinder};
+use crate::client::{Cloud, Collection, Entity};
+use crate::lookup::Found;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Server {
+    pub(crate) status: String,
+    #[serde(rename = "OS-EXT-STS:task_state")]
+    pub(crate) task: String,
+    #[serde(rename = "OS-SRV-USG:launched_at")]
+    pub(crate) launched_at: Option<String>,
+    pub(crate) fault: Fault,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Fault {
+    pub(crate) message: String,
+}
+
+impl Entity for Server {
+    const COLLECTION: Collection = Collection::new(Nova, "server", "servers").with_detail();
+
+    fn busy_with(&self) -> Option<&str> {
+        matches!(self.task.as_str(), "deleting" | "soft-deleting").then_some("being deleted")
+    }
+}
+
+/// Memory is in MiB, disks are in GiB.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Flavor {
+    pub(crate) vcpus: i64,
+    pub(crate) ram: i64,
+    pub(crate) disk: i64,
+    #[serde(rename = "OS-FLV-EXT-DATA:ephemeral")]
+    pub(crate) ephemeral: i64,
+}
+
+impl Entity for Flavor {
+    const COLLECTION: Collection = Collection::new(Nova, "flavor", "flavors").with_detail();
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct ServerGroup {}
+
+impl Entity for ServerGroup {
+    const COLLECTION: Collection =
+        Collection::new(Nova, "server_group", "server_groups").at("os-server-groups").called("server group");
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Image {
+    pub(crate) status: String,
+    pub(crate) os_type: Option<String>,
+}
+
+impl Entity for Image {
+    const COLLECTION: Collection = Collection::new(Glance, "image", "images");
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Volume {
+    pub(crate) status: String,
+}
+
+impl Entity for Volume {
+    const COLLECTION: Collection = Collection::new(Cinder, "volume", "volumes").with_detail();
+
+    fn busy_with(&self) -> Option<&str> {
+        Some(self.status.as_str()).filter(|status| *status != "available" && !status.starts_with("error"))
+    }
+}
+
+/// The image that an object in `namespace` means.
+pub(crate) async fn find_image(
+    image: &ImageParam,
+    namespace: &str,
+    view: &View,
+    cloud: &Cloud,
+) -> Result<Found<Image>, Error> {
+    let Some(reference) = &image.image_ref else { return Ok(cloud.find("image", image, &[]).await?) };
+    let kind = Resource::named("openstack.k-orc.cloud/v1alpha1", "Image");
+    let object = view.custom(&kind, &Key::new(namespace, &reference.name)).await?;
+    match object.as_ref().and_then(|object| object.body["status"]["id"].as_str()) {
+        Some(id) => Ok(cloud.find("image.imageRef", &json!({ "id": id }), &[]).await?),
+        None => Ok(Err(Wait {
+            reason: "ReferenceNotFound",
+            message: format!(
+                "image.imageRef needs the OpenStack Resource Controller to give Image {} an ID",
+                reference.name
+            ),
+        })),
+    }
+}

@@ -1,0 +1,270 @@
+//! How the API endpoint leads to a control plane machine: as a member of the cluster's load balancer, or by the
+//! cluster's floating IP on its port. The cluster makes and deletes both of those.
+
+use std::net::IpAddr;
+
+use keelwright_api::cluster::Machine;
+use keelwright_api::openstack::{OpenStackCluster, OpenStackMachine, OpenStackServer};
+use keelwright_engine::{ApiObject, Context, Error, View, notes};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{MachinePlan, Observed, is_control_plane};
+use crate::client::{Cloud, CloudError, Entity, Record, Request};
+use crate::cluster::wants_floating_ip;
+use crate::entities::{FloatingIp, Listener, LoadBalancer, Member, Pool, Port};
+
+const MEMBERSHIP: &str = "membership";
+
+#[derive(Default)]
+pub(super) enum Ingress {
+    /// The endpoint is not ours to lead anywhere, or the machine has no address yet.
+    #[default]
+    None,
+    Balanced(Box<Balanced>),
+    Floating(Box<Floating>),
+}
+
+pub(super) struct Balanced {
+    pub(super) membership: Membership,
+    pub(super) balancer: Option<Record<LoadBalancer>>,
+    pub(super) pools: Vec<Backend>,
+}
+
+/// The pool behind one listener.
+pub(super) struct Backend {
+    pub(super) pool: Record<Pool>,
+    pub(super) port: u16,
+    pub(super) members: Vec<Record<Member>>,
+}
+
+/// The natural key of a machine's members. It is noted before they are made, so that deletion needs no status.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Membership {
+    pub(super) balancer: String,
+    pub(super) address: String,
+    pub(super) subnet: String,
+}
+
+pub(super) struct Floating {
+    pub(super) address: String,
+    pub(super) ip: Option<Record<FloatingIp>>,
+    /// The port that it is on.
+    pub(super) holder: Option<Record<Port>>,
+    pub(super) own_port: String,
+    pub(super) control_planes: Vec<Machine>,
+}
+
+/// A server's place on the cluster's network.
+struct Place {
+    port: String,
+    subnet: String,
+    address: String,
+}
+
+impl Place {
+    /// On the first of the cluster's subnets that it is on, or else its first address of all.
+    fn of(server: &OpenStackServer, cluster: &OpenStackCluster) -> Option<Self> {
+        let (instance, network) =
+            (&server.status.as_ref()?.instance, cluster.status.as_ref()?.network.as_ref()?);
+        let ports = instance.resources.ports.iter().zip(&instance.resolved.as_ref()?.ports);
+        let places = ports.flat_map(|(port, resolved)| {
+            resolved.fixed_ips.iter().filter_map(|ip| {
+                Some(Self {
+                    port: port.id.clone(),
+                    subnet: ip.subnet.clone()?,
+                    address: ip.ip_address.clone()?,
+                })
+            })
+        });
+        let rank = |place: &Self| network.subnets.iter().position(|subnet| subnet.id == place.subnet);
+        places.min_by_key(|place| rank(place).unwrap_or(usize::MAX))
+    }
+}
+
+/// The endpoint's floating IP, in a cluster without a load balancer.
+fn floating_address(cluster: &OpenStackCluster) -> Option<&str> {
+    let spec = &cluster.spec;
+    let named = [&spec.api_server.floating_ip, &spec.control_plane_endpoint.host].into_iter().flatten();
+    named
+        .map(String::as_str)
+        .find(|name| name.parse::<IpAddr>().is_ok())
+        .filter(|_| wants_floating_ip(cluster))
+}
+
+impl Ingress {
+    pub(super) async fn observe(
+        object: &OpenStackMachine,
+        seen: &Observed,
+        context: &Context,
+        view: &View,
+        cloud: &Cloud,
+    ) -> Result<Self, Error> {
+        let noted: Option<Membership> =
+            notes::note(object, MEMBERSHIP).and_then(|text| serde_json::from_str(&text).ok());
+        if object.is_deleting() {
+            // The members then go with their load balancer, even with one that has failed and takes no change.
+            let is_balancer_doomed = context.cluster.as_ref().is_some_and(ApiObject::is_deleting);
+            return Ok(match noted.filter(|_| !is_balancer_doomed) {
+                Some(membership) => Self::Balanced(Balanced::observe(membership, cloud).await?),
+                None => Self::None,
+            });
+        }
+        let machine = seen.machine.as_ref().filter(|machine| is_control_plane(machine));
+        let server = seen
+            .own_server(object)
+            .filter(|server| server.status.as_ref().is_some_and(|status| status.ready == Some(true)));
+        let (Some(machine), Some(server), Some(cluster)) = (machine, server, &seen.cluster) else {
+            return Ok(Self::None);
+        };
+        let Some(place) = Place::of(server, cluster) else { return Ok(Self::None) };
+        if cluster.spec.load_balancer().is_some() {
+            let balancer =
+                cluster.status.as_ref().and_then(|status| status.api_server_managed_load_balancer.as_ref());
+            let Some(balancer) = balancer.map(|balancer| balancer.id.clone()) else { return Ok(Self::None) };
+            let (address, subnet) =
+                noted.map_or((place.address, place.subnet), |noted| (noted.address, noted.subnet));
+            return Ok(Self::Balanced(
+                Balanced::observe(Membership { balancer, address, subnet }, cloud).await?,
+            ));
+        }
+        let Some(address) = floating_address(cluster) else { return Ok(Self::None) };
+        // Reading them also wakes this machine when the one that has the floating IP goes.
+        let mut control_planes =
+            view.in_cluster::<Machine>(object.namespace(), &machine.spec.cluster_name).await?;
+        control_planes.retain(is_control_plane);
+        let ip = cloud.list::<FloatingIp>(&[("floating_ip_address", address)]).await?.pop();
+        let holder = match ip.as_ref().and_then(|ip| ip.port_id.as_ref()) {
+            Some(port) => cloud.get(port).await?,
+            None => None,
+        };
+        Ok(Self::Floating(Box::new(Floating {
+            address: address.into(),
+            ip,
+            holder,
+            own_port: place.port,
+            control_planes,
+        })))
+    }
+
+    /// Returns whether nothing is left to do. A floating IP that the machine has is added to `addresses`.
+    pub(super) fn join(&self, seen: &Observed, plan: &mut MachinePlan, addresses: &mut Vec<String>) -> bool {
+        let is_expected = |cluster: &OpenStackCluster| {
+            cluster.spec.load_balancer().is_some() || floating_address(cluster).is_some()
+        };
+        match (self, &seen.machine) {
+            (Self::Balanced(balanced), _) => {
+                balanced.join(seen.cluster.as_ref().map_or(&[], |cluster| &cluster.spec.tags), plan)
+            }
+            (Self::Floating(floating), Some(machine)) => floating.join(machine, plan, addresses),
+            _ if seen.cluster.as_ref().is_some_and(is_expected) => {
+                plan.wait(
+                    "WaitingForClusterInfrastructure",
+                    "Waiting for its OpenStackCluster to report the API endpoint",
+                );
+                false
+            }
+            _ => true,
+        }
+    }
+
+    /// Returns whether the load balancer has no member of this machine. A floating IP comes off with the port.
+    pub(super) fn leave(&self, plan: &mut MachinePlan) -> bool {
+        let Self::Balanced(balanced) = self else { return true };
+        let Some(balancer) = &balanced.balancer else { return true };
+        let mut members =
+            balanced.pools.iter().filter_map(|backend| Some((&backend.pool, balanced.member_of(backend)?)));
+        let Some((pool, member)) = members.next() else { return true };
+        change(balancer, Request::delete(member).under(pool), plan);
+        false
+    }
+}
+
+impl Balanced {
+    async fn observe(membership: Membership, cloud: &Cloud) -> Result<Box<Self>, CloudError> {
+        let (balancer, mut pools) = (cloud.get::<LoadBalancer>(&membership.balancer).await?, Vec::new());
+        if balancer.is_some() {
+            for listener in cloud.list::<Listener>(&[("load_balancer_id", &membership.balancer)]).await? {
+                let Some(id) = &listener.default_pool_id else { continue };
+                let Some(pool) = cloud.get::<Pool>(id).await? else { continue };
+                let members = cloud.list_at(&["pools", id, "members"], &[]).await?;
+                pools.push(Backend { pool, port: listener.protocol_port, members });
+            }
+        }
+        Ok(Box::new(Self { membership, balancer, pools }))
+    }
+
+    fn member_of<'a>(&self, backend: &'a Backend) -> Option<&'a Record<Member>> {
+        backend
+            .members
+            .iter()
+            .find(|member| member.address == self.membership.address && member.protocol_port == backend.port)
+    }
+
+    fn join(&self, tags: &[String], plan: &mut MachinePlan) -> bool {
+        let Membership { balancer: id, address, subnet } = &self.membership;
+        let Some(balancer) = self.balancer.as_ref().filter(|_| !self.pools.is_empty()) else {
+            plan.blocked(
+                "WaitingForLoadBalancer",
+                format!("The load balancer {id} is missing, or has no pool yet"),
+            );
+            return false;
+        };
+        plan.set_note(MEMBERSHIP, json!(self.membership).to_string());
+        let Some(backend) = self.pools.iter().find(|backend| self.member_of(backend).is_none()) else {
+            return true;
+        };
+        let fields = json!({
+            "name": plan.object.name(),
+            "address": address,
+            "protocol_port": backend.port,
+            "subnet_id": Some(subnet).filter(|subnet| **subnet != balancer.vip_subnet_id),
+            "tags": Some(tags).filter(|tags| !tags.is_empty()),
+        });
+        let request =
+            Request::create_child::<Member>(format!("member {address} for port {}", backend.port), fields);
+        change(balancer, request.under(&backend.pool), plan);
+        false
+    }
+}
+
+/// Octavia takes one change at a time.
+fn change(balancer: &Record<LoadBalancer>, request: Request, plan: &mut MachinePlan) {
+    match balancer.busy_with() {
+        Some(state) => plan.poll("WaitingForLoadBalancer", format!("The {balancer} is {state}")),
+        None => plan.send(request),
+    }
+}
+
+impl Floating {
+    /// A machine without a Node cannot serve the API yet, so it takes the floating IP only if no other could.
+    fn join(&self, machine: &Machine, plan: &mut MachinePlan, addresses: &mut Vec<String>) -> bool {
+        let Some(ip) = &self.ip else {
+            let message = format!("The API endpoint {} is no floating IP of this project", self.address);
+            plan.blocked("FloatingIPNotFound", message);
+            return false;
+        };
+        if ip.port_id.as_ref() == Some(&self.own_port) {
+            addresses.push(ip.address.clone());
+            return true;
+        }
+        let serves = |machine: &Machine| {
+            !machine.is_deleting() && machine.status.as_ref().is_some_and(|status| status.node_ref.is_some())
+        };
+        let is_on = |other: &Machine| {
+            let server = other.spec.provider_id.as_ref().and_then(|id| id.rsplit('/').next());
+            self.holder.as_ref().is_some_and(|port| server == Some(&port.device_id))
+        };
+        let takes_it = match ip.port_id {
+            None => serves(machine) || !(machine.is_deleting() || self.control_planes.iter().any(serves)),
+            // Its API server stops when its etcd member is removed, well before its port is deleted.
+            Some(_) => {
+                serves(machine) && self.control_planes.iter().any(|other| other.is_deleting() && is_on(other))
+            }
+        };
+        if takes_it {
+            plan.send(Request::update(ip, json!({ "port_id": self.own_port })));
+        }
+        !takes_it
+    }
+}

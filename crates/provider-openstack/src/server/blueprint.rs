@@ -1,0 +1,186 @@
+//! What a new server needs from the cloud, looked up before anything is spent.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::core::v1::Secret;
+use keelwright_api::openstack::{OpenStackServer, OpenStackServerSpec, PortSpec, ResolvedFixedIp};
+use keelwright_engine::{ApiObject, Error, View, Wait};
+use serde_json::json;
+
+use super::{Observed, ports, quota, volumes};
+use crate::client::{Cloud, CloudError, Record, Service};
+use crate::compute::{Flavor, Image, ServerGroup, find_image};
+use crate::entities::{Network, SecurityGroup, Subnet};
+use crate::lookup::Found;
+
+/// Nova's limit, after encoding.
+const LONGEST_USER_DATA: usize = 65_535;
+
+#[derive(Clone, Default)]
+pub(super) struct Blueprint {
+    pub(super) image: String,
+    pub(super) flavor: String,
+    pub(super) server_group: Option<String>,
+    /// In base64.
+    pub(super) user_data: Option<String>,
+    pub(super) ports: Vec<PortTarget>,
+    /// Newer clouds take `trusted` as an attribute of the port, and refuse it in the binding profile.
+    pub(super) has_trusted_attribute: bool,
+}
+
+/// The IDs that a port's spec leads to.
+#[derive(Clone, Default)]
+pub(super) struct PortTarget {
+    pub(super) network: String,
+    pub(super) fixed_ips: Vec<ResolvedFixedIp>,
+    pub(super) security_groups: Vec<String>,
+}
+
+/// Every problem is gathered, so that the user does not meet them one by one.
+#[derive(Default)]
+pub(super) struct Problems(pub(super) Vec<Wait>);
+
+impl Problems {
+    pub(super) fn add(&mut self, reason: &'static str, message: impl Into<String>) {
+        self.0.push(Wait { reason, message: message.into() });
+    }
+
+    fn take<T>(&mut self, found: Found<T>) -> Option<Record<T>> {
+        found.map_err(|wait| self.0.push(wait)).ok()
+    }
+
+    pub(super) fn image(&mut self, found: Found<Image>) -> String {
+        let Some(image) = self.take(found) else { return String::new() };
+        if image.status != "active" {
+            self.add(
+                "ImageNotActive",
+                format!("The {image} is {}; only an active image can boot", image.status),
+            );
+        }
+        image.id
+    }
+
+    pub(super) fn key_pair(&mut self, name: &str, exists: bool) {
+        if !exists {
+            let message =
+                format!("sshKeyName: the OpenStack user has no key pair {name}; create it as that user");
+            self.add("KeyPairNotFound", message);
+        }
+    }
+
+    pub(super) fn user_data(&mut self, name: &str, secret: Option<Secret>) -> Option<String> {
+        let Some(data) = secret.and_then(|secret| secret.data?.remove("value")) else {
+            self.add("WaitingForUserData", format!("Waiting for the key value in Secret {name}"));
+            return None;
+        };
+        let encoded = BASE64_STANDARD.encode(data.0);
+        if encoded.len() > LONGEST_USER_DATA {
+            let size = format!("{} bytes in base64, and Nova takes {LONGEST_USER_DATA}", encoded.len());
+            self.add("UserDataTooLarge", format!("The user data in Secret {name} has {size}; shorten it"));
+        }
+        Some(encoded)
+    }
+}
+
+impl Blueprint {
+    pub(super) async fn observe(
+        object: &OpenStackServer,
+        seen: &Observed,
+        view: &View,
+        cloud: &Cloud,
+    ) -> Result<Result<Self, Vec<Wait>>, Error> {
+        let (spec, options) = (&object.spec, &object.spec.options);
+        let (mut blueprint, mut problems) = (Self::default(), Problems::default());
+        if let Some(name) = spec.user_data_ref.as_ref().and_then(|secret| secret.name.as_ref()) {
+            blueprint.user_data = problems.user_data(name, view.get(object.namespace(), name).await?);
+        }
+        blueprint.image = problems.image(find_image(&options.image, object.namespace(), view, cloud).await?);
+        let flavor = json!({ "id": spec.flavor_id, "filter": { "name": spec.flavor } });
+        let flavor = problems.take::<Flavor>(cloud.find("flavor", &flavor, &[]).await?);
+        if let Some(name) = options.ssh_key_name.as_ref().filter(|name| !name.is_empty()) {
+            problems
+                .key_pair(name, cloud.read(Service::Compute, &["os-keypairs", name], &[]).await?.is_some());
+        }
+        if let Some(group) = &options.server_group {
+            let group = problems.take::<ServerGroup>(cloud.find("serverGroup", group, &[]).await?);
+            blueprint.server_group = group.map(|group| group.id);
+        }
+        for (index, port) in options.ports.iter().enumerate() {
+            blueprint.ports.push(PortTarget::observe(spec, index, port, cloud, &mut problems).await?);
+        }
+        if options.ports.is_empty() {
+            problems.add("InvalidSpec", "ports is empty, and a server needs at least one");
+        }
+        if options.ports.iter().any(|port| port.options.profile.trusted_vf == Some(true)) {
+            blueprint.has_trusted_attribute = ports::has_extension(cloud, "port-trusted-vif").await?;
+        }
+        if ports::wants_trunks(object) && !ports::has_extension(cloud, ports::TRUNKS).await? {
+            problems
+                .add("NotOffered", "trunk needs Neutron's extension of that name, which this cloud lacks");
+        }
+        if !volumes::wanted(object).is_empty() && !cloud.offers(Service::Volume).await? {
+            problems.add("NotOffered", "Volumes need Cinder, which is not in this cloud's catalog");
+        }
+        if let Some(flavor) = flavor.filter(|_| problems.0.is_empty()) {
+            let demands = quota::demands(object, &flavor, seen);
+            problems.0 = quota::shortfalls(&demands, &quota::observe(&demands, cloud).await?);
+            blueprint.flavor = flavor.id;
+        }
+        Ok(if problems.0.is_empty() { Ok(blueprint) } else { Err(problems.0) })
+    }
+}
+
+impl PortTarget {
+    async fn observe(
+        server: &OpenStackServerSpec,
+        index: usize,
+        port: &PortSpec,
+        cloud: &Cloud,
+        problems: &mut Problems,
+    ) -> Result<Self, CloudError> {
+        let (mut target, field) = (Self::default(), format!("ports[{index}]"));
+        match &port.network {
+            Some(network) => {
+                let found = cloud.find::<Network>(&format!("{field}.network"), network, &[]).await?;
+                let Some(network) = problems.take(found) else { return Ok(target) };
+                target.network = network.id;
+            }
+            None if port.fixed_ips.iter().any(|ip| ip.subnet.is_some()) => {}
+            None => problems.add("InvalidSpec", format!("{field} needs a network, or a subnet in fixedIPs")),
+        }
+        for (index, ip) in port.fixed_ips.iter().enumerate() {
+            let mut resolved = ResolvedFixedIp { subnet: None, ip_address: ip.ip_address.clone() };
+            if let Some(subnet) = &ip.subnet {
+                let within = Some(("network_id", target.network.as_str())).filter(|(_, id)| !id.is_empty());
+                let field = format!("{field}.fixedIPs[{index}].subnet");
+                if let Some(subnet) =
+                    problems.take::<Subnet>(cloud.find(&field, subnet, within.as_slice()).await?)
+                {
+                    if target.network.is_empty() {
+                        target.network.clone_from(&subnet.network_id);
+                    }
+                    resolved.subnet = Some(subnet.id);
+                }
+            }
+            target.fixed_ips.push(resolved);
+        }
+        let (field, groups) = match &port.security_groups[..] {
+            _ if port.options.enable_port_security == Some(false) => return Ok(target),
+            [] => ("securityGroups".to_owned(), &server.options.security_groups),
+            _ => (format!("{field}.securityGroups"), &port.security_groups),
+        };
+        for (index, group) in groups.iter().enumerate() {
+            // A filter may select several groups. Without a project it would select other projects' too.
+            let project = cloud.scope().await?.project;
+            let names_project = group.filter.as_ref().is_some_and(|filter| filter.project_id.is_some());
+            let within = Some(("project_id", project.as_str())).filter(|_| !names_project);
+            let found = cloud.find_all::<SecurityGroup>(group, within.as_slice()).await?;
+            if found.is_empty() {
+                problems.take::<SecurityGroup>(crate::lookup::only(&format!("{field}[{index}]"), Vec::new()));
+            }
+            target.security_groups.extend(found.into_iter().map(|group| group.id));
+        }
+        target.security_groups.sort_unstable();
+        target.security_groups.dedup();
+        Ok(target)
+    }
+}

@@ -1,0 +1,176 @@
+//! The Nova server itself. One that never started is replaced; one that has is never made again.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use keelwright_api::openstack::{HintType, OpenStackServer};
+use keelwright_engine::ApiObject;
+use reqwest::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::ServerPlan;
+use super::blueprint::Blueprint;
+use crate::client::{Entity, Record, Request};
+use crate::compute::Server;
+use crate::entities::Port;
+use crate::ownership::{Owned, Role};
+use crate::plan::SLOW_RETRY;
+
+// What the server is made from. These notes are stored before anything is made.
+pub(super) const FLAVOR: &str = "flavor";
+pub(super) const IMAGE: &str = "image";
+pub(super) const SERVER_GROUP: &str = "server-group";
+
+const STARTED: &str = "started";
+const FAILURE: &str = "failure";
+const LONGEST_RETRY: SignedDuration = SignedDuration::from_mins(15);
+
+/// The latest server that Nova could not build.
+#[derive(Default, Serialize, Deserialize)]
+struct Failure {
+    server: String,
+    count: u32,
+    retry_at: i64,
+}
+
+impl Failure {
+    fn noted(plan: &ServerPlan) -> Self {
+        plan.note(FAILURE).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+}
+
+pub(super) fn role() -> Role {
+    Role::new("server")
+}
+
+/// With no server there, the ID of the one that should be.
+pub(super) fn lost(servers: &Owned<Server>, plan: &mut ServerPlan) -> Option<String> {
+    let last = plan.last_kept::<Server>(&role())?.to_owned();
+    if plan.note(STARTED).is_some() || Failure::noted(plan).server != last {
+        return Some(last);
+    }
+    plan.remove_role(servers, &role());
+    None
+}
+
+pub(super) fn create(
+    object: &OpenStackServer,
+    blueprint: &Blueprint,
+    ports: &[&Record<Port>],
+    disks: Vec<Value>,
+    plan: &mut ServerPlan,
+) {
+    // Nova may not have let go of it yet. Or a server that we cannot find has it, and there must be no second.
+    if let Some(port) = ports.iter().find(|port| !port.device_id.is_empty()) {
+        return plan.poll("PortInUse", format!("The {port} still belongs to the device {}", port.device_id));
+    }
+    let options = &object.spec.options;
+    let metadata: BTreeMap<_, _> =
+        options.server_metadata.iter().map(|entry| (&entry.key, &entry.value)).collect();
+    let fields = json!({
+        "name": object.name(),
+        "flavorRef": blueprint.flavor,
+        "imageRef": options.root_volume.is_none().then_some(&blueprint.image),
+        "networks": Vec::from_iter(ports.iter().map(|port| json!({ "port": port.id }))),
+        "block_device_mapping_v2": disks,
+        "availability_zone": object.spec.availability_zone.as_ref().filter(|zone| !zone.is_empty()),
+        "key_name": options.ssh_key_name.as_ref().filter(|name| !name.is_empty()),
+        "user_data": blueprint.user_data,
+        "config_drive": options.config_drive,
+        "metadata": metadata,
+        "tags": options.tags,
+    });
+    let mut request = plan.creation::<Server>(&role(), fields);
+    if let Some(body) = &mut request.body {
+        for hint in &options.scheduler_hint_additional_properties {
+            body["os:scheduler_hints"][&hint.name] = match hint.value.type_ {
+                HintType::Bool => json!(hint.value.bool),
+                HintType::Number => json!(hint.value.number),
+                HintType::String => json!(hint.value.string),
+            };
+        }
+        if let Some(group) = &blueprint.server_group {
+            body["os:scheduler_hints"]["group"] = group.clone().into();
+        }
+    }
+    plan.send(request);
+}
+
+/// Returns whether the server runs.
+pub(super) fn follow(
+    server: &Record<Server>,
+    servers: &Owned<Server>,
+    now: Timestamp,
+    plan: &mut ServerPlan,
+) -> bool {
+    let is_running = matches!(server.status.as_str(), "ACTIVE" | "MIGRATING" | "PASSWORD");
+    if is_running || server.launched_at.is_some() {
+        plan.set_note(STARTED, "true");
+        plan.remove_note(FAILURE);
+    }
+    let fault = server.fault.message.trim().trim_end_matches('.');
+    match server.status.as_str() {
+        _ if is_running => {}
+        _ if plan.note(STARTED).is_none() && (server.status == "ERROR" || server.busy_with().is_some()) => {
+            retry(server, fault, servers, now, plan);
+        }
+        "BUILD" | "REBUILD" | "REBOOT" | "HARD_REBOOT" | "RESIZE" | "REVERT_RESIZE" => {
+            plan.poll("InstanceNotReady", format!("The {server} is in the state {}", server.status));
+        }
+        "ERROR" => plan.blocked(
+            "InstanceStateError",
+            format!("The {server} has failed: {fault}. Repair it, or replace the machine"),
+        ),
+        other => plan.blocked(
+            "InstanceStopped",
+            format!("The {server} is in the state {other}. Bring it back, or replace the machine"),
+        ),
+    }
+    is_running
+}
+
+/// Its user data never ran, so another server can take its place. The failed one stays until then, to be looked at.
+fn retry(
+    server: &Record<Server>,
+    fault: &str,
+    servers: &Owned<Server>,
+    now: Timestamp,
+    plan: &mut ServerPlan,
+) {
+    let mut failure = Failure::noted(plan);
+    if failure.server != server.id {
+        let delay = LONGEST_RETRY.min(SLOW_RETRY * (1 << failure.count.min(4)));
+        let retry_at = now.as_second() + delay.as_secs();
+        failure = Failure { server: server.id.clone(), count: failure.count.saturating_add(1), retry_at };
+        plan.set_note(FAILURE, json!(failure).to_string());
+    }
+    let fault = if fault.is_empty() { "no reason was given" } else { fault };
+    plan.wait(
+        "InstanceCreateFailed",
+        format!(
+            "Nova could not build the {server}: {fault}. It will be replaced; delete it to retry at once"
+        ),
+    );
+    match failure.retry_at.saturating_sub(now.as_second()) {
+        left if left > 0 => plan.recheck_in(SignedDuration::from_secs(left).min(SLOW_RETRY)),
+        _ => drop(remove(servers, plan)),
+    }
+}
+
+/// Returns whether none is left.
+pub(super) fn remove(servers: &Owned<Server>, plan: &mut ServerPlan) -> bool {
+    // Some clouds keep deleted servers for days, along with their ports and volumes.
+    let Some((_, kept)) = servers.iter().find(|(_, server)| server.status == "SOFT_DELETED") else {
+        return plan.remove(servers);
+    };
+    if kept.busy_with().is_some() {
+        plan.poll("Deleting", format!("The {kept} is still being deleted"));
+    } else {
+        let mut request =
+            Request::put(kept, "action", json!({ "forceDelete": null }), format!("delete {kept} for good"));
+        request.method = Method::POST;
+        plan.send(request);
+    }
+    false
+}

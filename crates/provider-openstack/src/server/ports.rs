@@ -1,0 +1,184 @@
+//! A server's ports and trunks.
+
+use keelwright_api::openstack::{AddressPair, OpenStackServer, PortSpec, ResolvedFixedIp, ResolvedPort};
+use keelwright_engine::{ApiObject, notes};
+use serde_json::{Value, json};
+
+use super::blueprint::{Blueprint, PortTarget};
+use super::{Observed, ServerPlan, instance};
+use crate::client::{Cloud, CloudError, Record, Request, Service};
+use crate::entities::{Port, PortAddressPair, Trunk};
+use crate::ownership::{Owned, Role};
+
+pub(super) const TRUNKS: &str = "trunk";
+
+/// A port and its trunk have the same role.
+fn role(index: usize, port: &PortSpec) -> Role {
+    Role::new(format!("port-{index}")).described(port.options.description.as_deref().unwrap_or_default())
+}
+
+pub(super) fn roles(object: &OpenStackServer) -> Vec<Role> {
+    object.spec.options.ports.iter().enumerate().map(|(index, port)| role(index, port)).collect()
+}
+
+fn has_trunk(object: &OpenStackServer, port: &PortSpec) -> bool {
+    port.options.trunk.or(object.spec.options.trunk) == Some(true)
+}
+
+pub(super) fn wants_trunks(object: &OpenStackServer) -> bool {
+    object.spec.options.ports.iter().any(|port| has_trunk(object, port))
+}
+
+pub(super) async fn has_extension(cloud: &Cloud, alias: &str) -> Result<bool, CloudError> {
+    Ok(cloud.read(Service::Network, &["extensions", alias], &[]).await?.is_some())
+}
+
+pub(super) async fn observe_trunks(
+    object: &OpenStackServer,
+    cloud: &Cloud,
+) -> Result<Owned<Trunk>, CloudError> {
+    let has_begun = notes::note(object, instance::FLAVOR).is_some();
+    match wants_trunks(object) && (has_begun || has_extension(cloud, TRUNKS).await?) {
+        true => cloud.owned(object, &roles(object)).await,
+        false => Ok(Owned::default()),
+    }
+}
+
+/// Keeps the ports and trunks in order and, given a blueprint, makes those that are missing. Returns the
+/// ports if nothing is missing.
+pub(super) fn plan<'a>(
+    object: &OpenStackServer,
+    seen: &'a Observed,
+    blueprint: Option<&Blueprint>,
+    plan: &mut ServerPlan,
+) -> Option<Vec<&'a Record<Port>>> {
+    let mut ports = Vec::new();
+    for (index, spec) in object.spec.options.ports.iter().enumerate() {
+        let role = role(index, spec);
+        let name = format!("{}-{}", object.name(), spec.name_suffix.clone().unwrap_or(index.to_string()));
+        let port = match blueprint.and_then(|blueprint| Some((blueprint, blueprint.ports.get(index)?))) {
+            Some((blueprint, target)) => {
+                plan.ensure(&seen.ports, &role, fields(&name, spec, target, blueprint))
+            }
+            None => plan.keep(&seen.ports, &role),
+        };
+        let Some(port) = port else {
+            if !seen.servers.is_empty() {
+                plan.blocked(
+                    "PortLost",
+                    format!("The port {name} was deleted by someone else; replace the machine"),
+                );
+            }
+            continue;
+        };
+        let tags = [&object.spec.options.tags[..], &spec.options.tags].concat();
+        plan.tag(port, &tags);
+        allow_addresses(index, spec, port, plan);
+        if has_trunk(object, spec) {
+            let trunk = match blueprint {
+                Some(_) => plan.ensure(&seen.trunks, &role, json!({ "name": name, "port_id": port.id })),
+                None => plan.keep(&seen.trunks, &role),
+            };
+            let Some(trunk) = trunk else { continue };
+            plan.tag(trunk, &tags);
+        }
+        ports.push(port);
+    }
+    (ports.len() == object.spec.options.ports.len()).then_some(ports)
+}
+
+fn fields(name: &str, spec: &PortSpec, target: &PortTarget, blueprint: &Blueprint) -> Value {
+    let options = &spec.options;
+    let unless_empty = |list: Vec<Value>| Some(list).filter(|list| !list.is_empty());
+    let fixed_ip = |ip: &ResolvedFixedIp| json!({ "subnet_id": ip.subnet, "ip_address": ip.ip_address });
+    let mut fields = json!({
+        "name": name,
+        "network_id": target.network,
+        "fixed_ips": unless_empty(target.fixed_ips.iter().map(fixed_ip).collect()),
+        "security_groups": unless_empty(target.security_groups.iter().map(|id| json!(id)).collect()),
+        "allowed_address_pairs": unless_empty(pairs(spec).iter().map(pair_fields).collect()),
+        "admin_state_up": options.admin_state_up,
+        "mac_address": options.mac_address,
+        "port_security_enabled": options.enable_port_security,
+        "propagate_uplink_status": options.propagate_uplink_status,
+        "binding:host_id": options.host_id,
+        "binding:vnic_type": options.vnic_type,
+    });
+    if options.profile.ovs_hw_offload == Some(true) {
+        fields["binding:profile"]["capabilities"] = json!(["switchdev"]);
+    }
+    match options.profile.trusted_vf {
+        Some(true) if blueprint.has_trusted_attribute => fields["trusted"] = true.into(),
+        Some(true) => fields["binding:profile"]["trusted"] = true.into(),
+        _ => {}
+    }
+    for extra in &options.value_specs {
+        fields[&extra.key] = extra.value.clone().into();
+    }
+    fields
+}
+
+/// Without port security every address is allowed, and Neutron refuses to be told of some.
+fn pairs(spec: &PortSpec) -> &[AddressPair] {
+    if spec.options.enable_port_security == Some(false) { &[] } else { &spec.options.allowed_address_pairs }
+}
+
+fn pair_fields(pair: &AddressPair) -> Value {
+    match &pair.mac_address {
+        Some(mac) => json!({ "ip_address": pair.ip_address, "mac_address": mac }),
+        None => json!({ "ip_address": pair.ip_address }),
+    }
+}
+
+/// The cloud controller manager adds pairs for pod routes, so only those that the spec once had are removed.
+fn allow_addresses(index: usize, spec: &PortSpec, port: &Record<Port>, plan: &mut ServerPlan) {
+    let (wanted, note) = (pairs(spec), format!("address-pairs/{index}"));
+    let mut ours: Vec<AddressPair> =
+        plan.note(&note).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let is = |pair: &AddressPair, found: &PortAddressPair| {
+        let mac = pair.mac_address.as_ref().unwrap_or(&port.mac_address);
+        pair.ip_address.eq_ignore_ascii_case(&found.ip_address)
+            && mac.eq_ignore_ascii_case(&found.mac_address)
+    };
+    let is_among = |pairs: &[AddressPair], found: &PortAddressPair| pairs.iter().any(|pair| is(pair, found));
+    let present = &port.allowed_address_pairs;
+    let kept: Vec<_> =
+        present.iter().filter(|found| is_among(wanted, found) || !is_among(&ours, found)).collect();
+    let missing: Vec<_> = wanted.iter().filter(|pair| !present.iter().any(|found| is(pair, found))).collect();
+    if missing.is_empty() && kept.len() == present.len() {
+        ours.clear();
+    } else {
+        let all = kept.into_iter().map(|found| json!(found)).chain(missing.into_iter().map(pair_fields));
+        plan.send(Request::update(port, json!({ "allowed_address_pairs": Vec::from_iter(all) })));
+        ours.retain(|pair| !wanted.contains(pair));
+    }
+    match [&ours, wanted].concat() {
+        all if all.is_empty() => plan.remove_note(&note),
+        all => plan.set_note(&note, json!(all).to_string()),
+    }
+}
+
+/// The ports that exist, in the order of the spec, each with its ID.
+pub(super) fn describe(object: &OpenStackServer, ports: &Owned<Port>) -> Vec<(String, ResolvedPort)> {
+    let describe = |(index, spec): (usize, &PortSpec)| {
+        let port = ports.chosen(object, &role(index, spec))?;
+        let fixed_ips = port.fixed_ips.iter().map(|ip| ResolvedFixedIp {
+            subnet: Some(ip.subnet_id.clone()),
+            ip_address: Some(ip.ip_address.clone()),
+        });
+        let mut resolved = ResolvedPort {
+            name: port.name.clone(),
+            network_id: port.network_id.clone(),
+            options: spec.options.clone(),
+            fixed_ips: fixed_ips.collect(),
+            security_groups: port.security_groups.clone(),
+        };
+        // Neutron gives them in no fixed order.
+        resolved.security_groups.sort_unstable();
+        resolved
+            .fixed_ips
+            .sort_by_key(|ip| ip.ip_address.as_ref().map(|text| (text.contains(':'), text.clone())));
+        Some((port.id.clone(), resolved))
+    };
+    object.spec.options.ports.iter().enumerate().filter_map(describe).collect()
+}

@@ -1,0 +1,122 @@
+//! A server's disks.
+
+use keelwright_api::openstack::{
+    BlockDevice, BlockDeviceType, OpenStackServer, RootVolume, VolumeOptions, VolumeZoneSource,
+};
+use keelwright_engine::{ApiObject, notes};
+use serde_json::{Value, json};
+
+use super::{ServerPlan, instance};
+use crate::client::{Cloud, CloudError, Service};
+use crate::compute::Volume;
+use crate::ownership::{Owned, Role};
+
+/// A disk that Cinder keeps.
+pub(super) struct Wanted<'a> {
+    pub(super) role: Role,
+    pub(super) size_gib: i32,
+    name: &'a str,
+    options: &'a VolumeOptions,
+}
+
+impl<'a> Wanted<'a> {
+    fn root(root: &'a RootVolume) -> Self {
+        let (name, options) = (RootVolume::NAME, &root.options);
+        Self { role: Role::new(name), size_gib: root.size_gib, name, options }
+    }
+
+    fn additional((index, device): (usize, &'a BlockDevice)) -> Option<Self> {
+        (device.storage.type_ == BlockDeviceType::Volume).then(|| Self {
+            role: Role::new(format!("disk-{index}")),
+            size_gib: device.size_gib,
+            name: &device.name,
+            options: &device.storage.volume,
+        })
+    }
+
+    /// The volume's ID, once it can be attached.
+    fn ensure(
+        &self,
+        object: &OpenStackServer,
+        image: Option<&str>,
+        volumes: &Owned<Volume>,
+        plan: &mut ServerPlan,
+    ) -> Option<String> {
+        let zone = self.options.availability_zone.as_ref().and_then(|zone| match zone.from {
+            Some(VolumeZoneSource::Machine) => object.spec.availability_zone.as_ref(),
+            _ => zone.name.as_ref(),
+        });
+        let fields = json!({
+            "name": format!("{}-{}", object.name(), self.name),
+            "size": self.size_gib,
+            "imageRef": image,
+            "volume_type": self.options.type_.as_ref().filter(|name| !name.is_empty()),
+            "availability_zone": zone,
+        });
+        let volume = plan.ensure(volumes, &self.role, fields)?;
+        match volume.status.as_str() {
+            "available" => return Some(volume.id.clone()),
+            failed if failed.starts_with("error") => plan.blocked(
+                "VolumeFailed",
+                format!("The {volume} is in the state {failed}; delete it to have it made again"),
+            ),
+            other => plan.poll("WaitingForVolume", format!("The {volume} is {other}")),
+        }
+        None
+    }
+}
+
+pub(super) fn wanted(object: &OpenStackServer) -> Vec<Wanted<'_>> {
+    let options = &object.spec.options;
+    let additional = options.additional_block_devices.iter().enumerate().filter_map(Wanted::additional);
+    options.root_volume.iter().map(Wanted::root).chain(additional).collect()
+}
+
+pub(super) async fn observe(object: &OpenStackServer, cloud: &Cloud) -> Result<Owned<Volume>, CloudError> {
+    let roles: Vec<_> = wanted(object).into_iter().map(|volume| volume.role).collect();
+    // A cloud without Cinder has no volumes, but one whose catalog has lost Cinder still has them.
+    match notes::note(object, instance::FLAVOR).is_some() || cloud.offers(Service::Volume).await? {
+        true => cloud.owned(object, &roles).await,
+        false => Ok(Owned::default()),
+    }
+}
+
+/// Makes the volumes. Returns Nova's list of all disks, once each can be attached.
+pub(super) fn plan(
+    object: &OpenStackServer,
+    image: &str,
+    volumes: &Owned<Volume>,
+    plan: &mut ServerPlan,
+) -> Option<Vec<Value>> {
+    let disk = |source: &str, destination: &str, id: Option<&str>, boot_index: i32| {
+        json!({
+            "source_type": source,
+            "destination_type": destination,
+            "uuid": id,
+            "boot_index": boot_index,
+            "delete_on_termination": true,
+        })
+    };
+    let mut attach = |wanted: Wanted, image, boot_index| {
+        Some(disk("volume", "volume", Some(&wanted.ensure(object, image, volumes, plan)?), boot_index))
+    };
+    let options = &object.spec.options;
+    let mut disks = vec![match &options.root_volume {
+        Some(root) => attach(Wanted::root(root), Some(image), 0),
+        None => Some(disk("image", "local", Some(image), 0)),
+    }];
+    for (index, device) in options.additional_block_devices.iter().enumerate() {
+        let mut next = match Wanted::additional((index, device)) {
+            Some(wanted) => attach(wanted, None, -1),
+            None => Some(disk("blank", "local", None, -1)),
+        };
+        if let Some(next) = &mut next {
+            next["tag"] = device.name.clone().into();
+            if device.storage.type_ == BlockDeviceType::Local {
+                next["volume_size"] = device.size_gib.into();
+            }
+        }
+        disks.push(next);
+    }
+    disks.into_iter().collect()
+}
