@@ -112,7 +112,9 @@ pub(super) fn follow(
     let fault = server.fault.message.trim().trim_end_matches('.');
     match server.status.as_str() {
         _ if is_running => {}
-        _ if plan.note(STARTED).is_none() && (server.status == "ERROR" || server.busy_with().is_some()) => {
+        _ if plan.note(STARTED).is_none()
+            && (server.status == "ERROR" || Failure::noted(plan).server == server.id) =>
+        {
             retry(server, fault, servers, now, plan);
         }
         "BUILD" | "REBUILD" | "REBOOT" | "HARD_REBOOT" | "RESIZE" | "REVERT_RESIZE" => {
