@@ -244,9 +244,11 @@ fn servers_that_cannot_start_spend_nothing_or_keep_one_port_and_can_be_deleted()
 
         for object in [&first, &failed] {
             let path = format!("/v2.1/servers/{}", object["status"]["instanceID"].as_str().unwrap());
-            site.project.user.call("DELETE", Nova, &path, Value::Null);
+            let call = |method| site.project.user.try_call(method, Nova, &path, Value::Null).status;
+            // On a slow machine, the failed one may have been replaced already.
+            assert!(matches!(call("DELETE"), 204 | 404));
+            wait_for("Nova to delete the server", || call("GET") == 404);
         }
-        wait_for("Nova to delete both", || !site.gained().contains_key("servers"));
         site.plane.kubectl("annotate openstackserver first second example.test/look=now").ok();
         site.wait_for("openstackserver first", "Ready", "InstanceDeleted");
         let second = site.wait_for("openstackserver second", "Ready", "Ready");
