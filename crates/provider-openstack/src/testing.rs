@@ -17,12 +17,16 @@ pub(crate) fn plan_for<K: Kind>(object: &K, context: &Context) -> CloudPlan<K> {
 }
 
 pub(crate) fn plan_after<K: Kind>(object: &K, context: &Context, setbacks: Setbacks) -> CloudPlan<K> {
+    CloudPlan::new(Plan::new(object, context), context, offline_cloud(), setbacks)
+}
+
+pub(crate) fn offline_cloud() -> Cloud {
     static CLOUD: std::sync::LazyLock<Cloud> = std::sync::LazyLock::new(|| {
         let file =
             "clouds: {c: {auth: {auth_url: 'http://127.0.0.1:1', user_id: u, password: p, project_id: p}}}";
         Cloud::new(Profile::parse(file.as_bytes(), "c", None, None).unwrap()).unwrap()
     });
-    CloudPlan::new(Plan::new(object, context), context, CLOUD.clone(), setbacks)
+    CLOUD.clone()
 }
 
 pub(crate) fn record<T: Entity>(json: Value) -> Record<T> {

@@ -118,7 +118,6 @@ fn fits(needs: &[(&str, usize)], quota: &Quota) -> Result<(), Wait> {
     Err(Wait { reason: "QuotaExceeded", message })
 }
 
-/// No field is ignored because another one overrides it.
 fn consistent(spec: &OpenStackClusterSpec) -> Result<(), Wait> {
     let (is_managed, is_given) =
         (!spec.managed_subnets.is_empty(), spec.network.is_some() || !spec.subnets.is_empty());

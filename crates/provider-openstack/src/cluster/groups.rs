@@ -80,7 +80,10 @@ fn sync(plan: &mut ClusterPlan, group: &Record<SecurityGroup>, wanted: &Rules) -
         plan.send(Request::create_child::<Rule>(format!("rules in {group}"), missing.into()));
     }
     for (rule, meaning) in group.rules.iter().zip(&present) {
-        if !wanted.contains_key(meaning) {
+        // Neutron's own check for duplicates does not hold between requests that overlap.
+        let is_duplicate =
+            group.rules.iter().zip(&present).any(|(other, same)| same == meaning && other.id < rule.id);
+        if is_duplicate || !wanted.contains_key(meaning) {
             plan.send(Request::delete(rule));
         }
     }

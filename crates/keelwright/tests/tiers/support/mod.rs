@@ -50,7 +50,8 @@ pub(crate) fn is_long() -> bool {
     is_long
 }
 
-fn report_skip(lacking: &str) {
+/// For what CI does not have either.
+pub(crate) fn report_skip(lacking: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     // Not `eprintln!`, whose output is hidden when a test passes.
     writeln!(std::io::stderr(), "SKIPPED, for want of {lacking}: {test}").unwrap();

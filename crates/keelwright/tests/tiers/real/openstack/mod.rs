@@ -1,11 +1,13 @@
 //! Real OpenStack API services, from `tools/openstack-lab`.
 
-#![expect(dead_code, reason = "the provider's tests are still to come")]
-
+mod cluster;
+mod cluster_sweep;
+mod cluster_templates;
 mod lab;
 mod machines;
 mod project;
 mod proxy;
+mod scene;
 
 use serde_json::json;
 
