@@ -147,6 +147,10 @@ fn make_a_full_machine(site: &Site) -> Value {
         "floatingIPPoolRef": { "apiGroup": GROUP, "kind": "OpenStackFloatingIPPool", "name": "pool" },
     });
     site.machine("m", spec);
+    site.wait_for("ipaddressclaim m-floating-ip-address", "Ready", "Ready");
+    wait_for("the server to be made", || {
+        site.plane.get("openstackserver m")["status"]["instanceID"].is_string()
+    });
     let machine = site.wait_for("openstackmachine m", "Ready", "Ready");
     let parts = [("floatingips", 1), ("ports", 2), ("servers", 1), ("trunks", 1), ("volumes", 2)];
     assert_eq!(site.gained(), parts.into());
