@@ -169,6 +169,9 @@ fn delete_everything(site: &Site) {
 
 #[test]
 fn a_machine_gets_all_its_parts_outlasts_swapped_credentials_and_leaves_nothing_behind() {
+    if !is_long() {
+        return;
+    }
     in_lab(|| {
         let site = Site::new();
         let machine = make_a_full_machine(&site);
