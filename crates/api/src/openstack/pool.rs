@@ -33,7 +33,7 @@ objects! {
             /// The external network to allocate from. It may be left out if the cloud has only one.
             #[serde(rename = "floatingIPNetwork")]
             floating_ip_network: Option<NeutronParam>,
-            /// The most floating IPs that the pool allocates, besides the pre-allocated ones.
+            /// Nothing more is allocated while this many are claimed, pre-allocated ones included.
             #[serde(rename = "maxIPs")]
             max_ips: Option<i64>,
             /// Floating IPs that the project already has. They are given out first, and never deleted.
