@@ -128,7 +128,8 @@ async fn pages_are_followed_on_our_own_endpoint_with_our_filters_up_to_an_empty_
 async fn an_answer_that_is_not_the_whole_list_is_never_taken_for_an_empty_one() {
     let redirect =
         || Response::builder().status(302).header("location", "/other").body(String::new()).unwrap();
-    let answers: [(fn() -> Response<String>, &str); 6] = [
+    type Answer = fn() -> Response<String>;
+    let answers: [(Answer, &str); 6] = [
         (|| page(&["a"], Some("a")), "changed while it was read"),
         (|| reply(200, json!({})), "is missing"),
         (|| reply(404, json!({ "NeutronError": { "message": "No such marker." } })), "404: No such marker"),

@@ -10,7 +10,7 @@ use super::project::{Project, User};
 use super::proxy::Fate;
 use super::proxy::Service::{Keystone, Neutron, Octavia};
 use super::scene::{Scene, condition, shape, text};
-use crate::support::{TestPlane, wait_for};
+use crate::support::{TestPlane, is_long, wait_for};
 
 const ALLOCATION: &str = "POST /v2.0/floatingips";
 
@@ -95,6 +95,9 @@ fn with_no_route_no_floating_ip_is_allocated_a_router_heals_it_and_only_ours_are
 
 #[test]
 fn a_route_that_another_project_hides_is_decided_by_neutron_and_costs_no_floating_ip() {
+    if !is_long() {
+        return;
+    }
     in_lab(|| {
         let (scene, landlord) = (Scene::new(), Project::new());
         let (network, subnet) = island(&landlord.user);
@@ -173,6 +176,9 @@ fn a_lost_reply_a_crash_and_failing_tags_leave_one_floating_ip_and_deletion_none
 
 #[test]
 fn credentials_may_be_rotated_but_not_swapped_and_are_held_until_their_last_user_is_gone() {
+    if !is_long() {
+        return;
+    }
     in_lab(|| {
         let (scene, stranger) = (Scene::new(), Project::new());
         let before = scene.project.inventory();

@@ -12,12 +12,15 @@ use super::project::User;
 use super::proxy::Fate;
 use super::proxy::Service::{Nova, Octavia};
 use super::scene::{Scene, shape, text};
-use crate::support::{report_skip, wait_for};
+use crate::support::{is_long, report_skip, wait_for};
 
 const REFERENCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/reference/manifests/openstack");
 
 #[test]
 fn the_example_gives_a_first_machine_behind_its_endpoint_then_rests_and_leaves_nothing() {
+    if !is_long() {
+        return;
+    }
     in_lab(|| {
         let scene = Scene::new();
         lives_and_leaves_nothing(&scene, &scene.example(), &["demo"]);
@@ -26,6 +29,9 @@ fn the_example_gives_a_first_machine_behind_its_endpoint_then_rests_and_leaves_n
 
 #[test]
 fn the_reference_templates_work_unchanged() {
+    if !is_long() {
+        return;
+    }
     if !Path::new(REFERENCE).exists() {
         return report_skip("../shared");
     }
