@@ -263,6 +263,9 @@ fn a_cluster_that_lacks_quota_or_its_network_makes_nothing_and_can_be_deleted() 
 
 #[test]
 fn a_cluster_moved_in_mid_creation_goes_on_with_no_second_resource() {
+    if !is_long() {
+        return;
+    }
     in_lab(|| {
         let (mut scene, target) = (Scene::new(), TestPlane::start());
         let before = scene.project.inventory();

@@ -18,9 +18,6 @@ const REFERENCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/re
 
 #[test]
 fn the_example_gives_a_first_machine_behind_its_endpoint_then_rests_and_leaves_nothing() {
-    if !is_long() {
-        return;
-    }
     in_lab(|| {
         let scene = Scene::new();
         lives_and_leaves_nothing(&scene, &scene.example(), &["demo"]);
