@@ -154,7 +154,7 @@ fn walk(place: &Place, before: Option<&Value>, after: Option<&Value>, found: &mu
 
 /// Whether this member is the value of a variable, an argument or a JSON patch that is named like a secret.
 fn is_value_of_secret(pair: &Value, member: &str) -> bool {
-    let names = ["name", "path"]
+    let names = ["name", "path", "key"]
         .into_iter()
         .filter_map(|field| pair[field].as_str())
         .flat_map(|name| name.split('/'));

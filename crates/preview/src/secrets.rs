@@ -67,6 +67,7 @@ pub(crate) fn looks_secret(value: &Value) -> bool {
 /// A server's refusal without the values that it quotes.
 pub(crate) fn without_values(message: &str) -> String {
     const LABEL: &str = " value: ";
+    let message = message.split_once(", got ").map_or(message, |(expectation, _)| expectation);
     let (mut kept, mut rest) = (String::new(), message);
     while let Some((head, tail)) = rest.split_once(LABEL) {
         kept.push_str(head);
@@ -128,6 +129,8 @@ mod tests {
             without_values(refusal),
             "[a: Invalid value: too odd, b: Required value: set it, c: Duplicate value]"
         );
+        let mistyped = ".spec.a: expected string, got &value.valueUnstructured{Value:hunter2}";
+        assert_eq!(without_values(mistyped), ".spec.a: expected string");
         let older = r#"a: Invalid value: map[string]string{"a":"hunter2: x"}: must be empty"#;
         assert_eq!(without_values(older), "a: Invalid value: must be empty");
     }

@@ -161,6 +161,9 @@ impl<'a> Checker<'a, '_> {
             Err(status) if status.message.contains(GUARDS) && self.may_fit_a_new_class(&item).await? => {
                 Ok(item.estimate()?)
             }
+            Ok(after) if self.so_far.changes_a_class && item.resource.is::<Cluster>() => {
+                Ok(with_variables_of(&item.estimate()?, after))
+            }
             answer => answer,
         };
         let outcome = answer.as_ref().ok().map(|after| item.outcome(after));
@@ -208,6 +211,27 @@ impl<'a> Checker<'a, '_> {
             _ => {}
         }
     }
+}
+
+/// The dry run filled in the stored class's defaults, and the real write will get those of the class in the input.
+fn with_variables_of(estimate: &Object, mut cluster: Object) -> Object {
+    const TOPOLOGY: &str = "/spec/topology";
+    let deployments = format!("{TOPOLOGY}/workers/machineDeployments");
+    let count = cluster.body.pointer(&deployments).and_then(Value::as_array).map_or(0, Vec::len);
+    let holders = (0..count).map(|index| format!("{deployments}/{index}"));
+    for holder in holders.chain([TOPOLOGY.into(), format!("{TOPOLOGY}/controlPlane")]) {
+        let Some(Value::Object(fields)) = cluster.body.pointer_mut(&holder) else { continue };
+        match estimate.body.pointer(&holder) {
+            Some(given) if given["name"] != *fields.get("name").unwrap_or(&Value::Null) => {}
+            Some(Value::Object(given)) => {
+                fields.remove("variables");
+                fields
+                    .extend(given.get("variables").map(|variables| ("variables".into(), variables.clone())));
+            }
+            _ => {}
+        }
+    }
+    cluster
 }
 
 fn unknown_kind(document: &Document) -> String {

@@ -76,6 +76,7 @@ fn no_secret_in_bootstrap_data_variables_or_patches_is_shown() {
             { "name": "dbPassword", "value": "hunter2", "schema": { "default": "hunter2" } },
             { "name": "proxy", "value": { "url": "http://ada:hunter2@proxy.test" } },
         ],
+        "serverMetadata": [{ "key": "password", "value": "hunter2" }],
         "jsonPatches": [
             { "path": "/spec/files/-", "value": { "content": "hunter2" } },
             { "path": "/spec/files/0/content", "value": "hunter2" },

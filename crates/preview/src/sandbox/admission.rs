@@ -10,7 +10,7 @@ use keelwright_api::admission::{self, Operation, Request, Rules};
 use keelwright_engine::rehearsal::merge_patch;
 use keelwright_engine::{Key, Resource, ServerError};
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::server::refused;
@@ -43,7 +43,7 @@ pub(super) struct DryRuns(Mutex<BTreeMap<Question, Arc<OnceCell<Answer>>>>);
 struct Question {
     resource: Resource,
     creates: bool,
-    /// The change to the spec, as a merge patch.
+    /// The change to the spec and the way back, as merge patches. A field may be immutable only once it is set.
     change: String,
 }
 
@@ -75,7 +75,7 @@ impl Sandbox {
             return Ok(());
         }
 
-        let mut general = change.clone();
+        let mut general = json!([change, old.and_then(|_| merge_patch(&new["spec"], spec_before))]);
         // Whether a template rotates rests on its exact defaults.
         if !resource.kind.ends_with("Template") {
             without_names(

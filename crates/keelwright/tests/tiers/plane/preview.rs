@@ -205,6 +205,10 @@ fn a_class_edit_shows_every_cluster_and_those_whose_variables_it_makes_invalid()
     let roomier =
         class.replace("maximum: 250", "maximum: 300") + &fleet[1].replace("value: 100", "value: 280");
     assert_eq!(plan(&plane, "-o json", &roomier).json()["summary"]["machinesReplaced"], 1);
+    // So it gets that class's default, which here is the value that it has.
+    let defaulted =
+        class.replace("default: 110", "default: 100") + &fleet[1].replace("{name: maxPods, value: 100}", "");
+    assert_eq!(plan(&plane, "-o json", &defaulted).json()["summary"]["machinesReplaced"], 0);
     let (text, _) =
         plan(&plane, "", &(edit.clone() + &fleet[1].replace("value: 100", "value: 220"))).exits_with(1);
     assert_has(&text, &["Cluster/east: spec.topology.variables[0].value: "]);
