@@ -44,7 +44,7 @@ pub use plan::{Intent, Plan, Step, Verb, Wait, Write};
 pub use resource::{ApiObject, Key, Kind, Resource};
 pub use server::{
     APPLY_MANAGER, Change, Changes, Connector, KubeConnector, KubeServer, Page, Part, Preconditions, Scope,
-    Server, ServerError, Tunnel,
+    Server, ServerError, Tunnel, without_values,
 };
 pub use setup::{SYSTEM_NAMESPACE, SetupError, install, is_own_crd};
 pub use store::Index;

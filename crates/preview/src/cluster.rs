@@ -10,8 +10,8 @@ use self::cast::{Cast, Owner};
 use crate::reach::Route;
 use crate::rollout::Turnover;
 use crate::sandbox::Author;
-use crate::secrets::without_values;
 use crate::{Action, Blocker, ClusterPreview, Theatre, diff};
+use keelwright_engine::without_values;
 
 /// An upgrade takes a few rounds for each version and each MachineDeployment that goes through it.
 const MOST_ROUNDS: usize = 2_000;

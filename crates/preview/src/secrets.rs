@@ -1,6 +1,5 @@
 //! Which values may be secrets. A preview ends up in build logs and pull requests, so doubt means yes.
 
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
 /// Anywhere in the name of a field, a variable or an argument.
@@ -64,30 +63,6 @@ pub(crate) fn looks_secret(value: &Value) -> bool {
     }
 }
 
-/// A server's refusal without the values that it quotes.
-pub(crate) fn without_values(message: &str) -> String {
-    const LABEL: &str = " value: ";
-    let message = message.split_once(", got ").map_or(message, |(expectation, _)| expectation);
-    let (mut kept, mut rest) = (String::new(), message);
-    while let Some((head, tail)) = rest.split_once(LABEL) {
-        kept.push_str(head);
-        if !["Invalid", "Unsupported", "Duplicate"].iter().any(|label| head.ends_with(label)) {
-            kept.push_str(LABEL);
-            rest = tail;
-            continue;
-        }
-        kept.push_str(" value");
-        let mut values = serde_json::Deserializer::from_str(tail).into_iter::<IgnoredAny>();
-        let end = match values.next() {
-            Some(Ok(_)) => values.byte_offset(),
-            // Older servers print lists and maps in Go's notation, which ends with a brace.
-            _ => tail.rfind("}: ").map_or(tail.len(), |brace| brace + 1),
-        };
-        rest = tail.get(end..).unwrap_or_default();
-    }
-    kept + rest
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -120,18 +95,5 @@ mod tests {
         for text in ["https://example.test/a@b", "image:v1.34.3", "{{ .imageRepository }}"] {
             assert!(!looks_secret(&json!(text)), "{text}");
         }
-    }
-
-    #[test]
-    fn a_refusal_loses_each_value_and_keeps_its_causes() {
-        let refusal = r#"[a: Invalid value: "hunter2: \"x\"": too odd, b: Required value: set it, c: Duplicate value: {"d":"hunter2"}]"#;
-        assert_eq!(
-            without_values(refusal),
-            "[a: Invalid value: too odd, b: Required value: set it, c: Duplicate value]"
-        );
-        let mistyped = ".spec.a: expected string, got &value.valueUnstructured{Value:hunter2}";
-        assert_eq!(without_values(mistyped), ".spec.a: expected string");
-        let older = r#"a: Invalid value: map[string]string{"a":"hunter2: x"}: must be empty"#;
-        assert_eq!(without_values(older), "a: Invalid value: must be empty");
     }
 }

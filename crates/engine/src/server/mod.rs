@@ -1,6 +1,7 @@
 //! The one seam between the engine and a Kubernetes API server, real or simulated.
 
 mod real;
+mod redaction;
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::real::{KubeConnector, KubeServer};
+pub use self::redaction::without_values;
 use crate::{Key, Resource};
 
 pub(crate) const FIELD_MANAGER: &str = "keelwright-controllers";

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use keelwright_api::admission::{self, Operation, Request, Rules};
 use keelwright_engine::rehearsal::merge_patch;
-use keelwright_engine::{Key, Resource, ServerError};
+use keelwright_engine::{Key, Resource, ServerError, without_values};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -16,7 +16,6 @@ use tokio::sync::OnceCell;
 use super::server::refused;
 use super::{Sandbox, cluster_of, key_of};
 use crate::STAND_IN_NAMESPACE;
-use crate::secrets::without_values;
 
 static RULES: LazyLock<Vec<Rules>> = LazyLock::new(admission::rules);
 

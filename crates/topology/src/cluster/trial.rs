@@ -1,10 +1,7 @@
 //! Dry runs: what the API server would make of a rendering.
 
-use std::sync::LazyLock;
-
 use keelwright_api::bootstrap::KubeadmConfigTemplate;
-use keelwright_engine::{ApiObject, Error, Intent, Object, ServerError, View};
-use regex::Regex;
+use keelwright_engine::{ApiObject, Error, Intent, Object, ServerError, View, without_values};
 use serde_json::Value;
 
 use super::{Stop, failed, title};
@@ -29,7 +26,9 @@ pub(super) async fn try_out(intent: &Intent, view: &View) -> Result<Result<Objec
         }
         answer => answer?,
     };
-    Ok(answer.map_err(|why| format!("The API server refuses {}: {}", title(intent.object()), unquoted(&why))))
+    Ok(answer.map_err(|why| {
+        format!("The API server refuses {}: {}", title(intent.object()), without_values(&why))
+    }))
 }
 
 /// Whether two templates at one API version would be the same if both were created today.
@@ -77,40 +76,12 @@ fn drop_default(value: &mut Value, path: &[&str], default: &str) {
     }
 }
 
-/// A refusal without the values that it quotes, which may come from a variable that holds a secret.
-fn unquoted(refusal: &str) -> String {
-    static QUOTED: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
-        Regex::new(
-            r#"(?s)((?:Invalid|Unsupported|Duplicate) value): (?:"(?:[^"\\]|\\.)*"|[^\s:]*[\[{].*[\]}])|, got &.*"#,
-        )
-    });
-    QUOTED.as_ref().map_or_else(|_| String::new(), |quoted| quoted.replace_all(refusal, "$1").into_owned())
-}
-
 #[cfg(test)]
 mod tests {
     use keelwright_engine::Resource;
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn a_refusal_keeps_its_field_and_cause_and_loses_the_value() {
-        let rows = [
-            (r#"spec.key: Invalid value: "hun\"ter2": too short"#, "spec.key: Invalid value: too short"),
-            (
-                r#"spec.keys: Duplicate value: map[string]interface {}{"a":"hunter2"}"#,
-                "spec.keys: Duplicate value",
-            ),
-            (
-                r#".spec.size: expected numeric, got &value.valueUnstructured{Value:"hunter2"}"#,
-                ".spec.size: expected numeric",
-            ),
-        ];
-        for (refusal, shown) in rows {
-            assert_eq!(unquoted(refusal), shown);
-        }
-    }
 
     #[test]
     fn the_defaults_that_older_controllers_stored_mean_nothing() {
