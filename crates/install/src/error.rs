@@ -22,6 +22,11 @@ pub enum Error {
     )]
     Downgrade(semver::Version),
     #[error(
+        "the installed controllers use the Docker socket, and would lose it. Nothing was changed. Add \
+         --docker-socket, or `keelwright uninstall` first"
+    )]
+    NeedsDockerSocket,
+    #[error(
         "it still manages the clusters {0}. Nothing was changed. Delete them, or `keelwright move` them away"
     )]
     ClustersExist(String),

@@ -7,7 +7,7 @@ use keelwright_engine::{ApiObject, Object, is_own_crd};
 use semver::Version;
 
 use crate::error::some_of;
-use crate::manifests::{NAME_LABEL, VERSION, VERSION_LABEL, is_webhook_configuration};
+use crate::manifests::{DOCKER_VOLUME, NAME_LABEL, VERSION, VERSION_LABEL, is_webhook_configuration};
 use crate::target::{is_among, was_applied_by_install};
 use crate::{Error, Installation, Target};
 
@@ -81,6 +81,14 @@ impl Target {
 }
 
 impl Pair {
+    fn loses_the_docker_socket(&self) -> bool {
+        let has_it = |object: &Object| {
+            let volumes = object.body["spec"]["template"]["spec"]["volumes"].as_array();
+            volumes.is_some_and(|volumes| volumes.iter().any(|volume| volume["name"] == DOCKER_VOLUME))
+        };
+        self.live.as_ref().is_some_and(has_it) && !has_it(&self.wanted)
+    }
+
     fn has_foreign_crd(&self) -> bool {
         self.live.as_ref().is_some_and(|live| {
             let is_own = || matches!((live.parse(), self.wanted.parse()), (Ok(live), Ok(own)) if is_own_crd(&live, &own));
@@ -107,6 +115,9 @@ pub(crate) fn is_ours_to_change(pairs: &[Pair]) -> Result<(), Error> {
 
 fn may_install(pairs: &[Pair], allow_downgrade: bool) -> Result<(), Error> {
     is_ours_to_change(pairs)?;
+    if pairs.iter().any(Pair::loses_the_docker_socket) {
+        return Err(Error::NeedsDockerSocket);
+    }
     let live = pairs.iter().filter_map(|pair| pair.live.as_ref());
     let ours = live.filter(|object| object.label(NAME_LABEL) == Some(NAME));
     let newest = ours.filter_map(|object| Version::parse(object.label(VERSION_LABEL)?).ok()).max();
@@ -142,6 +153,21 @@ mod tests {
         };
         assert_eq!([crd(true, false), crd(false, true)], ["ok", "ok"]);
         assert!(crd(false, false).contains("owns the CRDs clusters.cluster.x-k8s.io."));
+    }
+
+    #[test]
+    fn a_forgotten_flag_does_not_cut_a_self_hosted_cluster_off_from_docker() {
+        let wanted = SAMPLE.iter().find(|object| object.resource.kind == "Deployment").unwrap();
+        let [with, without] = [json!([{ "name": DOCKER_VOLUME }]), json!([])].map(|volumes| {
+            let mut deployment = wanted.clone();
+            deployment.body["spec"]["template"]["spec"]["volumes"] = volumes;
+            deployment
+        });
+        let verdict = |live: &Object, wanted: &Object| {
+            may_install(&[Pair { wanted: wanted.clone(), live: Some(live.clone()) }], false)
+        };
+        assert!(matches!(verdict(&with, &without), Err(Error::NeedsDockerSocket)));
+        assert!(verdict(&with, &with).is_ok() && verdict(&without, &with).is_ok());
     }
 
     #[test]

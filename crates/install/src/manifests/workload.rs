@@ -7,7 +7,7 @@ use keelwright_engine::Object;
 use keelwright_engine::registration::{HEALTH_PATH, NAME, PORT, READINESS_PATH};
 use serde_json::{Value, json};
 
-use super::{DockerSocket, Installation, NAME_LABEL, namespaced};
+use super::{DOCKER_VOLUME, DockerSocket, Installation, NAME_LABEL, namespaced};
 
 const USER: u32 = 65532;
 const PORT_NAME: &str = "webhooks";
@@ -54,8 +54,8 @@ pub(super) fn deployment(installation: &Installation) -> Object {
     });
     if let Some(DockerSocket { path, group }) = installation.docker_socket {
         pod["securityContext"]["supplementalGroups"] = json!([group]);
-        pod["volumes"] = json!([{ "name": "docker", "hostPath": { "path": path, "type": "Socket" } }]);
-        pod["containers"][0]["volumeMounts"] = json!([{ "name": "docker", "mountPath": path }]);
+        pod["volumes"] = json!([{ "name": DOCKER_VOLUME, "hostPath": { "path": path, "type": "Socket" } }]);
+        pod["containers"][0]["volumeMounts"] = json!([{ "name": DOCKER_VOLUME, "mountPath": path }]);
     }
     namespaced::<Deployment>(json!({ "spec": {
         "replicas": 2,
