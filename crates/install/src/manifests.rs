@@ -18,8 +18,8 @@ use keelwright_engine::registration::{NAME, Registration};
 use keelwright_engine::{ApiObject, Guard, Kind, Object, Resource, SYSTEM_NAMESPACE};
 use serde_json::{Value, json};
 
-/// On every object of an installation, with the value [`NAME`].
 pub(crate) const DOCKER_VOLUME: &str = "docker";
+/// On every object of an installation, with the value [`NAME`].
 pub(crate) const NAME_LABEL: &str = "app.kubernetes.io/name";
 pub(crate) const VERSION_LABEL: &str = "app.kubernetes.io/version";
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,17 +1,16 @@
 //! The long tier's control planes: an upgrade under load, a killed member, and an adoption.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
 use super::{condition, docker, down_leaves_nothing, items, name};
-use crate::support::{Run, TestPlane, wait_for, wait_for_value};
+use crate::support::{Run, TestPlane, is_long, report_skip, wait_for, wait_for_value};
 
 pub(super) const OLD: &str = "v1.33.4";
 pub(super) const NEW: &str = "v1.34.3";
@@ -73,7 +72,7 @@ fn three_control_planes_upgrade_across_a_crash_without_losing_a_write_and_replac
 #[test]
 fn a_standalone_machine_is_adopted_without_replacement_and_then_scaled_and_rolled() {
     if !Path::new(BEFORE_ADOPTION).exists() {
-        return skip("../shared");
+        return report_skip("../shared");
     }
     let Some(_turn) = long_turn() else { return };
     let plane = TestPlane::with_clusters();
@@ -120,17 +119,7 @@ fn a_standalone_machine_is_adopted_without_replacement_and_then_scaled_and_rolle
 }
 
 pub(super) fn long_turn() -> Option<fs::File> {
-    if env::var_os("KEELWRIGHT_LONG").is_none() {
-        skip("KEELWRIGHT_LONG");
-        return None;
-    }
-    docker::turn()
-}
-
-fn skip(lacking: &str) {
-    // Not `eprintln!`, whose output is hidden when a test passes.
-    let test = thread::current().name().unwrap_or_default().to_owned();
-    writeln!(std::io::stderr(), "SKIPPED, for want of {lacking}: {test}").unwrap();
+    is_long().then(docker::turn).flatten()
 }
 
 /// Cluster API's own manifest, with the backend that its DevCluster lacks.

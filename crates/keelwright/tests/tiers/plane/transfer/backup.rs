@@ -1,7 +1,6 @@
 //! Backups, as files and as folders.
 
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 
 use age::secrecy::ExposeSecret;
@@ -9,7 +8,7 @@ use age::secrecy::ExposeSecret;
 use super::fleet::{available, is_at_work, items, move_to};
 use super::{holdings, is_untouched, plane_with_a_cluster, takes_over};
 
-use crate::support::{TestPlane, wait_for};
+use crate::support::{TestPlane, is_long, wait_for};
 
 #[test]
 fn an_encrypted_backup_outlives_its_plane_and_a_damaged_one_is_refused_before_any_write() {
@@ -57,9 +56,8 @@ fn an_encrypted_backup_outlives_its_plane_and_a_damaged_one_is_refused_before_an
 
 #[test]
 fn a_folder_carries_a_cluster_as_with_clusterctl() {
-    if std::env::var_os("KEELWRIGHT_LONG").is_none() {
-        // Not `eprintln!`, whose output the test harness hides.
-        return writeln!(std::io::stderr(), "SKIPPED, for want of KEELWRIGHT_LONG: --to-directory").unwrap();
+    if !is_long() {
+        return;
     }
     let (source, target) = (plane_with_a_cluster(), TestPlane::start());
     let (folder, before) = (target.scratch("objects"), holdings(&source));
