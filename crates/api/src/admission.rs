@@ -2,6 +2,7 @@
 //!
 //! The API server calls `mutate`, then checks the schema and its CEL rules, then calls `validate`.
 
+mod addons;
 mod checks;
 mod cluster;
 mod control_plane;
@@ -24,7 +25,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use self::defaults::Draft;
-use crate::{bootstrap::*, cluster::*, control_plane::*, dev::*, openstack::*};
+use crate::{addons::*, bootstrap::*, cluster::*, control_plane::*, dev::*, openstack::*};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -79,6 +80,9 @@ pub fn rules() -> Vec<Rules> {
             .mutate(|request| request.fill(health::default_health_check))
             .validate(|request| request.check(health::check_health_check)),
         Rules::of::<MachineDrainRule>().validate(|request| request.check(health::check_drain_rule)),
+        Rules::of::<ClusterResourceSet>()
+            .mutate(|request| request.fill(addons::default))
+            .validate(|request| request.check(addons::check)),
         Rules::of::<KubeadmConfig>().validate(|request| request.check(kubeadm_config::check_config)),
         Rules::of::<KubeadmConfigTemplate>()
             .validate(|request| request.check(kubeadm_config::check_template)),

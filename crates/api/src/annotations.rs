@@ -16,6 +16,8 @@ pub const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
 pub const CLONED_FROM_GROUP_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
 /// Holds what an older API version has no field for.
 pub const CONVERSION_DATA: &str = "cluster.x-k8s.io/conversion-data";
+/// Holds how an object was written in an older API version, where the stored one cannot tell.
+pub const OLDER_SPELLING: &str = "keelwright.io/older-spelling";
 
 /// On a MachineDeployment's entry in a topology: keep it at its version.
 pub const DEFER_UPGRADE: &str = "topology.cluster.x-k8s.io/defer-upgrade";

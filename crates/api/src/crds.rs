@@ -10,7 +10,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 
 use self::columns::Column;
-use crate::{bootstrap::*, cluster::*, control_plane::*, dev::*, ipam::*, labels, openstack::*};
+use crate::{addons::*, bootstrap::*, cluster::*, control_plane::*, dev::*, ipam::*, labels, openstack::*};
 
 // `clusterctl` knows providers by these names.
 const CORE: &str = "cluster-api";
@@ -31,6 +31,8 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         scalable(finish(MachineDeployment::crd(), CORE, columns::MACHINE_DEPLOYMENT)),
         finish(MachineHealthCheck::crd(), CORE, columns::MACHINE_HEALTH_CHECK),
         finish(MachineDrainRule::crd(), CORE, columns::MACHINE_DRAIN_RULE),
+        finish(ClusterResourceSet::crd(), CORE, columns::RESOURCE_SET),
+        finish(ClusterResourceSetBinding::crd(), CORE, columns::RESOURCE_SET_BINDING),
         finish(KubeadmConfig::crd(), BOOTSTRAP, columns::KUBEADM_CONFIG),
         finish(KubeadmConfigTemplate::crd(), BOOTSTRAP, columns::KUBEADM_CONFIG_TEMPLATE),
         scalable(finish(KubeadmControlPlane::crd(), CONTROL_PLANE, columns::KUBEADM_CONTROL_PLANE)),

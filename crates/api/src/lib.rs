@@ -1,5 +1,6 @@
 //! Cluster API types, schemas, defaults and validation.
 
+pub mod addons;
 pub mod admission;
 pub mod annotations;
 pub mod bootstrap;

@@ -1,13 +1,16 @@
 //! Other providers' kinds, reached through the Cluster API contracts alone.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use keelwright_api::meta::{ContractRef, TemplateMeta};
 use keelwright_api::{annotations, labels};
 use serde_json::json;
 
-use crate::{ApiObject, Error, Object, Resource};
+use crate::resource::plural_of;
+use crate::{ApiObject, Error, Object, Resource, Scope, Server, ServerError};
 
 /// The revision of the contract that a provider's kind follows, which decides where its fields are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,14 +46,43 @@ impl fmt::Display for Missing {
 
 pub(crate) fn resolve(reference: &ContractRef, crd: &ObjectMeta) -> Result<(Resource, Contract), Error> {
     let labelled = |label: &str| {
-        let versions = crd.labels.as_ref()?.get(label)?.split('_').filter(|version| !version.is_empty());
-        let newest = versions.max_by_key(|version| kube::core::Version::parse(version).priority())?;
+        let newest = newest(crd.labels.as_ref()?.get(label)?)?;
         Some(Resource::named(&format!("{}/{newest}", reference.api_group), &reference.kind))
     };
     let current = labelled("cluster.x-k8s.io/v1beta2").map(|resource| (resource, Contract::V1Beta2));
     current
         .or_else(|| labelled("cluster.x-k8s.io/v1beta1").map(|resource| (resource, Contract::V1Beta1)))
         .ok_or_else(|| Error::NoContract(crd.name.clone().unwrap_or_default()))
+}
+
+/// Of the versions in a contract's label.
+fn newest(versions: &str) -> Option<&str> {
+    let versions = versions.split('_').filter(|version| !version.is_empty());
+    versions.max_by_key(|version| kube::core::Version::parse(version).priority())
+}
+
+/// The version at which a v1beta1 object refers to each provider's kind, by the name of its CRD.
+#[derive(Debug, Default)]
+pub struct ReferenceVersions(BTreeMap<String, String>);
+
+impl ReferenceVersions {
+    /// Whoever reads v1beta1 expects that contract, so its version wins where a kind still has one.
+    pub async fn read(server: &dyn Server) -> Result<Self, ServerError> {
+        let mut versions = BTreeMap::new();
+        for label in [labels::CONTRACT_V1BETA2, labels::CONTRACT_V1BETA1] {
+            let scope = Scope { labels: Some(label.into()), metadata_only: true, ..Scope::default() };
+            for crd in server.list_all(&Resource::of::<CustomResourceDefinition>(), &scope).await? {
+                let (name, listed) =
+                    (crd["metadata"]["name"].as_str(), crd["metadata"]["labels"][label].as_str());
+                versions.extend(name.map(str::to_owned).zip(listed.and_then(newest).map(str::to_owned)));
+            }
+        }
+        Ok(Self(versions))
+    }
+
+    pub fn of(&self, group: &str, kind: &str) -> Option<String> {
+        self.0.get(&format!("{}.{group}", plural_of(kind))).cloned()
+    }
 }
 
 /// The contract that one API version of a kind follows.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use keelwright_api::annotations::{CONVERSION_DATA, OLDER_SPELLING};
 use serde::{Deserialize, Serialize};
 
 use crate::ApiObject;
@@ -12,7 +13,9 @@ use crate::plan::{APPLIED, APPLIED_RESULT};
 const INHERITED: &str = "keelwright.io/inherited";
 
 /// Annotations about one object, which would be wrong on any other.
-const PERSONAL: [&str; 7] = [
+const PERSONAL: [&str; 9] = [
+    CONVERSION_DATA,
+    OLDER_SPELLING,
     APPLIED,
     APPLIED_RESULT,
     NOTES,

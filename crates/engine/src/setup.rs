@@ -5,15 +5,22 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::try_join_all;
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Namespace;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, WebhookClientConfig,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use keelwright_conversion::CONVERTED_LABEL;
 use kube::api::{Patch, PatchParams, WatchEvent, WatchParams};
 use kube::{Api, Client};
 use serde_json::Value;
 
 use crate::object::to_json;
+use crate::registration::Registration;
 use crate::server::FIELD_MANAGER;
+use crate::webhook::Authorities;
 use crate::{ApiObject, Kind, ServerError};
 
 /// Holds the leases and the webhooks' certificate authority.
@@ -49,18 +56,37 @@ impl SetupError {
 
 /// Installs the system namespace and the CRDs, or brings them up to date, and returns once they are served.
 /// A CRD that someone else installed is left as it is.
-pub async fn install(client: &Client) -> Result<(), SetupError> {
+///
+/// Older API versions are served only with a webhook to convert them. Without its URL, a CRD that has one already is
+/// left to the process that serves it.
+pub async fn install(client: &Client, webhook_url: Option<&str>) -> Result<(), SetupError> {
     let metadata = ObjectMeta { name: Some(SYSTEM_NAMESPACE.into()), ..ObjectMeta::default() };
     ensure(&Api::all(client.clone()), &Namespace { metadata, ..Namespace::default() }, |_| true).await?;
+    let crds = match webhook_url {
+        Some(url) => {
+            // Adding the bundle afterwards would make the API server build each kind's storage twice.
+            let bundle = Authorities::ensure(client, Timestamp::now()).await?.certificates().concat();
+            let converter = Registration { url: Some(url.trim_end_matches('/')), guards: &[] }.converter();
+            keelwright_conversion::crds(&WebhookClientConfig {
+                ca_bundle: Some(ByteString(bundle.into())),
+                ..converter
+            })
+        }
+        None => keelwright_api::crds(),
+    };
+    let may_change = |live: &CustomResourceDefinition| {
+        is_managed_by_controllers(live) && (webhook_url.is_some() || live.label(CONVERTED_LABEL).is_none())
+    };
     let api = Api::all(client.clone());
-    try_join_all(keelwright_api::crds().iter().map(|crd| install_crd(&api, crd))).await.map(drop)
+    try_join_all(crds.iter().map(|crd| install_crd(&api, crd, may_change))).await.map(drop)
 }
 
 async fn install_crd(
     api: &Api<CustomResourceDefinition>,
     crd: &CustomResourceDefinition,
+    may_change: impl Fn(&CustomResourceDefinition) -> bool,
 ) -> Result<(), SetupError> {
-    let live = ensure(api, crd, is_managed_by_controllers).await?;
+    let live = ensure(api, crd, may_change).await?;
     if is_established(&live) {
         return Ok(());
     }
@@ -79,8 +105,11 @@ async fn install_crd(
 }
 
 fn is_managed_by_controllers(crd: &CustomResourceDefinition) -> bool {
+    // Keeping the bundle of someone else's CRD up to date is an update, not an apply.
     let mut writers = crd.metadata.managed_fields.iter().flatten();
-    writers.any(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER))
+    writers.any(|entry| {
+        entry.manager.as_deref() == Some(FIELD_MANAGER) && entry.operation.as_deref() == Some("Apply")
+    })
 }
 
 /// Whether `live` came from [`install`], or was applied by hand as this release defines it.

@@ -6,6 +6,7 @@ mod machine;
 mod machine_deployment;
 mod machine_set;
 mod provider;
+mod resource_set;
 #[cfg(test)]
 mod samples;
 mod waiting;
@@ -22,4 +23,6 @@ pub fn register(engine: &mut Engine) {
     engine.register(machine_set::MachineSetController);
     engine.register(machine_deployment::MachineDeploymentController);
     engine.register(health_check::HealthCheckController);
+    engine.register(resource_set::SetController);
+    engine.register(resource_set::BindingController::default());
 }

@@ -8,7 +8,7 @@ use semver::Version;
 
 use crate::error::some_of;
 use crate::manifests::{DOCKER_VOLUME, NAME_LABEL, VERSION, VERSION_LABEL, is_webhook_configuration};
-use crate::target::{is_among, was_applied_by_install};
+use crate::target::{is_among, last_install};
 use crate::{Error, Installation, Target};
 
 /// One object as it should be, and as it is.
@@ -55,7 +55,8 @@ impl Target {
         let stored = self.apply(wanted).await?;
         match live {
             None => self.report(wanted, "created"),
-            Some(live) if live.metadata.resource_version != stored.metadata.resource_version => {
+            // The pods change some of these objects too, so the resource version cannot tell.
+            Some(live) if last_install(live) != last_install(&stored) => {
                 self.report(wanted, "configured");
             }
             Some(_) => {}
@@ -66,7 +67,7 @@ impl Target {
     /// Removes what an earlier release installed and this one lacks.
     async fn prune(&self, wanted: &[Object]) -> Result<(), Error> {
         for object in self.labelled().await? {
-            if is_among(&object, wanted) || !was_applied_by_install(&object) {
+            if is_among(&object, wanted) || last_install(&object).is_none() {
                 continue;
             }
             if object.resource.is::<CustomResourceDefinition>() && !self.instances(&object).await?.is_empty()

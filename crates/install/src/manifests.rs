@@ -14,7 +14,7 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use keelwright_engine::registration::{NAME, Registration};
+use keelwright_engine::registration::{NAME, Registration, installed_crds};
 use keelwright_engine::{ApiObject, Guard, Kind, Object, Resource, SYSTEM_NAMESPACE};
 use serde_json::{Value, json};
 
@@ -43,7 +43,7 @@ pub struct DockerSocket {
 impl Installation {
     /// In an order in which they can be applied. They hold no key or certificate, and are the same each time.
     pub fn manifests(&self) -> Vec<Object> {
-        let crds = keelwright_api::crds();
+        let crds = installed_crds();
         let registration = Registration { url: None, guards: &self.guards };
         let mut objects = vec![self.namespace()];
         objects.extend(crds.iter().map(Object::of));

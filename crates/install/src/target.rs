@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use keelwright_engine::registration::NAME;
-use keelwright_engine::{ApiObject, Key, KubeServer, Object, Resource, Scope, Server, ServerError};
+use keelwright_engine::{ApiObject, Key, KubeServer, Object, Resource, Scope, Server};
 use kube::Client;
 use kube::api::{Api, ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use serde_json::Value;
@@ -47,20 +48,9 @@ impl Target {
 
     /// Empty for a kind that is not served.
     pub(crate) async fn list(&self, resource: &Resource, scope: &Scope) -> Result<Vec<Object>, Error> {
-        let (mut objects, mut next) = (Vec::new(), None);
-        loop {
-            let page = match self.server.list(resource, scope, next.as_deref()).await {
-                Err(ServerError::Refused { code: 404, .. }) => return Ok(objects),
-                page => page.map_err(Error::server(format!("list {}", resource.plural)))?,
-            };
-            for json in page.items {
-                objects.push(parse(resource, json)?);
-            }
-            next = page.next;
-            if next.is_none() {
-                return Ok(objects);
-            }
-        }
+        let listed = self.server.list_all(resource, scope).await;
+        let listed = listed.map_err(Error::server(format!("list {}", resource.plural)))?;
+        listed.into_iter().map(|json| parse(resource, json)).collect()
     }
 
     /// What carries an installation's label, in the order of removal.
@@ -77,9 +67,9 @@ impl Target {
             cause: cause.into(),
         };
         let CustomResourceDefinition { spec, .. } = crd.parse().map_err(|_| unreadable("it is malformed"))?;
-        let served = spec.versions.into_iter().find(|version| version.served);
+        let served = spec.versions.into_iter().find(|version| version.served && version.storage);
         let resource = Resource {
-            version: served.ok_or_else(|| unreadable("no version is served"))?.name.into(),
+            version: served.ok_or_else(|| unreadable("its stored version is not served"))?.name.into(),
             group: spec.group.into(),
             kind: spec.names.kind.into(),
             plural: spec.names.plural.into(),
@@ -155,10 +145,11 @@ impl Target {
     }
 }
 
-/// Labels alone do not tell, since users copy them along with a manifest.
-pub(crate) fn was_applied_by_install(object: &Object) -> bool {
+/// What `install` has applied, and when that last changed anything. Labels alone do not tell whether it has, since
+/// users copy them along with a manifest.
+pub(crate) fn last_install(object: &Object) -> Option<&ManagedFieldsEntry> {
     let mut writers = object.metadata.managed_fields.iter().flatten();
-    writers.any(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER))
+    writers.find(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER))
 }
 
 pub(crate) fn is_among(object: &Object, others: &[Object]) -> bool {

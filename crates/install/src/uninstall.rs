@@ -12,7 +12,7 @@ use kube::discovery::{self, Discovery, verbs};
 use crate::error::some_of;
 use crate::install::is_ours_to_change;
 use crate::manifests::NAME_LABEL;
-use crate::target::{is_among, was_applied_by_install};
+use crate::target::{is_among, last_install};
 use crate::{Error, Installation, Target};
 
 /// What there is to remove.
@@ -49,7 +49,7 @@ impl Target {
             return Err(Error::ClustersExist(some_of(&names)));
         }
         let ours = self.labelled().await?.into_iter();
-        let ours = ours.filter(|object| is_among(object, &manifests) || was_applied_by_install(object));
+        let ours = ours.filter(|object| is_among(object, &manifests) || last_install(object).is_some());
         let (crds, parts): (Vec<_>, Vec<_>) =
             ours.partition(|object| object.resource.is::<CustomResourceDefinition>());
         let namespace = self.get(&Resource::of::<Namespace>(), &Key::new("", SYSTEM_NAMESPACE)).await?;

@@ -62,16 +62,10 @@ impl Management {
 
     /// A kind at one version, and whether its objects have a namespace. `None` if it is not served.
     pub(crate) async fn discover(&self, api_version: &str, kind: &str) -> Result<Option<(Resource, bool)>> {
-        let listed = if api_version.contains('/') {
-            self.client.list_api_group_resources(api_version).await
-        } else {
-            self.client.list_core_api_resources(api_version).await
-        };
-        let served = found(listed)?.into_iter().flat_map(|list| list.resources);
-        let served = served.filter(|served| !served.name.contains('/')).find(|served| served.kind == kind);
-        Ok(served.map(|served| {
-            (Resource { plural: served.name.into(), ..Resource::named(api_version, kind) }, served.namespaced)
-        }))
+        self.server
+            .discover(api_version, kind)
+            .await
+            .with_context(|| format!("cannot list the kinds in {api_version}"))
     }
 
     /// A kind at the version that the server prefers. `None` if it is not served.

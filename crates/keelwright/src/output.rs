@@ -17,8 +17,11 @@ pub(crate) fn print(text: impl Display) -> Result<()> {
 
 /// Prints one YAML document for each item.
 pub(crate) fn print_documents(items: &[impl Serialize]) -> Result<()> {
-    let documents = items.iter().map(keelwright_manifest::yaml::to_string).collect::<Result<Vec<_>, _>>()?;
-    print(documents.join("---\n"))
+    print(documents(items)?)
+}
+
+pub(crate) fn documents(items: &[impl Serialize]) -> Result<String> {
+    Ok(items.iter().map(keelwright_manifest::yaml::to_string).collect::<Result<Vec<_>, _>>()?.join("---\n"))
 }
 
 /// Prints progress. A closed stderr is no reason to stop working.

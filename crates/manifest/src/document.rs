@@ -70,6 +70,12 @@ impl Document {
         &self.value
     }
 
+    /// The same place in the same file, saying the same in other words.
+    #[must_use]
+    pub fn respelt(&self, value: Value) -> Self {
+        Self { file: self.file.clone(), node: self.node.clone(), value }
+    }
+
     pub fn api_version(&self) -> &str {
         self.text("/apiVersion")
     }

@@ -17,4 +17,4 @@ pub use digest::{hex, random_bytes, sha256, sha256_hex};
 pub use error::Error;
 pub use key::{KeyAlgorithm, KeyPair, service_account_key_pair};
 pub use kubeconfig::kubeconfig;
-pub use tls::{client_config, server_config};
+pub use tls::{client_config, server_config, server_config_open_to_anonymous};

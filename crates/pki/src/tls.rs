@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use crate::error::Result;
@@ -16,6 +17,16 @@ pub fn server_config(identity: &KeyPair, client_ca_pem: Option<&str>) -> Result<
         Some(pem) => WebPkiClientVerifier::builder_with_provider(roots(pem)?, provider()).build()?,
         None => WebPkiClientVerifier::no_client_auth(),
     };
+    serving(identity, clients)
+}
+
+/// Like [`server_config`], but a client may also come with no certificate at all.
+pub fn server_config_open_to_anonymous(identity: &KeyPair, client_ca_pem: &str) -> Result<ServerConfig> {
+    let clients = WebPkiClientVerifier::builder_with_provider(roots(client_ca_pem)?, provider());
+    serving(identity, clients.allow_unauthenticated().build()?)
+}
+
+fn serving(identity: &KeyPair, clients: Arc<dyn ClientCertVerifier>) -> Result<ServerConfig> {
     Ok(ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(clients)

@@ -76,18 +76,24 @@ impl Rehearsal<'_> {
 
     /// Gives the topology controller one pass, and says whether it took a step.
     async fn follow_topology(&self, cue: &mut Cue) -> Result<bool, Error> {
-        let Theatre { stage, sandbox, topology, .. } = self.theatre;
+        let Theatre { stage, topology, .. } = self.theatre;
+        self.refresh_every_version().await?;
         let has_moved = match stage.pass(topology, cue).await {
             // The Cluster's condition names a refusal, and the sandbox knows of any other failure.
             Err(Error::Server { .. }) => false,
             outcome => outcome?,
         };
-        for draft in sandbox.drafts(Some(&self.key)) {
-            for resource in sandbox.other_versions(&draft.resource) {
-                stage.refresh(&resource, &draft.key).await?;
-            }
-        }
+        self.refresh_every_version().await?;
         Ok(has_moved)
+    }
+
+    /// A write reaches only the cache of its own API version, and a class may name another than the planners read.
+    async fn refresh_every_version(&self) -> Result<(), Error> {
+        let Theatre { stage, sandbox, .. } = self.theatre;
+        for (resource, key) in sandbox.drafts_at_several_versions(&self.key) {
+            stage.refresh(&resource, &key).await?;
+        }
+        Ok(())
     }
 
     fn has_changes(&self) -> bool {

@@ -14,11 +14,12 @@ use crate::secrets::{is_secret_name, looks_secret};
 use crate::{Action, FieldChange, ObjectChange};
 
 /// What programs note on objects for themselves.
-const BOOKKEEPING: [&str; 13] = [
+const BOOKKEEPING: [&str; 14] = [
     annotations::REVISION,
     annotations::DESIRED_REPLICAS,
     annotations::MAX_REPLICAS,
     annotations::CONVERSION_DATA,
+    annotations::OLDER_SPELLING,
     "keelwright.io/adopted-under-template",
     "keelwright.io/applied",
     "keelwright.io/applied-result",

@@ -10,6 +10,7 @@ mod report;
 mod rollout;
 mod sandbox;
 mod secrets;
+mod versions;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -128,6 +129,11 @@ pub async fn judge_in_turn(
 }
 
 impl Edit {
+    /// Objects in an older API version of ours become those that the controllers would see.
+    pub fn new(before: Option<Object>, after: Object) -> Self {
+        Self { before: before.map(versions::as_stored), after: versions::as_stored(after) }
+    }
+
     fn changes_something(&self) -> bool {
         self.before
             .as_ref()

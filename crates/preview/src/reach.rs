@@ -10,7 +10,7 @@ use keelwright_api::meta::ContractRef;
 use keelwright_engine::{ApiObject, Key, Kind, Object, Resource, Scope, Server};
 use serde_json::json;
 
-use crate::sandbox::{cluster_of, list_all};
+use crate::sandbox::cluster_of;
 use crate::{Edit, Error, Theatre};
 
 #[derive(Default)]
@@ -56,7 +56,7 @@ async fn stored<K: Kind>(server: &dyn Server, namespace: &str) -> Result<Vec<K>,
     let (resource, scope) =
         (Resource::of::<K>(), Scope { namespace: Some(namespace.into()), ..Scope::default() });
     let unread = |cause: String| Error(format!("cannot list {}: {cause}", resource.plural));
-    let items = list_all(server, &resource, &scope).await.map_err(|error| unread(error.to_string()))?;
+    let items = server.list_all(&resource, &scope).await.map_err(|error| unread(error.to_string()))?;
     serde_json::from_value(items.into()).map_err(|error| unread(error.to_string()))
 }
 
@@ -118,10 +118,11 @@ fn reference_in<'a>(class: &'a ClusterClass, object: &Object) -> Option<&'a Clas
     })
 }
 
-/// Only storing an object has it converted.
+/// Only storing an object of another provider's kind has it converted.
 fn other_version(class: &ClusterClass, reference: &ClassTemplateRef, template: &Object) -> Option<String> {
     let (given, named) = (template.resource.api_version(), &reference.api_version);
-    (given != *named).then(|| {
+    let is_ours = keelwright_conversion::stored_version(named, &template.resource.kind).is_some();
+    (given != *named && !is_ours).then(|| {
         format!(
             "{template:?} is given as {given}, and ClusterClass {} reads it as {named}. It was taken to have the \
              same fields in both; give it as {named} to be sure",

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use keelwright_api::labels;
+use keelwright_conversion::{as_stored, respell};
 use keelwright_engine::rehearsal::Fate;
 use keelwright_engine::{ApiObject, Key, Resource, Server, ServerError};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use self::admission::DryRuns;
-pub(crate) use self::server::list_all;
-use crate::{Edit, Error};
+use crate::{Edit, Error, versions};
 
 /// Caches take the higher resource version for the newer, so ours begin above any real one.
 const FIRST_VERSION: u64 = 1 << 62;
@@ -172,12 +172,20 @@ impl Sandbox {
         self.state.lock().drafts.get(&Id::of(resource, key)).cloned()
     }
 
-    /// The other API versions at which this kind has been listed.
-    pub(crate) fn other_versions(&self, resource: &Resource) -> Vec<Resource> {
-        let is_sibling = |other: &&Resource| {
-            other.group == resource.group && other.kind == resource.kind && *other != resource
-        };
-        self.state.lock().listed.iter().filter(is_sibling).cloned().collect()
+    /// Each of a cluster's drafts whose kind has been listed at another API version, once for every listed version.
+    pub(crate) fn drafts_at_several_versions(&self, cluster: &Key) -> Vec<(Resource, Key)> {
+        let (drafts, mut found) = (self.drafts(Some(cluster)), Vec::new());
+        let state = self.state.lock();
+        for Draft { resource, key, .. } in drafts {
+            let versions = state
+                .listed
+                .iter()
+                .filter(|other| other.group == resource.group && other.kind == resource.kind);
+            if versions.clone().any(|other| *other != resource) {
+                found.extend(versions.map(|version| (version.clone(), key.clone())));
+            }
+        }
+        found
     }
 
     /// The last that is known of an object, even if it was deleted here. `version` is a preference.
@@ -200,8 +208,13 @@ impl Sandbox {
         error
     }
 
-    /// Nothing can be converted here, so a draft has one shape at all API versions.
+    /// Only our own kinds can be converted here, so a draft of any other has one shape at all API versions.
     async fn current(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, ServerError> {
+        let Some(stored) = versions::stored(resource) else { return self.unconverted(resource, key).await };
+        Ok(self.unconverted(&stored, key).await?.map(|object| respell(object, &resource.api_version())))
+    }
+
+    async fn unconverted(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, ServerError> {
         let known = {
             let (id, state) = (Id::of(resource, key), self.state.lock());
             let stored = state.stored.get(&id).and_then(|versions| versions.get(&*resource.version));
@@ -231,6 +244,10 @@ impl Sandbox {
         mut after: Option<Value>,
         author: Author,
     ) -> Option<Value> {
+        if let Some(stored) = versions::stored(resource) {
+            let written = self.write(&stored, key, after.map(as_stored), author);
+            return written.map(|object| respell(object, &resource.api_version()));
+        }
         let version = {
             let mut state = self.state.lock();
             state.writes += 1;

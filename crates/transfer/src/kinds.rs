@@ -1,6 +1,7 @@
 //! The parts that kinds play in a transfer.
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use keelwright_api::addons::ClusterResourceSet;
 use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::{
     Cluster, ClusterClass, Machine, MachineDeployment, MachineHealthCheck, MachineSet,
@@ -49,8 +50,7 @@ pub(crate) fn is_address(kind: &Resource) -> bool {
 
 /// Whether any number of clusters can draw on such an object, in any number of management clusters.
 pub(crate) fn is_library(kind: &Resource) -> bool {
-    kind.is::<ClusterClass>()
-        || (kind.group == "addons.cluster.x-k8s.io" && kind.kind == "ClusterResourceSet")
+    kind.is::<ClusterClass>() || kind.is::<ClusterResourceSet>()
 }
 
 /// Whether a controller of ours reports `Paused` on every object of the kind.

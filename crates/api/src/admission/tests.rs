@@ -25,6 +25,9 @@ fn sample(kind: &str) -> Value {
         "MachineSet" | "MachineDeployment" => json!({ "clusterName": "c", "template": { "spec": machine } }),
         "MachineHealthCheck" => json!({ "clusterName": "c", "selector": { "matchLabels": { "a": "b" } } }),
         "MachineDrainRule" => json!({ "drain": { "behavior": "Skip" } }),
+        "ClusterResourceSet" => {
+            json!({ "clusterSelector": { "matchLabels": { "a": "b" } }, "resources": [{ "kind": "Secret", "name": "a" }] })
+        }
         "ClusterClass" => {
             let template = json!({ "apiVersion": "example.test/v1", "kind": "ThingTemplate", "name": "a" });
             json!({ "infrastructure": { "templateRef": template }, "controlPlane": { "templateRef": template } })

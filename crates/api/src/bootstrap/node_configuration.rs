@@ -60,7 +60,7 @@ objects! {
             /// The IP address that it announces. That of the default route's interface if left out.
             advertise_address: Option<String> where text(39),
             /// The port that it binds. 6443 if left out, whatever the Cluster's apiServerPort says.
-            bind_port: Option<i32> where at_least(1),
+            bind_port: Option<i32> where port(),
         }
     }
 

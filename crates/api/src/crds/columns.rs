@@ -131,6 +131,11 @@ pub(super) const MACHINE_HEALTH_CHECK: &[Column] = &[
 pub(super) const MACHINE_DRAIN_RULE: &[Column] =
     &[text("Behavior", ".spec.drain.behavior"), text("Order", ".spec.drain.order"), AGE];
 
+pub(super) const RESOURCE_SET: &[Column] =
+    &[text("Applied", r#".status.conditions[?(@.type=="ResourcesApplied")].status"#), PAUSED, AGE];
+
+pub(super) const RESOURCE_SET_BINDING: &[Column] = &[CLUSTER_BY_SPEC, AGE];
+
 pub(super) const KUBEADM_CONFIG: &[Column] =
     &[CLUSTER_BY_LABEL, PAUSED, text("Data secret created", ".status.initialization.dataSecretCreated"), AGE];
 

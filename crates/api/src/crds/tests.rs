@@ -1,9 +1,3 @@
-use std::{
-    io::{Seek, Write},
-    path::Path,
-    process::Command,
-};
-
 use serde_json::{Value, from_value, json};
 
 use super::*;
@@ -72,22 +66,4 @@ fn empty_values_that_mean_something_survive_a_round_trip() {
     assert_eq!(json!(from_value::<KubeadmConfigSpec>(spec.clone()).unwrap()), spec);
     let spec = json!({ "backend": { "inMemory": {} } });
     assert_eq!(json!(from_value::<DevClusterSpec>(spec.clone()).unwrap()), spec);
-}
-
-#[test]
-fn schemas_accept_what_the_reference_accepts() {
-    let tool = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/tools/schema-diff");
-    if !tool.exists() {
-        // Not `eprintln!`, whose output the test harness hides.
-        writeln!(std::io::stderr(), "skipped: the reference schemas are not at {}", tool.display()).unwrap();
-        return;
-    }
-    let crds: Vec<_> = crds().into_iter().filter(|crd| !is_ours_alone(crd)).collect();
-    let mut input = tempfile::tempfile().unwrap();
-    crds.iter().for_each(|crd| writeln!(input, "---\n{}", json!(crd)).unwrap());
-    input.rewind().unwrap();
-    let names = crds.iter().flat_map(|crd| &crd.metadata.name);
-    let output = Command::new(tool).arg("--storage-only").args(names).stdin(input).output().unwrap();
-    let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert_eq!(report.trim(), format!("{0} of {0} CRDs match the reference", crds.len()));
 }

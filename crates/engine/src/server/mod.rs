@@ -25,6 +25,22 @@ pub trait Server: Send + Sync {
     async fn list(&self, resource: &Resource, scope: &Scope, next: Option<&str>)
     -> Result<Page, ServerError>;
 
+    /// Every page of a list. A kind that is not served has no objects.
+    async fn list_all(&self, resource: &Resource, scope: &Scope) -> Result<Vec<Value>, ServerError> {
+        let (mut items, mut next) = (Vec::new(), None);
+        loop {
+            let page = match self.list(resource, scope, next.as_deref()).await {
+                Err(ServerError::Refused { code: 404, .. }) => return Ok(items),
+                answer => answer?,
+            };
+            items.extend(page.items);
+            next = page.next;
+            if next.is_none() {
+                return Ok(items);
+            }
+        }
+    }
+
     /// The changes after resource version `since`. The stream may end at any time.
     async fn watch(&self, resource: &Resource, scope: &Scope, since: &str) -> Result<Changes, ServerError>;
 
@@ -62,6 +78,15 @@ pub trait Server: Send + Sync {
         key: &Key,
         only_if: &Preconditions,
     ) -> Result<Option<Value>, ServerError>;
+
+    /// The resource that serves a kind, and whether its objects have a namespace. `None` if none does.
+    async fn discover(
+        &self,
+        _api_version: &str,
+        _kind: &str,
+    ) -> Result<Option<(Resource, bool)>, ServerError> {
+        Err(ServerError::Refused { code: 405, message: "this server has no discovery".into() })
+    }
 
     /// Asks for a pod to go. A disruption budget refuses with code 429.
     async fn evict(&self, pod: &Key, uid: &str) -> Result<(), ServerError>;

@@ -225,6 +225,26 @@ impl Server for KubeServer {
         Ok(answer["metadata"]["deletionTimestamp"].is_string().then_some(answer))
     }
 
+    async fn discover(&self, api_version: &str, kind: &str) -> Result<Option<(Resource, bool)>, ServerError> {
+        let named = Resource::named(api_version, kind);
+        let url = match &*named.group {
+            "" => format!("/api/{}", escape(&named.version)),
+            group => format!("/apis/{}/{}", escape(group), escape(&named.version)),
+        };
+        let listed = match self.json(Method::GET, url, JSON, None).await {
+            Err(ServerError::Refused { code: 404, .. }) => return Ok(None),
+            answer => answer?,
+        };
+        Ok(listed["resources"].as_array().into_iter().flatten().find_map(|served| {
+            let plural =
+                served["name"].as_str().filter(|name| served["kind"] == kind && !name.contains('/'))?;
+            Some((
+                Resource { plural: plural.to_owned().into(), ..named.clone() },
+                served["namespaced"] == true,
+            ))
+        }))
+    }
+
     async fn evict(&self, pod: &Key, uid: &str) -> Result<(), ServerError> {
         let eviction = json!({
             "apiVersion": "policy/v1",

@@ -21,10 +21,10 @@ const SUCCESSOR_LEAD: SignedDuration = SignedDuration::from_hours(365 * 24);
 const RETIREMENT_LEAD: SignedDuration = SignedDuration::from_hours(60 * 24);
 
 /// One or two authorities, the older first.
-pub(super) struct Authorities(Vec<(Timestamp, Authority)>);
+pub(crate) struct Authorities(Vec<(Timestamp, Authority)>);
 
 impl Authorities {
-    pub(super) async fn ensure(client: &Client, now: Timestamp) -> Result<Self, SetupError> {
+    pub(crate) async fn ensure(client: &Client, now: Timestamp) -> Result<Self, SetupError> {
         let api = Api::<Secret>::namespaced(client.clone(), SYSTEM_NAMESPACE);
         let failed = |verb: &str| SetupError::request(format!("{verb} Secret {SYSTEM_NAMESPACE}/{SECRET}"));
         loop {
@@ -58,7 +58,7 @@ impl Authorities {
         Ok(true)
     }
 
-    pub(super) fn certificates(&self) -> Vec<String> {
+    pub(crate) fn certificates(&self) -> Vec<String> {
         self.0.iter().map(|(_, authority)| authority.key_pair().certificate.clone()).collect()
     }
 

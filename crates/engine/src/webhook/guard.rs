@@ -95,26 +95,10 @@ async fn look_up(
             return Ok(found);
         }
         for (resource, scope) in lists {
-            found.extend(list(&resource, &scope, server).await?);
-        }
-    }
-}
-
-/// A kind that is not served has no objects.
-async fn list(resource: &Resource, scope: &Scope, server: &dyn Server) -> Result<Vec<Object>, ServerError> {
-    let (mut objects, mut next) = (Vec::new(), None);
-    loop {
-        let page = match server.list(resource, scope, next.as_deref()).await {
-            Err(ServerError::Refused { code: 404, .. }) => return Ok(objects),
-            answer => answer?,
-        };
-        for json in page.items {
-            let object = Object::from_json(resource.clone(), json);
-            objects.push(object.map_err(|error| ServerError::Unanswered(error.to_string()))?);
-        }
-        next = page.next;
-        if next.is_none() {
-            return Ok(objects);
+            for json in server.list_all(&resource, &scope).await? {
+                let object = Object::from_json(resource.clone(), json);
+                found.push(object.map_err(|error| ServerError::Unanswered(error.to_string()))?);
+            }
         }
     }
 }

@@ -1,7 +1,8 @@
-//! The admission webhook server. It issues and rotates its own certificates, and needs neither the caches
-//! nor a lease.
+//! The server of the admission and conversion webhooks. It issues and rotates its own certificates, and needs
+//! neither the caches nor a lease.
 
 mod authority;
+mod conversion;
 mod guard;
 pub mod registration;
 mod review;
@@ -18,15 +19,17 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use kube::{Api, Client};
+use serde::de::DeserializeOwned;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::authority::Authorities;
+use self::conversion::{CONVERT, Converter};
 pub use self::guard::{Guard, Verdict};
 use self::registration::{HEALTH_PATH, NAME, PORT, READINESS_PATH, Registration};
-use self::review::Review;
 pub use self::review::set_stale_owners_aside;
 use self::trust::Trust;
 use crate::setup::ensure;
@@ -51,11 +54,14 @@ pub struct WebhookServer {
 struct Judge {
     server: KubeServer,
     guards: Vec<Guard>,
+    converter: Converter,
+    /// Whether admission is only for callers with a client certificate. An API server sends none to convert.
+    wants_certificate: bool,
 }
 
 impl WebhookServer {
     /// Listens on the address of `url` and registers it with the API server. Given `client_ca`, in PEM, it
-    /// admits only callers with a certificate from there.
+    /// answers admission requests only to callers with a certificate from there.
     pub async fn at_url(
         client: Client,
         url: &str,
@@ -70,8 +76,9 @@ impl WebhookServer {
         let registration = Registration { url: Some(url.trim_end_matches('/')), guards: &guards };
         ensure(&Api::all(client.clone()), &registration.validating(), |_| true).await?;
         ensure(&Api::all(client.clone()), &registration.mutating(), |_| true).await?;
-        let mut trust = Trust::new(client.clone(), host, client_ca);
-        let judge = Judge { server: KubeServer::new(client), guards };
+        let wants_certificate = client_ca.is_some();
+        let mut trust = Trust::new(client.clone(), host, registration.converter(), client_ca);
+        let judge = Judge::new(client, guards, wants_certificate);
         Ok(Self { tls: trust.establish().await?, listener, trust, judge, linger: Duration::ZERO })
     }
 
@@ -88,8 +95,9 @@ impl WebhookServer {
         let choices = Vec::from_iter(choices.into_iter().map(|address| SocketAddr::new(address, PORT)));
         let listener = TcpListener::bind(choices.as_slice()).await;
         let listener = listener.map_err(|source| SetupError::Listen { port: PORT, source })?;
-        let mut trust = Trust::new(client.clone(), format!("{NAME}.{SYSTEM_NAMESPACE}.svc"), None);
-        let judge = Judge { server: KubeServer::new(client), guards };
+        let converter = Registration { url: None, guards: &guards }.converter();
+        let mut trust = Trust::new(client.clone(), format!("{NAME}.{SYSTEM_NAMESPACE}.svc"), converter, None);
+        let judge = Judge::new(client, guards, false);
         Ok(Self { tls: trust.establish().await?, listener, trust, judge, linger: SERVICE_LAG })
     }
 
@@ -135,11 +143,14 @@ async fn serve(stream: TcpStream, tls: TlsAcceptor, judge: Arc<Judge>, stop: Can
     // Small answers would otherwise wait for the caller's delayed acknowledgement.
     let _ = stream.set_nodelay(true);
     let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_DEADLINE, tls.accept(stream)).await else { return };
+    let may_ask = !judge.wants_certificate || stream.get_ref().1.peer_certificates().is_some();
     let service = hyper::service::service_fn(|request: Request<Incoming>| async {
         let answer = match request.uri().path() {
             READINESS_PATH if stop.is_cancelled() => Err(StatusCode::SERVICE_UNAVAILABLE),
             READINESS_PATH | HEALTH_PATH => Ok("{}".to_owned()),
-            _ => judge.answer(request).await,
+            CONVERT => judge.convert(request).await,
+            _ if may_ask => judge.admit(request).await,
+            _ => Err(StatusCode::UNAUTHORIZED),
         };
         let (status, body) =
             answer.map_or_else(|status| (status, String::new()), |body| (StatusCode::OK, body));
@@ -155,14 +166,26 @@ async fn serve(stream: TcpStream, tls: TlsAcceptor, judge: Arc<Judge>, stop: Can
 }
 
 impl Judge {
-    async fn answer(&self, request: Request<Incoming>) -> Result<String, StatusCode> {
+    fn new(client: Client, guards: Vec<Guard>, wants_certificate: bool) -> Self {
+        Self { server: KubeServer::new(client), guards, converter: Converter::default(), wants_certificate }
+    }
+
+    async fn admit(&self, request: Request<Incoming>) -> Result<String, StatusCode> {
         let (head, body) = request.into_parts();
-        let body =
-            Limited::new(body, LARGEST_REVIEW).collect().await.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
-        let review: Review = serde_json::from_slice(&body.to_bytes()).map_err(|_| StatusCode::BAD_REQUEST)?;
+        let review: review::Review = read(body).await?;
         let answer = review.answer(head.uri.path(), &self.server, &self.guards).await;
         Ok(answer.ok_or(StatusCode::NOT_FOUND)?.to_string())
     }
+
+    async fn convert(&self, request: Request<Incoming>) -> Result<String, StatusCode> {
+        Ok(self.converter.answer(read(request.into_body()).await?, &self.server).await.to_string())
+    }
+}
+
+async fn read<T: DeserializeOwned>(body: Incoming) -> Result<T, StatusCode> {
+    let body =
+        Limited::new(body, LARGEST_REVIEW).collect().await.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
+    serde_json::from_slice(&body.to_bytes()).map_err(|_| StatusCode::BAD_REQUEST)
 }
 
 #[cfg(test)]

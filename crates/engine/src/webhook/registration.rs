@@ -6,11 +6,15 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, WebhookClientConfig,
+};
 use keelwright_api::admission::{self, Rules};
 use keelwright_api::labels;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::conversion::CONVERT;
 use super::review::{GUARD, GUARD_DEFAULTS, MUTATE, OWNERS, VALIDATE};
 use crate::server::FIELD_MANAGER;
 use crate::{Guard, Resource, SYSTEM_NAMESPACE};
@@ -36,6 +40,11 @@ pub const GROUPS: [&str; 7] = [
     "ipam.cluster.x-k8s.io",
     "ipam.metal3.io",
 ];
+
+/// Every CRD, as an installation has it.
+pub fn installed_crds() -> Vec<CustomResourceDefinition> {
+    keelwright_conversion::crds(&Registration { url: None, guards: &[] }.converter())
+}
 
 pub struct Registration<'a> {
     /// `None` for an installation's Service.
@@ -105,16 +114,24 @@ impl Registration<'_> {
         hook
     }
 
-    fn hook(&self, name: &str, path: &str, rules: Vec<Value>) -> Value {
-        let destination = match self.url {
+    /// Where CRDs send their objects to be converted.
+    pub fn converter(&self) -> WebhookClientConfig {
+        serde_json::from_value(self.destination(CONVERT)).expect("CRDs and webhooks name a destination alike")
+    }
+
+    fn destination(&self, path: &str) -> Value {
+        match self.url {
             Some(url) => json!({ "url": format!("{url}{path}") }),
             None => {
                 json!({ "service": { "namespace": SYSTEM_NAMESPACE, "name": NAME, "port": PORT, "path": path } })
             }
-        };
+        }
+    }
+
+    fn hook(&self, name: &str, path: &str, rules: Vec<Value>) -> Value {
         json!({
             "name": format!("{name}.keelwright.io"),
-            "clientConfig": destination,
+            "clientConfig": self.destination(path),
             "rules": rules,
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",

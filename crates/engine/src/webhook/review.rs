@@ -3,6 +3,7 @@
 use k8s_openapi::ByteString;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use keelwright_api::admission::{self, Operation, Request, Rules};
+use keelwright_api::annotations::OLDER_SPELLING;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -62,13 +63,13 @@ impl Review {
             MUTATE => request.with_rules(|rules, asked| {
                 rules.mutate.map(|mutate| mutate(asked)).transpose().map_err(Denial::invalid)
             }),
-            VALIDATE => request.with_rules(|rules, asked| {
-                rules
-                    .validate
-                    .map_or(Ok(()), |validate| validate(asked))
-                    .map(|()| None)
-                    .map_err(Denial::invalid)
-            }),
+            VALIDATE => {
+                warnings = request.ineffective_fields();
+                request.with_rules(|rules, asked| {
+                    let verdict = rules.validate.map_or(Ok(()), |validate| validate(asked));
+                    verdict.map(|()| None).map_err(Denial::invalid)
+                })
+            }
             GUARD => request.with_guards(guards, server).await.map(|found| {
                 warnings = found;
                 None
@@ -101,6 +102,16 @@ impl ReviewRequest {
             _ => Operation::Update,
         };
         Request { operation, object: self.object.as_ref(), old: self.old_object.as_ref() }
+    }
+
+    /// A warning for each field of an older API version that this request sets in vain.
+    fn ineffective_fields(&self) -> Vec<String> {
+        let [new, old] = [&self.object, &self.old_object].map(|object| {
+            object.as_ref().and_then(|object| object["metadata"]["annotations"].get(OLDER_SPELLING))
+        });
+        let fields =
+            self.object.iter().filter(|_| new != old).flat_map(keelwright_conversion::ineffective_fields);
+        fields.map(|field| format!("{field} is accepted in older API versions, but has no effect")).collect()
     }
 
     async fn with_guards(&self, guards: &[Guard], server: &dyn Server) -> Result<Vec<String>, Denial> {

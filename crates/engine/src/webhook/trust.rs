@@ -17,6 +17,10 @@ use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, WebhookClientConfig,
+};
+use keelwright_conversion::CONVERTED_LABEL;
 use kube::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -27,6 +31,7 @@ use tokio_rustls::TlsAcceptor;
 use super::authority::Authorities;
 use super::registration::{AUTHORITY_SECRET, NAME};
 use crate::object::to_json;
+use crate::rehearsal::merge_patch;
 use crate::{
     Change, Key, KubeServer, Part, Resource, SYSTEM_NAMESPACE, Scope, Server, ServerError, SetupError,
 };
@@ -43,6 +48,7 @@ pub(super) struct Trust {
     client: Client,
     server: KubeServer,
     host: String,
+    converter: WebhookClientConfig,
     client_ca: Option<String>,
     /// The authorities' certificates that were last published, and since when.
     published: (Vec<String>, Instant),
@@ -56,7 +62,7 @@ struct Publication {
     sources: Vec<Source>,
 }
 
-/// One object, and the resource version at which it was read.
+/// Some objects, and the resource version at which they were read.
 struct Source {
     resource: Resource,
     scope: Scope,
@@ -64,9 +70,14 @@ struct Source {
 }
 
 impl Trust {
-    pub(super) fn new(client: Client, host: String, client_ca: Option<String>) -> Self {
+    pub(super) fn new(
+        client: Client,
+        host: String,
+        converter: WebhookClientConfig,
+        client_ca: Option<String>,
+    ) -> Self {
         let server = KubeServer::new(client.clone());
-        Self { client, server, host, client_ca, published: (Vec::new(), Instant::now()) }
+        Self { client, server, host, converter, client_ca, published: (Vec::new(), Instant::now()) }
     }
 
     /// The first certificate, once the API server has been told to trust it.
@@ -112,7 +123,11 @@ impl Trust {
 
     fn issue(&self, authorities: &Authorities) -> Result<TlsAcceptor, SetupError> {
         let identity = authorities.issue(&self.host, Timestamp::now())?;
-        Ok(Arc::new(keelwright_pki::server_config(&identity, self.client_ca.as_deref())?).into())
+        let config = match &self.client_ca {
+            Some(client_ca) => keelwright_pki::server_config_open_to_anonymous(&identity, client_ca),
+            None => keelwright_pki::server_config(&identity, None),
+        };
+        Ok(Arc::new(config?).into())
     }
 
     async fn publish(&mut self) -> Result<Publication, SetupError> {
@@ -136,53 +151,63 @@ impl Trust {
         Ok(publication)
     }
 
-    /// The configurations are read before the Secret and written conditionally, so that an outdated view of
+    /// The holders of bundles are read before the Secret and written conditionally, so that an outdated view of
     /// the Secret cannot take out an authority that another replica has just put in.
     async fn try_to_publish(&self) -> Result<Publication, SetupError> {
-        let configurations = [
-            self.read(Resource::of::<ValidatingWebhookConfiguration>(), None, NAME).await?,
-            self.read(Resource::of::<MutatingWebhookConfiguration>(), None, NAME).await?,
+        let named = |name: &str| Scope { fields: Some(format!("metadata.name={name}")), ..Scope::default() };
+        let converted = Scope { labels: Some(CONVERTED_LABEL.into()), ..Scope::default() };
+        let holders = [
+            self.read(Resource::of::<ValidatingWebhookConfiguration>(), named(NAME)).await?,
+            self.read(Resource::of::<MutatingWebhookConfiguration>(), named(NAME)).await?,
+            self.read(Resource::of::<CustomResourceDefinition>(), converted).await?,
         ];
-        let (secret, _) =
-            self.read(Resource::of::<Secret>(), Some(SYSTEM_NAMESPACE), AUTHORITY_SECRET).await?;
+        let secret = Scope { namespace: Some(SYSTEM_NAMESPACE.into()), ..named(AUTHORITY_SECRET) };
+        let (secret, _) = self.read(Resource::of::<Secret>(), secret).await?;
         let authorities = Authorities::ensure(&self.client, Timestamp::now()).await?;
         let own = authorities.certificates();
         let keeps_others = self.published.0 != own || self.published.1.elapsed() < OVERLAP;
 
         let mut publication = Publication { authorities, extended_a_bundle: false, sources: vec![secret] };
-        for (source, configuration) in configurations {
-            let mut hooks = configuration["webhooks"].clone();
-            for hook in hooks.as_array_mut().into_iter().flatten() {
-                let live = ByteString::deserialize(&hook["clientConfig"]["caBundle"]).unwrap_or_default().0;
+        for (source, objects) in holders {
+            let mut bundle_for = |client: &Value| {
+                let live = ByteString::deserialize(&client["caBundle"]).unwrap_or_default().0;
                 let live = String::from_utf8_lossy(&live);
                 let wanted = bundle(if keeps_others { &live } else { "" }, &own);
                 publication.extended_a_bundle |= !live.is_empty() && wanted != live;
-                hook["clientConfig"]["caBundle"] = to_json(&ByteString(wanted.into()));
-            }
-            if hooks != configuration["webhooks"] {
-                let version = &configuration["metadata"]["resourceVersion"];
-                let patch = json!({ "metadata": { "resourceVersion": version }, "webhooks": hooks });
-                let written =
-                    self.server.patch(&source.resource, &Key::new("", NAME), Part::Main, &patch).await;
-                written.map_err(SetupError::server(format!("write {} {NAME}", source.resource.kind)))?;
+                to_json(&ByteString(wanted.into()))
+            };
+            let patches = objects.iter().filter_map(|object| {
+                let mut patch = match source.resource.is::<CustomResourceDefinition>() {
+                    true => self.patch_for_crd(object, &mut bundle_for),
+                    false => patch_for_configuration(object, &mut bundle_for),
+                }?;
+                patch["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
+                Some((Key::new("", object["metadata"]["name"].as_str()?), patch))
+            });
+            for (key, patch) in Vec::from_iter(patches) {
+                let written = self.server.patch(&source.resource, &key, Part::Main, &patch).await;
+                written.map_err(SetupError::server(format!("write {} {key}", source.resource.kind)))?;
             }
             publication.sources.push(source);
         }
         Ok(publication)
     }
 
-    /// Null if the object is absent. A list, unlike the object, has a version from which a watch can start.
-    async fn read(
-        &self,
-        resource: Resource,
-        namespace: Option<&str>,
-        name: &str,
-    ) -> Result<(Source, Value), SetupError> {
-        let (namespace, fields) = (namespace.map(str::to_owned), Some(format!("metadata.name={name}")));
-        let scope = Scope { namespace, fields, ..Scope::default() };
+    /// It also sets the destination, since CRDs that were applied by hand name an installation's Service.
+    fn patch_for_crd(&self, crd: &Value, bundle_for: &mut impl FnMut(&Value) -> Value) -> Option<Value> {
+        let live = crd.pointer("/spec/conversion/webhook/clientConfig")?;
+        let mut wanted = to_json(&self.converter);
+        wanted["caBundle"] = bundle_for(live);
+        Some(
+            json!({ "spec": { "conversion": { "webhook": { "clientConfig": merge_patch(live, &wanted)? } } } }),
+        )
+    }
+
+    /// A list, unlike an object, has a version from which a watch can start. These fit on one page.
+    async fn read(&self, resource: Resource, scope: Scope) -> Result<(Source, Vec<Value>), SetupError> {
         let page = self.server.list(&resource, &scope, None).await;
-        let mut page = page.map_err(SetupError::server(format!("read {} {name}", resource.kind)))?;
-        Ok((Source { resource, scope, version: page.resource_version }, page.items.pop().unwrap_or_default()))
+        let page = page.map_err(SetupError::server(format!("read the webhooks' {}", resource.plural)))?;
+        Ok((Source { resource, scope, version: page.resource_version }, page.items))
     }
 
     /// Returns when a source has changed, or may have.
@@ -201,6 +226,17 @@ impl Trust {
         sleep_until(began + RETRY).await;
         Ok(())
     }
+}
+
+fn patch_for_configuration(
+    configuration: &Value,
+    bundle_for: &mut impl FnMut(&Value) -> Value,
+) -> Option<Value> {
+    let mut hooks = configuration["webhooks"].clone();
+    for hook in hooks.as_array_mut().into_iter().flatten() {
+        hook["clientConfig"]["caBundle"] = bundle_for(&hook["clientConfig"]);
+    }
+    (hooks != configuration["webhooks"]).then(|| json!({ "webhooks": hooks }))
 }
 
 /// `kept`, followed by those of `own` that it lacks.

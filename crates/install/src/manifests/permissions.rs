@@ -1,4 +1,4 @@
-//! What the pods may do. They write by `patch`, and cannot change CRDs, roles or anyone else's webhooks.
+//! What the pods may do. They write by `patch`, and cannot change roles, or anyone else's CRDs or webhooks.
 
 use std::collections::BTreeMap;
 
@@ -29,7 +29,7 @@ pub(super) fn objects(crds: &[CustomResourceDefinition]) -> Vec<Object> {
     let providers = global::<ClusterRole>(&format!("{NAME}-providers"), providers);
     let local = namespaced::<Role>(json!({ "rules": [
         rule(&["coordination.k8s.io"], &["leases"], &["get", "create", "update"]),
-        only(AUTHORITY_SECRET, rule(&[""], &["secrets"], &["update"])),
+        only(&[AUTHORITY_SECRET], rule(&[""], &["secrets"], &["update"])),
     ] }));
     let bindings = [
         global::<ClusterRoleBinding>(own.name(), binding(&own)),
@@ -41,6 +41,8 @@ pub(super) fn objects(crds: &[CustomResourceDefinition]) -> Vec<Object> {
 
 fn cluster_rules(crds: &[CustomResourceDefinition]) -> Vec<Value> {
     let configurations = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
+    let converted = crds.iter().filter(|crd| crd.spec.conversion.is_some()).map(ApiObject::name);
+    let definitions = |verbs| rule(&["apiextensions.k8s.io"], &["customresourcedefinitions"], verbs);
     let mut rules = vec![
         // Any kind in these groups may own an object that the webhooks are asked about.
         rule(&GROUPS, &["*"], READ),
@@ -49,8 +51,10 @@ fn cluster_rules(crds: &[CustomResourceDefinition]) -> Vec<Value> {
         rule(&GROUPS, &["*/finalizers"], &["update"]),
         rule(&[""], &["configmaps", "secrets"], &[READ, WRITE].concat()),
         rule(&[""], &["namespaces"], READ),
-        rule(&["apiextensions.k8s.io"], &["customresourcedefinitions"], READ),
-        only(NAME, rule(&["admissionregistration.k8s.io"], &configurations, &[READ, &["patch"]].concat())),
+        definitions(READ),
+        // These two are for the `caBundle`s.
+        only(&Vec::from_iter(converted), definitions(&["patch"])),
+        only(&[NAME], rule(&["admissionregistration.k8s.io"], &configurations, &[READ, &["patch"]].concat())),
     ];
     let mut own = BTreeMap::<&str, Vec<&str>>::new();
     for crd in crds.iter().filter(|crd| !PROVIDER_GROUPS.contains(&crd.spec.group.as_str())) {
@@ -69,8 +73,8 @@ fn rule(groups: &[&str], resources: &[&str], verbs: &[&str]) -> Value {
     json!({ "apiGroups": groups, "resources": resources, "verbs": verbs })
 }
 
-fn only(name: &str, mut rule: Value) -> Value {
-    rule["resourceNames"] = json!([name]);
+fn only(names: &[&str], mut rule: Value) -> Value {
+    rule["resourceNames"] = json!(names);
     rule
 }
 

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 use keelwright_api::cluster::{Cluster, ClusterClass};
+use keelwright_engine::registration::installed_crds;
 use keelwright_engine::{ApiObject, Key, Object, Resource};
 use keelwright_manifest::{Document, Problem, Problems, Schemas};
 use keelwright_preview::{Edit, STAND_IN_NAMESPACE};
@@ -23,7 +24,7 @@ pub(crate) type Reapply = fn(Value, &Object) -> Option<Value>;
 
 /// The schemas of the kinds that this program serves.
 pub(crate) static OWN_SCHEMAS: LazyLock<Schemas> =
-    LazyLock::new(|| Schemas::new(&Vec::from_iter(keelwright_api::crds().iter().map(|crd| json!(crd)))));
+    LazyLock::new(|| Schemas::new(&Vec::from_iter(installed_crds().iter().map(|crd| json!(crd)))));
 
 impl<'a> Batch<'a> {
     /// Fails with every problem that the server finds. `namespace` is the one that the user gave, if any.
@@ -55,7 +56,7 @@ impl<'a> Batch<'a> {
         for document in ordered {
             match checker.check(document).await? {
                 Ok((item, after)) => {
-                    batch.edits.push(Edit { before: item.live.clone(), after });
+                    batch.edits.push(Edit::new(item.live.clone(), after));
                     batch.items.push(item);
                 }
                 Err(found) => problems.extend(found),
@@ -178,7 +179,7 @@ impl<'a> Checker<'a, '_> {
         if !self.so_far.changes_a_class {
             return Ok(false);
         }
-        let edit = Edit { before: item.live.clone(), after: item.estimate()? };
+        let edit = Edit::new(item.live.clone(), item.estimate()?);
         Ok(!judge_clusters(self.management, &mut [edit]).await?.is_empty())
     }
 

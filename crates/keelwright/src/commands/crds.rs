@@ -1,7 +1,8 @@
 use anyhow::Result;
+use keelwright_engine::registration;
 
 use crate::output;
 
 pub(crate) fn run() -> Result<()> {
-    output::print_documents(&keelwright_api::crds())
+    output::print_documents(&registration::installed_crds())
 }

@@ -29,10 +29,10 @@ pub(crate) struct Args {
         default_value = "fleet,topology,kubeadm,dev,ipam,openstack"
     )]
     controllers: Vec<Group>,
-    /// Serve the admission webhooks at this https://HOST:PORT, and register them with the API server
+    /// Serve the webhooks at this https://HOST:PORT, and register them with the API server
     #[arg(long, value_name = "URL")]
     webhook_url: Option<String>,
-    /// Admit only webhook callers with a client certificate from this authority
+    /// Answer admission requests only to callers with a client certificate from this authority
     #[arg(long, value_name = "FILE", requires = "webhook_url")]
     webhook_client_ca: Option<PathBuf>,
     /// Run as a pod of `keelwright install`: serve its Service and probes, and leave the CRDs as they are
@@ -54,7 +54,7 @@ pub(crate) struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Group {
-    /// Cluster, Machine, MachineSet, MachineDeployment and MachineHealthCheck
+    /// Cluster, Machine, MachineSet, MachineDeployment, MachineHealthCheck and ClusterResourceSet
     Fleet,
     /// ClusterClass, and the Clusters that name one
     Topology,
@@ -165,7 +165,7 @@ async fn set_up(args: &Args, client: &kube::Client) -> anyhow::Result<Option<Web
     if args.installed {
         return Ok(Some(WebhookServer::behind_service(client.clone(), args.listen, guards()).await?));
     }
-    keelwright_engine::install(client).await?;
+    keelwright_engine::install(client, args.webhook_url.as_deref()).await?;
     let Some(url) = &args.webhook_url else { return Ok(None) };
     let read = |path: &PathBuf| {
         std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))

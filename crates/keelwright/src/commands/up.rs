@@ -68,7 +68,10 @@ fn read(args: &Args) -> Result<Input> {
 }
 
 async fn on_local_plane(args: &Args, input: &Input) -> Result<()> {
-    let needs = Needs::of(&input.documents)?;
+    let as_stored =
+        |document: &Document| document.respelt(keelwright_conversion::as_stored(document.value().clone()));
+    let documents = Vec::from_iter(input.documents.iter().map(as_stored));
+    let needs = Needs::of(&documents)?;
     let docker = needs.docker().await?;
     let plane = Plane::from_env()?;
     let _operation = plane.lock_operation()?;
@@ -80,7 +83,7 @@ async fn on_local_plane(args: &Args, input: &Input) -> Result<()> {
         anyhow::Ok((management, check(management, args, input).await?))
     };
     let ((), (management, batch)) = tokio::try_join!(needs.build_images(docker), checked)?;
-    let further = Needs::of_applied_templates(&input.documents, management).await?;
+    let further = Needs::of_applied_templates(&documents, management).await?;
     further.build_images(further.docker().await?).await?;
 
     let trees = bring_up(management, &batch, args.timeout, LOCAL_REMEDY).await?;

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use keelwright_api::admission::{self, Operation, Request, Rules};
+use keelwright_conversion::{as_stored, respell};
 use keelwright_engine::rehearsal::merge_patch;
 use keelwright_engine::{Key, Resource, ServerError, without_values};
 use parking_lot::Mutex;
@@ -15,11 +16,17 @@ use tokio::sync::OnceCell;
 
 use super::server::refused;
 use super::{Sandbox, cluster_of, key_of};
-use crate::STAND_IN_NAMESPACE;
+use crate::{STAND_IN_NAMESPACE, versions};
 
 static RULES: LazyLock<Vec<Rules>> = LazyLock::new(admission::rules);
 
 pub(super) fn admit(resource: &Resource, old: Option<&Value>, new: &mut Value) -> Result<(), ServerError> {
+    if let Some(stored) = versions::stored(resource) {
+        let mut admitted = as_stored(new.take());
+        admit(&stored, old.cloned().map(as_stored).as_ref(), &mut admitted)?;
+        *new = respell(admitted, &resource.api_version());
+        return Ok(());
+    }
     let Some(rules) = RULES.iter().find(|rules| rules.group == resource.group && rules.kind == resource.kind)
     else {
         return Ok(());

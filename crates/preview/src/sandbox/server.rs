@@ -6,32 +6,14 @@ use async_trait::async_trait;
 use futures::StreamExt;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use keelwright_conversion::respell;
 use keelwright_engine::{
     APPLY_MANAGER, Changes, Key, Page, Part, Preconditions, Resource, Scope, Server, ServerError, Tunnel,
 };
 use serde_json::{Value, json};
 
 use super::{Author, Draft, Sandbox, admission, key_of};
-
-/// All objects in a scope. A kind that is not served has none.
-pub(crate) async fn list_all(
-    server: &dyn Server,
-    resource: &Resource,
-    scope: &Scope,
-) -> Result<Vec<Value>, ServerError> {
-    let (mut items, mut next) = (Vec::new(), None);
-    loop {
-        let page = match server.list(resource, scope, next.as_deref()).await {
-            Err(ServerError::Refused { code: 404, .. }) => return Ok(items),
-            answer => answer?,
-        };
-        items.extend(page.items);
-        next = page.next;
-        if next.is_none() {
-            return Ok(items);
-        }
-    }
-}
+use crate::versions;
 
 #[async_trait]
 impl Server for Sandbox {
@@ -41,6 +23,12 @@ impl Server for Sandbox {
         scope: &Scope,
         _next: Option<&str>,
     ) -> Result<Page, ServerError> {
+        if let Some(stored) = versions::stored(resource) {
+            let Page { items, resource_version, next } = self.list(&stored, scope, None).await?;
+            self.state.lock().listed.insert(resource.clone());
+            let items = items.into_iter().map(|object| respell(object, &resource.api_version())).collect();
+            return Ok(Page { items, resource_version, next });
+        }
         let is_narrowed = scope.namespace.is_none() && !resource.is::<CustomResourceDefinition>();
         let namespaces = match self.namespaces.as_ref().filter(|_| is_narrowed) {
             Some(namespaces) => namespaces.iter().cloned().map(Some).collect(),
@@ -48,7 +36,7 @@ impl Server for Sandbox {
         };
         let mut objects = BTreeMap::new();
         for namespace in namespaces {
-            let answer = list_all(&*self.real, resource, &Scope { namespace, ..scope.clone() }).await;
+            let answer = self.real.list_all(resource, &Scope { namespace, ..scope.clone() }).await;
             for mut object in answer.map_err(|error| self.fail(format!("list {}", resource.plural), error))? {
                 if !scope.metadata_only {
                     self.remember(resource, &object);

@@ -24,6 +24,7 @@ fn each_kind_gets_its_defaults_and_nothing_else() {
             }),
             "MachineHealthCheck" => json!({ "checks": { "nodeStartupTimeoutSeconds": 600 } }),
             "KubeadmControlPlane" => json!({ "replicas": 1, "rollout": rolling(json!({ "maxSurge": 1 })) }),
+            "ClusterResourceSet" => json!({ "strategy": "ApplyOnce" }),
             "DevCluster" => dev_cluster.clone(),
             "DevClusterTemplate" => set("template.spec", dev_cluster.clone()),
             "DevMachine" => docker.clone(),

@@ -22,6 +22,7 @@ fn bad_fields() -> Vec<(&'static str, &'static str, Value, &'static str)> {
     vec![
         ("Cluster", "metadata.name", json!("a".repeat(64)), "label value"),
         ("Cluster", "spec", json!({ "controlPlaneRef": null, "infrastructureRef": null }), "needs a"),
+        ("ClusterResourceSet", "spec.clusterSelector", json!({ "matchLabels": null }), "must not be empty"),
         ("Cluster", "spec.clusterNetwork.pods.cidrBlocks", json!(["fd00::/64", "10.0.0.0"]), "[1]: \"10.0.0.0\""),
         ("Cluster", "spec.clusterNetwork.services.cidrBlocks", json!(["10.0.0.0/33"]), "CIDR"),
         ("Machine", "spec.version", json!("v1.34"), "all three numbers"),

@@ -4,8 +4,6 @@ mod crowd;
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
-use std::io::Write;
-use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -13,23 +11,14 @@ use serde_json::{Value, json};
 use self::crowd::{
     Worker, controller_writes, create_claims, items, plane_with_a_pool, used, wait_until_served,
 };
-use crate::support::{TestPlane, wait_for};
+use crate::support::{TestPlane, is_long, shared, wait_for};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/address-pool.yaml");
 const ADDRESSES: &str = "ipaddresses.ipam.cluster.x-k8s.io";
 const ALL_ADDRESSES: &str = "ipaddresses.ipam.cluster.x-k8s.io,ipaddresses.ipam.metal3.io";
 
-/// Not `eprintln!`, whose output the test harness hides.
-fn say(text: &str) {
-    writeln!(std::io::stderr(), "{text}").unwrap();
-}
-
 fn crowd_size() -> u64 {
-    if std::env::var_os("KEELWRIGHT_LONG").is_some() {
-        return 500;
-    }
-    say("skipped: 500 claims, which need KEELWRIGHT_LONG; running with 100");
-    100
+    if is_long() { 500 } else { 100 }
 }
 
 fn addresses(plane: &TestPlane, namespace: &str) -> Vec<Value> {
@@ -98,15 +87,11 @@ fn pools_in_use_are_guarded_and_still_go_with_their_cluster_or_namespace() {
 
 #[test]
 fn upstreams_samples_are_served() {
-    let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/reference/manifests/ipam");
-    if !samples.exists() {
-        return say(&format!("skipped: upstream's samples are not at {}", samples.display()));
-    }
+    let Some(samples) = shared("reference/manifests/ipam") else { return };
     let plane = TestPlane::start();
     for sample in std::fs::read_dir(samples).unwrap() {
         let text = std::fs::read_to_string(sample.unwrap().path()).unwrap();
-        // Only the stored version of IPAddressClaim is served.
-        plane.apply(&text.replace("${NAMESPACE}", "metal3").replace("k8s.io/v1beta1", "k8s.io/v1beta2"));
+        plane.apply(&text.replace("${NAMESPACE}", "metal3"));
     }
     wait_for("the in-cluster claim's address", || addresses(&plane, "default") == ["10.0.0.2"]);
     wait_for("both claims on the IPPool to be served", || {
@@ -172,5 +157,5 @@ fn two_processes_that_are_killed_at_random_neither_double_nor_leak_an_address() 
     wait_for("nothing to be left", || {
         items(&plane, &format!("ipaddressclaims,{ADDRESSES},addressreservations")).is_empty()
     });
-    say(&format!("{count} claims: {while_allocating} kills while allocating, {in_all} in all"));
+    eprintln!("{count} claims: {while_allocating} kills while allocating, {in_all} in all");
 }

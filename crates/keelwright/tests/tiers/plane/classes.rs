@@ -1,15 +1,11 @@
 //! ClusterClasses and their admission, on a real API server.
 
-use std::io::Write;
-use std::path::Path;
-
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
-use crate::support::{Run, TestPlane, wait_for};
+use crate::support::{Run, TestPlane, shared, wait_for};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/class-in-memory.yaml");
-const UPSTREAM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/reference/manifests/dev");
 
 /// The example's class with its templates, and its Cluster cut down to one machine of each sort.
 fn example() -> (String, String) {
@@ -37,11 +33,7 @@ fn machines(plane: &TestPlane) -> String {
 
 #[test]
 fn cluster_apis_own_in_memory_class_runs_unchanged() {
-    let folder = Path::new(UPSTREAM);
-    if !folder.exists() {
-        // The test harness would hide what `eprintln!` prints.
-        return writeln!(std::io::stderr(), "SKIPPED, for want of {UPSTREAM}").unwrap();
-    }
+    let Some(folder) = shared("reference/manifests/dev") else { return };
     let plane = TestPlane::new();
     let cluster =
         (plane.keelwright("generate yaml --from").arg(folder.join("cluster-template-in-memory.yaml")))

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod clusters;
+mod generate;
 mod offline;
 
 use std::fs;

@@ -41,6 +41,9 @@ fn an_installation_serves_rotates_upgrades_and_goes_with_only_its_own_permission
         cluster.kubectl("delete inclusterippool nodes").fails_with(&["guards.keelwright.io", "denied"]);
         a_providers_role_is_aggregated(cluster);
     });
+    let older =
+        cluster.kubectl("get clusters.v1beta1.cluster.x-k8s.io/demo -o jsonpath={.spec.topology.class}");
+    assert_eq!(older.ok(), "simulated");
     repeating_changes_nothing(cluster);
     an_upgrade_hands_over_and_removes_leftovers(cluster, node);
 
@@ -92,6 +95,13 @@ fn a_new_authority_comes_without_a_gap(cluster: &BareCluster, node: &Node) {
         !trusted.contains(&old)
     });
     assert!(node.pods.values().all(|pod| pod.answers(&old).is_err()));
+    let wanted = cluster
+        .kubectl("get mutatingwebhookconfiguration keelwright -o jsonpath={.webhooks[0]..caBundle}")
+        .ok();
+    wait_for("the CRDs to trust only the new authority", || {
+        let bundles = cluster.kubectl("get crds -o jsonpath={.items[*].spec.conversion..caBundle}").ok();
+        BTreeSet::from_iter(bundles.split(' ')) == [wanted.as_str()].into()
+    });
 }
 
 fn a_providers_role_is_aggregated(cluster: &BareCluster) {

@@ -134,7 +134,10 @@ fn a_plane_is_private() {
     }
     // A GET is no review, but it is refused only after the caller has been admitted.
     assert_eq!(get(&plane, "webhooks", "/", Some("supervisor")).unwrap(), "400");
-    get(&plane, "webhooks", "/", None).unwrap_err();
+    assert_eq!(get(&plane, "webhooks", "/", None).unwrap(), "401");
+    get(&plane, "webhooks", "/", Some("etcd-client")).unwrap_err();
+    // The API server has no certificate to show when it asks for a conversion.
+    assert_eq!(get(&plane, "webhooks", "/convert", None).unwrap(), "400");
     plane.kubectl("get secrets --as nobody").fails_with(&["Forbidden"]);
 }
 

@@ -116,15 +116,8 @@ fn reconciled(plane: &TestPlane) -> Value {
     condition(plane, "cluster demo", "TopologyReconciled")
 }
 
-/// The writes so far, once three looks in a row have seen no more and the topology reports this reason.
 fn writes_at_rest(plane: &TestPlane, reason: &str) -> BTreeMap<String, u64> {
-    let mut seen = Vec::new();
-    wait_for_value("the writes to end", || {
-        std::thread::sleep(Duration::from_secs(1));
-        seen.push(plane.writes());
-        let [.., first, _, last] = &seen[..] else { return None };
-        (first == last && reconciled(plane)["reason"] == reason).then(|| last.clone())
-    })
+    plane.writes_at_rest(|| reconciled(plane)["reason"] == reason)
 }
 
 #[test]

@@ -10,14 +10,10 @@ use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
 use super::{condition, docker, down_leaves_nothing, items, name};
-use crate::support::{Run, TestPlane, is_long, report_skip, wait_for, wait_for_value};
+use crate::support::{Run, TestPlane, is_long, shared, wait_for, wait_for_value};
 
 pub(super) const OLD: &str = "v1.33.4";
 pub(super) const NEW: &str = "v1.34.3";
-const BEFORE_ADOPTION: &str = concat!(
-    env!("CARGO_MANIFEST_DIR"),
-    "/../../../shared/reference/manifests/dev/cluster-before-adoption.yaml"
-);
 const ONLY_CONTROL_PLANE: &str = "-l cluster.x-k8s.io/control-plane";
 /// Far more changes to the Machines than a rollout needs.
 const MOST_CHANGES: usize = 200;
@@ -71,12 +67,10 @@ fn three_control_planes_upgrade_across_a_crash_without_losing_a_write_and_replac
 
 #[test]
 fn a_standalone_machine_is_adopted_without_replacement_and_then_scaled_and_rolled() {
-    if !Path::new(BEFORE_ADOPTION).exists() {
-        return report_skip("../shared");
-    }
+    let Some(template) = shared("reference/manifests/dev/cluster-before-adoption.yaml") else { return };
     let Some(_turn) = long_turn() else { return };
     let plane = TestPlane::with_clusters();
-    fs::write(plane.scratch("before.yaml"), before_adoption(&plane)).unwrap();
+    fs::write(plane.scratch("before.yaml"), before_adoption(&plane, &template)).unwrap();
     plane.keelwright("up -f").arg(plane.scratch("before.yaml")).ok();
     let cluster = Cluster::of(&plane, "adopted");
     let (containers, key_pairs) = (cluster.docker.container_ids(), cluster.key_pairs());
@@ -123,8 +117,8 @@ pub(super) fn long_turn() -> Option<fs::File> {
 }
 
 /// Cluster API's own manifest, with the backend that its DevCluster lacks.
-fn before_adoption(plane: &TestPlane) -> String {
-    let generate = (plane.keelwright("generate yaml --from").arg(BEFORE_ADOPTION))
+fn before_adoption(plane: &TestPlane, template: &Path) -> String {
+    let generate = (plane.keelwright("generate yaml --from").arg(template))
         .env("CLUSTER_NAME", "adopted")
         .env("KUBERNETES_VERSION", NEW)
         .env("DOCKER_SERVICE_CIDRS", "10.128.0.0/12")

@@ -4,6 +4,7 @@ mod plane;
 mod run;
 
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -50,8 +51,16 @@ pub(crate) fn is_long() -> bool {
     is_long
 }
 
-/// For what CI does not have either.
-pub(crate) fn report_skip(lacking: &str) {
+/// A path in `../shared`, which is no part of the repository. Without it, the calling test is reported as skipped.
+pub(crate) fn shared(path: &str) -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared").join(path);
+    if !path.exists() {
+        report_skip("../shared");
+    }
+    path.exists().then_some(path)
+}
+
+fn report_skip(lacking: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     // Not `eprintln!`, whose output is hidden when a test passes.
     writeln!(std::io::stderr(), "SKIPPED, for want of {lacking}: {test}").unwrap();

@@ -6,13 +6,14 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use keelwright_downloads::{Cache, DEFAULT_KUBERNETES_VERSION, Package, kubernetes};
 use keelwright_plane::{ChildStatus, Plane, Status};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Run, kill, wait_for};
+use super::{Run, kill, wait_for, wait_for_value};
 
 const KEELWRIGHT: &str = env!("CARGO_BIN_EXE_keelwright");
 const LOG_LINES: usize = 30;
@@ -142,6 +143,18 @@ impl TestPlane {
             }
         }
         writes
+    }
+
+    /// The [`writes`](Self::writes) so far, once three looks in a row have seen no more and `is_settled` holds.
+    #[track_caller]
+    pub(crate) fn writes_at_rest(&self, is_settled: impl Fn() -> bool) -> BTreeMap<String, u64> {
+        let mut seen = Vec::new();
+        wait_for_value("the writes to end", || {
+            std::thread::sleep(Duration::from_secs(1));
+            seen.push(self.writes());
+            let [.., first, _, last] = &seen[..] else { return None };
+            (first == last && is_settled()).then(|| last.clone())
+        })
     }
 
     fn print_logs(&self) {

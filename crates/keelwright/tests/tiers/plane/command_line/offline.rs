@@ -1,13 +1,11 @@
 //! Commands that need no management cluster.
 
 use std::fs;
-use std::io::Write;
-use std::path::Path;
 
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
-use crate::support::{Run, TestPlane};
+use crate::support::{Run, TestPlane, shared};
 
 #[test]
 fn bad_usage_exits_with_2_and_starts_nothing() {
@@ -67,16 +65,12 @@ fn a_reader_that_has_gone_away_is_no_failure() {
 
 #[test]
 fn the_crds_accept_whatever_the_reference_accepts() {
-    let tool = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/tools/schema-diff");
     let crds = TestPlane::new().keelwright("crds").ok();
     let documents = yaml::parse_all(&crds).unwrap();
     let names = Vec::from_iter(documents.iter().map(|crd| crd["metadata"]["name"].as_str().unwrap()));
     assert!(names.len() >= 12 && names.contains(&"machinehealthchecks.cluster.x-k8s.io"), "{names:?}");
-    if !tool.exists() {
-        // The test harness would hide what `eprintln!` prints.
-        return writeln!(std::io::stderr(), "SKIPPED, for want of {}", tool.display()).unwrap();
-    }
-    Run::new(tool, &format!("--storage-only {}", names.join(" "))).stdin(&crds).ok();
+    let Some(tool) = shared("tools/schema-diff") else { return };
+    Run::new(tool, &names.join(" ")).stdin(&crds).ok();
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! Whole clusters from published manifests, as far as a cloud goes in which no guest boots.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,9 +11,7 @@ use super::project::User;
 use super::proxy::Fate;
 use super::proxy::Service::{Nova, Octavia};
 use super::scene::{Scene, shape, text};
-use crate::support::{is_long, report_skip, wait_for};
-
-const REFERENCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/reference/manifests/openstack");
+use crate::support::{is_long, shared, wait_for};
 
 #[test]
 fn the_example_gives_a_first_machine_behind_its_endpoint_then_rests_and_leaves_nothing() {
@@ -29,9 +26,7 @@ fn the_reference_templates_work_unchanged() {
     if !is_long() {
         return;
     }
-    if !Path::new(REFERENCE).exists() {
-        return report_skip("../shared");
-    }
+    let Some(reference) = shared("reference/manifests/openstack") else { return };
     in_lab(|| {
         let scene = Scene::new();
         scene.project.user.call("POST", Nova, "/v2.1/os-keypairs", json!({ "keypair": { "name": "key" } }));
@@ -52,8 +47,7 @@ fn the_reference_templates_work_unchanged() {
             ("WORKER_MACHINE_COUNT", "1"),
         ];
         let render = |(name, file): (&str, &str)| {
-            let generate =
-                scene.plane.keelwright("generate yaml --from").arg(Path::new(REFERENCE).join(file));
+            let generate = scene.plane.keelwright("generate yaml --from").arg(reference.join(file));
             variables
                 .iter()
                 .fold(generate, |run, (name, value)| run.env(name, value))

@@ -55,10 +55,11 @@ impl Scene {
         self.plane.apply(&json!({ "apiVersion": "v1", "kind": "List", "items": items }).to_string());
     }
 
-    /// `examples/openstack.yaml`, filled in as its first lines say.
+    /// The built-in template, which is also `examples/openstack.yaml`.
     pub(super) fn example(&self) -> String {
-        let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/openstack.yaml");
-        let generate = self.plane.keelwright("generate yaml --from").arg(example);
+        let generate = self.plane.keelwright(
+            "generate cluster demo -i openstack --control-plane-machine-count 3 --worker-machine-count 2",
+        );
         let generate = generate.env("OPENSTACK_CLOUD", "lab").env("KUBERNETES_VERSION", "v1.34.3");
         generate.env("OPENSTACK_IMAGE", "node").env("OPENSTACK_FLAVOR", "m1.small").ok()
     }

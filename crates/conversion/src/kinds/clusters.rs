@@ -1,0 +1,126 @@
+//! Clusters and their Machines.
+
+use serde_json::{Value, json};
+
+use super::History;
+use super::common::*;
+use crate::change::Change::{self, Added, Computed, Needed, Optional, Retired};
+use crate::change::{moved, within};
+use crate::form::Form::{ByName, NodeReference, Reference};
+use crate::{Direction, path};
+
+pub(super) fn all() -> Vec<History> {
+    let health_check = [
+        Needed("spec"),
+        within("spec", health_check()),
+        status(&[("RemediationAllowed", "RemediationAllowed")], []),
+    ];
+    vec![
+        History::v1beta1(CORE, "Cluster", cluster()),
+        History::v1beta1(CORE, "Machine", machine()),
+        History::v1beta1(CORE, "MachineSet", machine_set()),
+        History::v1beta1(CORE, "MachineDeployment", machine_deployment()),
+        History::v1beta1(CORE, "MachineHealthCheck", health_check),
+        History::v1beta1(CORE, "MachineDrainRule", []),
+    ]
+}
+
+fn cluster() -> Vec<Change> {
+    const CONDITIONS: &[(&str, &str)] = &[
+        ("Ready", "Available"),
+        ("InfrastructureReady", "InfrastructureReady"),
+        ("ControlPlaneInitialized", "ControlPlaneInitialized"),
+        ("ControlPlaneReady", "ControlPlaneAvailable"),
+        ("TopologyReconciled", "TopologyReconciled"),
+    ];
+    let reported = vec![
+        moved("infrastructureReady", "initialization.infrastructureProvisioned"),
+        moved("controlPlaneReady", "initialization.controlPlaneInitialized"),
+        moved("v1beta2.controlPlane", "controlPlane"),
+        moved("v1beta2.workers", "workers"),
+        ByName.at("failureDomains"),
+    ];
+    vec![
+        Needed("spec"),
+        within("spec", [Reference.at("infrastructureRef"), Reference.at("controlPlaneRef")]),
+        within("spec.topology", super::classes::topology()),
+        status(CONDITIONS, [reported, failure()].concat()),
+    ]
+}
+
+fn machine_spec() -> Vec<Change> {
+    [vec![Reference.at("infrastructureRef"), Reference.at("bootstrap.configRef")], deletion_timeouts()]
+        .concat()
+}
+
+fn machine() -> Vec<Change> {
+    const CONDITIONS: &[(&str, &str)] = &[
+        ("Ready", "Ready"),
+        ("BootstrapReady", "BootstrapConfigReady"),
+        ("InfrastructureReady", "InfrastructureReady"),
+        ("NodeHealthy", "NodeHealthy"),
+        ("HealthCheckSucceeded", "HealthCheckSucceeded"),
+        ("OwnerRemediated", "OwnerRemediated"),
+    ];
+    let without_updating = |status: &mut Value| {
+        if status["phase"] == "Updating" {
+            path::put(status, "phase", "Running".into());
+        }
+        Ok(())
+    };
+    let reported = vec![
+        moved("bootstrapReady", "initialization.bootstrapDataSecretCreated"),
+        moved("infrastructureReady", "initialization.infrastructureProvisioned"),
+        NodeReference.at("nodeRef"),
+        Added("failureDomain"),
+        Computed(Direction::Down, without_updating),
+    ];
+    vec![
+        Needed("spec"),
+        within("spec", machine_spec()),
+        Added("spec.minReadySeconds"),
+        status(CONDITIONS, [reported, failure()].concat()),
+    ]
+}
+
+/// What sets and deployments have in common.
+fn replicated() -> Vec<Change> {
+    vec![
+        Needed("template.spec"),
+        within("template.spec", machine_spec()),
+        moved("minReadySeconds", "template.spec.minReadySeconds"),
+        moved("machineNamingStrategy", "machineNaming"),
+    ]
+}
+
+fn machine_set() -> Vec<Change> {
+    let labelled = vec![moved("fullyLabeledReplicas", "deprecated.v1beta1.fullyLabeledReplicas")];
+    vec![
+        Needed("spec"),
+        within(
+            "spec",
+            [replicated(), vec![moved("deletePolicy", "deletion.order"), Optional(&["template"])]].concat(),
+        ),
+        status(
+            &[("Ready", "MachinesReady"), ("MachinesReady", "MachinesReady")],
+            [labelled, failure(), available_replicas(), ready_replicas()].concat(),
+        ),
+    ]
+}
+
+fn machine_deployment() -> Vec<Change> {
+    let count = json!({ "type": "integer", "format": "int32" });
+    let own = vec![
+        moved("rolloutAfter", "rollout.after"),
+        Retired("revisionHistoryLimit", count.clone()),
+        Retired("progressDeadlineSeconds", count),
+    ];
+    vec![
+        Needed("spec"),
+        within("spec", [replicated(), worker_strategy("remediation.maxInFlight"), own].concat()),
+        status(
+            &[("Ready", "Available"), ("Available", "Available")],
+            [updated_replicas(), unavailable_replicas(), available_replicas(), ready_replicas()].concat(),
+        ),
+    ]
+}

@@ -1,0 +1,130 @@
+//! Bootstrap configs and control planes.
+
+use serde_json::{Value, json};
+
+use super::History;
+use super::common::*;
+use crate::change::Change::{self, Added, Computed, Declared, Derived, Needed, Removed, Retired, Reworded};
+use crate::change::{moved, within};
+use crate::form::Form::{Arguments, Duration, Reference};
+use crate::{Direction, path};
+
+const BOOTSTRAP: &str = "bootstrap.cluster.x-k8s.io";
+const CONTROL_PLANE: &str = "controlplane.cluster.x-k8s.io";
+
+const INIT_HEALTH_TIMEOUT: &str = "initConfiguration.timeouts.controlPlaneComponentHealthCheckSeconds";
+const JOIN_HEALTH_TIMEOUT: &str = "joinConfiguration.timeouts.controlPlaneComponentHealthCheckSeconds";
+
+pub(super) fn all() -> Vec<History> {
+    const CONDITIONS: &[(&str, &str)] = &[
+        ("Ready", "Ready"),
+        ("DataSecretAvailable", "DataSecretAvailable"),
+        ("CertificatesAvailable", "CertificatesAvailable"),
+    ];
+    let reported = [vec![moved("ready", "initialization.dataSecretCreated")], failure()].concat();
+    let template = within("spec.template.spec", control_plane_settings());
+    vec![
+        History::v1beta1(
+            BOOTSTRAP,
+            "KubeadmConfig",
+            [within("spec", config()), status(CONDITIONS, reported)],
+        ),
+        History::v1beta1(BOOTSTRAP, "KubeadmConfigTemplate", [within("spec.template.spec", config())]),
+        History::v1beta1(CONTROL_PLANE, "KubeadmControlPlane", control_plane()),
+        History::v1beta1(CONTROL_PLANE, "KubeadmControlPlaneTemplate", [template]),
+    ]
+}
+
+fn config() -> Vec<Change> {
+    let string = || of_type("string");
+    let header = || vec![Removed("apiVersion", string()), Removed("kind", string())];
+    let networking = json!({ "dnsDomain": string(), "podSubnet": string(), "serviceSubnet": string() });
+    let cluster = vec![
+        Arguments.at("apiServer.extraArgs"),
+        Arguments.at("controllerManager.extraArgs"),
+        Arguments.at("scheduler.extraArgs"),
+        Arguments.at("etcd.local.extraArgs"),
+        Retired("clusterName", string()),
+        Retired("kubernetesVersion", string()),
+        Retired("networking", json!({ "type": "object", "properties": networking })),
+    ];
+    let node =
+        || [header(), vec![Arguments.at("nodeRegistration.kubeletExtraArgs"), Added("timeouts")]].concat();
+    // One field set the time limit of both commands.
+    let join_as_init = |config: &mut Value| {
+        if let Some(seconds) = path::get(config, INIT_HEALTH_TIMEOUT).cloned() {
+            path::put(config, JOIN_HEALTH_TIMEOUT, seconds);
+        }
+        Ok(())
+    };
+    vec![
+        within("clusterConfiguration", [header(), cluster].concat()),
+        within("initConfiguration", node()),
+        within("initConfiguration.bootstrapTokens[]", [Duration.moved("ttl", "ttlSeconds")]),
+        within("joinConfiguration", node()),
+        Duration
+            .moved("joinConfiguration.discovery.timeout", "joinConfiguration.timeouts.tlsBootstrapSeconds"),
+        Duration.moved("clusterConfiguration.apiServer.timeoutForControlPlane", INIT_HEALTH_TIMEOUT),
+        Computed(Direction::Up, join_as_init),
+        Retired("useExperimentalRetryJoin", of_type("boolean")),
+    ]
+}
+
+/// What a control plane has in common with its template.
+fn control_plane_settings() -> Vec<Change> {
+    let machines = [
+        Duration.moved("nodeDrainTimeout", "spec.deletion.nodeDrainTimeoutSeconds"),
+        Duration.moved("nodeVolumeDetachTimeout", "spec.deletion.nodeVolumeDetachTimeoutSeconds"),
+        Duration.moved("nodeDeletionTimeout", "spec.deletion.nodeDeletionTimeoutSeconds"),
+        moved("taints", "spec.taints"),
+    ];
+    let remediation = [
+        Duration.moved("retryPeriod", "retryPeriodSeconds"),
+        Duration.moved("minHealthyPeriod", "minHealthyPeriodSeconds"),
+    ];
+    let surge_by_one = json!({ "type": "RollingUpdate", "rollingUpdate": { "maxSurge": 1 } });
+    vec![
+        within("kubeadmConfigSpec", config()),
+        within("machineTemplate", machines),
+        moved("machineNamingStrategy", "machineNaming"),
+        within("remediationStrategy", remediation),
+        moved("remediationStrategy", "remediation"),
+        moved("rolloutAfter", "rollout.after"),
+        moved("rolloutBefore", "rollout.before"),
+        Declared("rolloutStrategy", json!({ "default": surge_by_one })),
+        moved("rolloutStrategy", "rollout.strategy"),
+        rolling_by_default(),
+    ]
+}
+
+fn control_plane() -> Vec<Change> {
+    const CONDITIONS: &[(&str, &str)] = &[
+        ("Ready", "Available"),
+        ("Available", "Available"),
+        ("CertificatesAvailable", "CertificatesAvailable"),
+        ("MachinesReady", "MachinesReady"),
+        ("EtcdClusterHealthy", "EtcdClusterHealthy"),
+        ("ControlPlaneComponentsHealthy", "ControlPlaneComponentsHealthy"),
+    ];
+    let machines = [
+        Reference.moved("infrastructureRef", "spec.infrastructureRef"),
+        moved("readinessGates", "spec.readinessGates"),
+    ];
+    let own = vec![
+        within("machineTemplate", machines),
+        Reworded("?rollout.?strategy", "?rolloutStrategy"),
+        Reworded("rollout.strategy", "rolloutStrategy"),
+    ];
+    let reported = vec![
+        Derived("ready", |status| Some((status["readyReplicas"].as_i64()? > 0).into())),
+        Removed("ready", of_type("boolean")),
+        moved("initialized", "initialization.controlPlaneInitialized"),
+        within("lastRemediation", [moved("timestamp", "time")]),
+    ];
+    let counts = [updated_replicas(), unavailable_replicas(), ready_replicas()].concat();
+    vec![
+        Needed("spec"),
+        within("spec", [control_plane_settings(), own].concat()),
+        status(CONDITIONS, [reported, failure(), counts].concat()),
+    ]
+}

@@ -1,0 +1,194 @@
+//! ClusterResourceSetBinding: applies the sets that match one cluster, and records what it has applied.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use keelwright_api::addons::{
+    ClusterResourceSet, ClusterResourceSetBinding as Binding, ResourceRecord, ResourceRef, SetRecord,
+};
+use keelwright_api::cluster::Cluster;
+use keelwright_engine::{
+    ApiObject, Context, Controller, Effects, Error, Key, Object, Plan, View, notes, owners,
+};
+use parking_lot::Mutex;
+
+use super::delivery::{Address, Delivery};
+use super::selects;
+use super::source::{Contents, Source};
+
+/// A binding has no status, so its notes tell the sets what is in the way.
+const OBSTACLE: &str = "obstacle/";
+const UNREACHABLE: &str = "its API server does not answer yet";
+const FIRST_RETRY: SignedDuration = SignedDuration::from_secs(5);
+const SLOWEST_RETRY: SignedDuration = SignedDuration::from_mins(5);
+const LONGEST_OBSTACLE: usize = 500;
+
+#[derive(Default)]
+pub(crate) struct BindingController {
+    /// What the next pass is to record. Losing it only repeats a delivery.
+    attempts: Mutex<BTreeMap<Key, BTreeMap<Address, Attempt>>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Attempt {
+    pub(super) hash: String,
+    pub(super) outcome: Result<(), String>,
+    pub(super) at: Timestamp,
+    /// How many before it failed, with the same contents.
+    pub(super) failures: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Observed {
+    /// Every set of the namespace, with its sources if it is to be applied here.
+    pub(super) sets: Vec<(ClusterResourceSet, Vec<Source>)>,
+    pub(super) is_reachable: bool,
+    pub(super) attempts: BTreeMap<Address, Attempt>,
+}
+
+pub(super) fn record_of<'a>(binding: &'a Binding, set: &ClusterResourceSet) -> Option<&'a SetRecord> {
+    binding.spec.bindings.iter().find(|record| record.cluster_resource_set_name == set.name())
+}
+
+pub(super) fn obstacle(
+    binding: &Binding,
+    set: &ClusterResourceSet,
+    resource: &ResourceRef,
+) -> Option<String> {
+    notes::note(binding, &obstacle_note(set.name(), resource))
+}
+
+fn obstacle_note(set: &str, resource: &ResourceRef) -> String {
+    format!("{OBSTACLE}{set}/{resource}")
+}
+
+impl Controller for BindingController {
+    type Object = Binding;
+    type Observed = Observed;
+    type Action = Delivery;
+
+    const HAS_STATUS: bool = false;
+
+    async fn observe(&self, binding: &Binding, context: &Context, view: &View) -> Result<Observed, Error> {
+        let mut seen = Observed::default();
+        let Some(cluster) = &context.cluster else { return Ok(seen) };
+        for set in view.in_namespace::<ClusterResourceSet>(binding.namespace()).await? {
+            let is_active = selects(&set, cluster) && view.pause_of(&Object::of(&set)).await?.is_none();
+            let sources = if is_active && !set.is_deleting() {
+                Source::read_all(&set, view).await?
+            } else {
+                Vec::new()
+            };
+            seen.sets.push((set, sources));
+        }
+        seen.is_reachable = view.workload(cluster.namespace(), cluster.name()).await?.is_ok();
+        seen.attempts = self.attempts.lock().get(&binding.key()).cloned().unwrap_or_default();
+        Ok(seen)
+    }
+
+    fn plan(binding: &Binding, seen: &Observed, context: &Context) -> Plan<Binding, Delivery> {
+        let mut plan = Plan::new(binding, context);
+        let Some(cluster) = context.cluster.as_ref().filter(|cluster| !is_of_a_namesake(binding, cluster))
+        else {
+            return plan;
+        };
+        owners::add(&mut plan.object, cluster);
+        notes::notes_under(binding, OBSTACLE)
+            .keys()
+            .for_each(|name| plan.remove_note(&format!("{OBSTACLE}{name}")));
+        for (set, sources) in &seen.sets {
+            // Cluster API makes the sets its owners, which would keep it after its Cluster.
+            owners::remove(&mut plan.object, set);
+            if set.is_deleting() {
+                plan.object.spec.bindings.retain(|record| record.cluster_resource_set_name != set.name());
+            }
+            for source in sources {
+                if let Some(contents) = source.due(set, record_of(binding, set)) {
+                    let address = Address {
+                        binding: binding.key(),
+                        set: set.name().into(),
+                        uids: [binding.uid().into(), set.uid().into()],
+                        resource: source.reference.clone(),
+                    };
+                    let note = obstacle_note(set.name(), &source.reference);
+                    if let Err(why) = pursue(set, address, contents, seen, context.now, &mut plan) {
+                        plan.set_note(&note, &why[..why.floor_char_boundary(LONGEST_OBSTACLE)]);
+                    }
+                }
+            }
+        }
+        plan
+    }
+
+    /// A failure is an outcome like any other, so that one resource holds back no other.
+    async fn act(&self, delivery: Delivery, effects: &Effects) -> Result<(), Error> {
+        let outcome = delivery.send(&*effects.workload()?).await;
+        let Delivery { address, hash, planned_at, .. } = delivery;
+        let mut attempts = self.attempts.lock();
+        let attempts = attempts.entry(address.binding.clone()).or_default();
+        let earlier =
+            attempts.get(&address).filter(|earlier| earlier.hash == hash && earlier.outcome.is_err());
+        let failures = earlier.map_or(0, |earlier| earlier.failures.saturating_add(1));
+        attempts.insert(address, Attempt { hash, outcome, at: planned_at, failures });
+        Ok(())
+    }
+
+    fn forget(&self, key: &Key) {
+        self.attempts.lock().remove(key);
+    }
+}
+
+/// The garbage collector is about to delete such a binding. A restored one has its stale owner set aside instead.
+fn is_of_a_namesake(binding: &Binding, cluster: &Cluster) -> bool {
+    let mut references = binding.metadata.owner_references.iter().flatten();
+    references.any(|owner| owner.kind == "Cluster" && owner.uid != cluster.uid())
+}
+
+/// Takes the next step towards a resource that is due. The error is what stands in the way.
+fn pursue(
+    set: &ClusterResourceSet,
+    address: Address,
+    contents: &Contents,
+    seen: &Observed,
+    now: Timestamp,
+    plan: &mut Plan<Binding, Delivery>,
+) -> Result<(), String> {
+    let attempt = seen.attempts.get(&address).filter(|attempt| attempt.hash == contents.hash);
+    let mut outcome = Ok(());
+    if let Some(attempt) = attempt {
+        record(&mut plan.object, &address, attempt);
+        let Err(failure) = &attempt.outcome else { return Ok(()) };
+        outcome = Err(failure.clone());
+        let delay = SLOWEST_RETRY.min(FIRST_RETRY * (1 << attempt.failures.min(6)));
+        let retry_at = attempt.at.saturating_add(delay).unwrap_or(now);
+        if retry_at > now {
+            plan.recheck_at(retry_at);
+            return outcome;
+        }
+    }
+    let objects = contents.objects()?;
+    if !seen.is_reachable {
+        return Err(UNREACHABLE.into());
+    }
+    let strategy = set.spec.strategy.unwrap_or_default();
+    plan.act(Delivery { address, hash: contents.hash.clone(), strategy, objects, planned_at: now });
+    outcome
+}
+
+fn record(binding: &mut Binding, address: &Address, attempt: &Attempt) {
+    let records = &mut binding.spec.bindings;
+    if records.iter().all(|record| record.cluster_resource_set_name != address.set) {
+        records.push(SetRecord { cluster_resource_set_name: address.set.clone(), resources: Vec::new() });
+    }
+    let ResourceRef { kind, name } = address.resource.clone();
+    let applied = attempt.outcome.is_ok();
+    let last_applied_time = applied.then_some(Time(attempt.at));
+    let entry = ResourceRecord { kind, name, applied, hash: Some(attempt.hash.clone()), last_applied_time };
+    for record in records.iter_mut().filter(|record| record.cluster_resource_set_name == address.set) {
+        match record.resources.iter_mut().find(|old| (old.kind, &old.name) == (entry.kind, &entry.name)) {
+            Some(old) => old.clone_from(&entry),
+            None => record.resources.push(entry.clone()),
+        }
+    }
+}
