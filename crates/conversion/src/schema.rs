@@ -38,8 +38,11 @@ pub(crate) fn make_optional(object: &mut Value, path: &str) {
         Some((parent, name)) => (find(object, parent), name),
         None => (Some(object), path),
     };
-    if let Some(required) = holder.and_then(|holder| holder.get_mut("required")?.as_array_mut()) {
+    let Some(keywords) = holder.and_then(Value::as_object_mut) else { return };
+    if let Some(Value::Array(mut required)) = keywords.remove("required") {
         required.retain(|other| other != name);
+        // The API server drops an empty list, so every later apply would count as a change.
+        keywords.extend((!required.is_empty()).then(|| ("required".to_owned(), required.into())));
     }
 }
 
