@@ -14,7 +14,7 @@ const PATIENCE: SignedDuration = SignedDuration::from_mins(10);
 /// The note that the wait is over, since the deletion itself then removes the parts.
 pub(super) const AWAITED: &str = "partsAwaited";
 
-fn was_restored(machine: &Machine, context: &Context) -> bool {
+pub(super) fn was_restored(machine: &Machine, context: &Context) -> bool {
     context.identity != machine.uid()
 }
 

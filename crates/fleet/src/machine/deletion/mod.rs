@@ -22,7 +22,7 @@ use keelwright_api::annotations::{
 use keelwright_api::cluster::Machine;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
-use keelwright_engine::{ApiObject, Context, Effects, Wait, Write};
+use keelwright_engine::{ApiObject, Context, Effects, Unreachable, Wait, Write};
 
 pub(super) use self::latecomers::unowned_data;
 use self::stage::Stage;
@@ -115,7 +115,15 @@ impl Deletion<'_> {
 
     /// Whether the host has, had or may have a Node. A lost status must not turn "may" into "has not".
     fn has_node(&self) -> bool {
-        !matches!(self.sighting, Sighting::Absent) || node::name(self.machine).is_some()
+        let may_have_one = match self.sighting {
+            Sighting::Absent => false,
+            // Outside a restore, only a cluster that has never come up has no kubeconfig.
+            Sighting::Unreachable(Unreachable::NoKubeconfig) => {
+                latecomers::was_restored(self.machine, self.context)
+            }
+            _ => true,
+        };
+        may_have_one || node::name(self.machine).is_some()
     }
 
     /// Whether the API server that a drain needs is gone for good, or goes with this Machine.

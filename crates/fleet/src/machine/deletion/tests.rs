@@ -3,7 +3,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::annotations::{self, KCP_CLEANUP_HOOK};
 use keelwright_api::labels;
 use keelwright_engine::contract::Contract;
-use keelwright_engine::{ApiObject, owners};
+use keelwright_engine::{ApiObject, Unreachable, owners};
 use serde_json::{Value, from_value, json};
 
 use crate::machine::scene::Scene;
@@ -376,6 +376,19 @@ fn a_node_that_cannot_be_inspected_is_not_taken_for_drained() {
         let plan = scene.pass();
         assert!(plan.steps().is_empty() && waits(&plan).ends_with(annotations::EXCLUDE_NODE_DRAINING));
     }
+}
+
+#[test]
+fn a_machine_of_a_cluster_that_never_came_up_has_no_node_to_drain_unless_it_was_restored() {
+    let without_kubeconfig = || {
+        let mut scene = deleted();
+        (scene.machine.status, scene.nodes) = (None, Err(Unreachable::NoKubeconfig));
+        scene
+    };
+    assert_eq!(steps(&without_kubeconfig().pass()), DELETE_HOST);
+    let mut restored = without_kubeconfig();
+    restored.machine.metadata.uid = Some("another".into());
+    assert!(waits(&restored.pass()).starts_with("DrainingNode"));
 }
 
 #[test]
