@@ -111,20 +111,20 @@ impl Change {
                 let given = path::take(object, field).filter(|value| !blanks.contains(value));
                 around.ineffective.extend(given.map(|_| path::join(at, field)));
             }
-            (Self::Derived(field, derive), Direction::Up) => {
-                if path::get(object, field) == derive(object).as_ref() {
-                    path::take(object, field);
-                }
+            (Self::Derived(field, derive), Direction::Up)
+                if path::get(object, field) == derive(object).as_ref() =>
+            {
+                path::take(object, field);
             }
             (Self::Derived(field, derive), Direction::Down) => {
                 if let (None, Some(value)) = (path::get(object, field), derive(object)) {
                     path::put(object, field, value);
                 }
             }
-            (Self::Implied(field, value), Direction::Up) => {
-                if path::get(object, field).is_none() && *object != json!({}) {
-                    path::put(object, field, (*value).into());
-                }
+            (Self::Implied(field, value), Direction::Up)
+                if path::get(object, field).is_none() && *object != json!({}) =>
+            {
+                path::put(object, field, (*value).into());
             }
             (Self::Mirrored(types), _) => mirror_conditions(object, types, direction),
             (Self::Computed(wanted, compute), _) if *wanted == direction => {

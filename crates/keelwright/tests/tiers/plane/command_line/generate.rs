@@ -1,4 +1,4 @@
-//! `generate cluster`, as far as it needs no management cluster.
+//! `generate cluster`.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -74,4 +74,19 @@ fn a_provider_in_the_configuration_gives_its_newest_release_unless_one_is_named(
     assert_eq!(generate(&plane, "a -i tin:v1.9.0 -f big --write-to").arg(&file).ok(), "");
     assert_eq!(spec_of(&fs::read_to_string(&file).unwrap(), "Tin"), "v1.9.0 8");
     assert_eq!(fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn the_simulated_template_makes_a_cluster_and_a_config_map_can_hold_another() {
+    let plane = TestPlane::new();
+    let manifests = generate(&plane, "east -i in-memory --worker-machine-count 1").ok();
+    super::up(&plane, "", &manifests).ok();
+    assert_eq!(super::names(&plane, "machines").len(), 2);
+
+    let template = "--from-literal=template={kind: Tin, metadata: {}, spec: '${CLUSTER_NAME} ${NAMESPACE}'}";
+    plane.kubectl("create configmap tin -n kube-public").arg(template).ok();
+    let from = "west -n fleet --from-config-map tin";
+    generate(&plane, from).fails_with(&["no ConfigMap default/tin"]);
+    let manifests = generate(&plane, &format!("{from} --from-config-map-namespace kube-public")).ok();
+    assert_eq!(spec_of(&manifests, "Tin"), "west fleet");
 }
