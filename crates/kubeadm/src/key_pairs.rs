@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::bootstrap::{ClusterConfiguration, EncryptionAlgorithm, File};
 use keelwright_api::cluster::Cluster;
 use keelwright_api::replicas::listed;
-use keelwright_engine::{ApiObject, Effects, Error, View, Wait, Write, owners};
+use keelwright_engine::{ApiObject, Context, Effects, Error, Kind, Plan, View, Wait, Write, owners};
 use keelwright_pki::{Authority, KeyAlgorithm, KeyPair};
 
 use crate::{blocker, secrets};
@@ -21,6 +21,7 @@ const CERTIFICATE: &str = "tls.crt";
 const KEY: &str = "tls.key";
 const DEFAULT_DIRECTORY: &str = "/etc/kubernetes/pki";
 const DEFAULT_VALIDITY_DAYS: u32 = 3650;
+const RESTORE_PATIENCE: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Purpose {
@@ -197,6 +198,23 @@ impl KeyPairs {
         }
         Ok(Some(mint))
     }
+}
+
+/// Notes that key pairs are about to be made. If the owner was restored since it last did, those that it made may
+/// still be on their way. They may also never have been made, so that wait ends.
+pub(crate) fn begin_minting<K: Kind, A>(plan: &mut Plan<K, A>, context: &Context) -> Result<(), Wait> {
+    const BEGUN: &str = "key-pairs-begun";
+    let was_restored = plan.note(BEGUN).is_some() && context.identity != plan.object.uid();
+    let restored_at = plan.object.metadata().creation_timestamp.as_ref().filter(|_| was_restored);
+    let until = restored_at.and_then(|time| time.0.checked_add(RESTORE_PATIENCE).ok());
+    if let Some(until) = until.filter(|until| *until > context.now) {
+        plan.recheck_at(until);
+        let message = "It was restored while its key pairs were being made, and not all are back. The missing \
+                       ones are generated 10 minutes after the restore";
+        return Err(blocker(UNAVAILABLE, message));
+    }
+    plan.set_note(BEGUN, "true");
+    Ok(())
 }
 
 pub(crate) fn unusable(purpose: Purpose, cluster: &Cluster, error: &keelwright_pki::Error) -> Wait {

@@ -50,8 +50,9 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// Gives the name of the data Secret, once there is or has been one.
-    fn run(&self, plan: &mut ConfigPlan) -> Result<String, Wait> {
+    /// Gives the name of the data Secret, once there is or has been one. Its creation may yet fail, and a Machine
+    /// that has been told the name never gets other data.
+    fn run(&self, plan: &mut ConfigPlan) -> Result<Option<String>, Wait> {
         let Self { config, cluster, machine, observed, context } = *self;
         self.keep_key_pairs(plan);
         if let Some(lock) = observed.lock.as_ref().filter(|_| history::is_initialized(cluster)) {
@@ -77,11 +78,11 @@ impl Planner<'_> {
                 if name == config.name() && data.is_none() && machine.spec.provider_id.is_none() {
                     plan.wait("DataSecretMissing", self.lost_data());
                 }
-                Ok(name.clone())
+                Ok(Some(name.clone()))
             }
-            None if data.is_some() => Ok(config.name().to_owned()),
+            None if data.is_some() => Ok(Some(config.name().to_owned())),
             None if has_had_data => Err(blocker("DataSecretMissing", self.lost_data())),
-            None => self.generate(plan).map(|()| config.name().to_owned()),
+            None => self.generate(plan).map(|()| None),
         }
     }
 
@@ -167,6 +168,7 @@ impl Planner<'_> {
             // The claim has shown that no Machine of this cluster has booted.
             let mint = observed.key_pairs.mint(cluster, &config.spec.cluster_configuration, config, false)?;
             if let Some(mut mint) = mint {
+                key_pairs::begin_minting(plan, context)?;
                 // With this config as their only owner, the key pairs would go with the first Machine.
                 mint.also_owned_by(cluster);
                 claim.take(plan);
@@ -199,14 +201,14 @@ impl Planner<'_> {
     }
 }
 
-fn report(plan: &mut ConfigPlan, outcome: Result<String, Wait>) {
+fn report(plan: &mut ConfigPlan, outcome: Result<Option<String>, Wait>) {
     let available = |type_| Condition::new(type_, true, "Available");
     let status = plan.object.status.get_or_insert_default();
     match ignition::unknown_keys(&plan.object.spec) {
         Some(condition) => status.conditions.set(condition),
         None => status.conditions.remove(ignition::CONFIG_UNDERSTOOD),
     }
-    if let Ok(name) = &outcome {
+    if let Ok(Some(name)) = &outcome {
         status.data_secret_name = Some(name.clone());
         status.initialization.data_secret_created = Some(true);
     }
@@ -221,6 +223,7 @@ fn report(plan: &mut ConfigPlan, outcome: Result<String, Wait>) {
                 status.conditions.remove(CERTIFICATES_AVAILABLE);
             }
         }
+        Ok(None) => status.conditions.set(Condition::new(DATA_SECRET_AVAILABLE, false, "NotAvailable")),
         _ => status.conditions.extend([DATA_SECRET_AVAILABLE, CERTIFICATES_AVAILABLE].map(available)),
     }
     let ready = Summary::of(&status.conditions).positive(DATA_SECRET_AVAILABLE).condition("Ready");

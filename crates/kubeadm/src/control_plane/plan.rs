@@ -65,6 +65,7 @@ fn advance(plan: &mut ControlPlanePlan, survey: &Survey, context: &Context) -> R
 
     let in_use = plan.note(KEY_PAIRS_COMPLETE).is_some() || !observed.replicas.is_empty() || survey.has_run();
     if let Some(mint) = observed.key_pairs.mint(cluster, config, control_plane, in_use)? {
+        key_pairs::begin_minting(plan, context)?;
         plan.act(Action::Mint(mint));
         return Ok(());
     }

@@ -11,14 +11,14 @@ use serde_json::{Value, json};
 use self::crowd::{
     Worker, controller_writes, create_claims, items, plane_with_a_pool, used, wait_until_served,
 };
-use crate::support::{TestPlane, is_long, shared, wait_for};
+use crate::support::{TestPlane, shared, wait_for};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/address-pool.yaml");
 const ADDRESSES: &str = "ipaddresses.ipam.cluster.x-k8s.io";
 const ALL_ADDRESSES: &str = "ipaddresses.ipam.cluster.x-k8s.io,ipaddresses.ipam.metal3.io";
 
 fn crowd_size() -> u64 {
-    if is_long() { 500 } else { 100 }
+    if std::env::var_os("KEELWRIGHT_LONG").is_some() { 500 } else { 100 }
 }
 
 fn addresses(plane: &TestPlane, namespace: &str) -> Vec<Value> {

@@ -59,10 +59,14 @@ fn every_obstacle_is_named_and_nothing_is_made() {
 }
 
 #[test]
-fn the_first_machine_takes_the_lock_before_its_data_and_reports_the_contract() {
-    let plan = Scene::first("{}").plan();
+fn the_first_machine_takes_the_lock_before_its_data_and_reports_that_only_once_it_exists() {
+    let mut scene = Scene::first("{}");
+    let plan = scene.plan();
     assert_eq!(steps(&plan), STARTS);
-    let status = plan.object.status.unwrap();
+    assert_eq!(plan.object.status.unwrap().data_secret_name, None);
+
+    scene.observed.data = Some(scene.data_secret());
+    let status = scene.plan().object.status.unwrap();
     assert_eq!(status.data_secret_name.as_deref(), Some("m"));
     assert_eq!(status.initialization.data_secret_created, Some(true));
     assert!(status.conditions.is_true("Ready"));

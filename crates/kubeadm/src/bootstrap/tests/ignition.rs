@@ -139,7 +139,9 @@ fn unknown_keys_are_named_in_a_condition_or_refused_if_strict() {
     let keys = "has unknown keys: systemd.units[0].enabeld, variant;";
     let conditions = |scene: &Scene| scene.plan().object.status.unwrap().conditions;
     assert_has(&json!(conditions(&scene).get("AdditionalConfigUnderstood")).to_string(), keys);
+    scene.observed.data = Some(scene.data_secret());
     assert!(conditions(&scene).is_true("Ready"));
+    scene.observed.data = None;
     scene.config.status = scene.plan().object.status;
 
     scene.config.spec.ignition.container_linux_config.strict = Some(true);

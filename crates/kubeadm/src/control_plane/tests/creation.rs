@@ -89,6 +89,19 @@ fn a_users_ca_is_used_and_never_taken_over() {
 }
 
 #[test]
+fn after_a_restore_in_mid_generation_the_key_pairs_get_ten_minutes_to_come_back() {
+    let mut scene = Scene::new(1);
+    scene.control_plane = scene.plan().outcome();
+    let metadata = &mut scene.control_plane.metadata;
+    metadata.uid = Some("restored".into());
+    metadata.creation_timestamp = Some(k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(scene.now));
+    let mints = |scene: &mut Scene| steps(&scene.plan()).concat().contains("generate key pairs");
+    assert!(!mints(&mut scene));
+    scene.now += jiff::SignedDuration::from_mins(10);
+    assert!(mints(&mut scene));
+}
+
+#[test]
 fn a_missing_kubeconfig_is_issued() {
     let mut scene = Scene::running(1);
     scene.observed.kubeconfig.kubeconfig = None;
