@@ -29,7 +29,7 @@ pub(crate) struct Observed {
     /// The Nodes with the Machine's provider ID.
     nodes: Result<Vec<Node>, Unreachable>,
     /// Empty unless the Machine is being deleted.
-    unowned_data: Option<String>,
+    unowned_data: Option<deletion::UnownedData>,
     surroundings: deletion::Surroundings,
 }
 

@@ -24,7 +24,7 @@ use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
 use keelwright_engine::{ApiObject, Context, Effects, Unreachable, Wait, Write};
 
-pub(super) use self::latecomers::unowned_data;
+pub(super) use self::latecomers::{UnownedData, unowned_data};
 use self::stage::Stage;
 use self::surroundings::Contents;
 pub(super) use self::surroundings::Surroundings;
