@@ -76,6 +76,9 @@ pub fn rules() -> Vec<Rules> {
         Rules::of::<MachineDeployment>()
             .mutate(|request| request.fill(machines::default_deployment))
             .validate(|request| request.check(machines::check_deployment)),
+        Rules::of::<MachinePool>()
+            .mutate(|request| request.fill(machines::default_pool))
+            .validate(|request| request.check(machines::check_pool)),
         Rules::of::<MachineHealthCheck>()
             .mutate(|request| request.fill(health::default_health_check))
             .validate(|request| request.check(health::check_health_check)),
@@ -101,6 +104,7 @@ pub fn rules() -> Vec<Rules> {
         Rules::of::<DevMachineTemplate>()
             .mutate(|request| request.fill(dev::default_template))
             .validate(|request| request.check(dev::check_template)),
+        Rules::of::<DevMachinePoolTemplate>().validate(|request| request.check(dev::check_pool_template)),
         Rules::of::<OpenStackCluster>().validate(openstack::validate_cluster),
         Rules::of::<OpenStackClusterTemplate>()
             .validate(|request| request.check(openstack::check_cluster_template)),

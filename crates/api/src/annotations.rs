@@ -19,11 +19,11 @@ pub const CONVERSION_DATA: &str = "cluster.x-k8s.io/conversion-data";
 /// Holds how an object was written in an older API version, where the stored one cannot tell.
 pub const OLDER_SPELLING: &str = "keelwright.io/older-spelling";
 
-/// On a MachineDeployment's entry in a topology: keep it at its version.
+/// On the entry of a MachineDeployment or MachinePool in a topology: keep it at its version.
 pub const DEFER_UPGRADE: &str = "topology.cluster.x-k8s.io/defer-upgrade";
 /// Like [`DEFER_UPGRADE`], and for all later entries too.
 pub const HOLD_UPGRADE_SEQUENCE: &str = "topology.cluster.x-k8s.io/hold-upgrade-sequence";
-/// On a Cluster: how many MachineDeployments may be upgraded at once. 1 if absent.
+/// On a Cluster: how many MachineDeployments, and how many MachinePools, may be upgraded at once. 1 if absent.
 pub const UPGRADE_CONCURRENCY: &str = "topology.cluster.x-k8s.io/upgrade-concurrency";
 /// On a Cluster in mid-upgrade: the version that the control plane is to reach next.
 pub const UPGRADE_STEP: &str = "topology.internal.cluster.x-k8s.io/upgrade-step";

@@ -29,6 +29,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         finish(Machine::crd(), CORE, columns::MACHINE),
         scalable(finish(MachineSet::crd(), CORE, columns::MACHINE_SET)),
         scalable(finish(MachineDeployment::crd(), CORE, columns::MACHINE_DEPLOYMENT)),
+        scalable(finish(MachinePool::crd(), CORE, columns::MACHINE_POOL)),
         finish(MachineHealthCheck::crd(), CORE, columns::MACHINE_HEALTH_CHECK),
         finish(MachineDrainRule::crd(), CORE, columns::MACHINE_DRAIN_RULE),
         finish(ClusterResourceSet::crd(), CORE, columns::RESOURCE_SET),
@@ -41,6 +42,8 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         finish(DevClusterTemplate::crd(), DEV, columns::CLASS_TEMPLATE),
         finish(DevMachine::crd(), DEV, columns::DEV_MACHINE),
         finish(DevMachineTemplate::crd(), DEV, columns::DEV_MACHINE_TEMPLATE),
+        finish(DevMachinePool::crd(), DEV, columns::DEV_MACHINE_POOL),
+        finish(DevMachinePoolTemplate::crd(), DEV, columns::CLASS_TEMPLATE),
         finish(OpenStackCluster::crd(), OPENSTACK, columns::OPENSTACK_CLUSTER),
         finish(OpenStackClusterTemplate::crd(), OPENSTACK, columns::CLASS_TEMPLATE),
         finish(OpenStackClusterIdentity::crd(), OPENSTACK, columns::OPENSTACK_IDENTITY),
@@ -90,11 +93,13 @@ fn presentable(mut crd: CustomResourceDefinition, columns: &[Column]) -> CustomR
 }
 
 fn scalable(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    // The provider chooses a pool's hosts, so no selector finds them.
+    let has_selector = crd.spec.names.kind != "MachinePool";
     for version in &mut crd.spec.versions {
         version.subresources.get_or_insert_default().scale = Some(CustomResourceSubresourceScale {
             spec_replicas_path: ".spec.replicas".to_owned(),
             status_replicas_path: ".status.replicas".to_owned(),
-            label_selector_path: Some(".status.selector".to_owned()),
+            label_selector_path: has_selector.then(|| ".status.selector".to_owned()),
         });
     }
     crd

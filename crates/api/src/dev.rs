@@ -2,9 +2,11 @@
 
 mod dev_cluster;
 mod dev_machine;
+mod dev_machine_pool;
 
 pub use dev_cluster::*;
 pub use dev_machine::*;
+pub use dev_machine_pool::*;
 
 use crate::schema::*;
 

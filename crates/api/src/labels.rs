@@ -22,6 +22,8 @@ pub const DRAIN: &str = "cluster.x-k8s.io/drain";
 pub const TOPOLOGY_OWNED: &str = "topology.cluster.x-k8s.io/owned";
 /// The name of the entry in a Cluster's topology that a MachineDeployment, or a part of one, is made from.
 pub const TOPOLOGY_DEPLOYMENT_NAME: &str = "topology.cluster.x-k8s.io/deployment-name";
+/// Like [`TOPOLOGY_DEPLOYMENT_NAME`], for a MachinePool.
+pub const TOPOLOGY_POOL_NAME: &str = "topology.cluster.x-k8s.io/pool-name";
 
 /// On a CRD: the provider that it belongs to.
 pub const PROVIDER: &str = "cluster.x-k8s.io/provider";

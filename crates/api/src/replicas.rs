@@ -47,22 +47,8 @@ impl<'a> Replicas<'a> {
 
     /// The versions that the kubelets report, or else that the Machines ask for, oldest first.
     pub fn versions(&self) -> Vec<VersionCount> {
-        let mut counts = BTreeMap::<&str, i32>::new();
-        for machine in &self.0 {
-            let node = machine.status.as_ref().and_then(|status| status.node_info.as_ref());
-            let running = node.map(|node| node.kubelet_version.as_str()).filter(|text| !text.is_empty());
-            if let Some(version) = running.or(machine.spec.version.as_deref()) {
-                *counts.entry(version).or_default() += 1;
-            }
-        }
-        let mut versions = Vec::from_iter(
-            counts
-                .into_iter()
-                .map(|(text, count)| VersionCount { version: text.into(), replicas: Some(count) }),
-        );
-        versions.sort_by_cached_key(|count| KubernetesVersion::parse(&count.version).ok());
-        versions.truncate(MAX_VERSIONS);
-        versions
+        let version = |machine: &&'a Machine| kubelet_version(machine).or(machine.spec.version.as_deref());
+        count_versions(self.0.iter().filter_map(version).map(|version| (version, 1)))
     }
 
     /// Sums up the Machines' `Ready` conditions, as `MachinesReady` or a type of that family.
@@ -148,6 +134,27 @@ impl<'a> Replicas<'a> {
     }
 }
 
+/// Adds up the counts of each version, oldest first.
+pub fn count_versions<'a>(found: impl IntoIterator<Item = (&'a str, i32)>) -> Vec<VersionCount> {
+    let mut counts = BTreeMap::<&str, i32>::new();
+    for (version, count) in found {
+        let sum = counts.entry(version).or_default();
+        *sum = sum.saturating_add(count);
+    }
+    let mut versions = Vec::from_iter(
+        counts.into_iter().map(|(text, count)| VersionCount { version: text.into(), replicas: Some(count) }),
+    );
+    versions.sort_by_cached_key(|count| KubernetesVersion::parse(&count.version).ok());
+    versions.truncate(MAX_VERSIONS);
+    versions
+}
+
+/// What the Machine's Node last reported.
+pub fn kubelet_version(machine: &Machine) -> Option<&str> {
+    let node = machine.status.as_ref()?.node_info.as_ref()?;
+    Some(node.kubelet_version.as_str()).filter(|text| !text.is_empty())
+}
+
 /// Whether a health check has failed the Machine and asked its owner to replace it.
 pub fn awaits_remediation(machine: &Machine) -> bool {
     is_false(machine, HEALTH_CHECK_SUCCEEDED) && is_false(machine, OWNER_REMEDIATED)
@@ -177,7 +184,7 @@ pub fn listed<'a>(kind: &str, names: impl IntoIterator<Item = &'a str>) -> Strin
     }
 }
 
-fn counted(count: usize, noun: &str) -> String {
+pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
@@ -186,7 +193,7 @@ fn name(machine: &Machine) -> &str {
 }
 
 /// A condition whose reason is its type, or `Not` and its type.
-fn activity(type_: &str, goes_on: bool, message: impl FnOnce() -> String) -> Condition {
+pub fn activity(type_: &str, goes_on: bool, message: impl FnOnce() -> String) -> Condition {
     if goes_on {
         Condition::new(type_, true, type_).with_message(message())
     } else {

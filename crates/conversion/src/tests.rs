@@ -97,8 +97,12 @@ fn the_schemas_of_all_versions_accept_what_the_reference_accepts() {
     let mut input = tempfile::tempfile().unwrap();
     crds.iter().for_each(|crd| writeln!(input, "---\n{}", json!(crd)).unwrap());
     input.rewind().unwrap();
-    let names = crds.iter().flat_map(|crd| &crd.metadata.name);
-    let output = Command::new(tool).args(names).stdin(input).output().unwrap();
+    let output = Command::new(tool).stdin(input).output().unwrap();
     let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(report.trim() == format!("{0} of {0} CRDs match the reference", crds.len()), "{report}");
+    let missing = [
+        "extensionconfigs.runtime.cluster.x-k8s.io missing",
+        "providers.clusterctl.cluster.x-k8s.io missing",
+    ];
+    let total = format!("{} of {} CRDs match the reference", crds.len(), crds.len() + missing.len());
+    assert_eq!(Vec::from_iter(report.lines()), [&missing[..], &[&total]].concat());
 }

@@ -2,8 +2,10 @@
 
 mod cluster;
 mod health_check;
+mod latecomers;
 mod machine;
 mod machine_deployment;
+mod machine_pool;
 mod machine_set;
 mod provider;
 mod resource_set;
@@ -22,6 +24,7 @@ pub fn register(engine: &mut Engine) {
     engine.register(machine::MachineController);
     engine.register(machine_set::MachineSetController);
     engine.register(machine_deployment::MachineDeploymentController);
+    engine.register(machine_pool::MachinePoolController);
     engine.register(health_check::HealthCheckController);
     engine.register(resource_set::SetController);
     engine.register(resource_set::BindingController::default());

@@ -16,6 +16,8 @@ use serde_json::Value;
 pub(crate) const INFRASTRUCTURE_READY: &str = "InfrastructureReady";
 /// The reason of a mirrored condition whose object has not been seen in this management cluster.
 pub(crate) const NEVER_SEEN: &str = "ObjectDoesNotExist";
+/// The reason of a mirrored condition whose object was here, and is gone.
+pub(crate) const WAS_DELETED: &str = "ObjectDeleted";
 
 /// The object of a provider that a Cluster or Machine refers to.
 #[derive(Clone, Debug)]
@@ -32,6 +34,7 @@ pub(crate) struct Part {
 pub(crate) enum Milestone {
     DataSecretCreated,
     Provisioned,
+    PoolProvisioned,
     ControlPlaneInitialized,
 }
 
@@ -39,11 +42,15 @@ impl Milestone {
     fn pointer(self, contract: Contract) -> &'static str {
         match (self, contract) {
             (Self::DataSecretCreated, Contract::V1Beta2) => "/status/initialization/dataSecretCreated",
-            (Self::Provisioned, Contract::V1Beta2) => "/status/initialization/provisioned",
+            (Self::Provisioned | Self::PoolProvisioned, Contract::V1Beta2) => {
+                "/status/initialization/provisioned"
+            }
             (Self::ControlPlaneInitialized, Contract::V1Beta2) => {
                 "/status/initialization/controlPlaneInitialized"
             }
-            (Self::DataSecretCreated | Self::Provisioned, Contract::V1Beta1) => "/status/ready",
+            (Self::DataSecretCreated | Self::Provisioned | Self::PoolProvisioned, Contract::V1Beta1) => {
+                "/status/ready"
+            }
             (Self::ControlPlaneInitialized, Contract::V1Beta1) => "/status/initialized",
         }
     }
@@ -136,7 +143,12 @@ impl Part {
     }
 
     pub(crate) fn has_reached(&self, milestone: Milestone) -> bool {
-        self.contract().and_then(|contract| self.field(milestone.pointer(contract))).unwrap_or(false)
+        let says = |contract| self.field(milestone.pointer(contract)) == Some(true);
+        match milestone {
+            // Under the newer contract too, many pools have only the older field.
+            Milestone::PoolProvisioned => says(Contract::V1Beta2) || says(Contract::V1Beta1),
+            _ => self.contract().is_some_and(says),
+        }
     }
 
     /// A provider on the older contract may keep the newer conditions apart, and those say more.
@@ -151,7 +163,7 @@ impl Part {
         if let Some(absence) = self.absence() {
             // Not `passed`: that can follow from a restored spec while the object is still on its way.
             let was_seen = earlier.get(target).is_some_and(|earlier| earlier.reason != NEVER_SEEN);
-            let reason = if was_seen && !self.is_foreign { "ObjectDeleted" } else { NEVER_SEEN };
+            let reason = if was_seen && !self.is_foreign { WAS_DELETED } else { NEVER_SEEN };
             return Condition::new(target, false, reason).with_message(absence);
         }
         let Condition { status, mut reason, mut message, .. } =

@@ -1,8 +1,9 @@
 //! One cluster's rehearsal: its topology and the owners of its Machines take turns until none moves.
 
 mod cast;
+mod pools;
 
-use keelwright_api::cluster::Cluster;
+use keelwright_api::cluster::{Cluster, MachinePool};
 use keelwright_engine::rehearsal::{self, Cue, Fate};
 use keelwright_engine::{ApiObject, Context, Error, Key, Resource, Wait};
 
@@ -19,7 +20,7 @@ const MOST_ROUNDS: usize = 2_000;
 pub(crate) async fn rehearse(theatre: &Theatre, key: Key, route: Route) -> ClusterPreview {
     let preview =
         ClusterPreview { namespace: key.namespace.clone(), name: key.name.clone(), ..Default::default() };
-    let mut rehearsal = Rehearsal { theatre, key, route, roles: Vec::new(), preview };
+    let mut rehearsal = Rehearsal { theatre, key, route, roles: Vec::new(), pools: Vec::new(), preview };
     if let Err(error) = rehearsal.run().await {
         rehearsal.preview.unforeseen.push(format!("What else follows is unknown, because {error}"));
     }
@@ -32,6 +33,8 @@ struct Rehearsal<'a> {
     route: Route,
     /// The owners that have been played, in the order in which they first moved a Machine.
     roles: Vec<Role>,
+    /// As they last stood.
+    pools: Vec<MachinePool>,
     preview: ClusterPreview,
 }
 
@@ -61,6 +64,7 @@ impl Rehearsal<'_> {
                     return Ok(());
                 }
             };
+            self.pools = cast.pools();
             // What a cluster is doing anyway is no consequence of an edit that leaves it alone.
             is_touched = is_touched || self.has_changes();
             for owner in cast.owners.iter().filter(|_| is_touched) {
@@ -159,7 +163,9 @@ impl Rehearsal<'_> {
             {
                 ending = Err("it is another provider's control plane".into());
             }
-            preview.rollouts.extend(turnover.report(&resource, &key, sandbox));
+            if !resource.is::<MachinePool>() {
+                preview.rollouts.extend(turnover.report(&resource, &key, sandbox));
+            }
             match ending {
                 Ok(waits) => preview.waiting.extend(
                     waits
@@ -172,6 +178,10 @@ impl Rehearsal<'_> {
                 )),
             }
         }
+        preview.pools = pools::disturbed(&self.pools, &preview.objects);
+        preview.unforeseen.extend(preview.pools.iter().map(|name| {
+            format!("The provider of MachinePool {name} may create, replace or delete any of its Machines")
+        }));
         let is_new = preview.objects.iter().any(|one| one.kind == "Cluster" && one.action == Action::Create);
         for check in preview.objects.iter().filter(|one| one.kind == "MachineHealthCheck" && !is_new) {
             if check.action != Action::Delete {

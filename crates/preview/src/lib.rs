@@ -18,7 +18,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use keelwright_api::admission::{Operation, Request};
-use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
+use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachinePool, MachineSet};
 use keelwright_engine::rehearsal::Stage;
 use keelwright_engine::{ApiObject, Guard, Object, Resource, Server};
 use keelwright_topology::TopologyController;
@@ -80,6 +80,7 @@ pub async fn preview(
         Resource::of::<Cluster>(),
         Resource::of::<Machine>(),
         Resource::of::<MachineDeployment>(),
+        Resource::of::<MachinePool>(),
         Resource::of::<MachineSet>(),
     ] {
         stage.preload(&resource);

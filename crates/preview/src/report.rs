@@ -22,6 +22,8 @@ pub struct Summary {
     pub machines_replaced: usize,
     pub machines_created: usize,
     pub machines_deleted: usize,
+    /// How many MachinePools change. Their Machines are in none of the counts above.
+    pub pools_changed: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -31,6 +33,8 @@ pub struct ClusterPreview {
     pub objects: Vec<ObjectChange>,
     /// In the order in which they can begin.
     pub rollouts: Vec<Rollout>,
+    /// The MachinePools that change. Their providers decide what that does to their Machines.
+    pub pools: Vec<String>,
     /// What is still blocked once everything else has happened.
     pub waiting: Vec<Blocker>,
     /// What may follow that no planner of ours can tell.
@@ -150,6 +154,7 @@ impl Summary {
             machines_replaced: machines(Action::Replace),
             machines_created: rollouts().map(|rollout| rollout.created).sum(),
             machines_deleted: machines(Action::Delete),
+            pools_changed: clusters.iter().map(|cluster| cluster.pools.len()).sum(),
         }
     }
 }

@@ -1,12 +1,13 @@
 //! Infrastructure for development: Docker and in-memory machines.
 //!
 //! [`cluster`] and [`machine`] hold the controllers, which report what the provider contracts ask for and
-//! leave the rest to the backend that `spec.backend` names.
+//! leave the rest to the backend that `spec.backend` names. A [`pool`] only makes DevMachines, and needs no backend.
 
 mod cluster;
 mod docker;
 pub mod in_memory;
 mod machine;
+mod pool;
 
 use keelwright_api::meta::{Condition, Conditions, Summary};
 use keelwright_engine::Engine;
@@ -16,7 +17,7 @@ use self::in_memory::World;
 
 const READY: &str = "Ready";
 
-/// Adds the DevCluster and DevMachine controllers. Neither needs Docker until an object asks for it.
+/// Adds the DevCluster, DevMachine and DevMachinePool controllers. None needs Docker until an object asks for it.
 pub fn register(engine: &mut Engine) {
     register_with(engine, World::on_loopback(engine.clock()));
 }
@@ -25,6 +26,7 @@ pub fn register(engine: &mut Engine) {
 pub fn register_with(engine: &mut Engine, world: World) {
     engine.register(cluster::ClusterController { docker: docker::Host::default(), world: world.clone() });
     engine.register(machine::MachineController { docker: docker::Host::default(), world });
+    engine.register(pool::PoolController);
 }
 
 /// Sums up those of a backend's conditions that it has reported.

@@ -3,14 +3,14 @@
 use std::fmt;
 
 use k8s_openapi::api::core::v1::Secret;
-use keelwright_api::cluster::{Cluster, Machine};
+use keelwright_api::cluster::{Cluster, Machine, MachinePool};
 use keelwright_api::dev::{DevCluster, DevMachine, DevMachineStatus};
 use keelwright_api::labels;
 use keelwright_engine::{
     ApiObject, Context, Controller, Effects, Error, Key, Plan, Resource, View, Wait, owners,
 };
 
-use crate::{docker, in_memory, ready};
+use crate::{docker, in_memory, pool, ready};
 
 pub(crate) type MachinePlan = Plan<DevMachine, Action>;
 
@@ -35,6 +35,8 @@ pub(crate) struct Surroundings {
     pub(crate) machine: Option<Machine>,
     pub(crate) dev_cluster: Option<DevCluster>,
     pub(crate) bootstrap_data: Option<Vec<u8>>,
+    /// The Machine's MachinePool, whose bootstrap data it boots from.
+    pub(crate) pool: Option<MachinePool>,
 }
 
 /// All that must exist before a host is made.
@@ -118,7 +120,8 @@ impl Controller for MachineController {
             status.initialization.provisioned = Some(true);
         }
         if let Some(machine) = &surroundings.machine {
-            status.failure_domain.clone_from(&machine.spec.failure_domain);
+            let placed = || object.annotation(pool::FAILURE_DOMAIN).map(str::to_owned);
+            status.failure_domain = machine.spec.failure_domain.clone().or_else(placed);
         }
         plan
     }
@@ -146,13 +149,25 @@ impl Surroundings {
         if let Some(name) = context.cluster.as_ref().and_then(dev_cluster_name) {
             found.dev_cluster = view.get(namespace, name).await?;
         }
-        if let Some(name) =
-            found.machine.as_ref().and_then(|machine| machine.spec.bootstrap.data_secret_name.as_ref())
-        {
+        if let Some(name) = found.machine.as_ref().and_then(owners::name_of::<MachinePool>) {
+            found.pool = view.get(namespace, &name).await?;
+        }
+        if let Some(name) = found.data_secret_name() {
             let secret = view.get::<Secret>(namespace, name).await?;
             found.bootstrap_data = secret.and_then(|secret| Some(secret.data?.remove("value")?.0));
         }
         Ok(found)
+    }
+
+    fn data_secret_name(&self) -> Option<&str> {
+        let of_pool = self.pool.as_ref().map(|pool| &pool.spec.template.spec);
+        let spec = of_pool.or(self.machine.as_ref().map(|machine| &machine.spec))?;
+        spec.bootstrap.data_secret_name.as_deref().filter(|name| !name.is_empty())
+    }
+
+    /// The Kubernetes version that the host is to run.
+    pub(crate) fn version<'a>(&'a self, object: &'a DevMachine) -> Option<&'a str> {
+        self.machine.as_ref()?.spec.version.as_deref().or_else(|| object.annotation(pool::VERSION))
     }
 
     /// What a new host needs, or the first thing that it must wait for.
@@ -190,7 +205,7 @@ impl Surroundings {
             return Err(wait("Deleting", format!("Machine {} is being deleted", machine.name())));
         }
         let Some(bootstrap_data) = &self.bootstrap_data else {
-            return Err(match &machine.spec.bootstrap.data_secret_name {
+            return Err(match self.data_secret_name() {
                 Some(name) => {
                     wait("WaitingForBootstrapData", format!("Waiting for the key value in Secret {name}"))
                 }
@@ -211,7 +226,7 @@ impl Surroundings {
     }
 }
 
-fn dev_cluster_name(cluster: &Cluster) -> Option<&str> {
+pub(crate) fn dev_cluster_name(cluster: &Cluster) -> Option<&str> {
     let (reference, wanted) = (cluster.spec.infrastructure_ref.as_ref()?, Resource::of::<DevCluster>());
     (reference.api_group == wanted.group && reference.kind == wanted.kind).then_some(&reference.name)
 }

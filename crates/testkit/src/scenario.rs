@@ -153,7 +153,7 @@ impl Scenario {
     }
 }
 
-fn is_long() -> bool {
+pub(crate) fn is_long() -> bool {
     std::env::var_os("KEELWRIGHT_LONG").is_some()
 }
 

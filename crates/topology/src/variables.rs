@@ -83,6 +83,8 @@ impl Variables {
             }
         }
         let of_workers = workers.machine_deployments.iter_mut().map(|it| &mut it.variables.overrides);
+        let of_workers =
+            of_workers.chain(workers.machine_pools.iter_mut().map(|it| &mut it.variables.overrides));
         let mut added = 0;
         for variable in
             [variables, &mut control_plane.variables.overrides].into_iter().chain(of_workers).flatten()
@@ -108,6 +110,11 @@ impl Variables {
                 old.and_then(|old| old.workers.machine_deployments.iter().find(|it| it.name == workers.name));
             let path = format!("workers.machineDeployments[{index}].variables.overrides");
             lists.push((path, &workers.variables.overrides, old.map(|old| &old.variables.overrides)));
+        }
+        for (index, pool) in topology.workers.machine_pools.iter().enumerate() {
+            let old = old.and_then(|old| old.workers.machine_pools.iter().find(|it| it.name == pool.name));
+            let path = format!("workers.machinePools[{index}].variables.overrides");
+            lists.push((path, &pool.variables.overrides, old.map(|old| &old.variables.overrides)));
         }
         if lists.iter().flat_map(|(_, values, _)| *values).map(|it| size(&it.value)).sum::<usize>() > MAX_SIZE
         {

@@ -4,10 +4,10 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use keelwright_api::addons::ClusterResourceSet;
 use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::{
-    Cluster, ClusterClass, Machine, MachineDeployment, MachineHealthCheck, MachineSet,
+    Cluster, ClusterClass, Machine, MachineDeployment, MachineHealthCheck, MachinePool, MachineSet,
 };
 use keelwright_api::control_plane::KubeadmControlPlane;
-use keelwright_api::dev::{DevCluster, DevMachine};
+use keelwright_api::dev::{DevCluster, DevMachine, DevMachinePool};
 use keelwright_api::ipam::{
     GlobalInClusterIPPool, GlobalInClusterPrefixPool, IPAddress, IPAddressClaim, InClusterIPPool,
     InClusterPrefixPool, metal3,
@@ -59,11 +59,13 @@ pub(crate) fn is_ours_to_report_on(kind: &Resource) -> bool {
         || kind.is::<Machine>()
         || kind.is::<MachineSet>()
         || kind.is::<MachineDeployment>()
+        || kind.is::<MachinePool>()
         || kind.is::<MachineHealthCheck>()
         || kind.is::<KubeadmConfig>()
         || kind.is::<KubeadmControlPlane>()
         || kind.is::<DevCluster>()
         || kind.is::<DevMachine>()
+        || kind.is::<DevMachinePool>()
 }
 
 pub(crate) fn paused_condition(object: &Object) -> Option<&Value> {

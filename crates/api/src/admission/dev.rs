@@ -75,3 +75,11 @@ pub(super) fn check_template(
     checks::template_meta(&root.at("spec.template.metadata"), &spec.template.metadata);
     checks::template_spec_is_kept(root, &spec.template.spec, old.map(|old| &old.template.spec));
 }
+
+pub(super) fn check_pool_template(
+    root: &Field,
+    Subject { spec, .. }: &Subject<DevMachinePoolTemplateSpec>,
+    _: Option<&DevMachinePoolTemplateSpec>,
+) {
+    checks::template_meta(&root.at("spec.template.metadata"), &spec.template.metadata);
+}

@@ -1,4 +1,4 @@
-//! Admission of Machines, MachineSets and MachineDeployments.
+//! Admission of Machines, MachineSets, MachineDeployments and MachinePools.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde::Deserialize;
@@ -34,6 +34,13 @@ pub(super) fn default_deployment(draft: &mut Draft) -> Result<(), Refusal> {
         draft.set_if_absent("spec.rollout.strategy.rollingUpdate.maxUnavailable", 0);
     }
     Ok(())
+}
+
+pub(super) fn default_pool(draft: &mut Draft) -> Result<(), Refusal> {
+    draft.prefix_version("spec.template.spec.version");
+    let timeout = MachineDeletion::DEFAULT_NODE_DELETION_TIMEOUT_SECONDS;
+    draft.set_if_absent("spec.template.spec.deletion.nodeDeletionTimeoutSeconds", timeout);
+    draft.default_replicas()
 }
 
 fn default_group(draft: &mut Draft, name_label: &str) -> Result<(), Refusal> {
@@ -108,13 +115,28 @@ pub(super) fn check_deployment(
     checks::rollout_strategy(&root.at("spec.rollout.strategy"), spec.rollout.strategy.as_ref());
 }
 
+pub(super) fn check_pool(
+    root: &Field,
+    Subject { spec, .. }: &Subject<MachinePoolSpec>,
+    _: Option<&MachinePoolSpec>,
+) {
+    if spec.replicas.is_some_and(i32::is_negative) {
+        root.at("spec.replicas").refuse("cannot be negative");
+    }
+    check_workers(&root.at("spec"), &spec.cluster_name, &spec.template);
+}
+
 fn check_template(spec: &Field, cluster: &str, wanted: &LabelSelector, template: &MachineTemplate) {
     checks::selector(&spec.at("selector"), wanted);
-    checks::template_meta(&spec.at("template.metadata"), &template.metadata);
     if !selector::matches(wanted, &template.metadata.labels) {
         let query = selector::to_query(wanted);
         spec.at("template.metadata.labels").refuse(format!("must match spec.selector ({query})"));
     }
+    check_workers(spec, cluster, template);
+}
+
+fn check_workers(spec: &Field, cluster: &str, template: &MachineTemplate) {
+    checks::template_meta(&spec.at("template.metadata"), &template.metadata);
     let machine = spec.at("template.spec");
     if template.spec.cluster_name != cluster {
         machine.at("clusterName").refuse(format!("must equal spec.clusterName ({cluster})"));

@@ -22,7 +22,9 @@ fn sample(kind: &str) -> Value {
     let spec = match kind {
         "Cluster" => json!({ "controlPlaneRef": reference, "infrastructureRef": reference }),
         "Machine" => machine,
-        "MachineSet" | "MachineDeployment" => json!({ "clusterName": "c", "template": { "spec": machine } }),
+        "MachineSet" | "MachineDeployment" | "MachinePool" => {
+            json!({ "clusterName": "c", "template": { "spec": machine } })
+        }
         "MachineHealthCheck" => json!({ "clusterName": "c", "selector": { "matchLabels": { "a": "b" } } }),
         "MachineDrainRule" => json!({ "drain": { "behavior": "Skip" } }),
         "ClusterResourceSet" => {
@@ -32,6 +34,7 @@ fn sample(kind: &str) -> Value {
             let template = json!({ "apiVersion": "example.test/v1", "kind": "ThingTemplate", "name": "a" });
             json!({ "infrastructure": { "templateRef": template }, "controlPlane": { "templateRef": template } })
         }
+        "DevMachinePoolTemplate" => json!({ "template": { "spec": {} } }),
         _ if kind.starts_with("OpenStack") => openstack::object(kind)["spec"].take(),
         _ if kind.ends_with("Template") => json!({ "template": {} }),
         "KubeadmControlPlane" => {
@@ -74,5 +77,6 @@ fn assert_refused(outcome: Result<Value, String>, path: &str, cause: &str) {
 
 mod defaults;
 mod openstack;
+mod pools;
 mod topology;
 mod validation;

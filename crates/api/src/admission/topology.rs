@@ -48,8 +48,12 @@ pub(super) fn check_cluster(
             at.at("replicas").refuse("cannot be negative");
         }
     }
-    if !workers.machine_pools.is_empty() {
-        field.at("workers.machinePools").refuse("MachinePools are not supported: use machineDeployments");
+    for (at, entry) in field.at("workers.machinePools").items(&workers.machine_pools) {
+        checks::template_meta(&at.at("metadata"), &entry.metadata);
+        checks::taints(at.at("taints"), &entry.taints, Role::Worker);
+        if entry.replicas.is_some_and(i32::is_negative) {
+            at.at("replicas").refuse("cannot be negative");
+        }
     }
 }
 
@@ -88,6 +92,11 @@ pub(super) fn check_class(
         checks::taints(at.at("taints"), &class.taints, Role::Worker);
         checks::rollout_strategy(&at.at("rollout.strategy"), class.rollout.strategy.as_ref());
         check_worker_remediation(&at, &class.health_check.remediation);
+    }
+    for (at, class) in field.at("workers.machinePools").items(&spec.workers.machine_pools) {
+        check_naming(&at, &class.naming, json!({ "machinePool": { "topologyName": "workers" } }));
+        checks::template_meta(&at.at("metadata"), &class.metadata);
+        checks::taints(at.at("taints"), &class.taints, Role::Worker);
     }
     check_versions(field.at("kubernetesVersions"), &spec.kubernetes_versions);
 

@@ -17,9 +17,11 @@ impl ClusterClassSpec {
         self.workers.machine_deployments.iter().find(|candidate| candidate.class == class)
     }
 
+    pub fn machine_pool_class(&self, class: &str) -> Option<&MachinePoolClass> {
+        self.workers.machine_pools.iter().find(|candidate| candidate.class == class)
+    }
+
     /// The templates that clusters are stamped from, each with the path of its reference.
-    ///
-    /// Those of machine pool classes are left out, as no Cluster can use them.
     pub fn template_refs(&self) -> Vec<(String, &ClassTemplateRef)> {
         let at = |path: &str| format!("spec.{path}.templateRef");
         let mut all = vec![
@@ -29,15 +31,15 @@ impl ClusterClassSpec {
         if let Some(machines) = &self.control_plane.machine_infrastructure {
             all.push((at("controlPlane.machineInfrastructure"), &machines.template_ref));
         }
-        for (index, class) in self.workers.machine_deployments.iter().enumerate() {
-            for (part, template) in
-                [("bootstrap", &class.bootstrap), ("infrastructure", &class.infrastructure)]
-            {
-                all.push((
-                    at(&format!("workers.machineDeployments[{index}].{part}")),
-                    &template.template_ref,
-                ));
-            }
+        let deployments = self.workers.machine_deployments.iter().enumerate().map(|(index, class)| {
+            (format!("machineDeployments[{index}]"), &class.bootstrap, &class.infrastructure)
+        });
+        let pools = (self.workers.machine_pools.iter().enumerate()).map(|(index, class)| {
+            (format!("machinePools[{index}]"), &class.bootstrap, &class.infrastructure)
+        });
+        for (class, bootstrap, infrastructure) in deployments.chain(pools) {
+            all.push((at(&format!("workers.{class}.bootstrap")), &bootstrap.template_ref));
+            all.push((at(&format!("workers.{class}.infrastructure")), &infrastructure.template_ref));
         }
         all
     }
@@ -105,7 +107,8 @@ objects! {
     pub struct ClassNaming where (not_empty()) {
         optional {
             /// A Go template that can use .cluster.name and .random, and for workers also
-            /// .machineDeployment.topologyName. A name longer than 63 characters is cut.
+            /// .machineDeployment.topologyName or .machinePool.topologyName. A name longer than 63
+            /// characters is cut.
             template: Option<String> where text(1024),
         }
     }
@@ -161,7 +164,7 @@ objects! {
         optional {
             /// The sorts of MachineDeployment.
             machine_deployments: Vec<MachineDeploymentClass> where list(100).keyed_by(&["class"]),
-            /// The sorts of MachinePool. A class may define them, but a Cluster that asks for one is refused.
+            /// The sorts of MachinePool.
             machine_pools: Vec<MachinePoolClass> where list(100).keyed_by(&["class"]),
         }
     }

@@ -119,7 +119,7 @@ objects! {
         optional {
             /// One entry for each MachineDeployment.
             machine_deployments: Vec<MachineDeploymentTopology> where list(2000).keyed_by(&["name"]),
-            /// One entry for each MachinePool. Not supported.
+            /// One entry for each MachinePool.
             machine_pools: Vec<MachinePoolTopology> where list(2000).keyed_by(&["name"]),
         }
     }

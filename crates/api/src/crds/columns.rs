@@ -120,6 +120,8 @@ pub(super) const MACHINE_DEPLOYMENT: &[Column] = &[
     TEMPLATE_VERSION,
 ];
 
+pub(super) const MACHINE_POOL: &[Column] = MACHINE_DEPLOYMENT;
+
 pub(super) const MACHINE_HEALTH_CHECK: &[Column] = &[
     CLUSTER_BY_SPEC,
     count("Replicas", ".status.expectedMachines"),
@@ -169,6 +171,8 @@ pub(super) const DEV_MACHINE: &[Column] = &[
 ];
 
 pub(super) const DEV_MACHINE_TEMPLATE: &[Column] = &[AGE];
+
+pub(super) const DEV_MACHINE_POOL: &[Column] = &[CLUSTER_BY_LABEL, CURRENT_REPLICAS, PAUSED, AGE];
 
 const IS_READY: Column = text("Ready", r#".status.conditions[?(@.type=="Ready")].status"#);
 const ADDRESS: Column = text("Address", ".spec.address");

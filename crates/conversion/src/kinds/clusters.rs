@@ -20,6 +20,7 @@ pub(super) fn all() -> Vec<History> {
         History::v1beta1(CORE, "Machine", machine()),
         History::v1beta1(CORE, "MachineSet", machine_set()),
         History::v1beta1(CORE, "MachineDeployment", machine_deployment()),
+        History::v1beta1(CORE, "MachinePool", machine_pool()),
         History::v1beta1(CORE, "MachineHealthCheck", health_check),
         History::v1beta1(CORE, "MachineDrainRule", []),
     ]
@@ -83,14 +84,18 @@ fn machine() -> Vec<Change> {
     ]
 }
 
-/// What sets and deployments have in common.
-fn replicated() -> Vec<Change> {
+/// What sets, deployments and pools have in common.
+fn templated() -> Vec<Change> {
     vec![
         Needed("template.spec"),
         within("template.spec", machine_spec()),
         moved("minReadySeconds", "template.spec.minReadySeconds"),
-        moved("machineNamingStrategy", "machineNaming"),
     ]
+}
+
+/// What sets and deployments have in common.
+fn replicated() -> Vec<Change> {
+    [templated(), vec![moved("machineNamingStrategy", "machineNaming")]].concat()
 }
 
 fn machine_set() -> Vec<Change> {
@@ -121,6 +126,27 @@ fn machine_deployment() -> Vec<Change> {
         status(
             &[("Ready", "Available"), ("Available", "Available")],
             [updated_replicas(), unavailable_replicas(), available_replicas(), ready_replicas()].concat(),
+        ),
+    ]
+}
+
+fn machine_pool() -> Vec<Change> {
+    const CONDITIONS: &[(&str, &str)] = &[
+        ("Ready", "Available"),
+        ("BootstrapReady", "BootstrapConfigReady"),
+        ("InfrastructureReady", "InfrastructureReady"),
+        ("ReplicasReady", "Available"),
+    ];
+    let milestones = vec![
+        moved("bootstrapReady", "initialization.bootstrapDataSecretCreated"),
+        moved("infrastructureReady", "initialization.infrastructureProvisioned"),
+    ];
+    vec![
+        Needed("spec"),
+        within("spec", templated()),
+        status(
+            CONDITIONS,
+            [milestones, failure(), unavailable_replicas(), available_replicas(), ready_replicas()].concat(),
         ),
     ]
 }

@@ -138,9 +138,15 @@ impl<K: Kind, A> Plan<K, A> {
     /// `observedGeneration` alone, until as many children are back. An object that other controllers
     /// managed before has no note, and waits for `expected` children instead.
     pub fn owns<'a, T: Kind>(&mut self, children: impl IntoIterator<Item = &'a T>, expected: usize) {
+        let children = Vec::from_iter(children);
+        children.iter().for_each(|child| self.adopt(*child));
+        self.counts(children, expected);
+    }
+
+    /// As [`owns`](Self::owns), for children that have another controller.
+    pub fn counts<'a, T: Kind>(&mut self, children: impl IntoIterator<Item = &'a T>, expected: usize) {
         let mut present = BTreeSet::new();
         for child in children {
-            self.adopt(child);
             self.notes.unfinished.remove(child.name());
             if !child.is_deleting() {
                 present.insert(child.name().to_owned());

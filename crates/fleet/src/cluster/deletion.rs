@@ -3,6 +3,7 @@
 //! Members are found by the Cluster's name, so one that has lost its owners still goes.
 
 use keelwright_api::annotations::{DELETION_PROTECTION, KCP_CLEANUP_HOOK};
+use keelwright_api::cluster::Machine;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
 use keelwright_engine::{ApiObject, Wait, owners};
@@ -31,11 +32,14 @@ fn advance(plan: &mut ClusterPlan, observed: &Observed) -> Result<(), Wait> {
 
 /// Deletes from the top: an owner that is still there would replace what was deleted beneath it.
 fn delete_workers(plan: &mut ClusterPlan, observed: &Observed) -> Result<(), String> {
-    let Observed { deployments, sets, worker_machines, .. } = observed;
+    let Observed { deployments, pools, sets, worker_machines, .. } = observed;
+    let is_loose =
+        |machine: &&Machine| !has_controller_among(*machine, sets) && !has_controller_among(*machine, pools);
     let groups = [
         delete_all(plan, deployments),
+        delete_all(plan, pools),
         delete_all(plan, sets.iter().filter(|set| !has_controller_among(*set, deployments))),
-        delete_all(plan, worker_machines.iter().filter(|machine| !has_controller_among(*machine, sets))),
+        delete_all(plan, worker_machines.iter().filter(is_loose)),
     ];
     let left: Vec<String> = groups.into_iter().flatten().collect();
     if left.is_empty() { Ok(()) } else { Err(format!("{} must be deleted first", left.join("; "))) }

@@ -6,7 +6,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-use keelwright_api::cluster::{Cluster, ClusterClass, Machine, MachineDeployment, MachineSet};
+use keelwright_api::cluster::{Cluster, ClusterClass, Machine, MachineDeployment, MachinePool, MachineSet};
 use keelwright_api::meta::{Condition, ConditionGate};
 use keelwright_engine::kubeconfig::{Issue, Secrets};
 use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View};
@@ -27,6 +27,7 @@ pub(crate) struct Observed {
     infrastructure: Option<Part>,
     control_plane: Option<Part>,
     deployments: Vec<MachineDeployment>,
+    pools: Vec<MachinePool>,
     sets: Vec<MachineSet>,
     control_plane_machines: Vec<Machine>,
     worker_machines: Vec<Machine>,
@@ -59,6 +60,7 @@ impl Controller for ClusterController {
             infrastructure: Part::observe_optional(cluster, spec.infrastructure_ref.as_ref(), view).await?,
             control_plane: Part::observe_optional(cluster, spec.control_plane_ref.as_ref(), view).await?,
             deployments: view.in_cluster(namespace, name).await?,
+            pools: view.in_cluster(namespace, name).await?,
             sets: view.in_cluster(namespace, name).await?,
             control_plane_machines,
             worker_machines,

@@ -3,10 +3,14 @@
 //! Messages name the objects concerned and leave the details to them. Quoting those would turn every step
 //! of a Machine into a write to its Cluster.
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::cluster::{Cluster, ClusterPhase, ClusterReplicas, Machine, MachineSet};
+use keelwright_api::labels;
 use keelwright_api::meta::{Condition, ConditionStatus, Conditions, Summary};
-use keelwright_api::replicas::{self, Replicas, UP_TO_DATE, listed};
+use keelwright_api::naming::label_value;
+use keelwright_api::replicas::{self, Replicas, UP_TO_DATE, count_versions, listed};
 use keelwright_engine::ApiObject;
 
 use super::initialization::CONTROL_PLANE_AVAILABLE;
@@ -30,10 +34,7 @@ pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed, now: Timestamp) 
     // A topology's controller owns the upgrade plans.
     status.control_plane =
         ClusterReplicas { upgrade_plan: status.control_plane.upgrade_plan, ..control_plane_counts };
-    status.workers = ClusterReplicas {
-        upgrade_plan: status.workers.upgrade_plan,
-        ..count(workers, Some(desired_workers(observed)))
-    };
+    status.workers = ClusterReplicas { upgrade_plan: status.workers.upgrade_plan, ..count_workers(observed) };
     status.phase = Some(phase(&plan.object));
 
     let conditions = &mut status.conditions;
@@ -70,11 +71,34 @@ fn count(machines: &[Machine], desired: Option<i32>) -> ClusterReplicas {
     }
 }
 
+/// A pool that has no Machines counts its hosts itself.
+fn count_workers(observed: &Observed) -> ClusterReplicas {
+    let machines = &observed.worker_machines;
+    let mut sum = count(machines, Some(desired_workers(observed)));
+    let with_machines = BTreeSet::from_iter(machines.iter().filter_map(|one| one.label(labels::POOL_NAME)));
+    let without = observed.pools.iter().filter(|pool| !with_machines.contains(&*label_value(pool.name())));
+    let mut versions = std::mem::take(&mut sum.versions);
+    for pool in without.filter_map(|pool| pool.status.as_ref()) {
+        for (total, more) in [
+            (&mut sum.replicas, pool.replicas),
+            (&mut sum.ready_replicas, pool.ready_replicas),
+            (&mut sum.available_replicas, pool.available_replicas),
+            (&mut sum.up_to_date_replicas, pool.up_to_date_replicas),
+        ] {
+            *total = total.map(|total| total.saturating_add(more.unwrap_or(0)));
+        }
+        versions.extend_from_slice(&pool.versions);
+    }
+    sum.versions = count_versions(versions.iter().filter_map(|each| Some((&*each.version, each.replicas?))));
+    sum
+}
+
 fn desired_workers(observed: &Observed) -> i32 {
     let deployments = observed.deployments.iter().filter_map(|deployment| deployment.spec.replicas);
+    let pools = observed.pools.iter().filter_map(|pool| pool.spec.replicas);
     let sets = standalone_sets(observed).filter_map(|set| set.spec.replicas);
     let machines = observed.worker_machines.iter().filter(|machine| is_standalone(machine)).map(|_| 1);
-    deployments.chain(sets).chain(machines).fold(0, i32::saturating_add)
+    deployments.chain(pools).chain(sets).chain(machines).fold(0, i32::saturating_add)
 }
 
 fn standalone_sets(observed: &Observed) -> impl Iterator<Item = &MachineSet> {
@@ -106,28 +130,55 @@ fn probe(
     }
 }
 
-fn workers_available(observed: &Observed) -> Condition {
-    let verdicts = observed.deployments.iter().map(|deployment| {
-        let condition = deployment.status.as_ref().and_then(|status| status.conditions.get(AVAILABLE));
-        (deployment.name(), condition.map_or(ConditionStatus::Unknown, |condition| condition.status))
+/// A MachineDeployment, MachinePool or MachineSet that nothing stands above.
+struct Group<'a> {
+    kind: &'static str,
+    name: &'a str,
+    conditions: Option<&'a Conditions>,
+}
+
+impl Group<'_> {
+    fn verdict(&self, type_: &str) -> ConditionStatus {
+        self.conditions.and_then(|all| all.get(type_)).map_or(ConditionStatus::Unknown, |found| found.status)
+    }
+}
+
+/// Those that report whether they are available, which a MachineSet does not.
+fn deployments_and_pools(observed: &Observed) -> impl Iterator<Item = Group<'_>> {
+    let deployments = observed.deployments.iter().map(|each| Group {
+        kind: "MachineDeployment",
+        name: each.name(),
+        conditions: each.status.as_ref().map(|status| &status.conditions),
     });
-    let lacking: Vec<_> = verdicts.filter(|(_, verdict)| *verdict != ConditionStatus::True).collect();
+    deployments.chain(observed.pools.iter().map(|each| Group {
+        kind: "MachinePool",
+        name: each.name(),
+        conditions: each.status.as_ref().map(|status| &status.conditions),
+    }))
+}
+
+/// One list of names for each kind.
+fn named(groups: &[Group]) -> Vec<String> {
+    let kinds = groups.chunk_by(|a, b| a.kind == b.kind);
+    kinds.filter_map(|alike| Some(listed(alike.first()?.kind, alike.iter().map(|each| each.name)))).collect()
+}
+
+fn workers_available(observed: &Observed) -> Condition {
+    let (available, lacking): (Vec<_>, Vec<_>) =
+        deployments_and_pools(observed).partition(|group| group.verdict(AVAILABLE) == ConditionStatus::True);
     if lacking.is_empty() {
         return Condition::new(
             WORKERS_AVAILABLE,
             true,
-            if observed.deployments.is_empty() { "NoWorkers" } else { AVAILABLE },
+            if available.is_empty() { "NoWorkers" } else { AVAILABLE },
         );
     }
-    let condition = if lacking.iter().any(|(_, verdict)| *verdict == ConditionStatus::False) {
+    let condition = if lacking.iter().any(|group| group.verdict(AVAILABLE) == ConditionStatus::False) {
         Condition::new(WORKERS_AVAILABLE, false, "NotAvailable")
     } else {
         Condition::new(WORKERS_AVAILABLE, ConditionStatus::Unknown, "AvailableUnknown")
     };
-    condition.with_message(format!(
-        "Not available: {}",
-        listed("MachineDeployment", lacking.iter().map(|(name, _)| *name))
-    ))
+    condition.with_message(format!("Not available: {}", named(&lacking).join("; ")))
 }
 
 /// True while the condition of this type is true on the control plane or a group of workers.
@@ -136,19 +187,15 @@ fn activity(type_: &str, observed: &Observed) -> Condition {
         .control_plane
         .iter()
         .filter(|part| part.condition(type_).is_some_and(|found| found.is_true()));
-    let deployments = observed
-        .deployments
-        .iter()
-        .filter(|each| each.status.as_ref().is_some_and(|status| status.conditions.is_true(type_)));
-    let sets = standalone_sets(observed)
-        .filter(|each| each.status.as_ref().is_some_and(|status| status.conditions.is_true(type_)));
-    let mut lines: Vec<String> = control_plane.map(|part| format!("* {part}")).collect();
-    for (kind, names) in [
-        ("MachineDeployment", Vec::from_iter(deployments.map(ApiObject::name))),
-        ("MachineSet", Vec::from_iter(sets.map(ApiObject::name))),
-    ] {
-        lines.extend((!names.is_empty()).then(|| format!("* {}", listed(kind, names))));
-    }
+    let sets = standalone_sets(observed).map(|each| Group {
+        kind: "MachineSet",
+        name: each.name(),
+        conditions: each.status.as_ref().map(|status| &status.conditions),
+    });
+    let groups = deployments_and_pools(observed).chain(sets);
+    let groups = Vec::from_iter(groups.filter(|group| group.verdict(type_) == ConditionStatus::True));
+    let busy = control_plane.map(Part::to_string).chain(named(&groups));
+    let lines = Vec::from_iter(busy.map(|names| format!("* {names}")));
     if lines.is_empty() {
         Condition::new(type_, false, format!("Not{type_}"))
     } else {

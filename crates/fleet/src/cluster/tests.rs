@@ -323,3 +323,31 @@ fn a_copied_cluster_does_not_delete_the_parts_of_the_original() {
     let plan = scene.pass();
     assert_eq!((steps(&plan), plan.releases()), (vec![], true));
 }
+
+#[test]
+fn a_pool_counts_once_whether_or_not_it_has_machines_and_is_deleted_from_the_top() {
+    let pool = |name, available| {
+        let machine =
+            json!({ "clusterName": "demo", "bootstrap": {}, "infrastructureRef": reference("Group") });
+        let status = json!({
+            "replicas": 2, "readyReplicas": 1, "versions": [{ "version": "v1.34.3", "replicas": 2 }],
+            "conditions": [condition("Available", available, "")],
+        });
+        let spec = json!({ "clusterName": "demo", "replicas": 3, "template": { "spec": machine } });
+        object(name, json!({ "spec": spec, "status": status }))
+    };
+    let mut scene = Scene::available();
+    scene.observed.pools = vec![pool("bare", "False"), pool("full", "True")];
+    let mut machine: Machine = object("m", json!({ "spec": scene.observed.pools[1].spec.template.spec }));
+    machine.set_label(labels::POOL_NAME, "full");
+    owners::set_controller(&mut machine, &scene.observed.pools[1]);
+    scene.observed.worker_machines = vec![machine];
+
+    assert_eq!(waits(&scene.pass()), "WaitingForWorkers: Not available: MachinePool bare");
+    let workers = &scene.cluster.status.as_ref().unwrap().workers;
+    assert_eq!([workers.desired_replicas, workers.replicas, workers.ready_replicas], [6, 3, 1].map(Some));
+    assert_eq!(json!(workers.versions), json!([{ "version": "v1.34.3", "replicas": 2 }]));
+
+    mark_deleted(&mut scene.cluster);
+    assert_eq!(steps(&scene.pass()), ["delete MachinePool ns/bare", "delete MachinePool ns/full"]);
+}

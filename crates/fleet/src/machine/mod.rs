@@ -16,7 +16,12 @@ use keelwright_api::labels;
 use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View, owners};
 
 use self::deletion::LastTry;
+pub(crate) use self::deletion::cluster_is_going;
 use self::node::Sighting;
+pub(crate) use self::node::condition as node_condition;
+pub(crate) use self::node_sync::sync_taints;
+pub(crate) use self::provisioning::{BOOTSTRAP_CONFIG_READY, report_bootstrap};
+use crate::latecomers;
 use crate::provider::Part;
 
 pub(crate) struct MachineController;
@@ -29,7 +34,7 @@ pub(crate) struct Observed {
     /// The Nodes with the Machine's provider ID.
     nodes: Result<Vec<Node>, Unreachable>,
     /// Empty unless the Machine is being deleted.
-    unowned_data: Option<deletion::UnownedData>,
+    unowned_data: Option<latecomers::UnownedData>,
     surroundings: deletion::Surroundings,
 }
 
@@ -45,14 +50,14 @@ impl Controller for MachineController {
             bootstrap: Part::observe_optional(machine, machine.spec.bootstrap.config_ref.as_ref(), view)
                 .await?,
             infrastructure: Part::observe(machine, &machine.spec.infrastructure_ref, view).await?,
-            unowned_data: deletion::unowned_data(machine, context, view).await?,
+            unowned_data: latecomers::unowned_data(machine, &machine.spec.bootstrap, context, view).await?,
             nodes: Ok(Vec::new()),
             surroundings: deletion::Surroundings::default(),
         };
         let Some(provider_id) = provisioning::provider_id(machine, &observed.infrastructure) else {
             return Ok(observed);
         };
-        if deletion::cluster_is_going(context) && machine.is_deleting() {
+        if cluster_is_going(context) && machine.is_deleting() {
             return Ok(observed);
         }
         let workload = view.workload(machine.namespace(), &machine.spec.cluster_name).await?;

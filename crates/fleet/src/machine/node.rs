@@ -55,7 +55,7 @@ pub(super) fn name(machine: &Machine) -> Option<&str> {
     Some(&machine.status.as_ref()?.node_ref.as_ref()?.name)
 }
 
-pub(super) fn condition<'a>(node: &'a Node, type_: &str) -> Option<&'a NodeCondition> {
+pub(crate) fn condition<'a>(node: &'a Node, type_: &str) -> Option<&'a NodeCondition> {
     node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == type_)
 }
 

@@ -20,7 +20,7 @@ pub(super) fn plan(plan: &mut MachinePlan, node: &Node, host: &Part) {
     plan.in_workload(Write::update(node, |node| {
         sync_labels(node, machine, host);
         sync_annotations(node, machine);
-        sync_taints(node, machine);
+        sync_taints(node, &machine.spec.taints, awaits_replacement(machine));
     }));
 }
 
@@ -61,24 +61,24 @@ fn sync_annotations(node: &mut Node, machine: &Machine) {
     }
 }
 
-fn sync_taints(node: &mut Node, machine: &Machine) {
+/// `is_outdated` sets or removes the taint that says so.
+pub(crate) fn sync_taints(node: &mut Node, given: &[MachineTaint], is_outdated: Option<bool>) {
     let is_new = node.annotation(annotations::TAINTS_FROM_MACHINE).is_none();
     let is_kept = |taint: &&MachineTaint| taint.propagation == TaintPropagation::Always;
     let id = |taint: &MachineTaint| identity(&taint.key, taint.effect.as_str());
-    let kept = machine.spec.taints.iter().filter(is_kept).map(id).collect();
+    let kept = given.iter().filter(is_kept).map(id).collect();
     let mut unwanted = record(node, annotations::TAINTS_FROM_MACHINE, kept);
     // A taint that is now only set at initialization is for others to remove.
-    unwanted.retain(|earlier| machine.spec.taints.iter().all(|taint| id(taint) != *earlier));
+    unwanted.retain(|earlier| given.iter().all(|taint| id(taint) != *earlier));
     unwanted.insert(identity(taints::UNINITIALIZED, TaintEffect::NoSchedule.as_str()));
 
-    let mut wanted: Vec<&MachineTaint> =
-        machine.spec.taints.iter().filter(|taint| is_new || is_kept(taint)).collect();
+    let mut wanted: Vec<&MachineTaint> = given.iter().filter(|taint| is_new || is_kept(taint)).collect();
     let outdated = MachineTaint {
         key: taints::OUTDATED_REVISION.to_owned(),
         effect: TaintEffect::PreferNoSchedule,
         ..MachineTaint::default()
     };
-    match awaits_replacement(machine) {
+    match is_outdated {
         Some(true) => wanted.push(&outdated),
         Some(false) => unwanted.extend([id(&outdated)]),
         None => {}

@@ -3,14 +3,14 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::annotations::CERTIFICATES_EXPIRY;
-use keelwright_api::cluster::Machine;
-use keelwright_api::meta::Condition;
+use keelwright_api::cluster::{Bootstrap, Machine, MachineInitialization};
+use keelwright_api::meta::{Condition, Conditions};
 use keelwright_engine::ApiObject;
 
 use super::{MachinePlan, Observed, is_control_plane};
 use crate::provider::{INFRASTRUCTURE_READY, Milestone, Part};
 
-pub(super) const BOOTSTRAP_CONFIG_READY: &str = "BootstrapConfigReady";
+pub(crate) const BOOTSTRAP_CONFIG_READY: &str = "BootstrapConfigReady";
 
 pub(super) fn plan(plan: &mut MachinePlan, observed: &Observed) {
     let cluster = plan.object.spec.cluster_name.clone();
@@ -38,12 +38,21 @@ fn take_bootstrap(machine: &mut Machine, config: Option<&Part>) {
             ready.and_then(|config| config.text("/status/dataSecretName"));
     }
     let status = machine.status.get_or_insert_default();
-    if machine.spec.bootstrap.data_secret_name.is_some() {
-        status.initialization.bootstrap_data_secret_created = Some(true);
+    report_bootstrap(&machine.spec.bootstrap, config, &mut status.initialization, &mut status.conditions);
+}
+
+pub(crate) fn report_bootstrap(
+    bootstrap: &Bootstrap,
+    config: Option<&Part>,
+    milestones: &mut MachineInitialization,
+    conditions: &mut Conditions,
+) {
+    if bootstrap.data_secret_name.is_some() {
+        milestones.bootstrap_data_secret_created = Some(true);
     }
-    let created = status.initialization.bootstrap_data_secret_created == Some(true);
-    status.conditions.set(match config {
-        Some(config) => config.mirror("Ready", BOOTSTRAP_CONFIG_READY, created, &status.conditions),
+    let created = milestones.bootstrap_data_secret_created == Some(true);
+    conditions.set(match config {
+        Some(config) => config.mirror("Ready", BOOTSTRAP_CONFIG_READY, created, conditions),
         None if created => Condition::new(BOOTSTRAP_CONFIG_READY, true, "DataSecretProvided"),
         None => Condition::new(BOOTSTRAP_CONFIG_READY, false, "NotReady")
             .with_message("spec.bootstrap has neither a configRef nor a dataSecretName"),

@@ -54,7 +54,7 @@ pub(crate) struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Group {
-    /// Cluster, Machine, MachineSet, MachineDeployment, MachineHealthCheck and ClusterResourceSet
+    /// Cluster, Machine, MachineSet, MachineDeployment, MachinePool, MachineHealthCheck and ClusterResourceSet
     Fleet,
     /// ClusterClass, and the Clusters that name one
     Topology,

@@ -14,7 +14,7 @@ use crate::management::{GroupKind, Snapshot};
 /// The kinds that name their cluster, owners before what they own.
 const MEMBERS: [(&str, Role); 4] = [
     ("MachineDeployment", Role::Workers),
-    ("MachinePool", Role::Workers),
+    (POOL, Role::Workers),
     ("MachineSet", Role::MachineSet),
     ("Machine", Role::Machine),
 ];
@@ -22,11 +22,12 @@ const MEMBERS: [(&str, Role); 4] = [
 const INFRASTRUCTURE: &str = "/spec/infrastructureRef";
 const CONTROL_PLANE: &str = "/spec/controlPlaneRef";
 const BOOTSTRAP: &str = "/spec/bootstrap/configRef";
-const TEMPLATES: [&str; 3] = [
-    "/spec/machineTemplate/spec/infrastructureRef",
-    "/spec/template/spec/bootstrap/configRef",
-    "/spec/template/spec/infrastructureRef",
-];
+/// Templates, except in a MachinePool.
+const WORKER_PARTS: [&str; 2] =
+    ["/spec/template/spec/bootstrap/configRef", "/spec/template/spec/infrastructureRef"];
+const TEMPLATES: [&str; 3] =
+    ["/spec/machineTemplate/spec/infrastructureRef", WORKER_PARTS[0], WORKER_PARTS[1]];
+const POOL: &str = "MachinePool";
 
 fn bindings() -> GroupKind {
     GroupKind::new("addons.cluster.x-k8s.io", "ClusterResourceSetBinding")
@@ -38,7 +39,10 @@ pub(crate) fn kinds(snapshot: &Snapshot) -> BTreeSet<GroupKind> {
         ["Cluster", "Machine"].into_iter().flat_map(|kind| snapshot.of_kind(&GroupKind::core(kind)));
     let references =
         referring.flat_map(|object| [INFRASTRUCTURE, CONTROL_PLANE, BOOTSTRAP].map(|at| object.field(at)));
-    let referred = references.flatten().map(|reference: ContractRef| GroupKind::from(&reference));
+    let of_pools =
+        snapshot.of_kind(&GroupKind::core(POOL)).flat_map(|pool| WORKER_PARTS.map(|at| pool.field(at)));
+    let referred =
+        references.chain(of_pools).flatten().map(|reference: ContractRef| GroupKind::from(&reference));
     let members = MEMBERS.map(|(kind, _)| GroupKind::core(kind));
     referred.chain(members).chain([GroupKind::core("Cluster"), bindings()]).collect()
 }
@@ -106,7 +110,10 @@ impl Builder<'_> {
             let parts = [BOOTSTRAP, INFRASTRUCTURE].map(|at| self.referred(Role::MachinePart, object, at));
             node.children.extend(parts.into_iter().flatten());
         }
-        if matches!(role, Role::ControlPlane | Role::Workers) {
+        if object.resource.kind == POOL {
+            let parts = WORKER_PARTS.map(|at| self.referred(Role::MachinePart, object, at));
+            node.children.extend(parts.into_iter().flatten());
+        } else if matches!(role, Role::ControlPlane | Role::Workers) {
             let templates = TEMPLATES.into_iter().filter_map(|at| object.field::<ContractRef>(at));
             node.children.extend(templates.map(|to| Node::named(Role::Template, &to.kind, &to.name)));
         }

@@ -155,8 +155,7 @@ impl Node {
             |otherwise: &str| if self.message.is_empty() { otherwise.into() } else { self.message.clone() };
         // Workers that are held back on purpose are as the user wants them.
         let topology = self.conditions.get(Cluster::TOPOLOGY_RECONCILED);
-        let unapplied =
-            topology.filter(|it| !it.is_true() && it.reason != "MachineDeploymentsUpgradeDeferred");
+        let unapplied = topology.filter(|it| !it.is_true() && !it.reason.ends_with("UpgradeDeferred"));
         match (self.role, status, counts) {
             (Role::MachinePart, ..) => None,
             (_, Status::Missing, _) => Some(("Missing", "does not exist".into())),

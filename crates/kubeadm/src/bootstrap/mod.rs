@@ -1,4 +1,4 @@
-//! The KubeadmConfig controller: first-boot data with which one Machine starts or joins its cluster.
+//! The KubeadmConfig controller: first-boot data with which a Machine starts or joins its cluster, or a pool joins it.
 
 mod checks;
 mod cloud_init;
@@ -8,6 +8,7 @@ mod init_lock;
 mod jinja;
 mod kubeadm_config;
 mod plan;
+mod pool;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -41,6 +42,8 @@ pub(crate) struct Observed {
     sources: Sources,
     /// `None` if no token is wanted.
     token: Option<Result<token::Observed, Unreachable>>,
+    /// In place of all the above, if the owner is a MachinePool.
+    pool: Option<pool::Observed>,
 }
 
 pub(crate) enum Action {
@@ -72,6 +75,8 @@ impl Controller for BootstrapController {
         let mut observed = Observed::default();
         if let Some(owner) = owners::name_of::<Machine>(config) {
             observed.machine = view.get(namespace, &owner).await?;
+        } else if let Some(cluster) = &context.cluster {
+            observed.pool = pool::Observed::read(config, cluster, view).await?;
         }
         let (Some(cluster), Some(machine)) = (&context.cluster, &observed.machine) else {
             return Ok(observed);

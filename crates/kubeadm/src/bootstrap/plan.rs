@@ -2,12 +2,12 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::bootstrap::{Format, KubeadmConfig};
-use keelwright_api::cluster::{Cluster, Machine};
+use keelwright_api::cluster::{Cluster, Machine, MachinePool};
 use keelwright_api::meta::{Condition, Summary};
 use keelwright_engine::{ApiObject, Context, Plan, Wait, owners};
 
 use super::data::Inputs;
-use super::{Action, ConfigPlan, Observed, ignition, init_lock, supported_version, token};
+use super::{Action, ConfigPlan, Observed, ignition, init_lock, pool, supported_version, token};
 use crate::{blocker, history, key_pairs, provisioned_endpoint, secrets};
 
 /// On a data Secret: the identity of the KubeadmConfig that made it.
@@ -18,10 +18,11 @@ const CERTIFICATES_AVAILABLE: &str = "CertificatesAvailable";
 
 pub(super) fn plan(config: &KubeadmConfig, observed: &Observed, context: &Context) -> ConfigPlan {
     let mut plan = Plan::new(config, context);
-    let outcome = match (&context.cluster, &observed.machine) {
-        (Some(cluster), Some(machine)) => {
+    let outcome = match (&context.cluster, &observed.machine, &observed.pool) {
+        (Some(cluster), Some(machine), _) => {
             Planner { config, cluster, machine, observed, context }.run(&mut plan)
         }
+        (Some(cluster), None, Some(observed)) => pool::plan(&mut plan, cluster, observed, context),
         _ => Err(no_owner(config)),
     };
     report(&mut plan, outcome);
@@ -29,16 +30,40 @@ pub(super) fn plan(config: &KubeadmConfig, observed: &Observed, context: &Contex
 }
 
 fn no_owner(config: &KubeadmConfig) -> Wait {
-    if let Some(pool) = owners::all(config.metadata()).iter().find(|owner| owner.kind == "MachinePool") {
-        return blocker(
-            "NotSupported",
-            format!("Its owner is MachinePool {}; only Machines are supported", pool.name),
-        );
+    let machine = owners::name_of::<Machine>(config).map(|name| format!("Machine {name}"));
+    match machine.or_else(|| owners::name_of::<MachinePool>(config).map(|name| format!("MachinePool {name}")))
+    {
+        Some(owner) => blocker("WaitingForOwner", format!("Its owner, {owner}, does not exist")),
+        None => {
+            blocker("WaitingForOwner", "No Machine or MachinePool names it in its bootstrap.configRef yet")
+        }
     }
-    match owners::name_of::<Machine>(config) {
-        Some(name) => blocker("WaitingForOwner", format!("Its owner, Machine {name}, does not exist")),
-        None => blocker("WaitingForOwner", "No Machine names it in spec.bootstrap.configRef yet"),
-    }
+}
+
+pub(super) fn is_data(secret: &Secret, config: &KubeadmConfig, cluster: &Cluster) -> bool {
+    secrets::is_managed(secret, cluster)
+        && secrets::bytes(secret, "value").is_some()
+        && (owners::controller(secret).is_none() || owners::is_controlled_by(secret, config))
+}
+
+pub(super) fn name_is_taken(config: &KubeadmConfig) -> Wait {
+    let message = format!(
+        "Secret {} holds something else, and the bootstrap data needs its name; rename one of the two",
+        config.name()
+    );
+    blocker("DataSecretNameTaken", message)
+}
+
+/// The config's data Secret, still without the data.
+pub(super) fn data_secret(config: &KubeadmConfig, cluster: &Cluster, context: &Context) -> Secret {
+    let mut secret = secrets::managed(cluster, config.name());
+    secret.set_annotation(MADE_FOR, &context.identity);
+    let format = match config.spec.format {
+        Some(Format::Ignition) => "ignition",
+        Some(Format::CloudConfig) | None => "cloud-config",
+    };
+    secrets::set(&mut secret, "format", format);
+    secret
 }
 
 struct Planner<'a> {
@@ -59,7 +84,7 @@ impl Planner<'_> {
             plan.delete(lock);
         }
 
-        let data = observed.data.as_ref().filter(|secret| self.is_data(secret));
+        let data = observed.data.as_ref().filter(|secret| is_data(secret, config, cluster));
         let has_had_data = history::has_had_data(machine);
         let is_left_over =
             |data: &&Secret| data.annotation(MADE_FOR).is_some_and(|id| id != context.identity);
@@ -84,12 +109,6 @@ impl Planner<'_> {
             None if has_had_data => Err(blocker("DataSecretMissing", self.lost_data())),
             None => self.generate(plan).map(|()| None),
         }
-    }
-
-    fn is_data(&self, secret: &Secret) -> bool {
-        secrets::is_managed(secret, self.cluster)
-            && secrets::bytes(secret, "value").is_some()
-            && (owners::controller(secret).is_none() || owners::is_controlled_by(secret, self.config))
     }
 
     fn lost_data(&self) -> String {
@@ -119,11 +138,7 @@ impl Planner<'_> {
             return Err(blocker("OwnerDeleting", format!("Machine {} is being deleted", machine.name())));
         }
         if observed.data.is_some() {
-            let message = format!(
-                "Secret {} holds something else, and the bootstrap data needs its name; rename one of the two",
-                config.name()
-            );
-            return Err(blocker("DataSecretNameTaken", message));
+            return Err(name_is_taken(config));
         }
         let inputs = Inputs {
             spec: &config.spec,
@@ -143,13 +158,7 @@ impl Planner<'_> {
             return Err(blocker("InvalidConfiguration", message));
         }
 
-        let mut secret = secrets::managed(cluster, config.name());
-        secret.set_annotation(MADE_FOR, &context.identity);
-        let format = match config.spec.format {
-            Some(Format::Ignition) => "ignition",
-            Some(Format::CloudConfig) | None => "cloud-config",
-        };
-        secrets::set(&mut secret, "format", format);
+        let mut secret = data_secret(config, cluster, context);
         let data = if history::is_initialized(cluster) {
             init_lock::forgo(plan, machine);
             self.join(plan, &inputs, &mut secret)?

@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::bootstrap::KubeadmConfigSpec;
 use keelwright_api::cluster::{Cluster, Machine};
-use keelwright_engine::{ApiObject, Effects, Error, Scope, Unreachable, View, Wait, Write};
+use keelwright_engine::{ApiObject, Effects, Error, Scope, Unreachable, View, Wait, Workload, Write};
 
 use super::ConfigPlan;
 use crate::{KUBE_SYSTEM, blocker, secrets};
@@ -40,19 +40,29 @@ impl Observed {
             Ok(workload) => workload,
             Err(unreachable) => return Ok(Err(unreachable)),
         };
-        let scope = Scope {
-            namespace: Some(KUBE_SYSTEM.into()),
-            fields: Some(format!("type={TYPE}")),
-            ..Scope::default()
-        };
-        let name = secret_name(id);
-        let secret = workload.list::<Secret>(&scope)?.into_iter().find(|secret| secret.name() == name);
+        let secret = find(&all(&workload)?, id).cloned();
         let has_joined = match &machine.spec.provider_id {
             Some(provider_id) => !workload.nodes_with_provider_id(provider_id)?.is_empty(),
             None => false,
         };
         Ok(Ok(Self { secret, has_joined }))
     }
+}
+
+pub(super) fn all(workload: &Workload<'_>) -> Result<Vec<Secret>, Error> {
+    let fields = Some(format!("type={TYPE}"));
+    workload.list(&Scope { namespace: Some(KUBE_SYSTEM.into()), fields, ..Scope::default() })
+}
+
+pub(super) fn find<'a>(tokens: &'a [Secret], id: &str) -> Option<&'a Secret> {
+    let name = secret_name(id);
+    tokens.iter().find(|secret| secret.name() == name)
+}
+
+/// When only `margin` of the token's life is left. `None` if it never expires.
+pub(super) fn due(token: &Secret, margin: SignedDuration) -> Option<Timestamp> {
+    let expiry: Timestamp = secrets::text(token, "expiration")?.parse().ok()?;
+    Some(expiry.saturating_sub(margin).unwrap_or(Timestamp::MIN))
 }
 
 pub(super) fn is_ours_to_make(spec: &KubeadmConfigSpec) -> bool {
@@ -99,7 +109,7 @@ pub(super) fn maintain(
     let ours = secrets::text(data, DATA_KEY).and_then(|token| token.split_once('.'));
     let Some(present) = present else {
         return match ours {
-            Some((id, secret)) => plan.in_workload(Write::create(&token_secret(id, secret, now))),
+            Some((id, secret)) => plan.in_workload(Write::create(&token_secret(id, secret, now, LIFETIME))),
             None => plan.wait(
                 "BootstrapTokenMissing",
                 "The workload cluster lacks the token in spec.joinConfiguration.discovery.bootstrapToken.token; \
@@ -107,15 +117,16 @@ pub(super) fn maintain(
             ),
         };
     };
-    let expiry = secrets::text(present, "expiration").and_then(|text| text.parse::<Timestamp>().ok());
-    match expiry.map(|expiry| expiry.saturating_sub(MARGIN).unwrap_or(now)) {
-        Some(due) if due <= now => plan.in_workload(Write::update(present, |secret| extend(secret, now))),
+    match due(present, MARGIN) {
+        Some(due) if due <= now => {
+            plan.in_workload(Write::update(present, |secret| extend(secret, now, LIFETIME)))
+        }
         Some(due) => plan.recheck_at(due),
         None => (),
     }
 }
 
-fn unreachable_for_token(unreachable: &Unreachable) -> Wait {
+pub(super) fn unreachable_for_token(unreachable: &Unreachable) -> Wait {
     blocker("WaitingForWorkloadCluster", format!("A bootstrap token is needed, but {unreachable}"))
 }
 
@@ -123,7 +134,7 @@ fn secret_name(id: &str) -> String {
     format!("bootstrap-token-{id}")
 }
 
-fn whole(secret: &Secret) -> Option<String> {
+pub(super) fn whole(secret: &Secret) -> Option<String> {
     let part = |key, length| {
         let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
         secrets::text(secret, key).filter(|text| text.len() == length && text.bytes().all(is_allowed))
@@ -136,7 +147,7 @@ fn spell(numbers: impl Iterator<Item = u32>) -> String {
     numbers.filter_map(|number| char::from_digit(number % 36, 36)).collect()
 }
 
-fn token_secret(id: &str, token_secret: &str, now: Timestamp) -> Secret {
+fn token_secret(id: &str, token_secret: &str, now: Timestamp, lifetime: SignedDuration) -> Secret {
     let mut secret = Secret { type_: Some(TYPE.to_owned()), ..Secret::default() };
     secret.metadata.namespace = Some(KUBE_SYSTEM.to_owned());
     secret.metadata.name = Some(secret_name(id));
@@ -146,27 +157,32 @@ fn token_secret(id: &str, token_secret: &str, now: Timestamp) -> Secret {
         ("usage-bootstrap-signing", "true"),
         ("usage-bootstrap-authentication", "true"),
         ("auth-extra-groups", "system:bootstrappers:kubeadm:default-node-token"),
-        ("description", "Made by Keelwright for one Machine to join with"),
+        ("description", "Made by Keelwright for one Machine or MachinePool to join with"),
     ] {
         secrets::set(&mut secret, key, value);
     }
-    extend(&mut secret, now);
+    extend(&mut secret, now, lifetime);
     secret
 }
 
-fn extend(secret: &mut Secret, now: Timestamp) {
-    secrets::set(secret, "expiration", format!("{:.0}", now.saturating_add(LIFETIME).unwrap_or(now)));
+fn extend(secret: &mut Secret, now: Timestamp, lifetime: SignedDuration) {
+    secrets::set(secret, "expiration", format!("{:.0}", now.saturating_add(lifetime).unwrap_or(now)));
 }
 
 /// The action that gives a token its random secret and puts it into the workload cluster.
 pub(crate) struct Create {
     id: String,
     now: Timestamp,
+    lifetime: SignedDuration,
 }
 
 impl Create {
     pub(super) fn new(identity: &str, now: Timestamp) -> Self {
-        Self { id: own_id(identity), now }
+        Self { id: own_id(identity), now, lifetime: LIFETIME }
+    }
+
+    pub(super) fn lasting(self, lifetime: SignedDuration) -> Self {
+        Self { lifetime, ..self }
     }
 
     pub(super) async fn run(self, effects: &Effects) -> Result<(), Error> {
@@ -177,7 +193,7 @@ impl Create {
         // Four bytes for each character, so that all 36 are as good as equally likely.
         let random = keelwright_pki::random_bytes::<64>()?;
         let secret = spell(random.as_chunks().0.iter().copied().map(u32::from_be_bytes));
-        Ok(token_secret(&self.id, &secret, self.now))
+        Ok(token_secret(&self.id, &secret, self.now, self.lifetime))
     }
 }
 

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use keelwright_api::cluster::{Cluster, MachineDeployment, MachineSet};
+use keelwright_api::cluster::{Cluster, MachineDeployment, MachinePool, MachineSet};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::{Conditions, ContractRef};
 use keelwright_engine::rehearsal::{Fate, Forecast};
 use keelwright_engine::{ApiObject, Context, Error, Key, Object, PAUSED, Resource, View, WAITING, Wait};
 use serde_json::json;
 
+use super::pools;
 use crate::Blocker;
 
 pub(super) struct Cast {
@@ -34,6 +35,7 @@ enum Player {
     ForeignControlPlane(Option<String>),
     Deployment(Box<MachineDeployment>),
     Set(Box<MachineSet>),
+    Pool(Box<MachinePool>),
 }
 
 impl Cast {
@@ -75,7 +77,18 @@ impl Cast {
             let conditions = set.status.as_ref().map(|status| status.conditions.clone());
             owners.push(Owner::new(outline(&set), conditions, Player::Set(set.into())));
         }
+        for pool in view.in_cluster::<MachinePool>(namespace, name).await? {
+            let conditions = pool.status.as_ref().map(|status| status.conditions.clone());
+            owners.push(Owner::new(outline(&pool), conditions, Player::Pool(pool.into())));
+        }
         Ok(Ok(Self { cluster, owners, blockers }))
+    }
+
+    pub(super) fn pools(&self) -> Vec<MachinePool> {
+        let pool = |owner: &Owner| {
+            if let Player::Pool(pool) = &owner.player { Some((**pool).clone()) } else { None }
+        };
+        self.owners.iter().filter_map(pool).collect()
     }
 }
 
@@ -153,6 +166,7 @@ impl Owner {
                 deployment.spec.rollout.after.as_ref(),
             ),
             Player::Set(set) => (keelwright_fleet::rehearse_set(set, context, &view).await?, None),
+            Player::Pool(pool) => (pools::obeying(pool), None),
             Player::ForeignControlPlane(version) => (self.reaching(version.as_deref()), None),
         };
         forecast.waits.extend(after.and_then(|after| scheduled(after.0, context.now)));

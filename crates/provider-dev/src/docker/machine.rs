@@ -56,7 +56,7 @@ pub(crate) async fn observe(
         let mut observed = Observed::read(docker, object, &context.identity).await?;
         if observed.bootstrap == Outcome::NotStarted && !object.is_deleting() {
             observed.site = Site::read(docker, &cluster, &context.identity).await?;
-            observed.site.image = match (custom_image(object), version(surroundings)) {
+            observed.site.image = match (custom_image(object), surroundings.version(object)) {
                 (Some(image), _) => inspect::image(docker, image).await?,
                 (None, Some(version)) => {
                     node_image::exists(docker, version).await?.then_some(Flavor::Keelwright)
@@ -116,8 +116,4 @@ fn cluster_identity(surroundings: &Surroundings, context: &Context) -> String {
 
 fn custom_image(object: &DevMachine) -> Option<&str> {
     object.spec.backend.docker.as_ref()?.custom_image.as_deref().filter(|image| !image.is_empty())
-}
-
-fn version(surroundings: &Surroundings) -> Option<&str> {
-    surroundings.machine.as_ref()?.spec.version.as_deref()
 }

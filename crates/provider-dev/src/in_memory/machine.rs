@@ -105,7 +105,7 @@ fn begin(
     Ok(Record {
         started: context.now,
         stage: Stage::Created,
-        version: machine.spec.version.as_deref().unwrap_or(DEFAULT_KUBERNETES_VERSION).to_owned(),
+        version: surroundings.version(object).unwrap_or(DEFAULT_KUBERNETES_VERSION).to_owned(),
         is_control_plane: is_control_plane(machine),
     })
 }

@@ -4,6 +4,7 @@ mod addresses;
 mod control_plane;
 mod lifecycle;
 mod outages;
+mod pools;
 mod preview;
 mod topology;
 mod transfer;

@@ -16,7 +16,7 @@ use super::{has_machines, workers};
 use crate::{Lab, Scenario};
 
 /// The ClusterClass `lab` and its templates.
-const CLASS: &str = include_str!("topology/class.yaml");
+pub(super) const CLASS: &str = include_str!("topology/class.yaml");
 
 /// The Cluster `lab`, with one control plane Machine and one worker.
 fn cluster(version: &str) -> String {
@@ -41,7 +41,7 @@ fn a_cluster() -> Scenario {
     a_cluster_at("v1.33.4")
 }
 
-fn edit(topology: Value) -> impl Fn(&Lab) -> Result<()> {
+pub(super) fn edit(topology: Value) -> impl Fn(&Lab) -> Result<()> {
     move |lab| lab.patch::<Cluster>("lab", json!({ "spec": { "topology": topology } }))
 }
 

@@ -4,8 +4,9 @@ use keelwright_api::admission::{Field, Refusal};
 use keelwright_api::annotations::{AUTOSCALER_MAX_SIZE, AUTOSCALER_MIN_SIZE};
 use keelwright_api::cluster::{
     ClassTemplate, Cluster, ClusterClassSpec, ControlPlaneClass, ControlPlaneTopologyHealthCheck,
-    MachineDeploymentClass, MachineDeploymentTopology,
+    MachineDeploymentClass, MachineDeploymentTopology, MachinePoolTopology,
 };
+use keelwright_api::meta::TemplateMeta;
 
 const NO_HEALTH_CHECK: &str = "is true, but neither the Cluster nor the class defines a check";
 
@@ -43,6 +44,14 @@ pub(crate) fn check_fit(cluster: &Cluster, class: &ClusterClassSpec) -> Result<(
                     .refuse(format!("{:?} is not among the class's machineDeployments", entry.class)),
             }
         }
+        for (field, entry) in field.at("workers.machinePools").items(&topology.workers.machine_pools) {
+            match class.machine_pool_class(&entry.class) {
+                Some(offered) => check_replicas(&field, entry.replicas, [&entry.metadata, &offered.metadata]),
+                None => field
+                    .at("class")
+                    .refuse(format!("{:?} is not among the class's machinePools", entry.class)),
+            }
+        }
     });
     refusal.into_result()
 }
@@ -65,10 +74,12 @@ fn check_workers(field: &Field, entry: &MachineDeploymentTopology, class: &Machi
     if own.enabled == Some(true) && !own.is_defined() && class.health_check == Default::default() {
         field.at("healthCheck.enabled").refuse(NO_HEALTH_CHECK);
     }
-    let is_set = |name: &&str| {
-        [&entry.metadata, &class.metadata].iter().any(|meta| meta.annotations.contains_key(*name))
-    };
-    if entry.replicas.is_some()
+    check_replicas(field, entry.replicas, [&entry.metadata, &class.metadata]);
+}
+
+fn check_replicas(field: &Field, replicas: Option<i32>, metadata: [&TemplateMeta; 2]) {
+    let is_set = |name: &&str| metadata.iter().any(|meta| meta.annotations.contains_key(*name));
+    if replicas.is_some()
         && let Some(name) = [AUTOSCALER_MIN_SIZE, AUTOSCALER_MAX_SIZE].into_iter().find(is_set)
     {
         field
@@ -101,6 +112,19 @@ pub(crate) fn check_switch(
             root.at("spec.topology.workers.machineDeployments").items(&new.workers.machine_deployments)
         {
             let earlier = old.workers.machine_deployments.iter().find(|earlier| earlier.name == entry.name);
+            if let Some((from, to)) =
+                earlier.and_then(|earlier| hosts(old_class, earlier)).zip(hosts(new_class, entry))
+            {
+                keeps_kind(&field, Some(&from), Some(&to));
+            }
+        }
+
+        let hosts = |class: &'_ ClusterClassSpec, entry: &MachinePoolTopology| {
+            class.machine_pool_class(&entry.class).map(|class| class.infrastructure.clone())
+        };
+        for (field, entry) in root.at("spec.topology.workers.machinePools").items(&new.workers.machine_pools)
+        {
+            let earlier = old.workers.machine_pools.iter().find(|earlier| earlier.name == entry.name);
             if let Some((from, to)) =
                 earlier.and_then(|earlier| hosts(old_class, earlier)).zip(hosts(new_class, entry))
             {

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use keelwright_api::cluster::{Cluster, MachineDeployment, MachineHealthCheck, MachineSet, MachineSpec};
+use keelwright_api::cluster::{
+    Cluster, MachineDeployment, MachineHealthCheck, MachinePool, MachineSet, MachineSpec,
+};
 use keelwright_api::labels;
 use keelwright_api::meta::ContractRef;
 use keelwright_engine::contract::Contract;
@@ -17,6 +19,10 @@ pub(super) struct Members {
     /// Also those that the topology does not manage: they too may use its templates.
     pub(super) deployments: Vec<MachineDeployment>,
     pub(super) sets: Vec<MachineSet>,
+    /// Also those that the topology does not manage.
+    pub(super) pools: Vec<MachinePool>,
+    /// The providers' pools and the bootstrap configs that were made for the topology's MachinePools.
+    pub(super) pool_parts: Vec<Object>,
     /// Only the topology's.
     pub(super) health_checks: Vec<MachineHealthCheck>,
     /// Only the topology's.
@@ -38,6 +44,8 @@ impl Members {
         let mut members = Self {
             deployments: view.in_cluster(namespace, name).await?,
             sets: view.in_cluster(namespace, name).await?,
+            pools: view.in_cluster(namespace, name).await?,
+            pool_parts: Vec::new(),
             health_checks: view.in_cluster(namespace, name).await?,
             templates: Vec::new(),
         };
@@ -48,6 +56,14 @@ impl Members {
         for (group, kind) in kinds {
             members.templates.extend(view.provided_in_cluster(&group, &kind, &cluster.key()).await?);
         }
+        let used = members.managed_pools().flat_map(|(_, pool)| templates_of(&pool.spec.template.spec));
+        let used = used.map(|part| (part.api_group.clone(), part.kind.clone()));
+        for (group, kind) in BTreeSet::from_iter(ledger::pool_part_kinds(cluster).into_iter().chain(used)) {
+            members.pool_parts.extend(view.provided_in_cluster(&group, &kind, &cluster.key()).await?);
+        }
+        members
+            .pool_parts
+            .retain(|part| is_managed(part) && part.label(labels::TOPOLOGY_POOL_NAME).is_some());
         members.health_checks.retain(is_managed);
         members.templates.retain(is_managed);
         Ok(members)
@@ -62,6 +78,20 @@ impl Members {
 
     pub(super) fn deployment(&self, entry: &str) -> Option<&MachineDeployment> {
         self.managed().find_map(|(name, deployment)| (name == entry).then_some(deployment))
+    }
+
+    /// The topology's MachinePools, each with the name of its entry.
+    pub(super) fn managed_pools(&self) -> impl Iterator<Item = (&str, &MachinePool)> {
+        let managed = self.pools.iter().filter(|pool| is_managed(*pool));
+        managed.filter_map(|pool| Some((pool.label(labels::TOPOLOGY_POOL_NAME)?, pool)))
+    }
+
+    pub(super) fn pool(&self, entry: &str) -> Option<&MachinePool> {
+        self.managed_pools().find_map(|(name, pool)| (name == entry).then_some(pool))
+    }
+
+    pub(super) fn pool_parts_in_use(&self) -> impl Iterator<Item = &ContractRef> {
+        self.pools.iter().flat_map(|pool| templates_of(&pool.spec.template.spec))
     }
 
     /// The templates that a MachineDeployment or MachineSet refers to.
@@ -107,7 +137,7 @@ fn machine_template(control_plane: &Object, contract: Contract) -> Option<Contra
     Some(ContractRef { api_group: resource.group.into(), kind: resource.kind.into(), name: text("name")? })
 }
 
-fn templates_of(spec: &MachineSpec) -> impl Iterator<Item = &ContractRef> {
+pub(super) fn templates_of(spec: &MachineSpec) -> impl Iterator<Item = &ContractRef> {
     [&spec.infrastructure_ref].into_iter().chain(&spec.bootstrap.config_ref)
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
-use keelwright_api::cluster::{Cluster, Topology};
+use keelwright_api::cluster::{Cluster, GROUP, Topology};
 use keelwright_api::meta::ContractRef;
 use keelwright_api::replicas::listed;
 use keelwright_engine::notes::{self, RESTORE_COMPLETE};
@@ -37,6 +37,16 @@ pub(super) fn template_kinds(cluster: &Cluster) -> Vec<(String, String)> {
     kinds.filter(|(_, kind)| kind.ends_with("Template")).collect()
 }
 
+/// The same for the parts of MachinePools: what is left beside templates and the Cluster's own parts.
+pub(super) fn pool_part_kinds(cluster: &Cluster) -> Vec<(String, String)> {
+    let own = Vec::from_iter(cluster.spec.infrastructure_ref.iter().chain(&cluster.spec.control_plane_ref));
+    let kinds = notes::notes_under(cluster, MADE).into_keys().filter_map(|kind| split(&kind));
+    let is_part = |(group, kind): &(String, String)| {
+        group != GROUP && !kind.ends_with("Template") && own.iter().all(|own| own.kind != *kind)
+    };
+    kinds.filter(is_part).collect()
+}
+
 /// Fails while a restored Cluster lacks something that it had.
 pub(super) fn has_arrived(
     cluster: &Cluster,
@@ -60,6 +70,10 @@ pub(super) fn has_arrived(
             for entry in entries.filter(|entry| members.deployment(entry).is_none()) {
                 awaited.entry("worker group".into()).or_default().push(entry.clone());
             }
+            let entries = topology.workers.machine_pools.iter().map(|entry| &entry.name);
+            for entry in entries.filter(|entry| members.pool(entry).is_none()) {
+                awaited.entry("pool".into()).or_default().push(entry.clone());
+            }
         }
         None => {}
     }
@@ -81,7 +95,8 @@ pub(super) fn present(members: &Members, current: &Current) -> BTreeSet<Contract
         (!object.is_deleting()).then(|| reference_to(object))
     }
     let foreign = current.infrastructure.iter().chain(&current.control_plane).chain(&members.templates);
-    (foreign.filter_map(staying))
+    (foreign.chain(&members.pool_parts).filter_map(staying))
+        .chain(members.managed_pools().filter_map(|(_, pool)| staying(pool)))
         .chain(members.managed().filter_map(|(_, deployment)| staying(deployment)))
         .chain(members.health_checks.iter().filter_map(staying))
         .collect()

@@ -10,7 +10,7 @@ use keelwright_api::{annotations, labels};
 use keelwright_engine::notes::RESTORE_COMPLETE;
 use keelwright_engine::{ApiObject, Context, Plan, Wait};
 
-use super::current::{Members, reference_to};
+use super::current::{Members, reference_to, templates_of};
 use super::render::mark;
 use super::upgrade::Upgrade;
 use super::wanted::{Item, Role};
@@ -25,7 +25,7 @@ pub(super) fn plan(cluster: &Cluster, observed: &Observed, context: &Context) ->
     let mut plan = Plan::new(cluster, context);
     let Observed { members, survey } = observed;
     // The other objects have controllers that see to their owners.
-    members.templates.iter().for_each(|template| plan.share(template));
+    members.templates.iter().chain(&members.pool_parts).for_each(|object| plan.share(object));
     members.deployments.iter().for_each(|deployment| drop_inherited_finalizer(&mut plan, deployment));
     members.sets.iter().for_each(|set| drop_inherited_finalizer(&mut plan, set));
 
@@ -66,13 +66,19 @@ fn check(cluster: &Cluster, members: &Members, items: &[Item]) -> Result<(), Wai
             labels::TOPOLOGY_DEPLOYMENT_NAME
         )));
     }
+    let mut entries = BTreeSet::new();
+    if let Some((entry, _)) = members.managed_pools().find(|(entry, _)| !entries.insert(*entry)) {
+        return Err(failed(format!(
+            "Two MachinePools have the label {}={entry}",
+            labels::TOPOLOGY_POOL_NAME
+        )));
+    }
+    let known = cluster.spec.infrastructure_ref.iter().chain(&cluster.spec.control_plane_ref);
+    let known = BTreeSet::from_iter(known.chain(members.pool_parts_in_use()));
     let mut names = BTreeSet::new();
     for Item { role, intent, live } in items {
         let (name, reference) = (title(intent.object()), reference_to(intent.object()));
-        let is_known = [&cluster.spec.infrastructure_ref, &cluster.spec.control_plane_ref]
-            .into_iter()
-            .any(|known| known.as_ref() == Some(&reference));
-        if is_known
+        if known.contains(&reference)
             && live.is_none()
             && !ledger::is_unfinished(cluster, &reference)
             && !ledger::is_waived(cluster)
@@ -147,6 +153,25 @@ fn remove_surplus(
             plan.wait("MachineDeploymentsCreatePending", message);
         }
     }
+
+    for (entry, pool) in members.managed_pools() {
+        if !survey.topology.workers.machine_pools.iter().any(|listed| listed.name == entry) {
+            removed.insert(remove(plan, pool));
+        } else if pool.is_deleting() {
+            plan.wait(
+                "MachinePoolsCreatePending",
+                format!("{} will be made anew once it is deleted", title(pool)),
+            );
+        } else {
+            continue;
+        }
+        // They go with it, so a restore must not wait for them.
+        removed.extend(templates_of(&pool.spec.template.spec).cloned());
+    }
+    // A MachinePool deletes its own parts. These never got one, or it has gone over to others.
+    let used = BTreeSet::from_iter(members.pool_parts_in_use().chain(wanted));
+    let unused = members.pool_parts.iter().filter(|part| !used.contains(&reference_to(*part)));
+    removed.extend(unused.map(|part| remove(plan, part)));
 
     // Until a MachineDeployment has seen its own spec, it may have a set that we have not seen.
     if members.deployments.iter().all(has_reported) {

@@ -1,6 +1,7 @@
 //! From a class and a topology to objects. Nothing here reads the cluster's state.
 
 mod control_plane;
+mod pool;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use keelwright_pki::sha256_hex;
 use serde_json::{Value, json};
 
 pub(super) use self::control_plane::ControlPlane;
+pub(super) use self::pool::Pool;
 pub(super) use self::workers::Workers;
 use super::blueprint::Blueprint;
 use super::{failed, title};
@@ -105,10 +107,14 @@ impl<'a> Site<'a> {
 
     /// The name of a template with this content. An attempt that is repeated finds what the first one made.
     pub(super) fn template_name(&self, group: &impl Group, template: &Intent) -> String {
-        let prefix = Vec::from_iter([self.cluster.name()].into_iter().chain(group.entry())).join("-");
-        let prefix = &prefix[..prefix.floor_char_boundary(LONGEST_NAME - TEMPLATE_SUFFIX_LENGTH - 1)];
         let role = format!("{}/{}", group.entry().unwrap_or_default(), template.spec_digest());
-        format!("{}-{}", prefix.trim_end_matches(['-', '.']), self.suffix(&role, TEMPLATE_SUFFIX_LENGTH))
+        self.suffixed_name(group.entry(), &role)
+    }
+
+    fn suffixed_name(&self, entry: Option<&str>, role: &str) -> String {
+        let prefix = Vec::from_iter([self.cluster.name()].into_iter().chain(entry)).join("-");
+        let prefix = &prefix[..prefix.floor_char_boundary(LONGEST_NAME - TEMPLATE_SUFFIX_LENGTH - 1)];
+        format!("{}-{}", prefix.trim_end_matches(['-', '.']), self.suffix(role, TEMPLATE_SUFFIX_LENGTH))
     }
 
     fn source(&self, reference: &ClassTemplateRef) -> Result<&Object, Wait> {
@@ -131,7 +137,7 @@ impl<'a> Site<'a> {
         Object::from_json(template.resource.clone(), json).map_err(|error| unfit(error.to_string()))
     }
 
-    /// The infrastructure cluster or control plane that a template describes.
+    /// The object that a template describes, with the Cluster as its controller.
     fn instance(&self, template: &Object, name: &str, metadata: &TemplateMeta) -> Object {
         let mut object = contract::instantiate(template, name);
         let ObjectMeta { labels, annotations, .. } = object.metadata;
@@ -238,6 +244,14 @@ fn merged<const N: usize>(layers: [&TemplateMeta; N]) -> TemplateMeta {
         labels: layers.iter().flat_map(|layer| layer.labels.clone()).collect(),
         annotations: layers.iter().flat_map(|layer| layer.annotations.clone()).collect(),
     }
+}
+
+/// For a group of workers and its Machines. What steers an upgrade stays in the topology.
+fn worker_metadata(layers: [&TemplateMeta; 3]) -> TemplateMeta {
+    let mut metadata = merged(layers);
+    metadata.annotations.remove(annotations::DEFER_UPGRADE);
+    metadata.annotations.remove(annotations::HOLD_UPGRADE_SEQUENCE);
+    metadata
 }
 
 fn deletion(own: &MachineDeletion, class: &MachineDeletion) -> MachineDeletion {

@@ -1,5 +1,6 @@
 //! Samples for the tables.
 
+mod pools;
 mod rendering;
 mod steps;
 mod upgrades;

@@ -1,4 +1,4 @@
-//! Which Kubernetes version the control plane and each MachineDeployment get now.
+//! Which Kubernetes version the control plane and each group of workers get now.
 //!
 //! The control plane goes first, one minor release at a time. Workers follow at the end, and on the way only
 //! where a kubelet would fall too far behind. Whatever awaits its turn gets no other change either, so that an
@@ -21,6 +21,7 @@ use super::{failed, title};
 
 /// How many minor releases a kubelet may be behind the API server.
 const KUBELET_LAG: i64 = 3;
+const UPGRADING: &str = "ClusterUpgrading";
 
 #[derive(Debug, Default)]
 pub(super) struct Upgrade {
@@ -28,6 +29,8 @@ pub(super) struct Upgrade {
     pub(super) control_plane: Option<String>,
     /// By entry. One that is not here awaits its turn, or may not be created yet.
     pub(super) workers: BTreeMap<String, String>,
+    /// The same for MachinePools.
+    pub(super) pools: BTreeMap<String, String>,
     /// The versions that each side has yet to be given.
     pub(super) control_plane_route: Vec<KubernetesVersion>,
     pub(super) workers_route: Vec<KubernetesVersion>,
@@ -36,8 +39,16 @@ pub(super) struct Upgrade {
     pub(super) waits: Vec<Wait>,
 }
 
-/// An entry of the topology that has its MachineDeployment.
+/// Each sort of workers has a queue of its own, and the two advance side by side.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sort {
+    Deployment,
+    Pool,
+}
+
+/// An entry of the topology that has its MachineDeployment or MachinePool.
 struct Workers<'a> {
+    sort: Sort,
     entry: &'a str,
     name: &'a str,
     version: KubernetesVersion,
@@ -57,7 +68,8 @@ impl Upgrade {
         members: &Members,
     ) -> Result<Self, Wait> {
         let target = parse(&topology.version, "spec.topology")?;
-        let workers = workers(topology, members)?;
+        let mut workers = deployments(topology, members)?;
+        workers.extend(pools(topology, members)?);
         let mut upgrade = Self::default();
         let Some(control_plane) = control_plane else {
             upgrade.control_plane = Some(topology.version.clone());
@@ -99,8 +111,20 @@ impl Upgrade {
             upgrade.step = Some(upgrade.control_plane.clone().unwrap_or_else(|| given.to_string()));
         }
         upgrade.keep_or_create_workers(topology, &target, &workers, has_arrived && !is_upgrading);
-        upgrade.advance_workers(&workers, &target, is_workers_turn.then_some(&given), concurrency(cluster)?);
+        let (turn, concurrency) = (is_workers_turn.then_some(&given), concurrency(cluster)?);
+        for sort in [Sort::Deployment, Sort::Pool] {
+            upgrade.advance_workers(sort, &workers, &target, turn, concurrency);
+        }
+        // The first wait gives the condition its reason, and one that lasts on purpose must hide no other.
+        upgrade.waits.sort_by_key(|wait| wait.reason != UPGRADING);
         Ok(upgrade)
+    }
+
+    fn due(&mut self, sort: Sort) -> &mut BTreeMap<String, String> {
+        match sort {
+            Sort::Deployment => &mut self.workers,
+            Sort::Pool => &mut self.pools,
+        }
     }
 
     fn keep_or_create_workers(
@@ -111,12 +135,15 @@ impl Upgrade {
         may_create: bool,
     ) {
         let mut postponed = Vec::new();
-        for entry in &topology.workers.machine_deployments {
-            let existing = workers.iter().find(|workers| workers.entry == entry.name);
+        let deployments =
+            topology.workers.machine_deployments.iter().map(|entry| (Sort::Deployment, &entry.name));
+        let pools = topology.workers.machine_pools.iter().map(|entry| (Sort::Pool, &entry.name));
+        for (sort, entry) in deployments.chain(pools) {
+            let existing = workers.iter().find(|workers| workers.sort == sort && workers.entry == entry);
             if existing.map_or(may_create, |existing| existing.version == *target) {
-                self.workers.insert(entry.name.clone(), topology.version.clone());
+                self.due(sort).insert(entry.clone(), topology.version.clone());
             } else if existing.is_none() {
-                postponed.push(entry.name.as_str());
+                postponed.push(entry.as_str());
             }
         }
         if !postponed.is_empty() {
@@ -130,28 +157,34 @@ impl Upgrade {
     /// `turn` is the version that the workers may take now.
     fn advance_workers(
         &mut self,
+        sort: Sort,
         workers: &[Workers],
         target: &KubernetesVersion,
         turn: Option<&KubernetesVersion>,
         concurrency: usize,
     ) {
+        let workers = Vec::from_iter(workers.iter().filter(|workers| workers.sort == sort));
+        let (kind, deferral) = match sort {
+            Sort::Deployment => ("MachineDeployment", "MachineDeploymentsUpgradeDeferred"),
+            Sort::Pool => ("MachinePool", "MachinePoolsUpgradeDeferred"),
+        };
         let mut busy = workers.iter().filter(|workers| workers.is_busy).count();
         let (mut upgrading, mut pending, mut deferred) = (Vec::new(), Vec::new(), Vec::new());
-        for each in workers {
+        for each in &workers {
             let next = turn.filter(|next| !each.is_deferred && next.may_follow(&each.version));
             // One that is busy holds its place already. It may be stuck, and the new version its cure.
             if let Some(next) = next.filter(|_| busy - usize::from(each.is_busy) < concurrency) {
                 busy += usize::from(!each.is_busy);
-                self.workers.insert(each.entry.to_owned(), next.to_string());
+                self.due(sort).insert(each.entry.to_owned(), next.to_string());
                 upgrading.push(each.name);
             } else if each.is_upgrading {
-                self.workers.entry(each.entry.to_owned()).or_insert_with(|| each.version.to_string());
+                self.due(sort).entry(each.entry.to_owned()).or_insert_with(|| each.version.to_string());
                 upgrading.push(each.name);
             } else if each.version != *target {
                 if each.is_deferred { &mut deferred } else { &mut pending }.push(each.name);
             }
         }
-        let named = |names: Vec<&str>| (!names.is_empty()).then(|| listed("MachineDeployment", names));
+        let named = |names: Vec<&str>| (!names.is_empty()).then(|| listed(kind, names));
         if let Some(names) = named(upgrading) {
             self.wait(format!("The upgrade of {names} is under way"));
         }
@@ -165,16 +198,16 @@ impl Upgrade {
         if let Some(names) = named(deferred) {
             let message =
                 format!("The upgrade of {names} is put off by {DEFER_UPGRADE} or {HOLD_UPGRADE_SEQUENCE}");
-            self.waits.push(Wait { reason: "MachineDeploymentsUpgradeDeferred", message });
+            self.waits.push(Wait { reason: deferral, message });
         }
     }
 
     fn wait(&mut self, message: String) {
-        self.waits.push(Wait { reason: "ClusterUpgrading", message });
+        self.waits.push(Wait { reason: UPGRADING, message });
     }
 }
 
-fn workers<'a>(topology: &'a Topology, members: &'a Members) -> Result<Vec<Workers<'a>>, Wait> {
+fn deployments<'a>(topology: &'a Topology, members: &'a Members) -> Result<Vec<Workers<'a>>, Wait> {
     let mut all = Vec::new();
     let mut is_held = false;
     for entry in &topology.workers.machine_deployments {
@@ -186,12 +219,37 @@ fn workers<'a>(topology: &'a Topology, members: &'a Members) -> Result<Vec<Worke
         let has_reported =
             deployment.status.as_ref().is_some_and(|status| status.observed_generation.is_some());
         all.push(Workers {
+            sort: Sort::Deployment,
             entry: &entry.name,
             name: deployment.name(),
             version: parse(version, &title(deployment))?,
             is_deferred: is_held || entry.metadata.annotations.contains_key(DEFER_UPGRADE),
             is_upgrading,
             is_busy: is_upgrading || !has_reported,
+        });
+    }
+    Ok(all)
+}
+
+fn pools<'a>(topology: &'a Topology, members: &'a Members) -> Result<Vec<Workers<'a>>, Wait> {
+    let mut all = Vec::new();
+    let mut is_held = false;
+    for entry in &topology.workers.machine_pools {
+        is_held |= entry.metadata.annotations.contains_key(HOLD_UPGRADE_SEQUENCE);
+        let Some(pool) = members.pool(&entry.name) else { continue };
+        let version = pool.spec.template.spec.version.as_deref().unwrap_or_default();
+        let has_reported = pool.status.as_ref().is_some_and(|status| {
+            status.observed_generation.is_some()
+                && (pool.spec.provider_id_list.is_empty() || !status.versions.is_empty())
+        });
+        all.push(Workers {
+            sort: Sort::Pool,
+            entry: &entry.name,
+            name: pool.name(),
+            version: parse(version, &title(pool))?,
+            is_deferred: is_held || entry.metadata.annotations.contains_key(DEFER_UPGRADE),
+            is_upgrading: pool.has_outdated_hosts(),
+            is_busy: pool.has_outdated_hosts() || !has_reported,
         });
     }
     Ok(all)

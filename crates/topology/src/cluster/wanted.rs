@@ -8,7 +8,7 @@ use keelwright_api::meta::ContractRef;
 use keelwright_engine::{ApiObject, Intent, Object, View};
 
 use super::current::{Current, Members, is_managed, reference_to};
-use super::render::{ControlPlane, Group, Site, Workers};
+use super::render::{ControlPlane, Group, Pool, Site, Workers};
 use super::upgrade::Upgrade;
 use super::{Stop, failed, ledger, title, trial};
 
@@ -34,6 +34,8 @@ pub(super) enum Role {
     Infrastructure,
     ControlPlane,
     Deployment,
+    Pool,
+    PoolPart,
     Template,
     HealthCheck,
 }
@@ -69,6 +71,16 @@ impl Wanted {
             }
             health_checks.extend(workers.health_check().filter(|_| live.is_some() || version.is_some()));
         }
+        for entry in &site.topology.workers.machine_pools {
+            let (live, version) = (members.pool(&entry.name), upgrade.pools.get(&entry.name));
+            if let Some(version) = version.filter(|_| !live.is_some_and(ApiObject::is_deleting)) {
+                let Pool { parts, pool } = site.pool(entry, live, version)?;
+                for part in parts {
+                    gatherer.add(Role::PoolPart, part).await?;
+                }
+                gatherer.add(Role::Pool, pool).await?;
+            }
+        }
         for health_check in health_checks {
             gatherer.add(Role::HealthCheck, health_check).await?;
         }
@@ -95,7 +107,8 @@ impl Gatherer<'_> {
         let Some(live) = self.view.custom(&wanted.resource, &wanted.key()).await? else { return Ok(None) };
         let agrees =
             |label| live.label(label).is_none_or(|value| wanted.label(label).is_none_or(|own| own == value));
-        if is_managed(&live) && agrees(labels::CLUSTER_NAME) && agrees(labels::TOPOLOGY_DEPLOYMENT_NAME) {
+        let marks = [labels::CLUSTER_NAME, labels::TOPOLOGY_DEPLOYMENT_NAME, labels::TOPOLOGY_POOL_NAME];
+        if is_managed(&live) && marks.into_iter().all(agrees) {
             return Ok(Some(live));
         }
         Err(failed(format!(

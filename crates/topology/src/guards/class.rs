@@ -38,11 +38,6 @@ pub(super) fn judge(request: &Request, found: &[Object]) -> Verdict {
     };
 
     let mut warnings = Vec::new();
-    if !class.spec.workers.machine_pools.is_empty() {
-        warnings.push(
-            "spec.workers.machinePools: MachinePools are not supported, so no Cluster can use these".into(),
-        );
-    }
     let Some(old) = old else { return Ok(warnings) };
     let users = users(&class, found);
     let stranded = complaints(&users, |cluster| survives(cluster, &old.spec, &class.spec));

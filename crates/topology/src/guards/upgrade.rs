@@ -1,7 +1,7 @@
 //! When a topology's version may change, and to what.
 
 use keelwright_api::annotations::UNSAFE_SKIP_VERSION_CHECK;
-use keelwright_api::cluster::{Cluster, ClusterClassSpec, Machine, MachineDeployment};
+use keelwright_api::cluster::{Cluster, ClusterClassSpec, Machine, MachineDeployment, MachinePool};
 use keelwright_api::labels;
 use keelwright_api::meta::VersionCount;
 use keelwright_api::replicas::listed;
@@ -40,6 +40,7 @@ impl<'a> Upgrade<'a> {
         };
         let mut lists = vec![
             (Resource::of::<MachineDeployment>(), members.clone()),
+            (Resource::of::<MachinePool>(), members.clone()),
             (Resource::of::<Machine>(), members),
         ];
         if let Some((class, control_plane)) = class.zip(self.cluster.spec.control_plane_ref.as_ref()) {
@@ -94,7 +95,18 @@ impl<'a> Upgrade<'a> {
             .or_else(|| {
                 named("MachineDeployment", &|object| lags(object.field("/spec/template/spec/version")))
             })
-            .or_else(|| named("Machine", &|object| lags(object.field("/spec/version"))))
+            .or_else(|| {
+                named("MachinePool", &|object| {
+                    lags(object.field("/spec/template/spec/version"))
+                        || object.parse().is_ok_and(|pool: MachinePool| pool.has_outdated_hosts())
+                })
+            })
+            // A pool's Machine has its kubelet's version, which only the pool can judge.
+            .or_else(|| {
+                named("Machine", &|object| {
+                    object.label(labels::POOL_NAME).is_none() && lags(object.field("/spec/version"))
+                })
+            })
     }
 
     /// One that reports no version is still being provisioned. A managed one may add a suffix to its version.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use keelwright_api::annotations::{CONVERSION_DATA, UPGRADE_STEP};
 use keelwright_api::cluster::{
-    Cluster, ClusterVariable, ControlPlaneTopology, MachineDeploymentTopology, Topology,
+    Cluster, ClusterVariable, ControlPlaneTopology, MachineDeploymentTopology, MachinePoolTopology, Topology,
 };
 use serde_json::{Value, json};
 
@@ -47,6 +47,7 @@ pub(super) enum Target {
     Infrastructure,
     ControlPlane,
     MachineDeployment { name: String, class: String },
+    MachinePool { name: String, class: String },
 }
 
 impl fmt::Display for Target {
@@ -55,18 +56,19 @@ impl fmt::Display for Target {
             Self::Infrastructure => f.write_str("the cluster"),
             Self::ControlPlane => f.write_str("the control plane"),
             Self::MachineDeployment { name, .. } => write!(f, "the workers {name}"),
+            Self::MachinePool { name, .. } => write!(f, "the pool {name}"),
         }
     }
 }
 
-/// The control plane or a MachineDeployment as it is about to be, before patches.
+/// The control plane or a group of workers as it is about to be, before patches.
 pub(crate) struct Part<'a> {
     pub(crate) name: &'a str,
     /// The version that it gets now, which lags the topology's during an upgrade.
     pub(crate) version: &'a str,
     pub(crate) labels: &'a BTreeMap<String, String>,
     pub(crate) annotations: &'a BTreeMap<String, String>,
-    /// The names of its current templates.
+    /// The names of its current templates. A pool has the objects themselves in their place.
     pub(crate) infrastructure_template: Option<&'a str>,
     pub(crate) bootstrap_template: Option<&'a str>,
 }
@@ -107,13 +109,16 @@ impl Scope {
 
     /// From the cluster's scope: for a MachineDeployment's bootstrap and machine templates.
     pub(crate) fn machine_deployment(&self, topology: &MachineDeploymentTopology, part: &Part) -> Self {
-        let mut facts = part.facts(topology.replicas);
-        facts["class"] = json!(topology.class);
-        facts["topologyName"] = json!(topology.name);
-        facts["bootstrap"] = json!({ "configRef": { "name": part.bootstrap_template } });
-        facts["infrastructureRef"] = json!({ "name": part.infrastructure_template });
+        let facts = part.facts_of_workers(topology.replicas, &topology.class, &topology.name);
         let target = Target::MachineDeployment { name: topology.name.clone(), class: topology.class.clone() };
         self.with(target, &topology.variables.overrides, "machineDeployment", facts)
+    }
+
+    /// From the cluster's scope: for a MachinePool's bootstrap and infrastructure templates.
+    pub(crate) fn machine_pool(&self, topology: &MachinePoolTopology, part: &Part) -> Self {
+        let facts = part.facts_of_workers(topology.replicas, &topology.class, &topology.name);
+        let target = Target::MachinePool { name: topology.name.clone(), class: topology.class.clone() };
+        self.with(target, &topology.variables.overrides, "machinePool", facts)
     }
 
     /// A value replaces the earlier one whole.
@@ -132,6 +137,15 @@ impl Part<'_> {
     fn facts(&self, replicas: Option<i32>) -> Value {
         let metadata = metadata(self.labels, self.annotations);
         json!({ "name": self.name, "version": self.version, "replicas": replicas, "metadata": metadata })
+    }
+
+    fn facts_of_workers(&self, replicas: Option<i32>, class: &str, entry: &str) -> Value {
+        let mut facts = self.facts(replicas);
+        facts["class"] = json!(class);
+        facts["topologyName"] = json!(entry);
+        facts["bootstrap"] = json!({ "configRef": { "name": self.bootstrap_template } });
+        facts["infrastructureRef"] = json!({ "name": self.infrastructure_template });
+        facts
     }
 }
 

@@ -16,6 +16,9 @@ impl Selector {
             Target::MachineDeployment { class, .. } => {
                 names(&wanted.machine_deployment_class).iter().any(|name| covers(name, class))
             }
+            Target::MachinePool { class, .. } => {
+                names(&wanted.machine_pool_class).iter().any(|name| covers(name, class))
+            }
         };
         is_wanted && template["kind"] == **kind && template["apiVersion"] == **api_version
     }

@@ -63,6 +63,7 @@ fn scopes(cluster: &Cluster) -> Vec<Scope> {
     let whole = Scope::cluster(cluster, topology);
     let mut scopes = vec![whole.control_plane(&topology.control_plane, &part)];
     scopes.extend(topology.workers.machine_deployments.iter().map(|it| whole.machine_deployment(it, &part)));
+    scopes.extend(topology.workers.machine_pools.iter().map(|it| whole.machine_pool(it, &part)));
     scopes.insert(0, whole);
     scopes
 }

@@ -22,6 +22,10 @@ fn each_kind_gets_its_defaults_and_nothing_else() {
                 "template": { "metadata": { "labels": by_deployment } },
                 "rollout": rolling(json!({ "maxSurge": 1, "maxUnavailable": 0 })),
             }),
+            "MachinePool" => json!({
+                "replicas": 1,
+                "template": { "spec": { "deletion": { "nodeDeletionTimeoutSeconds": 10 } } },
+            }),
             "MachineHealthCheck" => json!({ "checks": { "nodeStartupTimeoutSeconds": 600 } }),
             "KubeadmControlPlane" => json!({ "replicas": 1, "rollout": rolling(json!({ "maxSurge": 1 })) }),
             "ClusterResourceSet" => json!({ "strategy": "ApplyOnce" }),

@@ -28,7 +28,8 @@ fn bad_fields_of_a_topology_are_refused_by_name() {
         ("workers.machineDeployments", workers("replicas", json!(-1)), "negative"),
         ("workers.machineDeployments", workers("rollout.strategy", stuck), "both be 0"),
         ("workers.machineDeployments", workers("healthCheck.remediation.maxInFlight", json!("x")), "percentage"),
-        ("workers.machinePools", workers("replicas", json!(1)), "not supported"),
+        ("workers.machinePools", workers("replicas", json!(-1)), "negative"),
+        ("workers.machinePools", workers("metadata.labels", json!({ "a b": "c" })), "the key"),
     ] {
         let path = format!("spec.topology.{path}");
         assert_refused(admit(&patched(&from_class(), &set(&path, value)), None), &path, cause);

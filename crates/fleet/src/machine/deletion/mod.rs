@@ -1,7 +1,6 @@
 //! Deleting a Machine: hooks, drain, volumes, more hooks, the host, the bootstrap config, the Node.
 
 mod drain;
-mod latecomers;
 mod rules;
 mod stage;
 mod surroundings;
@@ -24,12 +23,12 @@ use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
 use keelwright_engine::{ApiObject, Context, Effects, Unreachable, Wait, Write};
 
-pub(super) use self::latecomers::{UnownedData, unowned_data};
 use self::stage::Stage;
 use self::surroundings::Contents;
 pub(super) use self::surroundings::Surroundings;
 use super::node::{self, Sighting};
 use super::{MachinePlan, Observed, is_control_plane};
+use crate::latecomers;
 use crate::waiting::{DELETING, because, conclude_deletion, has_elapsed};
 
 /// How long budgets and unfinished pods can hold up the drain of a Node that has stopped reporting.
@@ -37,7 +36,7 @@ use crate::waiting::{DELETING, because, conclude_deletion, has_elapsed};
 const SILENT_NODE_LIMIT: SignedDuration = SignedDuration::from_mins(5);
 
 /// Whether the whole cluster goes, which leaves its pods nowhere to move to.
-pub(super) fn cluster_is_going(context: &Context) -> bool {
+pub(crate) fn cluster_is_going(context: &Context) -> bool {
     context
         .cluster
         .as_ref()
@@ -89,8 +88,9 @@ struct Deletion<'a> {
 
 impl Deletion<'_> {
     fn advance(&self, plan: &mut MachinePlan) -> Result<(), Wait> {
-        let Observed { infrastructure, bootstrap, .. } = self.observed;
-        latecomers::await_all(plan, self.observed, self.context).map_err(because("WaitingForRestore"))?;
+        let Observed { infrastructure, bootstrap, unowned_data, .. } = self.observed;
+        latecomers::await_all(plan, infrastructure, bootstrap.as_ref(), unowned_data.as_ref(), self.context)
+            .map_err(because("WaitingForRestore"))?;
         let tends_node = self.has_node() && !self.control_plane_is_going();
         if tends_node && !Stage::PreDrainHooks.is_finished(plan) {
             self.hooks(plan, Stage::PreDrainHooks, PRE_DRAIN_HOOK_PREFIX)

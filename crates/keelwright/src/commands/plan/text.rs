@@ -51,9 +51,13 @@ fn total(summary: &Summary) -> String {
         0 => String::new(),
         waiting => format!(", and {waiting} would be left waiting"),
     };
+    let pools = match summary.pools_changed {
+        0 => String::new(),
+        pools => format!(", not counting those of {}", counted(pools, "MachinePool")),
+    };
     let Summary { machines_replaced, machines_created, machines_deleted, .. } = summary;
     format!(
-        "{clusters}{waiting}. Machines: {machines_replaced} replaced, {machines_created} created, {machines_deleted} deleted."
+        "{clusters}{waiting}. Machines: {machines_replaced} replaced, {machines_created} created, {machines_deleted} deleted{pools}."
     )
 }
 
@@ -128,12 +132,11 @@ impl Page {
             .max("CLUSTER".len());
         self.paragraph(format_args!("{:width$}  OBJECTS  REPLACED  CREATED  DELETED  WAITING", "CLUSTER"));
         for cluster in &preview.clusters {
-            let Summary {
-                machines_replaced: replaced,
-                machines_created: created,
-                machines_deleted: deleted,
-                ..
-            } = Summary::of(std::slice::from_ref(cluster));
+            let sum = Summary::of(std::slice::from_ref(cluster));
+            let or_more = if sum.pools_changed > 0 { "+" } else { "" };
+            let [replaced, created, deleted] =
+                [sum.machines_replaced, sum.machines_created, sum.machines_deleted]
+                    .map(|count| format!("{count}{or_more}"));
             let reason = cluster.waiting.first().map_or("", |blocker| &blocker.reason);
             let (title, objects) = (title(cluster), cluster.objects.len());
             self.line(

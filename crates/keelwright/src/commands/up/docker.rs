@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow};
 use keelwright_api::cluster::{Cluster, ClusterClass};
-use keelwright_api::dev::{DevCluster, DevClusterTemplate, DevMachine, DevMachineTemplate};
+use keelwright_api::dev::{
+    DevCluster, DevClusterTemplate, DevMachine, DevMachinePool, DevMachinePoolTemplate, DevMachineTemplate,
+};
 use keelwright_downloads::Cache;
 use keelwright_engine::{Key, Resource};
 use keelwright_manifest::{Document, Problems};
@@ -150,7 +152,12 @@ impl Named {
 
     /// `None` for another provider's kind.
     fn hosts(reference: &Value, namespace: Option<&str>) -> Option<Self> {
-        let kinds = [Resource::of::<DevMachineTemplate>(), Resource::of::<DevMachine>()];
+        let kinds = [
+            Resource::of::<DevMachineTemplate>(),
+            Resource::of::<DevMachine>(),
+            Resource::of::<DevMachinePoolTemplate>(),
+            Resource::of::<DevMachinePool>(),
+        ];
         Some(Self {
             resource: kinds.into_iter().find(|resource| reference["kind"] == *resource.kind)?,
             namespace: namespace.map(str::to_owned),
@@ -193,11 +200,12 @@ fn machines_of_topology<'a>(document: &'a Document, class: &Value) -> Vec<Machin
     if edits.any(|edit| edit["path"].as_str().is_some_and(|path| path.ends_with("/customImage"))) {
         return Vec::new();
     }
-    let is_used = |offered: &&Value| {
-        items(&topology["workers"]["machineDeployments"]).any(|entry| entry["class"] == offered["class"])
-    };
-    let workers =
-        items(&spec["workers"]["machineDeployments"]).filter(is_used).map(|used| &used["infrastructure"]);
+    let workers = ["machineDeployments", "machinePools"].into_iter().flat_map(|sort| {
+        let is_used = move |offered: &&Value| {
+            items(&topology["workers"][sort]).any(|entry| entry["class"] == offered["class"])
+        };
+        items(&spec["workers"][sort]).filter(is_used).map(|used| &used["infrastructure"])
+    });
     let namespace = class["metadata"]["namespace"].as_str();
     let wanted = workers.chain([&spec["controlPlane"]["machineInfrastructure"]]).filter_map(|hosts| {
         let template = Named::hosts(&hosts["templateRef"], namespace)?;
@@ -205,7 +213,9 @@ fn machines_of_topology<'a>(document: &'a Document, class: &Value) -> Vec<Machin
         Some(Machines { document, version_field: "spec.topology.version", version, template })
     });
     let mut wanted = Vec::from_iter(wanted);
-    wanted.dedup_by(|a, b| a.template.name == b.template.name);
+    wanted.dedup_by(|a, b| {
+        (&a.template.resource, &a.template.name) == (&b.template.resource, &b.template.name)
+    });
     wanted
 }
 

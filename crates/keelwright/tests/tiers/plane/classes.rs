@@ -63,7 +63,7 @@ fn cluster_apis_own_in_memory_class_runs_unchanged() {
     let objects = yaml::parse_all(&quick_start).unwrap();
     let class = objects.iter().find(|object| object["kind"] == "ClusterClass").unwrap();
     let (_, warnings) = apply(&plane, "", &class.to_string()).exits_with(0);
-    assert!(warnings.contains("MachinePools are not supported"), "{warnings}");
+    assert_eq!(warnings, "");
 }
 
 #[test]

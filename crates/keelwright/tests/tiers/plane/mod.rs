@@ -9,6 +9,7 @@ mod in_memory;
 mod install;
 mod lifecycle;
 mod older_versions;
+mod pools;
 mod preview;
 mod resource_sets;
 mod schemas;

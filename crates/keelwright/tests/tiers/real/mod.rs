@@ -5,6 +5,7 @@ mod docker;
 mod failed_bootstrap;
 mod lifecycle;
 mod openstack;
+mod pools;
 mod self_hosted;
 mod topology;
 

@@ -1,6 +1,7 @@
 mod content;
 mod decisions;
 mod ignition;
+mod pools;
 mod real_tools;
 
 use base64::prelude::{BASE64_STANDARD, Engine};

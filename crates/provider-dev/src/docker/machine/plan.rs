@@ -7,7 +7,7 @@ use keelwright_api::duration;
 use keelwright_api::meta::{Condition, MachineAddress, MachineAddressType};
 use keelwright_engine::{ApiObject, Context};
 
-use super::{BOOTSTRAP_COMPLETED, CONTAINER_PROVISIONED, Observed, cluster_identity, custom_image, version};
+use super::{BOOTSTRAP_COMPLETED, CONTAINER_PROVISIONED, Observed, cluster_identity, custom_image};
 use crate::docker::blueprint::{Bind, Blueprint, Node};
 use crate::docker::bootstrap::{self, Instance, Outcome, Scripts};
 use crate::docker::inside::Launch;
@@ -123,7 +123,7 @@ impl<'a> Planner<'a> {
         let site = &self.observed.site;
         self.timeout()?;
         let binds = self.spec.extra_mounts.iter().enumerate().map(bind).collect::<Result<_, _>>()?;
-        let image = match (custom_image(self.object), version(self.surroundings), site.image) {
+        let image = match (custom_image(self.object), self.surroundings.version(self.object), site.image) {
             (Some(image), _, Some(_)) => image.to_owned(),
             (Some(image), _, None) => return Ok(Action::PullImage(image.to_owned())),
             (None, Some(version), Some(_)) => keelwright_node_image::image_name(version),

@@ -26,6 +26,7 @@ impl Case {
         Self {
             object: object("cp", json!({"spec": {"backend": {"docker": docker}}})),
             surroundings: Surroundings {
+                pool: None,
                 machine: Some(control_plane_machine("cp")),
                 dev_cluster: Some(object("demo", json!({"spec": {"backend": {"docker": {}}}}))),
                 bootstrap_data: Some(b"#cloud-config\nntp: {}\n".to_vec()),

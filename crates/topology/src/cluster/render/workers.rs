@@ -5,12 +5,12 @@ use keelwright_api::cluster::{
     MachineDeploymentRollout, MachineDeploymentSpec, MachineDeploymentTopology, MachineSetDeletion,
     MachineSpec, MachineTemplate,
 };
+use keelwright_api::labels;
 use keelwright_api::meta::TemplateMeta;
-use keelwright_api::{annotations, labels};
 use keelwright_engine::{ApiObject, Intent, Object, Wait};
 use serde_json::json;
 
-use super::{Group, Site, deletion, merged, own_or_inherited, selector};
+use super::{Group, Site, deletion, own_or_inherited, selector, worker_metadata};
 use crate::cluster::current::reference_to;
 use crate::cluster::failed;
 use crate::patches::{Part, Scope};
@@ -41,9 +41,7 @@ impl<'a> Workers<'a> {
                 site.name(&class.naming, DEFAULT_NAME, &format!("worker group {}", entry.name), values)?
             }
         };
-        let mut metadata = merged([&class.metadata, &entry.metadata, &site.marks(Some(&entry.name))]);
-        metadata.annotations.remove(annotations::DEFER_UPGRADE);
-        metadata.annotations.remove(annotations::HOLD_UPGRADE_SEQUENCE);
+        let metadata = worker_metadata([&class.metadata, &entry.metadata, &site.marks(Some(&entry.name))]);
         Ok(Self { site, class, entry, name, metadata })
     }
 }

@@ -90,6 +90,8 @@ fn a_template_goes_only_when_nothing_refers_to_it_and_every_deployment_has_repor
         deployment.status.get_or_insert_default().observed_generation = Some(reported);
         set.spec.template.spec.bootstrap.config_ref = Some(reference_to(&templates[1]));
         let members = Members {
+            pools: Vec::new(),
+            pool_parts: Vec::new(),
             deployments: vec![deployment],
             sets: vec![set],
             templates: templates.into(),

@@ -207,3 +207,54 @@ fn machines_that_the_topology_does_not_manage_hold_up_no_upgrade() {
     parts[2] = with(&parts[2], own);
     assert_allowed(running(class(), parts).write(&at("v1.34.3")));
 }
+
+#[test]
+fn a_pool_must_fit_its_class_and_keep_its_kind_of_infrastructure() {
+    let general = &class()["spec"]["workers"]["machineDeployments"][0];
+    let offered = |name: &str, kind: &str| {
+        let pool = json!({ "class": name, "bootstrap": general["bootstrap"], "infrastructure": general["infrastructure"] });
+        with(&pool, [("/infrastructure/templateRef/kind", json!(kind))])
+    };
+    let pools = json!([offered("wide", "GroupTemplate"), offered("metal", "RackTemplate")]);
+    let asking = |fields: Value| {
+        let mut entry = json!({ "name": "p", "class": "wide", "replicas": 1 });
+        json_patch::merge(&mut entry, &fields);
+        with(&cluster(), [("/spec/topology/workers/machinePools", json!([entry]))])
+    };
+    let offering = with(&class(), [("/spec/workers/machinePools", pools)]);
+    let stored = Stored::of([offering, asking(json!({}))]);
+    assert_allowed(stored.write(&asking(json!({ "replicas": 5 }))));
+    let autoscaled = json!({ keelwright_api::annotations::AUTOSCALER_MIN_SIZE: "1" });
+    for (fields, cause) in [
+        (json!({ "class": "general" }), "not among the class's machinePools"),
+        (json!({ "class": "metal" }), "RackTemplate"),
+        (json!({ "metadata": { "annotations": autoscaled } }), "autoscaler"),
+        (json!({ "variables": { "overrides": [{ "name": "maxPods", "value": "many" }] } }), "overrides[0]"),
+    ] {
+        assert_refused(stored.write(&asking(fields)), &["machinePools[0]", cause]);
+    }
+    assert_refused(stored.write(&class()), &["the class is in use", "machinePools[0].class"]);
+}
+
+#[test]
+fn a_pool_holds_up_the_next_upgrade_only_while_it_has_older_hosts() {
+    let beside = |kubelet: &str| {
+        let [control_plane, deployment, mut machine] = parts();
+        machine["metadata"]["labels"][labels::POOL_NAME] = "md".into();
+        machine["spec"]["version"] = kubelet.into();
+        let reference = json!({ "apiGroup": "g.io", "kind": "Group", "name": "g" });
+        let template =
+            json!({ "clusterName": "demo", "version": OLD, "bootstrap": {}, "infrastructureRef": reference });
+        let pool = with(
+            &deployment,
+            [
+                ("/kind", json!("MachinePool")),
+                ("/spec", json!({ "clusterName": "demo", "template": { "spec": template } })),
+                ("/status", json!({ "versions": [{ "version": kubelet }] })),
+            ],
+        );
+        running(class(), [control_plane, pool, machine])
+    };
+    assert_refused(beside("v1.32.9").write(&at("v1.34.3")), &["MachinePool md"]);
+    assert_allowed(beside("v1.33.7-cloud.1").write(&at("v1.34.3")));
+}

@@ -42,32 +42,9 @@ const SAMPLES: [(&str, &str, &[&str]); 5] = [
     ),
 ];
 
-/// A file's objects. No cluster can have pools, so their classes and patches become MachineDeployments'.
 fn objects(file: &Path) -> Vec<Value> {
     let filled = |name: &str| (name != "DOCKER_PRELOAD_IMAGES").then(|| "x".to_owned());
-    let text = variables::substitute(&Source::read(file).unwrap(), filled).unwrap().text;
-    let mut objects =
-        yaml::parse_all(&text.replace(".builtin.machinePool.", ".builtin.machineDeployment.")).unwrap();
-    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
-    for class in objects.iter_mut().filter(|object| object["kind"] == "ClusterClass") {
-        let workers = &mut class["spec"]["workers"];
-        let mut all = list(&workers["machineDeployments"]);
-        for mut pool in list(&workers["machinePools"]) {
-            pool["class"] = format!("pool-{}", pool["class"].as_str().unwrap()).into();
-            all.push(pool);
-        }
-        workers["machineDeployments"] = all.into();
-    }
-    objects
-}
-
-fn select_pools_as_deployments(class: &mut ClusterClassSpec) {
-    for definition in class.patches.iter_mut().flat_map(|patch| &mut patch.definitions) {
-        let wanted = &mut definition.selector.match_resources;
-        if wanted.machine_pool_class.take().is_some() {
-            wanted.machine_deployment_class.get_or_insert_default().names.push("pool-*".into());
-        }
-    }
+    yaml::parse_all(&variables::substitute(&Source::read(file).unwrap(), filled).unwrap().text).unwrap()
 }
 
 fn cluster_of(class: &ClusterClassSpec, values: &str) -> Cluster {
@@ -76,11 +53,12 @@ fn cluster_of(class: &ClusterClassSpec, values: &str) -> Cluster {
         .map(|(name, it)| json!({ "name": name, "value": it }));
     let workers =
         class.workers.machine_deployments.iter().map(|it| json!({ "name": it.class, "class": it.class }));
+    let pools = class.workers.machine_pools.iter().map(|it| json!({ "name": it.class, "class": it.class }));
     let mut topology = serde_json::from_value(json!({
         "classRef": { "name": "sample" },
         "version": "v1.33.4",
         "variables": Vec::from_iter(values),
-        "workers": { "machineDeployments": Vec::from_iter(workers) },
+        "workers": { "machineDeployments": Vec::from_iter(workers), "machinePools": Vec::from_iter(pools) },
     }))
     .unwrap();
     let variables = Variables::prepare(&class.variables).unwrap();
@@ -108,9 +86,7 @@ fn every_inline_patch_of_the_published_classes_renders() {
     for (file, values, expected) in SAMPLES {
         let objects = objects(&folder.join(file));
         let class = objects.iter().find(|object| object["kind"] == "ClusterClass").unwrap();
-        let mut class: ClusterClassSpec = serde_json::from_value(class["spec"].clone()).unwrap();
-        Patches::prepare(&class).unwrap();
-        select_pools_as_deployments(&mut class);
+        let class: ClusterClassSpec = serde_json::from_value(class["spec"].clone()).unwrap();
         let patches = Patches::prepare(&class).unwrap().0;
 
         let (mut applied, mut output) = (BTreeSet::new(), String::new());

@@ -1,0 +1,138 @@
+//! One Machine for each host that the provider has an object for. Deleting it drains and removes that host.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use keelwright_api::cluster::{Machine, MachinePool, MachineSpec};
+use keelwright_api::meta::{Condition, ContractRef};
+use keelwright_api::replicas::{self, UP_TO_DATE};
+use keelwright_api::version::KubernetesVersion;
+use keelwright_api::{labels, naming};
+use keelwright_engine::{ApiObject, Error, Key, Object, Resource, View, Wait, inherit, owners};
+
+use super::{Observed, PoolPlan};
+use crate::machine_set::members;
+use crate::machine_set::propagate::copy_in_place_fields;
+use crate::machine_set::remediation::{Remediation, fingerprint};
+use crate::provider::{INFRASTRUCTURE_READY, Part, WAS_DELETED};
+
+pub(super) fn host_kind(infrastructure: &Part) -> Option<String> {
+    infrastructure.text("/status/infrastructureMachineKind")
+}
+
+/// The pool's Machines and hosts. A host goes before its Machine, so one that is read later than the Machines
+/// never seems to lack a Machine that it has had.
+pub(super) async fn observe(
+    pool: &MachinePool,
+    infrastructure: &Part,
+    view: &View,
+) -> Result<(Vec<Machine>, Vec<Object>), Error> {
+    let selector = LabelSelector { match_labels: Some(marks(pool)), match_expressions: None };
+    let machines = members::observe(view, pool, &pool.spec.cluster_name, &selector).await?;
+    let Some(kind) = host_kind(infrastructure) else { return Ok((machines, Vec::new())) };
+    let cluster = Key::new(pool.namespace(), &pool.spec.cluster_name);
+    let group = &pool.spec.template.spec.infrastructure_ref.api_group;
+    let mut hosts = view.provided_in_cluster(group, &kind, &cluster).await?;
+    hosts.retain(|host| members::is_selected(host, &selector));
+    Ok((machines, hosts))
+}
+
+/// The labels by which the contract ties hosts and Machines to their pool.
+fn marks(pool: &MachinePool) -> BTreeMap<String, String> {
+    [
+        (labels::CLUSTER_NAME.to_owned(), pool.spec.cluster_name.clone()),
+        (labels::POOL_NAME.to_owned(), naming::label_value(pool.name())),
+    ]
+    .into()
+}
+
+pub(super) fn plan(plan: &mut PoolPlan, observed: &Observed, now: Timestamp) {
+    let Observed { machines, hosts, infrastructure, .. } = observed;
+    let pool = &plan.object.clone();
+    plan.owns(machines, hosts.iter().filter(|host| owners::name_of::<Machine>(*host).is_some()).count());
+    if !pool.is_deleting() {
+        machines.iter().filter(|machine| has_lost_its_host(machine)).for_each(|machine| plan.delete(machine));
+        let absence = infrastructure
+            .absence()
+            .map(|why| Wait { reason: "WaitingForInfrastructure", message: why.into() });
+        Remediation {
+            machines: machines.iter().collect(),
+            max_in_flight: usize::MAX,
+            blockers: absence.as_slice(),
+            revision: fingerprint(&pool.spec.template).to_string(),
+        }
+        .plan(plan, now);
+    }
+    // Those that are being deleted are included: a shorter timeout is how a user ends a stuck drain.
+    let written = members::written::<Machine>(plan);
+    for machine in machines.iter().filter(|machine| !written.contains(machine.name())) {
+        plan.update(machine, |machine| hand_down(pool, machine, now));
+        members::report(plan, machine, &[up_to_date(pool, machine)]);
+    }
+    create_missing(plan, observed, now);
+}
+
+/// The provider has taken the host away, and nothing else would remove its Machine.
+fn has_lost_its_host(machine: &Machine) -> bool {
+    members::has_reported(machine)
+        && replicas::condition(machine, INFRASTRUCTURE_READY).is_some_and(|found| found.reason == WAS_DELETED)
+}
+
+fn create_missing(plan: &mut PoolPlan, observed: &Observed, now: Timestamp) {
+    let pool = &plan.object.clone();
+    let is_ending = pool.is_deleting() || observed.infrastructure.object().is_some_and(Object::is_deleting);
+    let served = BTreeSet::from_iter(observed.machines.iter().map(|one| &*one.spec.infrastructure_ref.name));
+    let lacks_one = |host: &&Object| !is_ending && !host.is_deleting() && !served.contains(host.name());
+    let missing = Vec::from_iter(observed.hosts.iter().filter(lacks_one));
+    let reserved = plan.unfinished();
+    reserved
+        .iter()
+        .filter(|name| missing.iter().all(|host| host.name() != *name))
+        .for_each(|name| plan.abandon(name));
+    for host in missing {
+        if !reserved.iter().any(|name| name == host.name()) {
+            let Ok(_) = plan.reserve(|_| Ok::<_, Infallible>(host.name().to_owned()));
+        }
+        let Resource { group, kind, .. } = host.resource();
+        let mut spec = MachineSpec {
+            cluster_name: pool.spec.cluster_name.clone(),
+            infrastructure_ref: ContractRef {
+                api_group: group.into(),
+                kind: kind.into(),
+                name: host.name().into(),
+            },
+            ..MachineSpec::default()
+        };
+        // The contract's sign that the host boots from its pool's data.
+        spec.bootstrap.data_secret_name = Some(String::new());
+        let mut machine = Machine::new(host.name(), spec);
+        machine.metadata.namespace.clone_from(&pool.metadata.namespace);
+        hand_down(pool, &mut machine, now);
+        plan.create(machine);
+    }
+}
+
+fn hand_down(pool: &MachinePool, machine: &mut Machine, now: Timestamp) {
+    let template = &pool.spec.template;
+    let labels = template.metadata.labels.clone().into_iter().chain(marks(pool)).collect();
+    inherit(machine, &labels, &template.metadata.annotations);
+    members::note_creation(machine, now);
+    copy_in_place_fields(&template.spec, &mut machine.spec);
+    machine.spec.deletion = machine.spec.deletion.with_defaults();
+    // The provider chose the host's version, and only its Node tells which.
+    let is_admissible = |text: &&str| text.starts_with('v') && KubernetesVersion::parse(text).is_ok();
+    if let Some(version) = replicas::kubelet_version(machine).filter(is_admissible) {
+        machine.spec.version = Some(version.to_owned());
+    }
+}
+
+fn up_to_date(pool: &MachinePool, machine: &Machine) -> Condition {
+    let running = replicas::kubelet_version(machine).or(machine.spec.version.as_deref());
+    match running.filter(|version| pool.is_outdated(version)).zip(pool.spec.template.spec.version.as_ref()) {
+        Some((running, wanted)) => Condition::new(UP_TO_DATE, false, "NotUpToDate")
+            .with_message(format!("* It runs {running}, and its pool asks for {wanted}")),
+        None => Condition::new(UP_TO_DATE, true, UP_TO_DATE),
+    }
+}

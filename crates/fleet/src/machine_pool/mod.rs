@@ -1,0 +1,139 @@
+//! MachinePool: workers whose number a provider regulates. This controller makes no host, and only follows.
+//!
+//! A provider that has an object for each host gets a Machine for each ([`machines`]), which looks after the
+//! Node. For any other, the pool does that itself ([`nodes`]).
+
+mod deletion;
+mod machines;
+mod nodes;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::convert::Infallible;
+
+use k8s_openapi::api::core::v1::Node;
+use keelwright_api::cluster::{Machine, MachinePool};
+use keelwright_api::meta::Condition;
+use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Object, Plan, Scope, View};
+
+use crate::latecomers::{self, UnownedData};
+use crate::machine::{cluster_is_going, report_bootstrap};
+use crate::machine_set::members;
+use crate::provider::{INFRASTRUCTURE_READY, Milestone, Part};
+use crate::waiting::DELETING;
+
+pub(crate) struct MachinePoolController;
+
+type PoolPlan = Plan<MachinePool>;
+
+pub(crate) struct Observed {
+    bootstrap: Option<Part>,
+    infrastructure: Part,
+    machines: Vec<Machine>,
+    /// The provider's objects for single hosts.
+    hosts: Vec<Object>,
+    /// All of the cluster's Nodes, or why they cannot be read.
+    nodes: Result<Vec<Node>, String>,
+    unowned_data: Option<UnownedData>,
+}
+
+impl Observed {
+    fn has_machines(&self) -> bool {
+        machines::host_kind(&self.infrastructure).is_some() || !self.machines.is_empty()
+    }
+}
+
+impl Controller for MachinePoolController {
+    type Object = MachinePool;
+    type Observed = Observed;
+    type Action = Infallible;
+
+    const FINALIZER: Option<&'static str> = Some(MachinePool::FINALIZER);
+
+    async fn observe(&self, pool: &MachinePool, context: &Context, view: &View) -> Result<Observed, Error> {
+        let spec = &pool.spec.template.spec;
+        let infrastructure = Part::observe(pool, &spec.infrastructure_ref, view).await?;
+        let (machines, hosts) = machines::observe(pool, &infrastructure, view).await?;
+        let needs_no_nodes = pool.is_deleting() && cluster_is_going(context);
+        Ok(Observed {
+            bootstrap: Part::observe_optional(pool, spec.bootstrap.config_ref.as_ref(), view).await?,
+            infrastructure,
+            machines,
+            hosts,
+            nodes: if needs_no_nodes { Ok(Vec::new()) } else { all_nodes(pool, view).await? },
+            unowned_data: latecomers::unowned_data(pool, &spec.bootstrap, context, view).await?,
+        })
+    }
+
+    fn plan(pool: &MachinePool, observed: &Observed, context: &Context) -> PoolPlan {
+        let mut plan = Plan::new(pool, context);
+        members::join_cluster(&mut plan.object, context.cluster.as_ref());
+        for part in observed.bootstrap.iter().chain([&observed.infrastructure]) {
+            part.label(&mut plan, &pool.spec.cluster_name);
+            part.object().into_iter().for_each(|object| plan.adopt(object));
+        }
+        take_bootstrap(&mut plan.object, observed.bootstrap.as_ref());
+        let is_listed = take_infrastructure(&mut plan.object, &observed.infrastructure);
+        machines::plan(&mut plan, observed, context.now);
+        let deleting = if pool.is_deleting() {
+            deletion::plan(&mut plan, observed, context)
+        } else {
+            deletion::reset(&mut plan);
+            if let Some(nodes) =
+                observed.nodes.as_ref().ok().filter(|_| is_listed && !observed.has_machines())
+            {
+                nodes::plan(&mut plan, nodes);
+            }
+            Condition::new(DELETING, false, "NotDeleting")
+        };
+        plan.object.status.get_or_insert_default().conditions.set(deleting);
+        status::plan(&mut plan, observed, context.now);
+        plan
+    }
+
+    async fn act(&self, action: Infallible, _: &Effects) -> Result<(), Error> {
+        match action {}
+    }
+}
+
+/// A failure to list them must not fail the pass: hosts need their Machines before any Node exists.
+async fn all_nodes(pool: &MachinePool, view: &View) -> Result<Result<Vec<Node>, String>, Error> {
+    let workload = view.workload(pool.namespace(), &pool.spec.cluster_name).await?;
+    match workload.map(|workload| workload.list(&Scope::default())) {
+        Ok(Err(Error::Loading)) => Err(Error::Loading),
+        Ok(listed) => Ok(listed.map_err(|error| error.to_string())),
+        Err(unreachable) => Ok(Err(unreachable.to_string())),
+    }
+}
+
+/// Unlike a Machine, a pool follows its config to other data, which its future hosts boot from.
+fn take_bootstrap(pool: &mut MachinePool, config: Option<&Part>) {
+    let ready = config.filter(|config| config.has_reached(Milestone::DataSecretCreated));
+    let name = ready.and_then(|config| config.text("/status/dataSecretName")).filter(|_| !pool.is_deleting());
+    let bootstrap = &mut pool.spec.template.spec.bootstrap;
+    bootstrap.data_secret_name = name.or(bootstrap.data_secret_name.take());
+    let status = pool.status.get_or_insert_default();
+    report_bootstrap(bootstrap, config, &mut status.initialization, &mut status.conditions);
+}
+
+/// Returns whether `spec.providerIDList` is now the provider's word on which hosts exist.
+fn take_infrastructure(pool: &mut MachinePool, infrastructure: &Part) -> bool {
+    let is_provisioned = infrastructure.has_reached(Milestone::PoolProvisioned);
+    let mut listed: Vec<String> = infrastructure.field("/spec/providerIDList").unwrap_or_default();
+    listed.retain(|id| !id.is_empty());
+    let replicas: Option<i32> = infrastructure.field("/status/replicas");
+    // Providers write the list and the count apart, and an empty list beside hosts has not been filled in yet.
+    let is_listed = is_provisioned && !(listed.is_empty() && replicas.is_some_and(|count| count > 0));
+    if is_listed && !pool.is_deleting() {
+        pool.spec.provider_id_list = listed;
+    }
+    let status = pool.status.get_or_insert_default();
+    status.replicas = replicas.or(i32::try_from(pool.spec.provider_id_list.len()).ok());
+    if is_provisioned {
+        status.initialization.infrastructure_provisioned = Some(true);
+    }
+    let passed = status.initialization.infrastructure_provisioned == Some(true);
+    status.conditions.set(infrastructure.mirror("Ready", INFRASTRUCTURE_READY, passed, &status.conditions));
+    is_listed
+}

@@ -1,0 +1,173 @@
+//! Sums a MachinePool up: counters, conditions, its phase, and what it waits for.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{Node, ObjectReference};
+use keelwright_api::annotations::REPLICAS_MANAGED_BY;
+use keelwright_api::cluster::{Machine, MachinePool, MachinePoolPhase, MachinePoolStatus};
+use keelwright_api::meta::Condition;
+use keelwright_api::replicas::{self, Replicas, activity, count_versions, counted};
+use keelwright_engine::ApiObject;
+
+use super::{Observed, PoolPlan, nodes};
+use crate::machine::{BOOTSTRAP_CONFIG_READY, node_condition};
+use crate::machine_set::members;
+use crate::waiting::has_elapsed;
+
+const AVAILABLE: &str = "Available";
+
+pub(super) fn plan(plan: &mut PoolPlan, observed: &Observed, now: Timestamp) {
+    let pool = &plan.object.clone();
+    let mut status = pool.status.clone().unwrap_or_default();
+    // While the Nodes are out of reach, what was last seen of them stands.
+    let nodes = observed.nodes.as_ref().ok().map(|all| nodes::listed(pool, all));
+    if let Some(nodes) = &nodes {
+        status.node_refs =
+            nodes.iter().take(MachinePool::MOST_HOSTS as usize).map(|node| reference(node)).collect();
+    }
+    if observed.has_machines() {
+        count_machines(&mut status, &observed.machines);
+    } else if let Some(nodes) = &nodes {
+        count_nodes(plan, &mut status, nodes, now);
+    }
+
+    let (count, desired) = (status.replicas.unwrap_or(0), desired(pool, &status));
+    let scaling = |way| format!("Scaling {way} from {count} to {desired} replicas");
+    let outdated = status.versions.iter().filter(|found| pool.is_outdated(&found.version));
+    let outdated: usize = outdated.filter_map(|found| usize::try_from(found.replicas?).ok()).sum();
+    status.conditions.extend([
+        available(pool, &status, desired),
+        activity("ScalingUp", count < desired, || scaling("up")),
+        activity("ScalingDown", count > desired, || scaling("down")),
+        activity("RollingOut", outdated > 0, || {
+            format!("The provider has yet to replace {}", counted(outdated, "outdated host"))
+        }),
+    ]);
+    status.phase = Some(phase(pool, &status, desired));
+    if let Some((reason, message)) = blocker(&status, observed).filter(|_| !pool.is_deleting()) {
+        plan.wait(reason, message);
+    }
+    plan.object.status = Some(status);
+}
+
+fn reference(node: &Node) -> ObjectReference {
+    ObjectReference {
+        api_version: Some(node.resource().api_version()),
+        kind: Some(node.resource().kind.into()),
+        name: node.metadata.name.clone(),
+        uid: node.metadata.uid.clone(),
+        ..ObjectReference::default()
+    }
+}
+
+fn count_machines(status: &mut MachinePoolStatus, machines: &[Machine]) {
+    let group = Replicas::of(machines);
+    status.ready_replicas = Some(group.ready());
+    status.available_replicas = Some(group.available());
+    status.up_to_date_replicas = Some(group.up_to_date());
+    status.versions = group.versions();
+    status.conditions.extend([
+        group.all_ready("MachinesReady"),
+        group.all_up_to_date("MachinesUpToDate"),
+        group.remediating(),
+    ]);
+}
+
+fn count_nodes(plan: &mut PoolPlan, status: &mut MachinePoolStatus, nodes: &[&Node], now: Timestamp) {
+    let ready = nodes.iter().filter_map(|node| node_condition(node, "Ready"));
+    let ready = Vec::from_iter(ready.filter(|found| found.status == "True"));
+    let delay =
+        SignedDuration::from_secs(plan.object.spec.template.spec.min_ready_seconds.unwrap_or(0).into());
+    let available = ready.iter().filter(|found| {
+        let since = found.last_transition_time.as_ref().filter(|_| delay.is_positive());
+        since.is_none_or(|since| has_elapsed(plan, since.0, delay, now))
+    });
+    status.available_replicas = i32::try_from(available.count()).ok();
+    status.ready_replicas = i32::try_from(ready.len()).ok();
+
+    let versions =
+        nodes.iter().filter_map(|node| Some(&*node.status.as_ref()?.node_info.as_ref()?.kubelet_version));
+    let versions = Vec::from_iter(versions.filter(|version| !version.is_empty()));
+    let up_to_date = versions.iter().filter(|version| !plan.object.is_outdated(version));
+    status.up_to_date_replicas = i32::try_from(up_to_date.count()).ok();
+    status.versions = count_versions(versions.into_iter().map(|version| (version, 1)));
+}
+
+fn is_scaled_from_outside(pool: &MachinePool) -> bool {
+    pool.annotation(REPLICAS_MANAGED_BY).is_some_and(|value| value != "false")
+}
+
+/// Where a cloud's autoscaler decides, `spec.replicas` only follows the provider's count.
+fn desired(pool: &MachinePool, status: &MachinePoolStatus) -> i32 {
+    match (pool.is_deleting(), is_scaled_from_outside(pool)) {
+        (true, _) => 0,
+        (false, true) => status.replicas.unwrap_or(0),
+        (false, false) => pool.spec.replicas.unwrap_or(0),
+    }
+}
+
+fn is_provisioned(status: &MachinePoolStatus) -> bool {
+    status.initialization.infrastructure_provisioned == Some(true)
+}
+
+fn available(pool: &MachinePool, status: &MachinePoolStatus, desired: i32) -> Condition {
+    let count = status.available_replicas.unwrap_or(0);
+    let lack = if pool.is_deleting() {
+        "The MachinePool is being deleted".into()
+    } else if count < desired {
+        format!("{count} of the {desired} wanted replicas are available")
+    } else if !is_provisioned(status) {
+        "The provider's pool is not provisioned yet".into()
+    } else {
+        return Condition::new(AVAILABLE, true, AVAILABLE);
+    };
+    Condition::new(AVAILABLE, false, "NotAvailable").with_message(lack)
+}
+
+fn phase(pool: &MachinePool, status: &MachinePoolStatus, desired: i32) -> MachinePoolPhase {
+    let has_data = status.initialization.bootstrap_data_secret_created == Some(true);
+    if pool.is_deleting() {
+        MachinePoolPhase::Deleting
+    } else if !is_provisioned(status) {
+        if has_data { MachinePoolPhase::Provisioning } else { MachinePoolPhase::Pending }
+    } else if [status.replicas, status.ready_replicas] == [Some(desired); 2] {
+        MachinePoolPhase::Running
+    } else if is_scaled_from_outside(pool) {
+        MachinePoolPhase::Scaling
+    } else if status.replicas.max(status.ready_replicas) > Some(desired) {
+        MachinePoolPhase::ScalingDown
+    } else {
+        MachinePoolPhase::ScalingUp
+    }
+}
+
+/// The earliest thing that keeps the pool from being as its spec asks. All that follows it waits too.
+fn blocker(status: &MachinePoolStatus, observed: &Observed) -> Option<(&'static str, String)> {
+    let Observed { bootstrap, infrastructure, machines, nodes, .. } = observed;
+    let conditions = &status.conditions;
+    let has_data = status.initialization.bootstrap_data_secret_created == Some(true);
+    if let Some(config) =
+        bootstrap.as_ref().filter(|_| !has_data || !conditions.is_true(BOOTSTRAP_CONFIG_READY))
+    {
+        return Some(("WaitingForBootstrapData", config.blocker("is not ready")));
+    }
+    if !is_provisioned(status) || infrastructure.absence().is_some() {
+        return Some(("WaitingForInfrastructure", infrastructure.blocker("is not provisioned")));
+    }
+    for (type_, state) in [
+        ("ScalingUp", "has too few hosts"),
+        ("ScalingDown", "has too many hosts"),
+        ("RollingOut", "has hosts of another Kubernetes version"),
+    ] {
+        if conditions.is_true(type_) {
+            return Some(("WaitingForInfrastructure", infrastructure.blocker(state)));
+        }
+    }
+    if let Some(cause) = nodes.as_ref().err().filter(|_| !observed.has_machines()) {
+        return Some(("WaitingForConnection", format!("The Nodes cannot be inspected, because {cause}")));
+    }
+    let lack = conditions.get(AVAILABLE).filter(|found| !found.is_true())?;
+    Some(match members::named(machines.iter().filter(|machine| !replicas::is_true(machine, AVAILABLE))) {
+        Some(named) => ("WaitingForMachines", format!("Not available: {named}")),
+        None => ("WaitingForNodes", infrastructure.blocker(&format!("lacks Ready Nodes: {}", lack.message))),
+    })
+}

@@ -1,0 +1,404 @@
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use keelwright_api::annotations::{MACHINE, OWNER_KIND, OWNER_NAME, REPLICAS_MANAGED_BY};
+use keelwright_api::cluster::{Cluster, Machine, MachinePool, MachinePoolPhase, MachinePoolStatus};
+use keelwright_api::meta::Condition;
+use keelwright_api::{labels, taints};
+use keelwright_engine::contract::Contract;
+use keelwright_engine::{ApiObject, Context, Controller, Object, Step, Verb, owners};
+use serde_json::{Value, json};
+
+use super::{MachinePoolController, Observed, PoolPlan};
+use crate::samples::{at, condition, mark_deleted, object, part, provider_object, reference, steps, waits};
+
+type Edit = fn(&mut Scene);
+
+struct Scene {
+    pool: MachinePool,
+    cluster: Cluster,
+    config: Option<Object>,
+    group: Option<Object>,
+    contract: Contract,
+    machines: Vec<Machine>,
+    hosts: Vec<Object>,
+    nodes: Result<Vec<Node>, String>,
+    now: Timestamp,
+}
+
+/// A Ready Node with the provider ID `test://NAME`, as kubeadm registers it.
+fn node(name: &str, version: &str) -> Node {
+    let taint = json!({ "key": taints::UNINITIALIZED, "effect": "NoSchedule" });
+    let ready = json!({ "type": "Ready", "status": "True", "lastTransitionTime": at(0) });
+    let spec = json!({ "providerID": format!("test://{name}"), "taints": [taint] });
+    let status = json!({ "conditions": [ready], "nodeInfo": { "kubeletVersion": version } });
+    object(name, json!({ "metadata": { "namespace": "" }, "spec": spec, "status": status }))
+}
+
+impl Scene {
+    /// A pool of two, whose parts it has adopted and no provider has worked on.
+    fn new() -> Self {
+        let machine = json!({
+            "clusterName": "demo",
+            "version": "v1.34.3",
+            "bootstrap": { "configRef": reference("Config") },
+            "infrastructureRef": reference("Group"),
+        });
+        let spec = json!({ "clusterName": "demo", "replicas": 2, "template": { "spec": machine } });
+        let pool: MachinePool = object("p", json!({ "spec": spec }));
+        let [config, group] = ["Config", "Group"].map(|kind| {
+            let mut part = provider_object(kind, json!({}));
+            part.set_label(labels::CLUSTER_NAME, "demo");
+            owners::set_controller(&mut part, &pool);
+            Some(part)
+        });
+        let (cluster, contract) = (object("demo", json!({ "spec": {} })), Contract::V1Beta2);
+        let (machines, hosts, nodes) = (Vec::new(), Vec::new(), Ok(Vec::new()));
+        Self { pool, cluster, config, group, contract, machines, hosts, nodes, now: at(0) }
+    }
+
+    /// At rest without Machines. Node `c` is somebody else's.
+    fn running() -> Self {
+        let mut scene = Self::new();
+        scene.offer_data("data");
+        scene.list(&["a", "b"]);
+        scene.nodes = Ok(["a", "b", "c"].map(|name| node(name, "v1.34.3")).into());
+        scene.pass();
+        scene
+    }
+
+    /// At rest with the Machine `h`.
+    fn with_a_machine() -> Self {
+        let mut scene = Self::new();
+        scene.offer_data("data");
+        scene.list(&["a"]);
+        scene.group()["status"]["infrastructureMachineKind"] = "Host".into();
+        scene.nodes = Ok(vec![node("a", "v1.34.3")]);
+        scene.hosts = vec![provider_object("Host", json!({}))];
+        scene.hosts[0].metadata.name = Some("h".into());
+        scene.pool.spec.template.metadata.labels.insert("tier".into(), "gold".into());
+        let plan = scene.pass();
+        let [Step::Write(write)] = plan.steps() else { panic!("{:?}", steps(&plan)) };
+        scene.machines = vec![write.created().unwrap().parse().unwrap()];
+        scene.report_on_machine(Condition::new("UpToDate", true, "UpToDate"));
+        scene
+    }
+
+    fn report_on_machine(&mut self, condition: Condition) {
+        self.machines[0].status.get_or_insert_default().conditions.set(condition);
+    }
+
+    fn offer_data(&mut self, name: &str) {
+        let status =
+            json!({ "initialization": { "dataSecretCreated": true }, "ready": true, "dataSecretName": name });
+        self.config.as_mut().unwrap().body = json!({ "status": status });
+    }
+
+    fn list(&mut self, names: &[&str]) {
+        let ids = Vec::from_iter(names.iter().map(|name| format!("test://{name}")));
+        let status = json!({ "initialization": { "provisioned": true }, "replicas": names.len() });
+        *self.group() = json!({ "spec": { "providerIDList": ids }, "status": status });
+    }
+
+    fn group(&mut self) -> &mut Value {
+        &mut self.group.as_mut().unwrap().body
+    }
+
+    fn node(&mut self, index: usize) -> &mut Node {
+        &mut self.nodes.as_mut().unwrap()[index]
+    }
+
+    /// Plans, and applies the changes to the pool and the edits of Nodes.
+    fn pass(&mut self) -> PoolPlan {
+        let observed = Observed {
+            bootstrap: Some(part(&self.pool, "Config", self.config.as_ref(), self.contract)),
+            infrastructure: part(&self.pool, "Group", self.group.as_ref(), self.contract),
+            machines: self.machines.clone(),
+            hosts: self.hosts.clone(),
+            nodes: self.nodes.clone(),
+            unowned_data: None,
+        };
+        let context = Context::new(&self.pool, Some(self.cluster.clone()), self.now);
+        let plan = MachinePoolController::plan(&self.pool, &observed, &context);
+        self.pool = plan.outcome();
+        for step in plan.steps() {
+            if let Step::Workload(write) = step
+                && let Verb::Patch(_, patch) = &write.verb
+            {
+                let node =
+                    self.nodes.iter_mut().flatten().find(|node| node.name() == write.key.name).unwrap();
+                let mut json = json!(node);
+                json_patch::merge(&mut json, patch);
+                *node = serde_json::from_value(json).unwrap();
+            }
+        }
+        plan
+    }
+
+    fn status(&self) -> &MachinePoolStatus {
+        self.pool.status.as_ref().unwrap()
+    }
+
+    /// Current, ready, available and up to date.
+    fn counts(&self) -> [i32; 4] {
+        let status = self.status();
+        [status.replicas, status.ready_replicas, status.available_replicas, status.up_to_date_replicas]
+            .map(Option::unwrap)
+    }
+}
+
+#[test]
+fn a_pool_names_each_thing_that_it_waits_for_in_turn() {
+    use MachinePoolPhase::*;
+    let mut scene = Scene::new();
+    let stages: [(Edit, MachinePoolPhase, &str); 6] = [
+        (|_| {}, Pending, "WaitingForBootstrapData: Config a is not ready"),
+        (|it| it.offer_data("data"), Provisioning, "WaitingForInfrastructure: Group a is not provisioned"),
+        (|it| it.list(&["a"]), ScalingUp, "WaitingForInfrastructure: Group a has too few hosts"),
+        (
+            |it| it.list(&["a", "b"]),
+            ScalingUp,
+            "WaitingForNodes: Group a lacks Ready Nodes: 0 of the 2 wanted replicas are available",
+        ),
+        (|it| it.nodes = Ok(vec![node("a", "v1.34.3"), node("b", "v1.34.3")]), Running, ""),
+        (
+            |it| it.pool.spec.replicas = Some(1),
+            ScalingDown,
+            "WaitingForInfrastructure: Group a has too many hosts",
+        ),
+    ];
+    for (edit, phase, wait) in stages {
+        edit(&mut scene);
+        assert_eq!((waits(&scene.pass()).as_str(), scene.status().phase), (wait, Some(phase)));
+    }
+    assert_eq!(scene.pool.spec.provider_id_list, ["test://a", "test://b"]);
+    assert_eq!(scene.pool.spec.template.spec.bootstrap.data_secret_name.as_deref(), Some("data"));
+}
+
+#[test]
+fn either_field_says_that_the_providers_pool_is_provisioned_under_either_contract() {
+    for contract in [Contract::V1Beta1, Contract::V1Beta2] {
+        for (status, listed) in [
+            (json!({ "ready": true }), 1),
+            (json!({ "initialization": { "provisioned": true } }), 1),
+            (json!({ "ready": false }), 0),
+        ] {
+            let mut scene = Scene { contract, ..Scene::new() };
+            *scene.group() = json!({ "spec": { "providerIDList": ["test://a"] }, "status": status });
+            scene.pass();
+            assert_eq!(scene.pool.spec.provider_id_list.len(), listed, "{contract:?} {status}");
+        }
+    }
+}
+
+#[test]
+fn a_pool_without_machines_marks_and_untaints_its_own_nodes_and_is_then_quiet() {
+    let mut scene = Scene::running();
+    assert_eq!(scene.counts(), [2; 4]);
+    assert_eq!(scene.node(0).annotation(OWNER_KIND), Some("MachinePool"));
+    assert_eq!(scene.node(0).spec.as_ref().unwrap().taints, None);
+    assert_eq!(*scene.node(2), node("c", "v1.34.3"));
+    assert_eq!(
+        json!(scene.status().node_refs[1]),
+        json!({ "apiVersion": "v1", "kind": "Node", "name": "b", "uid": "uid-b" })
+    );
+    let before = scene.pool.clone();
+    assert_eq!((steps(&scene.pass()).len(), &scene.pool), (0, &before));
+
+    let taint = json!({ "key": "gpu", "effect": "NoSchedule", "propagation": "Always" });
+    scene.pool.spec.template.spec.taints = vec![serde_json::from_value(taint).unwrap()];
+    scene.pass();
+    assert_eq!(scene.node(1).spec.as_ref().unwrap().taints.as_ref().unwrap()[0].key, "gpu");
+}
+
+#[test]
+fn a_node_is_retired_only_on_the_providers_word() {
+    let rows: [(&str, Edit, &[&str]); 7] = [
+        ("dropped from the list", |it| it.list(&["a"]), &["b"]),
+        ("scaled to zero", |it| it.list(&[]), &["a", "b"]),
+        (
+            "dropped while the pool lost its status",
+            |it| {
+                it.list(&["a"]);
+                it.pool.status = None;
+            },
+            &["b"],
+        ),
+        ("the list is not filled in", |it| it.group()["spec"] = json!({}), &[]),
+        ("the provider's pool lost its status", |it| *it.group() = json!({}), &[]),
+        ("the provider's pool is missing", |it| it.group = None, &[]),
+        (
+            "it has a Machine",
+            |it| {
+                it.list(&["a"]);
+                it.node(1).set_annotation(MACHINE, "m");
+            },
+            &[],
+        ),
+    ];
+    for (case, edit, retired) in rows {
+        let mut scene = Scene::running();
+        edit(&mut scene);
+        let wanted =
+            Vec::from_iter(retired.iter().map(|name| format!("delete Node {name} in the workload cluster")));
+        assert_eq!(steps(&scene.pass()), wanted, "{case}");
+    }
+}
+
+#[test]
+fn nodes_count_by_their_readiness_its_age_and_their_version() {
+    let rows: [(Edit, [i32; 4], &str); 6] = [
+        (|it| it.node(0).status.as_mut().unwrap().conditions = None, [2, 1, 1, 2], "WaitingForNodes"),
+        (|it| it.pool.spec.template.spec.min_ready_seconds = Some(30), [2, 2, 0, 2], "WaitingForNodes"),
+        (|it| *it.node(0) = node("a", "v1.33.9"), [2, 2, 2, 1], "WaitingForInfrastructure"),
+        (|it| *it.node(0) = node("a", "v1.34.2"), [2, 2, 2, 1], "WaitingForInfrastructure"),
+        (|it| *it.node(0) = node("a", "v1.34.5-cloud.1"), [2; 4], ""),
+        (|it| it.nodes = Err("it is dark".into()), [2; 4], "WaitingForConnection"),
+    ];
+    for (edit, counts, reason) in rows {
+        let mut scene = Scene::running();
+        edit(&mut scene);
+        let plan = scene.pass();
+        assert_eq!((scene.counts(), plan.waits().first().map_or("", |wait| wait.reason)), (counts, reason));
+        assert_eq!(plan.recheck(), (counts[2] == 0).then(|| at(30)));
+    }
+}
+
+#[test]
+fn a_pool_that_is_scaled_from_outside_wants_as_many_as_its_provider_has() {
+    for (value, phase, waits) in
+        [("", MachinePoolPhase::Running, 0), ("false", MachinePoolPhase::ScalingUp, 1)]
+    {
+        let mut scene = Scene::running();
+        scene.pool.spec.replicas = Some(5);
+        scene.pool.set_annotation(REPLICAS_MANAGED_BY, value);
+        assert_eq!((scene.pass().waits().len(), scene.status().phase), (waits, Some(phase)));
+        assert_eq!(scene.pool.spec.replicas, Some(5));
+    }
+    let mut scene = Scene::running();
+    scene.pool.set_annotation(REPLICAS_MANAGED_BY, "cloud");
+    scene.list(&["a", "b", "new"]);
+    scene.pass();
+    assert_eq!(scene.status().phase, Some(MachinePoolPhase::Scaling));
+}
+
+#[test]
+fn a_pool_follows_its_config_to_other_data() {
+    let mut scene = Scene::running();
+    scene.offer_data("next");
+    scene.pass();
+    assert_eq!(scene.pool.spec.template.spec.bootstrap.data_secret_name.as_deref(), Some("next"));
+}
+
+#[test]
+fn each_host_gets_one_machine_which_then_looks_after_the_node() {
+    let mut scene = Scene::with_a_machine();
+    let machine = &scene.machines[0];
+    assert!(owners::is_controlled_by(machine, &scene.pool));
+    assert_eq!((machine.label(labels::POOL_NAME), machine.label("tier")), (Some("p"), Some("gold")));
+    assert_eq!(
+        json!(machine.spec.infrastructure_ref),
+        json!({ "apiGroup": "provider.test", "kind": "Host", "name": "h" })
+    );
+    assert_eq!(
+        (json!(machine.spec.bootstrap), &machine.spec.version),
+        (json!({ "dataSecretName": "" }), &None)
+    );
+    let plan = scene.pass();
+    assert_eq!((steps(&plan).len(), plan.unfinished().len()), (0, 0));
+    assert_eq!(scene.node(0).annotation(OWNER_NAME), None);
+}
+
+#[test]
+fn what_is_going_gets_no_machine() {
+    let rows: [Edit; 2] =
+        [|it| mark_deleted(&mut it.hosts[0]), |it| mark_deleted(it.group.as_mut().unwrap())];
+    for edit in rows {
+        let mut scene = Scene::with_a_machine();
+        scene.machines.clear();
+        edit(&mut scene);
+        let plan = scene.pass();
+        assert_eq!((steps(&plan).len(), plan.unfinished().len()), (0, 0));
+    }
+}
+
+#[test]
+fn a_machine_takes_its_kubelets_version_and_is_judged_by_it() {
+    let mut scene = Scene::with_a_machine();
+    scene.machines[0].status.as_mut().unwrap().node_info = node("a", "v1.33.4").status.unwrap().node_info;
+    let wanted = ["update Machine ns/h (spec.version)", "update Machine ns/h (status.conditions)"];
+    assert_eq!(steps(&scene.pass()), wanted);
+    assert!(scene.status().conditions.is_true("RollingOut"));
+}
+
+#[test]
+fn a_machine_is_deleted_if_it_fails_its_check_or_its_host_was_taken_away() {
+    for (conditions, is_deleted) in [
+        (vec![("InfrastructureReady", "ObjectDeleted")], true),
+        (vec![("InfrastructureReady", "ObjectDoesNotExist")], false),
+        (vec![("HealthCheckSucceeded", "Unhealthy"), ("OwnerRemediated", "Waiting")], true),
+        (vec![("HealthCheckSucceeded", "Unhealthy")], false),
+    ] {
+        let mut scene = Scene::with_a_machine();
+        conditions
+            .iter()
+            .for_each(|(type_, why)| scene.report_on_machine(Condition::new(*type_, false, *why)));
+        assert_eq!(
+            steps(&scene.pass()),
+            Vec::from_iter(is_deleted.then_some("delete Machine ns/h")),
+            "{conditions:?}"
+        );
+    }
+}
+
+#[test]
+fn deletion_takes_the_providers_pool_then_machines_then_the_config() {
+    let mut scene = Scene::with_a_machine();
+    mark_deleted(&mut scene.pool);
+    let stages: [(Edit, &[&str]); 4] = [
+        (|_| {}, &["delete Group ns/a"]),
+        (|it| it.group = None, &["delete Machine ns/h"]),
+        (|it| it.machines.clear(), &["delete Config ns/a"]),
+        (|it| it.config = None, &[]),
+    ];
+    for (edit, wanted) in stages {
+        edit(&mut scene);
+        let plan = scene.pass();
+        assert_eq!(
+            (steps(&plan), plan.releases()),
+            (wanted.iter().map(ToString::to_string).collect(), wanted.is_empty())
+        );
+    }
+}
+
+#[test]
+fn a_deleted_pool_takes_its_nodes_along_for_as_long_as_its_limit_allows() {
+    let mut scene = Scene::running();
+    mark_deleted(&mut scene.pool);
+    (scene.group, scene.config) = (None, None);
+    assert_eq!(
+        steps(&scene.pass()),
+        ["a", "b"].map(|name| format!("delete Node {name} in the workload cluster"))
+    );
+    scene.nodes = Err("it is dark".into());
+    assert_eq!(waits(&scene.pass()), "DeletingNodes: The Nodes are out of reach, because it is dark");
+    scene.now = at(10);
+    assert!(scene.pass().releases());
+}
+
+#[test]
+fn a_copied_manifest_takes_nothing_of_the_original_along() {
+    let mut scene = Scene::running();
+    scene.pool.metadata.name = Some("copy".into());
+    assert_eq!(steps(&scene.pass()), [""; 0]);
+    mark_deleted(&mut scene.pool);
+    let plan = scene.pass();
+    assert_eq!((steps(&plan).len(), plan.releases()), (0, true));
+}
+
+#[test]
+fn the_providers_own_verdict_is_mirrored() {
+    let mut scene = Scene::running();
+    scene.group()["status"]["conditions"] = json!([condition("Ready", "False", "out of quota")]);
+    scene.pass();
+    assert_eq!(scene.status().conditions.get("InfrastructureReady").unwrap().message, "out of quota");
+}

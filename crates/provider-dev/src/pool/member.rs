@@ -1,0 +1,91 @@
+//! One host of a pool, with its Machine.
+
+use keelwright_api::cluster::{Machine, MachinePool};
+use keelwright_api::dev::{DevInstance, DevMachine, DevMachinePool};
+use keelwright_api::{annotations, labels, naming, replicas};
+use keelwright_engine::{ApiObject, Error, View, owners};
+
+/// On a pool's DevMachine: the Kubernetes version that it was made for. Its Machine has none until it has joined.
+pub(crate) const VERSION: &str = "keelwright.io/kubernetes-version";
+/// On a pool's DevMachine: the failure domain that it was placed in.
+pub(crate) const FAILURE_DOMAIN: &str = "keelwright.io/failure-domain";
+
+/// The reasons of a Machine's `NodeReady` that speak of the Node, and not of our connection to it.
+const NODE_IS_DOWN: [&str; 3] = ["NodeNotReady", "NodeReadyUnknown", "NodeDeleted"];
+
+pub(super) struct Member {
+    pub(super) host: DevMachine,
+    pub(super) machine: Option<Machine>,
+}
+
+/// The DevMachines that `object` owns, and those of its MachinePool that have lost that owner in a restore.
+pub(super) async fn observe(
+    object: &DevMachinePool,
+    pool: Option<&MachinePool>,
+    view: &View,
+) -> Result<Vec<Member>, Error> {
+    let mut hosts: Vec<DevMachine> = match pool {
+        Some(pool) => view.in_cluster(object.namespace(), &pool.spec.cluster_name).await?,
+        None => view.children(object).await?,
+    };
+    let pool_label =
+        pool.filter(|pool| is_named_by(object, pool)).map(|pool| naming::label_value(pool.name()));
+    hosts.retain(|host| match owners::name_of::<DevMachinePool>(host) {
+        Some(owner) => owner == object.name(),
+        None => pool_label.is_some() && host.label(labels::POOL_NAME) == pool_label.as_deref(),
+    });
+    let mut members = Vec::new();
+    for host in hosts {
+        let machine: Option<Machine> = view.get(host.namespace(), host.name()).await?;
+        let machine = machine.filter(|machine| machine.spec.infrastructure_ref.name == host.name());
+        members.push(Member { host, machine });
+    }
+    Ok(members)
+}
+
+pub(super) fn is_named_by(object: &DevMachinePool, pool: &MachinePool) -> bool {
+    let reference = &pool.spec.template.spec.infrastructure_ref;
+    reference.kind == object.resource().kind && reference.name == object.name()
+}
+
+impl Member {
+    pub(super) fn name(&self) -> &str {
+        self.host.name()
+    }
+
+    pub(super) fn is_leaving(&self) -> bool {
+        self.host.is_deleting() || self.machine.as_ref().is_some_and(Machine::is_deleting)
+    }
+
+    pub(super) fn is_marked(&self) -> bool {
+        self.machine.as_ref().is_some_and(|machine| machine.annotation(annotations::DELETE_MACHINE).is_some())
+    }
+
+    pub(super) fn is_available(&self) -> bool {
+        self.machine.as_ref().is_some_and(|machine| replicas::is_true(machine, "Available"))
+    }
+
+    /// Whether it is known to run no workloads. A Machine that has merely lost its status is not.
+    pub(super) fn is_idle(&self) -> bool {
+        self.machine.as_ref().is_some_and(|machine| {
+            let node = replicas::condition(machine, "NodeReady");
+            let has_never_joined = machine.spec.version.is_none() && !replicas::is_true(machine, "NodeReady");
+            has_never_joined || node.is_some_and(|found| NODE_IS_DOWN.contains(&found.reason.as_str()))
+        })
+    }
+
+    pub(super) fn version(&self) -> Option<&str> {
+        self.host.annotation(VERSION).or_else(|| self.machine.as_ref()?.spec.version.as_deref())
+    }
+
+    pub(super) fn instance(&self) -> DevInstance {
+        let status = self.host.status.as_ref();
+        DevInstance {
+            instance_name: Some(self.name().to_owned()),
+            provider_id: self.host.spec.provider_id.clone(),
+            version: self.version().map(str::to_owned),
+            addresses: status.map(|status| status.addresses.clone()).unwrap_or_default(),
+            ready: Some(status.is_some_and(|status| status.conditions.is_true(crate::READY))),
+        }
+    }
+}
