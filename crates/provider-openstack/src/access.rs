@@ -83,21 +83,6 @@ pub(crate) fn has_connected(object: &impl ApiObject) -> bool {
     notes::note(object, PROJECT).is_some()
 }
 
-/// We add the finalizer and record the project in one write. So an object with only the finalizer was looked after
-/// by another controller, whose resources bear no mark of ours: we would make them again, and delete none.
-pub(crate) fn check_origin(object: &impl ApiObject, finalizer: Option<&str>) -> Result<(), Wait> {
-    match finalizer {
-        Some(finalizer) if object.has_finalizer(finalizer) && !has_connected(object) => Err(wait(
-            "MadeElsewhere",
-            format!(
-                "It has the finalizer {finalizer} but no record of ours, and what another controller made cannot be \
-                 adopted. If nothing exists for it in the cloud, remove the finalizer"
-            ),
-        )),
-        _ => Ok(()),
-    }
-}
-
 /// A new object is held to the project of the others that use the same credentials.
 fn check_scope(
     object: &impl ApiObject,

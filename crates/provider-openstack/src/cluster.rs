@@ -8,6 +8,7 @@ mod bastion;
 mod checks;
 mod deletion;
 mod endpoint;
+mod estate;
 mod floating;
 mod groups;
 mod network;
@@ -24,8 +25,9 @@ use keelwright_engine::{ApiObject, Context, Error, Object, View, Wait};
 
 pub(crate) use self::endpoint::wants_floating_ip;
 use self::observe::Observed;
-use crate::client::{Cloud, Record};
+use crate::client::{Cloud, CloudError, Record};
 use crate::controller::{CloudController, READY};
+use crate::estate::Estate;
 use crate::plan::CloudPlan;
 
 const NETWORK_READY: &str = "NetworkReady";
@@ -53,6 +55,10 @@ impl CloudController for ClusterController {
         _: &View,
     ) -> Result<Result<IdentityRef, Wait>, Error> {
         Ok(Ok(object.spec.identity_ref.clone()))
+    }
+
+    async fn estate(object: &OpenStackCluster, cloud: &Cloud) -> Result<Estate, CloudError> {
+        estate::read(object, cloud).await
     }
 
     async fn observe(

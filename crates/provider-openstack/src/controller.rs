@@ -11,8 +11,9 @@ use keelwright_engine::{
 };
 use parking_lot::Mutex;
 
-use crate::access::{self, Access};
-use crate::client::{Cloud, Clouds};
+use crate::access::Access;
+use crate::client::{Cloud, CloudError, Clouds};
+use crate::estate::{Estate, is_inherited};
 use crate::plan::{Action, CloudPlan, SLOW_RETRY};
 use crate::refusals::Setbacks;
 
@@ -42,6 +43,11 @@ pub(crate) trait CloudController: Send + Sync + 'static {
         view: &View,
     ) -> impl Future<Output = Result<Result<IdentityRef, Wait>, Error>> + Send;
 
+    /// Asked in place of `observe` about an object that another controller has worked on.
+    fn estate(_: &Self::Object, _: &Cloud) -> impl Future<Output = Result<Estate, CloudError>> + Send {
+        async { Ok(Estate::default()) }
+    }
+
     fn observe(
         object: &Self::Object,
         context: &Context,
@@ -69,6 +75,7 @@ pub(crate) struct Connected<C> {
 pub(crate) enum State<O> {
     Waiting(Wait),
     Denied(Wait),
+    Inheriting(Box<Access>, Estate),
     Connected(Box<Access>, Setbacks, O),
 }
 
@@ -96,9 +103,6 @@ impl<C: CloudController> Controller for Connected<C> {
         context: &Context,
         view: &View,
     ) -> Result<Self::Observed, Error> {
-        if let Err(wait) = access::check_origin(object, C::FINALIZER) {
-            return Ok(State::Waiting(wait));
-        }
         let reference = match C::credentials(object, context, view).await? {
             Ok(reference) => reference,
             Err(wait) => return Ok(State::Waiting(wait)),
@@ -107,6 +111,10 @@ impl<C: CloudController> Controller for Connected<C> {
             Ok(access) => access,
             Err(wait) => return Ok(State::Denied(wait)),
         };
+        if is_inherited(object, C::FINALIZER) {
+            let estate = C::estate(object, &access.cloud).await?;
+            return Ok(State::Inheriting(access.into(), estate));
+        }
         let observed = C::observe(object, context, view, &access.cloud).await?;
         let setbacks = self.setbacks.lock().get(&object.key()).cloned().unwrap_or_default();
         Ok(State::Connected(access.into(), setbacks, observed))
@@ -117,6 +125,14 @@ impl<C: CloudController> Controller for Connected<C> {
         let (access, setbacks, seen) = match observed {
             State::Connected(access, setbacks, seen) => (access, setbacks, seen),
             State::Waiting(wait) => return stopped::<C>(plan, wait),
+            State::Inheriting(access, estate) => {
+                if let Err(wait) = estate.take_over(&mut plan) {
+                    plan.recheck_at(context.now.saturating_add(SLOW_RETRY).unwrap_or(context.now));
+                    return stopped::<C>(plan, &wait);
+                }
+                access.hold(&mut plan);
+                return plan;
+            }
             State::Denied(wait) => {
                 let denied = Condition::new(AUTHENTICATED, false, wait.reason).with_message(&wait.message);
                 C::conditions(&mut plan.object).set(denied);

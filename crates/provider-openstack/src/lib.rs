@@ -10,6 +10,7 @@ mod cluster;
 mod compute;
 mod controller;
 mod entities;
+mod estate;
 mod lookup;
 mod machine;
 mod ownership;

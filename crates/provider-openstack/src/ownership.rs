@@ -35,6 +35,10 @@ impl Role {
         Self { text: text.to_owned(), ..self }
     }
 
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
     fn mark(&self, identity: &str) -> String {
         format!("{}:{}", prefix(identity), self.name)
     }
@@ -50,7 +54,7 @@ fn prefix(identity: &str) -> String {
     format!("keelwright:{identity}")
 }
 
-fn note_of<T: Entity>(role: &str) -> String {
+pub(crate) fn note_of<T: Entity>(role: &str) -> String {
     format!("openstack/{}/{role}", T::COLLECTION.singular)
 }
 
@@ -83,6 +87,18 @@ impl<T: Entity> Owned<T> {
             records.into_iter().filter_map(|record| Some((role_of(&record)?, record))).collect();
         owned.sort_by(|(_, a), (_, b)| (&a.created_at, &a.id).cmp(&(&b.created_at, &b.id)));
         Self(owned)
+    }
+
+    /// Adds those of `records` that `owner` has noted, and that bear no mark.
+    pub(crate) fn with_noted(mut self, owner: &impl ApiObject, records: &[Record<T>]) -> Self {
+        for (role, id) in notes::notes_under(owner, &note_of::<T>("")) {
+            if !self.iter().any(|(_, record)| record.id == id) {
+                self.0.extend(
+                    records.iter().find(|record| record.id == id).map(|record| (role, record.clone())),
+                );
+            }
+        }
+        self
     }
 
     /// Duplicates included.

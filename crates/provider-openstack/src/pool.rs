@@ -14,9 +14,10 @@ use keelwright_api::meta::{Conditions, ContractRef};
 use keelwright_api::openstack::{IdentityRef, OpenStackFloatingIPPool};
 use keelwright_engine::{ApiObject, Context, Error, Object, View, Wait};
 
-use crate::client::{Cloud, Record};
+use crate::client::{Cloud, CloudError, Record};
 use crate::controller::CloudController;
 use crate::entities::{FloatingIp, Network};
+use crate::estate::Estate;
 use crate::lookup::Found;
 use crate::plan::CloudPlan;
 
@@ -58,6 +59,23 @@ impl CloudController for PoolController {
         _: &View,
     ) -> Result<Result<IdentityRef, Wait>, Error> {
         Ok(Ok(pool.spec.identity_ref.clone()))
+    }
+
+    /// Whatever the pool lists and was not given, it has allocated.
+    async fn estate(pool: &Self::Object, cloud: &Cloud) -> Result<Estate, CloudError> {
+        let mut estate = Estate::default();
+        let Some(status) = &pool.status else {
+            estate.lacks("status");
+            return Ok(estate);
+        };
+        let listed = || status.claimed_ips.iter().chain(&status.available_ips).flatten();
+        let mut made = cloud.list_in_project::<FloatingIp>(&[]).await?;
+        made.retain(|ip| {
+            listed().any(|address| *address == ip.address)
+                && !pool.spec.pre_allocated_floating_ips.contains(&ip.address)
+        });
+        made.iter().enumerate().for_each(|(slot, ip)| estate.include(&plan::role(slot), ip));
+        Ok(estate)
     }
 
     async fn observe(

@@ -4,6 +4,7 @@
 //! well. From then on the spec's references no longer matter: an image may be deleted under a running server.
 
 mod blueprint;
+mod estate;
 mod floating_ip;
 mod instance;
 mod plan;
@@ -19,10 +20,11 @@ use keelwright_engine::{ApiObject, Context, Error, View, Wait};
 
 use self::blueprint::Blueprint;
 pub(crate) use self::plan::INSTANCE_READY;
-use crate::client::{Cloud, Record};
+use crate::client::{Cloud, CloudError, Record};
 use crate::compute::{Server, Volume};
 use crate::controller::CloudController;
 use crate::entities::{FloatingIp, Port, Trunk};
+use crate::estate::Estate;
 use crate::ownership::Owned;
 use crate::plan::CloudPlan;
 
@@ -56,6 +58,10 @@ impl CloudController for ServerController {
         _: &View,
     ) -> Result<Result<IdentityRef, Wait>, Error> {
         Ok(Ok(object.spec.identity_ref.clone()))
+    }
+
+    async fn estate(object: &OpenStackServer, cloud: &Cloud) -> Result<Estate, CloudError> {
+        estate::read(object, cloud).await
     }
 
     async fn observe(

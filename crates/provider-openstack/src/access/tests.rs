@@ -44,13 +44,13 @@ fn credentials_of_another_project_or_region_stop_old_objects_and_new_ones() {
 }
 
 #[test]
-fn an_object_that_another_controller_has_worked_on_is_left_alone() {
+fn an_object_that_another_controller_has_worked_on_is_told_from_our_own() {
     let with_finalizer = |mut object: OpenStackCluster| {
         object.metadata.finalizers = Some(vec![OpenStackCluster::FINALIZER.into()]);
-        check_origin(&object, Some(OpenStackCluster::FINALIZER)).err().map(|wait| wait.reason)
+        crate::estate::is_inherited(&object, Some(OpenStackCluster::FINALIZER))
     };
-    assert_eq!(with_finalizer(cluster()), Some("MadeElsewhere"));
-    assert_eq!(with_finalizer(first_use().outcome()), None);
+    assert!(with_finalizer(cluster()));
+    assert!(!with_finalizer(first_use().outcome()));
 }
 
 #[test]

@@ -47,11 +47,16 @@ pub(super) fn plan(
         plan.create(draft.clone());
         return None;
     };
-    if server.is_deleting() || server.annotation(INTENT) != draft.annotation(INTENT) {
+    // One that another controller made has no digest, and is taken to be what the spec asks for.
+    let intent = draft.annotation(INTENT)?;
+    if server.is_deleting() || server.annotation(INTENT).is_some_and(|recorded| recorded != intent) {
         retire(plan, server);
         return None;
     }
-    plan.update(server, |server| server.spec.identity_ref.clone_from(&draft.spec.identity_ref));
+    plan.update(server, |server| {
+        server.set_annotation(INTENT, intent);
+        server.spec.identity_ref.clone_from(&draft.spec.identity_ref);
+    });
 
     let (is_ready, instance) =
         server.status.clone().map(|status| (status.ready == Some(true), status.instance)).unwrap_or_default();

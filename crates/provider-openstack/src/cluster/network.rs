@@ -14,7 +14,7 @@ use crate::entities::{Network, Router, Subnet};
 use crate::lookup::only;
 
 /// The external network that was the only one when first looked for, so that a second one changes nothing.
-const CHOSEN_EXTERNAL: &str = "openstack/external-network";
+pub(super) const CHOSEN_EXTERNAL: &str = "openstack/external-network";
 /// The user's router to which we add our subnet, and from which we must take it again.
 pub(super) const JOINED_ROUTER: &str = "openstack/joined-router";
 

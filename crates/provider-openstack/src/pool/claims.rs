@@ -12,6 +12,17 @@ use crate::controller::READY;
 /// On a claim, it makes sure that the pool sees the deletion.
 pub(super) const FINALIZER: &str = OpenStackFloatingIPPool::FINALIZER;
 
+/// On an IPAddress that Cluster API's own provider made. It stays for as long as that one could come back for it.
+const INHERITED_FINALIZER: &str =
+    "openstackfloatingippool.infrastructure.cluster.x-k8s.io/delete-floating-ip";
+
+pub(super) fn withdraw(answer: &IPAddress, plan: &mut PoolPlan) {
+    plan.update(answer, |answer| {
+        answer.metadata.finalizers.iter_mut().for_each(|all| all.retain(|name| name != INHERITED_FINALIZER));
+    });
+    plan.delete(answer);
+}
+
 pub(super) fn watch(claim: &IPAddressClaim, plan: &mut PoolPlan) {
     if !claim.has_finalizer(FINALIZER) && !claim.is_deleting() {
         plan.update(claim, |claim| claim.metadata.finalizers.get_or_insert_default().push(FINALIZER.into()));

@@ -28,6 +28,10 @@ struct Stock<'a> {
     role: Option<Role>,
 }
 
+pub(super) fn role(slot: usize) -> Role {
+    Role::new(format!("ip-{slot}"))
+}
+
 pub(super) fn plan(pool: &OpenStackFloatingIPPool, seen: &Observed, plan: &mut PoolPlan) {
     let Ok(mut holders) = plan.note(HOLDERS).map_or(Ok(Holders::new()), serde_json::from_str) else {
         return plan.wait(
@@ -41,7 +45,8 @@ pub(super) fn plan(pool: &OpenStackFloatingIPPool, seen: &Observed, plan: &mut P
         answers.map(|address| (&*address.spec.claim_ref.name, address)).collect();
     let seekers = settle(pool, seen, &answers, &mut holders, plan);
 
-    let owned = Owned::among(seen.floating_ips.iter().cloned(), &plan.identity);
+    let owned =
+        Owned::among(seen.floating_ips.iter().cloned(), &plan.identity).with_noted(pool, &seen.floating_ips);
     let mut unheld = stock(pool, seen, &owned, plan);
     let mut failed = pool.spec.pre_allocated_floating_ips.clone();
     failed.retain(|address| seen.floating_ips.iter().all(|ip| ip.address != *address));
@@ -119,7 +124,7 @@ fn settle<'a>(
         let (name, answer) = (claim.name(), answers.get(claim.name()).copied());
         let is_name_taken = answer.is_none() && seen.addresses.iter().any(|other| other.name() == name);
         match (holders.get(name), answer) {
-            (_, Some(answer)) if claims::is_released(claim) => plan.delete(answer),
+            (_, Some(answer)) if claims::is_released(claim) => claims::withdraw(answer, plan),
             _ if claims::is_released(claim) => {
                 holders.remove(name);
                 claims::let_go(claim, plan);
@@ -207,8 +212,7 @@ fn allocate(
     };
     let most = pool.spec.max_ips.and_then(|most| usize::try_from(most).ok()).unwrap_or(usize::MAX);
     let (served, unserved) = seekers.split_at(most.min(MOST_HOLDERS).saturating_sub(held).min(seekers.len()));
-    let vacant =
-        (0..).map(|slot| Role::new(format!("ip-{slot}"))).filter(|role| owned.chosen(pool, role).is_none());
+    let vacant = (0..).map(role).filter(|role| owned.chosen(pool, role).is_none());
     for (claim, role) in served.iter().zip(vacant) {
         let earlier = plan.waits().len();
         plan.ensure(owned, &role, json!({ "floating_network_id": network.id }));

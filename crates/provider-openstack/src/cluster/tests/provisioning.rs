@@ -180,3 +180,16 @@ fn the_bastion_is_replaced_only_when_its_own_spec_changes_and_keeps_its_address(
     assert_eq!(scene.steps(), ["delete floating IP b", "delete OpenStackServer ns/a-bastion"]);
     assert!(scene.is_ready());
 }
+
+#[test]
+fn a_bastion_that_another_controller_made_is_kept() {
+    let machine = json!({ "flavor": { "id": "small" }, "image": { "id": "image" } });
+    let mut scene = Scene::settled(json!({ "bastion": { "spec": machine } }));
+    let plan = scene.plan();
+    let [keelwright_engine::Step::Write(create)] = plan.steps() else { panic!("{:?}", steps(&plan)) };
+    let mut server = json!(create.created().unwrap());
+    server["metadata"]["annotations"].take();
+    scene.observed.bastion = Some(serde_json::from_value(server).unwrap());
+    let [step] = &scene.steps()[..] else { panic!("{:?}", scene.steps()) };
+    assert!(step.starts_with("update OpenStackServer ns/a-bastion (metadata.annotations"), "{step}");
+}

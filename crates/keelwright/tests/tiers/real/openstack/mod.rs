@@ -8,6 +8,7 @@ mod machines;
 mod project;
 mod proxy;
 mod scene;
+mod takeover;
 
 use serde_json::json;
 

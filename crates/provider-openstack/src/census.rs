@@ -1,0 +1,105 @@
+//! Everything that bears a mark of ours, in the projects that a management cluster's objects lead to.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use keelwright_api::openstack::{IdentityRef, OpenStackCluster, OpenStackFloatingIPPool, OpenStackServer};
+use keelwright_engine::rehearsal::Stage;
+use keelwright_engine::{ApiObject, Error, Kind, Server};
+
+use crate::access::{Access, has_connected};
+use crate::client::{Cloud, CloudError, Clouds, Entity};
+use crate::compute;
+use crate::entities::{FloatingIp, LoadBalancer, Network, Port, Router, SecurityGroup, Subnet, Trunk};
+use crate::ownership::marked_identity;
+
+#[derive(Debug, Default)]
+pub struct Census {
+    /// The identity in each mark, and the resource that bears it, in words.
+    pub marked: Vec<(String, String)>,
+    /// Why some project could not be read.
+    pub failures: BTreeSet<String>,
+}
+
+/// Only reads. It uses no credentials but those that our controllers have used.
+pub async fn census(server: Arc<dyn Server>) -> Result<Census, Error> {
+    let mut taker = Taker {
+        stage: Stage::new(server, Timestamp::now()),
+        clouds: Clouds::default(),
+        seen: BTreeSet::new(),
+        census: Census::default(),
+    };
+    taker.follow(|cluster: &OpenStackCluster| &cluster.spec.identity_ref).await?;
+    taker.follow(|server: &OpenStackServer| &server.spec.identity_ref).await?;
+    taker.follow(|pool: &OpenStackFloatingIPPool| &pool.spec.identity_ref).await?;
+    Ok(taker.census)
+}
+
+struct Taker {
+    stage: Stage,
+    clouds: Clouds,
+    /// Projects, each with its region.
+    seen: BTreeSet<String>,
+    census: Census,
+}
+
+impl Taker {
+    async fn follow<K: Kind>(&mut self, credentials: fn(&K) -> &IdentityRef) -> Result<(), Error> {
+        for object in self.stage.all::<K>().await?.iter().filter(|object| has_connected(*object)) {
+            let clouds = &self.clouds;
+            let access = self.stage.read(|view| async move {
+                Access::observe(object, credentials(object), clouds, &view).await
+            });
+            let outcome = match access.await {
+                Ok(Ok(access)) => self.read(&access.cloud).await.map_err(|error| error.to_string()),
+                Ok(Err(wait)) => Err(wait.message),
+                Err(error) => Err(error.to_string()),
+            };
+            let place = |cause| {
+                format!("Secret or identity {} in {}: {cause}", credentials(object).name, object.namespace())
+            };
+            self.census.failures.extend(outcome.err().map(place));
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self, cloud: &Cloud) -> Result<(), CloudError> {
+        let scope = cloud.scope().await?;
+        let place = format!("project {} of region {}", scope.project, scope.region);
+        if !self.seen.insert(place.clone()) {
+            return Ok(());
+        }
+        let lists = [
+            marked::<compute::Server>(cloud).await?,
+            marked::<compute::Volume>(cloud).await?,
+            marked::<LoadBalancer>(cloud).await?,
+            marked::<FloatingIp>(cloud).await?,
+            marked::<Trunk>(cloud).await?,
+            marked::<Port>(cloud).await?,
+            marked::<Router>(cloud).await?,
+            marked::<Subnet>(cloud).await?,
+            marked::<Network>(cloud).await?,
+            marked::<SecurityGroup>(cloud).await?,
+        ];
+        self.census.marked.extend(
+            lists.into_iter().flatten().map(|(identity, what)| (identity, format!("{what} in {place}"))),
+        );
+        Ok(())
+    }
+}
+
+async fn marked<T: Entity>(cloud: &Cloud) -> Result<Vec<(String, String)>, CloudError> {
+    if !cloud.offers(T::COLLECTION.service).await? {
+        return Ok(Vec::new());
+    }
+    let records = match cloud.list_in_project::<T>(&[]).await {
+        // Trunks are an extension.
+        Err(error) if error.status() == Some(404) => Vec::new(),
+        records => records?,
+    };
+    Ok(records
+        .iter()
+        .filter_map(|record| Some((marked_identity(record)?.to_owned(), record.to_string())))
+        .collect())
+}
