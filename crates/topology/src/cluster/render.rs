@@ -1,6 +1,7 @@
 //! From a class and a topology to objects. Nothing here reads the cluster's state.
 
 mod control_plane;
+mod empty_lists;
 mod pool;
 mod workers;
 
@@ -127,6 +128,7 @@ impl<'a> Site<'a> {
         let unfit = |cause: String| failed(format!("{} cannot be patched: {cause}", title(template)));
         let mut json = json!(template);
         self.blueprint.patches().apply(scope, &mut json).map_err(|error| unfit(error.to_string()))?;
+        empty_lists::drop_meaningless(&template.resource, &mut json);
         let is_well_formed = json.pointer("/spec/template/spec").is_none_or(Value::is_object)
             && json
                 .pointer("/spec/template/metadata")
