@@ -33,6 +33,10 @@ pub trait Controller: Send + Sync + 'static {
     /// False if the kind has no status to report in. Failures are then only logged.
     const HAS_STATUS: bool = true;
 
+    /// True if the objects are our own bookkeeping, which bears nobody's labels. Every [`Shard`](crate::Shard)
+    /// then looks after all of them, so the plans must be safe to run in several processes at once.
+    const IN_EVERY_SHARD: bool = false;
+
     /// Set by a guest: a second controller for a kind that has one. It has no finalizer, and leaves `Paused`,
     /// `Waiting` and `observedGeneration` to the first. What it waits for goes into this condition, which is
     /// true while it waits for nothing. The two share their notes, and each keeps the other's values.

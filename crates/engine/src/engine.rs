@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::store::Store;
 use crate::workload::Connections;
-use crate::{Connector, Controller, KubeConnector, Server, queue};
+use crate::{Connector, Controller, KubeConnector, Server, Shard, queue};
 
 /// A set of controllers that share caches and workload connections.
 pub struct Engine {
@@ -22,6 +22,7 @@ pub(crate) struct Shared {
     pub(crate) store: Arc<Store>,
     pub(crate) connections: Arc<Connections>,
     pub(crate) clock: Clock,
+    pub(crate) shard: Arc<Shard>,
 }
 
 impl Engine {
@@ -33,7 +34,14 @@ impl Engine {
     pub fn with(server: Arc<dyn Server>, connector: Arc<dyn Connector>, clock: Clock) -> Self {
         let store = Arc::new(Store::for_management(server));
         let connections = Arc::new(Connections::new(connector, clock));
-        Self { shared: Shared { store, connections, clock }, controllers: Vec::new() }
+        Self { shared: Shared { store, connections, clock, shard: Arc::default() }, controllers: Vec::new() }
+    }
+
+    /// Gives no pass to objects outside `shard`. It holds for the controllers that are registered afterwards.
+    #[must_use]
+    pub fn within(mut self, shard: Shard) -> Self {
+        self.shared.shard = shard.into();
+        self
     }
 
     /// An engine with no controllers yet that shares this one's caches and connections.

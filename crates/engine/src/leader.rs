@@ -14,8 +14,8 @@ use kube::{Api, Client};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::Engine;
 use crate::setup::SYSTEM_NAMESPACE;
+use crate::{Engine, Shard};
 
 const EXPIRY: Duration = Duration::from_secs(30);
 /// A leader that could not renew for this long stops, well before another may start.
@@ -27,11 +27,12 @@ const RETRY: Duration = Duration::from_secs(2);
 pub struct Candidate {
     leases: Api<Lease>,
     identity: String,
+    shard: Shard,
     /// A Lease without which this process takes no other.
     anchor: Option<String>,
 }
 
-/// The Lease, in [`SYSTEM_NAMESPACE`], that names the leader of a group of controllers.
+/// The Lease, in [`SYSTEM_NAMESPACE`], that names the leader of a group of controllers with no [`Shard`].
 pub fn lease_name(group: &str) -> String {
     format!("keelwright-{group}")
 }
@@ -55,18 +56,18 @@ impl Sighting {
 
 impl Candidate {
     /// A process that comes back under the same `identity` leads again at once.
-    pub fn new(client: Client, identity: String) -> Self {
-        Self { leases: Api::namespaced(client, SYSTEM_NAMESPACE), identity, anchor: None }
+    pub fn new(client: Client, identity: String, shard: Shard) -> Self {
+        Self { leases: Api::namespaced(client, SYSTEM_NAMESPACE), identity, shard, anchor: None }
     }
 
     /// Stands for other groups only while it leads `group`, so that equal replicas never split the groups.
     pub fn anchored_to(self, group: &str) -> Self {
-        Self { anchor: Some(lease_name(group)), ..self }
+        Self { anchor: Some(self.shard.lease_name(group)), ..self }
     }
 
     /// Runs a new engine for each term in which this process holds the group's Lease, until `stop`.
     pub async fn lead(&self, group: &str, engine: impl Fn() -> Engine, stop: &CancellationToken) {
-        let name = lease_name(group);
+        let name = self.shard.lease_name(group);
         stop.run_until_cancelled(self.serve_terms(group, &name, engine)).await;
         // Giving the Lease up only spares a successor the wait.
         let _ = timeout(RETRY, self.release(&name)).await;

@@ -13,6 +13,7 @@ mod error;
 mod inherit;
 pub mod kubeconfig;
 mod leader;
+mod left_out;
 pub mod notes;
 mod object;
 pub mod owners;
@@ -23,6 +24,7 @@ pub mod rehearsal;
 mod resource;
 mod server;
 mod setup;
+mod shard;
 mod store;
 #[cfg(test)]
 mod testing;
@@ -39,6 +41,7 @@ pub use engine::{Clock, Engine};
 pub use error::Error;
 pub use inherit::inherit;
 pub use leader::{Candidate, lease_name};
+pub use left_out::LeftOut;
 pub use object::Object;
 pub use plan::{Intent, Plan, Step, Verb, Wait, Write};
 pub use resource::{ApiObject, Key, Kind, Resource};
@@ -47,6 +50,7 @@ pub use server::{
     Server, ServerError, Tunnel, without_values,
 };
 pub use setup::{SYSTEM_NAMESPACE, SetupError, install, is_own_crd};
+pub use shard::Shard;
 pub use store::Index;
 pub use view::View;
 pub use wake::Waker;

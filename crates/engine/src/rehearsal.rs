@@ -52,7 +52,12 @@ impl Stage {
     pub fn new(server: Arc<dyn Server>, now: Timestamp) -> Self {
         let clock = Clock::simulated(now);
         let connections = Arc::new(Connections::new(Arc::new(Offline), clock));
-        let shared = Shared { store: Arc::new(Store::for_management(server)), connections, clock };
+        let shared = Shared {
+            store: Arc::new(Store::for_management(server)),
+            connections,
+            clock,
+            shard: Arc::default(),
+        };
         Self { shared, seats: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)) }
     }
 

@@ -15,13 +15,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use keelwright_conversion::CONVERTED_LABEL;
 use kube::api::{Patch, PatchParams, WatchEvent, WatchParams};
 use kube::{Api, Client};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::object::to_json;
-use crate::registration::Registration;
 use crate::server::FIELD_MANAGER;
 use crate::webhook::Authorities;
-use crate::{ApiObject, Kind, ServerError};
+use crate::{ApiObject, Kind, LeftOut, ServerError, registration};
 
 /// Holds the leases and the webhooks' certificate authority.
 pub const SYSTEM_NAMESPACE: &str = "keelwright-system";
@@ -59,14 +58,18 @@ impl SetupError {
 ///
 /// Older API versions are served only with a webhook to convert them. Without its URL, a CRD that has one already is
 /// left to the process that serves it.
-pub async fn install(client: &Client, webhook_url: Option<&str>) -> Result<(), SetupError> {
+pub async fn install(
+    client: &Client,
+    webhook_url: Option<&str>,
+    left_out: &LeftOut,
+) -> Result<(), SetupError> {
     let metadata = ObjectMeta { name: Some(SYSTEM_NAMESPACE.into()), ..ObjectMeta::default() };
     ensure(&Api::all(client.clone()), &Namespace { metadata, ..Namespace::default() }, |_| true).await?;
-    let crds = match webhook_url {
+    let mut crds = match webhook_url {
         Some(url) => {
             // Adding the bundle afterwards would make the API server build each kind's storage twice.
             let bundle = Authorities::ensure(client, Timestamp::now()).await?.certificates().concat();
-            let converter = Registration { url: Some(url.trim_end_matches('/')), guards: &[] }.converter();
+            let converter = registration::converter(Some(url));
             keelwright_conversion::crds(&WebhookClientConfig {
                 ca_bundle: Some(ByteString(bundle.into())),
                 ..converter
@@ -78,7 +81,20 @@ pub async fn install(client: &Client, webhook_url: Option<&str>) -> Result<(), S
         is_managed_by_controllers(live) && (webhook_url.is_some() || live.label(CONVERTED_LABEL).is_none())
     };
     let api = Api::all(client.clone());
+    crds.retain(|crd| !left_out.has(crd.name()));
+    try_join_all(left_out.crds().map(|name| stop_converting(&api, name))).await?;
     try_join_all(crds.iter().map(|crd| install_crd(&api, crd, may_change))).await.map(drop)
+}
+
+/// Webhook servers point every CRD with that label at themselves, which must end before its next owner comes.
+async fn stop_converting(api: &Api<CustomResourceDefinition>, name: &str) -> Result<(), SetupError> {
+    let failed = || SetupError::request(format!("give up the CRD {name}"));
+    let live = api.get_metadata_opt(name).await.map_err(failed())?;
+    if live.and_then(|live| live.metadata.labels).is_some_and(|labels| labels.contains_key(CONVERTED_LABEL)) {
+        let patch = Patch::Merge(json!({ "metadata": { "labels": { CONVERTED_LABEL: null } } }));
+        api.patch_metadata(name, &PatchParams::default(), &patch).await.map_err(failed())?;
+    }
+    Ok(())
 }
 
 async fn install_crd(

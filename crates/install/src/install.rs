@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelwright_engine::registration::NAME;
-use keelwright_engine::{ApiObject, Object, is_own_crd};
+use keelwright_engine::{ApiObject, LeftOut, Object, is_own_crd};
 use semver::Version;
 
 use crate::error::some_of;
@@ -41,8 +41,8 @@ impl Target {
         let wanted = Vec::from_iter(pairs.into_iter().map(|pair| pair.wanted));
         self.wait(|| self.awaited_of_crds(&wanted)).await?;
         self.wait(|| self.awaited_of_webhooks()).await?;
-        self.wait(|| self.awaited_of_leaders(&installation.groups)).await?;
-        self.prune(&wanted).await
+        self.wait(|| self.awaited_of_leaders(installation)).await?;
+        self.prune(&wanted, &installation.left_out).await
     }
 
     pub(crate) async fn survey(&self, manifests: Vec<Object>) -> Result<Vec<Pair>, Error> {
@@ -65,7 +65,7 @@ impl Target {
     }
 
     /// Removes what an earlier release installed and this one lacks.
-    async fn prune(&self, wanted: &[Object]) -> Result<(), Error> {
+    async fn prune(&self, wanted: &[Object], left_out: &LeftOut) -> Result<(), Error> {
         for object in self.labelled().await? {
             if is_among(&object, wanted) || last_install(&object).is_none() {
                 continue;
@@ -73,6 +73,9 @@ impl Target {
             if object.resource.is::<CustomResourceDefinition>() && !self.instances(&object).await?.is_empty()
             {
                 self.report(&object, "is no longer used, but kept because it has objects");
+                if left_out.has(object.name()) {
+                    self.disown(&object).await?;
+                }
             } else {
                 self.delete(&object).await?;
             }

@@ -15,7 +15,7 @@ use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBind
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use keelwright_engine::registration::{NAME, Registration, installed_crds};
-use keelwright_engine::{ApiObject, Guard, Kind, Object, Resource, SYSTEM_NAMESPACE};
+use keelwright_engine::{ApiObject, Guard, Kind, LeftOut, Object, Resource, SYSTEM_NAMESPACE, Shard};
 use serde_json::{Value, json};
 
 pub(crate) const DOCKER_VOLUME: &str = "docker";
@@ -31,6 +31,10 @@ pub struct Installation {
     /// The groups of controllers that the image runs.
     pub groups: Vec<&'static str>,
     pub guards: Vec<Guard>,
+    pub left_out: LeftOut,
+    pub shard: Shard,
+    /// Those of `run` that tell the pods of the last two, each as `--name=value`.
+    pub flags: Vec<String>,
 }
 
 /// The Docker host's socket, as the nodes see it.
@@ -43,8 +47,9 @@ pub struct DockerSocket {
 impl Installation {
     /// In an order in which they can be applied. They hold no key or certificate, and are the same each time.
     pub fn manifests(&self) -> Vec<Object> {
-        let crds = installed_crds();
-        let registration = Registration { url: None, guards: &self.guards };
+        let mut crds = installed_crds();
+        crds.retain(|crd| !self.left_out.has(crd.name()));
+        let registration = Registration { url: None, guards: &self.guards, left_out: &self.left_out };
         let mut objects = vec![self.namespace()];
         objects.extend(crds.iter().map(Object::of));
         objects.extend(permissions::objects(&crds));
@@ -57,6 +62,10 @@ impl Installation {
             object.set_label(VERSION_LABEL, VERSION);
         }
         objects
+    }
+
+    pub(crate) fn leases(&self) -> Vec<String> {
+        self.groups.iter().map(|group| self.shard.lease_name(group)).collect()
     }
 
     fn namespace(&self) -> Object {

@@ -7,11 +7,11 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use keelwright_api::cluster::Machine;
 use keelwright_api::labels;
 use keelwright_engine::registration::NAME;
-use keelwright_engine::{ApiObject, Key, Object, Resource, SYSTEM_NAMESPACE, Scope, lease_name};
+use keelwright_engine::{ApiObject, Key, Object, Resource, SYSTEM_NAMESPACE, Scope};
 use serde_json::{Value, json};
 
 use crate::manifests::{NAME_LABEL, namespaced};
-use crate::{Error, Target};
+use crate::{Error, Installation, Target};
 
 impl Target {
     pub(crate) async fn pods(&self) -> Result<Vec<Object>, Error> {
@@ -49,10 +49,12 @@ impl Target {
         })
     }
 
-    pub(crate) async fn awaited_of_leaders(&self, groups: &[&str]) -> Result<Option<String>, Error> {
-        for group in groups {
-            let lease =
-                self.get(&Resource::of::<Lease>(), &Key::new(SYSTEM_NAMESPACE, lease_name(group))).await?;
+    pub(crate) async fn awaited_of_leaders(
+        &self,
+        installation: &Installation,
+    ) -> Result<Option<String>, Error> {
+        for (group, name) in installation.groups.iter().zip(installation.leases()) {
+            let lease = self.get(&Resource::of::<Lease>(), &Key::new(SYSTEM_NAMESPACE, name)).await?;
             if lease
                 .and_then(|lease| lease.field::<String>("/spec/holderIdentity"))
                 .is_none_or(|holder| holder.is_empty())

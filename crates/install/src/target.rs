@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
-use keelwright_engine::registration::NAME;
-use keelwright_engine::{ApiObject, Key, KubeServer, Object, Resource, Scope, Server};
+use keelwright_engine::registration::{CONVERTED_LABEL, NAME};
+use keelwright_engine::{
+    ApiObject, Key, KubeServer, Object, Part, Resource, SYSTEM_NAMESPACE, Scope, Server,
+};
 use kube::Client;
 use kube::api::{Api, ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::Error;
@@ -39,6 +42,17 @@ impl Target {
         let read = self.server.get(resource, key).await;
         let read = read.map_err(Error::server(format!("read {} {key}", resource.kind)))?;
         read.map(|json| parse(resource, json)).transpose()
+    }
+
+    /// The value with which the installed pods run, if they have that flag.
+    pub async fn installed_flag(&self, name: &str) -> Result<Option<String>, Error> {
+        let deployment = self.get(&Resource::of::<Deployment>(), &Key::new(SYSTEM_NAMESPACE, NAME)).await?;
+        let flags =
+            deployment.and_then(|found| found.field::<Vec<String>>("/spec/template/spec/containers/0/args"));
+        Ok(flags
+            .iter()
+            .flatten()
+            .find_map(|flag| Some(flag.strip_prefix(name)?.strip_prefix('=')?.to_owned())))
     }
 
     /// The live form of `object`.
@@ -91,6 +105,13 @@ impl Target {
         let DynamicObject { metadata, data, .. } =
             stored.map_err(Error::client(format!("apply {object:?}")))?;
         Ok(Object { resource: object.resource(), metadata, body: data })
+    }
+
+    /// Leaves a CRD to its next owner: neither the pods nor a later `install` or `uninstall` will touch it.
+    pub(crate) async fn disown(&self, crd: &Object) -> Result<(), Error> {
+        let patch = json!({ "metadata": { "labels": { NAME_LABEL: null, CONVERTED_LABEL: null } } });
+        let patched = self.server.patch(&crd.resource, &crd.key(), Part::Main, &patch).await;
+        patched.map(drop).map_err(Error::server(format!("give up {crd:?}")))
     }
 
     /// Deletes a live object, and leaves its dependents to the garbage collector.

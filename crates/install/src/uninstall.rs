@@ -5,8 +5,9 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelwright_api::cluster::Cluster;
+use keelwright_api::labels::PROVIDER;
 use keelwright_engine::registration::{AUTHORITY_SECRET, NAME};
-use keelwright_engine::{ApiObject, Key, Object, Resource, SYSTEM_NAMESPACE, Scope, lease_name};
+use keelwright_engine::{ApiObject, Key, Object, Resource, SYSTEM_NAMESPACE, Scope};
 use kube::discovery::{self, Discovery, verbs};
 
 use crate::error::some_of;
@@ -17,7 +18,7 @@ use crate::{Error, Installation, Target};
 
 /// What there is to remove.
 pub struct Removal {
-    groups: Vec<&'static str>,
+    leases: Vec<String>,
     /// In the order of removal.
     parts: Vec<Object>,
     crds: Vec<Object>,
@@ -41,7 +42,10 @@ impl Target {
     /// Changes nothing, and fails while clusters exist. Only the names in `installation` matter.
     pub async fn prepare_removal(&self, installation: &Installation) -> Result<Removal, Error> {
         let manifests = installation.manifests();
-        is_ours_to_change(&self.survey(manifests.clone()).await?)?;
+        // A provider's CRDs may be those of another, that took the place of ours.
+        let is_core =
+            |object: &&Object| object.label(PROVIDER).is_none_or(|provider| provider == "cluster-api");
+        is_ours_to_change(&self.survey(manifests.iter().filter(is_core).cloned().collect()).await?)?;
         let names_only = Scope { metadata_only: true, ..Scope::default() };
         let clusters = self.list(&Resource::of::<Cluster>(), &names_only).await?;
         if !clusters.is_empty() {
@@ -54,7 +58,7 @@ impl Target {
             ours.partition(|object| object.resource.is::<CustomResourceDefinition>());
         let namespace = self.get(&Resource::of::<Namespace>(), &Key::new("", SYSTEM_NAMESPACE)).await?;
         Ok(Removal {
-            groups: installation.groups.clone(),
+            leases: installation.leases(),
             users_objects: self.users_objects(&crds).await?,
             namespace: namespace.filter(|namespace| namespace.label(NAME_LABEL) == Some(NAME)),
             parts,
@@ -71,7 +75,7 @@ impl Target {
             Ok(self.pods().await?.iter().find(|pod| is_replica(pod)).map(|pod| format!("{pod:?} to go")))
         })
         .await?;
-        let leases = removal.groups.iter().map(|group| (Resource::of::<Lease>(), lease_name(group)));
+        let leases = removal.leases.iter().map(|name| (Resource::of::<Lease>(), name.clone()));
         for (resource, name) in leases.chain([(Resource::of::<Secret>(), AUTHORITY_SECRET.to_owned())]) {
             if let Some(made_by_pods) = self.get(&resource, &Key::new(SYSTEM_NAMESPACE, name)).await? {
                 self.delete(&made_by_pods).await?;

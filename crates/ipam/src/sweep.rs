@@ -20,6 +20,7 @@ impl Controller for ReservationSweeper {
 
     const NEEDS_CLUSTER: bool = false;
     const HAS_STATUS: bool = false;
+    const IN_EVERY_SHARD: bool = true;
 
     async fn observe(
         &self,
@@ -72,6 +73,7 @@ impl<S: Speaker> Controller for AddressSweeper<S> {
     const FINALIZER: Option<&'static str> = Some(S::DIALECT.address_finalizer());
     const NEEDS_CLUSTER: bool = false;
     const HAS_STATUS: bool = false;
+    const IN_EVERY_SHARD: bool = true;
 
     /// One whose claim is yet to arrive has no owners, or has its claim among those set aside.
     fn concerns(address: &Object) -> bool {

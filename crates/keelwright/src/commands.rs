@@ -20,6 +20,7 @@ mod run;
 mod uninstall;
 mod up;
 mod version;
+mod without;
 
 use std::process::ExitCode;
 
@@ -66,7 +67,7 @@ pub(crate) enum Command {
     /// Run the controllers in the foreground
     Run(run::Args),
     /// Print the CustomResourceDefinitions
-    Crds,
+    Crds(without::Without),
     /// Manage the image that an installation runs
     #[command(subcommand)]
     Image(image::Command),
@@ -107,7 +108,7 @@ impl Command {
             Self::Restore(args) => restore::run(args).await,
             Self::Plane(command) => plane::run(command).await,
             Self::Run(args) => run::run(args).await,
-            Self::Crds => crds::run(),
+            Self::Crds(without) => crds::run(&without),
             Self::Image(command) => image::run(command).await,
             Self::NodeImage(command) => node_image::run(command).await,
             Self::Completion(args) => completion::run(&args),

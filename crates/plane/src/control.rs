@@ -31,13 +31,15 @@ const LAUNCH_ATTEMPTS: usize = 3;
 pub struct StartOptions {
     /// Without controllers the plane still serves the CRDs and their webhooks.
     pub controllers: bool,
+    /// The built-in providers to leave out. `None` keeps the last choice.
+    pub without: Option<Vec<String>>,
     /// A folder with etcd, kube-apiserver and kube-controller-manager, to use instead of downloads.
     pub binaries: Option<PathBuf>,
 }
 
 impl Default for StartOptions {
     fn default() -> Self {
-        Self { controllers: true, binaries: None }
+        Self { controllers: true, without: None, binaries: None }
     }
 }
 
@@ -53,7 +55,7 @@ pub(crate) async fn start(home: &Home, options: &StartOptions) -> Result<()> {
     let programs = Programs::find(options.binaries.as_deref()).await?;
     let mut attempt = 1;
     loop {
-        let settings = prepare(home, programs.clone(), options.controllers).await?;
+        let settings = prepare(home, programs.clone(), options).await?;
         let result = launch(home, &settings).await;
         // A plane that is merely not ready stays up, so that the user can reach what blocks it.
         if !matches!(result, Err(Error::ChildFailed { .. })) {
@@ -88,8 +90,9 @@ async fn resume(home: &Home, options: &StartOptions) -> Result<bool> {
     if !settings.programs.satisfy(options.binaries.as_deref()) || !credentials::are_current(home) {
         return Ok(false);
     }
-    if settings.controllers != options.controllers {
-        settings.controllers = options.controllers;
+    let without = options.without.clone().unwrap_or_else(|| settings.without.clone());
+    if settings.controllers != options.controllers || settings.without != without {
+        (settings.controllers, settings.without) = (options.controllers, without);
         settings.save(home)?;
     }
     roster.supervisor.signal(Signal::HUP);
@@ -97,14 +100,16 @@ async fn resume(home: &Home, options: &StartOptions) -> Result<bool> {
 }
 
 /// Ends whatever runs, and puts in place all that a supervisor needs.
-async fn prepare(home: &Home, programs: Programs, controllers: bool) -> Result<Settings> {
+async fn prepare(home: &Home, programs: Programs, options: &StartOptions) -> Result<Settings> {
     let _no_supervisor = halt(home).await?;
-    let previous = Settings::load(home)?.map(|settings| settings.ports);
+    let (previous, without) =
+        Settings::load(home)?.map(|settings| (settings.ports, settings.without)).unzip();
+    let without = options.without.clone().or(without).unwrap_or_default();
     let ports = Ports::choose(previous)?;
     if previous.is_none_or(|previous| previous.api_server != ports.api_server) {
         credentials::invalidate(home)?;
     }
-    let settings = Settings { ports, programs, controllers };
+    let settings = Settings { ports, programs, controllers: options.controllers, without };
     settings.save(home)?;
     if !credentials::are_current(home) {
         credentials::issue(home, &ports::url(ports.api_server))?;
@@ -163,12 +168,13 @@ async fn wait_until_ready(
 fn unready_child(home: &Home, settings: &Settings) -> Result<Option<(&'static str, String)>> {
     let starting = || "it is starting".to_owned();
     let Some(roster) = Roster::load(home) else { return Ok(Some((logs::SUPERVISOR, starting()))) };
+    let is_outdated = roster.controllers != settings.controllers || roster.without != settings.without;
     for (role, child) in roster.children {
         let name = role.name();
         if let Some(outcome) = child.failure {
             return Err(Error::ChildFailed { child: name, outcome, log: logs::tail(&home.log(name)) });
         }
-        if !child.is_ready() || role == Role::Controllers && roster.controllers != settings.controllers {
+        if !child.is_ready() || role == Role::Controllers && is_outdated {
             return Ok(Some((name, child.blocker.unwrap_or_else(starting))));
         }
     }

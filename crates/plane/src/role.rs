@@ -104,6 +104,7 @@ impl Role {
                     flag("identity", "local-plane"),
                 ];
                 arguments.extend((!settings.controllers).then(|| flag("controllers", "none")));
+                arguments.extend(settings.without.iter().map(|provider| flag("without", provider)));
                 arguments
             }
             Self::ControllerManager => vec![

@@ -20,8 +20,10 @@ pub(crate) const CHILD_GRACE: Duration = Duration::from_secs(5);
 pub(crate) struct Roster {
     scope: Scope,
     pub(crate) supervisor: Process,
-    /// The setting that the child which serves the webhooks was started with.
+    /// The settings that the child which serves the webhooks was started with.
     pub(crate) controllers: bool,
+    #[serde(default)]
+    pub(crate) without: Vec<String>,
     pub(crate) children: BTreeMap<Role, Child>,
 }
 
@@ -57,7 +59,7 @@ impl Child {
 impl Roster {
     pub(crate) fn new(home: &Home, supervisor: Process, controllers: bool) -> Result<Self> {
         let children = Role::ALL.map(|role| (role, Child::default())).into();
-        Ok(Self { scope: Scope::current(home)?, supervisor, controllers, children })
+        Ok(Self { scope: Scope::current(home)?, supervisor, controllers, without: Vec::new(), children })
     }
 
     /// Only a power cut can damage the file, and that leaves no process to account for.

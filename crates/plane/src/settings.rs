@@ -17,6 +17,9 @@ pub(crate) struct Settings {
     pub(crate) programs: Programs,
     /// Without them the child still runs, to serve the webhooks.
     pub(crate) controllers: bool,
+    /// The built-in providers that are left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) without: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]

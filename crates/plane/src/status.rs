@@ -16,6 +16,8 @@ pub struct Status {
     pub running: bool,
     /// False for a plane that is stopped, or serves only the CRDs and webhooks.
     pub controllers: bool,
+    /// The built-in providers that are left out.
+    pub without: Vec<String>,
     pub home: PathBuf,
     pub kubeconfig: PathBuf,
     /// The API server's URL, once the plane has been started for the first time.
@@ -59,6 +61,7 @@ impl Status {
         Ok(Self {
             running: supervised.is_some(),
             controllers: supervised.is_some_and(|roster| roster.controllers),
+            without: settings.as_ref().map(|settings| settings.without.clone()).unwrap_or_default(),
             home: home.0.clone(),
             kubeconfig: home.kubeconfig(),
             server: settings.map(|settings| ports::url(settings.ports.api_server)),

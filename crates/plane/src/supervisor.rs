@@ -142,7 +142,7 @@ impl Supervisor<'_> {
         self.roster.send_modify(|roster| {
             roster.children.entry(role).or_default().process = Some(process);
             if role == Role::Controllers {
-                roster.controllers = settings.controllers;
+                (roster.controllers, roster.without) = (settings.controllers, settings.without.clone());
             }
         });
         self.roster.borrow().save(self.home)?;

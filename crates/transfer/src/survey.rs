@@ -95,7 +95,10 @@ impl Side<'_> {
             let is_held = |lease: &Object| {
                 lease.field::<String>("/spec/holderIdentity").is_some_and(|id| !id.is_empty())
             };
-            leases.iter().any(|lease| lease.name() == lease_name(group) && is_held(lease))
+            // A shard's Lease has a suffix.
+            leases
+                .iter()
+                .any(|lease| lease.name().split('.').next() == Some(&lease_name(group)) && is_held(lease))
         };
         let ours = GROUPS.iter().filter(|(group, _)| is_led(group)).flat_map(|(_, providers)| *providers);
         let mut providers = BTreeMap::new();

@@ -34,6 +34,10 @@ impl Belonging {
         Ok(cluster.map_or(Self::Missing(name), |cluster| Self::Found(cluster.into())))
     }
 
+    pub(super) fn cluster(&self) -> Option<&Cluster> {
+        if let Self::Found(cluster) = self { Some(cluster) } else { None }
+    }
+
     pub(super) fn into_cluster(self) -> Option<Cluster> {
         if let Self::Found(cluster) = self { Some(*cluster) } else { None }
     }
@@ -60,7 +64,7 @@ async fn cluster_name(object: &Object, view: &View) -> Result<Option<String>, Er
 }
 
 pub(super) fn decide(object: &impl ApiObject, belonging: &Belonging, finalizer: Option<&str>) -> Gate {
-    let cluster = if let Belonging::Found(cluster) = belonging { Some(&**cluster) } else { None };
+    let cluster = belonging.cluster();
     // While `orphan` is there, the garbage collector is still detaching children that must survive.
     let is_not_ours_to_finalize =
         object.has_finalizer("orphan") || !finalizer.is_some_and(|ours| object.has_finalizer(ours));

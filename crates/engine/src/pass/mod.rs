@@ -123,6 +123,10 @@ async fn decide<C: Controller>(
         return Ok(Decision::Nothing);
     }
     let belonging = Belonging::of(object, view).await?;
+    if !C::IN_EVERY_SHARD && !shared.shard.includes(object, belonging.cluster()) {
+        controller.forget(&object.key());
+        return Ok(Decision::Nothing);
+    }
     match gate::decide(object, &belonging, C::FINALIZER) {
         Gate::Open => {}
         Gate::Blocked(_) if !C::NEEDS_CLUSTER && matches!(belonging, Belonging::Unknown) => {}

@@ -29,11 +29,11 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::authority::Authorities;
 use self::conversion::{CONVERT, Converter};
 pub use self::guard::{Guard, Verdict};
-use self::registration::{HEALTH_PATH, NAME, PORT, READINESS_PATH, Registration};
+use self::registration::{HEALTH_PATH, NAME, PORT, READINESS_PATH, Registration, converter};
 pub use self::review::set_stale_owners_aside;
 use self::trust::Trust;
 use crate::setup::ensure;
-use crate::{KubeServer, SYSTEM_NAMESPACE, SetupError};
+use crate::{KubeServer, LeftOut, SYSTEM_NAMESPACE, SetupError};
 
 /// A review holds two versions of an object, and the API server takes 3 MiB for each.
 const LARGEST_REVIEW: usize = 8 << 20;
@@ -67,17 +67,18 @@ impl WebhookServer {
         url: &str,
         client_ca: Option<String>,
         guards: Vec<Guard>,
+        left_out: &LeftOut,
     ) -> Result<Self, SetupError> {
         let unusable = |cause: String| SetupError::WebhookUrl { url: url.to_owned(), cause };
         let (host, port) =
             address_of(url).ok_or_else(|| unusable("it must have the form https://HOST:PORT".into()))?;
         let listener =
             TcpListener::bind((host.as_str(), port)).await.map_err(|error| unusable(error.to_string()))?;
-        let registration = Registration { url: Some(url.trim_end_matches('/')), guards: &guards };
+        let registration = Registration { url: Some(url), guards: &guards, left_out };
         ensure(&Api::all(client.clone()), &registration.validating(), |_| true).await?;
         ensure(&Api::all(client.clone()), &registration.mutating(), |_| true).await?;
         let wants_certificate = client_ca.is_some();
-        let mut trust = Trust::new(client.clone(), host, registration.converter(), client_ca);
+        let mut trust = Trust::new(client.clone(), host, converter(Some(url)), client_ca);
         let judge = Judge::new(client, guards, wants_certificate);
         Ok(Self { tls: trust.establish().await?, listener, trust, judge, linger: Duration::ZERO })
     }
@@ -95,8 +96,8 @@ impl WebhookServer {
         let choices = Vec::from_iter(choices.into_iter().map(|address| SocketAddr::new(address, PORT)));
         let listener = TcpListener::bind(choices.as_slice()).await;
         let listener = listener.map_err(|source| SetupError::Listen { port: PORT, source })?;
-        let converter = Registration { url: None, guards: &guards }.converter();
-        let mut trust = Trust::new(client.clone(), format!("{NAME}.{SYSTEM_NAMESPACE}.svc"), converter, None);
+        let mut trust =
+            Trust::new(client.clone(), format!("{NAME}.{SYSTEM_NAMESPACE}.svc"), converter(None), None);
         let judge = Judge::new(client, guards, false);
         Ok(Self { tls: trust.establish().await?, listener, trust, judge, linger: SERVICE_LAG })
     }

@@ -11,13 +11,14 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use keelwright_api::admission::{self, Rules};
 use keelwright_api::labels;
+pub use keelwright_conversion::CONVERTED_LABEL;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::conversion::CONVERT;
 use super::review::{GUARD, GUARD_DEFAULTS, MUTATE, OWNERS, VALIDATE};
 use crate::server::FIELD_MANAGER;
-use crate::{Guard, Resource, SYSTEM_NAMESPACE};
+use crate::{Guard, LeftOut, Resource, SYSTEM_NAMESPACE};
 
 /// The name of both configurations, and of an installation's Service.
 pub const NAME: &str = "keelwright";
@@ -43,18 +44,33 @@ pub const GROUPS: [&str; 7] = [
 
 /// Every CRD, as an installation has it.
 pub fn installed_crds() -> Vec<CustomResourceDefinition> {
-    keelwright_conversion::crds(&Registration { url: None, guards: &[] }.converter())
+    keelwright_conversion::crds(&converter(None))
+}
+
+/// Where CRDs send their objects to be converted: to a URL, or else to an installation's Service.
+pub(crate) fn converter(url: Option<&str>) -> WebhookClientConfig {
+    serde_json::from_value(destination(url, CONVERT)).expect("CRDs and webhooks name a destination alike")
+}
+
+fn destination(url: Option<&str>, path: &str) -> Value {
+    match url {
+        Some(url) => json!({ "url": format!("{}{path}", url.trim_end_matches('/')) }),
+        None => {
+            json!({ "service": { "namespace": SYSTEM_NAMESPACE, "name": NAME, "port": PORT, "path": path } })
+        }
+    }
 }
 
 pub struct Registration<'a> {
     /// `None` for an installation's Service.
     pub url: Option<&'a str>,
     pub guards: &'a [Guard],
+    pub left_out: &'a LeftOut,
 }
 
 impl Registration<'_> {
     pub fn mutating(&self) -> MutatingWebhookConfiguration {
-        let all = admission::rules();
+        let all = self.rules();
         let defaulted =
             all.iter().filter(|rules| rules.mutate.is_some()).map(|rules| rule(rules, &["CREATE", "UPDATE"]));
         let created = |groups: &[&str], resources: &[&str]| json!({ "apiGroups": groups, "apiVersions": ["*"], "resources": resources, "operations": ["CREATE"] });
@@ -73,13 +89,19 @@ impl Registration<'_> {
         let operations = |rules: &Rules| {
             if rules.guards_deletion { &["CREATE", "UPDATE", "DELETE"][..] } else { &["CREATE", "UPDATE"] }
         };
-        let all = admission::rules();
+        let all = self.rules();
         let validated =
             all.iter().filter(|rules| rules.validate.is_some()).map(|rules| rule(rules, operations(rules)));
         configuration(&[
             self.hook("validation", VALIDATE, validated.collect()),
             self.guards_hook("guards", GUARD, |_| true, &["CREATE", "UPDATE", "DELETE"]),
         ])
+    }
+
+    fn rules(&self) -> Vec<Rules> {
+        let mut rules = admission::rules();
+        rules.retain(|rules| !self.left_out.has(&format!("{}.{}", rules.plural, rules.group)));
+        rules
     }
 
     /// Controllers write the notes and finalizers of guarded objects, and need not come back to us for that.
@@ -114,24 +136,10 @@ impl Registration<'_> {
         hook
     }
 
-    /// Where CRDs send their objects to be converted.
-    pub fn converter(&self) -> WebhookClientConfig {
-        serde_json::from_value(self.destination(CONVERT)).expect("CRDs and webhooks name a destination alike")
-    }
-
-    fn destination(&self, path: &str) -> Value {
-        match self.url {
-            Some(url) => json!({ "url": format!("{url}{path}") }),
-            None => {
-                json!({ "service": { "namespace": SYSTEM_NAMESPACE, "name": NAME, "port": PORT, "path": path } })
-            }
-        }
-    }
-
     fn hook(&self, name: &str, path: &str, rules: Vec<Value>) -> Value {
         json!({
             "name": format!("{name}.keelwright.io"),
-            "clientConfig": self.destination(path),
+            "clientConfig": destination(self.url, path),
             "rules": rules,
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",

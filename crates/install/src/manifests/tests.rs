@@ -13,6 +13,9 @@ fn installation(docker_socket: Option<DockerSocket>) -> Installation {
         docker_socket,
         groups: vec![],
         guards: vec![],
+        left_out: LeftOut::default(),
+        shard: Shard::default(),
+        flags: vec![],
     }
 }
 
@@ -92,5 +95,22 @@ fn the_docker_socket_comes_only_on_request_and_with_its_group() {
     assert_eq!(
         describe(&installation(Some(DockerSocket { path: "/s", group: 7 })).manifests()),
         json!(["privileged", "/s", "/s", [7]])
+    );
+}
+
+#[test]
+fn a_provider_that_is_left_out_has_no_crd_or_webhook_and_the_pods_are_told() {
+    let (left_out, flags) =
+        (LeftOut::providers(&["infrastructure-openstack"]), vec!["--without=openstack".into()]);
+    let objects = Installation { left_out, flags, ..installation(None) }.manifests();
+    let naming = |objects: &[Object]| {
+        let naming = objects.iter().filter(|object| json!(object).to_string().contains("openstackclusters"));
+        std::collections::BTreeSet::from_iter(naming.map(|object| object.resource.kind.to_string()))
+    };
+    assert!(naming(&SAMPLE).contains("ValidatingWebhookConfiguration"));
+    assert_eq!(naming(&objects), [].into());
+    assert_eq!(
+        one::<Deployment>(&objects).body["spec"]["template"]["spec"]["containers"][0]["args"][3],
+        "--without=openstack"
     );
 }

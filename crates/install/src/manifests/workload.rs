@@ -50,7 +50,7 @@ pub(super) fn deployment(installation: &Installation) -> Object {
             "runAsGroup": USER,
             "seccompProfile": { "type": "RuntimeDefault" },
         },
-        "containers": [container(&installation.image)],
+        "containers": [container(installation)],
     });
     if let Some(DockerSocket { path, group }) = installation.docker_socket {
         pod["securityContext"]["supplementalGroups"] = json!([group]);
@@ -65,7 +65,9 @@ pub(super) fn deployment(installation: &Installation) -> Object {
     } }))
 }
 
-fn container(image: &str) -> Value {
+fn container(Installation { image, flags, .. }: &Installation) -> Value {
+    // Under the pod's name, a restarted container leads again without waiting out its own Leases.
+    let usual = ["run", "--installed", "--identity=$(POD_NAME)"].map(String::from);
     let probe = |path: &str, period: u32, failures: u32| {
         json!({
             "httpGet": { "scheme": "HTTPS", "port": PORT_NAME, "path": path },
@@ -78,8 +80,7 @@ fn container(image: &str) -> Value {
         "name": NAME,
         "image": image,
         "imagePullPolicy": "IfNotPresent",
-        // Under the pod's name, a restarted container leads again without waiting out its own Leases.
-        "args": ["run", "--installed", "--identity=$(POD_NAME)"],
+        "args": ([&usual[..], flags].concat()),
         "env": [{ "name": "POD_NAME", "valueFrom": { "fieldRef": { "apiVersion": "v1", "fieldPath": "metadata.name" } } }],
         "ports": [{ "name": PORT_NAME, "containerPort": PORT, "protocol": "TCP" }],
         "startupProbe": probe(HEALTH_PATH, 2, 90),

@@ -1,8 +1,11 @@
 use anyhow::Result;
-use keelwright_engine::registration;
+use keelwright_engine::{ApiObject, registration};
 
+use super::without::Without;
 use crate::output;
 
-pub(crate) fn run() -> Result<()> {
-    output::print_documents(&registration::installed_crds())
+pub(crate) fn run(without: &Without) -> Result<()> {
+    let (mut crds, left_out) = (registration::installed_crds(), without.kinds());
+    crds.retain(|crd| !left_out.has(crd.name()));
+    output::print_documents(&crds)
 }

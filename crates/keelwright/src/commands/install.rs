@@ -2,19 +2,24 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::duration;
-use keelwright_engine::{ApiObject, SYSTEM_NAMESPACE};
+use keelwright_engine::{ApiObject, SYSTEM_NAMESPACE, Shard};
 use keelwright_install::{DockerSocket, Installation, Target};
 use keelwright_node_image::controllers;
 use keelwright_provider_dev::self_hosting::{self, Hosts};
 use kube::api::ListParams;
 use kube::{Api, Client};
 
+use super::run::{self, WatchFilter};
+use super::without::Without;
 use crate::connection::Connection;
 use crate::management::explain;
 use crate::{output, progress};
+
+const WITHOUT: &str = "--without";
+pub(super) const WATCH_FILTER: &str = "--watch-filter";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -30,6 +35,10 @@ pub(crate) struct Args {
     /// Replace a newer release
     #[arg(long, conflicts_with = "dry_run")]
     allow_downgrade: bool,
+    #[command(flatten)]
+    without: Without,
+    #[command(flatten)]
+    filter: WatchFilter,
     #[command(flatten)]
     choice: TargetChoice,
 }
@@ -65,15 +74,43 @@ impl TargetChoice {
     }
 }
 
-pub(super) fn installation(image: String, docker_socket: Option<DockerSocket>) -> Installation {
-    Installation { image, docker_socket, groups: super::run::groups(), guards: super::run::guards() }
+pub(super) fn installation(image: String, without: &Without, shard: Shard) -> Installation {
+    let left_out = Some(without.groups().join(",")).filter(|list| !list.is_empty());
+    let flags = [(WITHOUT, left_out), (WATCH_FILTER, shard.watch_filter.clone())];
+    Installation {
+        image,
+        docker_socket: None,
+        groups: run::groups(without),
+        guards: run::guards(without),
+        left_out: without.kinds(),
+        shard,
+        flags: flags.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?))).collect(),
+    }
+}
+
+/// Forgetting either flag would set our controllers to work on what others look after.
+async fn check_limits_are_kept(args: &Args, target: &Target) -> Result<()> {
+    let flags = [
+        (WITHOUT, args.without.is_given(), "none"),
+        (WATCH_FILTER, args.filter.watch_filter.is_some(), "\"\""),
+    ];
+    for (name, _, nothing) in flags.into_iter().filter(|(_, is_given, _)| !is_given) {
+        if let Some(value) = target.installed_flag(name).await? {
+            bail!(
+                "it was installed with {name} {value}. Nothing was changed. Repeat that, or end it with {name} {nothing}"
+            );
+        }
+    }
+    Ok(())
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let image = args.image.clone().map_or_else(controllers::name, Ok)?;
     let group = args.docker_socket.then(self_hosting::socket_group).transpose()?;
-    let installation =
-        installation(image, group.map(|group| DockerSocket { path: self_hosting::SOCKET, group }));
+    let installation = Installation {
+        docker_socket: group.map(|group| DockerSocket { path: self_hosting::SOCKET, group }),
+        ..installation(image, &args.without, args.filter.shard(None))
+    };
     if args.dry_run {
         args.choice.check()?;
         return output::print_documents(&installation.manifests());
@@ -82,6 +119,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let (client, url) = args.choice.connect().await?;
     let target = args.choice.target(client.clone());
     let install = async {
+        check_limits_are_kept(&args, &target).await?;
         if args.docker_socket {
             target.check(&installation, args.allow_downgrade).await?;
             equip_nodes(client, &installation.image, args.image.is_none()).await?;

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use keelwright_plane::{ChildStatus, Error, Plane, StartOptions, Status};
 
+use super::without::Without;
 use crate::output::{self, Report};
 
 #[derive(clap::Subcommand)]
@@ -12,6 +13,8 @@ pub(crate) enum Command {
         /// Serve the CRDs and webhooks, but run no controller
         #[arg(long)]
         no_controllers: bool,
+        #[command(flatten)]
+        without: Without,
         #[command(flatten)]
         launch: Launch,
     },
@@ -36,9 +39,13 @@ pub(crate) struct Launch {
 
 impl Launch {
     pub(super) async fn start(&self, plane: &Plane, controllers: bool) -> Result<()> {
+        self.start_with(plane, StartOptions { controllers, ..StartOptions::default() }).await
+    }
+
+    async fn start_with(&self, plane: &Plane, options: StartOptions) -> Result<()> {
         let verb = if plane.is_running() { "Using" } else { "Starting" };
         output::note(format_args!("{verb} the local plane in {}", plane.home().display()));
-        Ok(plane.start(StartOptions { controllers, binaries: self.binaries.clone() }).await?)
+        Ok(plane.start(StartOptions { binaries: self.binaries.clone(), ..options }).await?)
     }
 }
 
@@ -46,8 +53,10 @@ pub(crate) async fn run(command: Command) -> Result<()> {
     let plane = Plane::from_env()?;
     let kubeconfig = plane.kubeconfig_path();
     match command {
-        Command::Start { no_controllers, launch } => {
-            launch.start(&plane, !no_controllers).await?;
+        Command::Start { no_controllers, without, launch } => {
+            let without = without.is_given().then(|| without.groups().into_iter().map(Into::into).collect());
+            let options = StartOptions { controllers: !no_controllers, without, binaries: None };
+            launch.start_with(&plane, options).await?;
             let path = output::shell_word(kubeconfig.display());
             output::print(format_args!("The local plane is ready. To reach it:\n  export KUBECONFIG={path}"))
         }
@@ -78,7 +87,11 @@ fn describe(status: &Status) -> String {
     // A supervisor that was killed leaves its children running.
     let children = status.children.iter().filter(|child| status.running || child.pid.is_some());
     let children = String::from_iter(children.map(describe_child));
-    format!("The local plane in {} is {state}.{children}", status.home.display())
+    let without = match &status.without[..] {
+        [] => String::new(),
+        providers => format!(" It leaves out {}.", providers.join(", ")),
+    };
+    format!("The local plane in {} is {state}.{without}{children}", status.home.display())
 }
 
 fn describe_child(child: &ChildStatus) -> String {

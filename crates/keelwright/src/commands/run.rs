@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use clap::ValueEnum;
 use futures::future::join_all;
-use keelwright_engine::{Candidate, Engine, Guard, KubeServer, WebhookServer};
+use keelwright_engine::{Candidate, Engine, Guard, KubeServer, Shard, WebhookServer};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -15,9 +15,11 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::without::Without;
 use crate::connection::Connection;
 
 #[derive(clap::Args)]
+#[command(mut_arg("namespace", |flag| flag.help("Look after this namespace only [default: all]")))]
 pub(crate) struct Args {
     #[command(flatten)]
     connection: Connection,
@@ -29,6 +31,10 @@ pub(crate) struct Args {
         default_value = "fleet,topology,kubeadm,dev,ipam,openstack"
     )]
     controllers: Vec<Group>,
+    #[command(flatten)]
+    without: Without,
+    #[command(flatten)]
+    filter: WatchFilter,
     /// Serve the webhooks at this https://HOST:PORT, and register them with the API server
     #[arg(long, value_name = "URL")]
     webhook_url: Option<String>,
@@ -50,6 +56,19 @@ pub(crate) struct Args {
     /// The least severe messages to log
     #[arg(long, value_name = "LEVEL", env = "KEELWRIGHT_LOG", default_value = "info")]
     log_level: LevelFilter,
+}
+
+#[derive(clap::Args)]
+pub(super) struct WatchFilter {
+    /// Look after only what has, or whose Cluster has, this value in the label cluster.x-k8s.io/watch-filter
+    #[arg(long, value_name = "VALUE")]
+    pub(super) watch_filter: Option<String>,
+}
+
+impl WatchFilter {
+    pub(super) fn shard(&self, namespace: Option<String>) -> Shard {
+        Shard { namespace, watch_filter: self.watch_filter.clone().filter(|value| !value.is_empty()) }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -81,13 +100,14 @@ const GROUPS: [(Group, &str, Register); 6] = [
     (Group::Openstack, "openstack", keelwright_provider_openstack::register),
 ];
 
-/// The names of all groups of controllers.
-pub(super) fn groups() -> Vec<&'static str> {
-    GROUPS.iter().map(|(_, name, _)| *name).collect()
+/// The names of the groups of controllers that are not left out.
+pub(super) fn groups(without: &Without) -> Vec<&'static str> {
+    GROUPS.iter().map(|(_, name, _)| *name).filter(|name| !without.groups().contains(name)).collect()
 }
 
-pub(super) fn guards() -> Vec<Guard> {
-    [keelwright_ipam::guards(), keelwright_topology::guards(), keelwright_transfer::guards()].concat()
+pub(super) fn guards(without: &Without) -> Vec<Guard> {
+    let of_pools = groups(without).contains(&"ipam").then(keelwright_ipam::guards);
+    [of_pools.unwrap_or_default(), keelwright_topology::guards(), keelwright_transfer::guards()].concat()
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
@@ -123,10 +143,6 @@ fn raise_open_file_limit() {
 }
 
 async fn serve(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
-    anyhow::ensure!(
-        args.connection.namespace.is_none(),
-        "the controllers serve all namespaces; leave out --namespace"
-    );
     let client = kube::Client::try_from(args.connection.config().await?)?;
     let Some(webhooks) = stop.run_until_cancelled(set_up(&args, &client)).await.transpose()? else {
         return Ok(());
@@ -136,13 +152,16 @@ async fn serve(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
         Some(identity) => identity,
         None => format!("keelwright-{}", keelwright_pki::hex(&keelwright_pki::random_bytes::<8>()?)),
     };
-    let groups = || GROUPS.iter().filter(|(group, ..)| args.controllers.contains(group));
-    let mut candidate = Candidate::new(client.clone(), identity);
+    let (offered, shard) = (groups(&args.without), args.filter.shard(args.connection.namespace));
+    let groups = || {
+        GROUPS.iter().filter(|(group, name, _)| args.controllers.contains(group) && offered.contains(name))
+    };
+    let mut candidate = Candidate::new(client.clone(), identity, shard.clone());
     // In one pod the groups share their caches, and simulated clusters listen on its loopback.
     if let Some((_, first, _)) = groups().next().filter(|_| args.installed) {
         candidate = candidate.anchored_to(first);
     }
-    let shared = Engine::new(Arc::new(KubeServer::new(client)));
+    let shared = Engine::new(Arc::new(KubeServer::new(client))).within(shard);
     let terms = groups().map(async |(_, name, register)| {
         let engine = || {
             let mut engine = shared.sibling();
@@ -162,14 +181,16 @@ async fn serve(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
 }
 
 async fn set_up(args: &Args, client: &kube::Client) -> anyhow::Result<Option<WebhookServer>> {
+    let guards = guards(&args.without);
     if args.installed {
-        return Ok(Some(WebhookServer::behind_service(client.clone(), args.listen, guards()).await?));
+        return Ok(Some(WebhookServer::behind_service(client.clone(), args.listen, guards).await?));
     }
-    keelwright_engine::install(client, args.webhook_url.as_deref()).await?;
+    let left_out = args.without.kinds();
+    keelwright_engine::install(client, args.webhook_url.as_deref(), &left_out).await?;
     let Some(url) = &args.webhook_url else { return Ok(None) };
     let read = |path: &PathBuf| {
         std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
     };
     let client_ca = args.webhook_client_ca.as_ref().map(read).transpose()?;
-    Ok(Some(WebhookServer::at_url(client.clone(), url, client_ca, guards()).await?))
+    Ok(Some(WebhookServer::at_url(client.clone(), url, client_ca, guards, &left_out).await?))
 }

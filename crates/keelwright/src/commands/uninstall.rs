@@ -1,8 +1,10 @@
 //! `uninstall`: Keelwright out of a cluster.
 
 use anyhow::{Context, Result};
+use keelwright_engine::Shard;
 
-use super::install::{TargetChoice, installation};
+use super::install::{TargetChoice, WATCH_FILTER, installation};
+use super::without::Without;
 use crate::output::{self, Consent};
 use crate::progress;
 
@@ -16,8 +18,10 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let (client, url) = args.choice.connect().await?;
-    let (target, installation) = (args.choice.target(client), installation(String::new(), None));
+    let target = args.choice.target(client);
     let uninstall = async {
+        let shard = Shard { watch_filter: target.installed_flag(WATCH_FILTER).await?, namespace: None };
+        let installation = installation(String::new(), &Without::default(), shard);
         let removal = target.prepare_removal(&installation).await?;
         if removal.is_empty() {
             return Ok(format!("Keelwright is not installed in {url}."));

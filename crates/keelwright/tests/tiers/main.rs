@@ -1,6 +1,7 @@
 //! Tests of the built binary. They are one program, because each further one would be linked anew.
 #![cfg(test)]
 
+mod fields;
 mod plane;
 mod real;
 mod support;

@@ -86,6 +86,7 @@ impl Controller for SecretController {
     const FINALIZER: Option<&'static str> = Some(FINALIZER);
     const NEEDS_CLUSTER: bool = false;
     const HAS_STATUS: bool = false;
+    const IN_EVERY_SHARD: bool = true;
 
     fn concerns(secret: &Object) -> bool {
         secret.has_finalizer(FINALIZER)

@@ -1,10 +1,8 @@
 //! The engine's promises, where they depend on a real API server and garbage collector.
 
-use std::process::{Child, Stdio};
-
 use serde_json::{Value, json};
 
-use crate::support::{TestPlane, kill, wait_for, wait_for_value};
+use crate::support::{Controllers, TestPlane, kill, wait_for, wait_for_value};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/in-memory.yaml");
 const WORKERS: &str = "machinedeployment in-memory-workers";
@@ -124,33 +122,17 @@ fn a_field_that_another_writer_keeps_undoing_is_named_with_that_writer() {
     wait_for("the slowed retry", || names(&plane, "machines -l tier=gold") == machine);
 }
 
-/// `keelwright run`, killed when dropped.
-struct Replica(Child);
-
-impl Replica {
-    fn start(plane: &TestPlane, identity: &str) -> Self {
-        Self(plane.keelwright(&format!("run --identity {identity}")).0.stderr(Stdio::null()).spawn().unwrap())
-    }
-}
-
-impl Drop for Replica {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
 #[test]
 fn a_second_replica_takes_over_from_a_killed_leader() {
     let plane = TestPlane::new();
     plane.keelwright("plane start --no-controllers").ok();
-    let first = Replica::start(&plane, "first");
+    let first = Controllers::start(&plane, "first", "");
     plane.apply(&small_cluster());
     wait_until_settled(&plane);
     let leaders = || plane.kubectl("get leases -n keelwright-system -o jsonpath={..holderIdentity}").ok();
     assert!(leaders().split(' ').all(|leader| leader == "first"));
 
-    let _second = Replica::start(&plane, "second");
+    let _second = Controllers::start(&plane, "second", "");
     let machines = names(&plane, "machines");
     kill(first.0.id());
     plane.kubectl(&format!("scale --replicas 2 {WORKERS}")).ok();

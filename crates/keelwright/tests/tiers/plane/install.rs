@@ -201,8 +201,12 @@ fn uninstalling_keeps_the_users_objects(cluster: &BareCluster, node: &mut Node) 
 }
 
 fn the_printed_manifests_work_alone(cluster: &BareCluster, node: &mut Node) {
-    cluster.kubectl("apply -f -").stdin(&cluster.keelwright("install --dry-run").ok()).ok();
+    cluster
+        .kubectl("apply -f -")
+        .stdin(&cluster.keelwright("install --dry-run --without openstack").ok())
+        .ok();
     node.during(cluster.kubectl("rollout status deployment/keelwright -n keelwright-system"));
+    cluster.keelwright("install").fails_with(&["installed with --without openstack", "Nothing was changed"]);
     // Only running controllers release these, and only answering webhooks let them go.
     wait_for("the class to go", || cluster.kubectl(&format!("delete {CLASS_KINDS} --all")).succeeds());
     cluster.kubectl("delete ipaddressclaims,ipclaims --all --timeout 3m").ok();

@@ -1,7 +1,7 @@
 //! `move`, `backup` and `restore` between real planes, with all controllers and webhooks running on both.
 
 mod backup;
-mod fleet;
+pub(super) mod fleet;
 
 use std::collections::BTreeMap;
 

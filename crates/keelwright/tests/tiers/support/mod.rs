@@ -1,5 +1,6 @@
 //! What the tests of every tier share.
 
+mod controllers;
 mod plane;
 mod run;
 
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+pub(crate) use controllers::Controllers;
 pub(crate) use plane::TestPlane;
 pub(crate) use run::Run;
 use rustix::process::{Pid, Signal, kill_process};

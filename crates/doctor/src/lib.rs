@@ -1,0 +1,22 @@
+//! What is wrong in a management cluster, be it ours or Cluster API's.
+//!
+//! [`Survey::take`] only reads, and [`Survey::findings`] does no I/O.
+
+mod checks;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use serde::Serialize;
+
+pub use self::checks::CHECKS;
+pub use self::survey::{Error, Survey};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    /// One of [`CHECKS`], or `unread` for what could not be looked at.
+    pub check: &'static str,
+    pub subject: String,
+    pub problem: String,
+    pub remedy: String,
+}

@@ -1,0 +1,104 @@
+//! Kubernetes events: the history that conditions do not keep.
+//!
+//! Each costs a write, so there are few: a Machine made or deleted, and a pass that began to fail. They are sent
+//! beside the passes, and lost rather than hold one up.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use keelwright_api::cluster::Machine;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use crate::{ApiObject, Object, Resource, Server, Step, Verb, Wait};
+
+const MOST_UNSENT: usize = 1024;
+const LONGEST_MESSAGE: usize = 1024;
+/// The engine's own reasons for a wait that is not part of ordinary work.
+const FAILURES: [&str; 5] = ["StepFailed", "ObserveFailed", "WriteLoop", "Malformed", "NotesUnreadable"];
+
+/// By default it records nothing.
+#[derive(Clone, Default)]
+pub(crate) struct Recorder(Option<mpsc::Sender<Value>>);
+
+/// Something worth an event.
+#[derive(Debug, PartialEq)]
+pub(crate) struct News {
+    type_: &'static str,
+    reason: &'static str,
+    message: String,
+}
+
+impl News {
+    pub(crate) fn of_step<A>(step: &Step<A>) -> Option<Self> {
+        let Step::Write(write) = step else { return None };
+        let (reason, done) = match write.verb {
+            _ if !write.resource.is::<Machine>() => return None,
+            Verb::Create(_) => ("MachineCreated", "Created"),
+            Verb::Delete => ("MachineDeleted", "Deleted"),
+            _ => return None,
+        };
+        Some(Self { type_: "Normal", reason, message: format!("{done} Machine {}", write.key.name) })
+    }
+
+    /// A failure that the status did not report before.
+    pub(crate) fn of_wait(wait: &Wait, earlier: &Value) -> Option<Self> {
+        let mut conditions = earlier["conditions"].as_array().into_iter().flatten();
+        let is_new = FAILURES.contains(&wait.reason) && !conditions.any(|old| old["reason"] == wait.reason);
+        is_new.then(|| Self { type_: "Warning", reason: wait.reason, message: wait.message.clone() })
+    }
+}
+
+impl Recorder {
+    /// Its task ends with its last clone.
+    pub(crate) fn sending_to(server: Arc<dyn Server>) -> Self {
+        let (sender, mut unsent) = mpsc::channel(MOST_UNSENT);
+        tokio::spawn(async move {
+            while let Some(event) = unsent.recv().await {
+                if let Err(error) = server.create(&Resource::of::<Event>(), &event).await {
+                    tracing::debug!("an event was lost: {error}");
+                }
+            }
+        });
+        Self(Some(sender))
+    }
+
+    pub(crate) fn record(&self, object: &Object, news: Option<News>, now: Timestamp) {
+        let (Some(sender), Some(News { type_, reason, message })) = (&self.0, news) else { return };
+        let namespace = Some(object.namespace()).filter(|name| !name.is_empty()).unwrap_or("default");
+        let _ = sender.try_send(json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": { "namespace": namespace, "generateName": format!("{}-", object.resource.kind.to_lowercase()) },
+            "involvedObject": {
+                "apiVersion": object.resource.api_version(),
+                "kind": object.resource.kind,
+                "namespace": object.namespace(),
+                "name": object.name(),
+                "uid": object.uid(),
+            },
+            "type": type_,
+            "reason": reason,
+            "message": message[..message.floor_char_boundary(LONGEST_MESSAGE)],
+            "source": { "component": "keelwright" },
+            "firstTimestamp": Time(now),
+            "lastTimestamp": Time(now),
+            "count": 1,
+        }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_is_news_once_and_an_ordinary_wait_never() {
+        let reported = json!({ "conditions": [{ "type": "Waiting", "reason": "StepFailed" }] });
+        let is_news = |reason, earlier| News::of_wait(&Wait::new(reason, "why"), earlier).is_some();
+        assert!(is_news("StepFailed", &Value::Null) && is_news("WriteLoop", &reported));
+        assert!(!is_news("StepFailed", &reported) && !is_news("ScalingUp", &Value::Null));
+    }
+}

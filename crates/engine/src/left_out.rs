@@ -1,0 +1,33 @@
+//! Built-in providers that make way for someone else's.
+
+use std::collections::BTreeSet;
+
+use keelwright_api::labels;
+
+use crate::ApiObject;
+
+/// The kinds that we neither define, convert nor admit. By default, none.
+#[derive(Clone, Debug, Default)]
+pub struct LeftOut {
+    crds: BTreeSet<String>,
+}
+
+impl LeftOut {
+    /// The kinds of these providers, named as in their CRDs' provider label.
+    pub fn providers(providers: &[&str]) -> Self {
+        if providers.is_empty() {
+            return Self::default();
+        }
+        let mut crds = keelwright_api::crds();
+        crds.retain(|crd| crd.label(labels::PROVIDER).is_some_and(|provider| providers.contains(&provider)));
+        Self { crds: crds.iter().map(|crd| crd.name().to_owned()).collect() }
+    }
+
+    pub fn has(&self, crd: &str) -> bool {
+        self.crds.contains(crd)
+    }
+
+    pub(crate) fn crds(&self) -> impl Iterator<Item = &str> {
+        self.crds.iter().map(String::as_str)
+    }
+}
