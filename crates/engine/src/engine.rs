@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use crate::events::Recorder;
 use crate::store::Store;
 use crate::workload::Connections;
 use crate::{Connector, Controller, KubeConnector, Server, Shard, queue};
@@ -23,18 +24,28 @@ pub(crate) struct Shared {
     pub(crate) connections: Arc<Connections>,
     pub(crate) clock: Clock,
     pub(crate) shard: Arc<Shard>,
+    pub(crate) events: Recorder,
+}
+
+impl Shared {
+    pub(crate) fn new(server: Arc<dyn Server>, connector: Arc<dyn Connector>, clock: Clock) -> Self {
+        let store = Arc::new(Store::for_management(server));
+        let connections = Arc::new(Connections::new(connector, clock));
+        Self { store, connections, clock, shard: Arc::default(), events: Recorder::default() }
+    }
 }
 
 impl Engine {
     pub fn new(server: Arc<dyn Server>) -> Self {
-        Self::with(server, Arc::new(KubeConnector), Clock::System)
+        let mut engine = Self::with(server.clone(), Arc::new(KubeConnector), Clock::System);
+        engine.shared.events = Recorder::sending_to(server);
+        engine
     }
 
-    /// An engine with other ways to reach workload clusters and to tell the time, for simulations.
+    /// An engine with other ways to reach workload clusters and to tell the time, for simulations. It records no
+    /// events.
     pub fn with(server: Arc<dyn Server>, connector: Arc<dyn Connector>, clock: Clock) -> Self {
-        let store = Arc::new(Store::for_management(server));
-        let connections = Arc::new(Connections::new(connector, clock));
-        Self { shared: Shared { store, connections, clock, shard: Arc::default() }, controllers: Vec::new() }
+        Self { shared: Shared::new(server, connector, clock), controllers: Vec::new() }
     }
 
     /// Gives no pass to objects outside `shard`. It holds for the controllers that are registered afterwards.

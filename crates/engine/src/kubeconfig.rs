@@ -89,13 +89,26 @@ fn text(secret: &Secret, key: &str) -> Option<String> {
     String::from_utf8(secret.data.as_ref()?.get(key)?.0.clone()).ok().filter(|text| !text.is_empty())
 }
 
+/// When a Secret's certificate ends: a key pair's, or the client certificate in a kubeconfig.
+pub fn expiry(secret: &Secret) -> Option<Timestamp> {
+    match text(secret, "tls.crt") {
+        Some(certificate) => keelwright_pki::expiry(&certificate).ok(),
+        None => server_and_expiry(secret).map(|(_, expiry)| expiry),
+    }
+}
+
 /// The server that a kubeconfig names and when to renew it; `None` if it holds no client certificate.
 fn renewal(secret: &Secret) -> Option<(String, Timestamp)> {
+    let (server, expiry) = server_and_expiry(secret)?;
+    Some((server, expiry.checked_sub(RENEWAL_MARGIN).ok()?))
+}
+
+fn server_and_expiry(secret: &Secret) -> Option<(String, Timestamp)> {
     let config = Kubeconfig::from_yaml(&text(secret, KEY)?).ok()?;
     let encoded = config.auth_infos.into_iter().find_map(|user| user.auth_info?.client_certificate_data)?;
     let certificate = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
-    let due = keelwright_pki::expiry(&certificate).ok()?.checked_sub(RENEWAL_MARGIN).ok()?;
-    Some((config.clusters.into_iter().find_map(|cluster| cluster.cluster?.server)?, due))
+    let expiry = keelwright_pki::expiry(&certificate).ok()?;
+    Some((config.clusters.into_iter().find_map(|cluster| cluster.cluster?.server)?, expiry))
 }
 
 /// The action that signs a new administrator's certificate and stores the kubeconfig.

@@ -14,6 +14,7 @@ use kube::{Api, Client};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use crate::metrics::METRICS;
 use crate::setup::SYSTEM_NAMESPACE;
 use crate::{Engine, Shard};
 
@@ -77,6 +78,7 @@ impl Candidate {
         loop {
             let won_at = self.win(name).await;
             tracing::info!("running the {group} controllers");
+            let _leading = METRICS.leads(group);
             tokio::select! {
                 () = engine().run() => {}
                 () = self.hold(name, won_at) => {}

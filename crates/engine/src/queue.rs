@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::engine::Shared;
+use crate::metrics::METRICS;
 use crate::pass::{self, Memory, Outcome};
 use crate::store::Store;
 use crate::{Controller, Key, Resource, View, Waker};
@@ -54,13 +55,21 @@ pub(crate) async fn run<C: Controller>(controller: Arc<C>, shared: Shared) {
             }
             Some(seat) = seat_when_due => seat,
         };
-        let Some((key, mut memory)) = queue.start_next(Instant::now()) else { continue };
+        let start = Instant::now();
+        let Some((key, mut memory)) = queue.start_next(start) else { continue };
+        let delay = start.saturating_duration_since(next_due.unwrap_or(start));
         let view = View::new(&shared, Waker::new(key.clone(), sender.clone()), seat);
         let (controller, shared) = (controller.clone(), shared.clone());
         passes.spawn(async move {
             // A bug that one object triggers must not stop the passes of all others.
             let pass = AssertUnwindSafe(pass::run(&*controller, &shared, &key, view, &mut memory));
             let outcome = pass.catch_unwind().await.unwrap_or(Outcome::Failed);
+            METRICS.passed(
+                &Resource::of::<C::Object>().kind,
+                outcome == Outcome::Failed,
+                delay,
+                start.elapsed(),
+            );
             (key, memory, outcome)
         });
     }

@@ -24,7 +24,6 @@ use crate::pass::{self, Memory, Outcome};
 pub use crate::plan::merge_patch;
 use crate::store::{Query, Store};
 use crate::view::parse_all;
-use crate::workload::Connections;
 use crate::{
     ApiObject, Clock, Connector, Controller, Error, Key, Kind, Object, Plan, Resource, Server, Step, View,
     Wait, Waker, Write,
@@ -50,14 +49,7 @@ impl Cue {
 
 impl Stage {
     pub fn new(server: Arc<dyn Server>, now: Timestamp) -> Self {
-        let clock = Clock::simulated(now);
-        let connections = Arc::new(Connections::new(Arc::new(Offline), clock));
-        let shared = Shared {
-            store: Arc::new(Store::for_management(server)),
-            connections,
-            clock,
-            shard: Arc::default(),
-        };
+        let shared = Shared::new(server, Arc::new(Offline), Clock::simulated(now));
         Self { shared, seats: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)) }
     }
 

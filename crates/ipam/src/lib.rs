@@ -15,6 +15,7 @@ mod book;
 mod claim;
 mod dialect;
 mod guard;
+mod inspection;
 mod names;
 mod pool;
 mod roll;
@@ -30,6 +31,7 @@ use keelwright_engine::Engine;
 use self::claim::ClaimController;
 use self::dialect::{InCluster, Metal3, Metal3Contract, Speaker};
 pub use self::guard::guards;
+pub use self::inspection::{Inspection, inspect};
 use self::pool::PoolController;
 use self::sweep::{AddressSweeper, ReservationSweeper};
 

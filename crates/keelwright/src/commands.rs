@@ -5,6 +5,7 @@ mod completion;
 mod crds;
 mod delete;
 mod describe;
+mod doctor;
 mod down;
 mod generate;
 mod get;
@@ -37,6 +38,8 @@ pub(crate) enum Command {
     /// Show the state of a cluster, and what it is waiting for
     #[command(subcommand)]
     Describe(describe::Command),
+    /// Check a whole management cluster, and give each finding a remedy
+    Doctor(doctor::Args),
     /// Print a cluster's kubeconfig
     #[command(subcommand)]
     Get(get::Command),
@@ -96,6 +99,7 @@ impl Command {
             Self::Up(args) => up::run(args).await,
             Self::Down(args) => down::run(args).await,
             Self::Describe(command) => describe::run(command).await,
+            Self::Doctor(args) => doctor::run(args).await,
             Self::Get(command) => get::run(command).await,
             Self::Delete(command) => delete::run(command).await,
             Self::Rollout(command) | Self::Alpha(Alpha::Rollout(command)) => rollout::run(command).await,

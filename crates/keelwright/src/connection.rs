@@ -29,11 +29,16 @@ pub(crate) struct Connection {
 impl Connection {
     /// Chooses a cluster. Unless `--kubeconfig` names it, says on stderr which.
     pub(crate) async fn config(&self) -> Result<Config> {
+        self.config_telling(output::note).await
+    }
+
+    /// As [`config`](Self::config), with another way to say it.
+    pub(crate) async fn config_telling(&self, tell: fn(String)) -> Result<Config> {
         if let Some(path) = &self.kubeconfig {
             return self.load_file(path).await;
         }
         if let Some(plane) = Plane::from_env().ok().filter(Plane::is_running) {
-            output::note(format_args!("Using the local plane in {}", plane.home().display()));
+            tell(format!("Using the local plane in {}", plane.home().display()));
             return self.load_file(&plane.kubeconfig_path()).await;
         }
         let listed = env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
@@ -51,10 +56,7 @@ impl Connection {
                  run `keelwright up` or `keelwright plane start`, or give --kubeconfig"
             );
         };
-        output::note(format_args!(
-            "Using {} from {origin}; the local plane is not running",
-            config.cluster_url
-        ));
+        tell(format!("Using {} from {origin}; the local plane is not running", config.cluster_url));
         Ok(config)
     }
 

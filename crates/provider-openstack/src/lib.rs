@@ -5,6 +5,7 @@
 //! way in which anything is made or found again.
 
 mod access;
+mod census;
 mod client;
 mod cluster;
 mod compute;
@@ -24,6 +25,7 @@ mod testing;
 
 use keelwright_engine::Engine;
 
+pub use self::census::{Census, census};
 use self::client::Clouds;
 use self::controller::Connected;
 

@@ -62,6 +62,18 @@ fn is_marked_in_metadata<T: Entity>() -> bool {
     matches!(T::COLLECTION.service, Service::Compute | Service::Volume)
 }
 
+/// What stands where a mark would.
+fn mark_on<T: Entity>(record: &Record<T>) -> Option<&str> {
+    match is_marked_in_metadata::<T>() {
+        true => record.metadata.get(METADATA_KEY)?.as_str(),
+        false => record.description.rsplit(' ').next(),
+    }
+}
+
+pub(crate) fn marked_identity<T: Entity>(record: &Record<T>) -> Option<&str> {
+    Some(mark_on(record)?.strip_prefix(&prefix(""))?.split_once(':')?.0)
+}
+
 /// The resources of one type that an object has made, each with the name of its role.
 #[derive(Clone, Debug)]
 pub(crate) struct Owned<T>(Vec<(String, Record<T>)>);
@@ -76,13 +88,7 @@ impl<T: Entity> Owned<T> {
     /// Those of `records` that bear the mark of this identity, oldest first.
     pub(crate) fn among(records: impl IntoIterator<Item = Record<T>>, identity: &str) -> Self {
         let prefix = format!("{}:", prefix(identity));
-        let role_of = |record: &Record<T>| {
-            let mark = match is_marked_in_metadata::<T>() {
-                true => record.metadata.get(METADATA_KEY)?.as_str()?,
-                false => record.description.rsplit(' ').next()?,
-            };
-            mark.strip_prefix(&prefix).map(str::to_owned)
-        };
+        let role_of = |record: &Record<T>| mark_on(record)?.strip_prefix(&prefix).map(str::to_owned);
         let mut owned: Vec<_> =
             records.into_iter().filter_map(|record| Some((role_of(&record)?, record))).collect();
         owned.sort_by(|(_, a), (_, b)| (&a.created_at, &a.id).cmp(&(&b.created_at, &b.id)));

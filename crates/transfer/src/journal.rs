@@ -26,7 +26,7 @@ const FORMAT: u32 = 1;
 const LARGEST_LISTS: u64 = 64 << 20;
 
 /// The one namespace that every cluster has, whoever runs its controllers.
-pub(crate) fn key() -> Key {
+pub fn key() -> Key {
     Key::new("kube-system", "keelwright-transfer")
 }
 
@@ -123,6 +123,11 @@ impl Entry {
         };
         format!("{what} is unfinished. Repeat that `keelwright {command}` {remedy}")
     }
+}
+
+/// What a stored journal says is unfinished, and how to end that.
+pub fn situation(journal: &Object) -> String {
+    Entry::of(journal).map_or_else(|unreadable| unreadable, |entry| entry.situation())
 }
 
 fn damaged(cause: impl std::fmt::Display) -> String {

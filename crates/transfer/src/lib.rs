@@ -33,6 +33,7 @@ pub use encryption::{Identities, Recipient};
 pub use error::Error;
 pub use guard::guards;
 pub use id::Id;
+pub use journal::{key as journal_key, situation};
 pub use moving::Move;
 pub use plan::selection::Subject;
 pub use report::{LeftBehind, Outcome, Report};

@@ -9,6 +9,8 @@ use super::gate::{self, Belonging, Gate};
 use super::loops::{self, Footprint, Subject};
 use super::{Memory, Outcome};
 use crate::engine::Shared;
+use crate::events::News;
+use crate::metrics::METRICS;
 use crate::object::to_json;
 use crate::{
     ApiObject, Controller, Effects, Error, Kind, Object, Plan, ServerError, Step, Verb, View, Wait, Write,
@@ -67,6 +69,11 @@ impl<'a> Applier<'a> {
             guest_condition: C::GUEST_CONDITION,
             reports: C::HAS_STATUS,
         }
+    }
+
+    pub(super) fn leave_alone(self) -> Outcome {
+        self.memory.waiting = None;
+        Outcome::Done { again_in: None }
     }
 
     /// Writes the engine's own conditions and nothing else.
@@ -194,7 +201,7 @@ impl<'a> Applier<'a> {
         step: Step<C::Action>,
         footprint: Footprint,
     ) -> Result<(), Error> {
-        let text = step.to_string();
+        let (text, news) = (step.to_string(), News::of_step(&step));
         if matches!(step, Step::Workload(_) | Step::Act(_)) {
             self.view.give_up_seat();
         }
@@ -222,6 +229,7 @@ impl<'a> Applier<'a> {
             }
         }
         tracing::info!("{:?}: {text}", self.object);
+        self.shared.events.record(&self.object, news, self.now());
         self.memory.loops.record(footprint, self.now());
         self.memory.loops.trip(futile, self.now());
         Ok(())
@@ -280,6 +288,8 @@ impl<'a> Applier<'a> {
         waits: &[Wait],
     ) -> Result<bool, Error> {
         self.memory.unreported = 0;
+        self.memory.waiting =
+            waits.first().map(|wait| METRICS.waits(&self.object.resource.kind, wait.reason));
         if !self.reports {
             return Ok(true);
         }
@@ -288,10 +298,11 @@ impl<'a> Applier<'a> {
             Some(type_) => conditions::report_as_guest(&mut new, type_, waits),
             None => conditions::report(&mut new, pause, waits),
         }
-        match Write::replace_status(&self.object, old, new, self.now()) {
-            Some(write) => self.write_own(&write).await,
-            None => Ok(true),
-        }
+        let Some(write) = Write::replace_status(&self.object, old, new, self.now()) else { return Ok(true) };
+        let is_written = self.write_own(&write).await?;
+        let news = waits.first().filter(|_| is_written).and_then(|wait| News::of_wait(wait, old));
+        self.shared.events.record(&self.object, news, self.now());
+        Ok(is_written)
     }
 
     /// Returns false if the loop breaker held the write.

@@ -11,6 +11,7 @@ pub(crate) use self::gate::pause_of;
 use self::gate::{Belonging, Gate};
 use self::loops::LoopBreaker;
 use crate::engine::Shared;
+use crate::metrics::Presence;
 use crate::notes::Notes;
 use crate::store::Entry;
 use crate::wake::Subscription;
@@ -29,6 +30,8 @@ pub(crate) struct Memory {
     unreported: u32,
     /// Passes in a row whose step met another version of its target than the one observed.
     conflicts: u32,
+    /// Counts the object among those that wait.
+    waiting: Option<Presence>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,7 +98,7 @@ pub(crate) async fn reconcile<C: Controller>(
     }
     let applier = Applier::new::<C>(shared, view, object, memory);
     match decision.unwrap_or_else(|_| Err(Error::Deadline("observing".into()))) {
-        Ok(Decision::Nothing) => Ok(Outcome::Done { again_in: None }),
+        Ok(Decision::Nothing) => Ok(applier.leave_alone()),
         Ok(Decision::Paused(why)) => applier.only_report(Some(&why), &[]).await,
         Ok(Decision::Blocked(wait)) => applier.only_report(None, &[wait]).await,
         Ok(Decision::Apply { stored, plan }) => applier.apply(controller, &stored, *plan).await,

@@ -21,6 +21,7 @@ use super::{
     APPLY_MANAGER, Change, Changes, Connector, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server,
     ServerError, Tunnel,
 };
+use crate::metrics::METRICS;
 use crate::{Key, Resource};
 
 const PAGE_SIZE: &str = "250";
@@ -43,6 +44,8 @@ const METADATA_LIST: &str =
 
 pub struct KubeServer {
     client: kube::Client,
+    /// What the metrics call it.
+    role: &'static str,
     deadline: Duration,
     largest_response: usize,
     slots: Semaphore,
@@ -64,6 +67,7 @@ impl KubeServer {
     pub fn new(client: kube::Client) -> Self {
         Self {
             client,
+            role: "management",
             deadline: MANAGEMENT_DEADLINE,
             largest_response: LARGEST_RESPONSE,
             slots: Semaphore::new(MOST_REQUESTS_AT_ONCE),
@@ -98,12 +102,18 @@ impl KubeServer {
     ) -> Result<Response<Body>, ServerError> {
         let content_type = body.map_or(JSON, |(content_type, _)| content_type);
         let request = Request::builder()
-            .method(method)
+            .method(&method)
             .uri(url)
             .header(ACCEPT, accept)
             .header(CONTENT_TYPE, content_type);
         let body = body.map_or_else(Body::empty, |(_, body)| body.to_string().into_bytes().into());
-        let response = self.client.send(request.body(body).map_err(unanswered)?).await.map_err(unanswered)?;
+        let response = self.client.send(request.body(body).map_err(unanswered)?).await;
+        METRICS.requested(
+            self.role,
+            method.as_str(),
+            response.as_ref().ok().map(|answer| answer.status().as_u16()),
+        );
+        let response = response.map_err(unanswered)?;
         let code = response.status();
         if code.is_success() {
             return Ok(response);
@@ -290,6 +300,7 @@ impl Connector for KubeConnector {
         let config = KubeServer::adjust(config.map_err(|error| root_cause(&error))?);
         let client = kube::Client::try_from(config).map_err(|error| root_cause(&error))?;
         Ok(Arc::new(KubeServer {
+            role: "workload",
             deadline: WORKLOAD_DEADLINE,
             largest_response: LARGEST_WORKLOAD_RESPONSE,
             ..KubeServer::new(client)

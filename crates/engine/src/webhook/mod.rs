@@ -8,7 +8,7 @@ pub mod registration;
 mod review;
 mod trust;
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +22,6 @@ use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
@@ -33,12 +32,11 @@ use self::registration::{HEALTH_PATH, NAME, PORT, READINESS_PATH, Registration, 
 pub use self::review::set_stale_owners_aside;
 use self::trust::Trust;
 use crate::setup::ensure;
-use crate::{KubeServer, LeftOut, SYSTEM_NAMESPACE, SetupError};
+use crate::{KubeServer, LeftOut, SYSTEM_NAMESPACE, SetupError, listen};
 
 /// A review holds two versions of an object, and the API server takes 3 MiB for each.
 const LARGEST_REVIEW: usize = 8 << 20;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// A pod is told to stop at the same moment as its Service begins to forget it.
 const SERVICE_LAG: Duration = Duration::from_secs(5);
 
@@ -90,12 +88,7 @@ impl WebhookServer {
         address: Option<IpAddr>,
         guards: Vec<Guard>,
     ) -> Result<Self, SetupError> {
-        // The first takes IPv4 too. The second is for a kernel without IPv6.
-        let all = vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()];
-        let choices = address.map_or(all, |address| vec![address]);
-        let choices = Vec::from_iter(choices.into_iter().map(|address| SocketAddr::new(address, PORT)));
-        let listener = TcpListener::bind(choices.as_slice()).await;
-        let listener = listener.map_err(|source| SetupError::Listen { port: PORT, source })?;
+        let listener = listen::bind(address, PORT).await?;
         let mut trust =
             Trust::new(client.clone(), format!("{NAME}.{SYSTEM_NAMESPACE}.svc"), converter(None), None);
         let judge = Judge::new(client, guards, false);
@@ -106,28 +99,16 @@ impl WebhookServer {
     pub async fn run(self, stop: CancellationToken) {
         let Self { listener, trust, tls, judge, linger } = self;
         let ((renewed, tls), judge) = (watch::channel(tls), Arc::new(judge));
-        let accept = async {
-            let mut connections = JoinSet::new();
-            loop {
-                tokio::select! {
-                    accepted = listener.accept() => match accepted {
-                        Ok((stream, _)) => {
-                            connections.spawn(serve(stream, tls.borrow().clone(), judge.clone(), stop.clone()));
-                        }
-                        // Out of file descriptors, most likely; closing connections will free some.
-                        Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
-                    },
-                    Some(_) = connections.join_next() => {}
-                }
-            }
-        };
+        let accept = listen::accept(listener, |stream| {
+            serve(stream, tls.borrow().clone(), judge.clone(), stop.clone())
+        });
         let stopped = async {
             stop.cancelled().await;
             tokio::time::sleep(linger).await;
         };
         tokio::select! {
             () = stopped => {}
-            () = accept => {}
+            never = accept => match never {},
             never = trust.maintain(renewed) => match never {},
         }
     }

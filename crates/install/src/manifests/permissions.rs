@@ -51,6 +51,7 @@ fn cluster_rules(crds: &[CustomResourceDefinition]) -> Vec<Value> {
         rule(&GROUPS, &["*/finalizers"], &["update"]),
         rule(&[""], &["configmaps", "secrets"], &[READ, WRITE].concat()),
         rule(&[""], &["namespaces"], READ),
+        rule(&[""], &["events"], &["create"]),
         definitions(READ),
         // These two are for the `caBundle`s.
         only(&Vec::from_iter(converted), definitions(&["patch"])),

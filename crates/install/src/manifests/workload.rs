@@ -3,8 +3,8 @@
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use keelwright_engine::Object;
 use keelwright_engine::registration::{HEALTH_PATH, NAME, PORT, READINESS_PATH};
+use keelwright_engine::{METRICS_PORT, Object};
 use serde_json::{Value, json};
 
 use super::{DOCKER_VOLUME, DockerSocket, Installation, NAME_LABEL, namespaced};
@@ -82,7 +82,10 @@ fn container(Installation { image, flags, .. }: &Installation) -> Value {
         "imagePullPolicy": "IfNotPresent",
         "args": ([&usual[..], flags].concat()),
         "env": [{ "name": "POD_NAME", "valueFrom": { "fieldRef": { "apiVersion": "v1", "fieldPath": "metadata.name" } } }],
-        "ports": [{ "name": PORT_NAME, "containerPort": PORT, "protocol": "TCP" }],
+        "ports": [
+            { "name": PORT_NAME, "containerPort": PORT, "protocol": "TCP" },
+            { "name": "metrics", "containerPort": METRICS_PORT, "protocol": "TCP" },
+        ],
         "startupProbe": probe(HEALTH_PATH, 2, 90),
         "livenessProbe": probe(HEALTH_PATH, 10, 6),
         "readinessProbe": probe(READINESS_PATH, 5, 3),

@@ -1,13 +1,15 @@
 //! `run`: the controllers, in the foreground.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
 use clap::ValueEnum;
 use futures::future::join_all;
-use keelwright_engine::{Candidate, Engine, Guard, KubeServer, Shard, WebhookServer};
+use keelwright_engine::{
+    Candidate, Engine, Guard, KubeServer, METRICS_PORT, MetricsServer, Shard, WebhookServer,
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -53,6 +55,12 @@ pub(crate) struct Args {
     /// Run at once, even if another process runs the same controllers
     #[arg(long, conflicts_with = "identity")]
     no_leader_election: bool,
+    /// Serve /metrics and /healthz here, over plain HTTP [default: nowhere, or port 8080 with --installed]
+    #[arg(long, value_name = "IP:PORT")]
+    metrics_address: Option<SocketAddr>,
+    /// How to write the log
+    #[arg(long, value_name = "FORMAT", env = "KEELWRIGHT_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
     /// The least severe messages to log
     #[arg(long, value_name = "LEVEL", env = "KEELWRIGHT_LOG", default_value = "info")]
     log_level: LevelFilter,
@@ -89,6 +97,13 @@ enum Group {
     None,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    /// One object on each line
+    Json,
+}
+
 type Register = fn(&mut Engine);
 
 const GROUPS: [(Group, &str, Register); 6] = [
@@ -116,6 +131,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         .with_default(args.log_level)
         .with_target("kube_client::client::builder", LevelFilter::OFF);
     let log = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    let log = match args.log_format {
+        LogFormat::Text => log.boxed(),
+        LogFormat::Json => log.json().flatten_event(true).boxed(),
+    };
     tracing_subscriber::registry().with(log).with(filter).init();
     raise_open_file_limit();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -143,7 +162,12 @@ fn raise_open_file_limit() {
 }
 
 async fn serve(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
-    let client = kube::Client::try_from(args.connection.config().await?)?;
+    let client =
+        kube::Client::try_from(args.connection.config_telling(|choice| tracing::info!("{choice}")).await?)?;
+    let given = args.metrics_address.map(|address| (Some(address.ip()), address.port()));
+    if let Some((address, port)) = given.or(args.installed.then_some((args.listen, METRICS_PORT))) {
+        tokio::spawn(MetricsServer::bind(address, port).await?.run());
+    }
     let Some(webhooks) = stop.run_until_cancelled(set_up(&args, &client)).await.transpose()? else {
         return Ok(());
     };

@@ -9,6 +9,7 @@ mod in_memory;
 mod install;
 mod lifecycle;
 mod older_versions;
+mod operations;
 mod pools;
 mod preview;
 mod providers;

@@ -44,7 +44,10 @@ fn a_provider_that_is_left_out_makes_way_for_another_and_stays_out() {
     let plane = TestPlane::new();
     plane.keelwright("plane start --without ipam").ok();
     let crds = plane.kubectl("get crds -o name").ok();
-    assert!(crds.contains(CRD) && crds.contains("ipaddressclaims.") && !crds.contains("ippools.ipam."), "{crds}");
+    assert!(
+        crds.contains(CRD) && crds.contains("ipaddressclaims.") && !crds.contains("ippools.ipam."),
+        "{crds}"
+    );
 
     plane.keelwright("plane start --without ipam,openstack").ok();
     let hooks =

@@ -88,6 +88,21 @@ fn with_no_route_no_floating_ip_is_allocated_a_router_heals_it_and_only_ours_are
         scene.project.proxy.strike(|_| Fate::Passes);
         scene.settles("balanced");
 
+        // What is left of an object that was deleted without its finalizer.
+        let stray = user.create(
+            Neutron,
+            "/v2.0/ports",
+            "port",
+            json!({ "network_id": network, "description": "keelwright:gone:port-0" }),
+        );
+        let (report, _) = scene.plane.keelwright("doctor --watch 0s").exits_with(1);
+        assert!(
+            report.matches("Remedy").count() == 1
+                && report.starts_with(&format!("The port {stray} in project")),
+            "{report}"
+        );
+        user.call("DELETE", Neutron, &format!("/v2.0/ports/{stray}"), Value::Null);
+
         scene.delete_clusters();
         assert_eq!(scene.project.inventory(), before);
     });
