@@ -43,6 +43,11 @@ impl SimulatedCluster {
         }
     }
 
+    /// The one port on which a pod may listen.
+    pub(crate) fn port_of(pod: &Key) -> u16 {
+        if pod.name.starts_with(objects::API_SERVER) { API_SERVER_PORT } else { ETCD_PORT }
+    }
+
     /// A connection to a pod's port. etcd answers, and an API server only shows its certificate.
     pub(crate) fn dial(&self, pod: &Key, port: u16) -> Result<DuplexStream, Refusal> {
         self.api().existing(&Resource::of::<Pod>(), pod)?;

@@ -13,6 +13,10 @@ use crate::{SimulatedCluster, Stage};
 pub(super) fn document(cluster: &SimulatedCluster, path: &str) -> Option<Value> {
     let path = path.trim_matches('/');
     match path {
+        // Cluster API's controllers probe a cluster here.
+        "" => Some(
+            json!({ "paths": ["/api", "/apis", "/healthz", "/livez", "/openapi/v3", "/readyz", "/version"] }),
+        ),
         "version" => version(cluster),
         "api" => Some(json!({ "kind": "APIVersions", "versions": ["v1"] })),
         "apis" => Some(groups()),

@@ -3,7 +3,9 @@
 mod discovery;
 mod objects;
 mod port_forward;
+mod protobuf;
 mod request;
+mod spdy;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -11,6 +11,7 @@ use hyper::body::Incoming;
 use keelwright_engine::{Key, Resource, Scope};
 use serde_json::Value;
 
+use super::protobuf;
 use crate::Refusal;
 use crate::cluster::{SERVED, Served};
 
@@ -71,7 +72,10 @@ impl Request {
             return Ok(Value::Null);
         }
         if !self.content_type().is_empty() && !self.content_type().ends_with("json") {
-            return Err(unsupported("this encoding", "use kubectl apply -f, without --server-side"));
+            let decoded =
+                (self.content_type() == protobuf::CONTENT_TYPE).then(|| protobuf::decode(&self.body));
+            let refusal = || unsupported("this encoding", "use kubectl apply -f, without --server-side");
+            return decoded.flatten().ok_or_else(refusal);
         }
         serde_json::from_slice(&self.body)
             .map_err(|cause| Refusal::bad_request(format!("the body is not JSON: {cause}")))
