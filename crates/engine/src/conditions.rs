@@ -67,6 +67,21 @@ pub(crate) fn report_as_guest(status: &mut Value, type_: &str, waits: &[Wait]) {
     status["conditions"] = conditions.into();
 }
 
+/// Cluster API's controllers keep a second status for v1beta1. Left as it is, that would hide the live one from older
+/// clients for ever. It shows by a condition that only the object's own controller would write.
+pub(crate) fn drop_predecessors_status(status: &mut Value) {
+    let types = |list: &Value| {
+        Vec::from_iter(list.as_array().into_iter().flatten().map(|condition| condition["type"].clone()))
+    };
+    let (older, newer) =
+        (types(&status["deprecated"]["v1beta1"]["conditions"]), types(&status["conditions"]));
+    if older.iter().any(|type_| type_ == "Ready" || newer.contains(type_))
+        && let Some(fields) = status.as_object_mut()
+    {
+        fields.remove("deprecated");
+    }
+}
+
 fn take_conditions(status: &mut Value) -> Vec<Value> {
     if !status.is_object() {
         *status = json!({});
@@ -114,6 +129,16 @@ mod tests {
         let waiting = reported(&Value::Null, 0, &[Wait::new("Slow", "Machine a is slow")]);
         assert_eq!(waiting["conditions"][1]["message"], "Machine a is slow");
         assert_eq!(reported(&waiting, 60, &[]), reported(&Value::Null, 0, &[]));
+    }
+
+    #[test]
+    fn an_older_status_goes_if_it_was_the_controllers_and_stays_if_it_is_anyone_elses() {
+        for (older, stays) in [("Ready", false), ("Available", false), ("Patched", true)] {
+            let deprecated = json!({ "v1beta1": { "conditions": [{ "type": older }] } });
+            let mut status = json!({ "conditions": [{ "type": "Available" }], "deprecated": deprecated });
+            drop_predecessors_status(&mut status);
+            assert_eq!(status.get("deprecated").is_some(), stays, "{older}");
+        }
     }
 
     #[test]

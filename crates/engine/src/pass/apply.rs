@@ -381,5 +381,9 @@ fn planned_status<K: Kind>(mut object: Value, has_observed: bool) -> Value {
         object["status"]["observedGeneration"] = generation;
         object = K::deserialize(&object).map_or(object, |typed| to_json(&typed));
     }
-    object["status"].take()
+    let mut status = object["status"].take();
+    if has_observed {
+        conditions::drop_predecessors_status(&mut status);
+    }
+    status
 }

@@ -44,8 +44,10 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(crate) fn new(mut object: Value, is_whole: bool) -> Self {
-        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-            metadata.remove("managedFields");
+        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut)
+            && let Some(writers) = metadata.remove("managedFields")
+        {
+            crate::inherit::recall(metadata, &writers);
         }
         let text = |pointer: &str| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
         let key = Key::new(text("/metadata/namespace"), text("/metadata/name"));

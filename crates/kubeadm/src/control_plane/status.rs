@@ -12,6 +12,8 @@ use super::survey::{Assessed, Survey};
 use super::{ControlPlanePlan, departure, has_stacked_etcd, membership, remediation, skew};
 use crate::key_pairs;
 
+/// Cluster API's controller reports this on a Machine, and its last word must not stand for ever.
+const NOT_KEPT_UP: &str = "NodeKubeadmLabelsAndTaintsSet";
 const FASTEST_ETCD_RETRY: SignedDuration = SignedDuration::from_secs(1);
 const SLOWEST_ETCD_RETRY: SignedDuration = SignedDuration::from_secs(60);
 
@@ -64,6 +66,7 @@ fn report_on_machines(plan: &mut ControlPlanePlan, survey: &Survey) {
         plan.update_status(replica.machine(), |machine| {
             let conditions = &mut machine.status.get_or_insert_default().conditions;
             conditions.extend(remediation);
+            conditions.remove(NOT_KEPT_UP);
             if replica.is_staying() {
                 conditions.set(replica.drift.condition());
                 conditions.extend(replica.health.iter().cloned());

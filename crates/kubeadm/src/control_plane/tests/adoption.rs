@@ -193,3 +193,14 @@ fn infrastructure_made_by_hand_is_kept_until_the_template_changes() {
     scene.use_template("b");
     assert_eq!(scene.settle().0.matches("is gone").count(), 3);
 }
+
+#[test]
+fn a_gate_and_a_condition_that_only_cluster_api_keeps_up_are_taken_off_a_machine() {
+    let (mut scene, theirs) = (Scene::running(1), "NodeKubeadmLabelsAndTaintsSet");
+    let machine = &mut scene.replica("m1").machine;
+    machine.spec.readiness_gates[0].condition_type = theirs.into();
+    let condition = keelwright_api::meta::Condition::new(theirs, false, "NotSet");
+    machine.status.as_mut().unwrap().conditions.set(condition);
+    assert_eq!(scene.settle().0, "");
+    assert!(!serde_json::to_string(&scene.replica("m1").machine).unwrap().contains(theirs));
+}
