@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use keelwright_api::labels;
 
-use crate::ApiObject;
+use crate::{ApiObject, inventory};
 
 /// The kinds that we neither define, convert nor admit. By default, none.
 #[derive(Clone, Debug, Default)]
@@ -13,8 +13,10 @@ pub struct LeftOut {
 }
 
 impl LeftOut {
-    /// The kinds of these providers, named as in their CRDs' provider label.
-    pub fn providers(providers: &[&str]) -> Self {
+    /// The kinds of these groups of controllers.
+    pub fn groups(groups: &[&str]) -> Self {
+        let replaced = inventory::BUILT_IN.iter().filter(|provider| groups.contains(&provider.group));
+        let providers = Vec::from_iter(replaced.map(|provider| provider.name));
         if providers.is_empty() {
             return Self::default();
         }

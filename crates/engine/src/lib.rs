@@ -12,6 +12,7 @@ mod engine;
 mod error;
 mod events;
 mod inherit;
+pub mod inventory;
 pub mod kubeconfig;
 mod leader;
 mod left_out;
@@ -50,10 +51,10 @@ pub use object::Object;
 pub use plan::{Intent, Plan, Step, Verb, Wait, Write};
 pub use resource::{ApiObject, Key, Kind, Resource};
 pub use server::{
-    APPLY_MANAGER, Change, Changes, Connector, KubeConnector, KubeServer, Page, Part, Preconditions, Scope,
-    Server, ServerError, Tunnel, without_values,
+    APPLY_MANAGER, Change, Changes, Connector, FIELD_MANAGER, KubeConnector, KubeServer, Page, Part,
+    Preconditions, Scope, Server, ServerError, Tunnel, without_values,
 };
-pub use setup::{SYSTEM_NAMESPACE, SetupError, install, is_own_crd};
+pub use setup::{SYSTEM_NAMESPACE, SetupError, install, is_managed_by_controllers, is_own_crd};
 pub use shard::Shard;
 pub use store::Index;
 pub use view::View;

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use crate::object::to_json;
 use crate::server::FIELD_MANAGER;
 use crate::webhook::Authorities;
-use crate::{ApiObject, Kind, LeftOut, ServerError, registration};
+use crate::{ApiObject, Kind, LeftOut, ServerError, inventory, registration};
 
 /// Holds the leases and the webhooks' certificate authority.
 pub const SYSTEM_NAMESPACE: &str = "keelwright-system";
@@ -77,6 +77,7 @@ pub async fn install(
         }
         None => keelwright_api::crds(),
     };
+    crds.push(inventory::crd());
     let may_change = |live: &CustomResourceDefinition| {
         is_managed_by_controllers(live) && (webhook_url.is_some() || live.label(CONVERTED_LABEL).is_none())
     };
@@ -120,9 +121,10 @@ async fn install_crd(
     }
 }
 
-fn is_managed_by_controllers(crd: &CustomResourceDefinition) -> bool {
+/// Whether the CRD came from [`install`].
+pub fn is_managed_by_controllers(crd: &impl ApiObject) -> bool {
     // Keeping the bundle of someone else's CRD up to date is an update, not an apply.
-    let mut writers = crd.metadata.managed_fields.iter().flatten();
+    let mut writers = crd.metadata().managed_fields.iter().flatten();
     writers.any(|entry| {
         entry.manager.as_deref() == Some(FIELD_MANAGER) && entry.operation.as_deref() == Some("Apply")
     })

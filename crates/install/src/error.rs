@@ -7,7 +7,8 @@ pub enum Error {
     Request { action: String, cause: String },
     #[error(
         "another installation of Cluster API or of one of its providers owns the CRDs {0}. Nothing was changed. \
-         Install into another cluster and `keelwright move` there, or remove that installation with its CRDs"
+         They lack the label cluster.x-k8s.io/provider of a provider that Keelwright takes over from, or were handed \
+         back. Install into another cluster and `keelwright move` there, or remove that installation with its CRDs"
     )]
     AnotherInstallation(String),
     #[error(
@@ -30,6 +31,26 @@ pub enum Error {
         "it still manages the clusters {0}. Nothing was changed. Delete them, or `keelwright move` them away"
     )]
     ClustersExist(String),
+    #[error(
+        "Cluster API's controllers still run: {0}. Nothing was changed. Stop them, as with `kubectl scale deployment \
+         NAME --namespace NAMESPACE --replicas 0`, and keep any GitOps tool or operator from starting them again"
+    )]
+    StillRunning(String),
+    #[error(
+        "Keelwright does not support all that is in use. Nothing was changed. Do without what is listed above, or \
+         accept the loss with --allow-unsupported"
+    )]
+    Unsupported,
+    #[error(
+        "the CRD {crd} may have objects stored as {version}, which Keelwright does not serve. Nothing was changed. \
+         If that version is old, upgrade the provider with clusterctl first"
+    )]
+    UnknownStoredVersion { crd: String, version: String },
+    #[error(
+        "Cluster API's {0} is still there. Nothing was changed. To take over, add --webhook-url or use \
+         `keelwright install`. To run beside it, name other controllers with --controllers"
+    )]
+    WebhooksNeeded(String),
     #[error("timed out waiting for {0}")]
     Timeout(String),
 }

@@ -3,13 +3,13 @@
 use futures::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelwright_engine::registration::NAME;
-use keelwright_engine::{ApiObject, LeftOut, Object, is_own_crd};
+use keelwright_engine::{ApiObject, LeftOut, Object, inventory, is_own_crd};
 use semver::Version;
 
 use crate::error::some_of;
 use crate::manifests::{DOCKER_VOLUME, NAME_LABEL, VERSION, VERSION_LABEL, is_webhook_configuration};
 use crate::target::{is_among, last_install};
-use crate::{Error, Installation, Target};
+use crate::{Error, Installation, Takeover, Target};
 
 /// One object as it should be, and as it is.
 pub(crate) struct Pair {
@@ -19,14 +19,25 @@ pub(crate) struct Pair {
 
 impl Target {
     /// Fails, as [`Self::install`] would before its first write, if the cluster must be left alone.
-    pub async fn check(&self, installation: &Installation, allow_downgrade: bool) -> Result<(), Error> {
-        may_install(&self.survey(installation.manifests()).await?, allow_downgrade)
+    pub async fn check(
+        &self,
+        installation: &Installation,
+        takeover: &Takeover,
+        allow_downgrade: bool,
+    ) -> Result<(), Error> {
+        may_install(&self.survey(installation.manifests()).await?, takeover, allow_downgrade)
     }
 
     /// Returns once the installation answers. It is safe to interrupt and to repeat.
-    pub async fn install(&self, installation: &Installation, allow_downgrade: bool) -> Result<(), Error> {
+    pub async fn install(
+        &self,
+        installation: &Installation,
+        takeover: &Takeover,
+        allow_downgrade: bool,
+    ) -> Result<(), Error> {
         let pairs = self.survey(installation.manifests()).await?;
-        may_install(&pairs, allow_downgrade)?;
+        may_install(&pairs, takeover, allow_downgrade)?;
+        self.begin_takeover(takeover, None).await?;
         // New webhooks come at once, so that nothing is stored unchecked. Changed ones wait for the pods that
         // know them.
         let (late, early): (Vec<_>, Vec<_>) =
@@ -34,6 +45,7 @@ impl Target {
         for pair in early {
             self.bring_in_line(pair).await?;
         }
+        self.finish_takeover(takeover).await?;
         self.wait(|| self.awaited_of_pods()).await?;
         for pair in late {
             self.bring_in_line(pair).await?;
@@ -96,18 +108,24 @@ impl Pair {
     fn has_foreign_crd(&self) -> bool {
         self.live.as_ref().is_some_and(|live| {
             let is_own = || matches!((live.parse(), self.wanted.parse()), (Ok(live), Ok(own)) if is_own_crd(&live, &own));
-            live.resource.is::<CustomResourceDefinition>() && live.label(NAME_LABEL) != Some(NAME) && !is_own()
+            // clusterctl installs this one wherever it is run.
+            let is_shared = live.body["spec"]["group"] == inventory::GROUP;
+            live.resource.is::<CustomResourceDefinition>() && live.label(NAME_LABEL) != Some(NAME) && !is_shared && !is_own()
         })
     }
 }
 
 /// Refuses a cluster that someone else serves.
-pub(crate) fn is_ours_to_change(pairs: &[Pair]) -> Result<(), Error> {
-    let foreign = pairs.iter().filter(|pair| pair.has_foreign_crd());
+pub(crate) fn is_ours_to_change(pairs: &[Pair], takeover: &Takeover) -> Result<(), Error> {
+    let foreign = pairs.iter().filter(|pair| pair.has_foreign_crd() && !takeover.covers(&pair.wanted));
     let foreign = Vec::from_iter(foreign.map(|pair| pair.wanted.name().to_owned()));
     if !foreign.is_empty() {
         return Err(Error::AnotherInstallation(some_of(&foreign)));
     }
+    is_not_served_from_outside(pairs)
+}
+
+pub(crate) fn is_not_served_from_outside(pairs: &[Pair]) -> Result<(), Error> {
     let mut live = pairs.iter().filter_map(|pair| pair.live.as_ref());
     match live.find_map(|object| object.field::<String>("/webhooks/0/clientConfig/url")) {
         Some(url) => {
@@ -117,8 +135,8 @@ pub(crate) fn is_ours_to_change(pairs: &[Pair]) -> Result<(), Error> {
     }
 }
 
-fn may_install(pairs: &[Pair], allow_downgrade: bool) -> Result<(), Error> {
-    is_ours_to_change(pairs)?;
+fn may_install(pairs: &[Pair], takeover: &Takeover, allow_downgrade: bool) -> Result<(), Error> {
+    is_ours_to_change(pairs, takeover)?;
     if pairs.iter().any(Pair::loses_the_docker_socket) {
         return Err(Error::NeedsDockerSocket);
     }
@@ -143,7 +161,7 @@ mod tests {
         let wanted = SAMPLE.iter().find(|object| object.resource.kind == kind).unwrap().clone();
         let mut live = wanted.clone();
         edit(&mut live);
-        may_install(&[Pair { wanted, live: Some(live) }], allow_downgrade)
+        may_install(&[Pair { wanted, live: Some(live) }], &Takeover::default(), allow_downgrade)
             .map_or_else(|error| error.to_string(), |()| "ok".into())
     }
 
@@ -168,7 +186,11 @@ mod tests {
             deployment
         });
         let verdict = |live: &Object, wanted: &Object| {
-            may_install(&[Pair { wanted: wanted.clone(), live: Some(live.clone()) }], false)
+            may_install(
+                &[Pair { wanted: wanted.clone(), live: Some(live.clone()) }],
+                &Takeover::default(),
+                false,
+            )
         };
         assert!(matches!(verdict(&with, &without), Err(Error::NeedsDockerSocket)));
         assert!(verdict(&with, &with).is_ok() && verdict(&without, &with).is_ok());

@@ -53,16 +53,19 @@ impl Target {
         &self,
         installation: &Installation,
     ) -> Result<Option<String>, Error> {
-        for (group, name) in installation.groups.iter().zip(installation.leases()) {
-            let lease = self.get(&Resource::of::<Lease>(), &Key::new(SYSTEM_NAMESPACE, name)).await?;
-            if lease
-                .and_then(|lease| lease.field::<String>("/spec/holderIdentity"))
-                .is_none_or(|holder| holder.is_empty())
-            {
+        for (group, lease) in installation.groups.iter().zip(installation.leases()) {
+            if !self.is_held(&lease).await? {
                 return Ok(Some(format!("a leader of the {group} controllers")));
             }
         }
         Ok(None)
+    }
+
+    pub(crate) async fn is_held(&self, lease: &str) -> Result<bool, Error> {
+        let lease = self.get(&Resource::of::<Lease>(), &Key::new(SYSTEM_NAMESPACE, lease)).await?;
+        Ok(lease
+            .and_then(|lease| lease.field::<String>("/spec/holderIdentity"))
+            .is_some_and(|holder| !holder.is_empty()))
     }
 }
 

@@ -18,12 +18,12 @@ use tokio::time::{sleep, timeout};
 use crate::Error;
 use crate::manifests::{self, NAME_LABEL};
 
-const FIELD_MANAGER: &str = "keelwright-install";
+pub(crate) const INSTALLER: &str = "keelwright-install";
 const POLL: Duration = Duration::from_millis(500);
 
 pub struct Target {
     pub(crate) client: Client,
-    server: KubeServer,
+    pub(crate) server: KubeServer,
     patience: Duration,
     report: fn(&str),
 }
@@ -76,28 +76,34 @@ impl Target {
 
     /// The objects of the kind that a live CRD defines, without their content.
     pub(crate) async fn instances(&self, crd: &Object) -> Result<Vec<Object>, Error> {
-        let unreadable = |cause: &str| Error::Request {
-            action: format!("list the objects of {crd:?}"),
-            cause: cause.into(),
-        };
-        let CustomResourceDefinition { spec, .. } = crd.parse().map_err(|_| unreadable("it is malformed"))?;
-        let served = spec.versions.into_iter().find(|version| version.served && version.storage);
-        let resource = Resource {
-            version: served.ok_or_else(|| unreadable("its stored version is not served"))?.name.into(),
-            group: spec.group.into(),
-            kind: spec.names.kind.into(),
-            plural: spec.names.plural.into(),
-        };
-        self.list(&resource, &Scope { metadata_only: true, ..Scope::default() }).await
+        self.list(&stored_resource(crd)?, &Scope { metadata_only: true, ..Scope::default() }).await
     }
 
     pub(crate) async fn apply(&self, object: &Object) -> Result<Object, Error> {
-        self.send(object, PatchParams::apply(FIELD_MANAGER).force()).await
+        self.apply_as(INSTALLER, object).await
+    }
+
+    pub(crate) async fn apply_as(&self, manager: &str, object: &Object) -> Result<Object, Error> {
+        self.send(object, PatchParams::apply(manager).force()).await
+    }
+
+    /// A merge patch. Its field manager is not one by which we know our own objects.
+    pub(crate) async fn patch(&self, object: &Object, patch: &Value) -> Result<(), Error> {
+        let parameters =
+            PatchParams { field_manager: Some("keelwright-switch".into()), ..PatchParams::default() };
+        let patched = self.api(object).patch(object.name(), &parameters, &Patch::Merge(patch)).await;
+        patched.map(drop).map_err(Error::client(format!("change {object:?}")))
+    }
+
+    /// Whether a dry run that changes nothing gets past the webhooks.
+    pub(crate) async fn admits_an_update(&self, object: &Object) -> bool {
+        let (parameters, nothing) = (PatchParams::default().dry_run(), Patch::Merge(json!({})));
+        self.api(object).patch(object.name(), &parameters, &nothing).await.is_ok()
     }
 
     /// What the server would store.
     pub(crate) async fn try_out(&self, object: &Object) -> Result<Object, Error> {
-        self.send(object, PatchParams::apply(FIELD_MANAGER).force().dry_run()).await
+        self.send(object, PatchParams::apply(INSTALLER).force().dry_run()).await
     }
 
     async fn send(&self, object: &Object, parameters: PatchParams) -> Result<Object, Error> {
@@ -170,7 +176,21 @@ impl Target {
 /// users copy them along with a manifest.
 pub(crate) fn last_install(object: &Object) -> Option<&ManagedFieldsEntry> {
     let mut writers = object.metadata.managed_fields.iter().flatten();
-    writers.find(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER))
+    writers.find(|entry| entry.manager.as_deref() == Some(INSTALLER))
+}
+
+/// The kind that a live CRD defines, at the version that it stores.
+pub(crate) fn stored_resource(crd: &Object) -> Result<Resource, Error> {
+    let unreadable =
+        |cause: &str| Error::Request { action: format!("list the objects of {crd:?}"), cause: cause.into() };
+    let CustomResourceDefinition { spec, .. } = crd.parse().map_err(|_| unreadable("it is malformed"))?;
+    let served = spec.versions.into_iter().find(|version| version.served && version.storage);
+    Ok(Resource {
+        version: served.ok_or_else(|| unreadable("its stored version is not served"))?.name.into(),
+        group: spec.group.into(),
+        kind: spec.names.kind.into(),
+        plural: spec.names.plural.into(),
+    })
 }
 
 pub(crate) fn is_among(object: &Object, others: &[Object]) -> bool {

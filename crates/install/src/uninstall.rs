@@ -7,14 +7,14 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use keelwright_api::cluster::Cluster;
 use keelwright_api::labels::PROVIDER;
 use keelwright_engine::registration::{AUTHORITY_SECRET, NAME};
-use keelwright_engine::{ApiObject, Key, Object, Resource, SYSTEM_NAMESPACE, Scope};
+use keelwright_engine::{ApiObject, Key, Object, Resource, SYSTEM_NAMESPACE, Scope, inventory};
 use kube::discovery::{self, Discovery, verbs};
 
 use crate::error::some_of;
-use crate::install::is_ours_to_change;
-use crate::manifests::NAME_LABEL;
+use crate::install::{is_not_served_from_outside, is_ours_to_change};
+use crate::manifests::{NAME_LABEL, is_webhook_configuration};
 use crate::target::{is_among, last_install};
-use crate::{Error, Installation, Target};
+use crate::{Error, Installation, Takeover, Target};
 
 /// What there is to remove.
 pub struct Removal {
@@ -22,6 +22,8 @@ pub struct Removal {
     /// In the order of removal.
     parts: Vec<Object>,
     crds: Vec<Object>,
+    /// CRDs that stay, for Cluster API's providers.
+    handed_back: Vec<Object>,
     namespace: Option<Object>,
     /// The user's objects of our kinds, such as address pools and templates.
     users_objects: Vec<String>,
@@ -29,7 +31,10 @@ pub struct Removal {
 
 impl Removal {
     pub fn is_empty(&self) -> bool {
-        self.parts.is_empty() && self.crds.is_empty() && self.namespace.is_none()
+        self.parts.is_empty()
+            && self.crds.is_empty()
+            && self.handed_back.is_empty()
+            && self.namespace.is_none()
     }
 
     /// The objects for whose sake the CRDs stay, if there are any.
@@ -45,15 +50,42 @@ impl Target {
         // A provider's CRDs may be those of another, that took the place of ours.
         let is_core =
             |object: &&Object| object.label(PROVIDER).is_none_or(|provider| provider == "cluster-api");
-        is_ours_to_change(&self.survey(manifests.iter().filter(is_core).cloned().collect()).await?)?;
+        is_ours_to_change(
+            &self.survey(manifests.iter().filter(is_core).cloned().collect()).await?,
+            &Takeover::default(),
+        )?;
         let names_only = Scope { metadata_only: true, ..Scope::default() };
         let clusters = self.list(&Resource::of::<Cluster>(), &names_only).await?;
         if !clusters.is_empty() {
             let names = Vec::from_iter(clusters.iter().map(|cluster| cluster.key().to_string()));
             return Err(Error::ClustersExist(some_of(&names)));
         }
+        self.find_installed(installation, &manifests).await
+    }
+
+    /// As [`Self::prepare_removal`], but the clusters and the CRDs are to stay. It also serves after `run`.
+    pub async fn prepare_hand_back(&self, installation: &Installation) -> Result<Removal, Error> {
+        let manifests = installation.manifests();
+        let mut removal = self.find_installed(installation, &manifests).await?;
+        let webhooks = self.survey(manifests.into_iter().filter(is_webhook_configuration).collect()).await?;
+        for lease in &removal.leases {
+            if self.is_held(lease).await? {
+                is_not_served_from_outside(&webhooks)?;
+            }
+        }
+        // Those of `run` have no label.
+        let webhooks = webhooks.into_iter().filter_map(|pair| pair.live);
+        removal.parts.extend(webhooks.filter(|live| live.label(NAME_LABEL).is_none()));
+        Ok(Removal { crds: Vec::new(), handed_back: self.marked_crds().await?, ..removal })
+    }
+
+    async fn find_installed(
+        &self,
+        installation: &Installation,
+        manifests: &[Object],
+    ) -> Result<Removal, Error> {
         let ours = self.labelled().await?.into_iter();
-        let ours = ours.filter(|object| is_among(object, &manifests) || last_install(object).is_some());
+        let ours = ours.filter(|object| is_among(object, manifests) || last_install(object).is_some());
         let (crds, parts): (Vec<_>, Vec<_>) =
             ours.partition(|object| object.resource.is::<CustomResourceDefinition>());
         let namespace = self.get(&Resource::of::<Namespace>(), &Key::new("", SYSTEM_NAMESPACE)).await?;
@@ -63,6 +95,7 @@ impl Target {
             namespace: namespace.filter(|namespace| namespace.label(NAME_LABEL) == Some(NAME)),
             parts,
             crds,
+            handed_back: Vec::new(),
         })
     }
 
@@ -80,6 +113,10 @@ impl Target {
             if let Some(made_by_pods) = self.get(&resource, &Key::new(SYSTEM_NAMESPACE, name)).await? {
                 self.delete(&made_by_pods).await?;
             }
+        }
+        self.publish(&[], true).await?;
+        if !removal.handed_back.is_empty() {
+            self.hand_back(&removal.handed_back).await?;
         }
 
         // A CRD takes its objects along, and some may have come since the first look.
@@ -111,7 +148,12 @@ impl Target {
 
     async fn users_objects(&self, crds: &[Object]) -> Result<Vec<String>, Error> {
         let objects = try_join_all(crds.iter().map(|crd| self.instances(crd))).await?;
-        Ok(objects.iter().flatten().map(|object| format!("{object:?}")).collect())
+        Ok(objects
+            .iter()
+            .flatten()
+            .filter(|object| !inventory::is_ours(object))
+            .map(|object| format!("{object:?}"))
+            .collect())
     }
 
     /// An object in our namespace that neither we nor Kubernetes put there.

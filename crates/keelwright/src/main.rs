@@ -8,6 +8,7 @@ mod management;
 mod output;
 mod progress;
 mod saved_kubeconfigs;
+mod takeover;
 mod transfer;
 mod tree;
 

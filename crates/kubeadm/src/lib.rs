@@ -11,6 +11,7 @@ mod testing;
 use keelwright_api::cluster::Cluster;
 use keelwright_engine::{ApiObject, Engine, Wait};
 
+pub use self::bootstrap::objection;
 pub use self::control_plane::rehearsal::rehearse_control_plane;
 
 /// The workload cluster's namespace for static pods, bootstrap tokens and kubeadm's own settings.

@@ -27,6 +27,11 @@ impl Problem {
         }
     }
 
+    /// The field and the cause, for an object that came from no file.
+    pub fn without_place(&self) -> String {
+        format!("{}: {}", self.field, self.cause)
+    }
+
     /// Names the remedy if the offending `text` is a template that was never filled in.
     pub(crate) fn noting_variables(mut self, text: &str) -> Self {
         if text.contains("${") {

@@ -4,12 +4,9 @@ use std::collections::BTreeMap;
 
 use keelwright_api::ipam::{AddressReservation, metal3};
 use keelwright_api::labels;
-use keelwright_engine::{ApiObject, Object, Resource};
+use keelwright_engine::{ApiObject, Object, Resource, inventory};
 
 use crate::{Id, kinds};
-
-/// The group of the inventory that `clusterctl init` keeps.
-pub(crate) const INVENTORY_GROUP: &str = "clusterctl.cluster.x-k8s.io";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Definition {
@@ -85,7 +82,7 @@ impl Definition {
         let is_cluster_api = crd.label(labels::CLUSTERCTL).is_some()
             || format!(".{}", resource.group).ends_with(".cluster.x-k8s.io")
             || resource.group == metal3::GROUP;
-        let is_local = resource.is::<AddressReservation>() || resource.group == INVENTORY_GROUP;
+        let is_local = resource.is::<AddressReservation>() || resource.group == inventory::GROUP;
         let versions = served().filter_map(|version| {
             Some((version["name"].as_str()?.to_owned(), version["subresources"]["status"].is_object()))
         });

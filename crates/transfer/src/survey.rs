@@ -4,24 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::{ApiObject, Object, Resource, SYSTEM_NAMESPACE, Scope, lease_name};
+use keelwright_engine::{ApiObject, Object, Resource, SYSTEM_NAMESPACE, Scope, inventory, lease_name};
 
-use crate::catalog::{Definition, INVENTORY_GROUP};
+use crate::catalog::Definition;
 use crate::error::Result;
 use crate::plan::fitness::{Providers, TOPOLOGY};
 use crate::session::together;
 use crate::side::Side;
 use crate::{kinds, references};
-
-/// Our groups of controllers, and the providers that each stands for.
-const GROUPS: [(&str, &[&str]); 6] = [
-    ("fleet", &["cluster-api"]),
-    ("topology", &[TOPOLOGY]),
-    ("kubeadm", &["bootstrap-kubeadm", "control-plane-kubeadm"]),
-    ("dev", &["infrastructure-docker"]),
-    ("openstack", &["infrastructure-openstack"]),
-    ("ipam", &["ipam-in-cluster", "ipam-metal3"]),
-];
 
 impl Side<'_> {
     /// Whatever a transfer of one namespace, or of all, may take or must take into account. With `at`, all of it
@@ -100,7 +90,8 @@ impl Side<'_> {
                 .iter()
                 .any(|lease| lease.name().split('.').next() == Some(&lease_name(group)) && is_held(lease))
         };
-        let ours = GROUPS.iter().filter(|(group, _)| is_led(group)).flat_map(|(_, providers)| *providers);
+        let ours = inventory::BUILT_IN.iter().filter(|provider| is_led(provider.group));
+        let ours = ours.map(|provider| provider.name).chain(is_led("topology").then_some(TOPOLOGY));
         let mut providers = BTreeMap::new();
         for provider in self.inventory().await? {
             let version = provider.body["version"].as_str().unwrap_or_default().trim_start_matches('v');
@@ -113,8 +104,11 @@ impl Side<'_> {
         Ok(providers)
     }
 
+    /// Without our own entries, which stay while our controllers are stopped.
     async fn inventory(&self) -> Result<Vec<Object>> {
-        let kind = self.catalog.find(INVENTORY_GROUP, "Provider");
-        self.list_all(kind.map(|kind| (&kind.resource, "")), None).await
+        let kind = self.catalog.find(inventory::GROUP, "Provider");
+        let mut entries = self.list_all(kind.map(|kind| (&kind.resource, "")), None).await?;
+        entries.retain(|entry| !inventory::is_ours(entry));
+        Ok(entries)
     }
 }

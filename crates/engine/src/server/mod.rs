@@ -14,7 +14,8 @@ pub use self::real::{KubeConnector, KubeServer};
 pub use self::redaction::without_values;
 use crate::{Key, Resource};
 
-pub(crate) const FIELD_MANAGER: &str = "keelwright-controllers";
+/// The field manager of the controllers' other writes.
+pub const FIELD_MANAGER: &str = "keelwright-controllers";
 /// The field manager of every apply. It is Cluster API's, so a fleet that is taken over keeps its ownership.
 pub const APPLY_MANAGER: &str = "capi-topology";
 

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use super::conversion::CONVERT;
 use super::review::{GUARD, GUARD_DEFAULTS, MUTATE, OWNERS, VALIDATE};
 use crate::server::FIELD_MANAGER;
-use crate::{Guard, LeftOut, Resource, SYSTEM_NAMESPACE};
+use crate::{Guard, LeftOut, Resource, SYSTEM_NAMESPACE, inventory};
 
 /// The name of both configurations, and of an installation's Service.
 pub const NAME: &str = "keelwright";
@@ -44,11 +44,13 @@ pub const GROUPS: [&str; 7] = [
 
 /// Every CRD, as an installation has it.
 pub fn installed_crds() -> Vec<CustomResourceDefinition> {
-    keelwright_conversion::crds(&converter(None))
+    let mut crds = keelwright_conversion::crds(&converter(None));
+    crds.push(inventory::crd());
+    crds
 }
 
 /// Where CRDs send their objects to be converted: to a URL, or else to an installation's Service.
-pub(crate) fn converter(url: Option<&str>) -> WebhookClientConfig {
+pub fn converter(url: Option<&str>) -> WebhookClientConfig {
     serde_json::from_value(destination(url, CONVERT)).expect("CRDs and webhooks name a destination alike")
 }
 

@@ -100,8 +100,7 @@ fn the_docker_socket_comes_only_on_request_and_with_its_group() {
 
 #[test]
 fn a_provider_that_is_left_out_has_no_crd_or_webhook_and_the_pods_are_told() {
-    let (left_out, flags) =
-        (LeftOut::providers(&["infrastructure-openstack"]), vec!["--without=openstack".into()]);
+    let (left_out, flags) = (LeftOut::groups(&["openstack"]), vec!["--without=openstack".into()]);
     let objects = Installation { left_out, flags, ..installation(None) }.manifests();
     let naming = |objects: &[Object]| {
         let naming = objects.iter().filter(|object| json!(object).to_string().contains("openstackclusters"));

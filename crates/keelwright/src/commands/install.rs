@@ -16,7 +16,7 @@ use super::run::{self, WatchFilter};
 use super::without::Without;
 use crate::connection::Connection;
 use crate::management::explain;
-use crate::{output, progress};
+use crate::{output, progress, takeover};
 
 const WITHOUT: &str = "--without";
 pub(super) const WATCH_FILTER: &str = "--watch-filter";
@@ -29,7 +29,7 @@ pub(crate) struct Args {
     /// For a Docker cluster that is to manage itself: give the pods the host's Docker, and the nodes the image
     #[arg(long)]
     docker_socket: bool,
-    /// Print the manifests, and contact no cluster
+    /// Say what would be taken over from Cluster API, print the manifests, and change nothing
     #[arg(long)]
     dry_run: bool,
     /// Replace a newer release
@@ -39,6 +39,8 @@ pub(crate) struct Args {
     without: Without,
     #[command(flatten)]
     filter: WatchFilter,
+    #[command(flatten)]
+    takeover: takeover::Terms,
     #[command(flatten)]
     choice: TargetChoice,
 }
@@ -113,6 +115,16 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     };
     if args.dry_run {
         args.choice.check()?;
+        if let Some(client) = takeover::cluster_to_look_at(&args.choice.connection).await? {
+            args.takeover
+                .prepare(
+                    &args.choice.target(client),
+                    &installation.groups,
+                    &installation.shard,
+                    &installation.guards,
+                )
+                .await?;
+        }
         return output::print_documents(&installation.manifests());
     }
 
@@ -120,11 +132,15 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let target = args.choice.target(client.clone());
     let install = async {
         check_limits_are_kept(&args, &target).await?;
+        let takeover = args
+            .takeover
+            .prepare(&target, &installation.groups, &installation.shard, &installation.guards)
+            .await?;
         if args.docker_socket {
-            target.check(&installation, args.allow_downgrade).await?;
+            target.check(&installation, &takeover, args.allow_downgrade).await?;
             equip_nodes(client, &installation.image, args.image.is_none()).await?;
         }
-        anyhow::Ok(target.install(&installation, args.allow_downgrade).await?)
+        anyhow::Ok(target.install(&installation, &takeover, args.allow_downgrade).await?)
     };
     let outcome = progress::interruptible("Repeat the command to continue.", install).await;
     outcome.with_context(|| format!("cannot install into {url}"))?;

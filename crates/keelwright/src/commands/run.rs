@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use clap::ValueEnum;
@@ -10,6 +11,7 @@ use futures::future::join_all;
 use keelwright_engine::{
     Candidate, Engine, Guard, KubeServer, METRICS_PORT, MetricsServer, Shard, WebhookServer,
 };
+use keelwright_install::Target;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -19,6 +21,7 @@ use tracing_subscriber::prelude::*;
 
 use super::without::Without;
 use crate::connection::Connection;
+use crate::takeover;
 
 #[derive(clap::Args)]
 #[command(mut_arg("namespace", |flag| flag.help("Look after this namespace only [default: all]")))]
@@ -61,6 +64,8 @@ pub(crate) struct Args {
     /// How to write the log
     #[arg(long, value_name = "FORMAT", env = "KEELWRIGHT_LOG_FORMAT", default_value = "text")]
     log_format: LogFormat,
+    #[command(flatten)]
+    takeover: takeover::Terms,
     /// The least severe messages to log
     #[arg(long, value_name = "LEVEL", env = "KEELWRIGHT_LOG", default_value = "info")]
     log_level: LevelFilter,
@@ -125,6 +130,20 @@ pub(super) fn guards(without: &Without) -> Vec<Guard> {
     [of_pools.unwrap_or_default(), keelwright_topology::guards(), keelwright_transfer::guards()].concat()
 }
 
+impl Args {
+    /// The groups of controllers to run.
+    fn chosen(&self) -> impl Iterator<Item = (&'static str, Register)> {
+        let is_chosen = |(group, name, _): &(Group, &str, Register)| {
+            self.controllers.contains(group) && groups(&self.without).contains(name)
+        };
+        GROUPS.into_iter().filter(is_chosen).map(|(_, name, register)| (name, register))
+    }
+
+    fn shard(&self) -> Shard {
+        self.filter.shard(self.connection.namespace.clone())
+    }
+}
+
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     // The client logs each failed request with no hint of its target. Its callers report them properly.
     let filter = Targets::new()
@@ -172,21 +191,17 @@ async fn serve(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
         return Ok(());
     };
 
-    let identity = match args.identity {
+    let identity = match args.identity.clone() {
         Some(identity) => identity,
         None => format!("keelwright-{}", keelwright_pki::hex(&keelwright_pki::random_bytes::<8>()?)),
     };
-    let (offered, shard) = (groups(&args.without), args.filter.shard(args.connection.namespace));
-    let groups = || {
-        GROUPS.iter().filter(|(group, name, _)| args.controllers.contains(group) && offered.contains(name))
-    };
-    let mut candidate = Candidate::new(client.clone(), identity, shard.clone());
+    let mut candidate = Candidate::new(client.clone(), identity, args.shard());
     // In one pod the groups share their caches, and simulated clusters listen on its loopback.
-    if let Some((_, first, _)) = groups().next().filter(|_| args.installed) {
+    if let Some((first, _)) = args.chosen().next().filter(|_| args.installed) {
         candidate = candidate.anchored_to(first);
     }
-    let shared = Engine::new(Arc::new(KubeServer::new(client))).within(shard);
-    let terms = groups().map(async |(_, name, register)| {
+    let shared = Engine::new(Arc::new(KubeServer::new(client))).within(args.shard());
+    let terms = args.chosen().map(async |(name, register)| {
         let engine = || {
             let mut engine = shared.sibling();
             register(&mut engine);
@@ -205,6 +220,30 @@ async fn serve(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
 }
 
 async fn set_up(args: &Args, client: &kube::Client) -> anyhow::Result<Option<WebhookServer>> {
+    let (groups, shard) = (Vec::from_iter(args.chosen().map(|(name, _)| name)), args.shard());
+    let target = Target::new(client.clone(), Duration::ZERO, |line| tracing::info!("{line}"));
+    let webhooks = match &args.webhook_url {
+        Some(url) => {
+            let takeover = args.takeover.prepare(&target, &groups, &shard, &guards(&args.without)).await?;
+            target.begin_takeover(&takeover, Some(url)).await?;
+            let webhooks = register(args, client).await?;
+            target.finish_takeover(&takeover).await?;
+            webhooks
+        }
+        None if args.installed => register(args, client).await?,
+        None => {
+            target.find_predecessors(&groups, &shard).await?.check_without_webhooks()?;
+            register(args, client).await?
+        }
+    };
+    // Only clusterctl reads the inventory, so no cluster need wait for it.
+    if let Err(error) = target.publish(&groups, webhooks.is_some() && !groups.is_empty()).await {
+        tracing::warn!("clusterctl will not find our providers: {error}");
+    }
+    Ok(webhooks)
+}
+
+async fn register(args: &Args, client: &kube::Client) -> anyhow::Result<Option<WebhookServer>> {
     let guards = guards(&args.without);
     if args.installed {
         return Ok(Some(WebhookServer::behind_service(client.clone(), args.listen, guards).await?));

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use keelwright_engine::Shard;
+use keelwright_install::{Installation, Target};
 
 use super::install::{TargetChoice, WATCH_FILTER, installation};
 use super::without::Without;
@@ -10,6 +11,9 @@ use crate::progress;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// Keep the clusters and the CRDs, ready for `clusterctl init`
+    #[arg(long)]
+    hand_back: bool,
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
@@ -22,6 +26,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let uninstall = async {
         let shard = Shard { watch_filter: target.installed_flag(WATCH_FILTER).await?, namespace: None };
         let installation = installation(String::new(), &Without::default(), shard);
+        if args.hand_back {
+            return hand_back(&target, &installation, &args.consent, &url).await;
+        }
         let removal = target.prepare_removal(&installation).await?;
         if removal.is_empty() {
             return Ok(format!("Keelwright is not installed in {url}."));
@@ -38,4 +45,21 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     };
     let outcome = progress::interruptible("Repeat the command to continue.", uninstall).await;
     output::print(outcome.with_context(|| format!("cannot uninstall from {url}"))?)
+}
+
+async fn hand_back(
+    target: &Target,
+    installation: &Installation,
+    consent: &Consent,
+    url: &str,
+) -> Result<String> {
+    let removal = target.prepare_hand_back(installation).await?;
+    if removal.is_empty() {
+        return Ok(format!("Keelwright is not installed in {url}."));
+    }
+    consent
+        .obtain(&format!("remove Keelwright from {url}, and leave its clusters without controllers"))
+        .await?;
+    target.uninstall(&removal).await?;
+    Ok(format!("Keelwright is removed from {url}. Its clusters and CRDs stay: run `clusterctl init` next."))
 }

@@ -36,6 +36,25 @@ pub(crate) fn supported_version(
     Ok(version)
 }
 
+/// Why no Machine could be bootstrapped for this control plane, from this template or for these workers.
+pub fn objection(object: &serde_json::Value) -> Option<String> {
+    let config = |pointer| serde_json::from_value::<KubeadmConfigSpec>(object.pointer(pointer)?.clone()).ok();
+    let (spec, machine) = (&object["spec"], &object["spec"]["template"]["spec"]);
+    let wait = match object["kind"].as_str()? {
+        "KubeadmControlPlane" => supported_version(
+            &config("/spec/kubeadmConfigSpec").unwrap_or_default(),
+            spec["version"].as_str(),
+        )
+        .err(),
+        "KubeadmConfigTemplate" => check(&config("/spec/template/spec")?).err(),
+        _ if machine["bootstrap"]["configRef"]["kind"].as_str()?.starts_with("KubeadmConfig") => {
+            supported_version(&KubeadmConfigSpec::default(), machine["version"].as_str()).err()
+        }
+        _ => None,
+    };
+    wait.map(|wait| wait.message)
+}
+
 fn new_in_1_34(config: &ClusterConfiguration) -> Option<String> {
     if config.encryption_algorithm == Some(EncryptionAlgorithm::EcdsaP384) {
         return Some("encryptionAlgorithm ECDSA-P384".to_owned());

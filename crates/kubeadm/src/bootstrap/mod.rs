@@ -21,6 +21,7 @@ use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::Machine;
 use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View, owners};
 
+pub use self::checks::objection;
 pub(crate) use self::checks::supported_version;
 use self::sources::Sources;
 use crate::history;

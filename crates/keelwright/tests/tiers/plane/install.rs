@@ -1,7 +1,8 @@
 //! `install` and `uninstall` on a bare API server, with the real controllers under their own service account.
 
-mod bare;
 mod node;
+mod takeover;
+mod upstream;
 
 use std::collections::BTreeSet;
 use std::thread;
@@ -9,9 +10,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use self::bare::BareCluster;
 use self::node::{Node, bundle};
-use crate::support::{TestPlane, wait_for};
+use crate::support::{BareCluster, TestPlane, wait_for};
 
 /// A cluster from a class passes through every controller and guard that one without a class does, and more.
 const CLUSTER: &str = include_str!("../../../../../examples/class-in-memory.yaml");
@@ -32,6 +32,7 @@ fn an_installation_serves_rotates_upgrades_and_goes_with_only_its_own_permission
     cluster.keelwright("install --timeout 1s").fails_with(&["timed out waiting for"]);
     assert!(node.during(cluster.keelwright("install")).contains("is installed"));
     assert_eq!(node.pods.len(), 2);
+    assert_eq!(cluster.names("providers -n keelwright-system").lines().count(), 7);
 
     thread::scope(|scope| {
         scope.spawn(|| a_new_authority_comes_without_a_gap(cluster, node));
@@ -193,7 +194,7 @@ fn uninstalling_keeps_the_users_objects(cluster: &BareCluster, node: &mut Node) 
     );
     assert_eq!(cluster.names(ALL_ADDRESSES).lines().count(), 2);
     assert_eq!(
-        cluster.names("configmaps,secrets,leases,deployments,pods -n keelwright-system"),
+        cluster.names("configmaps,secrets,leases,deployments,pods,providers -n keelwright-system"),
         "configmap/mine\n"
     );
     cluster.kubectl("delete configmap mine -n keelwright-system").ok();

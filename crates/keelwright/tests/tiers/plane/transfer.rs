@@ -1,6 +1,7 @@
 //! `move`, `backup` and `restore` between real planes, with all controllers and webhooks running on both.
 
 mod backup;
+mod clusterctl;
 pub(super) mod fleet;
 
 use std::collections::BTreeMap;

@@ -1,14 +1,18 @@
 //! What the tests of every tier share.
 
+mod bare;
 mod controllers;
+pub(crate) mod isolation;
 mod plane;
 mod run;
+pub(crate) mod upstream;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+pub(crate) use bare::{BareCluster, Tethered};
 pub(crate) use controllers::Controllers;
 pub(crate) use plane::TestPlane;
 pub(crate) use run::Run;

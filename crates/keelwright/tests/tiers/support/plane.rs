@@ -76,6 +76,10 @@ impl TestPlane {
         self.plane.home()
     }
 
+    pub(crate) fn kubeconfig(&self) -> PathBuf {
+        self.plane.kubeconfig_path()
+    }
+
     /// A place for the test's own files, which goes with the plane.
     pub(crate) fn scratch(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)

@@ -10,8 +10,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::bare::{BareCluster, Tethered};
-use crate::support::{Run, wait_for};
+use crate::support::{BareCluster, Run, Tethered, wait_for};
 
 pub(super) struct Node<'a> {
     cluster: &'a BareCluster,

@@ -18,8 +18,7 @@ pub(crate) fn manifest(name: &str, workers: u32) -> String {
 }
 
 pub(crate) fn move_to(source: &TestPlane, target: &TestPlane, flags: &str) -> Run {
-    let kubeconfig = target.keelwright("plane kubeconfig").ok();
-    source.keelwright(&format!("move {flags} --to-kubeconfig")).arg(kubeconfig.trim_end())
+    source.keelwright(&format!("move {flags} --to-kubeconfig")).arg(target.kubeconfig())
 }
 
 pub(crate) fn items(plane: &TestPlane, what: &str) -> Vec<Value> {

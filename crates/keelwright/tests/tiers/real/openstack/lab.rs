@@ -4,16 +4,15 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 use std::sync::LazyLock;
 
-use keelwright_downloads::{Cache, DEFAULT_KUBERNETES_VERSION, ETCD, kubernetes};
+use keelwright_downloads::Cache;
 
-use crate::support::{Run, TestPlane, skip};
+use crate::support::isolation::{NEW_NAMESPACE, is_inside, repeat_test};
+use crate::support::{Run, skip};
 
 const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tools/openstack-lab");
 const PYTHON: &str = "python3.11";
-const NEW_NAMESPACE: &str = "--user --map-root-user --net";
 /// The process id of a lab that already runs in such a namespace, which saves its start.
 const RUNNING_LAB: &str = "KEELWRIGHT_LAB_PID";
-const INSIDE: &str = "KEELWRIGHT_INSIDE_LAB";
 
 /// One lab serves all tests. It ends when its standard input closes, which is when this process does.
 static SHARED: LazyLock<Child> = LazyLock::new(|| {
@@ -30,29 +29,13 @@ static SHARED: LazyLock<Child> = LazyLock::new(|| {
 /// Runs the calling test again in the lab's namespace, and there runs `test`. Its planes and their
 /// controllers reach nothing but loopback.
 pub(super) fn in_lab(test: impl FnOnce()) {
-    if std::env::var_os(INSIDE).is_some() {
-        let routes = std::fs::read_to_string("/proc/net/route").unwrap();
-        assert!(routes.lines().count() <= 1, "the lab's network namespace has routes:\n{routes}");
+    if is_inside() {
         return test();
     }
     let can_run = Run::new("unshare", NEW_NAMESPACE).arg(PYTHON).arg("--version").0.output();
     if !can_run.is_ok_and(|output| output.status.success()) {
         return skip("Python 3.11 and user namespaces");
     }
-    let release = kubernetes(DEFAULT_KUBERNETES_VERSION).unwrap();
-    for package in [ETCD, release.server, release.client, release.node] {
-        TestPlane::programs(&package);
-    }
     let lab = std::env::var(RUNNING_LAB).unwrap_or_else(|_| SHARED.id().to_string());
-    let mut again = Run::new("nsenter", "--user --net --preserve-credentials --target")
-        .arg(lab)
-        .arg(std::env::current_exe().unwrap())
-        .arg("--exact")
-        .arg(std::thread::current().name().unwrap())
-        .env(INSIDE, "1")
-        .env("NO_PROXY", "*");
-    // For the notices of skips, which the test writes there.
-    again.0.stderr(Stdio::inherit());
-    let report = again.ok();
-    assert!(report.contains("1 passed"), "{report}");
+    repeat_test(Run::new("nsenter", "--user --net --preserve-credentials --target").arg(lab));
 }

@@ -13,7 +13,7 @@ use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, ETCD, kubernetes};
 use keelwright_pki::{Authority, KeyAlgorithm, Leaf, Usage};
 use serde_json::{Value, json};
 
-use crate::support::{Run, TestPlane, wait_for, wait_for_value};
+use super::{Run, TestPlane, wait_for, wait_for_value};
 
 const ALGORITHM: KeyAlgorithm = KeyAlgorithm::EcdsaP256;
 const VALIDITY: Duration = Duration::from_hours(24);
@@ -21,10 +21,10 @@ const CONTROLLERS: &str = "garbage-collector-controller,namespace-controller,clu
                            deployment-controller,replicaset-controller";
 
 /// A process that ends with the test, even if that is killed.
-pub(super) struct Tethered(Child);
+pub(crate) struct Tethered(Child);
 
 impl Tethered {
-    pub(super) fn start(program: &Run, log: PathBuf) -> Self {
+    pub(crate) fn start(program: &Run, log: PathBuf) -> Self {
         let mut shell =
             Run::new("/bin/sh", "-c").arg(r#""$@" & read -r signal; kill -"${signal:-KILL}" $!; wait $!"#).0;
         shell.arg("tether").arg(program.0.get_program()).args(program.0.get_args()).env_clear();
@@ -32,11 +32,11 @@ impl Tethered {
         Self(shell.spawn().unwrap())
     }
 
-    pub(super) fn terminate(&mut self) {
+    pub(crate) fn terminate(&mut self) {
         writeln!(self.0.stdin.as_ref().unwrap(), "TERM").unwrap();
     }
 
-    pub(super) fn exit_status(&mut self) -> ExitStatus {
+    pub(crate) fn exit_status(&mut self) -> ExitStatus {
         wait_for_value("a process to exit", || self.0.try_wait().unwrap())
     }
 }
@@ -48,14 +48,14 @@ impl Drop for Tethered {
     }
 }
 
-pub(super) struct BareCluster {
+pub(crate) struct BareCluster {
     _processes: Vec<Tethered>,
     /// Never started. It lends its folder and its programs.
     tools: TestPlane,
 }
 
 impl BareCluster {
-    pub(super) fn start() -> Self {
+    pub(crate) fn start() -> Self {
         let tools = TestPlane::new();
         let listeners = [(); 3].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
         let [etcd, peer, port] = listeners.each_ref().map(|listener| listener.local_addr().unwrap().port());
@@ -64,6 +64,7 @@ impl BareCluster {
         let policy = json!({ "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [audited] });
         fs::write(tools.scratch("audit.json"), policy.to_string()).unwrap();
         fs::create_dir_all(tools.home().join("logs")).unwrap();
+        fs::copy(tools.scratch("admin"), tools.kubeconfig()).unwrap();
 
         let server = TestPlane::programs(&kubernetes(DEFAULT_KUBERNETES_VERSION).unwrap().server);
         let start = |folder: &PathBuf, name: &str, flags: String, files: &[(&str, &str)]| {
@@ -113,20 +114,25 @@ impl BareCluster {
         Self { _processes: processes, tools }
     }
 
-    pub(super) fn keelwright(&self, arguments: &str) -> Run {
+    /// For what a [`TestPlane`] does through kubectl, which reaches this cluster.
+    pub(crate) fn plane(&self) -> &TestPlane {
+        &self.tools
+    }
+
+    pub(crate) fn keelwright(&self, arguments: &str) -> Run {
         self.tools.keelwright(arguments).arg("--kubeconfig").arg(self.tools.scratch("admin"))
     }
 
-    pub(super) fn kubectl(&self, arguments: &str) -> Run {
+    pub(crate) fn kubectl(&self, arguments: &str) -> Run {
         self.tools.kubectl(arguments).env("KUBECONFIG", self.tools.scratch("admin"))
     }
 
-    pub(super) fn names(&self, what: &str) -> String {
+    pub(crate) fn names(&self, what: &str) -> String {
         self.kubectl(&format!("get {what} -o name")).ok()
     }
 
     /// Runs Keelwright with nothing but a token of a service account in `keelwright-system`.
-    pub(super) fn run_as(&self, account: &str, name: &str, arguments: &str) -> Tethered {
+    pub(crate) fn run_as(&self, account: &str, name: &str, arguments: &str) -> Tethered {
         let token = self.kubectl(&format!("create token {account} -n keelwright-system")).ok();
         let mut kubeconfig: Value =
             serde_json::from_slice(&fs::read(self.tools.scratch("admin")).unwrap()).unwrap();
@@ -137,7 +143,7 @@ impl BareCluster {
     }
 
     /// The requests of service accounts that RBAC has answered with `decision`, such as `patch machines`.
-    pub(super) fn audited(&self, decision: &str) -> BTreeSet<String> {
+    pub(crate) fn audited(&self, decision: &str) -> BTreeSet<String> {
         let log = fs::read_to_string(self.tools.scratch("audit.log")).unwrap();
         let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let events = events.filter(|event| event["annotations"]["authorization.k8s.io/decision"] == decision);

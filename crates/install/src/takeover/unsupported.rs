@@ -1,0 +1,134 @@
+//! What Cluster API's controllers honour and ours would not. The rules are those of our schemas, our admission and
+//! our controllers, asked ahead of time.
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelwright_api::admission::{self, Operation, Request, Rules};
+use keelwright_api::dev::DevCluster;
+use keelwright_engine::notes::NOTES;
+use keelwright_engine::{ApiObject, Object, Shard};
+use keelwright_manifest::{Schemas, Source};
+use serde_json::{Value, json};
+
+use super::findings::items;
+use crate::error::some_of;
+
+/// The flags of their manager that ours, within `shard`, would not have.
+pub(super) fn flags(part: &Object, shard: &Shard) -> Vec<String> {
+    let known = [
+        ("--namespace", shard.namespace.as_deref(), "Keelwright would look after other namespaces"),
+        (
+            "--watch-filter",
+            shard.watch_filter.as_deref(),
+            "give Keelwright the same, or it looks after other objects",
+        ),
+        ("--additional-sync-machine-labels", None, "those labels will be taken off the Nodes"),
+        ("--additional-sync-machine-annotations", None, "those annotations will be taken off the Nodes"),
+    ];
+    let containers = items(&part.body["spec"]["template"]["spec"]["containers"]);
+    let words =
+        containers.flat_map(|container| items(&container["command"]).chain(items(&container["args"])));
+    let words = Vec::from_iter(words.filter_map(Value::as_str).flat_map(|word| word.splitn(2, '=')));
+    let finding = |pair: &[&str]| {
+        let [word, value] = pair else { return None };
+        let (flag, ours, consequence) = known.iter().find(|(flag, ..)| flag == word)?;
+        (!value.is_empty() && *ours != Some(value)).then(|| format!("{part:?} has {flag}: {consequence}"))
+    };
+    words.windows(2).filter(|_| part.resource.is::<Deployment>()).filter_map(finding).collect()
+}
+
+/// For the objects of a kind that we lack.
+pub(super) fn kind(objects: &[Object]) -> String {
+    let names = Vec::from_iter(objects.iter().map(|object| format!("{object:?}")));
+    format!("{}: no controller will look after this kind", some_of(&names))
+}
+
+pub(super) struct Inspector {
+    schemas: Schemas,
+    rules: Vec<Rules>,
+}
+
+impl Inspector {
+    pub(super) fn of<'a>(crds: impl Iterator<Item = &'a CustomResourceDefinition>) -> Self {
+        Self { schemas: Schemas::new(&Vec::from_iter(crds.map(|crd| json!(crd)))), rules: admission::rules() }
+    }
+
+    /// `stored` is the object in the version that we store.
+    pub(super) fn flaws(&self, object: &Object, stored: &Value) -> Vec<String> {
+        let request = Request { operation: Operation::Create, object: Some(stored), old: None };
+        let kind = &object.resource;
+        let rules = self.rules.iter().find(|rules| rules.group == kind.group && rules.kind == kind.kind);
+        let refusal = rules.and_then(|rules| rules.validate?(&request).err());
+
+        let mut flaws = self.fields_at_risk(object);
+        flaws.extend(refusal.map(|refusal| refusal.to_string()));
+        flaws.extend(keelwright_kubeadm::objection(stored));
+        if kind.is::<DevCluster>() && object.annotation(NOTES).is_none() {
+            flaws
+                .push("the containers or the simulation that another controller made are not adopted".into());
+        }
+        flaws
+    }
+
+    /// The API server drops the fields that our schema lacks.
+    fn fields_at_risk(&self, object: &Object) -> Vec<String> {
+        let without_status = json!({
+            "apiVersion": object.resource.api_version(),
+            "kind": object.resource.kind,
+            "metadata": { "name": object.name() },
+            "spec": object.body["spec"],
+        });
+        let source = Source { name: String::new(), text: without_status.to_string() };
+        match keelwright_manifest::parse(source, |_| Vec::new()) {
+            Ok(documents) => {
+                let problems = documents.iter().flat_map(|document| self.schemas.check(document));
+                problems.map(|problem| problem.without_place()).collect()
+            }
+            Err(problems) => vec![format!("it was not checked: {problems}")],
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keelwright_engine::Resource;
+
+    use super::*;
+    use crate::manifests::tests::SAMPLE;
+
+    fn flaws(group: &str, kind: &str, spec: Value) -> String {
+        let resource = Resource::named(&format!("{group}cluster.x-k8s.io/v1beta2"), kind);
+        let crd = SAMPLE.iter().find(|crd| crd.body["spec"]["names"]["kind"] == kind).unwrap();
+        let json = json!({ "metadata": { "name": "a" }, "spec": spec, "status": { "novel": 1 } });
+        let object = Object::from_json(resource, json).unwrap();
+        Inspector::of([crd.parse().unwrap()].iter()).flaws(&object, &json!(object)).join("; ")
+    }
+
+    #[test]
+    fn a_field_that_would_be_dropped_is_named() {
+        assert_eq!(flaws("", "Cluster", json!({ "paused": false })), "");
+        assert_eq!(flaws("", "Cluster", json!({ "novel": 1 })), "spec.novel: unknown field");
+    }
+
+    #[test]
+    fn what_admission_or_a_controller_would_refuse_is_named() {
+        let template =
+            json!({ "templateRef": { "apiVersion": "a.test/v1", "kind": "ATemplate", "name": "a" } });
+        let patch = json!({ "name": "p", "external": { "generatePatchesExtension": "e" } });
+        let class = json!({ "infrastructure": template, "controlPlane": template, "patches": [patch] });
+        assert!(flaws("", "ClusterClass", class).starts_with("spec.patches[0].external: "));
+
+        let control_plane = |version| {
+            let machines =
+                json!({ "infrastructureRef": { "apiGroup": "a.test", "kind": "ATemplate", "name": "a" } });
+            let spec = json!({ "version": version, "replicas": 1, "machineTemplate": { "spec": machines } });
+            flaws("controlplane.", "KubeadmControlPlane", spec)
+        };
+        assert_eq!(control_plane("v1.31.0"), "");
+        assert!(control_plane("v1.30.9").contains("only v1.31 and newer"));
+        assert!(
+            flaws("infrastructure.", "DevCluster", json!({ "backend": { "docker": {} } }))
+                .contains("not adopted")
+        );
+    }
+}

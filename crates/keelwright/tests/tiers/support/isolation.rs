@@ -1,0 +1,44 @@
+//! Network namespaces with no route out, for programs that listen everywhere or might call home.
+
+use std::ffi::OsStr;
+use std::process::Stdio;
+
+use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, ETCD, kubernetes};
+
+use super::{Run, TestPlane};
+
+/// The flags with which `unshare` makes one, and needs no privilege for it.
+pub(crate) const NEW_NAMESPACE: &str = "--user --map-root-user --net";
+const INSIDE: &str = "KEELWRIGHT_ISOLATED";
+
+/// Whether this process came from [`again`].
+pub(crate) fn is_inside() -> bool {
+    let is_inside = std::env::var_os(INSIDE).is_some();
+    let routes = std::fs::read_to_string("/proc/net/route").unwrap();
+    assert!(!is_inside || routes.lines().count() <= 1, "the network namespace has routes:\n{routes}");
+    is_inside
+}
+
+/// Runs the program that is added to it in a new namespace, whose loopback is up.
+pub(crate) fn launcher() -> Run {
+    let script = r#"PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@""#;
+    Run::new("unshare", NEW_NAMESPACE).arg("/bin/sh").arg("-c").arg(script).arg("launcher")
+}
+
+/// This program once more, behind a `launcher` that enters a namespace. What a plane downloads is fetched first.
+pub(crate) fn again(launcher: Run, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Run {
+    let release = kubernetes(DEFAULT_KUBERNETES_VERSION).unwrap();
+    for package in [ETCD, release.server, release.client, release.node] {
+        TestPlane::programs(&package);
+    }
+    let mut again = launcher.arg(std::env::current_exe().unwrap()).env(INSIDE, "1").env("NO_PROXY", "*");
+    // For the notices of skips, which a test writes there.
+    again.0.args(arguments).stderr(Stdio::inherit());
+    again
+}
+
+/// Runs the calling test [`again`], and asserts that it passes there.
+pub(crate) fn repeat_test(launcher: Run) {
+    let report = again(launcher, ["--exact", std::thread::current().name().unwrap()]).ok();
+    assert!(report.contains("1 passed"), "{report}");
+}

@@ -1,0 +1,225 @@
+//! Cluster API's own programs, from the folder in `KEELWRIGHT_UPSTREAM`. Its managers listen on every interface,
+//! so all of this works only [in isolation](super::isolation).
+
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use keelwright_manifest::yaml;
+use keelwright_pki::{Authority, KeyAlgorithm, Leaf, Usage};
+use serde_json::{Value, json};
+
+use super::{BareCluster, Run, TestPlane, Tethered, is_long, isolation, report_skip, skip, wait_for};
+
+const FOLDER: &str = "KEELWRIGHT_UPSTREAM";
+const ALGORITHM: KeyAlgorithm = KeyAlgorithm::EcdsaP256;
+const VALIDITY: Duration = Duration::from_hours(24);
+
+/// Each provider's label, its name and type for `clusterctl`, its manifests and its manager.
+const PROVIDERS: [[&str; 5]; 3] = [
+    ["cluster-api", "cluster-api", "CoreProvider", "core-components.yaml", "core-manager"],
+    [
+        "bootstrap-kubeadm",
+        "kubeadm",
+        "BootstrapProvider",
+        "bootstrap-components.yaml",
+        "kubeadm-bootstrap-manager",
+    ],
+    [
+        "control-plane-kubeadm",
+        "kubeadm",
+        "ControlPlaneProvider",
+        "control-plane-components.yaml",
+        "kubeadm-control-plane-manager",
+    ],
+];
+
+pub(crate) struct Upstream(PathBuf);
+
+/// Processes that stand in for the pods of Cluster API's Deployments. Dropping this ends them.
+pub(crate) struct Managers {
+    _processes: Vec<Tethered>,
+}
+
+/// Runs the calling test again in a namespace of its own, and there runs `test`.
+pub(crate) fn with_upstream(test: impl FnOnce(&Upstream)) {
+    if !is_long() {
+        return;
+    }
+    let Some(upstream) = Upstream::from_env() else { return report_skip(FOLDER) };
+    if isolation::is_inside() {
+        test(&upstream);
+    } else if isolation::launcher().arg("true").0.output().is_ok_and(|output| output.status.success()) {
+        isolation::repeat_test(isolation::launcher());
+    } else {
+        skip("user namespaces and ip");
+    }
+}
+
+impl Upstream {
+    pub(crate) fn from_env() -> Option<Self> {
+        std::env::var_os(FOLDER).map(|folder| Self(folder.into()))
+    }
+
+    /// Aimed at `plane`, with no settings but those that [`Self::offer`] has left there.
+    pub(crate) fn clusterctl(&self, plane: &TestPlane, arguments: &str) -> Run {
+        assert!(isolation::is_inside(), "clusterctl must have no route out");
+        let mut run = Run::new(self.0.join("clusterctl"), arguments);
+        run.0.env_clear();
+        run.env("HOME", plane.scratch("clusterctl"))
+            .env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true")
+            .env("KUBECONFIG", plane.kubeconfig())
+            .env("GOPROXY", "off")
+            .env("CLUSTER_TOPOLOGY", "true")
+    }
+
+    /// Gives `clusterctl` a local repository with one release of a provider, and returns that release's folder.
+    pub(crate) fn offer(
+        plane: &TestPlane,
+        [label, name, type_]: [&str; 3],
+        version: &str,
+        components: &str,
+    ) -> PathBuf {
+        let home = plane.scratch("clusterctl");
+        let (release, settings) =
+            (home.join(label).join(version), home.join(".config/cluster-api/clusterctl.yaml"));
+        for folder in [&release, settings.parent().unwrap()] {
+            fs::create_dir_all(folder).unwrap();
+        }
+        fs::write(release.join("components.yaml"), components).unwrap();
+        let [major, minor] =
+            [0, 1].map(|place| version[1..].split('.').nth(place).unwrap().parse::<u32>().unwrap());
+        let metadata = json!({
+            "apiVersion": "clusterctl.cluster.x-k8s.io/v1alpha3",
+            "kind": "Metadata",
+            "releaseSeries": [{ "major": major, "minor": minor, "contract": "v1beta2" }],
+        });
+        fs::write(release.join("metadata.yaml"), metadata.to_string()).unwrap();
+
+        let mut all: Value = fs::read(&settings)
+            .map_or(json!({ "providers": [] }), |json| serde_json::from_slice(&json).unwrap());
+        let providers = all["providers"].as_array_mut().unwrap();
+        providers.retain(|other| other["name"] != name || other["type"] != type_);
+        providers.push(json!({ "name": name, "type": type_, "url": release.join("components.yaml") }));
+        fs::write(settings, all.to_string()).unwrap();
+        release
+    }
+
+    /// `clusterctl init` of the core and kubeadm providers. It returns once their webhooks listen.
+    pub(crate) fn install(&self, cluster: &BareCluster) -> Managers {
+        let (plane, version) = (cluster.plane(), self.version());
+        for [label, name, type_, components, _] in PROVIDERS {
+            Self::offer(plane, [label, name, type_], &version, &read(&self.0.join(components)));
+        }
+        stand_in_for_cert_manager(plane);
+        self.clusterctl(plane, "init").ok();
+        let authority = Authority::generate("upstream", ALGORITHM, VALIDITY).unwrap();
+        let started = PROVIDERS.map(|[label, .., manager]| self.start(plane, label, manager, &authority));
+        for (_, port) in &started {
+            wait_for("a manager's webhooks", || TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).is_ok());
+        }
+        Managers { _processes: started.map(|(process, _)| process).into() }
+    }
+
+    /// The first release of the newest series that the folder knows.
+    fn version(&self) -> String {
+        let metadata = yaml::parse(&read(&self.0.join("metadata.yaml"))).unwrap();
+        let series = metadata["releaseSeries"].as_array().unwrap().iter();
+        let (major, minor) =
+            series.map(|series| (series["major"].as_u64(), series["minor"].as_u64())).max().unwrap();
+        format!("v{}.{}.0", major.unwrap(), minor.unwrap())
+    }
+
+    /// Does the work of a kubelet, kube-proxy and cert-manager for one provider. Returns its webhooks' port too.
+    fn start(&self, plane: &TestPlane, label: &str, manager: &str, authority: &Authority) -> (Tethered, u16) {
+        let parts = |kinds: &str| plane.get(&format!("{kinds} -A -l cluster.x-k8s.io/provider={label}"));
+        let service = parts("services")["items"][0]["metadata"].take();
+        let [name, namespace] = ["name", "namespace"].map(|field| service[field].as_str().unwrap());
+        let external = json!({ "spec": { "type": "ExternalName", "externalName": "127.0.0.1" } });
+        plane.kubectl(&format!("patch service {name} -n {namespace} -p {external}")).ok();
+
+        let leaf = Leaf {
+            common_name: name,
+            organizations: &[],
+            hosts: &[&format!("{name}.{namespace}.svc")],
+            usage: Usage::Server,
+            algorithm: ALGORITHM,
+            validity: VALIDITY,
+        };
+        let (pair, certificates) = (authority.issue(&leaf).unwrap(), plane.scratch(manager));
+        fs::create_dir_all(&certificates).unwrap();
+        fs::write(certificates.join("tls.crt"), pair.certificate).unwrap();
+        fs::write(certificates.join("tls.key"), pair.key).unwrap();
+
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
+        let mut callers = parts("crds,mutatingwebhookconfigurations,validatingwebhookconfigurations");
+        connect(&mut callers, name, port, &BASE64_STANDARD.encode(&authority.key_pair().certificate));
+        plane.kubectl("replace --validate=false -f -").stdin(&callers.to_string()).ok();
+
+        let pod = &parts("deployments")["items"][0]["spec"]["template"]["spec"];
+        let mut arguments: Vec<String> =
+            serde_json::from_value(pod["containers"][0]["args"].clone()).unwrap();
+        // Only in a pod does a manager know a namespace for its Lease.
+        arguments.retain(|argument| argument != "--leader-elect");
+        let flags =
+            format!("{} --diagnostics-address=0 --health-addr=0 --webhook-port={port}", arguments.join(" "));
+        let run = Run::new(self.0.join(manager), &flags).arg("--webhook-cert-dir").arg(certificates);
+        let log = plane.home().join("logs").join(manager);
+        (Tethered::start(&run.arg("--kubeconfig").arg(plane.kubeconfig()), log), port)
+    }
+}
+
+impl Managers {
+    /// Our in-memory machines and address pools, as the providers beside them.
+    pub(crate) fn infrastructure(cluster: &BareCluster) -> Tethered {
+        let log = cluster.plane().home().join("logs/infrastructure");
+        let process =
+            Tethered::start(&cluster.keelwright("run --controllers dev,ipam --identity infrastructure"), log);
+        let published = "get providers infrastructure-docker ipam-metal3 -n keelwright-system";
+        wait_for("our providers", || cluster.kubectl(published).succeeds());
+        process
+    }
+}
+
+/// Sends each caller of the Service to `port`, and lets it trust `bundle`.
+fn connect(value: &mut Value, service: &str, port: u16, bundle: &str) {
+    match value {
+        Value::Object(_) if value["service"]["name"] == service => {
+            assert_eq!(value["service"]["port"], 443, "the Service has no other port");
+            (value["service"]["port"], value["caBundle"]) = (port.into(), bundle.into());
+        }
+        Value::Object(members) => {
+            members.values_mut().for_each(|member| connect(member, service, port, bundle))
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| connect(item, service, port, bundle)),
+        _ => {}
+    }
+}
+
+/// `clusterctl init` downloads cert-manager unless it can create these kinds.
+pub(crate) fn stand_in_for_cert_manager(plane: &TestPlane) {
+    for (kind, plural) in [("Issuer", "issuers"), ("Certificate", "certificates")] {
+        let schema =
+            json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+        let crd = json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": { "name": format!("{plural}.cert-manager.io") },
+            "spec": {
+                "group": "cert-manager.io",
+                "scope": "Namespaced",
+                "names": { "kind": kind, "plural": plural },
+                "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }],
+            },
+        });
+        plane.apply(&crd.to_string());
+        wait_for("cert-manager's kinds", || plane.kubectl(&format!("get {plural}")).succeeds());
+    }
+}
+
+fn read(path: &Path) -> String {
+    assert!(path.exists(), "the folder in {FOLDER} lacks {}", path.display());
+    fs::read_to_string(path).unwrap()
+}
