@@ -106,8 +106,10 @@ mod tests {
 
     #[test]
     fn a_field_that_would_be_dropped_is_named() {
-        assert_eq!(flaws("", "Cluster", json!({ "paused": false })), "");
-        assert_eq!(flaws("", "Cluster", json!({ "novel": 1 })), "spec.novel: unknown field");
+        let mut spec = json!({ "infrastructureRef": { "apiGroup": "a.test", "kind": "A", "name": "a" } });
+        assert_eq!(flaws("", "Cluster", spec.clone()), "");
+        spec["novel"] = 1.into();
+        assert_eq!(flaws("", "Cluster", spec), "spec.novel: unknown field");
     }
 
     #[test]

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use self::stand_in::{HOST, Role, StandIn};
 use super::transfer::fleet::{condition, items};
-use crate::support::{TestPlane, shared, wait_for};
+use crate::support::{TestPlane, is_long, shared, wait_for};
 
 const ALL: &[Role] = &[Role::Cluster, Role::Machine, Role::Bootstrap, Role::ControlPlane];
 const INFRASTRUCTURE: &[Role] = &[Role::Cluster, Role::Machine];
@@ -124,7 +124,7 @@ fn published(plane: &TestPlane, files: [&Path; 2], values: &[(&str, &str)]) -> V
 
 #[test]
 fn the_vsphere_and_metal3_classes_stamp_clusters_that_start_their_first_machine() {
-    let Some(folder) = shared("reference/manifests") else { return };
+    let Some(folder) = is_long().then(|| shared("reference/manifests")).flatten() else { return };
     let plane = TestPlane::start();
     let providers = [("v1beta2", "VSphere"), ("v1beta1", "Metal3")].map(|(contract, prefix)| StandIn {
         contract,

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::transfer::fleet::{condition, items, manifest};
-use crate::support::{Controllers, TestPlane, wait_for};
+use crate::support::{Controllers, TestPlane, is_long, wait_for};
 
 #[test]
 fn two_shards_run_at_once_and_each_looks_after_its_own_clusters_only() {
@@ -41,6 +41,9 @@ fn two_shards_run_at_once_and_each_looks_after_its_own_clusters_only() {
 #[test]
 fn a_provider_that_is_left_out_makes_way_for_another_and_stays_out() {
     const CRD: &str = "openstackclusters.infrastructure.cluster.x-k8s.io";
+    if !is_long() {
+        return;
+    }
     let plane = TestPlane::new();
     plane.keelwright("plane start --without ipam").ok();
     let crds = plane.kubectl("get crds -o name").ok();
