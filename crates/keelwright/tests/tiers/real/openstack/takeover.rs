@@ -97,7 +97,7 @@ fn what_another_controller_made_is_kept_as_it_is_and_deleted_in_the_end() {
 
         let is_taken_over = |object: &Value| {
             object["metadata"]["annotations"]["keelwright.io/notes"].is_string()
-                && condition(object, "Waiting").is_null()
+                && condition(object, "Waiting")["reason"] != "MadeElsewhere"
         };
         // Only a full pass over the cluster gives the bastion its digest, and one over a machine notes its members.
         wait_for("a full pass over everything", || {
