@@ -35,8 +35,9 @@ pub(super) fn for_version(
     version: &KubernetesVersion,
 ) -> ClusterConfiguration {
     let mut config = config.clone();
-    // A kubelet must not talk to an older API server than its own. From v1.33 kubeadm sees to that unasked.
-    if (version.major(), version.minor()) < (1, 33) {
+    // A kubelet must not talk to an older API server than its own. From v1.33 kubeadm sees to that unasked,
+    // but for as long as the gate exists, Cluster API's controller replaces a Machine that does not spell it out.
+    if (version.major(), version.minor()) < (1, 36) {
         config.feature_gates.entry(LOCAL_KUBELET_GATE.to_owned()).or_insert(true);
     }
     config

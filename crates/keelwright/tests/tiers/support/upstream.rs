@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use keelwright_engine::registration;
 use keelwright_manifest::yaml;
 use keelwright_pki::{Authority, KeyAlgorithm, Leaf, Usage};
 use serde_json::{Value, json};
@@ -187,7 +188,7 @@ impl Managers {
 fn connect(value: &mut Value, service: &str, port: u16, bundle: &str) {
     match value {
         Value::Object(_) if value["service"]["name"] == service => {
-            assert_eq!(value["service"]["port"], 443, "the Service has no other port");
+            assert_ne!(value["service"]["port"], registration::PORT, "a hand-back left our port behind");
             (value["service"]["port"], value["caBundle"]) = (port.into(), bundle.into());
         }
         Value::Object(members) => {

@@ -204,3 +204,14 @@ fn a_gate_and_a_condition_that_only_cluster_api_keeps_up_are_taken_off_a_machine
     assert_eq!(scene.settle().0, "");
     assert!(!serde_json::to_string(&scene.replica("m1").machine).unwrap().contains(theirs));
 }
+
+#[test]
+fn a_new_machine_has_the_feature_gate_without_which_cluster_api_would_replace_it() {
+    for (version, expected) in [("v1.32.0", Some(&true)), ("v1.35.9", Some(&true)), ("v1.36.0", None)] {
+        let mut scene = Scene::new(1);
+        scene.control_plane.spec.version = version.into();
+        scene.settle();
+        let config = &scene.replica("m1").parts.config.as_ref().unwrap().spec.cluster_configuration;
+        assert_eq!(config.feature_gates.get("ControlPlaneKubeletLocalMode"), expected, "{version}");
+    }
+}

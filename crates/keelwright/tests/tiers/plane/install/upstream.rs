@@ -27,11 +27,16 @@ fn holdings(plane: &TestPlane) -> BTreeSet<String> {
     items(plane, &format!("{LASTING},{ALL_ADDRESSES},secrets")).into_iter().map(describe).collect()
 }
 
+/// A MachineDeployment writes this condition only when its verdict changes, so it may be of an earlier generation.
+fn is_up_to_date(machine: &Value) -> bool {
+    let mut conditions = machine["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|condition| condition["type"] == "UpToDate" && condition["status"] == "True")
+}
+
 fn settles(plane: &TestPlane, machines: usize) {
     let is_settled = || {
         let (all, demo) = (items(plane, "machines"), plane.get("cluster demo"));
-        let is_fine =
-            |machine| ["Available", "UpToDate"].iter().all(|name| condition(machine, name) == Some("True"));
+        let is_fine = |machine| condition(machine, "Available") == Some("True") && is_up_to_date(machine);
         all.len() == machines
             && all.iter().all(is_fine)
             && condition(&demo, "TopologyReconciled") == Some("True")
