@@ -28,8 +28,4 @@ impl LeftOut {
     pub fn has(&self, crd: &str) -> bool {
         self.crds.contains(crd)
     }
-
-    pub(crate) fn crds(&self) -> impl Iterator<Item = &str> {
-        self.crds.iter().map(String::as_str)
-    }
 }

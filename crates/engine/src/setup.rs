@@ -15,7 +15,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use keelwright_conversion::CONVERTED_LABEL;
 use kube::api::{Patch, PatchParams, WatchEvent, WatchParams};
 use kube::{Api, Client};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::object::to_json;
 use crate::server::FIELD_MANAGER;
@@ -83,19 +83,7 @@ pub async fn install(
     };
     let api = Api::all(client.clone());
     crds.retain(|crd| !left_out.has(crd.name()));
-    try_join_all(left_out.crds().map(|name| stop_converting(&api, name))).await?;
     try_join_all(crds.iter().map(|crd| install_crd(&api, crd, may_change))).await.map(drop)
-}
-
-/// Webhook servers point every CRD with that label at themselves, which must end before its next owner comes.
-async fn stop_converting(api: &Api<CustomResourceDefinition>, name: &str) -> Result<(), SetupError> {
-    let failed = || SetupError::request(format!("give up the CRD {name}"));
-    let live = api.get_metadata_opt(name).await.map_err(failed())?;
-    if live.and_then(|live| live.metadata.labels).is_some_and(|labels| labels.contains_key(CONVERTED_LABEL)) {
-        let patch = Patch::Merge(json!({ "metadata": { "labels": { CONVERTED_LABEL: null } } }));
-        api.patch_metadata(name, &PatchParams::default(), &patch).await.map_err(failed())?;
-    }
-    Ok(())
 }
 
 async fn install_crd(

@@ -76,7 +76,7 @@ impl WebhookServer {
         ensure(&Api::all(client.clone()), &registration.validating(), |_| true).await?;
         ensure(&Api::all(client.clone()), &registration.mutating(), |_| true).await?;
         let wants_certificate = client_ca.is_some();
-        let mut trust = Trust::new(client.clone(), host, converter(Some(url)), client_ca);
+        let mut trust = Trust::new(client.clone(), host, converter(Some(url)), client_ca, left_out.clone());
         let judge = Judge::new(client, guards, wants_certificate);
         Ok(Self { tls: trust.establish().await?, listener, trust, judge, linger: Duration::ZERO })
     }
@@ -87,10 +87,16 @@ impl WebhookServer {
         client: Client,
         address: Option<IpAddr>,
         guards: Vec<Guard>,
+        left_out: LeftOut,
     ) -> Result<Self, SetupError> {
         let listener = listen::bind(address, PORT).await?;
-        let mut trust =
-            Trust::new(client.clone(), format!("{NAME}.{SYSTEM_NAMESPACE}.svc"), converter(None), None);
+        let mut trust = Trust::new(
+            client.clone(),
+            format!("{NAME}.{SYSTEM_NAMESPACE}.svc"),
+            converter(None),
+            None,
+            left_out,
+        );
         let judge = Judge::new(client, guards, false);
         Ok(Self { tls: trust.establish().await?, listener, trust, judge, linger: SERVICE_LAG })
     }

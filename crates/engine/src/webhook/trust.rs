@@ -33,7 +33,8 @@ use super::registration::{AUTHORITY_SECRET, NAME};
 use crate::object::to_json;
 use crate::rehearsal::merge_patch;
 use crate::{
-    Change, Key, KubeServer, Part, Resource, SYSTEM_NAMESPACE, Scope, Server, ServerError, SetupError,
+    Change, Key, KubeServer, LeftOut, Part, Resource, SYSTEM_NAMESPACE, Scope, Server, ServerError,
+    SetupError,
 };
 
 /// How long API servers get to learn of a new authority before it signs.
@@ -50,6 +51,8 @@ pub(super) struct Trust {
     host: String,
     converter: WebhookClientConfig,
     client_ca: Option<String>,
+    /// Their CRDs may still have our label, from before they were left out.
+    left_out: LeftOut,
     /// The authorities' certificates that were last published, and since when.
     published: (Vec<String>, Instant),
 }
@@ -75,9 +78,10 @@ impl Trust {
         host: String,
         converter: WebhookClientConfig,
         client_ca: Option<String>,
+        left_out: LeftOut,
     ) -> Self {
         let server = KubeServer::new(client.clone());
-        Self { client, server, host, converter, client_ca, published: (Vec::new(), Instant::now()) }
+        Self { client, server, host, converter, client_ca, left_out, published: (Vec::new(), Instant::now()) }
     }
 
     /// The first certificate, once the API server has been told to trust it.
@@ -195,6 +199,7 @@ impl Trust {
 
     /// It also sets the destination, since CRDs that were applied by hand name an installation's Service.
     fn patch_for_crd(&self, crd: &Value, bundle_for: &mut impl FnMut(&Value) -> Value) -> Option<Value> {
+        crd["metadata"]["name"].as_str().filter(|name| !self.left_out.has(name))?;
         let live = crd.pointer("/spec/conversion/webhook/clientConfig")?;
         let mut wanted = to_json(&self.converter);
         wanted["caBundle"] = bundle_for(live);

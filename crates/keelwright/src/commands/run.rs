@@ -244,11 +244,10 @@ async fn set_up(args: &Args, client: &kube::Client) -> anyhow::Result<Option<Web
 }
 
 async fn register(args: &Args, client: &kube::Client) -> anyhow::Result<Option<WebhookServer>> {
-    let guards = guards(&args.without);
+    let (guards, left_out) = (guards(&args.without), args.without.kinds());
     if args.installed {
-        return Ok(Some(WebhookServer::behind_service(client.clone(), args.listen, guards).await?));
+        return Ok(Some(WebhookServer::behind_service(client.clone(), args.listen, guards, left_out).await?));
     }
-    let left_out = args.without.kinds();
     keelwright_engine::install(client, args.webhook_url.as_deref(), &left_out).await?;
     let Some(url) = &args.webhook_url else { return Ok(None) };
     let read = |path: &PathBuf| {

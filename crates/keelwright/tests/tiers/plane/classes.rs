@@ -3,7 +3,7 @@
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
-use crate::support::{Run, TestPlane, shared, wait_for};
+use crate::support::{Run, TestPlane, is_long, shared, wait_for};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/class-in-memory.yaml");
 
@@ -135,6 +135,9 @@ fn a_cluster_may_come_before_its_class_and_is_guarded_once_that_is_there() {
 
 #[test]
 fn a_class_serves_other_namespaces_and_does_not_keep_its_own_from_being_deleted() {
+    if !is_long() {
+        return;
+    }
     let plane = TestPlane::start();
     let (class, cluster) = example();
     plane.kubectl("create namespace catalog").ok();

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Controllers, TestPlane, kill, wait_for, wait_for_value};
+use crate::support::{Controllers, TestPlane, is_long, kill, wait_for, wait_for_value};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/in-memory.yaml");
 const WORKERS: &str = "machinedeployment in-memory-workers";
@@ -124,6 +124,9 @@ fn a_field_that_another_writer_keeps_undoing_is_named_with_that_writer() {
 
 #[test]
 fn a_second_replica_takes_over_from_a_killed_leader() {
+    if !is_long() {
+        return;
+    }
     let plane = TestPlane::new();
     plane.keelwright("plane start --no-controllers").ok();
     let first = Controllers::start(&plane, "first", "");

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, TcpListener};
 
 use serde_json::{Value, json};
 
-use crate::support::{Run, TestPlane, wait_for, wait_for_value};
+use crate::support::{Run, TestPlane, is_long, wait_for, wait_for_value};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/in-memory.yaml");
 const WORKERS: &str = "machinedeployment/in-memory-workers";
@@ -122,6 +122,9 @@ fn a_cluster_scales_and_rolls_and_frees_its_port_when_deleted() {
 
 #[test]
 fn a_restart_rebuilds_a_cluster_without_a_write_and_outwaits_a_taken_port() {
+    if !is_long() {
+        return;
+    }
     let example = Example::up(3);
     let plane = &example.0;
     plane.apply(HEALTH_CHECK);
@@ -174,6 +177,9 @@ fn a_budget_holds_up_a_drain_until_it_is_lifted() {
 
 #[test]
 fn a_dead_worker_is_remediated_and_a_dead_etcd_member_can_be_deleted() {
+    if !is_long() {
+        return;
+    }
     let example = Example::up(3);
     example.0.apply(HEALTH_CHECK);
     let machines = example.settled(6);

@@ -13,7 +13,7 @@ use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, ETCD, kubernetes};
 use keelwright_pki::KeyPair;
 use serde_json::{Value, json};
 
-use crate::support::{TestPlane, kill, wait_for};
+use crate::support::{TestPlane, is_long, kill, wait_for};
 
 const CHILDREN: [&str; 4] = ["etcd", "kube-apiserver", "controllers", "kube-controller-manager"];
 const PORTS: [&str; 4] = ["apiServer", "etcd", "etcdPeer", "webhooks"];
@@ -143,6 +143,9 @@ fn a_plane_is_private() {
 
 #[test]
 fn two_starts_at_once_give_one_plane_whose_controllers_can_be_switched() {
+    if !is_long() {
+        return;
+    }
     let plane = TestPlane::new();
     std::thread::scope(|threads| {
         for _ in 0..2 {
@@ -222,6 +225,9 @@ fn data_and_address_survive_a_stop_and_every_kind_of_kill() {
 
 #[test]
 fn taken_ports_are_replaced_and_the_data_stays() {
+    if !is_long() {
+        return;
+    }
     let plane = TestPlane::start();
     store(&plane, "kept");
     plane.keelwright("plane stop").ok();
@@ -236,6 +242,9 @@ fn taken_ports_are_replaced_and_the_data_stays() {
 
 #[test]
 fn two_planes_run_side_by_side_and_one_ends_with_its_folder() {
+    if !is_long() {
+        return;
+    }
     let (first, second) = (TestPlane::start(), TestPlane::start());
     store(&first, "first");
     store(&second, "second");

@@ -3,7 +3,7 @@
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
-use crate::support::{TestPlane, wait_for};
+use crate::support::{TestPlane, is_long, wait_for};
 
 const CLASS: &str = include_str!("../../../../../examples/class-in-memory.yaml");
 const POOL: &str = include_str!("../../../../../examples/machine-pool.yaml");
@@ -35,6 +35,9 @@ fn from_class(version: &str) -> String {
 
 #[test]
 fn pools_scale_read_in_the_older_version_and_show_in_describe_and_plan() {
+    if !is_long() {
+        return;
+    }
     let plane = TestPlane::new();
     let extra = POOL.replace("clusterName: in-memory", "clusterName: demo");
     plane.keelwright("up -f -").stdin(&format!("{}---\n{extra}", from_class("v1.33.4"))).ok();

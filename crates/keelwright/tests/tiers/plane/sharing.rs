@@ -7,6 +7,9 @@ use crate::support::{Controllers, TestPlane, is_long, wait_for};
 
 #[test]
 fn two_shards_run_at_once_and_each_looks_after_its_own_clusters_only() {
+    if !is_long() {
+        return;
+    }
     let plane = TestPlane::new();
     plane.keelwright("plane start --no-controllers").ok();
     plane.kubectl("create namespace team").ok();

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use self::fleet::{available, condition, is_at_work, items, manifest, move_to};
-use crate::support::{TestPlane, wait_for};
+use crate::support::{TestPlane, is_long, wait_for};
 
 const POOLS: &str = include_str!("../../../../../examples/address-pool.yaml");
 const CLASS: &str = include_str!("../../../../../examples/class-in-memory.yaml");
@@ -198,6 +198,9 @@ fn a_cluster_with_addresses_from_both_kinds_of_pool_moves_after_every_kind_of_se
 
 #[test]
 fn one_cluster_of_a_class_moves_with_its_field_ownership_and_the_class_stays() {
+    if !is_long() {
+        return;
+    }
     let (source, target) = (TestPlane::new(), TestPlane::start());
     let labelled = "class: general\n          metadata: {labels: {tier: web}}\n          replicas: 1";
     let manifest = CLASS

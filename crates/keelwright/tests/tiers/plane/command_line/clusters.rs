@@ -9,7 +9,7 @@ use std::process::{Child, ChildStderr, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{example_path, names, small_cluster, up, without_docker};
-use crate::support::{Run, TestPlane, wait_for};
+use crate::support::{Run, TestPlane, is_long, wait_for};
 
 const EVERYTHING: &str = "clusters,machinedeployments,machinesets,machines,kubeadmcontrolplanes,kubeadmconfigs,\
     kubeadmconfigtemplates,devclusters,devmachines,devmachinetemplates,secrets";
@@ -97,6 +97,9 @@ fn the_example_comes_up_and_can_be_reached_described_and_deleted() {
 
 #[test]
 fn up_waits_for_a_rollout_and_a_paused_one_cannot_be_restarted() {
+    if !is_long() {
+        return;
+    }
     let plane = TestPlane::new();
     up(&plane, "", &small_cluster()).ok();
     for target in ["machinedeployment/in-memory-workers", "kubeadmcontrolplane/in-memory-control-plane"] {
@@ -120,6 +123,9 @@ fn up_waits_for_a_rollout_and_a_paused_one_cannot_be_restarted() {
 
 #[test]
 fn an_interrupted_up_is_continued_by_the_next_and_shuts_out_a_second() {
+    if !is_long() {
+        return;
+    }
     let plane = TestPlane::new();
     let mut first = Background::start(up(&plane, "", &small_cluster()));
     first.wait_for_line("Starting the local plane");
@@ -147,6 +153,9 @@ fn an_interrupted_up_is_continued_by_the_next_and_shuts_out_a_second() {
 
 #[test]
 fn down_names_what_blocks_it_and_up_works_again_afterwards() {
+    if !is_long() {
+        return;
+    }
     let plane = TestPlane::new();
     up(&plane, "", &small_cluster()).ok();
     let protection = "annotate cluster in-memory keelwright.io/deletion-protection";
@@ -175,6 +184,9 @@ fn down_names_what_blocks_it_and_up_works_again_afterwards() {
 
 #[test]
 fn a_failed_bootstrap_ends_up_unless_it_predates_a_change() {
+    if !is_long() {
+        return;
+    }
     let manifest = "
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
-use crate::support::{Run, TestPlane};
+use crate::support::{Run, TestPlane, is_long};
 
 fn generate(plane: &TestPlane, flags: &str) -> Run {
     plane.keelwright(&format!("generate cluster {flags}")).env("XDG_CONFIG_HOME", plane.scratch(""))
@@ -78,6 +78,9 @@ fn a_provider_in_the_configuration_gives_its_newest_release_unless_one_is_named(
 
 #[test]
 fn the_simulated_template_makes_a_cluster_and_a_config_map_can_hold_another() {
+    if !is_long() {
+        return;
+    }
     let plane = TestPlane::new();
     let manifests = generate(&plane, "east -i in-memory --worker-machine-count 1").ok();
     super::up(&plane, "", &manifests).ok();
