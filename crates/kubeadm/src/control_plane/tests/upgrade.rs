@@ -85,6 +85,7 @@ networking: {podSubnet: 10.0.0.0/16}"
         "apiServer": { "extraArgs": [{ "name": "v", "value": "3" }] },
         "certificateValidityPeriod": "48h0m0s",
         "dns": { "disabled": true },
+        "featureGates": { "ControlPlaneKubeletLocalMode": true },
         "imageRepository": "a.test",
         "kubernetesVersion": "v1.34.3",
         "networking": { "podSubnet": "10.0.0.0/16" },
