@@ -70,6 +70,10 @@ fn fixed_difference(built: &ClusterConfiguration, wanted: &ClusterConfiguration)
 /// Key pairs that a KubeadmConfig owns would go with its Machine, so this comes before any other step.
 /// Bootstrap data stays with its config, and key pairs that the user supplied stay the user's.
 pub(super) fn take_key_pairs(plan: &mut ControlPlanePlan, survey: &Survey) {
+    // In a restore they may come before Machines that cannot be adopted.
+    if survey.observed.replicas.is_empty() && survey.observed.foreign().next().is_none() {
+        return;
+    }
     for secret in survey.observed.key_pairs.0.values() {
         if secrets::is_managed(secret, survey.cluster) || owners::name_of::<KubeadmConfig>(secret).is_some() {
             plan.adopt(secret);

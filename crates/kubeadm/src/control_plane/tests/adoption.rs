@@ -35,6 +35,14 @@ fn machines_with_the_same_configuration_are_adopted_with_their_key_pairs_and_non
 }
 
 #[test]
+fn key_pairs_that_are_restored_before_any_machine_are_left_alone() {
+    let mut scene = standalone();
+    scene.observed.others.clear();
+    let steps = steps(&scene.plan());
+    assert!(steps.iter().all(|step| !step.starts_with("adopt")), "{steps:?}");
+}
+
+#[test]
 fn adoption_ends_the_same_after_a_crash_at_any_write() {
     for done in 0..=7 {
         let mut scene = standalone();
