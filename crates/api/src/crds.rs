@@ -23,46 +23,52 @@ const METAL3: &str = "ipam-metal3";
 
 /// Every CRD, ready to install. A kind's own `crd()` lacks the labels, columns and scale subresource.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![
-        finish(Cluster::crd(), CORE, columns::CLUSTER),
-        finish(ClusterClass::crd(), CORE, columns::CLUSTER_CLASS),
-        finish(Machine::crd(), CORE, columns::MACHINE),
-        scalable(finish(MachineSet::crd(), CORE, columns::MACHINE_SET)),
-        scalable(finish(MachineDeployment::crd(), CORE, columns::MACHINE_DEPLOYMENT)),
-        scalable(finish(MachinePool::crd(), CORE, columns::MACHINE_POOL)),
-        finish(MachineHealthCheck::crd(), CORE, columns::MACHINE_HEALTH_CHECK),
-        finish(MachineDrainRule::crd(), CORE, columns::MACHINE_DRAIN_RULE),
-        finish(ClusterResourceSet::crd(), CORE, columns::RESOURCE_SET),
-        finish(ClusterResourceSetBinding::crd(), CORE, columns::RESOURCE_SET_BINDING),
-        finish(KubeadmConfig::crd(), BOOTSTRAP, columns::KUBEADM_CONFIG),
-        finish(KubeadmConfigTemplate::crd(), BOOTSTRAP, columns::KUBEADM_CONFIG_TEMPLATE),
-        scalable(finish(KubeadmControlPlane::crd(), CONTROL_PLANE, columns::KUBEADM_CONTROL_PLANE)),
-        finish(KubeadmControlPlaneTemplate::crd(), CONTROL_PLANE, columns::CLASS_TEMPLATE),
-        finish(DevCluster::crd(), DEV, columns::DEV_CLUSTER),
-        finish(DevClusterTemplate::crd(), DEV, columns::CLASS_TEMPLATE),
-        finish(DevMachine::crd(), DEV, columns::DEV_MACHINE),
-        finish(DevMachineTemplate::crd(), DEV, columns::DEV_MACHINE_TEMPLATE),
-        finish(DevMachinePool::crd(), DEV, columns::DEV_MACHINE_POOL),
-        finish(DevMachinePoolTemplate::crd(), DEV, columns::CLASS_TEMPLATE),
-        finish(OpenStackCluster::crd(), OPENSTACK, columns::OPENSTACK_CLUSTER),
-        finish(OpenStackClusterTemplate::crd(), OPENSTACK, columns::CLASS_TEMPLATE),
-        finish(OpenStackClusterIdentity::crd(), OPENSTACK, columns::OPENSTACK_IDENTITY),
-        finish(OpenStackMachine::crd(), OPENSTACK, columns::OPENSTACK_MACHINE),
-        finish(OpenStackMachineTemplate::crd(), OPENSTACK, columns::CLASS_TEMPLATE),
-        finish(OpenStackServer::crd(), OPENSTACK, columns::OPENSTACK_SERVER),
-        always_moved(finish(OpenStackFloatingIPPool::crd(), OPENSTACK, columns::OPENSTACK_POOL)),
-        finish(IPAddressClaim::crd(), CORE, columns::IP_ADDRESS_CLAIM),
-        finish(IPAddress::crd(), CORE, columns::IP_ADDRESS),
-        always_moved(finish(InClusterIPPool::crd(), IN_CLUSTER, columns::ADDRESS_POOL)),
-        always_moved(finish(GlobalInClusterIPPool::crd(), IN_CLUSTER, columns::ADDRESS_POOL)),
-        always_moved(finish(InClusterPrefixPool::crd(), IN_CLUSTER, columns::PREFIX_POOL)),
-        always_moved(finish(GlobalInClusterPrefixPool::crd(), IN_CLUSTER, columns::PREFIX_POOL)),
-        finish(metal3::IPPool::crd(), METAL3, columns::METAL3_POOL),
-        finish(metal3::IPClaim::crd(), METAL3, columns::METAL3_CLAIM),
-        finish(metal3::IPAddress::crd(), METAL3, columns::METAL3_ADDRESS),
+    each_crd().collect()
+}
+
+/// The [`crds`], each made when it is asked for. Together they take tens of megabytes.
+pub fn each_crd() -> impl Iterator<Item = CustomResourceDefinition> {
+    let makers: [fn() -> CustomResourceDefinition; _] = [
+        || finish(Cluster::crd(), CORE, columns::CLUSTER),
+        || finish(ClusterClass::crd(), CORE, columns::CLUSTER_CLASS),
+        || finish(Machine::crd(), CORE, columns::MACHINE),
+        || scalable(finish(MachineSet::crd(), CORE, columns::MACHINE_SET)),
+        || scalable(finish(MachineDeployment::crd(), CORE, columns::MACHINE_DEPLOYMENT)),
+        || scalable(finish(MachinePool::crd(), CORE, columns::MACHINE_POOL)),
+        || finish(MachineHealthCheck::crd(), CORE, columns::MACHINE_HEALTH_CHECK),
+        || finish(MachineDrainRule::crd(), CORE, columns::MACHINE_DRAIN_RULE),
+        || finish(ClusterResourceSet::crd(), CORE, columns::RESOURCE_SET),
+        || finish(ClusterResourceSetBinding::crd(), CORE, columns::RESOURCE_SET_BINDING),
+        || finish(KubeadmConfig::crd(), BOOTSTRAP, columns::KUBEADM_CONFIG),
+        || finish(KubeadmConfigTemplate::crd(), BOOTSTRAP, columns::KUBEADM_CONFIG_TEMPLATE),
+        || scalable(finish(KubeadmControlPlane::crd(), CONTROL_PLANE, columns::KUBEADM_CONTROL_PLANE)),
+        || finish(KubeadmControlPlaneTemplate::crd(), CONTROL_PLANE, columns::CLASS_TEMPLATE),
+        || finish(DevCluster::crd(), DEV, columns::DEV_CLUSTER),
+        || finish(DevClusterTemplate::crd(), DEV, columns::CLASS_TEMPLATE),
+        || finish(DevMachine::crd(), DEV, columns::DEV_MACHINE),
+        || finish(DevMachineTemplate::crd(), DEV, columns::DEV_MACHINE_TEMPLATE),
+        || finish(DevMachinePool::crd(), DEV, columns::DEV_MACHINE_POOL),
+        || finish(DevMachinePoolTemplate::crd(), DEV, columns::CLASS_TEMPLATE),
+        || finish(OpenStackCluster::crd(), OPENSTACK, columns::OPENSTACK_CLUSTER),
+        || finish(OpenStackClusterTemplate::crd(), OPENSTACK, columns::CLASS_TEMPLATE),
+        || finish(OpenStackClusterIdentity::crd(), OPENSTACK, columns::OPENSTACK_IDENTITY),
+        || finish(OpenStackMachine::crd(), OPENSTACK, columns::OPENSTACK_MACHINE),
+        || finish(OpenStackMachineTemplate::crd(), OPENSTACK, columns::CLASS_TEMPLATE),
+        || finish(OpenStackServer::crd(), OPENSTACK, columns::OPENSTACK_SERVER),
+        || always_moved(finish(OpenStackFloatingIPPool::crd(), OPENSTACK, columns::OPENSTACK_POOL)),
+        || finish(IPAddressClaim::crd(), CORE, columns::IP_ADDRESS_CLAIM),
+        || finish(IPAddress::crd(), CORE, columns::IP_ADDRESS),
+        || always_moved(finish(InClusterIPPool::crd(), IN_CLUSTER, columns::ADDRESS_POOL)),
+        || always_moved(finish(GlobalInClusterIPPool::crd(), IN_CLUSTER, columns::ADDRESS_POOL)),
+        || always_moved(finish(InClusterPrefixPool::crd(), IN_CLUSTER, columns::PREFIX_POOL)),
+        || always_moved(finish(GlobalInClusterPrefixPool::crd(), IN_CLUSTER, columns::PREFIX_POOL)),
+        || finish(metal3::IPPool::crd(), METAL3, columns::METAL3_POOL),
+        || finish(metal3::IPClaim::crd(), METAL3, columns::METAL3_CLAIM),
+        || finish(metal3::IPAddress::crd(), METAL3, columns::METAL3_ADDRESS),
         // With no label, so that no tool moves it.
-        presentable(AddressReservation::crd(), columns::ADDRESS_RESERVATION),
-    ]
+        || presentable(AddressReservation::crd(), columns::ADDRESS_RESERVATION),
+    ];
+    makers.into_iter().map(|make| make())
 }
 
 fn finish(mut crd: CustomResourceDefinition, provider: &str, columns: &[Column]) -> CustomResourceDefinition {

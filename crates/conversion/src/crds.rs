@@ -7,17 +7,15 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use keelwright_api::labels;
 use serde_json::json;
 
-use crate::version::{ALL, OlderVersion};
+use crate::version::OlderVersion;
 
 /// On each CRD whose versions our webhook converts.
 pub const CONVERTED_LABEL: &str = "keelwright.io/converted";
 
 /// Every CRD, with its stored version first. Those with older versions have them converted by `webhook`.
-pub fn crds(webhook: &WebhookClientConfig) -> Vec<CustomResourceDefinition> {
-    let mut crds = keelwright_api::crds();
-    for crd in &mut crds {
-        let (group, kind) = (crd.spec.group.clone(), crd.spec.names.kind.clone());
-        for older in ALL.iter().filter(|older| older.history.group == group && older.history.kind == kind) {
+pub fn crds(webhook: WebhookClientConfig) -> impl Iterator<Item = CustomResourceDefinition> {
+    keelwright_api::each_crd().map(move |mut crd| {
+        for older in OlderVersion::all_of(&crd) {
             let version = crd.spec.versions.first().map(|stored| older.definition(stored));
             crd.spec.versions.extend(version);
             crd.spec.conversion = Some(CustomResourceConversion {
@@ -33,8 +31,8 @@ pub fn crds(webhook: &WebhookClientConfig) -> Vec<CustomResourceDefinition> {
                 labels.insert(labels::CONTRACT_V1BETA1.into(), "v1beta1".into());
             }
         }
-    }
-    crds
+        crd
+    })
 }
 
 impl OlderVersion {

@@ -10,7 +10,10 @@ use serde_json::json;
 
 use self::random::Dice;
 use super::*;
-use crate::version::ALL;
+
+static ALL: std::sync::LazyLock<Vec<OlderVersion>> = std::sync::LazyLock::new(|| {
+    keelwright_api::each_crd().flat_map(|crd| OlderVersion::all_of(&crd)).collect()
+});
 
 fn named(mut body: Value, api_version: &str, kind: &str) -> Value {
     let metadata = json!({ "name": "a", "namespace": "ns", "annotations": { "theirs": "kept" } });
@@ -92,7 +95,7 @@ fn the_schemas_of_all_versions_accept_what_the_reference_accepts() {
         // Not `eprintln!`, whose output the test harness hides.
         return writeln!(std::io::stderr(), "SKIPPED, for want of {}", tool.display()).unwrap();
     }
-    let mut crds = crds(&Default::default());
+    let mut crds = Vec::from_iter(crds(Default::default()));
     crds.retain(|crd| crd.spec.group != "keelwright.io");
     let mut input = tempfile::tempfile().unwrap();
     crds.iter().for_each(|crd| writeln!(input, "---\n{}", json!(crd)).unwrap());

@@ -1,6 +1,6 @@
 //! An older version of one kind, ready to convert with.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::{Value, json};
@@ -8,16 +8,6 @@ use serde_json::{Value, json};
 use crate::change::{self, Surroundings};
 use crate::kinds::{self, History};
 use crate::{Direction, Error, schema};
-
-pub(crate) static ALL: LazyLock<Vec<OlderVersion>> = LazyLock::new(|| {
-    let crds = keelwright_api::crds();
-    let with_crd = |history: History| {
-        let crd =
-            crds.iter().find(|crd| crd.spec.group == history.group && crd.spec.names.kind == history.kind)?;
-        OlderVersion::new(history, crd)
-    };
-    kinds::all().into_iter().filter_map(with_crd).collect()
-});
 
 pub(crate) struct OlderVersion {
     pub(crate) history: History,
@@ -47,14 +37,28 @@ impl OlderVersion {
         })
     }
 
+    /// The older versions of the kind that `crd` defines.
+    pub(crate) fn all_of(crd: &CustomResourceDefinition) -> Vec<Self> {
+        let mut histories = kinds::all();
+        histories.retain(|history| history.group == crd.spec.group && history.kind == crd.spec.names.kind);
+        histories.into_iter().filter_map(|history| Self::new(history, crd)).collect()
+    }
+
+    /// Schemas are large, so each is made and kept only once an object needs it.
     pub(crate) fn find(api_version: &str, kind: &str) -> Option<&'static Self> {
-        // Most callers ask about a stored version, and need not wait for the schemas.
-        static NAMES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
-            let name = |history: History| (format!("{}/{}", history.group, history.version), history.kind);
-            kinds::all().into_iter().map(name).collect()
+        type Slot = (String, String, OnceLock<Option<OlderVersion>>);
+        static SLOTS: LazyLock<Vec<Slot>> = LazyLock::new(|| {
+            let slot = |history: History| {
+                (format!("{}/{}", history.group, history.version), history.kind, OnceLock::new())
+            };
+            kinds::all().into_iter().map(slot).collect()
         });
-        NAMES.iter().find(|name| name.0 == api_version && name.1 == kind)?;
-        ALL.iter().find(|older| older.api_version == api_version && older.history.kind == kind)
+        let (.., slot) = SLOTS.iter().find(|slot| slot.0 == api_version && slot.1 == kind)?;
+        let make = || {
+            let namesakes = keelwright_api::each_crd().filter(|crd| crd.spec.names.kind == kind);
+            namesakes.flat_map(|crd| Self::all_of(&crd)).find(|older| older.api_version == api_version)
+        };
+        slot.get_or_init(make).as_ref()
     }
 
     /// The API version and schema that a conversion this way leads to.

@@ -20,9 +20,9 @@ impl LeftOut {
         if providers.is_empty() {
             return Self::default();
         }
-        let mut crds = keelwright_api::crds();
-        crds.retain(|crd| crd.label(labels::PROVIDER).is_some_and(|provider| providers.contains(&provider)));
-        Self { crds: crds.iter().map(|crd| crd.name().to_owned()).collect() }
+        let crds = keelwright_api::each_crd()
+            .filter(|crd| crd.label(labels::PROVIDER).is_some_and(|provider| providers.contains(&provider)));
+        Self { crds: crds.map(|crd| crd.name().to_owned()).collect() }
     }
 
     pub fn has(&self, crd: &str) -> bool {

@@ -3,8 +3,7 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Namespace;
@@ -25,6 +24,8 @@ use crate::{ApiObject, Kind, LeftOut, ServerError, inventory, registration};
 /// Holds the leases and the webhooks' certificate authority.
 pub const SYSTEM_NAMESPACE: &str = "keelwright-system";
 
+/// A CRD takes megabytes while it is compared, and the allocator keeps what it was once given.
+const CRDS_AT_ONCE: usize = 2;
 const ESTABLISH_DEADLINE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
@@ -65,47 +66,44 @@ pub async fn install(
 ) -> Result<(), SetupError> {
     let metadata = ObjectMeta { name: Some(SYSTEM_NAMESPACE.into()), ..ObjectMeta::default() };
     ensure(&Api::all(client.clone()), &Namespace { metadata, ..Namespace::default() }, |_| true).await?;
-    let mut crds = match webhook_url {
+    let crds: Box<dyn Iterator<Item = CustomResourceDefinition> + Send> = match webhook_url {
         Some(url) => {
             // Adding the bundle afterwards would make the API server build each kind's storage twice.
             let bundle = Authorities::ensure(client, Timestamp::now()).await?.certificates().concat();
             let converter = registration::converter(Some(url));
-            keelwright_conversion::crds(&WebhookClientConfig {
+            Box::new(keelwright_conversion::crds(WebhookClientConfig {
                 ca_bundle: Some(ByteString(bundle.into())),
                 ..converter
-            })
+            }))
         }
-        None => keelwright_api::crds(),
+        None => Box::new(keelwright_api::each_crd()),
     };
-    crds.push(inventory::crd());
+    let crds = crds.chain([inventory::crd()]).filter(|crd| !left_out.has(crd.name()));
     let may_change = |live: &CustomResourceDefinition| {
         is_managed_by_controllers(live) && (webhook_url.is_some() || live.label(CONVERTED_LABEL).is_none())
     };
     let api = Api::all(client.clone());
-    crds.retain(|crd| !left_out.has(crd.name()));
-    try_join_all(crds.iter().map(|crd| install_crd(&api, crd, may_change))).await.map(drop)
+    let apply = async |crd| {
+        let live = ensure(&api, &crd, may_change).await?;
+        Ok::<_, SetupError>((!is_established(&live)).then_some(live.metadata))
+    };
+    let pending: Vec<_> = stream::iter(crds).map(apply).buffered(CRDS_AT_ONCE).try_collect().await?;
+    for crd in pending.into_iter().flatten() {
+        until_established(&api, crd).await?;
+    }
+    Ok(())
 }
 
-async fn install_crd(
-    api: &Api<CustomResourceDefinition>,
-    crd: &CustomResourceDefinition,
-    may_change: impl Fn(&CustomResourceDefinition) -> bool,
-) -> Result<(), SetupError> {
-    let live = ensure(api, crd, may_change).await?;
-    if is_established(&live) {
-        return Ok(());
-    }
-    let only_this = WatchParams::default().fields(&format!("metadata.name={}", crd.name()));
-    let since = live.metadata.resource_version.unwrap_or_default();
-    let events = api
-        .watch(&only_this, &since)
-        .await
-        .map_err(SetupError::request(format!("watch the CRD {}", crd.name())))?;
+async fn until_established(api: &Api<CustomResourceDefinition>, crd: ObjectMeta) -> Result<(), SetupError> {
+    let (name, since) = (crd.name.unwrap_or_default(), crd.resource_version.unwrap_or_default());
+    let only_this = WatchParams::default().fields(&format!("metadata.name={name}"));
+    let events =
+        api.watch(&only_this, &since).await.map_err(SetupError::request(format!("watch the CRD {name}")))?;
     let established =
         events.any(async |event| matches!(event, Ok(WatchEvent::Modified(live)) if is_established(&live)));
     match tokio::time::timeout(ESTABLISH_DEADLINE, established).await {
         Ok(true) => Ok(()),
-        _ => Err(SetupError::NotEstablished(crd.name().into())),
+        _ => Err(SetupError::NotEstablished(name)),
     }
 }
 

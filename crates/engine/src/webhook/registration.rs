@@ -44,7 +44,7 @@ pub const GROUPS: [&str; 7] = [
 
 /// Every CRD, as an installation has it.
 pub fn installed_crds() -> Vec<CustomResourceDefinition> {
-    let mut crds = keelwright_conversion::crds(&converter(None));
+    let mut crds = Vec::from_iter(keelwright_conversion::crds(converter(None)));
     crds.push(inventory::crd());
     crds
 }

@@ -159,11 +159,10 @@ impl Trust {
     /// the Secret cannot take out an authority that another replica has just put in.
     async fn try_to_publish(&self) -> Result<Publication, SetupError> {
         let named = |name: &str| Scope { fields: Some(format!("metadata.name={name}")), ..Scope::default() };
-        let converted = Scope { labels: Some(CONVERTED_LABEL.into()), ..Scope::default() };
         let holders = [
             self.read(Resource::of::<ValidatingWebhookConfiguration>(), named(NAME)).await?,
             self.read(Resource::of::<MutatingWebhookConfiguration>(), named(NAME)).await?,
-            self.read(Resource::of::<CustomResourceDefinition>(), converted).await?,
+            self.read_converted_crds().await?,
         ];
         let secret = Scope { namespace: Some(SYSTEM_NAMESPACE.into()), ..named(AUTHORITY_SECRET) };
         let (secret, _) = self.read(Resource::of::<Secret>(), secret).await?;
@@ -213,6 +212,22 @@ impl Trust {
         let page = self.server.list(&resource, &scope, None).await;
         let page = page.map_err(SetupError::server(format!("read the webhooks' {}", resource.plural)))?;
         Ok((Source { resource, scope, version: page.resource_version }, page.items))
+    }
+
+    /// One at a time, and without their schemas, which together take tens of megabytes.
+    async fn read_converted_crds(&self) -> Result<(Source, Vec<Value>), SetupError> {
+        let scope = Scope { labels: Some(CONVERTED_LABEL.into()), metadata_only: true, ..Scope::default() };
+        let (source, listed) = self.read(Resource::of::<CustomResourceDefinition>(), scope).await?;
+        let mut crds = Vec::new();
+        for name in listed.iter().filter_map(|crd| crd["metadata"]["name"].as_str()) {
+            let crd = self.server.get(&source.resource, &Key::new("", name)).await;
+            let crd = crd.map_err(SetupError::server(format!("read the CRD {name}")))?;
+            let is_still_ours = |crd: &Value| crd["metadata"]["labels"].get(CONVERTED_LABEL).is_some();
+            crds.extend(crd.filter(is_still_ours).map(|crd| {
+                json!({ "metadata": crd["metadata"], "spec": { "conversion": crd["spec"]["conversion"] } })
+            }));
+        }
+        Ok((source, crds))
     }
 
     /// Returns when a source has changed, or may have.
