@@ -165,6 +165,9 @@ impl World {
     fn remove_host(&self, machine: &Key) {
         let Some((site, host)) = self.registry.lock().homes.remove(machine) else { return };
         if let Some(site) = self.site(&site) {
+            if site.cluster.has_external_etcd() {
+                site.cluster.leave_etcd(&host);
+            }
             site.cluster.remove_host(&host);
         }
     }

@@ -152,6 +152,12 @@ impl SimulatedCluster {
         });
     }
 
+    /// Whether it has its own certificate authority and none for etcd, so that no controller can reach the members.
+    pub fn has_external_etcd(&self) -> bool {
+        let acceptors = self.0.acceptors.lock();
+        acceptors.contains_key(&Service::Api) && !acceptors.contains_key(&Service::Etcd)
+    }
+
     /// Serves under this certificate authority from now on.
     pub fn trust(&self, service: Service, authority: &KeyPair) -> Result<(), keelwright_pki::Error> {
         let acceptor = tls::acceptor(service, authority)?;

@@ -280,6 +280,42 @@ fn the_key_pairs_outlive_the_adopted_machine_whose_config_owned_them() -> Result
 }
 
 #[test]
+fn with_external_etcd_the_only_machine_is_replaced_and_the_cluster_answers() -> Result<()> {
+    let supply = |lab: &Lab| {
+        let validity = std::time::Duration::from_hours(9_000);
+        let authority =
+            keelwright_pki::Authority::generate("etcd", keelwright_pki::KeyAlgorithm::EcdsaP256, validity)?;
+        let [certificate, key] = [&authority.key_pair().certificate, &authority.key_pair().key]
+            .map(|text| k8s_openapi::ByteString(text.clone().into()));
+        let client = json!({ "tls.crt": certificate, "tls.key": key });
+        for (name, data) in
+            [("lab-etcd", json!({ "tls.crt": certificate })), ("lab-apiserver-etcd-client", client)]
+        {
+            let secret =
+                json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "name": name }, "data": data });
+            lab.create(&secret.to_string())?;
+        }
+        let external = json!({ "endpoints": ["https://etcd.invalid"], "caFile": "/ca", "certFile": "/crt", "keyFile": "/key" });
+        for mut object in keelwright_manifest::yaml::parse_all(CLUSTER)? {
+            if object["kind"] == "KubeadmControlPlane" {
+                object["spec"]["kubeadmConfigSpec"]["clusterConfiguration"]["etcd"]["external"] =
+                    external.clone();
+            }
+            lab.create(&object.to_string())?;
+        }
+        Ok(())
+    };
+    let edit = json!({ "spec": { "kubeadmConfigSpec": { "preKubeadmCommands": ["true"] } } });
+    Scenario::default()
+        .given(supply)
+        .when(move |lab| lab.patch::<KubeadmControlPlane>(NAME, edit.clone()))
+        .creating(1)
+        .deleting(1)
+        .then(has_machines(1, 2))
+        .holds()
+}
+
+#[test]
 fn a_machine_that_is_two_minor_releases_away_is_named_and_left_alone() -> Result<()> {
     standalone_machines(1)
         .when(put_a_control_plane_over(3, "v1.36.0"))
