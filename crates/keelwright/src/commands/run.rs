@@ -237,7 +237,8 @@ async fn set_up(args: &Args, client: &kube::Client) -> anyhow::Result<Option<Web
         }
     };
     // Only clusterctl reads the inventory, so no cluster need wait for it.
-    if let Err(error) = target.publish(&groups, webhooks.is_some() && !groups.is_empty()).await {
+    let runs_all = webhooks.is_some() && groups == self::groups(&args.without);
+    if let Err(error) = target.publish(&groups, runs_all).await {
         tracing::warn!("clusterctl will not find our providers: {error}");
     }
     Ok(webhooks)
