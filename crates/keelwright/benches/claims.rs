@@ -17,7 +17,7 @@ fn main() {
         let plane = crowd::plane_with_a_pool();
         crowd::create_claims(&plane, count).ok();
         let (before, start) = (crowd::controller_writes(&plane), Instant::now());
-        let _worker = crowd::Worker::start(&plane);
+        let _worker = crowd::worker(&plane);
         crowd::wait_until_served(&plane, count);
         let seconds = start.elapsed().as_secs_f64();
         let writes = (crowd::controller_writes(&plane) - before) as f64 / count as f64;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use self::crowd::{
-    Worker, controller_writes, create_claims, items, plane_with_a_pool, used, wait_until_served,
+    controller_writes, create_claims, items, plane_with_a_pool, used, wait_until_served, worker,
 };
 use crate::support::{TestPlane, shared, wait_for};
 
@@ -105,7 +105,7 @@ fn a_claim_takes_at_most_five_writes() {
     let (plane, count) = (plane_with_a_pool(), crowd_size());
     let before = controller_writes(&plane);
     create_claims(&plane, count).ok();
-    let _worker = Worker::start(&plane);
+    let _worker = worker(&plane);
     wait_until_served(&plane, count);
     let writes = controller_writes(&plane) - before;
     assert!(
@@ -118,7 +118,7 @@ fn a_claim_takes_at_most_five_writes() {
 #[test]
 fn two_processes_that_are_killed_at_random_neither_double_nor_leak_an_address() {
     let (plane, count) = (plane_with_a_pool(), crowd_size());
-    let mut workers = [Worker::start(&plane), Worker::start(&plane)];
+    let mut workers = [worker(&plane), worker(&plane)];
     let (dice, mut kills) = (RandomState::new(), 0_u64);
     // A process is killed once the pool has moved on, so that even a slow machine makes progress.
     let mut kill_until = |goal: u64| {
@@ -127,7 +127,7 @@ fn two_processes_that_are_killed_at_random_neither_double_nor_leak_an_address() 
             wait_for("progress", || controller_writes(&plane) > before + 10 || used(&plane) == Some(goal));
             let roll = dice.hash_one(kills);
             std::thread::sleep(Duration::from_millis(roll % 200));
-            workers[(roll >> 32) as usize % 2] = Worker::start(&plane);
+            workers[(roll >> 32) as usize % 2] = worker(&plane);
             kills += 1;
         }
         kills

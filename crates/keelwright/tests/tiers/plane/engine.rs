@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Controllers, TestPlane, is_long, kill, wait_for, wait_for_value};
+use crate::support::{TestPlane, is_long, kill, wait_for, wait_for_value};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/in-memory.yaml");
 const WORKERS: &str = "machinedeployment in-memory-workers";
@@ -129,15 +129,15 @@ fn a_second_replica_takes_over_from_a_killed_leader() {
     }
     let plane = TestPlane::new();
     plane.keelwright("plane start --no-controllers").ok();
-    let first = Controllers::start(&plane, "first", "");
+    let first = plane.controllers("first", "");
     plane.apply(&small_cluster());
     wait_until_settled(&plane);
     let leaders = || plane.kubectl("get leases -n keelwright-system -o jsonpath={..holderIdentity}").ok();
     assert!(leaders().split(' ').all(|leader| leader == "first"));
 
-    let _second = Controllers::start(&plane, "second", "");
+    let _second = plane.controllers("second", "");
     let machines = names(&plane, "machines");
-    kill(first.0.id());
+    kill(first.pid());
     plane.kubectl(&format!("scale --replicas 2 {WORKERS}")).ok();
     plane
         .kubectl(&format!("wait {WORKERS} --for jsonpath={{.status.availableReplicas}}=2 --timeout 3m"))

@@ -3,11 +3,10 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use super::transfer::fleet::{available, items, manifest};
-use crate::support::{Controllers, TestPlane, wait_for};
+use crate::support::{TestPlane, wait_for};
 
 const ALERTS: &str = include_str!("../../../../../examples/alerts.yaml");
 
@@ -34,7 +33,7 @@ fn controllers_report_on_their_work_and_outlast_an_outage_and_a_damaged_object()
         .local_addr()
         .unwrap();
     let mut controllers =
-        Controllers::start(&plane, "watched", &format!("--metrics-address {address} --log-format json"));
+        plane.controllers("watched", &format!("--metrics-address {address} --log-format json"));
     plane.apply(&manifest("demo", 1));
     wait_for("the cluster", || available(&plane) == 1 && events(&plane, "MachineCreated").len() == 2);
     get(address, "/healthz");
@@ -68,8 +67,8 @@ fn controllers_report_on_their_work_and_outlast_an_outage_and_a_damaged_object()
         .kubectl("wait machinedeployments --all --for jsonpath={.status.availableReplicas}=2 --timeout 3m")
         .ok();
 
-    kill_process(Pid::from_child(&controllers.0), Signal::TERM).unwrap();
-    assert!(controllers.0.wait().unwrap().success());
+    controllers.terminate();
+    assert!(controllers.exit_status().success());
     assert_eq!(plane.kubectl("get leases -n keelwright-system -o jsonpath={..holderIdentity}").ok(), "");
     let log = std::fs::read_to_string(plane.home().join("logs/watched.log")).unwrap();
     let lines = Vec::from_iter(log.lines().map(|line| serde_json::from_str::<Value>(line).expect(line)));

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::transfer::fleet::{condition, items, manifest};
-use crate::support::{Controllers, TestPlane, is_long, wait_for};
+use crate::support::{TestPlane, is_long, wait_for};
 
 #[test]
 fn two_shards_run_at_once_and_each_looks_after_its_own_clusters_only() {
@@ -23,10 +23,10 @@ fn two_shards_run_at_once_and_each_looks_after_its_own_clusters_only() {
         Vec::from_iter(clusters.iter().map(|cluster| cluster["metadata"]["name"].clone()))
     };
 
-    let _by_label = Controllers::start(&plane, "blue", "--watch-filter Blue");
+    let _by_label = plane.controllers("blue", "--watch-filter Blue");
     wait_for("the labelled cluster", || available() == ["labelled"]);
     assert_eq!(plane.get("cluster teams -n team")["status"], Value::Null);
-    let _by_namespace = Controllers::start(&plane, "team", "--namespace team");
+    let _by_namespace = plane.controllers("team", "--namespace team");
     wait_for("the team's cluster too", || available() == ["labelled", "teams"]);
 
     for untouched in items(&plane, "cluster/nobodys devcluster/nobodys kcp/nobodys-control-plane") {

@@ -1,55 +1,25 @@
 //! A Kubernetes cluster that has never seen Keelwright. It has RBAC, pod security and Deployments, but no nodes.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, ExitStatus, Stdio};
 use std::time::Duration;
 
 use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, ETCD, kubernetes};
 use keelwright_pki::{Authority, KeyAlgorithm, Leaf, Usage};
 use serde_json::{Value, json};
 
-use super::{Run, TestPlane, wait_for, wait_for_value};
+use super::{Run, TestPlane, Tethered, wait_for};
 
 const ALGORITHM: KeyAlgorithm = KeyAlgorithm::EcdsaP256;
 const VALIDITY: Duration = Duration::from_hours(24);
 const CONTROLLERS: &str = "garbage-collector-controller,namespace-controller,clusterrole-aggregation-controller,\
                            deployment-controller,replicaset-controller";
 
-/// A process that ends with the test, even if that is killed.
-pub(crate) struct Tethered(Child);
-
-impl Tethered {
-    pub(crate) fn start(program: &Run, log: PathBuf) -> Self {
-        let mut shell =
-            Run::new("/bin/sh", "-c").arg(r#""$@" & read -r signal; kill -"${signal:-KILL}" $!; wait $!"#).0;
-        shell.arg("tether").arg(program.0.get_program()).args(program.0.get_args()).env_clear();
-        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(File::create(log).unwrap()).process_group(0);
-        Self(shell.spawn().unwrap())
-    }
-
-    pub(crate) fn terminate(&mut self) {
-        writeln!(self.0.stdin.as_ref().unwrap(), "TERM").unwrap();
-    }
-
-    pub(crate) fn exit_status(&mut self) -> ExitStatus {
-        wait_for_value("a process to exit", || self.0.try_wait().unwrap())
-    }
-}
-
-impl Drop for Tethered {
-    fn drop(&mut self) {
-        // Waiting closes its stdin.
-        let _ = self.0.wait();
-    }
-}
-
 pub(crate) struct BareCluster {
-    _processes: Vec<Tethered>,
+    /// etcd, the API server and the controller manager.
+    processes: Vec<Tethered>,
     /// Never started. It lends its folder and its programs.
     tools: TestPlane,
 }
@@ -72,7 +42,7 @@ impl BareCluster {
             let run = files
                 .iter()
                 .fold(run, |run, (flag, file)| run.arg(format!("--{flag}")).arg(tools.scratch(file)));
-            Tethered::start(&run, tools.home().join("logs").join(name))
+            tools.tether(name, &run)
         };
         let (etcd, peer) = (format!("http://127.0.0.1:{etcd}"), format!("http://127.0.0.1:{peer}"));
         drop(listeners);
@@ -92,7 +62,8 @@ impl BareCluster {
                     "--bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {port} --etcd-servers {etcd} \
                      --authorization-mode RBAC --enable-admission-plugins OwnerReferencesPermissionEnforcement \
                      --service-account-issuer https://kubernetes.default.svc --endpoint-reconciler-type none \
-                     --service-cluster-ip-range 10.96.0.0/16 --enable-priority-and-fairness=false"
+                     --service-cluster-ip-range 10.96.0.0/16 --enable-priority-and-fairness=false \
+                     --audit-log-maxsize 100000"
                 ),
                 &[
                     ("tls-cert-file", "server.crt"),
@@ -111,7 +82,7 @@ impl BareCluster {
         let flags =
             format!("--controllers {CONTROLLERS} --leader-elect=false --secure-port 0 --kube-api-qps 200");
         processes.push(start(&server, "kube-controller-manager", flags, &[("kubeconfig", "admin")]));
-        Self { _processes: processes, tools }
+        Self { processes, tools }
     }
 
     /// For what a [`TestPlane`] does through kubectl, which reaches this cluster.
@@ -133,18 +104,42 @@ impl BareCluster {
 
     /// Runs Keelwright with nothing but a token of a service account in `keelwright-system`.
     pub(crate) fn run_as(&self, account: &str, name: &str, arguments: &str) -> Tethered {
-        let token = self.kubectl(&format!("create token {account} -n keelwright-system")).ok();
+        let kubeconfig = self.kubeconfig_of("keelwright-system", account, name);
+        self.tools.tether(name, &self.tools.keelwright(arguments).arg("--kubeconfig").arg(kubeconfig))
+    }
+
+    /// Our in-memory machines and address pools, as the providers beside other controllers.
+    pub(crate) fn run_providers(&self) -> Tethered {
+        let run = self.keelwright("run --controllers dev,ipam --identity infrastructure");
+        let process = self.tools.tether("infrastructure", &run);
+        let published = "get providers infrastructure-docker ipam-metal3 -n keelwright-system";
+        wait_for("our providers", || self.kubectl(published).succeeds());
+        process
+    }
+
+    /// Writes the scratch file `name`, with a new token of a service account.
+    pub(crate) fn kubeconfig_of(&self, namespace: &str, account: &str, name: &str) -> PathBuf {
+        let token = self.kubectl(&format!("create token {account} -n {namespace} --duration 24h")).ok();
         let mut kubeconfig: Value =
             serde_json::from_slice(&fs::read(self.tools.scratch("admin")).unwrap()).unwrap();
         kubeconfig["users"][0]["user"] = json!({ "token": token.trim() });
         fs::write(self.tools.scratch(name), kubeconfig.to_string()).unwrap();
-        let run = self.tools.keelwright(arguments).arg("--kubeconfig").arg(self.tools.scratch(name));
-        Tethered::start(&run, self.tools.home().join("logs").join(name))
+        self.tools.scratch(name)
+    }
+
+    #[allow(dead_code, reason = "for the fleet benchmark")]
+    pub(crate) fn api_server(&self) -> &Tethered {
+        &self.processes[1]
+    }
+
+    /// It has one line for each stage of each request of a service account.
+    pub(crate) fn audit_log(&self) -> PathBuf {
+        self.tools.scratch("audit.log")
     }
 
     /// The requests of service accounts that RBAC has answered with `decision`, such as `patch machines`.
     pub(crate) fn audited(&self, decision: &str) -> BTreeSet<String> {
-        let log = fs::read_to_string(self.tools.scratch("audit.log")).unwrap();
+        let log = fs::read_to_string(self.audit_log()).unwrap();
         let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let events = events.filter(|event| event["annotations"]["authorization.k8s.io/decision"] == decision);
         events

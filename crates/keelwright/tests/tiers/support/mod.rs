@@ -1,10 +1,10 @@
 //! What the tests of every tier share.
 
 mod bare;
-mod controllers;
 pub(crate) mod isolation;
 mod plane;
 mod run;
+mod tethered;
 pub(crate) mod upstream;
 
 use std::io::Write;
@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-pub(crate) use bare::{BareCluster, Tethered};
-pub(crate) use controllers::Controllers;
+pub(crate) use bare::BareCluster;
 pub(crate) use plane::TestPlane;
 pub(crate) use run::Run;
 use rustix::process::{Pid, Signal, kill_process};
+pub(crate) use tethered::Tethered;
 
 /// Only a failing test waits this long, so it allows for a very busy machine.
 const PATIENCE: Duration = Duration::from_mins(3);

@@ -13,7 +13,7 @@ use keelwright_plane::{ChildStatus, Plane, Status};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Run, kill, wait_for, wait_for_value};
+use super::{Run, Tethered, kill, wait_for, wait_for_value};
 
 const KEELWRIGHT: &str = env!("CARGO_BIN_EXE_keelwright");
 const LOG_LINES: usize = 30;
@@ -90,6 +90,16 @@ impl TestPlane {
         Run::new(KEELWRIGHT, arguments)
             .env("KEELWRIGHT_HOME", self.home())
             .env("KUBECONFIG", self.scratch("none"))
+    }
+
+    /// Starts a program in the background. Its log is `logs/NAME.log` in the plane's folder.
+    pub(crate) fn tether(&self, name: &str, program: &Run) -> Tethered {
+        Tethered::start(program, fs::File::create(self.home().join(format!("logs/{name}.log"))).unwrap())
+    }
+
+    /// `keelwright run`, beside a plane that runs no controllers of its own.
+    pub(crate) fn controllers(&self, identity: &str, flags: &str) -> Tethered {
+        self.tether(identity, &self.keelwright(&format!("run --identity {identity} {flags}")))
     }
 
     /// The pinned kubectl, aimed at this plane unless the arguments name another kubeconfig.

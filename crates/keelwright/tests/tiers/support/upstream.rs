@@ -39,11 +39,6 @@ const PROVIDERS: [[&str; 5]; 3] = [
 
 pub(crate) struct Upstream(PathBuf);
 
-/// Processes that stand in for the pods of Cluster API's Deployments. Dropping this ends them.
-pub(crate) struct Managers {
-    _processes: Vec<Tethered>,
-}
-
 /// Runs the calling test again in a namespace of its own, and there runs `test`.
 pub(crate) fn with_upstream(test: impl FnOnce(&Upstream)) {
     if !is_long() {
@@ -108,8 +103,14 @@ impl Upstream {
         release
     }
 
-    /// `clusterctl init` of the core and kubeadm providers. It returns once their webhooks listen.
-    pub(crate) fn install(&self, cluster: &BareCluster) -> Managers {
+    /// `clusterctl init` of the core and kubeadm providers. Once their webhooks listen, it returns the processes
+    /// that stand in for their pods.
+    pub(crate) fn install(&self, cluster: &BareCluster) -> Vec<Tethered> {
+        self.install_as(cluster, &cluster.plane().kubeconfig())
+    }
+
+    /// As [`Self::install`], with the managers' own kubeconfig.
+    pub(crate) fn install_as(&self, cluster: &BareCluster, kubeconfig: &Path) -> Vec<Tethered> {
         let (plane, version) = (cluster.plane(), self.version());
         for [label, name, type_, components, _] in PROVIDERS {
             Self::offer(plane, [label, name, type_], &version, &read(&self.0.join(components)));
@@ -117,11 +118,12 @@ impl Upstream {
         stand_in_for_cert_manager(plane);
         self.clusterctl(plane, "init").ok();
         let authority = Authority::generate("upstream", ALGORITHM, VALIDITY).unwrap();
-        let started = PROVIDERS.map(|[label, .., manager]| self.start(plane, label, manager, &authority));
+        let started =
+            PROVIDERS.map(|[label, .., manager]| self.start(plane, label, manager, &authority, kubeconfig));
         for (_, port) in &started {
             wait_for("a manager's webhooks", || TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).is_ok());
         }
-        Managers { _processes: started.map(|(process, _)| process).into() }
+        started.map(|(process, _)| process).into()
     }
 
     /// The first release of the newest series that the folder knows.
@@ -134,7 +136,14 @@ impl Upstream {
     }
 
     /// Does the work of a kubelet, kube-proxy and cert-manager for one provider. Returns its webhooks' port too.
-    fn start(&self, plane: &TestPlane, label: &str, manager: &str, authority: &Authority) -> (Tethered, u16) {
+    fn start(
+        &self,
+        plane: &TestPlane,
+        label: &str,
+        manager: &str,
+        authority: &Authority,
+        kubeconfig: &Path,
+    ) -> (Tethered, u16) {
         let parts = |kinds: &str| plane.get(&format!("{kinds} -A -l cluster.x-k8s.io/provider={label}"));
         let service = parts("services")["items"][0]["metadata"].take();
         let [name, namespace] = ["name", "namespace"].map(|field| service[field].as_str().unwrap());
@@ -167,20 +176,7 @@ impl Upstream {
         let flags =
             format!("{} --diagnostics-address=0 --health-addr=0 --webhook-port={port}", arguments.join(" "));
         let run = Run::new(self.0.join(manager), &flags).arg("--webhook-cert-dir").arg(certificates);
-        let log = plane.home().join("logs").join(manager);
-        (Tethered::start(&run.arg("--kubeconfig").arg(plane.kubeconfig()), log), port)
-    }
-}
-
-impl Managers {
-    /// Our in-memory machines and address pools, as the providers beside them.
-    pub(crate) fn infrastructure(cluster: &BareCluster) -> Tethered {
-        let log = cluster.plane().home().join("logs/infrastructure");
-        let process =
-            Tethered::start(&cluster.keelwright("run --controllers dev,ipam --identity infrastructure"), log);
-        let published = "get providers infrastructure-docker ipam-metal3 -n keelwright-system";
-        wait_for("our providers", || cluster.kubectl(published).succeeds());
-        process
+        (plane.tether(manager, &run.arg("--kubeconfig").arg(kubeconfig)), port)
     }
 }
 

@@ -1,26 +1,12 @@
 //! Many claims on one pool, and controller processes to serve them. The benchmark shares this.
 
-use std::process::{Child, Stdio};
-
 use serde_json::{Value, json};
 
-use crate::support::{TestPlane, wait_for, wait_for_value};
+use crate::support::{TestPlane, Tethered, wait_for, wait_for_value};
 
 /// A controller process outside leader election. Dropping it sends SIGKILL.
-pub(crate) struct Worker(Child);
-
-impl Worker {
-    pub(crate) fn start(plane: &TestPlane) -> Self {
-        let mut run = plane.keelwright("run --controllers ipam --no-leader-election --log-level error");
-        Self(run.0.stderr(Stdio::null()).spawn().expect("the built binary can be started"))
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
+pub(crate) fn worker(plane: &TestPlane) -> Tethered {
+    plane.tether("worker", &plane.keelwright("run --controllers ipam --no-leader-election --log-level error"))
 }
 
 /// A plane with no controllers of its own, and a pool that is ready for claims.
@@ -33,7 +19,7 @@ pub(crate) fn plane_with_a_pool() -> TestPlane {
         &json!({ "apiVersion": version, "kind": "InClusterIPPool", "metadata": metadata, "spec": spec })
             .to_string(),
     );
-    let _worker = Worker::start(&plane);
+    let _worker = worker(&plane);
     wait_for("the pool to be ready", || used(&plane).is_some());
     plane
 }

@@ -84,7 +84,7 @@ pub(super) fn run_with_webhooks(cluster: &BareCluster, flags: &str) -> Run {
 }
 
 pub(super) fn start(cluster: &BareCluster, run: &Run) -> Tethered {
-    Tethered::start(run, cluster.plane().home().join("logs/run"))
+    cluster.plane().tether("run", run)
 }
 
 #[test]

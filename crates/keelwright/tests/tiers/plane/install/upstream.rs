@@ -8,7 +8,7 @@ use super::node::Node;
 use super::takeover::{run_with_webhooks, start};
 use super::{ALL_ADDRESSES, CLUSTER, POOLS};
 use crate::plane::transfer::fleet::{available, condition, is_at_work, items, manifest};
-use crate::support::upstream::{Managers, with_upstream};
+use crate::support::upstream::with_upstream;
 use crate::support::{BareCluster, TestPlane, wait_for};
 
 const RESOURCE_SET: &str = include_str!("../../../../../../examples/resource-set.yaml");
@@ -104,7 +104,7 @@ fn clusters_are_taken_over_and_handed_back_and_no_machine_is_replaced() {
     with_upstream(|upstream| {
         let cluster = &BareCluster::start();
         let (plane, node) = (cluster.plane(), &mut Node::of(cluster));
-        let (managers, infrastructure) = (upstream.install(cluster), Managers::infrastructure(cluster));
+        let (managers, infrastructure) = (upstream.install(cluster), cluster.run_providers());
         let class_based = CLUSTER.replace("general\n          replicas: 3", "general\n          replicas: 1");
         plane.apply(&[&manifest("east", 1), &class_based, POOLS, RESOURCE_SET].join("---\n"));
         let selector = &items(plane, "clusterresourcesets")[0]["spec"]["clusterSelector"]["matchLabels"];
@@ -144,7 +144,7 @@ fn clusters_are_taken_over_and_handed_back_and_no_machine_is_replaced() {
 
         node.during(cluster.keelwright("uninstall --hand-back --yes"));
         node.assert_clean_exits(2);
-        let controllers = (upstream.install(cluster), Managers::infrastructure(cluster));
+        let controllers = (upstream.install(cluster), cluster.run_providers());
         relabel(plane, "second", "third");
         settles(plane, 10);
         keeps(plane, &made_by_both);

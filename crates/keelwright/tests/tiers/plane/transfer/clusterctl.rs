@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::support::BareCluster;
-use crate::support::upstream::{Managers, Upstream, stand_in_for_cert_manager, with_upstream};
+use crate::support::upstream::{Upstream, stand_in_for_cert_manager, with_upstream};
 
 /// One address from each kind of pool. clusterctl follows only owners, so a host of `east` owns the claims, as when a
 /// provider makes them, and the IPPool names its Cluster.
@@ -92,7 +92,7 @@ fn clusterctl_adds_a_further_provider_and_nothing_else() {
 fn clusters_move_from_cluster_apis_controllers_and_back_with_either_command() {
     with_upstream(|upstream| {
         let (bare, ours) = (BareCluster::start(), TestPlane::start());
-        let _controllers = (upstream.install(&bare), Managers::infrastructure(&bare));
+        let _controllers = (upstream.install(&bare), bare.run_providers());
         let theirs = bare.plane();
         theirs.apply(&[manifest("east", 1), CLASS.replace("replicas: 3", "replicas: 1")].join("---\n"));
         wait_for("the clusters to be made", || available(theirs) == 2);

@@ -1,4 +1,4 @@
-//! Simulated clusters on two planes. The benchmark shares this.
+//! Simulated clusters on two planes.
 
 use std::net::{Ipv4Addr, TcpStream};
 
