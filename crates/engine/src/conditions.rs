@@ -12,6 +12,10 @@ pub const PAUSED: &str = "Paused";
 /// Present, and true, only while something blocks the object. Its message has one line for each blocker.
 pub const WAITING: &str = "Waiting";
 
+/// The engine's own reasons for a wait that is not part of ordinary work.
+pub(crate) const FAILURES: [&str; 5] =
+    ["StepFailed", "ObserveFailed", "WriteLoop", "Malformed", "NotesUnreadable"];
+
 /// Well below the API's limit of 32 KiB, since a message may quote a workload cluster.
 const LONGEST_MESSAGE: usize = 10 * 1024;
 const MOST_WAITS: usize = 10;
@@ -54,6 +58,12 @@ pub(crate) fn report(status: &mut Value, pause: Option<&str>, waits: &[Wait]) {
         }
     }
     status["conditions"] = conditions.into();
+}
+
+/// Whether a status says that the object is paused, or that its pass fails.
+pub(crate) fn tells_of_a_standstill(status: &Value) -> bool {
+    let mut reasons = status["conditions"].as_array().into_iter().flatten().map(|each| &each["reason"]);
+    reasons.any(|reason| reason == PAUSED || FAILURES.iter().any(|failure| reason == failure))
 }
 
 /// Puts a guest's one condition into a status.

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use crate::store::Store;
-use crate::{Error, Key, Object, Resource, Server, Verb, Write};
+use crate::{Error, Key, Object, Preconditions, Resource, Server, ServerError, Verb, Write};
 
 /// How steps, and actions that write, reach the API servers. The caches see each write at once.
 pub struct Effects {
@@ -52,28 +53,39 @@ impl Effects {
     }
 
     pub(crate) async fn write_returning(&self, write: &Write) -> Result<Option<Value>, Error> {
+        let (store, Write { resource, key, .. }) = (&self.management, write);
+        // Several controllers write to one Machine. Of two writes that met at the server, one would be refused.
+        let _turn = store.turns.take(&format!("write {} {key}", resource.kind)).await;
+        if store.has_overtaken(resource, key, &self.preconditions(write)) {
+            let message = "the object has changed since it was read".into();
+            return Err(Error::server(write, ServerError::Refused { code: 409, message }));
+        }
         // Doubted before it is sent, because a deadline may drop this future at any point.
-        let target = (write.resource.clone(), write.key.clone());
+        let (target, start) = ((resource.clone(), key.clone()), Instant::now());
         self.doubts.lock().push(target.clone());
-        let object = self.send(&self.management, write).await?;
+        let object = self.send(store, write).await?;
+        store.strain.record(start.elapsed());
         self.doubts.lock().retain(|doubt| *doubt != target);
         Ok(object)
     }
 
     async fn send(&self, store: &Store, write: &Write) -> Result<Option<Value>, Error> {
-        let mut only_if = write.observed.clone();
-        let seen =
-            (write.resource.clone(), write.key.clone(), only_if.resource_version.clone().unwrap_or_default());
-        if let Some(current) = self.versions.lock().get(&seen) {
-            only_if.resource_version = Some(current.clone());
-        }
+        let only_if = self.preconditions(write);
         let object = store.write(write, &only_if).await.map_err(|source| Error::server(write, source))?;
         if let Some(version) =
             object.as_ref().and_then(|object| object["metadata"]["resourceVersion"].as_str())
         {
-            self.versions.lock().insert(seen, version.to_owned());
+            self.versions.lock().insert(seen(write), version.to_owned());
         }
         Ok(object)
+    }
+
+    fn preconditions(&self, write: &Write) -> Preconditions {
+        let mut only_if = write.observed.clone();
+        if let Some(current) = self.versions.lock().get(&seen(write)) {
+            only_if.resource_version = Some(current.clone());
+        }
+        only_if
     }
 
     fn workload_store(&self) -> Result<&Store, Error> {
@@ -83,4 +95,8 @@ impl Effects {
     pub(crate) fn take_doubts(&self) -> Vec<(Resource, Key)> {
         std::mem::take(&mut self.doubts.lock())
     }
+}
+
+fn seen(write: &Write) -> (Resource, Key, String) {
+    (write.resource.clone(), write.key.clone(), write.observed.resource_version.clone().unwrap_or_default())
 }

@@ -12,12 +12,11 @@ use keelwright_api::cluster::Machine;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
+use crate::conditions::FAILURES;
 use crate::{ApiObject, Object, Resource, Server, Step, Verb, Wait};
 
 const MOST_UNSENT: usize = 1024;
 const LONGEST_MESSAGE: usize = 1024;
-/// The engine's own reasons for a wait that is not part of ordinary work.
-const FAILURES: [&str; 5] = ["StepFailed", "ObserveFailed", "WriteLoop", "Malformed", "NotesUnreadable"];
 
 /// By default it records nothing.
 #[derive(Clone, Default)]

@@ -121,6 +121,7 @@ impl<'a> Run<'a> {
             state.always.clone_from(&self.scenario.always);
             state.slow_cache.clone_from(&self.scenario.slow_cache);
         }
+        let attempts_before = self.shared.state.lock().attempts;
         (self.scenario.when)(&self.lab())?;
         let mut writes_of_command = None;
         if let Some(transfer) = self.scenario.transfer {
@@ -162,6 +163,10 @@ impl<'a> Run<'a> {
         );
 
         let before = self.shared.state.lock().attempts;
+        if let Some(most) = self.scenario.most_writes.filter(|_| fault.is_none()) {
+            let cost = before - attempts_before;
+            ensure!(cost <= most, "the change cost {cost} writes, and may cost {most}");
+        }
         self.restart();
         self.settle().await?;
         ensure!(

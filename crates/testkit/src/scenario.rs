@@ -25,6 +25,7 @@ pub struct Scenario {
     pub(crate) slow_cache: Option<Resource>,
     pub(crate) waiting_for: Option<&'static str>,
     pub(crate) turnover: (usize, usize),
+    pub(crate) most_writes: Option<u64>,
     pub(crate) then: Check,
 }
 
@@ -39,6 +40,7 @@ impl Default for Scenario {
             slow_cache: None,
             waiting_for: None,
             turnover: (0, 0),
+            most_writes: None,
             then: nothing,
         }
     }
@@ -91,6 +93,12 @@ impl Scenario {
     /// How many Machines the controllers must delete for the change. By default none.
     pub fn deleting(self, machines: usize) -> Self {
         Self { turnover: (self.turnover.0, machines), ..self }
+    }
+
+    /// The most writes that the change may cost when no fault strikes. Refused ones count, and so do those of the
+    /// in-memory provider and those to the workload cluster.
+    pub fn costing_at_most(self, writes: u64) -> Self {
+        Self { most_writes: Some(writes), ..self }
     }
 
     /// What must be true at rest.

@@ -39,6 +39,8 @@ pub(super) struct Applier<'a> {
     finalizer: Option<&'static str>,
     guest_condition: Option<&'static str>,
     reports: bool,
+    /// Whether the status may be held back.
+    is_interim: bool,
 }
 
 /// How far the steps of a plan got.
@@ -68,6 +70,7 @@ impl<'a> Applier<'a> {
             finalizer: C::FINALIZER,
             guest_condition: C::GUEST_CONDITION,
             reports: C::HAS_STATUS,
+            is_interim: false,
         }
     }
 
@@ -119,6 +122,7 @@ impl<'a> Applier<'a> {
         let mut waits = Vec::from_iter(progress.as_ref().err().map(|error| Wait::new("StepFailed", error)));
         waits.extend(self.refusals.iter().cloned());
         waits.extend(self.loop_reports().await);
+        self.is_interim = plan.is_interim && waits.is_empty() && !is_misleading(&old);
         waits.append(&mut plan.waits);
         // A provisional plan writes a status only to say what it waits for, or to take that back.
         self.reports &= !plan.is_provisional || !waits.is_empty() || self.object.body["status"].is_object();
@@ -288,6 +292,7 @@ impl<'a> Applier<'a> {
         waits: &[Wait],
     ) -> Result<bool, Error> {
         self.memory.unreported = 0;
+        let withheld_since = self.memory.withheld_since.take();
         self.memory.waiting =
             waits.first().map(|wait| METRICS.waits(&self.object.resource.kind, wait.reason));
         if !self.reports {
@@ -299,10 +304,19 @@ impl<'a> Applier<'a> {
             None => conditions::report(&mut new, pause, waits),
         }
         let Some(write) = Write::replace_status(&self.object, old, new, self.now()) else { return Ok(true) };
+        self.memory.withheld_since = self.is_interim.then(|| withheld_since.unwrap_or(self.now()));
+        if self.status_due().is_some_and(|due| self.now() < due) {
+            return Ok(true);
+        }
         let is_written = self.write_own(&write).await?;
+        self.memory.withheld_since = None;
         let news = waits.first().filter(|_| is_written).and_then(|wait| News::of_wait(wait, old));
         self.shared.events.record(&self.object, news, self.now());
         Ok(is_written)
+    }
+
+    fn status_due(&self) -> Option<Timestamp> {
+        self.memory.withheld_since?.checked_add(self.shared.store.strain.patience()).ok()
     }
 
     /// Returns false if the loop breaker held the write.
@@ -346,7 +360,8 @@ impl<'a> Applier<'a> {
 
     fn done(&self, recheck: Option<Timestamp>) -> Outcome {
         let now = self.now();
-        let earliest = recheck.into_iter().chain(self.memory.loops.next_change(now)).min();
+        let earliest =
+            recheck.into_iter().chain(self.memory.loops.next_change(now)).chain(self.status_due()).min();
         // The floor keeps a time that has passed from spinning.
         let delay = |time| {
             Duration::try_from(now.duration_until(time)).unwrap_or_default().max(Duration::from_millis(100))
@@ -372,6 +387,13 @@ fn repair<A>(step: &Step<A>) -> Option<&Write> {
         Step::Write(write @ Write { verb: Verb::Apply { .. }, .. }) if !write.creates() => Some(write),
         _ => None,
     }
+}
+
+/// Whether the stored status is about an earlier spec, or about a pause or a failure that has ended.
+fn is_misleading(object: &Value) -> bool {
+    let (status, generation) = (&object["status"], &object["metadata"]["generation"]);
+    let is_outdated = status.get("observedGeneration").is_some_and(|observed| observed != generation);
+    is_outdated || conditions::tells_of_a_standstill(status)
 }
 
 /// The planner's status, with `observedGeneration` if it is to advance and the kind has such a field.

@@ -6,6 +6,8 @@ mod loops;
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use self::apply::Applier;
 pub(crate) use self::gate::pause_of;
 use self::gate::{Belonging, Gate};
@@ -28,6 +30,8 @@ pub(crate) struct Memory {
     loops: LoopBreaker,
     /// Passes in a row that left the status to the next one.
     unreported: u32,
+    /// Since when an interim status has been held back.
+    withheld_since: Option<Timestamp>,
     /// Passes in a row whose step met another version of its target than the one observed.
     conflicts: u32,
     /// Counts the object among those that wait.

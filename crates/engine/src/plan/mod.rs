@@ -32,6 +32,7 @@ pub struct Plan<K, A = Infallible> {
     pub(crate) recheck: Option<Timestamp>,
     pub(crate) releases: bool,
     pub(crate) is_provisional: bool,
+    pub(crate) is_interim: bool,
     pub(crate) leaves_waiver: bool,
     pub(crate) notes: Notes,
     pub(crate) census: Option<Census>,
@@ -61,6 +62,7 @@ impl<K: Kind, A> Plan<K, A> {
             recheck: None,
             releases: false,
             is_provisional: false,
+            is_interim: false,
             leaves_waiver: false,
             notes: Notes::of(object),
             census: None,
@@ -208,6 +210,12 @@ impl<K: Kind, A> Plan<K, A> {
         self.is_provisional = true;
     }
 
+    /// Says that the status only tells of work under way, with no news that another controller waits for. The
+    /// engine may then hold it back for some seconds, so that a later one takes its place.
+    pub fn interim(&mut self) {
+        self.is_interim = true;
+    }
+
     /// Leaves it to the object's [guest](crate::Controller::GUEST_CONDITION) to use up the user's
     /// [waiver](crate::notes::RESTORE_COMPLETE).
     pub fn leave_waiver(&mut self) {
@@ -229,6 +237,10 @@ impl<K: Kind, A> Plan<K, A> {
 
     pub fn recheck(&self) -> Option<Timestamp> {
         self.recheck
+    }
+
+    pub fn is_interim(&self) -> bool {
+        self.is_interim
     }
 
     pub fn releases(&self) -> bool {

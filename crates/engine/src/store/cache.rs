@@ -48,8 +48,12 @@ impl Cache {
         Some(self.listed.clone()?.map(|()| found.into_iter().cloned().collect()))
     }
 
+    pub(super) fn get(&self, key: &Key) -> Option<&Arc<Entry>> {
+        self.entries.get(key)
+    }
+
     pub(super) fn uid_of(&self, key: &Key) -> Option<String> {
-        self.entries.get(key).map(|entry| entry.uid.clone())
+        self.get(key).map(|entry| entry.uid.clone())
     }
 
     /// Sends the key of every object now, and of every change from now on.

@@ -3,6 +3,7 @@
 mod cache;
 mod entry;
 mod index;
+mod strain;
 mod table;
 
 use std::collections::BTreeMap;
@@ -13,10 +14,12 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use self::entry::parse_version;
 pub(crate) use self::entry::{Entry, Query, cluster_named_by};
 pub(crate) use self::index::Followed;
 pub use self::index::Index;
 use self::index::Indexes;
+use self::strain::Strain;
 use self::table::Table;
 use crate::turns::Turns;
 use crate::{Error, Key, Preconditions, Resource, Scope, Server, ServerError, Verb, Write};
@@ -32,6 +35,7 @@ pub(crate) struct Store {
     permanent: Mutex<Vec<Arc<Table>>>,
     indexes: Indexes,
     pub(crate) turns: Turns,
+    pub(crate) strain: Strain,
 }
 
 impl Store {
@@ -43,6 +47,7 @@ impl Store {
             permanent: Mutex::default(),
             indexes: Indexes::default(),
             turns: Turns::default(),
+            strain: Strain::default(),
         }
     }
 
@@ -94,6 +99,13 @@ impl Store {
             self.record_gone(resource, key, &uid);
         }
         Ok(object.map(|object| self.record(resource, object)))
+    }
+
+    /// Whether a cache has a later version of the object than `seen`, so that the server would refuse a write.
+    pub(crate) fn has_overtaken(&self, resource: &Resource, key: &Key, seen: &Preconditions) -> bool {
+        let (Some(uid), Some(version)) = (&seen.uid, &seen.resource_version) else { return false };
+        let is_later = |entry: &Arc<Entry>| entry.uid == *uid && entry.version > parse_version(version);
+        self.tables_of(resource).iter().any(|(_, table)| table.cache.lock().get(key).is_some_and(is_later))
     }
 
     /// Returns the object as it is afterwards, if it still exists.

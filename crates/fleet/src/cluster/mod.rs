@@ -83,6 +83,9 @@ impl Controller for ClusterController {
         };
         plan.object.status.get_or_insert_default().conditions.set(deleting);
         status::plan(&mut plan, observed, context.now);
+        if status::is_interim(cluster, &plan.object) {
+            plan.interim();
+        }
         plan
     }
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
-use keelwright_api::cluster::{Cluster, ClusterPhase, ClusterReplicas, Machine, MachineSet};
+use keelwright_api::cluster::{Cluster, ClusterPhase, ClusterReplicas, ClusterStatus, Machine, MachineSet};
 use keelwright_api::labels;
 use keelwright_api::meta::{Condition, ConditionStatus, Conditions, Summary};
 use keelwright_api::naming::label_value;
@@ -55,6 +55,26 @@ pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed, now: Timestamp) 
         blockers.into_iter().flatten().for_each(|(reason, message)| plan.wait(reason, message));
     }
     plan.object.status = Some(status);
+}
+
+/// Whether the Cluster is on its way, and has passed none of the marks that others wait for.
+pub(super) fn is_interim(before: &Cluster, after: &Cluster) -> bool {
+    let [before, after] = [before, after].map(|cluster| cluster.status.clone().unwrap_or_default());
+    let marks = |status: &ClusterStatus| {
+        [INFRASTRUCTURE_READY, CONTROL_PLANE_INITIALIZED, CONNECTED, AVAILABLE]
+            .map(|type_| status.conditions.is_true(type_))
+    };
+    let is_complete = |counts: &ClusterReplicas| {
+        [counts.replicas, counts.available_replicas]
+            .iter()
+            .flatten()
+            .all(|count| Some(*count) == counts.desired_replicas)
+    };
+    let is_at_rest = after.conditions.is_true(AVAILABLE)
+        && !after.conditions.is_true("RollingOut")
+        && is_complete(&after.control_plane)
+        && is_complete(&after.workers);
+    !is_at_rest && marks(&before) == marks(&after) && before.failure_domains == after.failure_domains
 }
 
 /// Without a `desired` number, as many are wanted as there are.

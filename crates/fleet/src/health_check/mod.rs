@@ -71,7 +71,7 @@ impl Controller for HealthCheckController {
             let message = format!("No Machine is judged while {why}");
             let blocker = Wait { reason: "ClusterUnreachable", message };
             hold(&mut plan, &blocker);
-            report(&mut plan.object, &observed.targets, 0, Err(blocker));
+            report(&mut plan, &observed.targets, 0, Err(blocker));
             return plan;
         }
         let verdicts =
@@ -110,7 +110,7 @@ impl Controller for HealthCheckController {
         }
         // Last, so that a request that is refused does not keep verdicts from being written.
         requests.into_iter().for_each(|request| plan.write(request));
-        report(&mut plan.object, &observed.targets, healthy, headroom);
+        report(&mut plan, &observed.targets, healthy, headroom);
         plan
     }
 
@@ -187,10 +187,18 @@ fn condemn(
     write
 }
 
-fn report(check: &mut MachineHealthCheck, targets: &[Target], healthy: usize, headroom: Result<usize, Wait>) {
+fn report(
+    plan: &mut Plan<MachineHealthCheck>,
+    targets: &[Target],
+    healthy: usize,
+    headroom: Result<usize, Wait>,
+) {
     const ALLOWED: &str = "RemediationAllowed";
     let number = |count: usize| Some(i32::try_from(count).unwrap_or(i32::MAX));
-    let status = check.status.get_or_insert_default();
+    if targets.is_empty() || healthy < targets.len() {
+        plan.interim();
+    }
+    let status = plan.object.status.get_or_insert_default();
     status.targets =
         targets.iter().take(MOST_LISTED_TARGETS).map(|target| target.machine.name().into()).collect();
     status.expected_machines = number(targets.len());

@@ -99,6 +99,9 @@ impl Controller for MachineController {
             }
         }
         readiness::plan(&mut plan, observed, context.now);
+        if !machine.is_deleting() && !has_joined(&plan.object) {
+            plan.interim();
+        }
         plan
     }
 

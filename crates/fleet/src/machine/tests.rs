@@ -296,3 +296,12 @@ fn the_node_of_an_outdated_worker_is_tainted_and_a_lost_status_leaves_that_alone
         assert_eq!(taints_of(&mut scene) == [taints::OUTDATED_REVISION], tainted);
     }
 }
+
+#[test]
+fn its_status_is_interim_only_until_it_has_a_node() {
+    let mut scene = Scene::new();
+    assert!(scene.pass().is_interim());
+    scene = Scene::running();
+    scene.nodes = Ok(Vec::new());
+    assert!(!scene.pass().is_interim(), "owners must hear at once that a Node has gone");
+}

@@ -77,4 +77,7 @@ pub(super) fn report(
         group.remediating(),
         group.deleting(is_deleting),
     ]);
+    if [group.count(), group.available(), group.up_to_date()] != [desired; 3] {
+        plan.interim();
+    }
 }

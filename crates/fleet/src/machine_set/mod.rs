@@ -76,7 +76,7 @@ impl Controller for MachineSetController {
         if set.is_deleting() && observed.machines.is_empty() && plan.unfinished().is_empty() {
             plan.release();
         }
-        report(&mut plan.object, &observed.machines, blockers);
+        report(&mut plan, &observed.machines, blockers);
         plan
     }
 
@@ -182,7 +182,8 @@ fn remediate(
     }
 }
 
-fn report(set: &mut MachineSet, machines: &[Machine], blockers: Vec<Wait>) {
+fn report(plan: &mut Plan<MachineSet>, machines: &[Machine], blockers: Vec<Wait>) {
+    let set = &mut plan.object;
     let is_deleting = set.is_deleting();
     let desired = if is_deleting { 0 } else { set.spec.replicas.unwrap_or(0) };
     let blockers = Vec::from_iter(blockers.into_iter().map(|blocker| blocker.message));
@@ -202,4 +203,7 @@ fn report(set: &mut MachineSet, machines: &[Machine], blockers: Vec<Wait>) {
         group.remediating(),
         group.deleting(is_deleting),
     ]);
+    if [group.count(), group.available()] != [desired; 2] {
+        plan.interim();
+    }
 }

@@ -237,6 +237,9 @@ fn report(plan: &mut ConfigPlan, outcome: Result<Option<String>, Wait>) {
     }
     let ready = Summary::of(&status.conditions).positive(DATA_SECRET_AVAILABLE).condition("Ready");
     status.conditions.set(ready);
+    if status.data_secret_name.is_none() {
+        plan.interim();
+    }
     if let Err(wait) = outcome {
         plan.wait(wait.reason, wait.message);
     }

@@ -27,8 +27,14 @@ pub(super) fn report(plan: &mut ControlPlanePlan, survey: &Survey) {
     count_replicas(plan, observed, control_plane.spec.replicas.unwrap_or(1));
 
     let certificates = certificates(plan, survey);
+    let available = available(survey, &certificates);
+    let was_available =
+        control_plane.status.as_ref().is_some_and(|status| status.conditions.is_true("Available"));
+    if !available.is_true() && !was_available && is_initialized == survey.is_reported_initialized() {
+        plan.interim();
+    }
     let mut conditions = vec![
-        available(survey, &certificates),
+        available,
         Condition::new(
             "Initialized",
             is_initialized,

@@ -107,6 +107,38 @@ fn a_cluster_is_made_from_its_class_exactly_once() -> Result<()> {
         .survives_faults()
 }
 
+/// The fleet benchmark's cluster, but for its stacked etcd.
+#[test]
+fn making_a_cluster_of_four_machines_costs_few_writes() -> Result<()> {
+    Scenario::default()
+        .given(|lab| lab.create(CLASS))
+        .given(edit_class(|class| class["patches"] = Value::Null))
+        .when(|lab| {
+            lab.create(&cluster("v1.34.3"))?;
+            edit(json!({ "workers": group(json!({ "replicas": 3 })) }))(lab)
+        })
+        .creating(4)
+        .costing_at_most(140)
+        .then(is_reconciled(3))
+        .holds()
+}
+
+#[test]
+fn an_interim_status_is_held_back_for_two_seconds_and_no_longer() -> Result<()> {
+    Scenario::default()
+        .when(|lab| lab.create(&cluster("v1.34.3")))
+        .waiting_for("ClusterClass default/lab does not exist")
+        .then(|lab| {
+            let conditions = lab.get::<Cluster>("lab")?.status.unwrap_or_default().conditions;
+            let since = conditions.get("Waiting").and_then(|waiting| waiting.last_transition_time.clone());
+            let delay = since.context("it does not wait")?.0.duration_since(lab.changed_at).as_secs_f64();
+            // A condition's time has whole seconds.
+            ensure!((1.0..3.0).contains(&delay), "it was reported after {delay} s");
+            Ok(())
+        })
+        .holds()
+}
+
 #[test]
 fn a_cluster_that_comes_before_its_class_waits_and_then_gets_its_defaults() -> Result<()> {
     Scenario::default()

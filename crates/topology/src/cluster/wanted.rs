@@ -2,10 +2,10 @@
 //!
 //! Each live object is read at the API version of its rendering, so no two versions are ever compared.
 
-use keelwright_api::cluster::ClassTemplateRef;
+use keelwright_api::cluster::{ClassTemplateRef, Cluster};
 use keelwright_api::labels;
 use keelwright_api::meta::ContractRef;
-use keelwright_engine::{ApiObject, Intent, Object, View};
+use keelwright_engine::{ApiObject, Intent, Object, View, Wait};
 
 use super::current::{Current, Members, is_managed, reference_to};
 use super::render::{ControlPlane, Group, Pool, Site, Workers};
@@ -191,12 +191,27 @@ impl Gatherer<'_> {
     async fn first_refusal(&self) -> Result<Option<String>, Stop> {
         for Item { role, intent, live } in &self.items {
             let is_known = |live| *role == Role::Template || intent.was_applied_to(live);
-            if !live.as_ref().is_some_and(is_known)
-                && let Err(refusal) = trial::try_out(intent, self.view).await?
-            {
+            if live.as_ref().is_some_and(is_known) {
+                continue;
+            }
+            self.require_same_cluster().await?;
+            if let Err(refusal) = trial::try_out(intent, self.view).await? {
                 return Ok(Some(refusal));
             }
         }
         Ok(None)
+    }
+
+    /// A new Cluster gets its finalizer while this runs. The pass is then lost, and further dry runs would be too.
+    async fn require_same_cluster(&self) -> Result<(), Stop> {
+        let cluster = self.site.cluster;
+        if cluster.has_finalizer(Cluster::FINALIZER) {
+            return Ok(());
+        }
+        let now = self.view.get::<Cluster>(cluster.namespace(), cluster.name()).await?;
+        if now.is_some_and(|now| now.has_finalizer(Cluster::FINALIZER)) {
+            return Err(Wait { reason: "ClusterChanged", message: "It is being read again".into() }.into());
+        }
+        Ok(())
     }
 }
