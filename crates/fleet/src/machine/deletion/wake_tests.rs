@@ -93,6 +93,8 @@ async fn each_wait_of_a_deletion_ends_as_soon_as_its_blocker_goes() {
     let mut engine = Engine::with(Arc::new(management.clone()), Arc::new(Direct(workload.clone())), clock);
     crate::register(&mut engine);
     tokio::spawn(engine.run());
+    // Without a Node, its status is interim.
+    tokio::time::sleep(Duration::from_secs(2)).await;
     assert_eq!(blocker(&management).await, "No Node has the provider ID test://1 yet");
 
     let node = json!(healthy_node("n"));
