@@ -111,6 +111,9 @@ impl<'a> Run<'a> {
         self.restart();
         for step in &self.scenario.given {
             step(&self.lab())?;
+            if self.scenario.restarts_after_each_given {
+                self.restart();
+            }
             self.settle().await.context("while setting the scene")?;
         }
         {

@@ -19,6 +19,7 @@ pub(crate) type Check = Arc<dyn Fn(&Lab) -> Result<()> + Send + Sync>;
 /// A fleet at rest, one change to it, and what must come of that.
 pub struct Scenario {
     pub(crate) given: Vec<Check>,
+    pub(crate) restarts_after_each_given: bool,
     pub(crate) when: Check,
     pub(crate) transfer: Option<Transfer>,
     pub(crate) always: Option<Check>,
@@ -34,6 +35,7 @@ impl Default for Scenario {
         let nothing: Check = Arc::new(|_| Ok(()));
         Self {
             given: Vec::new(),
+            restarts_after_each_given: false,
             when: nothing.clone(),
             transfer: None,
             always: None,
@@ -51,6 +53,11 @@ impl Scenario {
     pub fn given(mut self, step: impl Fn(&Lab) -> Result<()> + Send + Sync + 'static) -> Self {
         self.given.push(Arc::new(step));
         self
+    }
+
+    /// The controllers see all that one step has written at once, and not in the order of their watches.
+    pub fn seeing_each_step_whole(self) -> Self {
+        Self { restarts_after_each_given: true, ..self }
     }
 
     /// The change whose consequences meet the faults.

@@ -100,8 +100,11 @@ impl<'a> Rollout<'a> {
             !has_choice || machine_set::all_known(plan, at_stake.flat_map(|member| &member.machines));
         if self.is_rolling {
             pools.roll(may_choose);
-        } else {
+        } else if is_paused(self.deployment) {
             pools.hold(may_choose);
+        } else {
+            // The new template may be a moment behind, and more Machines from the old would only be replaced.
+            pools.trim(may_choose);
         }
         pools
     }

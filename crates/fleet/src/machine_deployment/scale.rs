@@ -112,12 +112,17 @@ impl Pools {
         self.current.grow(missing.min(self.room()));
     }
 
-    /// Follows `spec.replicas` and replaces nothing.
-    pub(super) fn hold(&mut self, may_choose: bool) {
+    /// Follows `spec.replicas` downwards only.
+    pub(super) fn trim(&mut self, may_choose: bool) {
         let is_mid_rollout = self.all().filter(|pool| pool.size() > 0).count() > 1;
         if may_choose || !is_mid_rollout {
             self.trim_to(if is_mid_rollout { self.limits.most } else { self.limits.replicas });
         }
+    }
+
+    /// Follows `spec.replicas` and replaces nothing.
+    pub(super) fn hold(&mut self, may_choose: bool) {
+        self.trim(may_choose);
         let total = self.size();
         let missing = self.limits.replicas.saturating_sub(total);
         let (mut rest, shared) = (missing.min(self.room()), missing.min(self.free()));

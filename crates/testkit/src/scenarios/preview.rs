@@ -54,6 +54,10 @@ fn case(shape: Shape, seed: u64) -> Result<usize> {
             lab.create(&manifest)
         }
     });
+    // A preview assumes this. A class and its Cluster are two objects that change the same Machines.
+    if matches!(shape, Shape::FromClass) {
+        scenario = scenario.seeing_each_step_whole();
+    }
     for step in 0..=RANDOM_STEPS {
         let witness = witness.clone();
         scenario = scenario.given(move |lab| {

@@ -199,7 +199,19 @@ fn a_rollout_that_is_paused_halfway_stops_and_grows_in_proportion() {
 }
 
 #[test]
-fn a_missing_template_is_a_named_wait_and_scaling_goes_on() {
+fn scaling_up_waits_for_a_new_template_that_comes_late() {
+    let mut world = World::with_deployment(3).running();
+    world.edit_machine_spec(&json!({ "infrastructureRef": { "name": "b" } }));
+    world.scale(4);
+    world.converge();
+    assert_eq!(world.turnover(), (0, 0));
+    world.add_template("HostTemplate", "b");
+    world.converge();
+    assert_eq!(world.turnover(), (4, 3));
+}
+
+#[test]
+fn a_missing_template_is_a_named_wait_and_scaling_down_goes_on() {
     let mut world = World::with_deployment(3).running();
     world.edit_machine_spec(&json!({ "infrastructureRef": { "name": "b" } }));
     world.scale(2);
