@@ -6,6 +6,7 @@ use keelwright_manifest::yaml;
 use keelwright_pki::{Authority, KeyAlgorithm};
 use serde_json::{Value, json};
 
+use crate::objects::{condition, items};
 use crate::site::Site;
 
 const EXAMPLE: &str = include_str!("../../../../examples/class-in-memory.yaml");
@@ -63,9 +64,8 @@ impl Fleet {
     /// that came along in a move is about an earlier generation.
     pub(crate) fn wait_until_running(self, site: &Site<'_>, version: &str) {
         let all = |kind: &str, count: usize, holds: &dyn Fn(&Value) -> bool| {
-            let list = site.plane().get(kind);
-            list["items"].as_array().unwrap().iter().filter(|object| holds(object)).count() == count
-                && list["items"][count].is_null()
+            let objects = items(site.plane(), kind);
+            objects.len() == count && objects.iter().all(holds)
         };
         let is_whole = |cluster: &Value| {
             is_available(cluster) && cluster["status"]["workers"]["availableReplicas"] == self.workers
@@ -98,13 +98,7 @@ impl Fleet {
 }
 
 fn is_available(object: &Value) -> bool {
-    let has = |type_: &str, status: &str| {
-        object["status"]["conditions"].as_array().into_iter().flatten().any(|condition| {
-            (condition["type"] == type_ && condition["status"] == status)
-                && condition["observedGeneration"] == object["metadata"]["generation"]
-        })
-    };
-    has("Available", "True") && has("Paused", "False")
+    condition(object, "Available") == Some("True") && condition(object, "Paused") == Some("False")
 }
 
 /// No controller dials it.

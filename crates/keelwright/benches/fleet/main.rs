@@ -8,6 +8,8 @@
 mod chart;
 mod fleet;
 mod meter;
+#[path = "../../tests/tiers/plane/transfer/fleet.rs"]
+mod objects;
 mod report;
 mod site;
 #[path = "../../tests/tiers/support/mod.rs"]

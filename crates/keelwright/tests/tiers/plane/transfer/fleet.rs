@@ -1,4 +1,4 @@
-//! Simulated clusters on two planes.
+//! Simulated clusters on two planes. The fleet benchmark shares this.
 
 use std::net::{Ipv4Addr, TcpStream};
 
