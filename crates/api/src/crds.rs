@@ -28,47 +28,74 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 
 /// The [`crds`], each made when it is asked for. Together they take tens of megabytes.
 pub fn each_crd() -> impl Iterator<Item = CustomResourceDefinition> {
-    let makers: [fn() -> CustomResourceDefinition; _] = [
-        || finish(Cluster::crd(), CORE, columns::CLUSTER),
-        || finish(ClusterClass::crd(), CORE, columns::CLUSTER_CLASS),
-        || finish(Machine::crd(), CORE, columns::MACHINE),
-        || scalable(finish(MachineSet::crd(), CORE, columns::MACHINE_SET)),
-        || scalable(finish(MachineDeployment::crd(), CORE, columns::MACHINE_DEPLOYMENT)),
-        || scalable(finish(MachinePool::crd(), CORE, columns::MACHINE_POOL)),
-        || finish(MachineHealthCheck::crd(), CORE, columns::MACHINE_HEALTH_CHECK),
-        || finish(MachineDrainRule::crd(), CORE, columns::MACHINE_DRAIN_RULE),
-        || finish(ClusterResourceSet::crd(), CORE, columns::RESOURCE_SET),
-        || finish(ClusterResourceSetBinding::crd(), CORE, columns::RESOURCE_SET_BINDING),
-        || finish(KubeadmConfig::crd(), BOOTSTRAP, columns::KUBEADM_CONFIG),
-        || finish(KubeadmConfigTemplate::crd(), BOOTSTRAP, columns::KUBEADM_CONFIG_TEMPLATE),
-        || scalable(finish(KubeadmControlPlane::crd(), CONTROL_PLANE, columns::KUBEADM_CONTROL_PLANE)),
-        || finish(KubeadmControlPlaneTemplate::crd(), CONTROL_PLANE, columns::CLASS_TEMPLATE),
-        || finish(DevCluster::crd(), DEV, columns::DEV_CLUSTER),
-        || finish(DevClusterTemplate::crd(), DEV, columns::CLASS_TEMPLATE),
-        || finish(DevMachine::crd(), DEV, columns::DEV_MACHINE),
-        || finish(DevMachineTemplate::crd(), DEV, columns::DEV_MACHINE_TEMPLATE),
-        || finish(DevMachinePool::crd(), DEV, columns::DEV_MACHINE_POOL),
-        || finish(DevMachinePoolTemplate::crd(), DEV, columns::CLASS_TEMPLATE),
-        || finish(OpenStackCluster::crd(), OPENSTACK, columns::OPENSTACK_CLUSTER),
-        || finish(OpenStackClusterTemplate::crd(), OPENSTACK, columns::CLASS_TEMPLATE),
-        || finish(OpenStackClusterIdentity::crd(), OPENSTACK, columns::OPENSTACK_IDENTITY),
-        || finish(OpenStackMachine::crd(), OPENSTACK, columns::OPENSTACK_MACHINE),
-        || finish(OpenStackMachineTemplate::crd(), OPENSTACK, columns::CLASS_TEMPLATE),
-        || finish(OpenStackServer::crd(), OPENSTACK, columns::OPENSTACK_SERVER),
-        || always_moved(finish(OpenStackFloatingIPPool::crd(), OPENSTACK, columns::OPENSTACK_POOL)),
-        || finish(IPAddressClaim::crd(), CORE, columns::IP_ADDRESS_CLAIM),
-        || finish(IPAddress::crd(), CORE, columns::IP_ADDRESS),
-        || always_moved(finish(InClusterIPPool::crd(), IN_CLUSTER, columns::ADDRESS_POOL)),
-        || always_moved(finish(GlobalInClusterIPPool::crd(), IN_CLUSTER, columns::ADDRESS_POOL)),
-        || always_moved(finish(InClusterPrefixPool::crd(), IN_CLUSTER, columns::PREFIX_POOL)),
-        || always_moved(finish(GlobalInClusterPrefixPool::crd(), IN_CLUSTER, columns::PREFIX_POOL)),
-        || finish(metal3::IPPool::crd(), METAL3, columns::METAL3_POOL),
-        || finish(metal3::IPClaim::crd(), METAL3, columns::METAL3_CLAIM),
-        || finish(metal3::IPAddress::crd(), METAL3, columns::METAL3_ADDRESS),
+    makers().map(Maker::make)
+}
+
+/// Those of [`each_crd`] that define a kind of this name. The others are not made.
+pub fn crds_of_kind(kind: &str) -> impl Iterator<Item = CustomResourceDefinition> {
+    makers().filter(move |maker| maker.kind == kind).map(Maker::make)
+}
+
+struct Maker {
+    kind: String,
+    plain: fn() -> CustomResourceDefinition,
+    finish: fn(CustomResourceDefinition) -> CustomResourceDefinition,
+}
+
+impl Maker {
+    fn make(self) -> CustomResourceDefinition {
+        (self.finish)((self.plain)())
+    }
+}
+
+fn maker<K: CustomResourceExt>(finish: fn(CustomResourceDefinition) -> CustomResourceDefinition) -> Maker {
+    Maker { kind: K::api_resource().kind, plain: K::crd, finish }
+}
+
+fn makers() -> impl Iterator<Item = Maker> {
+    let makers = [
+        maker::<Cluster>(|crd| finish(crd, CORE, columns::CLUSTER)),
+        maker::<ClusterClass>(|crd| finish(crd, CORE, columns::CLUSTER_CLASS)),
+        maker::<Machine>(|crd| finish(crd, CORE, columns::MACHINE)),
+        maker::<MachineSet>(|crd| scalable(finish(crd, CORE, columns::MACHINE_SET))),
+        maker::<MachineDeployment>(|crd| scalable(finish(crd, CORE, columns::MACHINE_DEPLOYMENT))),
+        maker::<MachinePool>(|crd| scalable(finish(crd, CORE, columns::MACHINE_POOL))),
+        maker::<MachineHealthCheck>(|crd| finish(crd, CORE, columns::MACHINE_HEALTH_CHECK)),
+        maker::<MachineDrainRule>(|crd| finish(crd, CORE, columns::MACHINE_DRAIN_RULE)),
+        maker::<ClusterResourceSet>(|crd| finish(crd, CORE, columns::RESOURCE_SET)),
+        maker::<ClusterResourceSetBinding>(|crd| finish(crd, CORE, columns::RESOURCE_SET_BINDING)),
+        maker::<KubeadmConfig>(|crd| finish(crd, BOOTSTRAP, columns::KUBEADM_CONFIG)),
+        maker::<KubeadmConfigTemplate>(|crd| finish(crd, BOOTSTRAP, columns::KUBEADM_CONFIG_TEMPLATE)),
+        maker::<KubeadmControlPlane>(|crd| {
+            scalable(finish(crd, CONTROL_PLANE, columns::KUBEADM_CONTROL_PLANE))
+        }),
+        maker::<KubeadmControlPlaneTemplate>(|crd| finish(crd, CONTROL_PLANE, columns::CLASS_TEMPLATE)),
+        maker::<DevCluster>(|crd| finish(crd, DEV, columns::DEV_CLUSTER)),
+        maker::<DevClusterTemplate>(|crd| finish(crd, DEV, columns::CLASS_TEMPLATE)),
+        maker::<DevMachine>(|crd| finish(crd, DEV, columns::DEV_MACHINE)),
+        maker::<DevMachineTemplate>(|crd| finish(crd, DEV, columns::DEV_MACHINE_TEMPLATE)),
+        maker::<DevMachinePool>(|crd| finish(crd, DEV, columns::DEV_MACHINE_POOL)),
+        maker::<DevMachinePoolTemplate>(|crd| finish(crd, DEV, columns::CLASS_TEMPLATE)),
+        maker::<OpenStackCluster>(|crd| finish(crd, OPENSTACK, columns::OPENSTACK_CLUSTER)),
+        maker::<OpenStackClusterTemplate>(|crd| finish(crd, OPENSTACK, columns::CLASS_TEMPLATE)),
+        maker::<OpenStackClusterIdentity>(|crd| finish(crd, OPENSTACK, columns::OPENSTACK_IDENTITY)),
+        maker::<OpenStackMachine>(|crd| finish(crd, OPENSTACK, columns::OPENSTACK_MACHINE)),
+        maker::<OpenStackMachineTemplate>(|crd| finish(crd, OPENSTACK, columns::CLASS_TEMPLATE)),
+        maker::<OpenStackServer>(|crd| finish(crd, OPENSTACK, columns::OPENSTACK_SERVER)),
+        maker::<OpenStackFloatingIPPool>(|crd| always_moved(finish(crd, OPENSTACK, columns::OPENSTACK_POOL))),
+        maker::<IPAddressClaim>(|crd| finish(crd, CORE, columns::IP_ADDRESS_CLAIM)),
+        maker::<IPAddress>(|crd| finish(crd, CORE, columns::IP_ADDRESS)),
+        maker::<InClusterIPPool>(|crd| always_moved(finish(crd, IN_CLUSTER, columns::ADDRESS_POOL))),
+        maker::<GlobalInClusterIPPool>(|crd| always_moved(finish(crd, IN_CLUSTER, columns::ADDRESS_POOL))),
+        maker::<InClusterPrefixPool>(|crd| always_moved(finish(crd, IN_CLUSTER, columns::PREFIX_POOL))),
+        maker::<GlobalInClusterPrefixPool>(|crd| always_moved(finish(crd, IN_CLUSTER, columns::PREFIX_POOL))),
+        maker::<metal3::IPPool>(|crd| finish(crd, METAL3, columns::METAL3_POOL)),
+        maker::<metal3::IPClaim>(|crd| finish(crd, METAL3, columns::METAL3_CLAIM)),
+        maker::<metal3::IPAddress>(|crd| finish(crd, METAL3, columns::METAL3_ADDRESS)),
         // With no label, so that no tool moves it.
-        || presentable(AddressReservation::crd(), columns::ADDRESS_RESERVATION),
+        maker::<AddressReservation>(|crd| presentable(crd, columns::ADDRESS_RESERVATION)),
     ];
-    makers.into_iter().map(|make| make())
+    makers.into_iter()
 }
 
 fn finish(mut crd: CustomResourceDefinition, provider: &str, columns: &[Column]) -> CustomResourceDefinition {

@@ -20,4 +20,4 @@ pub mod selector;
 pub mod taints;
 pub mod version;
 
-pub use crds::{crds, each_crd};
+pub use crds::{crds, crds_of_kind, each_crd};

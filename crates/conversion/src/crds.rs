@@ -5,7 +5,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceSubresourceStatus, CustomResourceValidation, WebhookClientConfig, WebhookConversion,
 };
 use keelwright_api::labels;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::version::OlderVersion;
 
@@ -15,8 +15,8 @@ pub const CONVERTED_LABEL: &str = "keelwright.io/converted";
 /// Every CRD, with its stored version first. Those with older versions have them converted by `webhook`.
 pub fn crds(webhook: WebhookClientConfig) -> impl Iterator<Item = CustomResourceDefinition> {
     keelwright_api::each_crd().map(move |mut crd| {
-        for older in OlderVersion::all_of(&crd) {
-            let version = crd.spec.versions.first().map(|stored| older.definition(stored));
+        for (older, schema) in OlderVersion::all_of(&crd) {
+            let version = crd.spec.versions.first().map(|stored| older.definition(schema, stored));
             crd.spec.versions.extend(version);
             crd.spec.conversion = Some(CustomResourceConversion {
                 strategy: "Webhook".into(),
@@ -36,8 +36,11 @@ pub fn crds(webhook: WebhookClientConfig) -> impl Iterator<Item = CustomResource
 }
 
 impl OlderVersion {
-    fn definition(&self, stored: &CustomResourceDefinitionVersion) -> CustomResourceDefinitionVersion {
-        let mut schema = self.schema.clone();
+    fn definition(
+        &self,
+        mut schema: Value,
+        stored: &CustomResourceDefinitionVersion,
+    ) -> CustomResourceDefinitionVersion {
         schema["description"] = format!(
             "An older spelling of this kind. Its fields are described in {}.",
             self.stored_api_version

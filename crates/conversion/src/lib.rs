@@ -11,6 +11,7 @@ mod keepsake;
 mod kinds;
 mod path;
 mod schema;
+mod shape;
 #[cfg(test)]
 mod tests;
 mod version;
@@ -119,7 +120,7 @@ fn cross(
     let plainly = |body: &Value, direction| {
         older.convert(body.clone(), direction, &mut Surroundings::new(&namespace, references))
     };
-    let (target_version, target_schema) = older.target(direction);
+    let (target_version, target_shape) = older.target(direction);
     let mut annotations = match path::take(&mut metadata, "annotations") {
         Some(Value::Object(annotations)) => annotations,
         _ => Map::new(),
@@ -131,7 +132,7 @@ fn cross(
         // An edit made since then wins, and the annotation cannot change what the other version says.
         let meaning = plainly(&converted, direction.reversed())?;
         let is_harmless = |candidate: &Value| {
-            schema::conforms(candidate, target_schema)
+            target_shape.fits(candidate)
                 && plainly(candidate, direction.reversed())
                     .is_ok_and(|back| back == meaning || back == object)
         };

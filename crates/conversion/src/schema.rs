@@ -2,8 +2,6 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::text;
-
 /// `name[]` stands for the items of a list.
 pub(crate) fn find<'a>(object: &'a mut Value, path: &str) -> Option<&'a mut Value> {
     path.split('.').try_fold(object, |object, step| {
@@ -62,34 +60,8 @@ pub(crate) fn walk(schema: &mut Value, is_required: bool, visit: &impl Fn(&mut M
     }
 }
 
-fn lists(names: &Value, name: &str) -> bool {
+pub(crate) fn lists(names: &Value, name: &str) -> bool {
     names.as_array().is_some_and(|names| names.iter().any(|listed| listed == name))
-}
-
-/// Whether every field is known and has the right type.
-pub(crate) fn conforms(value: &Value, schema: &Value) -> bool {
-    match (value, text(&schema["type"])) {
-        _ if schema["x-kubernetes-preserve-unknown-fields"] == true => true,
-        (Value::Object(fields), "object") => fields.iter().all(|(name, field)| {
-            let inner = schema["properties"].get(name).or(schema.get("additionalProperties"));
-            inner.is_some_and(|inner| conforms(field, inner))
-        }),
-        (Value::Array(items), "array") => items.iter().all(|item| conforms(item, &schema["items"])),
-        (Value::Number(number), "integer") => number.is_i64(),
-        (Value::String(_), "string") | (Value::Bool(_), "boolean") | (Value::Number(_), "number") => true,
-        (Value::String(_) | Value::Number(_), _) => schema["x-kubernetes-int-or-string"] == true,
-        _ => false,
-    }
-}
-
-/// Removes the fields that the schema lacks, such as objects that a conversion has left empty.
-pub(crate) fn prune(value: &mut Value, schema: &Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| prune(item, &schema["items"])),
-        Value::Object(fields) if schema["properties"].is_object() => fields
-            .retain(|name, field| schema["properties"].get(name).map(|inner| prune(field, inner)).is_some()),
-        _ => {}
-    }
 }
 
 /// Lets an optional field be empty, and a port be 0.
@@ -101,27 +73,7 @@ pub(crate) fn allow_blanks(keywords: &mut Map<String, Value>, is_required: bool)
     }
 }
 
-/// Removes the blanks that [`allow_blanks`] lets in and this schema refuses.
-pub(crate) fn drop_blanks(value: &mut Value, schema: &Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| drop_blanks(item, &schema["items"])),
-        Value::Object(fields) => fields.retain(|name, field| {
-            let Some(inner) = schema["properties"][name].as_object() else { return true };
-            drop_blanks(field, &schema["properties"][name]);
-            let has = |keyword: &str| inner.contains_key(keyword);
-            let is_refused = match field {
-                Value::Object(fields) => fields.is_empty() && (has("minProperties") || has("required")),
-                Value::Array(items) => items.is_empty() && has("minItems"),
-                Value::String(text) => text.is_empty() && has("minLength"),
-                other => *other == 0 && is_port(inner),
-            };
-            !is_refused || lists(&schema["required"], name)
-        }),
-        _ => {}
-    }
-}
-
-fn is_port(keywords: &Map<String, Value>) -> bool {
+pub(crate) fn is_port(keywords: &Map<String, Value>) -> bool {
     let bound = |keyword: &str| keywords.get(keyword).and_then(Value::as_f64);
     (bound("minimum"), bound("maximum")) == (Some(1.0), Some(65535.0))
 }

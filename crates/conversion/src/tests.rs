@@ -11,8 +11,28 @@ use serde_json::json;
 use self::random::Dice;
 use super::*;
 
-static ALL: std::sync::LazyLock<Vec<OlderVersion>> = std::sync::LazyLock::new(|| {
-    keelwright_api::each_crd().flat_map(|crd| OlderVersion::all_of(&crd)).collect()
+struct Described {
+    older: OlderVersion,
+    schema: Value,
+    stored_schema: Value,
+}
+
+impl Described {
+    /// The schema that a conversion this way starts from.
+    fn source(&self, direction: Direction) -> &Value {
+        if direction == Direction::Up { &self.schema } else { &self.stored_schema }
+    }
+}
+
+static ALL: std::sync::LazyLock<Vec<Described>> = std::sync::LazyLock::new(|| {
+    let mut all = Vec::new();
+    for crd in keelwright_api::each_crd() {
+        for (older, schema) in OlderVersion::all_of(&crd) {
+            let stored_schema = json!(crd.spec.versions[0].schema.as_ref().unwrap().open_api_v3_schema);
+            all.push(Described { older, schema, stored_schema });
+        }
+    }
+    all
 });
 
 fn named(mut body: Value, api_version: &str, kind: &str) -> Value {
@@ -34,15 +54,18 @@ fn to(api_version: &str, object: &Value) -> Value {
 fn every_kind_comes_back_from_every_version_as_it_was() {
     assert_eq!(ALL.len(), kinds::all().len(), "a kind with a history has no CRD");
     let seeds = if std::env::var_os("KEELWRIGHT_LONG").is_some() { 2000 } else { 40 };
-    for older in &*ALL {
+    for described @ Described { older, .. } in &*ALL {
         for direction in [Direction::Up, Direction::Down] {
-            let ((from, from_schema), (via, via_schema)) =
-                (older.target(direction.reversed()), older.target(direction));
+            let ((from, _), (via, via_shape)) = (older.target(direction.reversed()), older.target(direction));
             for seed in 0..seeds {
                 let case = format!("{} from {from}, seed {seed}", older.history.kind);
-                let original = named(body(Dice::sparse(seed).roll(from_schema)), from, &older.history.kind);
+                let original = named(
+                    body(Dice::sparse(seed).roll(described.source(direction))),
+                    from,
+                    &older.history.kind,
+                );
                 let converted = to(via, &original);
-                assert!(schema::conforms(&body(converted.clone()), via_schema), "{case}: {converted}");
+                assert!(via_shape.fits(&body(converted.clone())), "{case}: {converted}");
                 let back = to(from, &converted);
                 assert_eq!(keepsake::difference(&back, &original), None, "{case}: {converted}");
             }
@@ -63,8 +86,8 @@ fn only_these_fields_have_no_counterpart() {
     }
     let lost = |direction: Direction| {
         let mut found = BTreeSet::new();
-        for older in &*ALL {
-            let original = body(Dice::full().roll(older.target(direction.reversed()).1));
+        for described @ Described { older, .. } in &*ALL {
+            let original = body(Dice::full().roll(described.source(direction)));
             let plainly =
                 |body, way| older.convert(body, way, &mut Surroundings::new("ns", &|_, _| None)).unwrap();
             gone(

@@ -7,44 +7,46 @@ use serde_json::{Value, json};
 
 use crate::change::{self, Surroundings};
 use crate::kinds::{self, History};
+use crate::shape::Shape;
 use crate::{Direction, Error, schema};
 
 pub(crate) struct OlderVersion {
     pub(crate) history: History,
     pub(crate) api_version: String,
-    pub(crate) schema: Value,
     pub(crate) stored_api_version: String,
-    pub(crate) stored_schema: Value,
+    shape: Shape,
+    stored_shape: Shape,
 }
 
 impl OlderVersion {
-    fn new(history: History, crd: &CustomResourceDefinition) -> Option<Self> {
+    fn new(history: History, crd: &CustomResourceDefinition) -> Option<(Self, Value)> {
         let stored = crd.spec.versions.first()?;
-        let mut stored_schema = json!(stored.schema.as_ref()?.open_api_v3_schema);
+        let mut schema = json!(stored.schema.as_ref()?.open_api_v3_schema);
         // They speak of the stored version's fields.
-        schema::walk(&mut stored_schema, true, &|keywords, _| drop(keywords.remove("description")));
-        let mut schema = stored_schema.clone();
+        schema::walk(&mut schema, true, &|keywords, _| drop(keywords.remove("description")));
+        let stored_shape = Shape::of(&schema);
         change::undo_in_schema(&history.changes, &mut schema);
         if history.takes_blanks {
             schema::walk(&mut schema, true, &schema::allow_blanks);
         }
-        Some(Self {
+        let older = Self {
             api_version: format!("{}/{}", history.group, history.version),
             stored_api_version: format!("{}/{}", history.group, stored.name),
             history,
-            schema,
-            stored_schema,
-        })
+            shape: Shape::of(&schema),
+            stored_shape,
+        };
+        Some((older, schema))
     }
 
-    /// The older versions of the kind that `crd` defines.
-    pub(crate) fn all_of(crd: &CustomResourceDefinition) -> Vec<Self> {
+    /// The older versions of the kind that `crd` defines, each with its schema.
+    pub(crate) fn all_of(crd: &CustomResourceDefinition) -> Vec<(Self, Value)> {
         let mut histories = kinds::all();
         histories.retain(|history| history.group == crd.spec.group && history.kind == crd.spec.names.kind);
         histories.into_iter().filter_map(|history| Self::new(history, crd)).collect()
     }
 
-    /// Schemas are large, so each is made and kept only once an object needs it.
+    /// Schemas take long to make, so each is made only once an object needs it.
     pub(crate) fn find(api_version: &str, kind: &str) -> Option<&'static Self> {
         type Slot = (String, String, OnceLock<Option<OlderVersion>>);
         static SLOTS: LazyLock<Vec<Slot>> = LazyLock::new(|| {
@@ -55,17 +57,17 @@ impl OlderVersion {
         });
         let (.., slot) = SLOTS.iter().find(|slot| slot.0 == api_version && slot.1 == kind)?;
         let make = || {
-            let namesakes = keelwright_api::each_crd().filter(|crd| crd.spec.names.kind == kind);
-            namesakes.flat_map(|crd| Self::all_of(&crd)).find(|older| older.api_version == api_version)
+            let namesakes = keelwright_api::crds_of_kind(kind).flat_map(|crd| Self::all_of(&crd));
+            namesakes.map(|(older, _)| older).find(|older| older.api_version == api_version)
         };
         slot.get_or_init(make).as_ref()
     }
 
-    /// The API version and schema that a conversion this way leads to.
-    pub(crate) fn target(&self, direction: Direction) -> (&str, &Value) {
+    /// The API version and shape that a conversion this way leads to.
+    pub(crate) fn target(&self, direction: Direction) -> (&str, &Shape) {
         match direction {
-            Direction::Up => (&self.stored_api_version, &self.stored_schema),
-            Direction::Down => (&self.api_version, &self.schema),
+            Direction::Up => (&self.stored_api_version, &self.stored_shape),
+            Direction::Down => (&self.api_version, &self.shape),
         }
     }
 
@@ -78,9 +80,9 @@ impl OlderVersion {
     ) -> Result<Value, Error> {
         change::convert(&self.history.changes, &mut body, "", direction, around)?;
         if direction == Direction::Up && self.history.takes_blanks {
-            schema::drop_blanks(&mut body, &self.stored_schema);
+            self.stored_shape.drop_blanks(&mut body);
         }
-        schema::prune(&mut body, self.target(direction).1);
+        self.target(direction).1.prune(&mut body);
         Ok(body)
     }
 }
