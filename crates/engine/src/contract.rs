@@ -44,15 +44,23 @@ impl fmt::Display for Missing {
     }
 }
 
-pub(crate) fn resolve(reference: &ContractRef, crd: &ObjectMeta) -> Result<(Resource, Contract), Error> {
+/// All that is needed of a CRD's metadata. Its annotations can hold a copy of its schemas.
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+pub(crate) struct Definition {
+    name: String,
+    labels: BTreeMap<String, String>,
+}
+
+pub(crate) fn resolve(reference: &ContractRef, crd: &Definition) -> Result<(Resource, Contract), Error> {
     let labelled = |label: &str| {
-        let newest = newest(crd.labels.as_ref()?.get(label)?)?;
+        let newest = newest(crd.labels.get(label)?)?;
         Some(Resource::named(&format!("{}/{newest}", reference.api_group), &reference.kind))
     };
-    let current = labelled("cluster.x-k8s.io/v1beta2").map(|resource| (resource, Contract::V1Beta2));
+    let current = labelled(labels::CONTRACT_V1BETA2).map(|resource| (resource, Contract::V1Beta2));
     current
-        .or_else(|| labelled("cluster.x-k8s.io/v1beta1").map(|resource| (resource, Contract::V1Beta1)))
-        .ok_or_else(|| Error::NoContract(crd.name.clone().unwrap_or_default()))
+        .or_else(|| labelled(labels::CONTRACT_V1BETA1).map(|resource| (resource, Contract::V1Beta1)))
+        .ok_or_else(|| Error::NoContract(crd.name.clone()))
 }
 
 /// Of the versions in a contract's label.
@@ -86,10 +94,9 @@ impl ReferenceVersions {
 }
 
 /// The contract that one API version of a kind follows.
-pub(crate) fn of_version(version: &str, crd: &ObjectMeta) -> Option<Contract> {
+pub(crate) fn of_version(version: &str, crd: &Definition) -> Option<Contract> {
     let lists = |label: &str| {
-        let versions = crd.labels.as_ref().and_then(|labels| labels.get(label));
-        versions.is_some_and(|versions| versions.split('_').any(|listed| listed == version))
+        crd.labels.get(label).is_some_and(|versions| versions.split('_').any(|listed| listed == version))
     };
     let contracts =
         [(labels::CONTRACT_V1BETA2, Contract::V1Beta2), (labels::CONTRACT_V1BETA1, Contract::V1Beta1)];
@@ -137,7 +144,7 @@ mod tests {
         let reference = ContractRef { api_group: "g.io".into(), kind: "Vm".into(), name: "a".into() };
         let labels =
             labels.iter().map(|(name, value)| (format!("cluster.x-k8s.io/{name}"), value.to_string()));
-        let crd = ObjectMeta { labels: Some(labels.collect()), ..ObjectMeta::default() };
+        let crd = Definition { labels: labels.collect(), ..Definition::default() };
         resolve(&reference, &crd).map(|(resource, contract)| (resource.api_version(), contract))
     }
 

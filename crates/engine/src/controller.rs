@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::future::Future;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use keelwright_api::cluster::Cluster;
 
 use crate::notes::Notes;
@@ -86,7 +86,16 @@ pub struct Context {
 }
 
 impl Context {
+    /// How long after its own arrival a restored object waits for what it cannot count. A backup may lack that
+    /// altogether, so the wait must end.
+    pub const RESTORE_PATIENCE: SignedDuration = SignedDuration::from_mins(10);
+
     pub fn new(object: &impl ApiObject, cluster: Option<Cluster>, now: Timestamp) -> Self {
         Self { now, cluster, identity: Notes::of(object).identity }
+    }
+
+    /// Whether the pass's object came from a move or a backup.
+    pub fn was_restored(&self, object: &impl ApiObject) -> bool {
+        self.identity != object.uid()
     }
 }

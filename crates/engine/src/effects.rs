@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use crate::engine::Shared;
 use crate::store::Store;
 use crate::{Error, Key, Object, Preconditions, Resource, Server, ServerError, Verb, Write};
 
@@ -14,6 +16,7 @@ use crate::{Error, Key, Object, Preconditions, Resource, Server, ServerError, Ve
 pub struct Effects {
     management: Arc<Store>,
     workload: Option<Arc<Store>>,
+    cores: Arc<Semaphore>,
     /// For each object written in this pass, the version that the planner saw and the version it has now.
     /// A second write to an object is not stale merely because of the first.
     versions: Mutex<BTreeMap<(Resource, Key, String), String>>,
@@ -22,8 +25,23 @@ pub struct Effects {
 }
 
 impl Effects {
-    pub(crate) fn new(management: Arc<Store>, workload: Option<Arc<Store>>) -> Self {
-        Self { management, workload, versions: Mutex::default(), doubts: Mutex::default() }
+    pub(crate) fn new(shared: &Shared, workload: Option<Arc<Store>>) -> Self {
+        let (management, cores) = (shared.store.clone(), shared.cores.clone());
+        Self { management, workload, cores, versions: Mutex::default(), doubts: Mutex::default() }
+    }
+
+    /// Runs slow work, such as making a key, on a thread of its own. No more run at once than there are cores, or
+    /// a fleet that is made in one go would starve the webhooks and the renewal of Leases.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let core = self.cores.clone().acquire_owned().await.map_err(Error::other)?;
+        let thread = tokio::task::spawn_blocking(move || {
+            let _core = core;
+            work()
+        });
+        thread.await.map_err(Error::other)
     }
 
     /// Writes to the management cluster.

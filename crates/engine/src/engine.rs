@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -25,13 +26,16 @@ pub(crate) struct Shared {
     pub(crate) clock: Clock,
     pub(crate) shard: Arc<Shard>,
     pub(crate) events: Recorder,
+    /// For [`Effects::compute`](crate::Effects::compute).
+    pub(crate) cores: Arc<Semaphore>,
 }
 
 impl Shared {
     pub(crate) fn new(server: Arc<dyn Server>, connector: Arc<dyn Connector>, clock: Clock) -> Self {
         let store = Arc::new(Store::for_management(server));
         let connections = Arc::new(Connections::new(connector, clock));
-        Self { store, connections, clock, shard: Arc::default(), events: Recorder::default() }
+        let cores = Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
+        Self { store, connections, clock, shard: Arc::default(), events: Recorder::default(), cores }
     }
 }
 

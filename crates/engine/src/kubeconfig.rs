@@ -125,7 +125,7 @@ pub struct Issue {
 
 impl Issue {
     pub async fn run(self, effects: &Effects) -> Result<(), Error> {
-        let write = tokio::task::spawn_blocking(move || self.write()).await.map_err(Error::other)?;
+        let write = effects.compute(move || self.write()).await?;
         match write.map_err(Error::other)? {
             Some(write) => effects.write(&write).await,
             None => Ok(()),

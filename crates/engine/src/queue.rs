@@ -23,6 +23,13 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 /// A change may be the cure, so it cuts a back-off short. It may also be an effect of the failing pass, so
 /// not to nothing.
 const SLOWEST_WAKE: Duration = Duration::from_secs(1);
+/// After a pass that read many objects, changes gather for a while in proportion. Otherwise each of a thousand
+/// Machines would have their owner read all of them again.
+const RESPITE_PER_OBJECT: Duration = Duration::from_millis(1);
+const OBJECTS_WITHOUT_RESPITE: usize = 50;
+const LONGEST_RESPITE: Duration = Duration::from_secs(10);
+/// How often a busy controller drops what it no longer needs to remember.
+const BETWEEN_SWEEPS: Duration = Duration::from_secs(20);
 
 pub(crate) async fn run<C: Controller>(controller: Arc<C>, shared: Shared) {
     let resource = Resource::of::<C::Object>();
@@ -33,6 +40,7 @@ pub(crate) async fn run<C: Controller>(controller: Arc<C>, shared: Shared) {
     let mut queue = Queue { pace: C::PACE, ..Queue::default() };
     let mut passes = JoinSet::new();
     let seats = Arc::new(Semaphore::new(MOST_PASSES_AT_ONCE));
+    let mut swept = Instant::now();
     loop {
         let next_due = queue.next_due();
         let seat_when_due = async {
@@ -56,6 +64,11 @@ pub(crate) async fn run<C: Controller>(controller: Arc<C>, shared: Shared) {
             Some(seat) = seat_when_due => seat,
         };
         let start = Instant::now();
+        if start >= swept + BETWEEN_SWEEPS {
+            let now = shared.clock.now();
+            queue.slots.values_mut().for_each(|slot| slot.memory.sweep(now));
+            swept = start;
+        }
         let Some((key, mut memory)) = queue.start_next(start) else { continue };
         let delay = start.saturating_duration_since(next_due.unwrap_or(start));
         let view = View::new(&shared, Waker::new(key.clone(), sender.clone()), seat);
@@ -87,6 +100,8 @@ struct Slot {
     memory: Memory,
     due: Option<Instant>,
     not_before: Option<Instant>,
+    /// Until then a change does not bring on a pass.
+    respite_ends: Option<Instant>,
     is_running: bool,
     woken_while_running: bool,
     failures: u32,
@@ -107,7 +122,7 @@ impl Queue {
         if slot.is_running {
             slot.woken_while_running = true;
         } else {
-            let time = now + slot.back_off().min(SLOWEST_WAKE);
+            let time = (now + slot.back_off().min(SLOWEST_WAKE)).max(slot.respite_ends.unwrap_or(now));
             self.schedule(key, time);
         }
     }
@@ -138,7 +153,9 @@ impl Queue {
     fn finish(&mut self, key: Key, memory: Memory, outcome: Outcome, now: Instant) {
         let Some(finished) = self.slots.remove(&key) else { return };
         let failures = if outcome == Outcome::Failed { finished.failures.saturating_add(1) } else { 0 };
-        let slot = Slot { memory, failures, not_before: now.checked_add(self.pace), ..Slot::default() };
+        let (not_before, respite_ends) =
+            (now.checked_add(self.pace), Some(now + respite(memory.objects_read)));
+        let slot = Slot { memory, failures, not_before, respite_ends, ..Slot::default() };
         let delay = match outcome {
             Outcome::Gone => None,
             Outcome::Done { again_in } => again_in,
@@ -154,6 +171,11 @@ impl Queue {
             self.wake(key, now);
         }
     }
+}
+
+fn respite(objects_read: usize) -> Duration {
+    let excess = u32::try_from(objects_read.saturating_sub(OBJECTS_WITHOUT_RESPITE)).unwrap_or(u32::MAX);
+    RESPITE_PER_OBJECT.saturating_mul(excess).min(LONGEST_RESPITE)
 }
 
 #[cfg(test)]
@@ -192,6 +214,21 @@ mod tests {
         assert_eq!(run_pass(&mut queue, Outcome::Done { again_in: Some(Duration::ZERO) }), now);
         queue.wake(key(), now);
         assert_eq!(queue.next_due(), Some(now + pace));
+    }
+
+    #[test]
+    fn a_pass_that_read_much_holds_up_changes_and_not_its_own_next_step() {
+        let cases =
+            [(50, None, 0), (1_050, None, 1), (1_000_000, None, 10), (1_050, Some(Duration::ZERO), 0)];
+        for (objects_read, again_in, seconds) in cases {
+            let (mut queue, now) = (Queue::default(), Instant::now());
+            queue.wake(key(), now);
+            let (_, mut memory) = queue.start_next(now).unwrap();
+            memory.objects_read = objects_read;
+            queue.wake(key(), now);
+            queue.finish(key(), memory, Outcome::Done { again_in }, now);
+            assert_eq!(queue.next_due(), Some(now + Duration::from_secs(seconds)), "{objects_read} objects");
+        }
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Reading during a pass. Every read is also a subscription, so every wait has a wake-up.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::contract::{self, Contract, Missing, Provider};
+use crate::contract::{self, Contract, Definition, Missing, Provider};
 use crate::engine::Shared;
 use crate::resource::plural_of;
 use crate::store::{Entry, Followed, Index, Query, Store};
@@ -30,6 +30,7 @@ pub struct View {
     seat: Mutex<Option<OwnedSemaphorePermit>>,
     waker: Waker,
     subscriptions: Mutex<Vec<Subscription>>,
+    objects_read: AtomicUsize,
     incomplete: AtomicBool,
     turns: Mutex<Vec<Turn>>,
     /// The workload cluster that this pass reached.
@@ -44,6 +45,7 @@ impl View {
             seat: Mutex::new(Some(seat)),
             waker,
             subscriptions: Mutex::default(),
+            objects_read: AtomicUsize::default(),
             incomplete: AtomicBool::default(),
             turns: Mutex::default(),
             workload: Mutex::default(),
@@ -84,8 +86,8 @@ impl View {
             }
             index.lock().is_complete = true;
         }
-        let (subscription, answer) = Followed::read(index, topics, &self.waker, read);
-        self.subscriptions.lock().push(subscription);
+        let (subscriptions, answer) = Followed::read(index, topics, &self.waker, read);
+        self.subscriptions.lock().extend(subscriptions);
         Ok(answer)
     }
 
@@ -118,7 +120,7 @@ impl View {
         let Some(crd) = self.crd(&reference.api_group, &reference.kind)? else {
             return Ok(Err(missing(false)));
         };
-        let (resource, contract) = contract::resolve(reference, &crd.metadata)?;
+        let (resource, contract) = contract::resolve(reference, &crd)?;
         let object = self.object(&resource, &Key::new(namespace, &reference.name)).await?;
         Ok(object.map(|object| Provider { object, contract }).ok_or_else(|| missing(true)))
     }
@@ -164,7 +166,7 @@ impl View {
     ) -> Result<Vec<Object>, Error> {
         let Some(crd) = self.crd(group, kind)? else { return Ok(Vec::new()) };
         let reference = ContractRef { api_group: group.into(), kind: kind.into(), name: String::new() };
-        let (resource, _) = contract::resolve(&reference, &crd.metadata)?;
+        let (resource, _) = contract::resolve(&reference, &crd)?;
         let entries = self.whole(&resource, Query::Cluster(cluster.clone())).await?;
         entries.iter().map(|entry| entry.object(&resource)).collect()
     }
@@ -172,7 +174,7 @@ impl View {
     /// The contract that a kind follows at this API version, if its CRD names one.
     pub fn contract_of(&self, resource: &Resource) -> Result<Option<Contract>, Error> {
         let crd = self.crd(&resource.group, &resource.kind)?;
-        Ok(crd.and_then(|crd| contract::of_version(&resource.version, &crd.metadata)))
+        Ok(crd.and_then(|crd| contract::of_version(&resource.version, &crd)))
     }
 
     /// What the API server would store for an intent, converted and defaulted, or why it refuses it. Under a
@@ -199,7 +201,7 @@ impl View {
         let key = Key::new(namespace, cluster);
         let has_answered = self.cluster(key.clone())?.as_ref().is_some_and(has_answered);
         let (subscription, state) = self.connections.get(key, kubeconfig.0, has_answered, &self.waker);
-        self.subscriptions.lock().push(subscription);
+        self.subscriptions.lock().extend(subscription);
         let store = state.ok_or_else(|| self.loading())?;
         self.workload.lock().clone_from(&store.as_ref().ok().cloned());
         Ok(store.map(|store| Workload::new(self, store)))
@@ -235,12 +237,15 @@ impl View {
         self.entry(resource, key).await?.map(|entry| entry.object(resource)).transpose()
     }
 
-    /// Only the metadata: the schemas are large and never needed.
-    fn crd(&self, group: &str, kind: &str) -> Result<Option<Object>, Error> {
+    fn crd(&self, group: &str, kind: &str) -> Result<Option<Definition>, Error> {
+        #[derive(serde::Deserialize)]
+        struct Crd {
+            metadata: Definition,
+        }
         let resource = Resource::of::<CustomResourceDefinition>();
         let name = Query::Name(Key::new("", format!("{}.{group}", plural_of(kind))));
         let entry = self.read(&self.store, &resource, &Store::usual_scope(&resource), name)?.pop();
-        entry.map(|entry| entry.object(&resource)).transpose()
+        entry.map(|entry| Ok(entry.parse::<Crd>(&resource)?.metadata)).transpose()
     }
 
     async fn typed<K: Kind>(&self, query: Query) -> Result<Vec<K>, Error> {
@@ -263,8 +268,11 @@ impl View {
         scope: &Scope,
         query: Query,
     ) -> Result<Vec<Arc<Entry>>, Error> {
-        let (subscription, entries) = store.table(resource, scope).read(query, &self.waker);
-        self.subscriptions.lock().push(subscription);
+        let (subscription, entries) = store.table(resource, scope).read(&query, &self.waker);
+        if let (Some(_), Some(Ok(entries))) = (&subscription, &entries) {
+            self.objects_read.fetch_add(entries.len(), Ordering::Relaxed);
+        }
+        self.subscriptions.lock().extend(subscription);
         entries
             .ok_or_else(|| self.loading())?
             .map_err(|source| Error::server(format!("list {}", resource.plural), source))
@@ -283,6 +291,11 @@ impl View {
     /// Whether a read came too early. The pass must then be dropped, even if the controller went on.
     pub(crate) fn is_incomplete(&self) -> bool {
         self.incomplete.load(Ordering::Relaxed)
+    }
+
+    /// Asking the same again does not count.
+    pub(crate) fn objects_read(&self) -> usize {
+        self.objects_read.load(Ordering::Relaxed)
     }
 
     pub(crate) fn into_subscriptions(self) -> Vec<Subscription> {

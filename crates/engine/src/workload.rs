@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::store::{Query, Store};
 use crate::view::parse_all;
-use crate::wake::{Subscribers, Subscription};
+use crate::wake::{Source, Subscribers, Subscription, Ticket};
 use crate::{Clock, Connector, Error, Key, Kind, Resource, Scope, Server, View, Waker};
 
 const HEALTHY_INTERVAL: Duration = Duration::from_secs(10);
@@ -60,7 +60,13 @@ impl<'a> Workload<'a> {
     pub fn get<K: Kind>(&self, namespace: &str, name: &str) -> Result<Option<K>, Error> {
         let scope =
             Scope { namespace: (!namespace.is_empty()).then(|| namespace.to_owned()), ..Scope::default() };
-        Ok(self.read(&scope, Query::Name(Key::new(namespace, name)))?.pop())
+        self.get_among(&scope, name)
+    }
+
+    /// One object, from the watch that [`list`](Self::list) uses. Changes to the others wake nobody.
+    pub fn get_among<K: Kind>(&self, scope: &Scope, name: &str) -> Result<Option<K>, Error> {
+        let key = Key::new(scope.namespace.as_deref().unwrap_or_default(), name);
+        Ok(self.read(scope, Query::Name(key))?.pop())
     }
 
     pub fn nodes_with_provider_id(&self, provider_id: &str) -> Result<Vec<Node>, Error> {
@@ -97,6 +103,7 @@ type Reachability = Option<Result<Arc<Store>, Unreachable>>;
 pub(crate) struct Connections {
     connector: Arc<dyn Connector>,
     clock: Clock,
+    start: Instant,
     /// The subscriptions of passes keep a connection alive.
     open: Mutex<BTreeMap<Key, Weak<Connection>>>,
 }
@@ -107,15 +114,21 @@ struct Connection {
     _prober: JoinSet<()>,
 }
 
+impl Source for Connection {
+    fn unsubscribe(&self, ticket: Ticket) {
+        self.link.state.lock().1.remove(ticket);
+    }
+}
+
 #[derive(Default)]
 struct Link {
-    state: Mutex<(Reachability, Subscribers<()>)>,
+    state: Mutex<(Reachability, Subscribers)>,
     probe_now: Notify,
 }
 
 impl Connections {
     pub(crate) fn new(connector: Arc<dyn Connector>, clock: Clock) -> Self {
-        Self { connector, clock, open: Mutex::default() }
+        Self { connector, clock, start: Instant::now(), open: Mutex::default() }
     }
 
     pub(crate) fn get(
@@ -124,16 +137,16 @@ impl Connections {
         kubeconfig: Vec<u8>,
         has_answered: bool,
         waker: &Waker,
-    ) -> (Subscription, Reachability) {
+    ) -> (Option<Subscription>, Reachability) {
         let connection = self.connection(cluster, kubeconfig, has_answered);
         let mut state = connection.link.state.lock();
-        let (ticket, reachability) = (state.1.add((), waker), state.0.clone());
+        let (ticket, reachability) = (state.1.add(&(), waker), state.0.clone());
         drop(state);
         if matches!(reachability, Some(Err(_))) {
             // Something in this cluster changed, and it may be that its API server has come up.
             connection.link.probe_now.notify_waiters();
         }
-        (Subscription::new(move || connection.link.state.lock().1.remove(&ticket)), reachability)
+        (ticket.map(|ticket| Subscription::new(connection, ticket)), reachability)
     }
 
     fn connection(&self, cluster: Key, kubeconfig: Vec<u8>, has_answered: bool) -> Arc<Connection> {
@@ -150,6 +163,7 @@ impl Connections {
             self.connector.clone(),
             kubeconfig.clone(),
             self.clock,
+            self.start,
             patient_until,
         ));
         let connection = Arc::new(Connection { kubeconfig, link, _prober: prober });
@@ -165,6 +179,7 @@ impl Link {
         connector: Arc<dyn Connector>,
         kubeconfig: Vec<u8>,
         clock: Clock,
+        start: Instant,
         patient_until: Instant,
     ) {
         let server = match connector.connect(&kubeconfig).await {
@@ -179,7 +194,11 @@ impl Link {
                 if reachable.replace(true) != Some(true) {
                     self.publish(Ok(Arc::new(Store::for_workload(server.clone()))));
                 }
-                tokio::time::sleep(HEALTHY_INTERVAL).await;
+                // On a whole second, because waking up for a probe costs more than the probe.
+                tokio::time::sleep_until(
+                    start + Duration::from_secs(start.elapsed().as_secs()) + HEALTHY_INTERVAL,
+                )
+                .await;
                 continue;
             };
             failures = failures.saturating_add(1);

@@ -1,7 +1,6 @@
 //! A Machine or MachinePool may be deleted while a restore is still bringing its parts. Whatever came after it
 //! had gone would stay for ever: a running host, or a Secret with the cluster's keys.
 
-use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::Bootstrap;
 use keelwright_engine::{ApiObject, Context, Error, Kind, Plan, View, owners};
@@ -9,14 +8,8 @@ use keelwright_engine::{ApiObject, Context, Error, Kind, Plan, View, owners};
 use crate::provider::Part;
 use crate::waiting::has_elapsed;
 
-/// From the owner's own arrival. A backup may lack a part altogether, so the wait must end.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(10);
 /// The note that the wait is over, since the deletion itself then removes the parts.
 pub(crate) const AWAITED: &str = "partsAwaited";
-
-pub(crate) fn was_restored(owner: &impl ApiObject, context: &Context) -> bool {
-    context.identity != owner.uid()
-}
 
 /// A restored and deleted owner's bootstrap data, while that would not go with its config.
 pub(crate) struct UnownedData {
@@ -30,7 +23,7 @@ pub(crate) async fn unowned_data(
     context: &Context,
     view: &View,
 ) -> Result<Option<UnownedData>, Error> {
-    let is_awaited = bootstrap.config_ref.is_some() && owner.is_deleting() && was_restored(owner, context);
+    let is_awaited = bootstrap.config_ref.is_some() && owner.is_deleting() && context.was_restored(owner);
     let Some(name) = bootstrap.data_secret_name.as_ref().filter(|_| is_awaited) else { return Ok(None) };
     let secret = view.get::<Secret>(owner.namespace(), name).await?;
     let has_owner =
@@ -46,7 +39,7 @@ pub(crate) fn await_all<K: Kind, A>(
     context: &Context,
 ) -> Result<(), String> {
     let restored_at =
-        plan.object.metadata().creation_timestamp.clone().filter(|_| was_restored(&plan.object, context));
+        plan.object.metadata().creation_timestamp.clone().filter(|_| context.was_restored(&plan.object));
     let Some(restored_at) = restored_at.filter(|_| plan.note(AWAITED).is_none()) else { return Ok(()) };
     // A config that came back without its owner never learns of that owner, and so never adopts its data.
     let data = unowned_data.and_then(|data| data.secret.as_ref());
@@ -57,9 +50,11 @@ pub(crate) fn await_all<K: Kind, A>(
     let mut parts = [infrastructure].into_iter().chain(bootstrap);
     let missing = parts.find(|part| part.object().is_none() && !part.is_foreign).map(Part::to_string);
     match missing.or_else(|| unowned_data.map(|data| format!("Secret {}", data.name))) {
-        Some(part) if !has_elapsed(plan, restored_at.0, PATIENCE, context.now) => Err(format!(
-            "It was restored, and {part} is not back yet. The wait ends 10 minutes after the restore"
-        )),
+        Some(part) if !has_elapsed(plan, restored_at.0, Context::RESTORE_PATIENCE, context.now) => {
+            Err(format!(
+                "It was restored, and {part} is not back yet. The wait ends 10 minutes after the restore"
+            ))
+        }
         _ => {
             plan.set_note(AWAITED, "true");
             Ok(())

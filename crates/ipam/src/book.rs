@@ -20,7 +20,7 @@ use crate::names::{ClaimId, PoolId, PoolKind};
 use crate::roll::Roll;
 
 /// Fine enough that serving one claim wakes no other.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Topic {
     /// The signs of one claim.
     Claim(ClaimId),

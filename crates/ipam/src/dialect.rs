@@ -10,7 +10,7 @@ use crate::names::{ClaimId, PoolId, PoolKind};
 
 pub(crate) const READY: &str = "Ready";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Dialect {
     /// An IPClaim on an IPPool.
     Metal3,

@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::allocator::{Block, Layout};
 use crate::dialect::Dialect;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum PoolKind {
     Addresses,
     GlobalAddresses,
@@ -66,7 +66,7 @@ impl PoolKind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct PoolId {
     pub(crate) kind: PoolKind,
     pub(crate) key: Key,
@@ -114,7 +114,7 @@ impl fmt::Display for PoolId {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ClaimId {
     pub(crate) dialect: Dialect,
     pub(crate) key: Key,

@@ -19,6 +19,10 @@ use clap::Parser;
 
 use crate::commands::Command;
 
+/// Passes make and drop many small values. The C library's allocator takes longer over those, and more memory.
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 fn main() -> ExitCode {
     match run(Command::parse()) {
         Ok(status) => status,

@@ -21,7 +21,6 @@ const CERTIFICATE: &str = "tls.crt";
 const KEY: &str = "tls.key";
 const DEFAULT_DIRECTORY: &str = "/etc/kubernetes/pki";
 const DEFAULT_VALIDITY_DAYS: u32 = 3650;
-const RESTORE_PATIENCE: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Purpose {
@@ -157,7 +156,7 @@ impl KeyPairs {
             };
             let key = key?;
             if !is_external && purpose != Purpose::ServiceAccount {
-                Authority::load(certificate, key).map_err(|error| unusable(purpose, cluster, &error))?;
+                Authority::check(certificate, key).map_err(|error| unusable(purpose, cluster, &error))?;
             }
             files.push(root_file(key_path, "0600", key));
         }
@@ -204,9 +203,9 @@ impl KeyPairs {
 /// still be on their way. They may also never have been made, so that wait ends.
 pub(crate) fn begin_minting<K: Kind, A>(plan: &mut Plan<K, A>, context: &Context) -> Result<(), Wait> {
     const BEGUN: &str = "key-pairs-begun";
-    let was_restored = plan.note(BEGUN).is_some() && context.identity != plan.object.uid();
+    let was_restored = plan.note(BEGUN).is_some() && context.was_restored(&plan.object);
     let restored_at = plan.object.metadata().creation_timestamp.as_ref().filter(|_| was_restored);
-    let until = restored_at.and_then(|time| time.0.checked_add(RESTORE_PATIENCE).ok());
+    let until = restored_at.and_then(|time| time.0.checked_add(Context::RESTORE_PATIENCE).ok());
     if let Some(until) = until.filter(|until| *until > context.now) {
         plan.recheck_at(until);
         let message = "It was restored while its key pairs were being made, and not all are back. The missing \
@@ -254,7 +253,7 @@ impl Mint {
     }
 
     pub(crate) async fn run(self, effects: &Effects) -> Result<(), Error> {
-        let generated = tokio::task::spawn_blocking(move || self.generate()).await.map_err(Error::other)?;
+        let generated = effects.compute(move || self.generate()).await?;
         for secret in generated.map_err(Error::other)?.0.values() {
             effects.write(&Write::create(secret)).await?;
         }

@@ -1,6 +1,8 @@
 //! Certificate authorities and what they issue.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use rcgen::{
@@ -11,13 +13,15 @@ use time::OffsetDateTime;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::ParsedExtension;
 
-use crate::digest::random_bytes;
+use crate::digest::{random_bytes, sha256};
 use crate::error::{Error, Result};
 use crate::key::{self, KeyAlgorithm, KeyPair};
 use crate::{certificate, names};
 
 /// How far the clock of whoever checks a new certificate may lag behind ours.
 const CLOCK_SKEW: Duration = Duration::from_mins(5);
+/// Enough for the authorities of ten thousand clusters.
+const MOST_REMEMBERED: usize = 1 << 16;
 
 /// Which end of a TLS connection a certificate may identify.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +94,23 @@ impl Authority {
             name: own.subject().as_raw().into(),
             has_key_id,
         })
+    }
+
+    /// Fails as [`load`](Self::load) would. That takes milliseconds for an RSA key, so good pairs are remembered.
+    pub fn check(certificate_pem: &str, key_pem: &str) -> Result<()> {
+        static GOOD: Mutex<BTreeSet<[u8; 32]>> = Mutex::new(BTreeSet::new());
+        let good = || GOOD.lock().unwrap_or_else(PoisonError::into_inner);
+        let digest = sha256([sha256(certificate_pem), sha256(key_pem)].as_flattened());
+        if good().contains(&digest) {
+            return Ok(());
+        }
+        Self::load(certificate_pem, key_pem)?;
+        let mut good = good();
+        if good.len() == MOST_REMEMBERED {
+            good.clear();
+        }
+        good.insert(digest);
+        Ok(())
     }
 
     /// The authority's certificate and key, exactly as they were generated or loaded.

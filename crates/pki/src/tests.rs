@@ -212,3 +212,13 @@ fn a_kubeconfig_selects_its_user_and_embeds_the_credentials() {
     assert_eq!(config["clusters"][0]["cluster"]["certificate-authority-data"], BASE64_STANDARD.encode("ca"));
     assert_eq!(config["users"][0]["user"]["client-key-data"], BASE64_STANDARD.encode("key"));
 }
+
+#[test]
+fn a_remembered_authority_vouches_for_no_other_pair() {
+    let (one, other) = (authority().key_pair().clone(), authority().key_pair().clone());
+    for _ in 0..2 {
+        Authority::check(&one.certificate, &one.key).unwrap();
+        Authority::check(&other.certificate, &other.key).unwrap();
+        assert!(matches!(Authority::check(&one.certificate, &other.key), Err(Error::MismatchedKey { .. })));
+    }
+}

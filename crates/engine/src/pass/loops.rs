@@ -1,12 +1,12 @@
 //! Promise 2's safety net: a write that keeps repeating without converging is slowed down and reported.
 
-use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::server::FIELD_MANAGER;
+use crate::wake::fingerprint;
 use crate::{APPLY_MANAGER, Key, Resource, Verb, Write};
 
 /// How often the same value may be written to the same field in a row before that counts as a loop.
@@ -19,7 +19,7 @@ const FIRST_DELAY: SignedDuration = SignedDuration::from_secs(5);
 const LONGEST_DELAY: SignedDuration = SignedDuration::from_mins(5);
 
 /// What a step changes.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Subject {
     Field {
         resource: Resource,
@@ -31,25 +31,25 @@ pub(super) enum Subject {
     Action(String),
 }
 
-/// The subjects of a step, each with a hash of the value that it gets.
+/// The subjects of a step, each with the fingerprint of the value that it gets.
 pub(super) type Footprint = Vec<(Subject, u64)>;
 
 pub(super) fn footprint(write: &Write) -> Footprint {
     let step = |value| vec![(Subject::Step(write.to_string()), value)];
     match &write.verb {
         Verb::Patch(..) => {
-            write.fields().into_iter().map(|(path, value)| (field(write, path), hash(value))).collect()
+            write.fields().into_iter().map(|(path, value)| (field(write, path), fingerprint(value))).collect()
         }
-        Verb::Apply { intent, fields } if fields.is_empty() => step(hash(&intent.request())),
+        Verb::Apply { intent, fields } if fields.is_empty() => step(fingerprint(&intent.request())),
         Verb::Apply { fields, .. } => applied_fields(write, fields),
-        _ => step(hash(&write.observed.uid)),
+        _ => step(fingerprint(&write.observed.uid)),
     }
 }
 
 /// Some fields of an apply. A new intent is a new attempt at each of them.
 pub(super) fn applied_fields(write: &Write, paths: &[String]) -> Footprint {
     let Verb::Apply { intent, .. } = &write.verb else { return Footprint::new() };
-    let value = hash(&intent.request());
+    let value = fingerprint(&intent.request());
     paths.iter().map(|path| (field(write, path.clone()), value)).collect()
 }
 
@@ -57,23 +57,24 @@ fn field(write: &Write, path: String) -> Subject {
     Subject::Field { resource: write.resource.clone(), key: write.key.clone(), path }
 }
 
-fn hash(value: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
-
-/// The recent steps of one object's passes.
+/// The recent steps of one object's passes, by the fingerprints of their subjects.
 #[derive(Default)]
-pub(super) struct LoopBreaker(BTreeMap<Subject, Streak>);
+pub(super) struct LoopBreaker(BTreeMap<u64, Streak>);
 
 struct Streak {
     value: u64,
     length: u32,
     last: Timestamp,
+    /// Only of a loop or an action. Nearly all streaks are single writes, which nobody asks about.
+    subject: Option<Box<Subject>>,
 }
 
 impl Streak {
+    fn new(subject: Subject, value: u64, length: u32, last: Timestamp) -> Self {
+        let is_of_interest = length >= TOLERATED_REPEATS || matches!(subject, Subject::Action(_));
+        Self { value, length, last, subject: is_of_interest.then(|| subject.into()) }
+    }
+
     fn next_allowed(&self) -> Timestamp {
         let excess = self.length.checked_sub(TOLERATED_REPEATS);
         let delay = excess
@@ -89,7 +90,7 @@ impl Streak {
 impl LoopBreaker {
     pub(super) fn allows(&self, footprint: &Footprint, now: Timestamp) -> bool {
         footprint.iter().all(|(subject, value)| {
-            self.0.get(subject).is_none_or(|streak| {
+            self.0.get(&fingerprint(subject)).is_none_or(|streak| {
                 streak.value != *value || streak.length < TOLERATED_REPEATS || streak.next_allowed() <= now
             })
         })
@@ -97,47 +98,58 @@ impl LoopBreaker {
 
     pub(super) fn record(&mut self, footprint: Footprint, now: Timestamp) {
         for (subject, value) in footprint {
+            let id = fingerprint(&subject);
             let earlier =
-                self.0.get(&subject).filter(|streak| streak.value == value).map_or(0, |streak| streak.length);
-            self.0.insert(subject, Streak { value, length: earlier.saturating_add(1), last: now });
+                self.0.get(&id).filter(|streak| streak.value == value).map_or(0, |streak| streak.length);
+            self.0.insert(id, Streak::new(subject, value, earlier.saturating_add(1), now));
         }
     }
 
     /// Trips at once, for fields that the server's own answer lacked.
     pub(super) fn trip(&mut self, futile: Footprint, now: Timestamp) {
-        let streak = |value| Streak { value, length: FUTILE, last: now };
-        self.0.extend(futile.into_iter().map(|(subject, value)| (subject, streak(value))));
+        for (subject, value) in futile {
+            self.0.insert(fingerprint(&subject), Streak::new(subject, value, FUTILE, now));
+        }
     }
 
     /// Such a field is missing all the time, so it is no trouble as soon as no step asks for it.
     pub(super) fn reset_unless_planned(&mut self, planned: &Footprint) {
-        self.0.retain(|subject, streak| {
-            streak.length != FUTILE || planned.iter().any(|(other, _)| other == subject)
+        self.0.retain(|id, streak| {
+            streak.length != FUTILE || planned.iter().any(|(subject, _)| fingerprint(subject) == *id)
         });
     }
 
     /// Forgets the streaks that have ended. Nobody undoes an action behind our back and wakes us, so an
     /// action has converged as soon as it is no longer planned.
     pub(super) fn expire(&mut self, planned_actions: &[String], now: Timestamp) {
-        self.0.retain(|subject, streak| {
+        self.0.retain(|_, streak| {
             now < streak.expiry()
-                && !matches!(subject, Subject::Action(text) if !planned_actions.contains(text))
+                && !matches!(streak.subject.as_deref(), Some(Subject::Action(text)) if !planned_actions.contains(text))
         });
     }
 
-    pub(super) fn loops(&self) -> impl Iterator<Item = &Subject> {
-        self.0.iter().filter(|(_, streak)| streak.length >= TOLERATED_REPEATS).map(|(subject, _)| subject)
+    /// Frees the memory of ordinary writes, when no pass has come to [`expire`](Self::expire) them.
+    pub(super) fn sweep(&mut self, now: Timestamp) {
+        self.0.retain(|_, streak| streak.length >= TOLERATED_REPEATS || now < streak.expiry());
+        if self.0.is_empty() {
+            // An emptied map keeps its root.
+            self.0 = BTreeMap::new();
+        }
     }
 
-    /// When a held step may be tried again, or a streak ends.
+    pub(super) fn loops(&self) -> BTreeSet<&Subject> {
+        self.looping().filter_map(|streak| streak.subject.as_deref()).collect()
+    }
+
+    fn looping(&self) -> impl Iterator<Item = &Streak> {
+        self.0.values().filter(|streak| streak.length >= TOLERATED_REPEATS)
+    }
+
+    /// When a held step may be tried again, or a loop ends.
     pub(super) fn next_change(&self, now: Timestamp) -> Option<Timestamp> {
-        let looping = self.0.values().filter(|streak| streak.length >= TOLERATED_REPEATS);
-        let retry = looping
-            .flat_map(|streak| [streak.next_allowed(), streak.expiry()])
-            .filter(|time| *time > now)
-            .min();
-        // One last pass frees the memory of ordinary writes.
-        retry.or_else(|| self.0.values().map(Streak::expiry).max())
+        let times = self.looping().flat_map(|streak| [streak.next_allowed(), streak.expiry()]);
+        // A loop that ended during this pass is still reported, so one more must follow.
+        times.filter(|time| *time > now).min().or_else(|| self.looping().map(Streak::expiry).max())
     }
 }
 
@@ -189,7 +201,7 @@ mod tests {
         }
         assert_eq!(written, [0, 1, 2, 3, 4, 5, 6, 7, 12, 22, 42, 82]);
         assert!(
-            matches!(breaker.loops().next(), Some(Subject::Field { path, .. }) if path == "metadata.labels.tier")
+            matches!(breaker.loops().first(), Some(Subject::Field { path, .. }) if path == "metadata.labels.tier")
         );
         assert!(breaker.allows(&label("silver"), at(100)));
 
@@ -203,10 +215,10 @@ mod tests {
         breaker.trip(label("gold"), at(0));
         breaker.reset_unless_planned(&label("gold"));
         assert_eq!([299, 300].map(|second| breaker.allows(&label("gold"), at(second))), [false, true]);
-        assert_eq!(breaker.loops().count(), 1);
+        assert_eq!(breaker.loops().len(), 1);
 
         breaker.reset_unless_planned(&Footprint::new());
-        assert_eq!(breaker.loops().count(), 0);
+        assert_eq!(breaker.loops().len(), 0);
     }
 
     #[test]
@@ -215,6 +227,11 @@ mod tests {
         for value in ["gold", "silver"].iter().cycle().take(100) {
             assert!(breaker.allows(&label(value), at(0)));
             breaker.record(label(value), at(0));
+        }
+        assert_eq!(breaker.next_change(at(0)), None);
+        for (second, kept) in [(59, 1), (60, 0)] {
+            breaker.sweep(at(second));
+            assert_eq!(breaker.0.len(), kept);
         }
     }
 

@@ -25,6 +25,7 @@ const OBSERVE_DEADLINE: Duration = Duration::from_secs(90);
 #[derive(Default)]
 pub(crate) struct Memory {
     subscriptions: Vec<Subscription>,
+    pub(crate) objects_read: usize,
     /// Objects whose write failed, to be read afresh before the next decision.
     doubts: Vec<(Resource, Key)>,
     loops: LoopBreaker,
@@ -36,6 +37,12 @@ pub(crate) struct Memory {
     conflicts: u32,
     /// Counts the object among those that wait.
     waiting: Option<Presence>,
+}
+
+impl Memory {
+    pub(crate) fn sweep(&mut self, now: Timestamp) {
+        self.loops.sweep(now);
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +77,7 @@ pub(crate) async fn run<C: Controller>(
         }
         Outcome::Failed
     });
+    memory.objects_read = view.objects_read();
     memory.subscriptions = view.into_subscriptions();
     outcome
 }

@@ -1,7 +1,9 @@
 //! The one seam between the engine and a Kubernetes API server, real or simulated.
 
+mod connector;
 mod real;
 mod redaction;
+mod transport;
 
 use std::sync::Arc;
 
@@ -10,7 +12,8 @@ use futures::stream::BoxStream;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub use self::real::{KubeConnector, KubeServer};
+pub use self::connector::KubeConnector;
+pub use self::real::KubeServer;
 pub use self::redaction::without_values;
 use crate::{Key, Resource};
 

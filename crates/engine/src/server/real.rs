@@ -1,25 +1,24 @@
 //! A real API server, over HTTP.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Limited};
 use k8s_openapi::api::core::v1::Pod;
-use kube::client::Body;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
+use tower::BoxError;
 
+use super::transport::{Body, Transport};
 use super::{
-    APPLY_MANAGER, Change, Changes, Connector, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server,
-    ServerError, Tunnel,
+    APPLY_MANAGER, Change, Changes, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server, ServerError,
+    Tunnel,
 };
 use crate::metrics::METRICS;
 use crate::{Key, Resource};
@@ -43,7 +42,7 @@ const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 pub struct KubeServer {
-    client: kube::Client,
+    transport: Transport,
     /// What the metrics call it.
     role: &'static str,
     deadline: Duration,
@@ -65,14 +64,24 @@ impl KubeServer {
     }
 
     pub fn new(client: kube::Client) -> Self {
+        Self::over(Transport::Plain(client))
+    }
+
+    fn over(transport: Transport) -> Self {
         Self {
-            client,
+            transport,
             role: "management",
             deadline: MANAGEMENT_DEADLINE,
             largest_response: LARGEST_RESPONSE,
             slots: Semaphore::new(MOST_REQUESTS_AT_ONCE),
             lists_from_cache: false,
         }
+    }
+
+    /// A workload cluster is trusted with less time and memory.
+    pub(super) fn for_workload(transport: Transport) -> Self {
+        let (deadline, largest_response) = (WORKLOAD_DEADLINE, LARGEST_WORKLOAD_RESPONSE);
+        Self { role: "workload", deadline, largest_response, ..Self::over(transport) }
     }
 
     /// Lets the server answer lists from its watch cache, which may lag. That spares it decoding each object.
@@ -100,20 +109,17 @@ impl KubeServer {
         accept: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Response<Body>, ServerError> {
-        let content_type = body.map_or(JSON, |(content_type, _)| content_type);
-        let request = Request::builder()
-            .method(&method)
-            .uri(url)
-            .header(ACCEPT, accept)
-            .header(CONTENT_TYPE, content_type);
-        let body = body.map_or_else(Body::empty, |(_, body)| body.to_string().into_bytes().into());
-        let response = self.client.send(request.body(body).map_err(unanswered)?).await;
-        METRICS.requested(
-            self.role,
-            method.as_str(),
-            response.as_ref().ok().map(|answer| answer.status().as_u16()),
-        );
-        let response = response.map_err(unanswered)?;
+        self.granted(&method, self.transport.send(request(&method, url, accept, body)?).await).await
+    }
+
+    async fn granted(
+        &self,
+        method: &Method,
+        response: Result<Response<Body>, BoxError>,
+    ) -> Result<Response<Body>, ServerError> {
+        let code = response.as_ref().ok().map(|answer| answer.status().as_u16());
+        METRICS.requested(self.role, method.as_str(), code);
+        let response = response.map_err(|error| ServerError::Unanswered(root_cause(&*error)))?;
         let code = response.status();
         if code.is_success() {
             return Ok(response);
@@ -177,11 +183,13 @@ impl Server for KubeServer {
             ("timeoutSeconds", Some(&*lifetime)),
         ];
         let accept = if scope.metadata_only { METADATA } else { JSON };
+        let request = request(&Method::GET, collection_url(resource, scope, &parameters), accept, None)?;
         let response = self
-            .in_time(self.open(Method::GET, collection_url(resource, scope, &parameters), accept, None))
+            .in_time(async { self.granted(&Method::GET, self.transport.watch(request).await).await })
             .await?;
-        let bytes = StreamReader::new(response.into_body().into_data_stream().map_err(std::io::Error::other));
-        let lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(LARGEST_WATCH_EVENT));
+        let bytes = StreamReader::new(response.into_body().into_data_stream());
+        // Many watches never see an event, and need no buffer.
+        let lines = FramedRead::with_capacity(bytes, LinesCodec::new_with_max_length(LARGEST_WATCH_EVENT), 0);
         let changes = lines.map(|line| parse_change(&line.map_err(unanswered)?));
         Ok(changes.take_until(tokio::time::sleep(WATCH_LIFETIME + self.deadline)).boxed())
     }
@@ -273,7 +281,10 @@ impl Server for KubeServer {
     }
 
     async fn port_forward(&self, pod: &Key, port: u16) -> Result<Box<dyn Tunnel>, ServerError> {
-        let pods = kube::Api::<Pod>::namespaced(self.client.clone(), &escape(&pod.namespace));
+        let pods = kube::Api::<Pod>::namespaced(
+            self.transport.plain().map_err(unanswered)?,
+            &escape(&pod.namespace),
+        );
         let mut forwarder = self
             .in_time(async { pods.portforward(&escape(&pod.name), &[port]).await.map_err(unanswered) })
             .await?;
@@ -284,44 +295,18 @@ impl Server for KubeServer {
     }
 }
 
-/// Connects to workload clusters over the network.
-pub struct KubeConnector;
-
-#[async_trait]
-impl Connector for KubeConnector {
-    async fn connect(&self, kubeconfig: &[u8]) -> Result<Arc<dyn Server>, String> {
-        // A parser's message could quote a key.
-        let kubeconfig = str::from_utf8(kubeconfig).ok().and_then(|text| Kubeconfig::from_yaml(text).ok());
-        let kubeconfig = kubeconfig.ok_or("it is not a kubeconfig")?;
-        if let Some(field) = reach_into_this_host(&kubeconfig) {
-            return Err(format!("it sets {field}, and only embedded credentials are allowed"));
-        }
-        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
-        let config = KubeServer::adjust(config.map_err(|error| root_cause(&error))?);
-        let client = kube::Client::try_from(config).map_err(|error| root_cause(&error))?;
-        Ok(Arc::new(KubeServer {
-            role: "workload",
-            deadline: WORKLOAD_DEADLINE,
-            largest_response: LARGEST_WORKLOAD_RESPONSE,
-            ..KubeServer::new(client)
-        }))
-    }
-}
-
-/// Whoever can write a Secret must not thereby run programs or read files with the controllers' rights.
-fn reach_into_this_host(kubeconfig: &Kubeconfig) -> Option<&'static str> {
-    let users = kubeconfig.auth_infos.iter().filter_map(|user| user.auth_info.as_ref()).flat_map(|user| {
-        [
-            ("exec", user.exec.is_some()),
-            ("auth-provider", user.auth_provider.is_some()),
-            ("tokenFile", user.token_file.is_some()),
-            ("client-certificate", user.client_certificate.is_some()),
-            ("client-key", user.client_key.is_some()),
-        ]
-    });
-    let clusters = kubeconfig.clusters.iter().filter_map(|cluster| cluster.cluster.as_ref());
-    let clusters = clusters.map(|cluster| ("certificate-authority", cluster.certificate_authority.is_some()));
-    users.chain(clusters).find_map(|(field, is_set)| is_set.then_some(field))
+fn request(
+    method: &Method,
+    url: String,
+    accept: &str,
+    body: Option<(&str, &Value)>,
+) -> Result<Request<kube::client::Body>, ServerError> {
+    let (content_type, body) = match body {
+        Some((content_type, body)) => (content_type, body.to_string().into_bytes().into()),
+        None => (JSON, kube::client::Body::empty()),
+    };
+    let request = Request::builder().method(method).uri(url).header(ACCEPT, accept);
+    request.header(CONTENT_TYPE, content_type).body(body).map_err(unanswered)
 }
 
 fn path(resource: &Resource, namespace: &str) -> String {
@@ -378,24 +363,13 @@ fn unanswered(error: impl std::error::Error + 'static) -> ServerError {
 }
 
 /// The outer layers say only "client error".
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[tokio::test]
-    async fn a_workload_kubeconfig_may_not_run_programs_or_read_files() {
-        for (user, field) in
-            [("exec: {command: /bin/false}", "exec"), ("tokenFile: /nonexistent", "tokenFile")]
-        {
-            let kubeconfig = format!("users:\n- name: admin\n  user:\n    {user}\n");
-            let refusal = KubeConnector.connect(kubeconfig.as_bytes()).await.err().unwrap();
-            assert_eq!(refusal, format!("it sets {field}, and only embedded credentials are allowed"));
-        }
-    }
 
     #[test]
     fn a_name_stays_one_path_segment() {

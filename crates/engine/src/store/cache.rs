@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{Entry, Query};
-use crate::wake::Subscribers;
+use crate::wake::{Subscribers, fingerprint};
 use crate::{Key, ServerError};
 
 /// Is told each entry as it was and as it is.
@@ -15,7 +15,8 @@ type Follower = Box<dyn Fn(Option<&Entry>, Option<&Entry>) + Send>;
 #[derive(Default)]
 pub(super) struct Cache {
     entries: BTreeMap<Key, Arc<Entry>>,
-    index: BTreeMap<Query, BTreeSet<Key>>,
+    /// By the fingerprint of a query, the entries that it may find, in the order of their keys.
+    index: BTreeMap<u64, Vec<Arc<Entry>>>,
     /// UIDs that we know to be gone, until the watch says so too. Its earlier news must not bring them back.
     gone: BTreeSet<String>,
     /// The version up to which the watch has told us everything.
@@ -23,7 +24,7 @@ pub(super) struct Cache {
     /// `None` until the first list has ended.
     listed: Option<Result<(), ServerError>>,
     pub(super) size: usize,
-    pub(super) subscribers: Subscribers<Query>,
+    pub(super) subscribers: Subscribers,
     listeners: Vec<UnboundedSender<Key>>,
     followers: Vec<Follower>,
 }
@@ -37,13 +38,10 @@ impl Cache {
                 let from_there = self.entries.range(Key::new(namespace, "")..).map(|(_, entry)| entry);
                 from_there.take_while(|entry| entry.key.namespace == *namespace).collect()
             }
-            indexed => self
-                .index
-                .get(indexed)
-                .into_iter()
-                .flatten()
-                .filter_map(|key| self.entries.get(key))
-                .collect(),
+            indexed => {
+                let candidates = self.index.get(&fingerprint(indexed)).into_iter().flatten();
+                candidates.filter(|entry| entry.indexed.contains(indexed)).collect()
+            }
         };
         Some(self.listed.clone()?.map(|()| found.into_iter().cloned().collect()))
     }
@@ -128,15 +126,23 @@ impl Cache {
 
     fn replace(&mut self, key: &Key, new: Option<Arc<Entry>>) {
         let old = self.entries.remove(key);
-        for query in old.iter().flat_map(|old| &old.indexed) {
-            if self.index.get_mut(query).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.index.remove(query);
+        let place = |row: &[Arc<Entry>]| row.binary_search_by(|entry| entry.key.cmp(key));
+        for query in old.iter().flat_map(|old| &old.indexed).map(fingerprint) {
+            let row = self.index.entry(query).or_default();
+            if let Ok(place) = place(row) {
+                row.remove(place);
+            }
+            if row.is_empty() {
+                self.index.remove(&query);
             }
         }
         self.size -= old.as_ref().map_or(0, |old| old.size());
         if let Some(new) = &new {
-            for query in &new.indexed {
-                self.index.entry(query.clone()).or_default().insert(key.clone());
+            for query in new.indexed.iter().map(fingerprint) {
+                let row = self.index.entry(query).or_default();
+                if let Err(place) = place(row) {
+                    row.insert(place, new.clone());
+                }
             }
             self.size += new.size();
             self.entries.insert(key.clone(), new.clone());
@@ -237,7 +243,7 @@ mod tests {
         let mut cache = empty();
         cache
             .subscribers
-            .add(Query::Outline(Key::new("ns", "a")), &Waker::new(Key::new("ns", "member"), queue));
+            .add(&Query::Outline(Key::new("ns", "a")), &Waker::new(Key::new("ns", "member"), queue));
         for (version, paused, workers, wakes) in
             [(2, false, 0, true), (3, false, 1, false), (4, true, 1, true)]
         {
@@ -265,7 +271,7 @@ mod tests {
         let mut cache = empty();
         cache
             .subscribers
-            .add(Query::Cluster(Key::new("ns", "mine")), &Waker::new(Key::new("ns", "reader"), queue));
+            .add(&Query::Cluster(Key::new("ns", "mine")), &Waker::new(Key::new("ns", "reader"), queue));
         for (version, cluster, wakes) in
             [(2, "other", false), (3, "mine", true), (4, "other", true), (5, "other", false)]
         {

@@ -10,7 +10,7 @@ use crate::workload::CONNECTED;
 use crate::{Error, Key, Object, Resource, owners};
 
 /// A way to look objects up, and to be woken when the answer changes.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Query {
     All,
     Name(Key),
@@ -35,7 +35,7 @@ pub(crate) struct Entry {
     /// False if only the metadata is here.
     pub(crate) is_whole: bool,
     /// The queries that need an index.
-    pub(crate) indexed: Vec<Query>,
+    pub(crate) indexed: Box<[Query]>,
     /// Of a Cluster, the JSON of what its members' planners see. Its counters and summaries change with every
     /// Machine, and would wake every other.
     pub(crate) outline: Option<Box<str>>,
@@ -71,7 +71,7 @@ impl Entry {
             is_whole,
             indexed: owners.chain(cluster).chain(orphan).chain(provider_id).collect(),
             outline: outline(&object),
-            json: object.to_string().into(),
+            json: compact(&object),
             key,
         }
     }
@@ -129,7 +129,12 @@ fn outline(object: &Value) -> Option<Box<str>> {
             });
         }
     }
-    Some(outline.to_string().into())
+    Some(compact(&outline))
+}
+
+/// A copy, because an allocator need not give back the spare room of a string that is shrunk.
+fn compact(object: &Value) -> Box<str> {
+    object.to_string().as_str().into()
 }
 
 /// The Cluster that an object names itself, as opposed to through its owners.

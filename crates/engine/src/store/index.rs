@@ -2,19 +2,20 @@
 
 use std::any::{Any, TypeId};
 use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::{Entry, Store};
-use crate::wake::{Subscribers, Subscription};
+use crate::wake::{Source, Subscribers, Subscription, Ticket};
 use crate::{Object, Resource, Waker};
 
 /// A summary of all objects of some kinds, in all namespaces, for passes that cannot afford to list them.
 /// There is one of each type in a process, and [`View::consult`](crate::View::consult) reads it.
 pub trait Index: Default + Send + 'static {
     /// A part of the index that a pass can depend on.
-    type Topic: Clone + Ord + Send + Sync + 'static;
+    type Topic: Hash;
 
     fn kinds() -> Vec<Resource>;
 
@@ -24,7 +25,7 @@ pub trait Index: Default + Send + 'static {
 
 pub(crate) struct Followed<I: Index> {
     index: I,
-    subscribers: Subscribers<I::Topic>,
+    subscribers: Subscribers,
     /// Every kind has been listed, which is never undone.
     pub(crate) is_complete: bool,
 }
@@ -36,14 +37,17 @@ impl<I: Index> Followed<I> {
         topics: &[I::Topic],
         waker: &Waker,
         read: impl FnOnce(&I) -> T,
-    ) -> (Subscription, T) {
+    ) -> (Vec<Subscription>, T) {
         let mut followed = shared.lock();
-        let tickets: Vec<_> =
-            topics.iter().map(|topic| followed.subscribers.add(topic.clone(), waker)).collect();
         let answer = read(&followed.index);
-        drop(followed);
-        let cancel = move || tickets.iter().for_each(|ticket| shared.lock().subscribers.remove(ticket));
-        (Subscription::new(cancel), answer)
+        let tickets = topics.iter().filter_map(|topic| followed.subscribers.add(topic, waker));
+        (tickets.map(|ticket| Subscription::new(shared.clone(), ticket)).collect(), answer)
+    }
+}
+
+impl<I: Index> Source for Mutex<Followed<I>> {
+    fn unsubscribe(&self, ticket: Ticket) {
+        self.lock().subscribers.remove(ticket);
     }
 }
 

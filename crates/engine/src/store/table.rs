@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::cache::Cache;
 use super::entry::parse_version;
 use super::{Entry, Query};
-use crate::wake::Subscription;
+use crate::wake::{Source, Subscription, Ticket};
 use crate::{Change, Changes, Resource, Scope, Server, ServerError, Waker};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -42,16 +42,22 @@ impl Table {
         Self { cache, _reflector: reflector }
     }
 
-    pub(crate) fn read(self: Arc<Self>, query: Query, waker: &Waker) -> (Subscription, Answer) {
+    pub(crate) fn read(self: Arc<Self>, query: &Query, waker: &Waker) -> (Option<Subscription>, Answer) {
         let mut cache = self.cache.lock();
-        let answer = cache.read(&query);
+        let answer = cache.read(query);
         let ticket = cache.subscribers.add(query, waker);
         drop(cache);
-        (Subscription::new(move || self.cache.lock().subscribers.remove(&ticket)), answer)
+        (ticket.map(|ticket| Subscription::new(self, ticket)), answer)
     }
 
     pub(crate) fn listen(&self, listener: tokio::sync::mpsc::UnboundedSender<crate::Key>) {
         self.cache.lock().listen(listener);
+    }
+}
+
+impl Source for Table {
+    fn unsubscribe(&self, ticket: Ticket) {
+        self.cache.lock().subscribers.remove(ticket);
     }
 }
 

@@ -67,7 +67,7 @@ pub(super) fn claim(
         return waiting(format!("; Machine {} goes first", peer.name()));
     }
     // Unless this config was restored, a peer that is not here any more has been deleted.
-    let was_restored = context.identity != plan.object.uid();
+    let was_restored = context.was_restored(&plan.object);
     let is_preceded = plan.note(PRECEDED).is_some_and(|by| by == BY_THE_CLUSTER || was_restored);
     if is_preceded && plan.object.annotation(RESTORE_COMPLETE).is_none() {
         return waiting(format!(

@@ -40,7 +40,7 @@ impl Observed {
             Ok(workload) => workload,
             Err(unreachable) => return Ok(Err(unreachable)),
         };
-        let secret = find(&all(&workload)?, id).cloned();
+        let secret = workload.get_among(&scope(), &secret_name(id))?;
         let has_joined = match &machine.spec.provider_id {
             Some(provider_id) => !workload.nodes_with_provider_id(provider_id)?.is_empty(),
             None => false,
@@ -50,8 +50,11 @@ impl Observed {
 }
 
 pub(super) fn all(workload: &Workload<'_>) -> Result<Vec<Secret>, Error> {
-    let fields = Some(format!("type={TYPE}"));
-    workload.list(&Scope { namespace: Some(KUBE_SYSTEM.into()), fields, ..Scope::default() })
+    workload.list(&scope())
+}
+
+fn scope() -> Scope {
+    Scope { namespace: Some(KUBE_SYSTEM.into()), fields: Some(format!("type={TYPE}")), ..Scope::default() }
 }
 
 pub(super) fn find<'a>(tokens: &'a [Secret], id: &str) -> Option<&'a Secret> {

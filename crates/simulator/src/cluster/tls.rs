@@ -18,9 +18,9 @@ pub enum Service {
 
 /// Serves loopback addresses under `authority`, to clients with a certificate from it.
 pub(super) fn acceptor(service: Service, authority: &KeyPair) -> Result<TlsAcceptor, Error> {
-    let (common_name, protocol) = match service {
-        Service::Api => ("kube-apiserver", "http/1.1"),
-        Service::Etcd => ("etcd", "h2"),
+    let (common_name, protocols): (_, &[&str]) = match service {
+        Service::Api => ("kube-apiserver", &["h2", "http/1.1"]),
+        Service::Etcd => ("etcd", &["h2"]),
     };
     let identity = Authority::load(&authority.certificate, &authority.key)?.issue(&Leaf {
         common_name,
@@ -32,6 +32,6 @@ pub(super) fn acceptor(service: Service, authority: &KeyPair) -> Result<TlsAccep
         validity: VALIDITY,
     })?;
     let mut config = keelwright_pki::server_config(&identity, Some(&authority.certificate))?;
-    config.alpn_protocols = vec![protocol.into()];
+    config.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().into()).collect();
     Ok(Arc::new(config).into())
 }

@@ -21,9 +21,9 @@ use http::{HeaderValue, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
+use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -32,6 +32,8 @@ use self::request::Request;
 use crate::{Refusal, Service, SimulatedCluster};
 
 const MAX_CONNECTIONS: usize = 256;
+/// On one HTTP/2 connection, as with kube-apiserver.
+const MAX_STREAMS: u32 = 100;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// After a failure to accept, which most likely means that the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -78,14 +80,27 @@ async fn serve(stream: TcpStream, cluster: SimulatedCluster) -> Option<()> {
     stream.set_nodelay(true).ok()?;
     let handshake = cluster.acceptor(Service::Api)?.accept(stream);
     let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await.ok()?.ok()?;
-    let service = service_fn(|request| async {
-        let response = respond(&cluster, request).await;
-        Ok::<_, Infallible>(response.unwrap_or_else(|refusal| json(refusal.code, &refusal.status())))
+    let (is_http2, stream) = (stream.get_ref().1.alpn_protocol() == Some(b"h2"), TokioIo::new(stream));
+    let outage = cluster.clone().outage();
+    let service = service_fn(move |request| {
+        let cluster = cluster.clone();
+        async move {
+            let response = respond(&cluster, request).await;
+            Ok::<_, Infallible>(response.unwrap_or_else(|refusal| json(refusal.code, &refusal.status())))
+        }
     });
+    let connection = async {
+        if is_http2 {
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            builder.max_concurrent_streams(MAX_STREAMS).serve_connection(stream, service).await
+        } else {
+            http1::Builder::new().serve_connection(stream, service).with_upgrades().await
+        }
+    };
     tokio::select! {
         biased;
-        () = cluster.clone().outage() => None,
-        served = http1::Builder::new().serve_connection(TokioIo::new(stream), service).with_upgrades() => served.ok(),
+        () = outage => None,
+        served = connection => served.ok(),
     }
 }
 

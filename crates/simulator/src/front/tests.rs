@@ -11,6 +11,7 @@ use keelwright_engine::{
 use keelwright_etcd::MemberListRequest;
 use keelwright_pki::Authority;
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 use super::*;
 use crate::cluster::tests::{authority, client_of, cluster, etcd, powered_off, web_budget, web_pod};
@@ -32,7 +33,11 @@ impl Served {
     }
 
     async fn client_from(&self, issuer: &Authority) -> Arc<dyn Server> {
-        let (url, ca) = (format!("https://127.0.0.1:{}", self.port), &self.authority.key_pair().certificate);
+        self.client_at(self.port, issuer).await
+    }
+
+    async fn client_at(&self, port: u16, issuer: &Authority) -> Arc<dyn Server> {
+        let (url, ca) = (format!("https://127.0.0.1:{port}"), &self.authority.key_pair().certificate);
         let kubeconfig = keelwright_pki::kubeconfig("test", &url, ca, "admin", &client_of(issuer));
         KubeConnector.connect(kubeconfig.to_string().as_bytes()).await.unwrap()
     }
@@ -40,6 +45,75 @@ impl Served {
     async fn client(&self) -> Arc<dyn Server> {
         self.client_from(&self.authority).await
     }
+}
+
+/// Passes connections on to a port. Each has a switch, which makes it fall silent without closing.
+struct Relay {
+    port: u16,
+    switches: Arc<parking_lot::Mutex<Vec<CancellationToken>>>,
+}
+
+impl Relay {
+    async fn to(target: u16) -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let relay = Self { port: listener.local_addr().unwrap().port(), switches: Arc::default() };
+        let switches = relay.switches.clone();
+        tokio::spawn(async move {
+            while let Ok((mut near, _)) = listener.accept().await {
+                let switch = CancellationToken::new();
+                switches.lock().push(switch.clone());
+                tokio::spawn(async move {
+                    let mut far = TcpStream::connect((Ipv4Addr::LOCALHOST, target)).await.unwrap();
+                    if switch
+                        .run_until_cancelled(tokio::io::copy_bidirectional(&mut near, &mut far))
+                        .await
+                        .is_none()
+                    {
+                        std::future::pending::<()>().await;
+                    }
+                });
+            }
+        });
+        relay
+    }
+}
+
+#[tokio::test]
+async fn a_few_watches_share_one_connection_and_many_do_not_crowd_out_requests() {
+    let served = Served::new();
+    let (relay, nodes, all) = (Relay::to(served.port).await, Resource::of::<Node>(), Scope::default());
+    let client = served.client_at(relay.port, &served.authority).await;
+    let version = client.list(&nodes, &all, None).await.unwrap().resource_version;
+    let mut watches = Vec::new();
+    for count in [8, 0, 8, MAX_STREAMS as usize + 1] {
+        watches.truncate(count);
+        assert_eq!(relay.switches.lock().len(), 1, "before {count} watches");
+        while watches.len() < count {
+            watches.push(client.watch(&nodes, &all, &version).await.unwrap());
+        }
+        assert_eq!(client.ping().await, Ok(()));
+    }
+    assert_eq!(client.delete(&nodes, &Key::new("", "w1"), &Preconditions::default()).await, Ok(None));
+    for watch in &mut watches {
+        assert!(matches!(watch.next().await, Some(Ok(Change::Deleted(_)))));
+    }
+}
+
+#[tokio::test]
+async fn a_connection_that_falls_silent_is_replaced() {
+    let served = Served::new();
+    let (relay, nodes, all) = (Relay::to(served.port).await, Resource::of::<Node>(), Scope::default());
+    let client = served.client_at(relay.port, &served.authority).await;
+    let version = client.list(&nodes, &all, None).await.unwrap().resource_version;
+    let mut changes = client.watch(&nodes, &all, &version).await.unwrap();
+
+    relay.switches.lock()[0].cancel();
+    tokio::time::pause();
+    // The watch's own lifetime would end it without an error.
+    assert!(matches!(changes.next().await, Some(Err(ServerError::Unanswered(_)))));
+    tokio::time::resume();
+    assert_eq!(client.ping().await, Ok(()));
+    assert_eq!(relay.switches.lock().len(), 2);
 }
 
 #[tokio::test]

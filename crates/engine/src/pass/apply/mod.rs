@@ -1,23 +1,20 @@
 //! Carries out a plan and reports on it.
 
+mod report;
+mod steps;
+
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
+use self::report::{is_misleading, planned_status};
+use self::steps::{Progress, repair};
 use super::gate::{self, Belonging, Gate};
-use super::loops::{self, Footprint, Subject};
-use super::{Memory, Outcome};
+use super::{Memory, Outcome, loops};
 use crate::engine::Shared;
-use crate::events::News;
-use crate::metrics::METRICS;
 use crate::object::to_json;
-use crate::{
-    ApiObject, Controller, Effects, Error, Kind, Object, Plan, ServerError, Step, Verb, View, Wait, Write,
-    conditions,
-};
+use crate::{ApiObject, Controller, Effects, Error, Object, Plan, Step, View, Wait, Write};
 
-const ACTION_DEADLINE: Duration = Duration::from_secs(5 * 60);
 /// A pass that took steps is followed by another at once, so its status would be outdated as it is written.
 /// The limit keeps an object that is always busy from never reporting.
 const MOST_UNREPORTED_PASSES: u32 = 3;
@@ -43,15 +40,6 @@ pub(super) struct Applier<'a> {
     is_interim: bool,
 }
 
-/// How far the steps of a plan got.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Progress {
-    NothingToDo,
-    Made,
-    /// The loop breaker or a pause stopped them.
-    Held,
-}
-
 impl<'a> Applier<'a> {
     pub(super) fn new<C: Controller>(
         shared: &'a Shared,
@@ -59,7 +47,7 @@ impl<'a> Applier<'a> {
         object: Object,
         memory: &'a mut Memory,
     ) -> Self {
-        let effects = Effects::new(shared.store.clone(), view.workload.lock().clone());
+        let effects = Effects::new(shared, view.workload.lock().clone());
         Self {
             shared,
             view,
@@ -162,83 +150,6 @@ impl<'a> Applier<'a> {
         is_held
     }
 
-    async fn take_steps<C: Controller>(
-        &mut self,
-        controller: &C,
-        own: Option<Write>,
-        steps: Vec<Step<C::Action>>,
-    ) -> Result<Progress, Error> {
-        let mut progress =
-            if own.is_none() && steps.is_empty() { Progress::NothingToDo } else { Progress::Made };
-        match own {
-            Some(own) if !self.is_still_open().await? || !self.write_own(&own).await? => {
-                return Ok(Progress::Held);
-            }
-            // That write succeeded only because the object was as we saw it.
-            Some(_) => {}
-            None if steps.iter().any(|step| matches!(step, Step::Adopt(_))) => {
-                self.confirm_unchanged().await?
-            }
-            None => {}
-        }
-        for step in steps {
-            let footprint = match &step {
-                Step::Write(write) | Step::Adopt(write) | Step::Workload(write) => loops::footprint(write),
-                Step::Act(action) => vec![(Subject::Action(action.to_string()), 0)],
-            };
-            let is_allowed = self.memory.loops.allows(&footprint, self.now());
-            if !is_allowed && repair(&step).is_some() {
-                progress = Progress::Held;
-                continue;
-            }
-            if !is_allowed || !self.is_still_open().await? {
-                return Ok(Progress::Held);
-            }
-            self.take_step(controller, step, footprint).await?;
-        }
-        Ok(progress)
-    }
-
-    async fn take_step<C: Controller>(
-        &mut self,
-        controller: &C,
-        step: Step<C::Action>,
-        footprint: Footprint,
-    ) -> Result<(), Error> {
-        let (text, news) = (step.to_string(), News::of_step(&step));
-        if matches!(step, Step::Workload(_) | Step::Act(_)) {
-            self.view.give_up_seat();
-        }
-        let mut futile = Footprint::new();
-        match step {
-            Step::Write(write) | Step::Adopt(write) => {
-                futile = loops::applied_fields(&write, &self.effects.write_listing_losses(&write).await?);
-            }
-            Step::Workload(write) => match self.effects.write_in_workload(&write).await {
-                Err(Error::Server { source: ServerError::Refused { code, message }, .. })
-                    if write.verb == Verb::Evict && !matches!(code, 404 | 409) =>
-                {
-                    self.refusals.push(Wait::new(
-                        "EvictionRefused",
-                        format!("Pod {} was not evicted: {message}", write.key),
-                    ));
-                    return Ok(());
-                }
-                result => result?,
-            },
-            Step::Act(action) => {
-                let result =
-                    tokio::time::timeout(ACTION_DEADLINE, controller.act(action, &self.effects)).await;
-                result.map_err(|_| Error::Deadline(format!("the step \"{text}\"")))??;
-            }
-        }
-        tracing::info!("{:?}: {text}", self.object);
-        self.shared.events.record(&self.object, news, self.now());
-        self.memory.loops.record(footprint, self.now());
-        self.memory.loops.trip(futile, self.now());
-        Ok(())
-    }
-
     /// Observing and stepping take time, and nothing may be written once a pause has been seen.
     async fn is_still_open(&self) -> Result<bool, Error> {
         let resource = &self.object.resource;
@@ -251,19 +162,6 @@ impl<'a> Applier<'a> {
 
     fn is_at(&self, version: u64) -> bool {
         Some(version.to_string()) == self.object.metadata.resource_version
-    }
-
-    /// An owner that is being deleted with `--cascade=orphan` must not take its children back because the
-    /// cache still shows it alive.
-    async fn confirm_unchanged(&self) -> Result<(), Error> {
-        let current = self.shared.store.fetch(&self.object.resource, &self.object.key()).await?;
-        if current.is_some_and(|current| self.is_at(current.version)) {
-            return Ok(());
-        }
-        Err(Error::server(
-            "adopt",
-            ServerError::Refused { code: 409, message: "the owner has changed".into() },
-        ))
     }
 
     /// Returns false if the loop breaker held the write.
@@ -284,42 +182,6 @@ impl<'a> Applier<'a> {
     }
 
     /// Returns false if the loop breaker held the write.
-    async fn report(
-        &mut self,
-        old: &Value,
-        mut new: Value,
-        pause: Option<&str>,
-        waits: &[Wait],
-    ) -> Result<bool, Error> {
-        self.memory.unreported = 0;
-        let withheld_since = self.memory.withheld_since.take();
-        self.memory.waiting =
-            waits.first().map(|wait| METRICS.waits(&self.object.resource.kind, wait.reason));
-        if !self.reports {
-            return Ok(true);
-        }
-        match self.guest_condition {
-            Some(_) if pause.is_some() => return Ok(true),
-            Some(type_) => conditions::report_as_guest(&mut new, type_, waits),
-            None => conditions::report(&mut new, pause, waits),
-        }
-        let Some(write) = Write::replace_status(&self.object, old, new, self.now()) else { return Ok(true) };
-        self.memory.withheld_since = self.is_interim.then(|| withheld_since.unwrap_or(self.now()));
-        if self.status_due().is_some_and(|due| self.now() < due) {
-            return Ok(true);
-        }
-        let is_written = self.write_own(&write).await?;
-        self.memory.withheld_since = None;
-        let news = waits.first().filter(|_| is_written).and_then(|wait| News::of_wait(wait, old));
-        self.shared.events.record(&self.object, news, self.now());
-        Ok(is_written)
-    }
-
-    fn status_due(&self) -> Option<Timestamp> {
-        self.memory.withheld_since?.checked_add(self.shared.store.strain.patience()).ok()
-    }
-
-    /// Returns false if the loop breaker held the write.
     async fn write_own(&mut self, write: &Write) -> Result<bool, Error> {
         let footprint = loops::footprint(write);
         if !self.memory.loops.allows(&footprint, self.now()) {
@@ -332,30 +194,6 @@ impl<'a> Applier<'a> {
             self.object = written;
         }
         Ok(true)
-    }
-
-    async fn loop_reports(&self) -> Vec<Wait> {
-        let mut reports = Vec::new();
-        for subject in self.memory.loops.loops() {
-            let what = match subject {
-                Subject::Step(text) | Subject::Action(text) => {
-                    format!("The step \"{text}\" keeps being needed again")
-                }
-                Subject::Field { resource, key, path } => {
-                    let object = self.shared.store.server.get(resource, key).await.ok().flatten();
-                    let writer = object.and_then(|object| loops::other_writer(&object, path));
-                    let suspect = writer.map_or("a webhook or conversion".into(), |name| {
-                        format!("the field manager \"{name}\"")
-                    });
-                    format!(
-                        "{path} of {} {key} does not keep its value; {suspect} seems to undo it",
-                        resource.kind
-                    )
-                }
-            };
-            reports.push(Wait::new("WriteLoop", format!("{what}. Retries are slowed down")));
-        }
-        reports
     }
 
     fn done(&self, recheck: Option<Timestamp>) -> Outcome {
@@ -378,34 +216,4 @@ impl Drop for Applier<'_> {
     fn drop(&mut self) {
         self.memory.doubts.extend(self.effects.take_doubts());
     }
-}
-
-/// The step, if it applies to an object that exists. Later steps do not rest on that, so one field that is
-/// fought over need not hold them up.
-fn repair<A>(step: &Step<A>) -> Option<&Write> {
-    match step {
-        Step::Write(write @ Write { verb: Verb::Apply { .. }, .. }) if !write.creates() => Some(write),
-        _ => None,
-    }
-}
-
-/// Whether the stored status is about an earlier spec, or about a pause or a failure that has ended.
-fn is_misleading(object: &Value) -> bool {
-    let (status, generation) = (&object["status"], &object["metadata"]["generation"]);
-    let is_outdated = status.get("observedGeneration").is_some_and(|observed| observed != generation);
-    is_outdated || conditions::tells_of_a_standstill(status)
-}
-
-/// The planner's status, with `observedGeneration` if it is to advance and the kind has such a field.
-fn planned_status<K: Kind>(mut object: Value, has_observed: bool) -> Value {
-    let generation = object["metadata"]["generation"].clone();
-    if has_observed && object["status"]["observedGeneration"] != generation {
-        object["status"]["observedGeneration"] = generation;
-        object = K::deserialize(&object).map_or(object, |typed| to_json(&typed));
-    }
-    let mut status = object["status"].take();
-    if has_observed {
-        conditions::drop_predecessors_status(&mut status);
-    }
-    status
 }

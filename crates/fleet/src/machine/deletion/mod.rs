@@ -118,9 +118,7 @@ impl Deletion<'_> {
         let may_have_one = match self.sighting {
             Sighting::Absent => false,
             // Outside a restore, only a cluster that has never come up has no kubeconfig.
-            Sighting::Unreachable(Unreachable::NoKubeconfig) => {
-                latecomers::was_restored(self.machine, self.context)
-            }
+            Sighting::Unreachable(Unreachable::NoKubeconfig) => self.context.was_restored(self.machine),
             _ => true,
         };
         may_have_one || node::name(self.machine).is_some()

@@ -1,0 +1,61 @@
+//! From a workload cluster's kubeconfig to a client.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use super::real::root_cause;
+use super::transport::Transport;
+use super::{Connector, KubeServer, Server};
+
+/// Connects to workload clusters over the network.
+pub struct KubeConnector;
+
+#[async_trait]
+impl Connector for KubeConnector {
+    async fn connect(&self, kubeconfig: &[u8]) -> Result<Arc<dyn Server>, String> {
+        // A parser's message could quote a key.
+        let kubeconfig = str::from_utf8(kubeconfig).ok().and_then(|text| Kubeconfig::from_yaml(text).ok());
+        let kubeconfig = kubeconfig.ok_or("it is not a kubeconfig")?;
+        if let Some(field) = reach_into_this_host(&kubeconfig) {
+            return Err(format!("it sets {field}, and only embedded credentials are allowed"));
+        }
+        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
+        let config = KubeServer::adjust(config.map_err(|error| root_cause(&error))?);
+        let transport = Transport::sharing(config).map_err(|error| root_cause(&*error))?;
+        Ok(Arc::new(KubeServer::for_workload(transport)))
+    }
+}
+
+/// Whoever can write a Secret must not thereby run programs or read files with the controllers' rights.
+fn reach_into_this_host(kubeconfig: &Kubeconfig) -> Option<&'static str> {
+    let users = kubeconfig.auth_infos.iter().filter_map(|user| user.auth_info.as_ref()).flat_map(|user| {
+        [
+            ("exec", user.exec.is_some()),
+            ("auth-provider", user.auth_provider.is_some()),
+            ("tokenFile", user.token_file.is_some()),
+            ("client-certificate", user.client_certificate.is_some()),
+            ("client-key", user.client_key.is_some()),
+        ]
+    });
+    let clusters = kubeconfig.clusters.iter().filter_map(|cluster| cluster.cluster.as_ref());
+    let clusters = clusters.map(|cluster| ("certificate-authority", cluster.certificate_authority.is_some()));
+    users.chain(clusters).find_map(|(field, is_set)| is_set.then_some(field))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_workload_kubeconfig_may_not_run_programs_or_read_files() {
+        for (user, field) in
+            [("exec: {command: /bin/false}", "exec"), ("tokenFile: /nonexistent", "tokenFile")]
+        {
+            let kubeconfig = format!("users:\n- name: admin\n  user:\n    {user}\n");
+            let refusal = KubeConnector.connect(kubeconfig.as_bytes()).await.err().unwrap();
+            assert_eq!(refusal, format!("it sets {field}, and only embedded credentials are allowed"));
+        }
+    }
+}
