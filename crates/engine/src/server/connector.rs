@@ -46,7 +46,33 @@ fn reach_into_this_host(kubeconfig: &Kubeconfig) -> Option<&'static str> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    use keelwright_pki::{Authority, KeyAlgorithm};
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
     use super::*;
+
+    #[tokio::test]
+    async fn a_token_and_a_path_reach_a_gateway_that_speaks_only_http1() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/clusters/east", listener.local_addr().unwrap());
+        let authority = Authority::generate("ca", KeyAlgorithm::EcdsaP256, Duration::from_hours(1)).unwrap();
+        let pair = authority.key_pair();
+        let mut kubeconfig = keelwright_pki::kubeconfig("east", &url, &pair.certificate, "admin", pair);
+        kubeconfig["users"][0]["user"] = serde_json::json!({ "token": "sesame" });
+        let client = KubeConnector.connect(kubeconfig.to_string().as_bytes()).await.unwrap();
+        let gateway = async {
+            let (mut stream, mut head) = (BufReader::new(listener.accept().await.unwrap().0), String::new());
+            while stream.read_line(&mut head).await.unwrap() > 2 {}
+            stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").await.unwrap();
+            head
+        };
+        let (answer, head) = tokio::join!(client.ping(), gateway);
+        assert_eq!(answer, Ok(()));
+        assert!(head.starts_with("GET /clusters/east/readyz HTTP/1.1"), "{head}");
+        assert!(head.contains("authorization: Bearer sesame"), "{head}");
+    }
 
     #[tokio::test]
     async fn a_workload_kubeconfig_may_not_run_programs_or_read_files() {

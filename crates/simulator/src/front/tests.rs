@@ -33,18 +33,21 @@ impl Served {
     }
 
     async fn client_from(&self, issuer: &Authority) -> Arc<dyn Server> {
-        self.client_at(self.port, issuer).await
+        connect(&self.kubeconfig(self.port, issuer)).await
     }
 
-    async fn client_at(&self, port: u16, issuer: &Authority) -> Arc<dyn Server> {
+    fn kubeconfig(&self, port: u16, issuer: &Authority) -> Value {
         let (url, ca) = (format!("https://127.0.0.1:{port}"), &self.authority.key_pair().certificate);
-        let kubeconfig = keelwright_pki::kubeconfig("test", &url, ca, "admin", &client_of(issuer));
-        KubeConnector.connect(kubeconfig.to_string().as_bytes()).await.unwrap()
+        keelwright_pki::kubeconfig("test", &url, ca, "admin", &client_of(issuer))
     }
 
     async fn client(&self) -> Arc<dyn Server> {
         self.client_from(&self.authority).await
     }
+}
+
+async fn connect(kubeconfig: &Value) -> Arc<dyn Server> {
+    KubeConnector.connect(kubeconfig.to_string().as_bytes()).await.unwrap()
 }
 
 /// Passes connections on to a port. Each has a switch, which makes it fall silent without closing.
@@ -82,7 +85,7 @@ impl Relay {
 async fn a_few_watches_share_one_connection_and_many_do_not_crowd_out_requests() {
     let served = Served::new();
     let (relay, nodes, all) = (Relay::to(served.port).await, Resource::of::<Node>(), Scope::default());
-    let client = served.client_at(relay.port, &served.authority).await;
+    let client = connect(&served.kubeconfig(relay.port, &served.authority)).await;
     let version = client.list(&nodes, &all, None).await.unwrap().resource_version;
     let mut watches = Vec::new();
     for count in [8, 0, 8, MAX_STREAMS as usize + 1] {
@@ -103,7 +106,7 @@ async fn a_few_watches_share_one_connection_and_many_do_not_crowd_out_requests()
 async fn a_connection_that_falls_silent_is_replaced() {
     let served = Served::new();
     let (relay, nodes, all) = (Relay::to(served.port).await, Resource::of::<Node>(), Scope::default());
-    let client = served.client_at(relay.port, &served.authority).await;
+    let client = connect(&served.kubeconfig(relay.port, &served.authority)).await;
     let version = client.list(&nodes, &all, None).await.unwrap().resource_version;
     let mut changes = client.watch(&nodes, &all, &version).await.unwrap();
 
@@ -114,6 +117,16 @@ async fn a_connection_that_falls_silent_is_replaced() {
     tokio::time::resume();
     assert_eq!(client.ping().await, Ok(()));
     assert_eq!(relay.switches.lock().len(), 2);
+}
+
+#[tokio::test]
+async fn the_server_must_have_the_name_that_the_kubeconfig_asks_for() {
+    let served = Served::new();
+    let mut kubeconfig = served.kubeconfig(served.port, &served.authority);
+    for (name, is_accepted) in [("kubernetes", true), ("another", false)] {
+        kubeconfig["clusters"][0]["cluster"]["tls-server-name"] = name.into();
+        assert_eq!(connect(&kubeconfig).await.ping().await.is_ok(), is_accepted, "{name}");
+    }
 }
 
 #[tokio::test]

@@ -71,8 +71,11 @@ fn with_no_route_no_floating_ip_is_allocated_a_router_heals_it_and_only_ours_are
         }
         assert_eq!(scene.project.proxy.mutations(), []);
 
+        // A retry must not find the route before the inventory is taken.
+        scene.project.proxy.strike(|_| Fate::fails(503));
         connect(user, &subnet, &scene.public);
         let before = scene.project.inventory();
+        scene.project.proxy.strike(|_| Fate::Passes);
         scene.nudge("openstackclusters --all");
         let (plain, balanced) = (scene.settles("plain"), scene.settles("balanced"));
         assert_eq!((host(&balanced), sent(&scene, ALLOCATION)), (&supplied, 1));
