@@ -165,7 +165,8 @@ fn the_vsphere_and_metal3_classes_stamp_clusters_that_start_their_first_machine(
     let spec = |what: &str| items(&plane, what).remove(0)["spec"].take();
     assert_eq!(spec("vsphereclusters")["identityRef"], json!({ "kind": "Secret", "name": "vsphere" }));
     assert_eq!(spec("vspheremachines")["template"], "vsphere_template");
-    assert_eq!(spec("metal3machines")["dataTemplate"]["name"], "example-cp-metadata");
+    let of_control_plane = spec("metal3machines -l cluster.x-k8s.io/control-plane");
+    assert_eq!(of_control_plane["dataTemplate"]["name"], "example-cp-metadata");
     let of_workers = spec("metal3machinetemplates -l topology.cluster.x-k8s.io/deployment-name");
     assert_eq!(of_workers["template"]["spec"]["image"]["url"], "image_url");
     let files =
