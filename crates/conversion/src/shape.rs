@@ -4,8 +4,6 @@ use serde_json::Value;
 
 use crate::{schema, text};
 
-/// By default, a shape that nothing conforms to.
-#[derive(Default)]
 pub(crate) struct Shape {
     type_: Type,
     /// In the order of their names. `None` if the schema names no fields.
@@ -21,9 +19,8 @@ struct Field {
     shape: Shape,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy)]
 enum Type {
-    #[default]
     Unknown,
     Any,
     Object,

@@ -11,6 +11,7 @@ mod effects;
 mod engine;
 mod error;
 mod events;
+mod fingerprint;
 mod inherit;
 pub mod inventory;
 pub mod kubeconfig;

@@ -1,13 +1,14 @@
 //! Waking an object's controller.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::Key;
+use crate::fingerprint::fingerprint;
 
 /// Asks for a pass over one object. Wake-ups that come before that pass starts count as one.
 #[derive(Clone, Debug)]
@@ -30,11 +31,6 @@ impl Waker {
         // A closed queue belongs to a controller that has stopped.
         let _ = self.0.queue.send(self.0.key.clone());
     }
-}
-
-/// Stands for a value in a table that would otherwise be mostly copies of it. It is the same in every run.
-pub(crate) fn fingerprint(value: &impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 
 /// Who waits for which topic. Two topics with one fingerprint cost a needless pass, and nothing worse.

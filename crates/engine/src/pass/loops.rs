@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use crate::fingerprint::fingerprint;
 use crate::server::FIELD_MANAGER;
-use crate::wake::fingerprint;
 use crate::{APPLY_MANAGER, Key, Resource, Verb, Write};
 
 /// How often the same value may be written to the same field in a row before that counts as a loop.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{Entry, Query};
-use crate::wake::{Subscribers, fingerprint};
+use crate::fingerprint::fingerprint;
+use crate::wake::Subscribers;
 use crate::{Key, ServerError};
 
 /// Is told each entry as it was and as it is.

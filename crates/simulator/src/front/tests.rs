@@ -41,6 +41,12 @@ impl Served {
         keelwright_pki::kubeconfig("test", &url, ca, "admin", &client_of(issuer))
     }
 
+    async fn relayed_client(&self) -> (Relay, Arc<dyn Server>) {
+        let relay = Relay::to(self.port).await;
+        let client = connect(&self.kubeconfig(relay.port, &self.authority)).await;
+        (relay, client)
+    }
+
     async fn client(&self) -> Arc<dyn Server> {
         self.client_from(&self.authority).await
     }
@@ -84,8 +90,8 @@ impl Relay {
 #[tokio::test]
 async fn a_few_watches_share_one_connection_and_many_do_not_crowd_out_requests() {
     let served = Served::new();
-    let (relay, nodes, all) = (Relay::to(served.port).await, Resource::of::<Node>(), Scope::default());
-    let client = connect(&served.kubeconfig(relay.port, &served.authority)).await;
+    let ((relay, client), nodes, all) =
+        (served.relayed_client().await, Resource::of::<Node>(), Scope::default());
     let version = client.list(&nodes, &all, None).await.unwrap().resource_version;
     let mut watches = Vec::new();
     for count in [8, 0, 8, MAX_STREAMS as usize + 1] {
@@ -105,8 +111,8 @@ async fn a_few_watches_share_one_connection_and_many_do_not_crowd_out_requests()
 #[tokio::test]
 async fn a_connection_that_falls_silent_is_replaced() {
     let served = Served::new();
-    let (relay, nodes, all) = (Relay::to(served.port).await, Resource::of::<Node>(), Scope::default());
-    let client = connect(&served.kubeconfig(relay.port, &served.authority)).await;
+    let ((relay, client), nodes, all) =
+        (served.relayed_client().await, Resource::of::<Node>(), Scope::default());
     let version = client.list(&nodes, &all, None).await.unwrap().resource_version;
     let mut changes = client.watch(&nodes, &all, &version).await.unwrap();
 
