@@ -27,6 +27,7 @@ pub const SYSTEM_NAMESPACE: &str = "keelwright-system";
 /// A CRD takes megabytes while it is compared, and the allocator keeps what it was once given.
 const CRDS_AT_ONCE: usize = 2;
 const ESTABLISH_DEADLINE: Duration = Duration::from_secs(60);
+const BETWEEN_WATCHES: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
@@ -95,15 +96,24 @@ pub async fn install(
 }
 
 async fn until_established(api: &Api<CustomResourceDefinition>, crd: ObjectMeta) -> Result<(), SetupError> {
-    let (name, since) = (crd.name.unwrap_or_default(), crd.resource_version.unwrap_or_default());
+    let (name, mut since) = (crd.name.unwrap_or_default(), crd.resource_version.unwrap_or_default());
     let only_this = WatchParams::default().fields(&format!("metadata.name={name}"));
-    let events =
-        api.watch(&only_this, &since).await.map_err(SetupError::request(format!("watch the CRD {name}")))?;
-    let established =
-        events.any(async |event| matches!(event, Ok(WatchEvent::Modified(live)) if is_established(&live)));
-    match tokio::time::timeout(ESTABLISH_DEADLINE, established).await {
-        Ok(true) => Ok(()),
-        _ => Err(SetupError::NotEstablished(name)),
+    let is_news = async |event| matches!(event, Ok(WatchEvent::Modified(live)) if is_established(&live));
+    let wait = async {
+        // A watch may expire or break, and the change would then go unseen.
+        while !api.watch(&only_this, &since).await?.any(is_news).await {
+            tokio::time::sleep(BETWEEN_WATCHES).await;
+            let live = api.get(&name).await?;
+            if is_established(&live) {
+                break;
+            }
+            since = live.metadata.resource_version.unwrap_or_default();
+        }
+        Ok(())
+    };
+    match tokio::time::timeout(ESTABLISH_DEADLINE, wait).await {
+        Ok(outcome) => outcome.map_err(SetupError::request(format!("watch the CRD {name}"))),
+        Err(_) => Err(SetupError::NotEstablished(name)),
     }
 }
 
@@ -156,5 +166,52 @@ fn contains(live: &Value, wanted: &Value) -> bool {
         }
         (Value::Null, Value::Array(wanted)) => wanted.is_empty(),
         _ => live == wanted,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use http::{Request, Response};
+    use kube::client::Body;
+    use serde_json::json;
+
+    use super::*;
+
+    fn crd(established: &str) -> Value {
+        json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": { "name": "widgets", "resourceVersion": "9" },
+            "status": { "conditions": [{ "type": "Established", "status": established }] },
+        })
+    }
+
+    /// Waits from resource version 1, which has expired. A read finds `live`, and a watch from there brings `next`.
+    async fn wait(live: Value, next: Value) -> Result<(), SetupError> {
+        let server = tower::service_fn(move |request: Request<Body>| {
+            let answer = match request.uri().query().unwrap_or_default() {
+                "" => live.clone(),
+                query if query.contains("resourceVersion=9") => json!({ "type": "MODIFIED", "object": next }),
+                _ => {
+                    json!({ "type": "ERROR", "object": { "status": "Failure", "reason": "Expired", "code": 410 } })
+                }
+            };
+            async move { Ok::<_, Infallible>(Response::new(Body::from(format!("{answer}\n").into_bytes()))) }
+        });
+        let seen = ObjectMeta {
+            name: Some("widgets".into()),
+            resource_version: Some("1".into()),
+            ..ObjectMeta::default()
+        };
+        until_established(&Api::all(Client::new(server, "default")), seen).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_wait_for_a_crd_outlives_an_expired_watch_but_not_its_deadline() {
+        wait(crd("True"), crd("False")).await.unwrap();
+        wait(crd("False"), crd("True")).await.unwrap();
+        assert!(matches!(wait(crd("False"), crd("False")).await, Err(SetupError::NotEstablished(_))));
     }
 }
