@@ -5,9 +5,10 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceSubresourceStatus, CustomResourceValidation, WebhookClientConfig, WebhookConversion,
 };
 use keelwright_api::labels;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::version::OlderVersion;
+use crate::kinds::History;
+use crate::schema;
 
 /// On each CRD whose versions our webhook converts.
 pub const CONVERTED_LABEL: &str = "keelwright.io/converted";
@@ -15,8 +16,8 @@ pub const CONVERTED_LABEL: &str = "keelwright.io/converted";
 /// Every CRD, with its stored version first. Those with older versions have them converted by `webhook`.
 pub fn crds(webhook: WebhookClientConfig) -> impl Iterator<Item = CustomResourceDefinition> {
     keelwright_api::each_crd().map(move |mut crd| {
-        for (older, schema) in OlderVersion::all_of(&crd) {
-            let version = crd.spec.versions.first().map(|stored| older.definition(schema, stored));
+        for history in History::all_of(&crd) {
+            let version = crd.spec.versions.first().map(|stored| history.definition(stored));
             crd.spec.versions.extend(version);
             crd.spec.conversion = Some(CustomResourceConversion {
                 strategy: "Webhook".into(),
@@ -27,7 +28,7 @@ pub fn crds(webhook: WebhookClientConfig) -> impl Iterator<Item = CustomResource
             });
             let labels = crd.metadata.labels.get_or_insert_default();
             labels.insert(CONVERTED_LABEL.into(), "true".into());
-            if older.history.version == "v1beta1" {
+            if history.version == "v1beta1" {
                 labels.insert(labels::CONTRACT_V1BETA1.into(), "v1beta1".into());
             }
         }
@@ -35,30 +36,27 @@ pub fn crds(webhook: WebhookClientConfig) -> impl Iterator<Item = CustomResource
     })
 }
 
-impl OlderVersion {
-    fn definition(
-        &self,
-        mut schema: Value,
-        stored: &CustomResourceDefinitionVersion,
-    ) -> CustomResourceDefinitionVersion {
+impl History {
+    fn definition(&self, stored: &CustomResourceDefinitionVersion) -> CustomResourceDefinitionVersion {
+        let mut schema = self.older_schema(schema::of(stored));
         schema["description"] = format!(
-            "An older spelling of this kind. Its fields are described in {}.",
-            self.stored_api_version
+            "An older spelling of this kind. Its fields are described in {}/{}.",
+            self.group, stored.name
         )
         .into();
         // A column stays if the field that its path starts with does.
         let mut columns = stored.additional_printer_columns.clone().unwrap_or_default();
         columns.retain(|column| {
             let path = column.json_path.split('[').next().unwrap_or_default().trim_start_matches('.');
-            path.starts_with("metadata.") || crate::schema::find(&mut schema, path).is_some()
+            path.starts_with("metadata.") || schema::find(&mut schema, path).is_some()
         });
         let mut subresources = stored.subresources.clone().unwrap_or_default();
         // The binding has no status, but that version had the subresource.
         let has_status =
-            schema["properties"].get("status").is_some() || self.history.kind == "ClusterResourceSetBinding";
+            schema["properties"].get("status").is_some() || self.kind == "ClusterResourceSetBinding";
         subresources.status = has_status.then(|| CustomResourceSubresourceStatus(json!({})));
         CustomResourceDefinitionVersion {
-            name: self.history.version.into(),
+            name: self.version.into(),
             served: true,
             storage: false,
             deprecated: Some(true),

@@ -9,7 +9,11 @@ mod dev;
 mod kubeadm;
 mod openstack;
 
-use crate::change::Change;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use serde_json::Value;
+
+use crate::change::{self, Change};
+use crate::schema;
 
 pub(crate) struct History {
     pub(crate) group: &'static str,
@@ -23,6 +27,24 @@ pub(crate) struct History {
 impl History {
     fn v1beta1(group: &'static str, kind: &str, changes: impl Into<Vec<Change>>) -> Self {
         Self { group, kind: kind.into(), version: "v1beta1", changes: changes.into(), takes_blanks: true }
+    }
+
+    /// One for each older version of the kind that `crd` defines.
+    pub(crate) fn all_of(crd: &CustomResourceDefinition) -> Vec<Self> {
+        let mut histories = all();
+        histories.retain(|history| history.group == crd.spec.group && history.kind == crd.spec.names.kind);
+        histories
+    }
+
+    /// Turns the stored version's schema into this version's.
+    pub(crate) fn older_schema(&self, mut schema: Value) -> Value {
+        // They speak of the stored version's fields.
+        schema::walk(&mut schema, true, &|keywords, _| drop(keywords.remove("description")));
+        change::undo_in_schema(&self.changes, &mut schema);
+        if self.takes_blanks {
+            schema::walk(&mut schema, true, &schema::allow_blanks);
+        }
+        schema
     }
 }
 

@@ -1,6 +1,11 @@
 //! Structural schemas, as JSON. Paths are those of the objects that they describe.
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinitionVersion;
 use serde_json::{Map, Value, json};
+
+pub(crate) fn of(version: &CustomResourceDefinitionVersion) -> Value {
+    json!(version.schema.as_ref().map(|validation| &validation.open_api_v3_schema))
+}
 
 /// `name[]` stands for the items of a list.
 pub(crate) fn find<'a>(object: &'a mut Value, path: &str) -> Option<&'a mut Value> {

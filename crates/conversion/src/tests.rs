@@ -12,7 +12,7 @@ use self::random::Dice;
 use super::*;
 
 struct Described {
-    older: OlderVersion,
+    older: &'static OlderVersion,
     schema: Value,
     stored_schema: Value,
 }
@@ -27,8 +27,11 @@ impl Described {
 static ALL: std::sync::LazyLock<Vec<Described>> = std::sync::LazyLock::new(|| {
     let mut all = Vec::new();
     for crd in keelwright_api::each_crd() {
-        for (older, schema) in OlderVersion::all_of(&crd) {
-            let stored_schema = json!(crd.spec.versions[0].schema.as_ref().unwrap().open_api_v3_schema);
+        for history in kinds::History::all_of(&crd) {
+            let older =
+                OlderVersion::find(&format!("{}/{}", history.group, history.version), &history.kind).unwrap();
+            let stored_schema = schema::of(&crd.spec.versions[0]);
+            let schema = history.older_schema(stored_schema.clone());
             all.push(Described { older, schema, stored_schema });
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::{LazyLock, OnceLock};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::change::{self, Surroundings};
 use crate::kinds::{self, History};
@@ -19,31 +19,16 @@ pub(crate) struct OlderVersion {
 }
 
 impl OlderVersion {
-    fn new(history: History, crd: &CustomResourceDefinition) -> Option<(Self, Value)> {
+    fn new(history: History, crd: &CustomResourceDefinition) -> Option<Self> {
         let stored = crd.spec.versions.first()?;
-        let mut schema = json!(stored.schema.as_ref()?.open_api_v3_schema);
-        // They speak of the stored version's fields.
-        schema::walk(&mut schema, true, &|keywords, _| drop(keywords.remove("description")));
-        let stored_shape = Shape::of(&schema);
-        change::undo_in_schema(&history.changes, &mut schema);
-        if history.takes_blanks {
-            schema::walk(&mut schema, true, &schema::allow_blanks);
-        }
-        let older = Self {
+        let schema = schema::of(stored);
+        Some(Self {
             api_version: format!("{}/{}", history.group, history.version),
             stored_api_version: format!("{}/{}", history.group, stored.name),
+            stored_shape: Shape::of(&schema),
+            shape: Shape::of(&history.older_schema(schema)),
             history,
-            shape: Shape::of(&schema),
-            stored_shape,
-        };
-        Some((older, schema))
-    }
-
-    /// The older versions of the kind that `crd` defines, each with its schema.
-    pub(crate) fn all_of(crd: &CustomResourceDefinition) -> Vec<(Self, Value)> {
-        let mut histories = kinds::all();
-        histories.retain(|history| history.group == crd.spec.group && history.kind == crd.spec.names.kind);
-        histories.into_iter().filter_map(|history| Self::new(history, crd)).collect()
+        })
     }
 
     /// Schemas take long to make, so each is made only once an object needs it.
@@ -57,8 +42,11 @@ impl OlderVersion {
         });
         let (.., slot) = SLOTS.iter().find(|slot| slot.0 == api_version && slot.1 == kind)?;
         let make = || {
-            let namesakes = keelwright_api::crds_of_kind(kind).flat_map(|crd| Self::all_of(&crd));
-            namesakes.map(|(older, _)| older).find(|older| older.api_version == api_version)
+            keelwright_api::crds_of_kind(kind).find_map(|crd| {
+                let is_wanted =
+                    |history: &History| api_version.split_once('/') == Some((history.group, history.version));
+                Self::new(History::all_of(&crd).into_iter().find(is_wanted)?, &crd)
+            })
         };
         slot.get_or_init(make).as_ref()
     }
