@@ -102,18 +102,10 @@ impl Management {
 
     /// All objects in the scope, and the resource version from which to watch them.
     pub(crate) async fn list(&self, resource: &Resource, scope: &Scope) -> Result<(Vec<Object>, String)> {
-        let (mut objects, mut next) = (Vec::new(), None);
-        loop {
-            let page = self.server.list(resource, scope, next.as_deref()).await;
-            let page = page.with_context(|| format!("cannot list {}", resource.plural))?;
-            for json in page.items {
-                objects.push(object(resource, json)?);
-            }
-            next = page.next;
-            if next.is_none() {
-                return Ok((objects, page.resource_version));
-            }
-        }
+        let whole = self.server.list_whole(resource, scope).await;
+        let whole = whole.with_context(|| format!("cannot list {}", resource.plural))?;
+        let objects = whole.items.into_iter().map(|json| object(resource, json));
+        Ok((objects.collect::<Result<_>>()?, whole.resource_version))
     }
 
     /// For the requests that controllers never make: server-side applies and dry runs.

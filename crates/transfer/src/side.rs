@@ -60,6 +60,7 @@ impl<'a> Side<'a> {
         Object::from_json(resource.clone(), json).map_err(malformed)
     }
 
+    /// Page by page, because the report counts each request.
     pub(crate) async fn list(&self, resource: &Resource, scope: &Scope) -> Result<Vec<Object>> {
         let (mut objects, mut next) = (Vec::new(), None);
         loop {

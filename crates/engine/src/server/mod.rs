@@ -29,19 +29,22 @@ pub trait Server: Send + Sync {
     async fn list(&self, resource: &Resource, scope: &Scope, next: Option<&str>)
     -> Result<Page, ServerError>;
 
-    /// Every page of a list. A kind that is not served has no objects.
+    /// Every page of a list, as one.
+    async fn list_whole(&self, resource: &Resource, scope: &Scope) -> Result<Page, ServerError> {
+        let mut whole = self.list(resource, scope, None).await?;
+        while let Some(next) = whole.next.take() {
+            let page = self.list(resource, scope, Some(&next)).await?;
+            whole.items.extend(page.items);
+            whole.next = page.next;
+        }
+        Ok(whole)
+    }
+
+    /// The objects of [`Self::list_whole`]. A kind that is not served has none.
     async fn list_all(&self, resource: &Resource, scope: &Scope) -> Result<Vec<Value>, ServerError> {
-        let (mut items, mut next) = (Vec::new(), None);
-        loop {
-            let page = match self.list(resource, scope, next.as_deref()).await {
-                Err(ServerError::Refused { code: 404, .. }) => return Ok(items),
-                answer => answer?,
-            };
-            items.extend(page.items);
-            next = page.next;
-            if next.is_none() {
-                return Ok(items);
-            }
+        match self.list_whole(resource, scope).await {
+            Err(ServerError::Refused { code: 404, .. }) => Ok(Vec::new()),
+            answer => Ok(answer?.items),
         }
     }
 
