@@ -1,14 +1,8 @@
 //! Claims per second through a real API server: `cargo bench -p keelwright --bench claims`.
 
-// The tests' support has more than this needs, and fails as tests do.
-#![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::panic, clippy::explicit_write)]
-
-#[path = "../tests/tiers/plane/addresses/crowd.rs"]
-mod crowd;
-#[path = "../tests/tiers/support/mod.rs"]
-mod support;
-
 use std::time::Instant;
+
+use keelwright_harness::crowd;
 
 /// Times one process from its start until a backlog of claims is served.
 fn main() {

@@ -4,11 +4,7 @@
 //! rest, the controllers stop, and its objects are copied into a namespace for each further cluster, with their
 //! status and field ownership. Its Secrets, which `plan` never reads, are left out.
 
-// The tests' support has more than this needs, and fails as tests do.
-#![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::panic, clippy::explicit_write)]
-
-#[path = "../tests/tiers/support/mod.rs"]
-mod support;
+#![expect(clippy::unwrap_used, reason = "it fails as tests do")]
 
 use std::fs::{self, File};
 use std::ops::Range;
@@ -16,10 +12,9 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use keelwright_engine::{Key, KubeServer, Part, Resource, Server};
+use keelwright_harness::{TestPlane, peak_kibibytes};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
-
-use self::support::TestPlane;
 
 const EXAMPLE: &str = include_str!("../../../examples/class-in-memory.yaml");
 /// Owners come before what they own.
@@ -83,11 +78,7 @@ fn measure(plane: &TestPlane, manifest: &str, machines: usize) -> (Duration, u64
     run.0.stdout(File::create(&report).unwrap()).stderr(File::create(plane.scratch("errors")).unwrap());
     let (start, mut child, mut peak) = (Instant::now(), run.0.spawn().unwrap(), 0);
     while child.try_wait().unwrap().is_none() {
-        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
-        let high_water = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok());
-        peak = high_water.unwrap_or(peak);
+        peak = peak_kibibytes(child.id()).unwrap_or(peak);
         std::thread::sleep(Duration::from_millis(10));
     }
     let time = start.elapsed();

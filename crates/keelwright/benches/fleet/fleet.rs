@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use keelwright_harness::fleet::{condition, items};
 use keelwright_manifest::yaml;
 use keelwright_pki::{Authority, KeyAlgorithm};
 use serde_json::{Value, json};
 
-use crate::objects::{condition, items};
 use crate::site::Site;
 
 const EXAMPLE: &str = include_str!("../../../../examples/class-in-memory.yaml");

@@ -2,30 +2,25 @@
 //!
 //! With `KEELWRIGHT_UPSTREAM`, Cluster API's own managers then do the same work.
 
-// The tests' support has more than this needs, and fails as tests do.
-#![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::panic, clippy::explicit_write)]
+#![expect(clippy::unwrap_used, reason = "it fails as tests do")]
 
 mod chart;
 mod fleet;
 mod meter;
-#[path = "../../tests/tiers/plane/transfer/fleet.rs"]
-mod objects;
 mod report;
 mod site;
-#[path = "../../tests/tiers/support/mod.rs"]
-mod support;
 
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
+use keelwright_harness::isolation;
+use keelwright_harness::upstream::Upstream;
 
 use self::fleet::{Fleet, NEW_VERSION, OLD_VERSION};
 use self::meter::{Cost, measure};
 use self::site::{Product, Site};
-use self::support::isolation;
-use self::support::upstream::Upstream;
 
 const REST: Duration = Duration::from_mins(1);
 

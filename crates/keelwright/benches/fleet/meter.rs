@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use keelwright_harness::peak_kibibytes;
 use serde_json::Value;
 
 use crate::site::Site;
@@ -138,7 +139,5 @@ fn cpu_seconds(pid: u32) -> f64 {
 }
 
 fn peak_mebibytes(pid: u32) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    peak.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
+    peak_kibibytes(pid).unwrap() as f64 / 1024.0
 }

@@ -1,13 +1,13 @@
 //! A management cluster with the controllers that are measured, and beside them the simulator, which is not.
 
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use keelwright_harness::upstream::Upstream;
+use keelwright_harness::{BareCluster, TestPlane, Tethered, wait_for};
+
 use crate::meter::{AuditLog, Requests};
-use crate::support::upstream::Upstream;
-use crate::support::{BareCluster, TestPlane, Tethered, wait_for};
 
 const ACCOUNT: &str = "measured";
 const LONGEST_SILENCE: Duration = Duration::from_mins(3);
@@ -46,9 +46,8 @@ impl<'a> Site<'a> {
         let controllers = match product {
             Product::ClusterApi(upstream) => upstream.install_as(&cluster, &kubeconfig),
             Product::Keelwright => {
-                let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
-                let flags = format!("--controllers fleet,topology,kubeadm --webhook-url https://{address}");
-                let run = cluster.plane().keelwright(&format!("run {flags} --kubeconfig")).arg(&kubeconfig);
+                let run =
+                    cluster.plane().run_with_webhooks(&kubeconfig, "--controllers fleet,topology,kubeadm");
                 let process = cluster.plane().tether("controllers", &run);
                 let published = "get provider cluster-api -n keelwright-system";
                 wait_for("the controllers", || cluster.kubectl(published).succeeds());

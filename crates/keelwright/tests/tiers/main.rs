@@ -4,4 +4,3 @@
 mod fields;
 mod plane;
 mod real;
-mod support;

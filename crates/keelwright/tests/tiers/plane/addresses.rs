@@ -1,17 +1,15 @@
 //! Address pools on a real API server: admission, the garbage collector, and processes that race and die.
 
-mod crowd;
-
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use serde_json::{Value, json};
-
-use self::crowd::{
-    controller_writes, create_claims, items, plane_with_a_pool, used, wait_until_served, worker,
+use keelwright_harness::crowd::{
+    controller_writes, create_claims, plane_with_a_pool, used, wait_until_served, worker,
 };
-use crate::support::{TestPlane, shared, wait_for};
+use keelwright_harness::fleet::items;
+use keelwright_harness::{TestPlane, shared, wait_for};
+use serde_json::{Value, json};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/address-pool.yaml");
 const ADDRESSES: &str = "ipaddresses.ipam.cluster.x-k8s.io";

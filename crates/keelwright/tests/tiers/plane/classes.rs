@@ -1,9 +1,8 @@
 //! ClusterClasses and their admission, on a real API server.
 
+use keelwright_harness::{Run, TestPlane, is_long, shared, wait_for};
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
-
-use crate::support::{Run, TestPlane, is_long, shared, wait_for};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/class-in-memory.yaml");
 

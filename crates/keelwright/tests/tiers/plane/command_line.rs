@@ -8,7 +8,7 @@ mod offline;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::support::{Run, TestPlane};
+use keelwright_harness::{Run, TestPlane};
 
 fn example_path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples").join(name)

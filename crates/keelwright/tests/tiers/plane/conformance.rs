@@ -9,11 +9,10 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use keelwright_engine::{
     Change, Clock, Key, KubeServer, Part, Preconditions, Resource, Scope, Server, ServerError,
 };
+use keelwright_harness::TestPlane;
 use keelwright_simulator::MemoryServer;
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};
-
-use crate::support::TestPlane;
 
 const PRELUDE: &str = "
 apiVersion: apiextensions.k8s.io/v1

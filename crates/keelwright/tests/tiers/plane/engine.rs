@@ -1,8 +1,7 @@
 //! The engine's promises, where they depend on a real API server and garbage collector.
 
+use keelwright_harness::{TestPlane, is_long, kill, wait_for, wait_for_value};
 use serde_json::{Value, json};
-
-use crate::support::{TestPlane, is_long, kill, wait_for, wait_for_value};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/in-memory.yaml");
 const WORKERS: &str = "machinedeployment in-memory-workers";

@@ -3,9 +3,8 @@
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 
+use keelwright_harness::{Run, TestPlane, is_long, wait_for, wait_for_value};
 use serde_json::{Value, json};
-
-use crate::support::{Run, TestPlane, is_long, wait_for, wait_for_value};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/in-memory.yaml");
 const WORKERS: &str = "machinedeployment/in-memory-workers";

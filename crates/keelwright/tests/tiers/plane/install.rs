@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use std::thread;
 use std::time::Duration;
 
+use keelwright_harness::{BareCluster, TestPlane, wait_for};
 use serde_json::json;
 
 use self::node::{Node, bundle};
-use crate::support::{BareCluster, TestPlane, wait_for};
 
 /// A cluster from a class passes through every controller and guard that one without a class does, and more.
 const CLUSTER: &str = include_str!("../../../../../examples/class-in-memory.yaml");

@@ -10,10 +10,9 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, ETCD, kubernetes};
+use keelwright_harness::{TestPlane, is_long, kill, wait_for};
 use keelwright_pki::KeyPair;
 use serde_json::{Value, json};
-
-use crate::support::{TestPlane, is_long, kill, wait_for};
 
 const CHILDREN: [&str; 4] = ["etcd", "kube-apiserver", "controllers", "kube-controller-manager"];
 const PORTS: [&str; 4] = ["apiServer", "etcd", "etcdPeer", "webhooks"];

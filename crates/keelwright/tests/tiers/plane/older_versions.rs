@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use keelwright_harness::{TestPlane, shared, wait_for};
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
-
-use crate::support::{TestPlane, shared, wait_for};
 
 const PLAIN: &str = include_str!("older_versions/plain.yaml");
 const OPENSTACK_CLASS: &str = include_str!("older_versions/openstack-class.yaml");

@@ -3,10 +3,9 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
+use keelwright_harness::fleet::{available, items, manifest};
+use keelwright_harness::{TestPlane, wait_for};
 use serde_json::{Value, json};
-
-use super::transfer::fleet::{available, items, manifest};
-use crate::support::{TestPlane, wait_for};
 
 const ALERTS: &str = include_str!("../../../../../examples/alerts.yaml");
 

@@ -1,9 +1,8 @@
 //! MachinePools on a real API server: scaling, the older version, `describe` and `plan`.
 
+use keelwright_harness::{TestPlane, is_long, wait_for};
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
-
-use crate::support::{TestPlane, is_long, wait_for};
 
 const CLASS: &str = include_str!("../../../../../examples/class-in-memory.yaml");
 const POOL: &str = include_str!("../../../../../examples/machine-pool.yaml");

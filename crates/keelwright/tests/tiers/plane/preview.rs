@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use keelwright_harness::{Run, TestPlane, is_long, wait_for};
 use serde_json::{Value, json};
-
-use crate::support::{Run, TestPlane, is_long, wait_for};
 
 const PLAIN: &str = include_str!("../../../../../examples/in-memory.yaml");
 const CLASS: &str = include_str!("../../../../../examples/class-in-memory.yaml");

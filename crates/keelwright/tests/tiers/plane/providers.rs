@@ -4,12 +4,12 @@ mod stand_in;
 
 use std::path::Path;
 
+use keelwright_harness::fleet::{condition, items};
+use keelwright_harness::{TestPlane, is_long, shared, wait_for};
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
 use self::stand_in::{HOST, Role, StandIn};
-use super::transfer::fleet::{condition, items};
-use crate::support::{TestPlane, is_long, shared, wait_for};
 
 const ALL: &[Role] = &[Role::Cluster, Role::Machine, Role::Bootstrap, Role::ControlPlane];
 const INFRASTRUCTURE: &[Role] = &[Role::Cluster, Role::Machine];

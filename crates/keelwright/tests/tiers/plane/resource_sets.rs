@@ -1,8 +1,7 @@
 //! ClusterResourceSets, with a second plane as the workload cluster.
 
+use keelwright_harness::{TestPlane, wait_for};
 use serde_json::json;
-
-use crate::support::{TestPlane, wait_for};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/resource-set.yaml");
 

@@ -1,8 +1,7 @@
 //! The CEL rules in our CRDs, which only a real API server evaluates.
 
+use keelwright_harness::{Run, TestPlane};
 use serde_json::{Value, json};
-
-use crate::support::{Run, TestPlane};
 
 fn plane() -> TestPlane {
     let plane = TestPlane::new();

@@ -1,9 +1,8 @@
 //! One management cluster, shared with other controllers: by provider, by label and by namespace.
 
+use keelwright_harness::fleet::{condition, items, manifest};
+use keelwright_harness::{TestPlane, is_long, wait_for};
 use serde_json::{Value, json};
-
-use super::transfer::fleet::{condition, items, manifest};
-use crate::support::{TestPlane, is_long, wait_for};
 
 #[test]
 fn two_shards_run_at_once_and_each_looks_after_its_own_clusters_only() {

@@ -5,10 +5,10 @@ mod provider;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use keelwright_harness::{TestPlane, wait_for, wait_for_value};
 use serde_json::{Value, json};
 
 use self::provider::{KINDS, NEW, OLD};
-use crate::support::{TestPlane, wait_for, wait_for_value};
 
 const CLUSTER: &str = "
 apiVersion: cluster.x-k8s.io/v1beta2

@@ -2,14 +2,12 @@
 
 mod backup;
 mod clusterctl;
-pub(super) mod fleet;
 
 use std::collections::BTreeMap;
 
+use keelwright_harness::fleet::{available, condition, is_at_work, items, manifest, move_to};
+use keelwright_harness::{TestPlane, is_long, wait_for};
 use serde_json::{Value, json};
-
-use self::fleet::{available, condition, is_at_work, items, manifest, move_to};
-use crate::support::{TestPlane, is_long, wait_for};
 
 const POOLS: &str = include_str!("../../../../../examples/address-pool.yaml");
 const CLASS: &str = include_str!("../../../../../examples/class-in-memory.yaml");

@@ -6,11 +6,11 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{fs, thread};
 
+use keelwright_harness::{Run, TestPlane, is_long, shared, wait_for, wait_for_value};
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
 use super::{condition, docker, down_leaves_nothing, items, name};
-use crate::support::{Run, TestPlane, is_long, shared, wait_for, wait_for_value};
 
 pub(super) const OLD: &str = "v1.33.4";
 pub(super) const NEW: &str = "v1.34.3";

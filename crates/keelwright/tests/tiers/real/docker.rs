@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::path::Path;
 
+use keelwright_harness::{Run, TestPlane, skip, wait_for, wait_for_value};
 use serde_json::Value;
 
 use super::items;
-use crate::support::{Run, TestPlane, skip, wait_for, wait_for_value};
 
 pub(super) fn run(arguments: &str) -> Run {
     Run::new("docker", arguments)

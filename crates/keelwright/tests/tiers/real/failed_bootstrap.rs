@@ -2,8 +2,9 @@
 
 use std::fs;
 
+use keelwright_harness::{TestPlane, wait_for, wait_for_value};
+
 use super::{condition, docker, down_leaves_nothing};
-use crate::support::{TestPlane, wait_for, wait_for_value};
 
 #[test]
 fn a_failed_bootstrap_is_explained_and_everything_can_still_be_deleted() {

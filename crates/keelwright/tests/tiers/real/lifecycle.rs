@@ -5,11 +5,11 @@ use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
+use keelwright_harness::{Run, TestPlane, wait_for, wait_for_value};
 use keelwright_node_image::TEST_IMAGE;
 use serde_json::Value;
 
 use super::{condition, docker, down_leaves_nothing, items, name};
-use crate::support::{Run, TestPlane, wait_for, wait_for_value};
 
 const WORKERS: &str = "machinedeployment/quick-start-workers";
 const NOT_CONTROL_PLANE: &str = "-l !cluster.x-k8s.io/control-plane";

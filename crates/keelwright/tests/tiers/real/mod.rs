@@ -9,9 +9,8 @@ mod pools;
 mod self_hosted;
 mod topology;
 
+use keelwright_harness::TestPlane;
 use serde_json::Value;
-
-use crate::support::TestPlane;
 
 /// The items of a list that `kubectl get` printed.
 fn items(mut list: Value) -> Vec<Value> {

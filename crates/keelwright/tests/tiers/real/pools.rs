@@ -1,10 +1,10 @@
 //! The long tier's MachinePool, from Cluster API's own quick start.
 
+use keelwright_harness::{TestPlane, shared};
 use serde_json::json;
 
 use super::control_plane::{Cluster, NEW, is_ready, long_turn};
 use super::{down_leaves_nothing, items, name};
-use crate::support::{TestPlane, shared};
 
 #[test]
 fn cluster_apis_quick_start_class_runs_a_pool_of_real_nodes_and_replaces_a_deleted_one() {

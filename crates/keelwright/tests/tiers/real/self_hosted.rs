@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
+use keelwright_harness::{Run, TestPlane, wait_for, wait_for_value};
 use serde_json::{Value, json};
 
 use super::control_plane::long_turn;
 use super::{condition, docker, down_leaves_nothing, items, name};
-use crate::support::{Run, TestPlane, wait_for, wait_for_value};
 
 const CLUSTER: &str = include_str!("../../../../../examples/self-hosted.yaml");
 const POOLS: &str = include_str!("../../../../../examples/address-pool.yaml");

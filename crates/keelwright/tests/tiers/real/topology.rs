@@ -1,10 +1,10 @@
 //! The long tier's class-based cluster.
 
+use keelwright_harness::TestPlane;
 use serde_json::{Value, json};
 
 use super::control_plane::{Cluster, NEW, OLD, is_ready, long_turn};
 use super::{condition, down_leaves_nothing, items, name};
-use crate::support::TestPlane;
 
 const EXAMPLE: &str = include_str!("../../../../../examples/class-docker.yaml");
 const NAME: &str = "docker-demo";

@@ -4,8 +4,9 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
+use keelwright_harness::TestPlane;
+
 use super::{example, line_of, names, small_cluster, up, without_docker};
-use crate::support::TestPlane;
 
 #[test]
 fn faults_in_our_own_kinds_are_found_before_anything_starts() {

@@ -6,10 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Child, ChildStderr, Stdio};
 
+use keelwright_harness::{Run, TestPlane, is_long, wait_for};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{example_path, names, small_cluster, up, without_docker};
-use crate::support::{Run, TestPlane, is_long, wait_for};
 
 const EVERYTHING: &str = "clusters,machinedeployments,machinesets,machines,kubeadmcontrolplanes,kubeadmconfigs,\
     kubeadmconfigtemplates,devclusters,devmachines,devmachinetemplates,secrets";

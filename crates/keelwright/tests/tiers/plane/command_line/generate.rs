@@ -3,10 +3,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use keelwright_harness::{Run, TestPlane, is_long};
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
-
-use crate::support::{Run, TestPlane, is_long};
 
 fn generate(plane: &TestPlane, flags: &str) -> Run {
     plane.keelwright(&format!("generate cluster {flags}")).env("XDG_CONFIG_HOME", plane.scratch(""))

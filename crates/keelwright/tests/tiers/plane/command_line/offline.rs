@@ -2,10 +2,9 @@
 
 use std::fs;
 
+use keelwright_harness::{Run, TestPlane, shared};
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
-
-use crate::support::{Run, TestPlane, shared};
 
 #[test]
 fn bad_usage_exits_with_2_and_starts_nothing() {

@@ -8,9 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use keelwright_harness::{BareCluster, Run, Tethered, wait_for};
 use serde_json::{Value, json};
-
-use crate::support::{BareCluster, Run, Tethered, wait_for};
 
 pub(super) struct Node<'a> {
     cluster: &'a BareCluster,

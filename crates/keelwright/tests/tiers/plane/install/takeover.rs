@@ -1,12 +1,10 @@
 //! A takeover by `run` and a hand-back, over a likeness of what `clusterctl init` leaves in a cluster.
 
-use std::net::{Ipv4Addr, TcpListener};
-
+use keelwright_harness::{BareCluster, Tethered, wait_for};
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
 use super::crd;
-use crate::support::{BareCluster, Run, Tethered, wait_for};
 
 const CLUSTERS: &str = "crd clusters.cluster.x-k8s.io";
 const CA_INJECTION: &str = "cert-manager.io/inject-ca-from";
@@ -77,14 +75,9 @@ fn with_cluster_api() -> BareCluster {
     cluster
 }
 
-/// `run` with its webhooks, which is what takes over outside a cluster.
-pub(super) fn run_with_webhooks(cluster: &BareCluster, flags: &str) -> Run {
-    let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
-    cluster.keelwright(&format!("run --webhook-url https://{address} {flags}"))
-}
-
-pub(super) fn start(cluster: &BareCluster, run: &Run) -> Tethered {
-    cluster.plane().tether("run", run)
+pub(super) fn take_over(cluster: &BareCluster, flags: &str) -> Tethered {
+    let plane = cluster.plane();
+    plane.tether("run", &plane.run_with_webhooks(&plane.scratch("admin"), flags))
 }
 
 #[test]
@@ -104,7 +97,7 @@ fn a_takeover_is_announced_waits_for_its_conditions_and_can_be_handed_back() {
     cluster.keelwright("install").fails_with(&["spec.novel", "--allow-unsupported"]);
     assert_eq!(plane.get(CLUSTERS), untouched);
 
-    let mut run = start(cluster, &run_with_webhooks(cluster, "--controllers fleet --allow-unsupported"));
+    let mut run = take_over(cluster, "--controllers fleet --allow-unsupported");
     wait_for("the Cluster to be adopted", || plane.get("cluster east")["metadata"]["finalizers"].is_array());
     assert_eq!(plane.get(CLUSTERS)["metadata"]["annotations"].get(CA_INJECTION), None);
     assert_eq!(cluster.names("clusters.v1beta1.cluster.x-k8s.io").lines().count(), 1);

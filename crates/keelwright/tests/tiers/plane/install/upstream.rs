@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use keelwright_harness::fleet::{available, condition, is_at_work, items, manifest};
+use keelwright_harness::upstream::with_upstream;
+use keelwright_harness::{BareCluster, TestPlane, wait_for};
 use serde_json::{Value, json};
 
 use super::node::Node;
-use super::takeover::{run_with_webhooks, start};
+use super::takeover::take_over;
 use super::{ALL_ADDRESSES, CLUSTER, POOLS};
-use crate::plane::transfer::fleet::{available, condition, is_at_work, items, manifest};
-use crate::support::upstream::with_upstream;
-use crate::support::{BareCluster, TestPlane, wait_for};
 
 const RESOURCE_SET: &str = include_str!("../../../../../../examples/resource-set.yaml");
 const LASTING: &str = "machines,machinesets,machinedeployments,machinehealthchecks,kubeadmcontrolplanes,kubeadmconfigs,\
@@ -154,7 +154,7 @@ fn clusters_are_taken_over_and_handed_back_and_no_machine_is_replaced() {
 
         stop(cluster);
         drop(controllers);
-        let _run = start(cluster, &run_with_webhooks(cluster, "--identity infrastructure"));
+        let _run = take_over(cluster, "--identity infrastructure");
         relabel(plane, "third", "fourth");
         settles(plane, 9);
         keeps(plane, &left_by_them);

@@ -1,8 +1,7 @@
 //! A provider that knows nothing but one revision of the contracts. It works when a test gives it a turn.
 
+use keelwright_harness::TestPlane;
 use serde_json::{Value, json};
-
-use crate::support::TestPlane;
 
 /// Where its control planes listen. Nothing does.
 pub(super) const HOST: &str = "127.0.0.1";

@@ -9,11 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use keelwright_harness::TestPlane;
 use keelwright_pki::{Authority, KeyAlgorithm, Leaf, Usage};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
-
-use crate::support::TestPlane;
 
 pub(super) const GROUP: &str = "infrastructure.cluster.x-k8s.io";
 pub(super) const OLD: &str = "infrastructure.cluster.x-k8s.io/v1alpha1";

@@ -4,11 +4,10 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use age::secrecy::ExposeSecret;
+use keelwright_harness::fleet::{available, is_at_work, items, move_to};
+use keelwright_harness::{TestPlane, is_long, wait_for};
 
-use super::fleet::{available, is_at_work, items, move_to};
 use super::{holdings, is_untouched, plane_with_a_cluster, takes_over};
-
-use crate::support::{TestPlane, is_long, wait_for};
 
 #[test]
 fn an_encrypted_backup_outlives_its_plane_and_a_damaged_one_is_refused_before_any_write() {

@@ -1,8 +1,9 @@
 //! Cluster API's `clusterctl` against our planes, and moves to and from its own controllers.
 
+use keelwright_harness::BareCluster;
+use keelwright_harness::upstream::{Upstream, stand_in_for_cert_manager, with_upstream};
+
 use super::*;
-use crate::support::BareCluster;
-use crate::support::upstream::{Upstream, stand_in_for_cert_manager, with_upstream};
 
 /// One address from each kind of pool. clusterctl follows only owners, so a host of `east` owns the claims, as when a
 /// provider makes them, and the IPPool names its Cluster.

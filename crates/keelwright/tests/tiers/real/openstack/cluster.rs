@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use keelwright_harness::{TestPlane, is_long, wait_for};
 use serde_json::{Value, json};
 
 use super::in_lab;
@@ -10,7 +11,6 @@ use super::project::{Project, User};
 use super::proxy::Fate;
 use super::proxy::Service::{Keystone, Neutron, Octavia};
 use super::scene::{Scene, condition, shape, text};
-use crate::support::{TestPlane, is_long, wait_for};
 
 const ALLOCATION: &str = "POST /v2.0/floatingips";
 

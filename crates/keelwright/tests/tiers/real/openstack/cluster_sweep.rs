@@ -6,10 +6,11 @@ use std::fs::File;
 use std::process::Child;
 use std::sync::{Arc, Mutex};
 
+use keelwright_harness::{TestPlane, is_long};
+
 use super::in_lab;
 use super::proxy::{Fate, Request};
 use super::scene::{Scene, shape};
-use crate::support::{TestPlane, is_long};
 
 const BASTION: &str =
     "  bastion: {spec: {flavor: {filter: {name: m1.small}}, image: {filter: {name: node}}}}\n";

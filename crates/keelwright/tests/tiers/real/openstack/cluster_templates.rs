@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use keelwright_harness::{is_long, shared, wait_for};
 use serde_json::{Value, json};
 
 use super::in_lab;
@@ -11,7 +12,6 @@ use super::project::User;
 use super::proxy::Fate;
 use super::proxy::Service::{Nova, Octavia};
 use super::scene::{Scene, shape, text};
-use crate::support::{is_long, shared, wait_for};
 
 #[test]
 fn the_example_gives_a_first_machine_behind_its_endpoint_then_rests_and_leaves_nothing() {

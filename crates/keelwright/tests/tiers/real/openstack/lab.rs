@@ -5,9 +5,8 @@ use std::process::{Child, Stdio};
 use std::sync::LazyLock;
 
 use keelwright_downloads::Cache;
-
-use crate::support::isolation::{NEW_NAMESPACE, is_inside, repeat_test};
-use crate::support::{Run, skip};
+use keelwright_harness::isolation::{NEW_NAMESPACE, is_inside, repeat_test};
+use keelwright_harness::{Run, skip};
 
 const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tools/openstack-lab");
 const PYTHON: &str = "python3.11";

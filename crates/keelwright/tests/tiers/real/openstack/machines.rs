@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use keelwright_harness::{TestPlane, is_long, wait_for, wait_for_value};
 use serde_json::{Value, json};
 
 use super::lab::in_lab;
 use super::project::{Inventory, Project, User};
 use super::proxy::Fate;
 use super::proxy::Service::{Cinder, Neutron, Nova, Octavia};
-use crate::support::{TestPlane, is_long, wait_for, wait_for_value};
 
 const GROUP: &str = "infrastructure.cluster.x-k8s.io";
 const PUBLIC_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f";

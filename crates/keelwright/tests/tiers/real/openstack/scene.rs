@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use keelwright_harness::{TestPlane, wait_for, wait_for_value};
 use serde_json::{Value, json};
 
 use super::project::{Project, User};
 use super::proxy::{Request, Service};
-use crate::support::{TestPlane, wait_for, wait_for_value};
 
 /// Each look starts kubectl, which would take the cores from the lab.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(1500);

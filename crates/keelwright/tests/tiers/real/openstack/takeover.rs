@@ -1,12 +1,12 @@
 //! Taking the place of Cluster API's own OpenStack provider. That does not run here: we make the resources, and
 //! then take from them and their objects all that it would not have written.
 
+use keelwright_harness::{is_long, wait_for};
 use serde_json::{Value, json};
 
 use super::in_lab;
 use super::proxy::Service::{Neutron, Nova, Octavia};
 use super::scene::{Scene, condition, text};
-use crate::support::{is_long, wait_for};
 
 const KINDS: &str = "openstackclusters,openstackmachines,openstackservers,openstackfloatingippools";
 const THEIR_DESCRIPTION: &str = "Created by cluster-api-provider-openstack cluster default-demo";

@@ -1,16 +1,17 @@
-//! Many claims on one pool, and controller processes to serve them. The benchmark shares this.
+//! Many claims on one pool, and controller processes to serve them.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{TestPlane, Tethered, wait_for, wait_for_value};
+use crate::fleet::items;
+use crate::{Run, TestPlane, Tethered, wait_for, wait_for_value};
 
 /// A controller process outside leader election. Dropping it sends SIGKILL.
-pub(crate) fn worker(plane: &TestPlane) -> Tethered {
+pub fn worker(plane: &TestPlane) -> Tethered {
     plane.tether("worker", &plane.keelwright("run --controllers ipam --no-leader-election --log-level error"))
 }
 
 /// A plane with no controllers of its own, and a pool that is ready for claims.
-pub(crate) fn plane_with_a_pool() -> TestPlane {
+pub fn plane_with_a_pool() -> TestPlane {
     let plane = TestPlane::new();
     plane.keelwright("plane start --no-controllers").ok();
     let spec = json!({ "addresses": ["10.0.0.0/16"], "prefix": 16 });
@@ -25,7 +26,7 @@ pub(crate) fn plane_with_a_pool() -> TestPlane {
 }
 
 /// A command that creates this many claims, one after another.
-pub(crate) fn create_claims(plane: &TestPlane, count: u64) -> crate::support::Run {
+pub fn create_claims(plane: &TestPlane, count: u64) -> Run {
     let pool = json!({ "apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": "crowd" });
     let claim = |index| {
         let (version, metadata) =
@@ -36,16 +37,12 @@ pub(crate) fn create_claims(plane: &TestPlane, count: u64) -> crate::support::Ru
     plane.kubectl("create --validate=false -f -").stdin(&claims.join("\n"))
 }
 
-pub(crate) fn used(plane: &TestPlane) -> Option<u64> {
+pub fn used(plane: &TestPlane) -> Option<u64> {
     plane.get("inclusterippool crowd")["status"]["ipAddresses"]["used"].as_u64()
 }
 
-pub(crate) fn items(plane: &TestPlane, what: &str) -> Vec<Value> {
-    plane.get(what)["items"].as_array().cloned().unwrap_or_default()
-}
-
 /// Waits for as long as there is progress.
-pub(crate) fn wait_until_served(plane: &TestPlane, count: u64) {
+pub fn wait_until_served(plane: &TestPlane, count: u64) {
     let mut served = 0;
     while served < count {
         served = wait_for_value("more claims to be served", || used(plane).filter(|used| *used > served));
@@ -56,7 +53,7 @@ pub(crate) fn wait_until_served(plane: &TestPlane, count: u64) {
 }
 
 /// The write requests of address controllers so far, refused ones included.
-pub(crate) fn controller_writes(plane: &TestPlane) -> u64 {
+pub fn controller_writes(plane: &TestPlane) -> u64 {
     let is_theirs = |request: &str| {
         request != "POST ipaddressclaims"
             && ["ipaddress", "ippools", "addressreservations"].iter().any(|kind| request.contains(kind))

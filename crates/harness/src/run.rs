@@ -8,27 +8,27 @@ use serde_json::Value;
 
 /// A command that runs when one of the methods that take its result is called.
 #[must_use]
-pub(crate) struct Run(pub(crate) Command);
+pub struct Run(pub Command);
 
 impl Run {
     /// `arguments` is split at white space. Give any that may contain some to [`Self::arg`].
-    pub(crate) fn new(program: impl AsRef<OsStr>, arguments: &str) -> Self {
+    pub fn new(program: impl AsRef<OsStr>, arguments: &str) -> Self {
         let mut command = Command::new(program);
         command.args(arguments.split_whitespace()).stdin(Stdio::null());
         Self(command)
     }
 
-    pub(crate) fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
+    pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
         self.0.arg(argument);
         self
     }
 
-    pub(crate) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.0.env(name, value);
         self
     }
 
-    pub(crate) fn stdin(mut self, text: &str) -> Self {
+    pub fn stdin(mut self, text: &str) -> Self {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(text.as_bytes()).unwrap();
         file.rewind().unwrap();
@@ -36,30 +36,30 @@ impl Run {
         self
     }
 
-    pub(crate) fn output(&mut self) -> Output {
+    pub fn output(&mut self) -> Output {
         self.0.output().unwrap()
     }
 
     /// For conditions to wait for.
-    pub(crate) fn succeeds(mut self) -> bool {
+    pub fn succeeds(mut self) -> bool {
         self.output().status.success()
     }
 
     /// Asserts success, and returns stdout.
     #[track_caller]
-    pub(crate) fn ok(self) -> String {
+    pub fn ok(self) -> String {
         self.exits_with(0).0
     }
 
     /// Asserts success, and parses stdout.
     #[track_caller]
-    pub(crate) fn json(self) -> Value {
+    pub fn json(self) -> Value {
         serde_json::from_str(&self.ok()).unwrap()
     }
 
     /// Asserts status 1, and that stderr contains each of `parts`.
     #[track_caller]
-    pub(crate) fn fails_with(self, parts: &[&str]) {
+    pub fn fails_with(self, parts: &[&str]) {
         let stderr = self.exits_with(1).1;
         for part in parts {
             assert!(stderr.contains(part), "expected {part:?} in:\n{stderr}");
@@ -68,7 +68,7 @@ impl Run {
 
     /// Asserts the status, and returns stdout and stderr.
     #[track_caller]
-    pub(crate) fn exits_with(mut self, status: i32) -> (String, String) {
+    pub fn exits_with(mut self, status: i32) -> (String, String) {
         let output = self.output();
         let [stdout, stderr] =
             [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text).into());

@@ -5,12 +5,12 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use super::{Run, wait_for_value};
+use crate::{Run, wait_for_value};
 
 /// Prints the program's process id, and sends it the signal that it reads: SIGKILL once its stdin closes.
 const TETHER: &str = r#""$@" >/dev/null & echo $!; read -r signal; kill -"${signal:-KILL}" $!; wait $!"#;
 
-pub(crate) struct Tethered {
+pub struct Tethered {
     command: Command,
     shell: Child,
     pid: u32,
@@ -18,7 +18,7 @@ pub(crate) struct Tethered {
 
 impl Tethered {
     /// The program gets no environment but what `program` sets.
-    pub(super) fn start(program: &Run, log: File) -> Self {
+    pub(crate) fn start(program: &Run, log: File) -> Self {
         let mut command = Run::new("/bin/sh", "-c").arg(TETHER).arg("tether").0;
         command.arg(program.0.get_program()).args(program.0.get_args());
         command.env_clear().envs(program.0.get_envs().filter_map(|(name, value)| Some((name, value?))));
@@ -27,20 +27,19 @@ impl Tethered {
         Self { command, shell, pid }
     }
 
-    pub(crate) fn pid(&self) -> u32 {
+    pub fn pid(&self) -> u32 {
         self.pid
     }
 
-    pub(crate) fn terminate(&mut self) {
+    pub fn terminate(&mut self) {
         writeln!(self.shell.stdin.as_ref().unwrap(), "TERM").unwrap();
     }
 
-    pub(crate) fn exit_status(&mut self) -> ExitStatus {
+    pub fn exit_status(&mut self) -> ExitStatus {
         wait_for_value("a process to exit", || self.shell.try_wait().unwrap())
     }
 
-    #[allow(dead_code, reason = "for the fleet benchmark")]
-    pub(crate) fn restart(&mut self) {
+    pub fn restart(&mut self) {
         self.terminate();
         self.exit_status();
         (self.shell, self.pid) = spawn(&mut self.command);

@@ -10,14 +10,14 @@ use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, ETCD, kubernetes};
 use keelwright_pki::{Authority, KeyAlgorithm, Leaf, Usage};
 use serde_json::{Value, json};
 
-use super::{Run, TestPlane, Tethered, wait_for};
+use crate::{Run, TestPlane, Tethered, wait_for};
 
 const ALGORITHM: KeyAlgorithm = KeyAlgorithm::EcdsaP256;
 const VALIDITY: Duration = Duration::from_hours(24);
 const CONTROLLERS: &str = "garbage-collector-controller,namespace-controller,clusterrole-aggregation-controller,\
                            deployment-controller,replicaset-controller";
 
-pub(crate) struct BareCluster {
+pub struct BareCluster {
     /// etcd, the API server and the controller manager.
     processes: Vec<Tethered>,
     /// Never started. It lends its folder and its programs.
@@ -25,7 +25,7 @@ pub(crate) struct BareCluster {
 }
 
 impl BareCluster {
-    pub(crate) fn start() -> Self {
+    pub fn start() -> Self {
         let tools = TestPlane::new();
         let listeners = [(); 3].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
         let [etcd, peer, port] = listeners.each_ref().map(|listener| listener.local_addr().unwrap().port());
@@ -86,30 +86,30 @@ impl BareCluster {
     }
 
     /// For what a [`TestPlane`] does through kubectl, which reaches this cluster.
-    pub(crate) fn plane(&self) -> &TestPlane {
+    pub fn plane(&self) -> &TestPlane {
         &self.tools
     }
 
-    pub(crate) fn keelwright(&self, arguments: &str) -> Run {
+    pub fn keelwright(&self, arguments: &str) -> Run {
         self.tools.keelwright(arguments).arg("--kubeconfig").arg(self.tools.scratch("admin"))
     }
 
-    pub(crate) fn kubectl(&self, arguments: &str) -> Run {
+    pub fn kubectl(&self, arguments: &str) -> Run {
         self.tools.kubectl(arguments).env("KUBECONFIG", self.tools.scratch("admin"))
     }
 
-    pub(crate) fn names(&self, what: &str) -> String {
+    pub fn names(&self, what: &str) -> String {
         self.kubectl(&format!("get {what} -o name")).ok()
     }
 
     /// Runs Keelwright with nothing but a token of a service account in `keelwright-system`.
-    pub(crate) fn run_as(&self, account: &str, name: &str, arguments: &str) -> Tethered {
+    pub fn run_as(&self, account: &str, name: &str, arguments: &str) -> Tethered {
         let kubeconfig = self.kubeconfig_of("keelwright-system", account, name);
         self.tools.tether(name, &self.tools.keelwright(arguments).arg("--kubeconfig").arg(kubeconfig))
     }
 
     /// Our in-memory machines and address pools, as the providers beside other controllers.
-    pub(crate) fn run_providers(&self) -> Tethered {
+    pub fn run_providers(&self) -> Tethered {
         let run = self.keelwright("run --controllers dev,ipam --identity infrastructure");
         let process = self.tools.tether("infrastructure", &run);
         let published = "get providers infrastructure-docker ipam-metal3 -n keelwright-system";
@@ -118,7 +118,7 @@ impl BareCluster {
     }
 
     /// Writes the scratch file `name`, with a new token of a service account.
-    pub(crate) fn kubeconfig_of(&self, namespace: &str, account: &str, name: &str) -> PathBuf {
+    pub fn kubeconfig_of(&self, namespace: &str, account: &str, name: &str) -> PathBuf {
         let token = self.kubectl(&format!("create token {account} -n {namespace} --duration 24h")).ok();
         let mut kubeconfig: Value =
             serde_json::from_slice(&fs::read(self.tools.scratch("admin")).unwrap()).unwrap();
@@ -127,18 +127,17 @@ impl BareCluster {
         self.tools.scratch(name)
     }
 
-    #[allow(dead_code, reason = "for the fleet benchmark")]
-    pub(crate) fn api_server(&self) -> &Tethered {
+    pub fn api_server(&self) -> &Tethered {
         &self.processes[1]
     }
 
     /// It has one line for each stage of each request of a service account.
-    pub(crate) fn audit_log(&self) -> PathBuf {
+    pub fn audit_log(&self) -> PathBuf {
         self.tools.scratch("audit.log")
     }
 
     /// The requests of service accounts that RBAC has answered with `decision`, such as `patch machines`.
-    pub(crate) fn audited(&self, decision: &str) -> BTreeSet<String> {
+    pub fn audited(&self, decision: &str) -> BTreeSet<String> {
         let log = fs::read_to_string(self.audit_log()).unwrap();
         let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let events = events.filter(|event| event["annotations"]["authorization.k8s.io/decision"] == decision);

@@ -1,15 +1,15 @@
-//! Simulated clusters on two planes. The fleet benchmark shares this.
+//! Simulated clusters, and how to tell that they are at work.
 
 use std::net::{Ipv4Addr, TcpStream};
 
 use serde_json::Value;
 
-use crate::support::{Run, TestPlane};
+use crate::{Run, TestPlane};
 
-const EXAMPLE: &str = include_str!("../../../../../../examples/in-memory.yaml");
+const EXAMPLE: &str = include_str!("../../../examples/in-memory.yaml");
 
 /// A cluster of one control plane and some workers.
-pub(crate) fn manifest(name: &str, workers: u32) -> String {
+pub fn manifest(name: &str, workers: u32) -> String {
     let named = EXAMPLE.replace("in-memory", name).replacen("replicas: 3", "replicas: 1", 1);
     // RSA keys would take most of the time that the clusters need to start.
     let quick = named
@@ -17,16 +17,16 @@ pub(crate) fn manifest(name: &str, workers: u32) -> String {
     quick.replace("replicas: 3", &format!("replicas: {workers}"))
 }
 
-pub(crate) fn move_to(source: &TestPlane, target: &TestPlane, flags: &str) -> Run {
+pub fn move_to(source: &TestPlane, target: &TestPlane, flags: &str) -> Run {
     source.keelwright(&format!("move {flags} --to-kubeconfig")).arg(target.kubeconfig())
 }
 
-pub(crate) fn items(plane: &TestPlane, what: &str) -> Vec<Value> {
+pub fn items(plane: &TestPlane, what: &str) -> Vec<Value> {
     serde_json::from_value(plane.get(what)["items"].take()).expect("kubectl prints a list")
 }
 
 /// The status of a condition, if it is about the object's current generation.
-pub(crate) fn condition<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
+pub fn condition<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
     let found =
         object["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == name)?;
     found["status"].as_str().filter(|_| found["observedGeneration"] == object["metadata"]["generation"])
@@ -34,7 +34,7 @@ pub(crate) fn condition<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
 
 /// How many clusters this plane's own controllers have found available. A status that came along does not count:
 /// it is about an earlier generation, and the cluster's port opens only once this plane simulates it.
-pub(crate) fn available(plane: &TestPlane) -> usize {
+pub fn available(plane: &TestPlane) -> usize {
     let is_available = |cluster: &&Value| {
         let port =
             cluster["spec"]["controlPlaneEndpoint"]["port"].as_u64().and_then(|port| port.try_into().ok());
@@ -46,7 +46,7 @@ pub(crate) fn available(plane: &TestPlane) -> usize {
 }
 
 /// Whether the controllers have taken up every part, and none waits for anything.
-pub(crate) fn is_at_work(plane: &TestPlane) -> bool {
+pub fn is_at_work(plane: &TestPlane) -> bool {
     let parts = items(
         plane,
         "machines,machinesets,machinedeployments,kubeadmcontrolplanes,kubeadmconfigs,devmachines",

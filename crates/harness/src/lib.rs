@@ -1,22 +1,26 @@
-//! What the tests of every tier share.
+//! Drives the built binary and the servers around it, for the tests and benchmarks of the `keelwright` package.
+#![expect(clippy::unwrap_used, reason = "it fails as tests do")]
 
 mod bare;
-pub(crate) mod isolation;
+pub mod crowd;
+pub mod fleet;
+pub mod isolation;
 mod plane;
 mod run;
 mod tethered;
-pub(crate) mod upstream;
+pub mod upstream;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-pub(crate) use bare::BareCluster;
-pub(crate) use plane::TestPlane;
-pub(crate) use run::Run;
 use rustix::process::{Pid, Signal, kill_process};
-pub(crate) use tethered::Tethered;
+
+pub use self::bare::BareCluster;
+pub use self::plane::TestPlane;
+pub use self::run::Run;
+pub use self::tethered::Tethered;
 
 /// Only a failing test waits this long, so it allows for a very busy machine.
 const PATIENCE: Duration = Duration::from_mins(3);
@@ -24,13 +28,13 @@ const POLL: Duration = Duration::from_millis(250);
 
 /// Waits until `condition` holds. `what` completes the sentence "gave up waiting for".
 #[track_caller]
-pub(crate) fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
+pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for_value(what, || condition().then_some(()));
 }
 
 /// Waits until `look` finds something, and returns that.
 #[track_caller]
-pub(crate) fn wait_for_value<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for_value<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;
     loop {
         if let Some(found) = look() {
@@ -42,14 +46,14 @@ pub(crate) fn wait_for_value<T>(what: &str, mut look: impl FnMut() -> Option<T>)
 }
 
 /// Reports that the test lacks a prerequisite, or fails if skips are forbidden.
-pub(crate) fn skip(lacking: &str) {
+pub fn skip(lacking: &str) {
     let no_skip = std::env::var_os("KEELWRIGHT_NO_SKIP").is_some_and(|value| value == "1");
     assert!(!no_skip, "this test needs {lacking}, and KEELWRIGHT_NO_SKIP forbids skipping it");
     report_skip(lacking);
 }
 
 /// Whether the long tier runs. If not, the calling test is reported as skipped, which is never a failure.
-pub(crate) fn is_long() -> bool {
+pub fn is_long() -> bool {
     let is_long = std::env::var_os("KEELWRIGHT_LONG").is_some();
     if !is_long {
         report_skip("KEELWRIGHT_LONG");
@@ -58,7 +62,7 @@ pub(crate) fn is_long() -> bool {
 }
 
 /// A path in `../shared`, which is no part of the repository. Without it, the calling test is reported as skipped.
-pub(crate) fn shared(path: &str) -> Option<PathBuf> {
+pub fn shared(path: &str) -> Option<PathBuf> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared").join(path);
     if !path.exists() {
         report_skip("../shared");
@@ -69,10 +73,17 @@ pub(crate) fn shared(path: &str) -> Option<PathBuf> {
 fn report_skip(lacking: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     // Not `eprintln!`, whose output is hidden when a test passes.
-    writeln!(std::io::stderr(), "SKIPPED, for want of {lacking}: {test}").unwrap();
+    std::io::stderr().write_all(format!("SKIPPED, for want of {lacking}: {test}\n").as_bytes()).unwrap();
 }
 
 /// Sends SIGKILL.
-pub(crate) fn kill(pid: u32) {
+pub fn kill(pid: u32) {
     kill_process(Pid::from_raw(pid.try_into().unwrap()).unwrap(), Signal::KILL).unwrap();
+}
+
+/// The most memory that a process has had resident. `None` once it has ended.
+pub fn peak_kibibytes(pid: u32) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    peak.trim_end_matches("kB").trim().parse().ok()
 }

@@ -1,5 +1,5 @@
 //! Cluster API's own programs, from the folder in `KEELWRIGHT_UPSTREAM`. Its managers listen on every interface,
-//! so all of this works only [in isolation](super::isolation).
+//! so all of this works only [in isolation](crate::isolation).
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -12,7 +12,7 @@ use keelwright_manifest::yaml;
 use keelwright_pki::{Authority, KeyAlgorithm, Leaf, Usage};
 use serde_json::{Value, json};
 
-use super::{BareCluster, Run, TestPlane, Tethered, is_long, isolation, report_skip, skip, wait_for};
+use crate::{BareCluster, Run, TestPlane, Tethered, is_long, isolation, report_skip, skip, wait_for};
 
 const FOLDER: &str = "KEELWRIGHT_UPSTREAM";
 const ALGORITHM: KeyAlgorithm = KeyAlgorithm::EcdsaP256;
@@ -37,10 +37,10 @@ const PROVIDERS: [[&str; 5]; 3] = [
     ],
 ];
 
-pub(crate) struct Upstream(PathBuf);
+pub struct Upstream(PathBuf);
 
 /// Runs the calling test again in a namespace of its own, and there runs `test`.
-pub(crate) fn with_upstream(test: impl FnOnce(&Upstream)) {
+pub fn with_upstream(test: impl FnOnce(&Upstream)) {
     if !is_long() {
         return;
     }
@@ -55,12 +55,12 @@ pub(crate) fn with_upstream(test: impl FnOnce(&Upstream)) {
 }
 
 impl Upstream {
-    pub(crate) fn from_env() -> Option<Self> {
+    pub fn from_env() -> Option<Self> {
         std::env::var_os(FOLDER).map(|folder| Self(folder.into()))
     }
 
     /// Aimed at `plane`, with no settings but those that [`Self::offer`] has left there.
-    pub(crate) fn clusterctl(&self, plane: &TestPlane, arguments: &str) -> Run {
+    pub fn clusterctl(&self, plane: &TestPlane, arguments: &str) -> Run {
         assert!(isolation::is_inside(), "clusterctl must have no route out");
         let mut run = Run::new(self.0.join("clusterctl"), arguments);
         run.0.env_clear();
@@ -72,7 +72,7 @@ impl Upstream {
     }
 
     /// Gives `clusterctl` a local repository with one release of a provider, and returns that release's folder.
-    pub(crate) fn offer(
+    pub fn offer(
         plane: &TestPlane,
         [label, name, type_]: [&str; 3],
         version: &str,
@@ -105,12 +105,12 @@ impl Upstream {
 
     /// `clusterctl init` of the core and kubeadm providers. Once their webhooks listen, it returns the processes
     /// that stand in for their pods.
-    pub(crate) fn install(&self, cluster: &BareCluster) -> Vec<Tethered> {
+    pub fn install(&self, cluster: &BareCluster) -> Vec<Tethered> {
         self.install_as(cluster, &cluster.plane().kubeconfig())
     }
 
     /// As [`Self::install`], with the managers' own kubeconfig.
-    pub(crate) fn install_as(&self, cluster: &BareCluster, kubeconfig: &Path) -> Vec<Tethered> {
+    pub fn install_as(&self, cluster: &BareCluster, kubeconfig: &Path) -> Vec<Tethered> {
         let (plane, version) = (cluster.plane(), self.version());
         for [label, name, type_, components, _] in PROVIDERS {
             Self::offer(plane, [label, name, type_], &version, &read(&self.0.join(components)));
@@ -196,7 +196,7 @@ fn connect(value: &mut Value, service: &str, port: u16, bundle: &str) {
 }
 
 /// `clusterctl init` downloads cert-manager unless it can create these kinds.
-pub(crate) fn stand_in_for_cert_manager(plane: &TestPlane) {
+pub fn stand_in_for_cert_manager(plane: &TestPlane) {
     for (kind, plural) in [("Issuer", "issuers"), ("Certificate", "certificates")] {
         let schema =
             json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });

@@ -1,7 +1,9 @@
 //! A local plane of one test's own, driven through the built binary.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
@@ -13,20 +15,22 @@ use keelwright_plane::{ChildStatus, Plane, Status};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Run, Tethered, kill, wait_for, wait_for_value};
+use crate::{Run, Tethered, kill, wait_for, wait_for_value};
 
-const KEELWRIGHT: &str = env!("CARGO_BIN_EXE_keelwright");
 const LOG_LINES: usize = 30;
 
 /// Cleans up once its stdin closes. A destructor would not do: it does not run when the tests are
 /// interrupted, and a plane is made to outlive whoever started it.
 const JANITOR: &str = r#"read -r line; KEELWRIGHT_HOME="$2" "$1" $4; rm -rf "$3""#;
 
+static KEELWRIGHT: LazyLock<OsString> = LazyLock::new(|| {
+    std::env::var_os("CARGO_BIN_EXE_keelwright").expect("Cargo names the binary to its tests and benchmarks")
+});
 static KUBECTL: LazyLock<PathBuf> = LazyLock::new(|| {
     TestPlane::programs(&kubernetes(DEFAULT_KUBERNETES_VERSION).unwrap().client).join("kubectl")
 });
 
-pub(crate) struct TestPlane {
+pub struct TestPlane {
     plane: Plane,
     folder: TempDir,
     janitor: Child,
@@ -34,12 +38,12 @@ pub(crate) struct TestPlane {
 
 impl TestPlane {
     /// A plane that has never run.
-    pub(crate) fn new() -> Self {
+    pub fn new() -> Self {
         Self::ended_by("plane stop")
     }
 
     /// A plane that has never run, whose clusters have parts in Docker that must go with it.
-    pub(crate) fn with_clusters() -> Self {
+    pub fn with_clusters() -> Self {
         Self::ended_by("down --yes --timeout 3m")
     }
 
@@ -50,7 +54,7 @@ impl TestPlane {
         let mut janitor = Run::new("/bin/sh", "-c")
             .arg(JANITOR)
             .arg("janitor")
-            .arg(KEELWRIGHT)
+            .arg(&*KEELWRIGHT)
             .arg(plane.home())
             .arg(folder.path())
             .arg(command);
@@ -60,50 +64,56 @@ impl TestPlane {
 
     /// A plane that runs, with its controllers.
     #[track_caller]
-    pub(crate) fn start() -> Self {
+    pub fn start() -> Self {
         let plane = Self::new();
         plane.keelwright("plane start").ok();
         plane
     }
 
     /// The folder with the programs of a pinned package, from the user's cache.
-    pub(crate) fn programs(package: &Package) -> PathBuf {
+    pub fn programs(package: &Package) -> PathBuf {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(Cache::from_env().unwrap().fetch(package)).unwrap()
     }
 
-    pub(crate) fn home(&self) -> &Path {
+    pub fn home(&self) -> &Path {
         self.plane.home()
     }
 
-    pub(crate) fn kubeconfig(&self) -> PathBuf {
+    pub fn kubeconfig(&self) -> PathBuf {
         self.plane.kubeconfig_path()
     }
 
     /// A place for the test's own files, which goes with the plane.
-    pub(crate) fn scratch(&self, name: &str) -> PathBuf {
+    pub fn scratch(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    pub(crate) fn keelwright(&self, arguments: &str) -> Run {
+    pub fn keelwright(&self, arguments: &str) -> Run {
         // With the plane stopped, a command must find no cluster of the user's to fall back on.
-        Run::new(KEELWRIGHT, arguments)
+        Run::new(&*KEELWRIGHT, arguments)
             .env("KEELWRIGHT_HOME", self.home())
             .env("KUBECONFIG", self.scratch("none"))
     }
 
     /// Starts a program in the background. Its log is `logs/NAME.log` in the plane's folder.
-    pub(crate) fn tether(&self, name: &str, program: &Run) -> Tethered {
+    pub fn tether(&self, name: &str, program: &Run) -> Tethered {
         Tethered::start(program, fs::File::create(self.home().join(format!("logs/{name}.log"))).unwrap())
     }
 
     /// `keelwright run`, beside a plane that runs no controllers of its own.
-    pub(crate) fn controllers(&self, identity: &str, flags: &str) -> Tethered {
+    pub fn controllers(&self, identity: &str, flags: &str) -> Tethered {
         self.tether(identity, &self.keelwright(&format!("run --identity {identity} {flags}")))
     }
 
+    /// `keelwright run` with its webhooks on a free port, as it takes over from outside a cluster.
+    pub fn run_with_webhooks(&self, kubeconfig: &Path, flags: &str) -> Run {
+        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
+        self.keelwright(&format!("run --webhook-url https://{address} {flags} --kubeconfig")).arg(kubeconfig)
+    }
+
     /// The pinned kubectl, aimed at this plane unless the arguments name another kubeconfig.
-    pub(crate) fn kubectl(&self, arguments: &str) -> Run {
+    pub fn kubectl(&self, arguments: &str) -> Run {
         Run::new(&*KUBECTL, arguments)
             .env("KUBECONFIG", self.plane.kubeconfig_path())
             .env("KUBECACHEDIR", self.scratch("kubectl-cache"))
@@ -111,28 +121,28 @@ impl TestPlane {
     }
 
     #[track_caller]
-    pub(crate) fn apply(&self, manifest: &str) {
+    pub fn apply(&self, manifest: &str) {
         self.kubectl("apply -f -").stdin(manifest).ok();
     }
 
     /// What `kubectl get` finds, such as `"machines -A"` or `"cluster demo"`.
     #[track_caller]
-    pub(crate) fn get(&self, what: &str) -> Value {
+    pub fn get(&self, what: &str) -> Value {
         self.kubectl(&format!("get {what} -o json")).json()
     }
 
-    pub(crate) fn status(&self) -> Status {
+    pub fn status(&self) -> Status {
         self.plane.status().unwrap()
     }
 
     #[track_caller]
-    pub(crate) fn child(&self, name: &str) -> ChildStatus {
+    pub fn child(&self, name: &str) -> ChildStatus {
         self.status().children.into_iter().find(|child| child.name == name).unwrap()
     }
 
     /// Sends SIGKILL to a child, such as `"controllers"`, and waits until its successor is ready.
     #[track_caller]
-    pub(crate) fn crash(&self, name: &str) {
+    pub fn crash(&self, name: &str) {
         let pid = self.child(name).pid.unwrap();
         kill(pid);
         wait_for(&format!("{name} to be restarted"), || {
@@ -143,7 +153,7 @@ impl TestPlane {
 
     /// The write requests since the API server started, by its own count, under keys such as
     /// `PATCH machines/status`. Refused ones count; leases and dry runs do not.
-    pub(crate) fn writes(&self) -> BTreeMap<String, u64> {
+    pub fn writes(&self) -> BTreeMap<String, u64> {
         let mut writes = BTreeMap::new();
         for line in self.kubectl("get --raw /metrics").ok().lines() {
             let Some(sample) = line.strip_prefix("apiserver_request_total{") else { continue };
@@ -161,7 +171,7 @@ impl TestPlane {
 
     /// The [`writes`](Self::writes) so far, once three looks in a row have seen no more and `is_settled` holds.
     #[track_caller]
-    pub(crate) fn writes_at_rest(&self, is_settled: impl Fn() -> bool) -> BTreeMap<String, u64> {
+    pub fn writes_at_rest(&self, is_settled: impl Fn() -> bool) -> BTreeMap<String, u64> {
         let mut seen = Vec::new();
         wait_for_value("the writes to end", || {
             std::thread::sleep(Duration::from_secs(1));
@@ -179,6 +189,12 @@ impl TestPlane {
                 eprintln!("{line:.400}");
             }
         }
+    }
+}
+
+impl Default for TestPlane {
+    fn default() -> Self {
+        Self::new()
     }
 }
 

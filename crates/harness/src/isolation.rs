@@ -5,14 +5,14 @@ use std::process::Stdio;
 
 use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, ETCD, kubernetes};
 
-use super::{Run, TestPlane};
+use crate::{Run, TestPlane};
 
 /// The flags with which `unshare` makes one, and needs no privilege for it.
-pub(crate) const NEW_NAMESPACE: &str = "--user --map-root-user --net";
+pub const NEW_NAMESPACE: &str = "--user --map-root-user --net";
 const INSIDE: &str = "KEELWRIGHT_ISOLATED";
 
 /// Whether this process came from [`again`].
-pub(crate) fn is_inside() -> bool {
+pub fn is_inside() -> bool {
     let is_inside = std::env::var_os(INSIDE).is_some();
     let routes = std::fs::read_to_string("/proc/net/route").unwrap();
     assert!(!is_inside || routes.lines().count() <= 1, "the network namespace has routes:\n{routes}");
@@ -20,13 +20,13 @@ pub(crate) fn is_inside() -> bool {
 }
 
 /// Runs the program that is added to it in a new namespace, whose loopback is up.
-pub(crate) fn launcher() -> Run {
+pub fn launcher() -> Run {
     let script = r#"PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@""#;
     Run::new("unshare", NEW_NAMESPACE).arg("/bin/sh").arg("-c").arg(script).arg("launcher")
 }
 
 /// This program once more, behind a `launcher` that enters a namespace. What a plane downloads is fetched first.
-pub(crate) fn again(launcher: Run, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Run {
+pub fn again(launcher: Run, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Run {
     let release = kubernetes(DEFAULT_KUBERNETES_VERSION).unwrap();
     for package in [ETCD, release.server, release.client, release.node] {
         TestPlane::programs(&package);
@@ -38,7 +38,7 @@ pub(crate) fn again(launcher: Run, arguments: impl IntoIterator<Item: AsRef<OsSt
 }
 
 /// Runs the calling test [`again`], and asserts that it passes there.
-pub(crate) fn repeat_test(launcher: Run) {
+pub fn repeat_test(launcher: Run) {
     let report = again(launcher, ["--exact", std::thread::current().name().unwrap()]).ok();
     assert!(report.contains("1 passed"), "{report}");
 }
