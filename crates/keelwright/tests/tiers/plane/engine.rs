@@ -1,5 +1,6 @@
 //! The engine's promises, where they depend on a real API server and garbage collector.
 
+use keelwright_harness::fleet::items;
 use keelwright_harness::{TestPlane, is_long, kill, wait_for, wait_for_value};
 use serde_json::{Value, json};
 
@@ -21,10 +22,6 @@ const KINDS: [&str; 10] = [
 
 fn small_cluster() -> String {
     EXAMPLE.replace("replicas: 3", "replicas: 1")
-}
-
-fn items(plane: &TestPlane, kinds: &str) -> Vec<Value> {
-    serde_json::from_value(plane.get(kinds)["items"].take()).unwrap()
 }
 
 fn names(plane: &TestPlane, kinds: &str) -> String {
