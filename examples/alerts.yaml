@@ -2,6 +2,7 @@
 groups:
   - name: keelwright
     rules:
+      # With several sets of controllers, repeat this one with each set's `job` label.
       - alert: KeelwrightHasNoLeader
         expr: absent(keelwright_leading{group="fleet"} == 1)
         for: 5m

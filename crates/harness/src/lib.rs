@@ -1,4 +1,4 @@
-//! Drives the built binary and the servers around it, for the tests and benchmarks of the `keelwright` package.
+//! Drives the built binary and the servers around it, for tests and benchmarks.
 #![expect(clippy::unwrap_used, reason = "it fails as tests do")]
 
 mod bare;
@@ -11,10 +11,13 @@ mod tethered;
 pub mod upstream;
 
 use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use keelwright_downloads::Cache;
 use rustix::process::{Pid, Signal, kill_process};
 
 pub use self::bare::BareCluster;
@@ -68,6 +71,25 @@ pub fn shared(path: &str) -> Option<PathBuf> {
         report_skip("../shared");
     }
     path.exists().then_some(path)
+}
+
+/// What `.ci/install-validators` has unpacked under this name, or else a program of the system that `works`.
+/// Without either, the calling test is [skipped](skip).
+pub fn validator(name: &str, of_system: &str, works: &[&str]) -> Option<PathBuf> {
+    let unpacked = Cache::from_env().unwrap().root().join("validators/bin").join(name);
+    let is_usable =
+        |program: &PathBuf| Command::new(program).args(works).output().is_ok_and(|run| run.status.success());
+    let found = [unpacked, of_system.into()].into_iter().find(is_usable);
+    if found.is_none() {
+        skip(&format!("{name} from .ci/install-validators"));
+    }
+    found
+}
+
+/// A free port on a loopback address of its own, so that no other test can take it before it is used.
+pub fn free_address() -> SocketAddr {
+    let [b, c, d] = keelwright_pki::random_bytes().unwrap();
+    TcpListener::bind((Ipv4Addr::new(127, b % 200 + 1, c, d), 0)).unwrap().local_addr().unwrap()
 }
 
 fn report_skip(lacking: &str) {

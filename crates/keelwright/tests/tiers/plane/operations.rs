@@ -1,10 +1,12 @@
 //! What an operator sees of the controllers, and what they live through.
 
+mod alerts;
+
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 
 use keelwright_harness::fleet::{available, items, manifest};
-use keelwright_harness::{TestPlane, wait_for};
+use keelwright_harness::{TestPlane, free_address, wait_for};
 use serde_json::{Value, json};
 
 const ALERTS: &str = include_str!("../../../../../examples/alerts.yaml");
@@ -25,12 +27,7 @@ fn events(plane: &TestPlane, reason: &str) -> Vec<Value> {
 fn controllers_report_on_their_work_and_outlast_an_outage_and_a_damaged_object() {
     let plane = TestPlane::new();
     plane.keelwright("plane start --no-controllers").ok();
-    // An address of its own, so that no other test can take the port in between.
-    let [b, c, d] = keelwright_pki::random_bytes().unwrap();
-    let address = TcpListener::bind((std::net::Ipv4Addr::new(127, b % 200 + 1, c, d), 0))
-        .unwrap()
-        .local_addr()
-        .unwrap();
+    let address = free_address();
     let mut controllers =
         plane.controllers("watched", &format!("--metrics-address {address} --log-format json"));
     plane.apply(&manifest("demo", 1));
@@ -54,6 +51,10 @@ fn controllers_report_on_their_work_and_outlast_an_outage_and_a_damaged_object()
         let name = rest.split(['{', '[']).next().unwrap();
         assert!(metrics.contains(&format!("\nkeelwright_{name}{{")), "an alert rests on keelwright_{name}");
     }
+
+    // The plane's own process serves only webhooks, and must leave clusterctl's list of providers to ours.
+    plane.crash("controllers");
+    assert_eq!(items(&plane, "providers -n keelwright-system").len(), 7);
 
     // No watch outlives its server, and the new one cannot resume them all.
     plane.crash("kube-apiserver");

@@ -1,13 +1,13 @@
 //! The data, as kubeadm, cloud-init, Ignition and the shell see it.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
-use std::{env, fs};
 
 use keelwright_api::bootstrap::{File, KubeadmConfigSpec};
 use keelwright_downloads::{Cache, KUBERNETES_VERSIONS, kubernetes};
+use keelwright_harness::validator;
 use serde::Deserialize;
 use serde_json::json;
 use tempfile::TempDir;
@@ -99,21 +99,6 @@ impl Folder {
 
 fn printed(output: &Output) -> String {
     String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned()
-}
-
-/// What `.ci/install-validators` has unpacked under this name, or else a program of the system that `works`.
-fn validator(name: &str, of_system: &str, works: &[&str]) -> Option<PathBuf> {
-    let unpacked = Cache::from_env().unwrap().root().join("validators/bin").join(name);
-    let is_usable =
-        |program: &PathBuf| Command::new(program).args(works).output().is_ok_and(|run| run.status.success());
-    let found = [unpacked, of_system.into()].into_iter().find(is_usable);
-    if found.is_none() {
-        let may_skip = env::var_os("KEELWRIGHT_NO_SKIP").is_none_or(|value| value != "1");
-        assert!(may_skip, "{name} is missing: run .ci/install-validators");
-        // Not `eprintln!`, whose output is hidden when a test passes.
-        writeln!(std::io::stderr(), "SKIPPED, for want of {name}: run .ci/install-validators").unwrap();
-    }
-    found
 }
 
 /// The fields that exclude those of the maximal spec.
