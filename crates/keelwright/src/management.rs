@@ -46,11 +46,6 @@ impl Management {
         })
     }
 
-    /// The same server, whose lists may be a moment old. That makes a large one several times cheaper.
-    pub(crate) fn cached(&self) -> Arc<dyn Server> {
-        Arc::new(KubeServer::new(self.client.clone()).listing_from_cache())
-    }
-
     /// The namespace of whatever names none.
     pub(crate) fn namespace(&self) -> &str {
         self.client.default_namespace()

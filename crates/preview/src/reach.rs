@@ -54,7 +54,7 @@ pub(crate) async fn namespaces(
 
 async fn stored<K: Kind>(server: &dyn Server, namespace: &str) -> Result<Vec<K>, Error> {
     let (resource, scope) =
-        (Resource::of::<K>(), Scope { namespace: Some(namespace.into()), ..Scope::default() });
+        (Resource::of::<K>(), Scope { namespace: Some(namespace.into()), may_lag: true, ..Scope::default() });
     let unread = |cause: String| Error(format!("cannot list {}: {cause}", resource.plural));
     let items = server.list_all(&resource, &scope).await.map_err(|error| unread(error.to_string()))?;
     serde_json::from_value(items.into()).map_err(|error| unread(error.to_string()))

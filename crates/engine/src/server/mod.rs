@@ -127,6 +127,9 @@ pub struct Scope {
     pub metadata_only: bool,
     /// Lists the objects as they were at this resource version. Code 410 says that it is too long ago.
     pub at: Option<String>,
+    /// Lets the server answer from its watch cache, which may be a moment behind. Otherwise it may have to decode
+    /// every object of the kind from etcd, however few the selectors match.
+    pub may_lag: bool,
 }
 
 #[derive(Debug, Default)]

@@ -48,7 +48,6 @@ pub struct KubeServer {
     deadline: Duration,
     largest_response: usize,
     slots: Semaphore,
-    lists_from_cache: bool,
 }
 
 impl KubeServer {
@@ -74,7 +73,6 @@ impl KubeServer {
             deadline: MANAGEMENT_DEADLINE,
             largest_response: LARGEST_RESPONSE,
             slots: Semaphore::new(MOST_REQUESTS_AT_ONCE),
-            lists_from_cache: false,
         }
     }
 
@@ -82,12 +80,6 @@ impl KubeServer {
     pub(super) fn for_workload(transport: Transport) -> Self {
         let (deadline, largest_response) = (WORKLOAD_DEADLINE, LARGEST_WORKLOAD_RESPONSE);
         Self { role: "workload", deadline, largest_response, ..Self::over(transport) }
-    }
-
-    /// Lets the server answer lists from its watch cache, which may lag. That spares it decoding each object.
-    #[must_use]
-    pub fn listing_from_cache(self) -> Self {
-        Self { lists_from_cache: true, ..self }
     }
 
     async fn in_time<T>(
@@ -157,7 +149,7 @@ impl Server for KubeServer {
     ) -> Result<Page, ServerError> {
         // A later page is at the version of the first.
         let at = scope.at.as_deref().filter(|_| next.is_none());
-        let any_version = (self.lists_from_cache && next.is_none()).then_some("0");
+        let any_version = (scope.may_lag && next.is_none()).then_some("0");
         let parameters = [
             ("limit", Some(PAGE_SIZE)),
             ("continue", next),

@@ -11,7 +11,7 @@ use crate::{Key, Object, Resource, Scope, Server, ServerError};
 pub type Verdict = Result<Vec<String>, String>;
 
 /// Names the lists that a guard needs, given the objects found so far. It is asked again until it names no new
-/// list, so one answer can lead to the next. They come from the API server, never from a cache.
+/// list, so one answer can lead to the next. They come from the API server, never from our caches.
 type Reads = fn(&Request, &[Object]) -> Vec<(Resource, Scope)>;
 
 /// Returns the whole object with its defaults, or `None` to leave it as it is. It runs before the schema is

@@ -67,6 +67,6 @@ async fn foresee(args: &Args) -> Result<(Preview, Vec<Problem>)> {
     let (batch, refused) =
         Batch::try_out(&management, &documents, namespace, |body, _| Some(body), applier).await?;
     let preview =
-        keelwright_preview::preview(management.cached(), batch.into_edits(), Timestamp::now()).await?;
+        keelwright_preview::preview(management.server.clone(), batch.into_edits(), Timestamp::now()).await?;
     Ok((preview, refused))
 }

@@ -36,7 +36,8 @@ impl Server for Sandbox {
         };
         let mut objects = BTreeMap::new();
         for namespace in namespaces {
-            let answer = self.real.list_all(resource, &Scope { namespace, ..scope.clone() }).await;
+            let answer =
+                self.real.list_all(resource, &Scope { namespace, may_lag: true, ..scope.clone() }).await;
             for mut object in answer.map_err(|error| self.fail(format!("list {}", resource.plural), error))? {
                 if !scope.metadata_only {
                     self.remember(resource, &object);

@@ -36,6 +36,9 @@ impl<'a> Upgrade<'a> {
                 self.cluster.name(),
                 labels::TOPOLOGY_OWNED
             )),
+            // A fleet's upgrade would otherwise read every Machine once for each Cluster. Versions only rise, so
+            // an old answer errs towards refusing.
+            may_lag: true,
             ..Scope::default()
         };
         let mut lists = vec![

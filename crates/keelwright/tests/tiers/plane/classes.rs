@@ -112,6 +112,8 @@ fn a_cluster_may_come_before_its_class_and_is_guarded_once_that_is_there() {
     apply(&plane, "", &class).ok();
     wait_until(&plane, "cluster/demo", "TopologyReconciled");
 
+    an_upgrade_is_judged_without_a_scan_of_etcd(&plane);
+
     // With the workers held back, the upgrade lasts for as long as this test needs.
     let held = json!([{
         "name": "workers", "class": "general", "replicas": 1,
@@ -130,6 +132,19 @@ fn a_cluster_may_come_before_its_class_and_is_guarded_once_that_is_there() {
             "devclustertemplates,devmachinetemplates,kubeadmconfigtemplates,kubeadmcontrolplanetemplates";
         plane.kubectl(&format!("get {kinds} -o name")).ok().is_empty()
     });
+}
+
+/// etcd cannot select by label, so each such list would cost as much as the whole fleet.
+fn an_upgrade_is_judged_without_a_scan_of_etcd(plane: &TestPlane) {
+    // The API server lists from etcd now and then by itself, so that counter would prove nothing.
+    let lists_from_cache = || -> u64 {
+        let counter = r#"apiserver_cache_list_total{group="cluster.x-k8s.io",index="",resource="machines"} "#;
+        let metrics = plane.kubectl("get --raw /metrics").ok();
+        metrics.lines().find_map(|line| line.strip_prefix(counter)).map_or(0, |count| count.parse().unwrap())
+    };
+    let before = lists_from_cache();
+    set_topology(plane, json!({ "version": "v1.34.3" })).arg("--dry-run=server").ok();
+    assert!(lists_from_cache() > before);
 }
 
 #[test]
