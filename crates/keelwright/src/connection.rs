@@ -1,72 +1,67 @@
-//! The choice of a management cluster.
+//! The choice of a management cluster: its flags, the facts that the [`rule`] needs, and what comes of it.
 
-use std::env;
-use std::path::{Path, PathBuf};
+mod kubeconfig;
+mod rule;
 
-use anyhow::{Context, Result, anyhow, bail};
-use keelwright_engine::KubeServer;
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
 use keelwright_plane::Plane;
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
+use self::kubeconfig::Configured;
+pub(crate) use self::rule::Purpose;
+use self::rule::{Cluster, Decision, Facts, Flag};
 use crate::management::Management;
 use crate::output::{self, shell_word};
 
 /// The flags of every command that talks to a management cluster.
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct Connection {
-    /// The management cluster [default: the local plane if it runs, else KUBECONFIG, else ~/.kube/config]
+    /// The management cluster [default: the local plane or that of KUBECONFIG, unless it could be either]
     #[arg(long, value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,
-    /// The context within the kubeconfig [default: its current one]
+    /// The context within that file, or else within KUBECONFIG or ~/.kube/config [default: the current one]
     #[arg(long, value_name = "NAME")]
     pub(crate) kubeconfig_context: Option<String>,
+    /// Use the local plane, whatever KUBECONFIG names
+    #[arg(long, conflicts_with_all = ["kubeconfig", "kubeconfig_context"])]
+    pub(crate) local: bool,
     /// The namespace [default: that of the context]
     #[arg(short, long, value_name = "NAME", value_parser = name)]
     pub(crate) namespace: Option<String>,
+    /// Whether the flags are spelled `--to-kubeconfig` and `--to-kubeconfig-context`.
+    #[arg(skip)]
+    pub(crate) is_destination: bool,
 }
 
-impl Connection {
-    /// Chooses a cluster. Unless `--kubeconfig` names it, says on stderr which.
-    pub(crate) async fn config(&self) -> Result<Config> {
-        self.config_telling(output::note).await
-    }
+pub(crate) enum Choice {
+    /// The plane need not exist yet, nor run.
+    Local { plane: Plane, namespace: Option<String> },
+    /// `origin` says where the cluster is configured, unless `--kubeconfig` names it.
+    Other { config: Box<Config>, origin: Option<String> },
+}
 
-    /// As [`config`](Self::config), with another way to say it.
-    pub(crate) async fn config_telling(&self, tell: fn(String)) -> Result<Config> {
-        if let Some(path) = &self.kubeconfig {
-            return self.load_file(path).await;
-        }
-        if let Some(plane) = Plane::from_env().ok().filter(Plane::is_running) {
-            tell(format!("Using the local plane in {}", plane.home().display()));
-            return self.load_file(&plane.kubeconfig_path()).await;
-        }
-        let listed = env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
-        let in_home = env::home_dir().map(|home| home.join(".kube/config")).filter(|path| path.exists());
-        let (config, origin) = if listed.is_some() {
-            let merged = Kubeconfig::from_env().map(Option::unwrap_or_default);
-            (self.load(merged).await.context("cannot use the files in KUBECONFIG")?, "KUBECONFIG".into())
-        } else if let Some(path) = in_home {
-            (self.load_file(&path).await?, path.display().to_string())
-        } else if let Ok(config) = Config::incluster() {
-            (self.adjust(config), "this pod's service account".into())
-        } else {
-            bail!(
-                "the local plane is not running, and there is no kubeconfig; \
-                 run `keelwright up` or `keelwright plane start`, or give --kubeconfig"
-            );
-        };
-        tell(format!("Using {} from {origin}; the local plane is not running", config.cluster_url));
-        Ok(config)
+/// There is no management cluster at all, which some commands can do without.
+#[derive(Debug)]
+pub(crate) struct NoManagementCluster(String);
+
+impl fmt::Display for NoManagementCluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for NoManagementCluster {}
+
+impl Connection {
+    pub(crate) fn local() -> Self {
+        Self { local: true, ..Self::default() }
     }
 
     pub(crate) async fn connect(&self) -> Result<Management> {
-        Management::connect(self.config().await?).await
-    }
-
-    /// Connects to `plane`, whatever else is configured.
-    pub(crate) async fn connect_to(&self, plane: &Plane) -> Result<Management> {
-        Management::connect(self.load_file(&plane.kubeconfig_path()).await?).await
+        self.choose(Purpose::Other).await?.announced(output::note).connect().await
     }
 
     /// The flags that choose the same cluster in another command, each after a space.
@@ -74,30 +69,146 @@ impl Connection {
         let file = self.kubeconfig.iter().map(|path| format!(" --kubeconfig {}", shell_word(path.display())));
         let context =
             self.kubeconfig_context.iter().map(|name| format!(" --kubeconfig-context {}", shell_word(name)));
-        file.chain(context).collect()
+        file.chain(context).chain(self.local.then(|| " --local".to_owned())).collect()
     }
 
-    async fn load_file(&self, path: &Path) -> Result<Config> {
-        let config = self.load(Kubeconfig::read_from(path)).await;
-        config.with_context(|| format!("cannot use the kubeconfig {}", path.display()))
-    }
-
-    async fn load(&self, read: Result<Kubeconfig, KubeconfigError>) -> Result<Config> {
-        let options = KubeConfigOptions { context: self.kubeconfig_context.clone(), ..Default::default() };
-        match async { Config::from_custom_kubeconfig(read?, &options).await }.await {
-            Ok(config) => Ok(self.adjust(config)),
-            // The parser's own message quotes the file, keys and all.
-            Err(KubeconfigError::Parse(_)) => bail!("it is not a valid kubeconfig"),
-            Err(KubeconfigError::ReadConfig(cause, _)) => Err(cause.into()),
-            Err(KubeconfigError::LoadContext(context)) => bail!("it has no context {context:?}"),
-            Err(error) => Err(anyhow!("{error}")),
+    pub(crate) async fn choose(&self, purpose: Purpose) -> Result<Choice> {
+        let flag = if self.kubeconfig.is_some() || self.kubeconfig_context.is_some() {
+            Some(Flag::Kubeconfig)
+        } else {
+            self.local.then_some(Flag::Local)
+        };
+        let plane = Plane::from_env();
+        let has_local_plane = plane.as_ref().is_ok_and(Plane::has_data);
+        let configured = if flag.is_none() { Configured::find(None).await } else { None };
+        let config = configured.as_ref().and_then(|configured| configured.config.as_ref().ok());
+        let mut cluster = match (config, &plane) {
+            (Some(config), Ok(plane)) if kubeconfig::is_of_plane(config, plane).await => Cluster::LocalPlane,
+            _ => Cluster::NotAsked,
+        };
+        let decide = |cluster| {
+            let configured = configured.as_ref().map(|configured| (configured.source, cluster));
+            rule::decide(Facts { flag, purpose, has_local_plane, configured })
+        };
+        let mut finding = "there is no kubeconfig".to_owned();
+        if let (Decision::Ask, Some(configured)) = (decide(cluster), &configured) {
+            (cluster, finding) = ask(configured).await;
+        }
+        let by_file = if self.is_destination { "--to-kubeconfig" } else { "--kubeconfig" };
+        match decide(cluster) {
+            Decision::Named => self.named().await,
+            Decision::Local => {
+                let of_context = config.filter(|_| cluster == Cluster::LocalPlane);
+                let of_context = of_context.map(|config| config.default_namespace.clone());
+                Ok(Choice::Local { plane: plane?, namespace: self.namespace.clone().or(of_context) })
+            }
+            Decision::Configured => {
+                let Configured { config, origin, .. } = configured.context(finding)?;
+                Ok(self.other(config?, Some(origin)))
+            }
+            Decision::Ambiguous | Decision::Ask => {
+                let local = if has_local_plane { "there is a" } else { "`keelwright up` would make a" };
+                bail!(
+                    "cannot tell which management cluster you mean: {local} local plane in {}, and {finding}; \
+                     give --local for the one, or {by_file} FILE or {by_file}-context NAME for the other",
+                    plane?.home().display()
+                )
+            }
+            Decision::Nothing => bail!(NoManagementCluster(format!(
+                "the local plane is not running and has never been started, and {finding}; \
+                 run `keelwright up` or `keelwright plane start`, or give {by_file}"
+            ))),
         }
     }
 
-    fn adjust(&self, mut config: Config) -> Config {
-        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
-        KubeServer::adjust(config)
+    async fn named(&self) -> Result<Choice> {
+        let context = self.kubeconfig_context.as_deref();
+        if let Some(path) = &self.kubeconfig {
+            return Ok(self.other(kubeconfig::of_file(path, context).await?, None));
+        }
+        let Configured { config, origin, .. } =
+            Configured::find(context).await.context("there is no kubeconfig")?;
+        Ok(self.other(config?, Some(origin)))
     }
+
+    fn other(&self, mut config: Config, origin: Option<String>) -> Choice {
+        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
+        Choice::Other { config: config.into(), origin }
+    }
+}
+
+/// What the cluster serves, and a clause that says so.
+async fn ask(configured: &Configured) -> (Cluster, String) {
+    let (cluster, verdict) = match configured.serves_cluster_api().await {
+        Ok(true) => (Cluster::ServesClusterApi, "serves Cluster API".into()),
+        Ok(false) => (Cluster::LacksClusterApi, "does not serve Cluster API".into()),
+        Err(cause) => (Cluster::Unknown, format!("cannot be asked what it serves ({cause})")),
+    };
+    let address = configured.config.as_ref().map_or("a cluster".into(), address);
+    (cluster, format!("{} names {address}, which {verdict}", configured.origin))
+}
+
+impl Choice {
+    /// Says which cluster it is, unless `--kubeconfig` named it.
+    pub(crate) fn announced(self, tell: fn(String)) -> Self {
+        match &self {
+            Self::Local { plane, .. } if plane.is_running() => tell(format!("Using {self}")),
+            Self::Other { origin: Some(origin), .. } => tell(format!("Using {self}, from {origin}")),
+            _ => {}
+        }
+        self
+    }
+
+    /// Fails for a local plane that is stopped: no other cluster stands in for it.
+    pub(crate) async fn config(&self) -> Result<Config> {
+        match self {
+            Self::Other { config, .. } => Ok((**config).clone()),
+            Self::Local { plane, namespace } => {
+                ensure!(
+                    plane.is_running(),
+                    "{self} is not running; run `keelwright plane start`, or choose another cluster with --kubeconfig"
+                );
+                let mut config = kubeconfig::of_plane(plane).await?;
+                config.default_namespace = namespace.clone().unwrap_or(config.default_namespace);
+                Ok(config)
+            }
+        }
+    }
+
+    /// The namespace of whatever names none. No cluster is asked.
+    pub(crate) async fn namespace(&self) -> String {
+        match self {
+            Self::Other { config, .. } => config.default_namespace.clone(),
+            Self::Local { namespace: Some(namespace), .. } => namespace.clone(),
+            Self::Local { plane, .. } => {
+                kubeconfig::of_plane(plane).await.map_or("default".into(), |config| config.default_namespace)
+            }
+        }
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Management> {
+        let config = self.config().await?;
+        let plane = match (self, Plane::from_env()) {
+            (Self::Local { plane, .. }, _) => Some(plane.clone()),
+            (_, Ok(plane)) if kubeconfig::is_of_plane(&config, &plane).await => Some(plane),
+            _ => None,
+        };
+        Management::connect(config, self.to_string(), plane).await
+    }
+}
+
+/// Its name within a sentence.
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local { plane, .. } => write!(f, "the local plane in {}", plane.home().display()),
+            Self::Other { config, .. } => write!(f, "the management cluster at {}", address(config)),
+        }
+    }
+}
+
+fn address(config: &Config) -> String {
+    config.cluster_url.to_string().trim_end_matches('/').to_owned()
 }
 
 /// Parses an object's name, which becomes part of URLs and file names.

@@ -48,12 +48,12 @@ impl<'a> Deletion<'a> {
         Ok(Self { management, clusters, watcher })
     }
 
-    /// Such as "cluster east and its machines", for a question.
+    /// Such as "cluster east and its machines from the local plane in /a", for a question.
     pub(crate) fn subject(&self) -> String {
-        let names = output::some_of(self.titles());
+        let (names, place) = (output::some_of(self.titles()), &self.management.name);
         match self.clusters {
-            [_] => format!("cluster {names} and its machines"),
-            _ => format!("the clusters {names} and their machines"),
+            [_] => format!("cluster {names} and its machines from {place}"),
+            _ => format!("the clusters {names} and their machines from {place}"),
         }
     }
 

@@ -4,6 +4,7 @@ mod apply;
 mod commands;
 mod connection;
 mod deletion;
+mod files;
 mod management;
 mod output;
 mod progress;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use keelwright_api::cluster::Cluster;
 use keelwright_engine::{ApiObject, Key, KubeServer, Object, Resource, Scope, Server};
+use keelwright_plane::Plane;
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::{Client, Config};
 
@@ -22,15 +23,19 @@ const FIRST_ANSWER: Duration = Duration::from_secs(30);
 pub(crate) struct Management {
     client: Client,
     pub(crate) server: Arc<dyn Server>,
+    /// Its name within a sentence, such as "the local plane in /home/ada/plane".
+    pub(crate) name: String,
+    /// The local plane, if that is what it is, however it was chosen.
+    pub(crate) plane: Option<Plane>,
 }
 
 impl Management {
     /// Fails unless the cluster answers and serves Cluster API.
-    pub(crate) async fn connect(config: Config) -> Result<Self> {
-        let url = config.cluster_url.to_string();
+    pub(crate) async fn connect(config: Config, name: String, plane: Option<Plane>) -> Result<Self> {
         let connected = async {
             let client = Client::try_from(config).map_err(explain)?;
-            let management = Self { server: Arc::new(KubeServer::new(client.clone())), client };
+            let server = Arc::new(KubeServer::new(client.clone()));
+            let management = Self { server, client, name: name.clone(), plane };
             let clusters = Resource::of::<Cluster>();
             let served = management.discover(&clusters.api_version(), &clusters.kind).await?;
             served
@@ -39,10 +44,7 @@ impl Management {
         };
         let answer = tokio::time::timeout(FIRST_ANSWER, connected).await;
         answer.unwrap_or_else(|_| Err(anyhow!("it does not answer"))).map_err(|cause| {
-            anyhow!(
-                "cannot use the management cluster at {url}: {cause}; choose another with --kubeconfig, \
-                 or start the local one with `keelwright plane start`"
-            )
+            anyhow!("cannot use {name}: {cause}; choose another with --kubeconfig or --local")
         })
     }
 

@@ -98,7 +98,7 @@ impl Consent {
         let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose()).await??;
         match answer.unwrap_or_default().trim().to_lowercase().as_str() {
             "y" | "yes" => Ok(()),
-            _ => bail!("cancelled; nothing was deleted"),
+            _ => bail!("cancelled; nothing was changed"),
         }
     }
 }

@@ -7,7 +7,7 @@ use keelwright_engine::{Guard, Shard};
 use keelwright_install::{Takeover, Target};
 use kube::Client;
 
-use crate::connection::Connection;
+use crate::connection::{Connection, Purpose};
 use crate::management::explain;
 use crate::output;
 
@@ -42,7 +42,8 @@ impl Terms {
 /// The manifests of a dry run are of use without a cluster, so only one that the user named must answer.
 pub(crate) async fn cluster_to_look_at(connection: &Connection) -> Result<Option<Client>> {
     let reached = async {
-        let client = Client::try_from(connection.config().await?).map_err(explain)?;
+        let choice = connection.choose(Purpose::Other).await?.announced(output::note);
+        let client = Client::try_from(choice.config().await?).map_err(explain)?;
         let answer = tokio::time::timeout(FIRST_ANSWER, client.apiserver_version()).await;
         answer.context("it does not answer")?.map_err(explain)?;
         anyhow::Ok(client)

@@ -80,6 +80,10 @@ impl Backup {
         })
     }
 
+    pub fn objects(&self) -> &[Object] {
+        &self.objects
+    }
+
     pub fn ids(&self) -> Vec<Id> {
         self.objects.iter().map(Id::of).collect()
     }

@@ -4,7 +4,6 @@ use anyhow::Result;
 use keelwright_api::cluster::Cluster;
 use keelwright_api::duration;
 use keelwright_engine::Resource;
-use keelwright_plane::Plane;
 
 use crate::connection::{self, Connection};
 use crate::deletion::{self, Deletion};
@@ -38,10 +37,5 @@ pub(crate) async fn run(Command::Cluster(args): Command) -> Result<()> {
     let deletion = Deletion::prepare(&management, &clusters).await?;
     args.consent.obtain(&format!("delete {}", deletion.subject())).await?;
     progress::interruptible(deletion::REMEDY, deletion.run(args.timeout)).await?;
-    match Plane::from_env() {
-        Ok(plane) if args.connection.kubeconfig.is_none() && plane.is_running() => {
-            saved_kubeconfigs::remove(&plane, &key)
-        }
-        _ => Ok(()),
-    }
+    management.plane.iter().try_for_each(|plane| saved_kubeconfigs::remove(plane, &key))
 }

@@ -7,7 +7,7 @@ use keelwright_engine::{Resource, Scope};
 use keelwright_plane::Plane;
 
 use super::plane::Launch;
-use crate::connection::Connection;
+use crate::connection::{Connection, Purpose};
 use crate::deletion::Deletion;
 use crate::output::{self, Consent};
 use crate::{progress, saved_kubeconfigs};
@@ -44,7 +44,7 @@ async fn delete_clusters(plane: &Plane, args: &Args) -> Result<()> {
     // Until the user agrees, no controller may go on with its work because of this command.
     let before = plane.status()?;
     args.launch.start(plane, before.controllers).await?;
-    let management = Connection::default().connect_to(plane).await?;
+    let management = Connection::local().choose(Purpose::Other).await?.connect().await?;
     let (clusters, _) = management.list(&Resource::of::<Cluster>(), &Scope::default()).await?;
     if clusters.is_empty() {
         return Ok(());

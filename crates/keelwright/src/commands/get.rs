@@ -24,7 +24,8 @@ pub(crate) async fn run(Command::Kubeconfig { name, connection }: Command) -> Re
         return output::print(kubeconfig);
     }
     management.require(&Resource::of::<Cluster>(), &key).await?;
+    let place = format!("-n {}{}", key.namespace, connection.choice_as_flags());
     bail!(
-        "cluster {name} has no kubeconfig yet; `keelwright describe cluster {name}` shows what it is waiting for"
+        "cluster {name} has no kubeconfig yet; `keelwright describe cluster {name} {place}` shows what it is waiting for"
     )
 }

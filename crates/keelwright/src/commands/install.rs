@@ -14,7 +14,7 @@ use kube::{Api, Client};
 
 use super::run::{self, WatchFilter};
 use super::without::Without;
-use crate::connection::Connection;
+use crate::connection::{Connection, Purpose};
 use crate::management::explain;
 use crate::{output, progress, takeover};
 
@@ -63,12 +63,11 @@ impl TargetChoice {
         Ok(())
     }
 
-    /// The cluster, and its URL.
+    /// The cluster, and its name within a sentence.
     pub(super) async fn connect(&self) -> Result<(Client, String)> {
         self.check()?;
-        let config = self.connection.config().await?;
-        let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        Ok((Client::try_from(config).map_err(explain)?, url))
+        let choice = self.connection.choose(Purpose::Other).await?.announced(output::note);
+        Ok((Client::try_from(choice.config().await?).map_err(explain)?, choice.to_string()))
     }
 
     pub(super) fn target(&self, client: Client) -> Target {
@@ -128,7 +127,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         return output::print_documents(&installation.manifests());
     }
 
-    let (client, url) = args.choice.connect().await?;
+    let (client, place) = args.choice.connect().await?;
     let target = args.choice.target(client.clone());
     let install = async {
         check_limits_are_kept(&args, &target).await?;
@@ -143,9 +142,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         anyhow::Ok(target.install(&installation, &takeover, args.allow_downgrade).await?)
     };
     let outcome = progress::interruptible("Repeat the command to continue.", install).await;
-    outcome.with_context(|| format!("cannot install into {url}"))?;
+    outcome.with_context(|| format!("cannot install into {place}"))?;
     output::print(format_args!(
-        "Keelwright {} is installed in {url}, and answers.",
+        "Keelwright {} is installed in {place}, and answers.",
         env!("CARGO_PKG_VERSION")
     ))
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ArgGroup;
 use keelwright_transfer::{Backup, Move, Subject};
 
@@ -44,9 +44,13 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let to = Connection {
         kubeconfig: args.to_kubeconfig.clone(),
         kubeconfig_context: args.to_kubeconfig_context.clone(),
+        local: args.connection.local && args.from_directory.is_some(),
         namespace: None,
+        is_destination: true,
     };
     if let Some(folder) = &args.from_directory {
+        let is_named = to.kubeconfig.is_some() || to.kubeconfig_context.is_some();
+        ensure!(!(to.local && is_named), "--local and --to-kubeconfig both name the destination; give one");
         let backup = if transaction.abort { None } else { Some(Backup::read_directory(folder)?) };
         return restore::bring_back(backup, &to, transaction).await;
     }

@@ -10,8 +10,8 @@ use keelwright_preview::Preview;
 use serde::Serialize;
 
 use crate::apply::{self, Applier, Batch};
-use crate::connection::Connection;
-use crate::output::Report;
+use crate::connection::{Connection, Purpose};
+use crate::output::{self, Report};
 
 /// Raised when a field of the JSON form goes or changes its meaning.
 const FORMAT: u32 = 1;
@@ -61,7 +61,8 @@ async fn foresee(args: &Args) -> Result<(Preview, Vec<Problem>)> {
         Ok(documents) => documents,
         Err(problems) => return Ok((Preview::default(), problems.into())),
     };
-    let management = args.connection.connect().await?;
+    let choice = args.connection.choose(Purpose::Manifests).await?.announced(output::note);
+    let management = choice.connect().await?;
     let applier = args.field_manager.as_deref().map_or(Applier::AsBefore, Applier::FieldManager);
     let namespace = args.connection.namespace.as_deref();
     let (batch, refused) =

@@ -20,7 +20,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::without::Without;
-use crate::connection::Connection;
+use crate::connection::{Connection, Purpose};
 use crate::takeover;
 
 #[derive(clap::Args)]
@@ -181,8 +181,8 @@ fn raise_open_file_limit() {
 }
 
 async fn serve(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
-    let client =
-        kube::Client::try_from(args.connection.config_telling(|choice| tracing::info!("{choice}")).await?)?;
+    let choice = args.connection.choose(Purpose::Other).await?.announced(|choice| tracing::info!("{choice}"));
+    let client = kube::Client::try_from(choice.config().await?)?;
     let given = args.metrics_address.map(|address| (Some(address.ip()), address.port()));
     if let Some((address, port)) = given.or(args.installed.then_some((args.listen, METRICS_PORT))) {
         tokio::spawn(MetricsServer::bind(address, port).await?.run());

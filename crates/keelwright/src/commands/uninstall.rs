@@ -21,45 +21,45 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let (client, url) = args.choice.connect().await?;
+    let (client, place) = args.choice.connect().await?;
     let target = args.choice.target(client);
     let uninstall = async {
         let shard = Shard { watch_filter: target.installed_flag(WATCH_FILTER).await?, namespace: None };
         let installation = installation(String::new(), &Without::default(), shard);
         if args.hand_back {
-            return hand_back(&target, &installation, &args.consent, &url).await;
+            return hand_back(&target, &installation, &args.consent, &place).await;
         }
         let removal = target.prepare_removal(&installation).await?;
         if removal.is_empty() {
-            return Ok(format!("Keelwright is not installed in {url}."));
+            return Ok(format!("Keelwright is not installed in {place}."));
         }
         let fate = removal
             .kept()
             .map_or("with its CRDs".into(), |kept| format!("but not its CRDs, which hold {kept}"));
-        args.consent.obtain(&format!("remove Keelwright from {url}, {fate}")).await?;
+        args.consent.obtain(&format!("remove Keelwright from {place}, {fate}")).await?;
         // The question may have been open for long enough that a cluster has come.
         let removal = target.prepare_removal(&installation).await?;
         target.uninstall(&removal).await?;
         let kept = removal.kept().map(|kept| format!(" Its CRDs stay, because they hold {kept}."));
-        Ok(format!("Keelwright is removed from {url}.{}", kept.unwrap_or_default()))
+        Ok(format!("Keelwright is removed from {place}.{}", kept.unwrap_or_default()))
     };
     let outcome = progress::interruptible("Repeat the command to continue.", uninstall).await;
-    output::print(outcome.with_context(|| format!("cannot uninstall from {url}"))?)
+    output::print(outcome.with_context(|| format!("cannot uninstall from {place}"))?)
 }
 
 async fn hand_back(
     target: &Target,
     installation: &Installation,
     consent: &Consent,
-    url: &str,
+    place: &str,
 ) -> Result<String> {
     let removal = target.prepare_hand_back(installation).await?;
     if removal.is_empty() {
-        return Ok(format!("Keelwright is not installed in {url}."));
+        return Ok(format!("Keelwright is not installed in {place}."));
     }
     consent
-        .obtain(&format!("remove Keelwright from {url}, and leave its clusters without controllers"))
+        .obtain(&format!("remove Keelwright from {place}, and leave its clusters without controllers"))
         .await?;
     target.uninstall(&removal).await?;
-    Ok(format!("Keelwright is removed from {url}. Its clusters and CRDs stay: run `clusterctl init` next."))
+    Ok(format!("Keelwright is removed from {place}. Its clusters and CRDs stay: run `clusterctl init` next."))
 }

@@ -16,7 +16,7 @@ use keelwright_plane::Plane;
 use self::docker::Needs;
 use super::plane::Launch;
 use crate::apply::{self, Batch, Outcome, Reapply};
-use crate::connection::Connection;
+use crate::connection::{Choice, Connection, Purpose};
 use crate::management::{Management, Watcher};
 use crate::output::{self, shell_word};
 use crate::tree::{self, Tree};
@@ -24,7 +24,6 @@ use crate::{progress, saved_kubeconfigs};
 
 #[derive(clap::Args)]
 #[command(mut_arg("kubeconfig", |flag| flag.help("A cluster that runs Keelwright, to use instead of the local plane")))]
-#[command(mut_arg("kubeconfig_context", |flag| flag.requires("kubeconfig")))]
 pub(crate) struct Args {
     /// A manifest, a folder of manifests, or `-` for standard input; may be repeated [default: the quick start]
     #[arg(short = 'f', long = "filename", value_name = "FILE")]
@@ -53,9 +52,15 @@ struct Input {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let input = read(&args)?;
-    match &args.connection.kubeconfig {
-        None => progress::interruptible(LOCAL_REMEDY, on_local_plane(&args, &input)).await,
-        Some(_) => progress::interruptible(REMOTE_REMEDY, on_installation(&args, &input)).await,
+    let purpose = if args.files.is_empty() { Purpose::QuickStart } else { Purpose::Manifests };
+    let choice = args.connection.choose(purpose).await?;
+    match &choice {
+        Choice::Local { plane, .. } => {
+            progress::interruptible(LOCAL_REMEDY, on_local_plane(&args, &input, plane, &choice)).await
+        }
+        Choice::Other { .. } => {
+            progress::interruptible(REMOTE_REMEDY, on_installation(&args, &input, choice)).await
+        }
     }
 }
 
@@ -67,19 +72,18 @@ fn read(args: &Args) -> Result<Input> {
     Ok(Input { documents, reapply: |body, _| Some(body) })
 }
 
-async fn on_local_plane(args: &Args, input: &Input) -> Result<()> {
+async fn on_local_plane(args: &Args, input: &Input, plane: &Plane, choice: &Choice) -> Result<()> {
     let as_stored =
         |document: &Document| document.respelt(keelwright_conversion::as_stored(document.value().clone()));
     let documents = Vec::from_iter(input.documents.iter().map(as_stored));
     let needs = Needs::of(&documents)?;
     let docker = needs.docker().await?;
-    let plane = Plane::from_env()?;
     let _operation = plane.lock_operation()?;
 
     let connected = tokio::sync::OnceCell::new();
     let checked = async {
-        args.launch.start(&plane, true).await?;
-        let management = connected.get_or_try_init(|| args.connection.connect_to(&plane)).await?;
+        args.launch.start(plane, true).await?;
+        let management = connected.get_or_try_init(|| choice.connect()).await?;
         anyhow::Ok((management, check(management, args, input).await?))
     };
     let ((), (management, batch)) = tokio::try_join!(needs.build_images(docker), checked)?;
@@ -90,7 +94,7 @@ async fn on_local_plane(args: &Args, input: &Input) -> Result<()> {
     let kubectl = kubectl().await;
     for tree in trees {
         let saved = saved_kubeconfigs::fetch(management, &tree.key()).await?;
-        let saved = saved.map(|kubeconfig| saved_kubeconfigs::save(&plane, &tree.key(), &kubeconfig));
+        let saved = saved.map(|kubeconfig| saved_kubeconfigs::save(plane, &tree.key(), &kubeconfig));
         let command =
             |path: PathBuf| format!("{kubectl} --kubeconfig {} get nodes", shell_word(path.display()));
         announce(&tree, saved.transpose()?.map(command))?;
@@ -99,8 +103,8 @@ async fn on_local_plane(args: &Args, input: &Input) -> Result<()> {
 }
 
 /// An installation's controllers use their own Docker, if any, so ours is of no concern.
-async fn on_installation(args: &Args, input: &Input) -> Result<()> {
-    let management = args.connection.connect().await?;
+async fn on_installation(args: &Args, input: &Input, choice: Choice) -> Result<()> {
+    let management = choice.announced(output::note).connect().await?;
     let batch = check(&management, args, input).await?;
     for tree in bring_up(&management, &batch, args.timeout, REMOTE_REMEDY).await? {
         let Key { namespace, name } = tree.key();

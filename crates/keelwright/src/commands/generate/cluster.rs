@@ -1,8 +1,5 @@
 //! `generate cluster`.
 
-use std::fs::OpenOptions;
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -14,8 +11,8 @@ use serde_json::Value;
 
 use super::settings::Settings;
 use super::{Filling, fill, list_variables, template};
-use crate::connection::{self, Connection};
-use crate::output;
+use crate::connection::{self, Connection, NoManagementCluster, Purpose};
+use crate::{files, output};
 
 /// Kinds without a namespace that turn up in cluster templates. The API server drops the namespace of any other.
 const GLOBAL_KINDS: [&str; 10] = [
@@ -111,12 +108,15 @@ pub(super) async fn run(args: Args) -> Result<()> {
 impl Args {
     /// Manifests can be made before there is any management cluster.
     async fn namespace(&self) -> Result<String> {
-        match &self.connection {
-            Connection { namespace: Some(namespace), .. } => Ok(namespace.clone()),
-            Connection { kubeconfig: None, kubeconfig_context: None, .. } => {
-                Ok(self.connection.config().await.map_or("default".into(), |config| config.default_namespace))
+        if let Some(namespace) = &self.connection.namespace {
+            return Ok(namespace.clone());
+        }
+        match self.connection.choose(Purpose::Other).await {
+            Ok(choice) => Ok(choice.namespace().await),
+            Err(error) if error.is::<NoManagementCluster>() => Ok("default".into()),
+            Err(error) => {
+                Err(error.context("the namespace is that of the management cluster, unless -n gives it"))
             }
-            named => Ok(named.config().await?.default_namespace),
         }
     }
 
@@ -144,7 +144,5 @@ fn place(document: &mut Value, namespace: &str) {
 
 /// Templates often hold credentials.
 fn save(path: &Path, documents: &[Value]) -> Result<()> {
-    let text = output::documents(documents)?;
-    let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)?;
-    Ok(file.write_all(text.as_bytes())?)
+    Ok(files::replace(path, output::documents(documents)?.as_bytes())?)
 }

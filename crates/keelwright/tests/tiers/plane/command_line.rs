@@ -1,6 +1,7 @@
 //! The commands as a user meets them.
 
 mod bad_input;
+mod choice;
 mod clusters;
 mod generate;
 mod offline;

@@ -1,0 +1,176 @@
+//! What a backup holds that cannot be made again, and what would be lost if another took its place.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use keelwright_api::cluster::{Cluster, ClusterClass};
+use keelwright_api::labels;
+use keelwright_engine::{ApiObject, Object};
+use serde::{Deserialize, Serialize};
+
+const KEY_PAIRS: [&str; 4] = ["-ca", "-etcd", "-sa", "-proxy"];
+
+/// It holds names and digests of public values, and no secret.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Contents {
+    objects: usize,
+    /// The Clusters with their key pairs, the classes and the address pools.
+    entries: Vec<Entry>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Entry {
+    kind: String,
+    namespace: String,
+    name: String,
+    uid: String,
+    /// Tells the object from a namesake, and survives a move or a restore.
+    digest: String,
+    /// For a key pair, the name of its Cluster.
+    cluster: Option<String>,
+}
+
+impl Contents {
+    pub(super) fn of(objects: &[Object]) -> Self {
+        Self { objects: objects.len(), entries: objects.iter().filter_map(Entry::of).collect() }
+    }
+
+    /// What only this backup would still have. `new` was taken of `namespace`, or of all.
+    ///
+    /// What has been deleted or moved since is no loss, as long as `new` proves that: it is of the same
+    /// management cluster, it covers the namespace, and it is not empty.
+    pub(super) fn lost_to(&self, new: &Self, namespace: Option<&str>) -> Vec<String> {
+        if self.entries.is_empty() && self.objects > 0 && new.objects == 0 {
+            return vec![format!("{} objects", self.objects)];
+        }
+        let uids: BTreeSet<&str> = new.entries.iter().map(|entry| entry.uid.as_str()).collect();
+        let is_emptied = self.has_clusters() && !new.has_clusters();
+        let is_successor = !is_emptied && self.entries.iter().any(|entry| uids.contains(entry.uid.as_str()));
+        let (before, after) = (self.by_name(), new.by_name());
+        let is_lost = |entry: &&Entry| {
+            let namesake = after.get(&(entry.kind.as_str(), entry.namespace.as_str(), entry.name.as_str()));
+            if namesake.is_some_and(|namesake| namesake.digest == entry.digest) {
+                return false;
+            }
+            // A Cluster that lives on needs the keys that it had.
+            let lives_on = entry.cluster.as_deref().is_some_and(|cluster| {
+                let cluster = before.get(&("Cluster", entry.namespace.as_str(), cluster));
+                cluster.is_some_and(|cluster| uids.contains(cluster.uid.as_str()))
+            });
+            let is_covered = namesake.is_some() || namespace.is_none_or(|only| only == entry.namespace);
+            lives_on || !is_successor || !is_covered
+        };
+        let mut lost: Vec<&Entry> = self.entries.iter().filter(is_lost).collect();
+        lost.sort_by_key(|entry| entry.kind != "Cluster");
+        lost.into_iter().map(Entry::title).collect()
+    }
+
+    fn has_clusters(&self) -> bool {
+        self.entries.iter().any(|entry| entry.kind == "Cluster")
+    }
+
+    fn by_name(&self) -> BTreeMap<(&str, &str, &str), &Entry> {
+        self.entries.iter().map(|entry| ((&*entry.kind, &*entry.namespace, &*entry.name), entry)).collect()
+    }
+}
+
+impl Entry {
+    fn of(object: &Object) -> Option<Self> {
+        let resource = &object.resource;
+        let is_key_pair_of = |cluster: &&str| {
+            let suffix = object.name().strip_prefix(*cluster);
+            resource.kind == "Secret" && suffix.is_some_and(|suffix| KEY_PAIRS.contains(&suffix))
+        };
+        // Users who bring their own keys often leave the label out.
+        let by_name = || object.name().rsplit_once('-').map(|(cluster, _)| cluster);
+        let cluster = object.label(labels::CLUSTER_NAME).or_else(by_name).filter(is_key_pair_of);
+        let is_pool = resource.group.starts_with("ipam.") && resource.kind.ends_with("Pool");
+        let telling = if object.is_deleting() {
+            return None;
+        } else if cluster.is_some() {
+            &object.body["data"]["tls.crt"]
+        } else if resource.is::<Cluster>() {
+            &object.body["spec"]["controlPlaneEndpoint"]
+        } else if resource.is::<ClusterClass>() || is_pool {
+            &object.body["spec"]
+        } else {
+            return None;
+        };
+        Some(Self {
+            kind: resource.kind.to_string(),
+            namespace: object.namespace().into(),
+            name: object.name().into(),
+            uid: object.uid().into(),
+            digest: keelwright_pki::sha256_hex(telling.to_string()),
+            cluster: cluster.map(str::to_owned),
+        })
+    }
+
+    fn title(&self) -> String {
+        let separator = if self.namespace.is_empty() { "" } else { "/" };
+        format!("{} {}{separator}{}", self.kind, self.namespace, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keelwright_engine::Resource;
+    use serde_json::json;
+
+    use super::*;
+
+    /// Objects of the management cluster `home`, each as `KIND NAMESPACE/NAME [VALUE]`.
+    fn contents(home: &str, objects: &str) -> Contents {
+        let object = |text: &str| {
+            let words: Vec<&str> = text.split([' ', '/']).collect();
+            let (kind, value) = (words[0], words.get(3));
+            let resource = match kind {
+                "Cluster" => Resource::of::<Cluster>(),
+                "ClusterClass" => Resource::of::<ClusterClass>(),
+                "IPPool" => Resource::named("ipam.metal3.io/v1alpha1", kind),
+                _ => Resource::named("v1", kind),
+            };
+            let uid = format!("{home} {:?}", &words[..3]);
+            let metadata = json!({"namespace": words[1], "name": words[2], "uid": uid});
+            let json = json!({"metadata": metadata, "spec": {"controlPlaneEndpoint": value}, "data": {"tls.crt": value}});
+            Object::from_json(resource, json).unwrap()
+        };
+        Contents::of(&objects.split_terminator(", ").map(object).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn a_backup_gives_way_only_to_one_that_proves_what_became_of_its_clusters() {
+        const A: &str = "Cluster x/a, Secret x/a-ca";
+        const BOTH: &str = "Cluster x/a, Secret x/a-ca, Cluster y/b, Secret y/b-ca";
+        for (case, old, home, new, namespace, lost) in [
+            ("the same again", BOTH, "here", BOTH, None, ""),
+            ("a cluster was added", A, "here", BOTH, None, ""),
+            ("a cluster was deleted", BOTH, "here", A, None, ""),
+            ("a cluster was edited", "Cluster x/a", "here", "Cluster x/a new", Some("x"), ""),
+            ("all was restored elsewhere", BOTH, "there", BOTH, None, ""),
+            ("both are empty", "", "here", "", None, ""),
+            ("empty", A, "here", "", None, A),
+            ("empty over templates", "ConfigMap x/t", "here", "", None, "1 objects"),
+            ("empty over pools", "IPPool x/p", "here", "", None, "IPPool x/p"),
+            (
+                "only a class is left",
+                "ClusterClass x/c, Cluster x/a",
+                "here",
+                "ClusterClass x/c",
+                None,
+                "Cluster x/a",
+            ),
+            ("one namespace", BOTH, "here", A, Some("x"), "Cluster y/b, Secret y/b-ca"),
+            ("another management cluster", A, "there", "Cluster y/b", None, A),
+            ("a part was restored elsewhere", BOTH, "there", A, None, "Cluster y/b, Secret y/b-ca"),
+            ("a namesake elsewhere", A, "there", "Cluster x/a, Secret x/a-ca other", None, "Secret x/a-ca"),
+            ("a CA has gone", A, "here", "Cluster x/a", None, "Secret x/a-ca"),
+            ("a CA was overwritten", A, "here", "Cluster x/a, Secret x/a-ca other", None, "Secret x/a-ca"),
+        ] {
+            assert_eq!(
+                contents("here", old).lost_to(&contents(home, new), namespace).join(", "),
+                lost,
+                "{case}"
+            );
+        }
+    }
+}
