@@ -12,7 +12,7 @@ mod wake_tests;
 
 use std::fmt;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::annotations::{
     DELETION_PROTECTION, EXCLUDE_NODE_DRAINING, EXCLUDE_WAIT_FOR_NODE_VOLUME_DETACH, KCP_CLEANUP_HOOK,
@@ -30,10 +30,6 @@ use super::node::{self, Sighting};
 use super::{MachinePlan, Observed, is_control_plane};
 use crate::latecomers;
 use crate::waiting::{DELETING, because, conclude_deletion, has_elapsed};
-
-/// How long budgets and unfinished pods can hold up the drain of a Node that has stopped reporting.
-/// Kubernetes waits as long before it removes such a Node's pods, whatever their budgets.
-const SILENT_NODE_LIMIT: SignedDuration = SignedDuration::from_mins(5);
 
 /// Whether the whole cluster goes, which leaves its pods nowhere to move to.
 pub(crate) fn cluster_is_going(context: &Context) -> bool {
@@ -158,18 +154,25 @@ impl Deletion<'_> {
         if self.machine.annotation(EXCLUDE_NODE_DRAINING).is_some() {
             return Ok(());
         }
-        let Some(began) = self.enter(plan, Stage::Drain, limit) else { return Ok(()) };
-        let Some(node) = self.node().map_err(way_out(EXCLUDE_NODE_DRAINING))? else { return Ok(()) };
-        let silent_since = silent_since(node, began);
-        if silent_since.is_some_and(|since| has_elapsed(plan, since, SILENT_NODE_LIMIT, self.context.now)) {
+        if !self.enter(plan, Stage::Drain, limit) {
             return Ok(());
         }
+        let Some(node) = self.node().map_err(way_out(EXCLUDE_NODE_DRAINING))? else { return Ok(()) };
         let cordon = Write::update(node, |node| node.spec.get_or_insert_default().unschedulable = Some(true));
         let was_open = cordon.is_some();
         plan.in_workload(cordon);
         let contents = self.contents().map_err(way_out(EXCLUDE_NODE_DRAINING))?;
         let rules = rules::Rules::new(self.machine, self.context.cluster.as_ref(), contents);
-        drain::evict(plan, contents, &rules, silent_since.is_some())?;
+        match drain::evict(plan, contents, &rules, is_silent(node)) {
+            Err(blocker) if is_silent(node) => {
+                return Err(format!(
+                    "{blocker}. Node {} has stopped reporting. If its host is lost, limit the drain with \
+                     spec.deletion.nodeDrainTimeoutSeconds",
+                    node.name()
+                ));
+            }
+            outcome => outcome?,
+        }
         // A pod may have landed since the list was read.
         if was_open { Err(format!("Node {} is being cordoned", node.name())) } else { Ok(()) }
     }
@@ -179,11 +182,12 @@ impl Deletion<'_> {
         if self.machine.annotation(EXCLUDE_WAIT_FOR_NODE_VOLUME_DETACH).is_some() {
             return Ok(());
         }
-        let Some(began) = self.enter(plan, Stage::VolumeDetach, limit) else { return Ok(()) };
+        if !self.enter(plan, Stage::VolumeDetach, limit) {
+            return Ok(());
+        }
         let way_out = way_out(EXCLUDE_WAIT_FOR_NODE_VOLUME_DETACH);
         // Only a running kubelet unmounts, and a mounted volume is not detached.
-        let Some(node) = self.node().map_err(&way_out)?.filter(|node| silent_since(node, began).is_none())
-        else {
+        let Some(node) = self.node().map_err(&way_out)?.filter(|node| !is_silent(node)) else {
             return Ok(());
         };
         volumes::await_detachment(node, self.contents().map_err(way_out)?)
@@ -194,7 +198,7 @@ impl Deletion<'_> {
             return Ok(());
         };
         let limit = self.machine.spec.deletion.with_defaults().node_deletion_timeout_seconds;
-        if self.enter(plan, Stage::NodeDeletion, limit).is_none() {
+        if !self.enter(plan, Stage::NodeDeletion, limit) {
             // The time may have run out while no controller ran, before any try.
             node.ok().and_then(Write::delete).into_iter().for_each(|write| plan.act(LastTry(write)));
             return Ok(());
@@ -204,21 +208,16 @@ impl Deletion<'_> {
         Err(format!("Node {} is being deleted", node.name()))
     }
 
-    /// When the stage began, or `None` if it is finished or out of time. A limit of zero is no limit.
-    fn enter(
-        &self,
-        plan: &mut MachinePlan,
-        stage: Stage,
-        limit_in_seconds: Option<i32>,
-    ) -> Option<Timestamp> {
+    /// Begins the stage, and returns false if it is finished or out of time. A limit of zero is no limit.
+    fn enter(&self, plan: &mut MachinePlan, stage: Stage, limit_in_seconds: Option<i32>) -> bool {
         if stage.is_finished(plan) {
-            return None;
+            return false;
         }
         let began = stage.begin(plan, self.context.now);
         let limit = limit_in_seconds
             .filter(|seconds| *seconds > 0)
             .map(|seconds| SignedDuration::from_secs(seconds.into()));
-        (!limit.is_some_and(|limit| has_elapsed(plan, began, limit, self.context.now))).then_some(began)
+        !limit.is_some_and(|limit| has_elapsed(plan, began, limit, self.context.now))
     }
 
     fn node(&self) -> Result<Option<&Node>, String> {
@@ -242,8 +241,7 @@ fn way_out(annotation: &'static str) -> impl Fn(String) -> String {
     move |blocker| format!("{blocker}. To skip this step, annotate the Machine with {annotation}")
 }
 
-/// Since when the Node's kubelet has not reported, counting from `earliest` at most.
-fn silent_since(node: &Node, earliest: Timestamp) -> Option<Timestamp> {
-    let ready = node::condition(node, "Ready").filter(|ready| ready.status == "Unknown")?;
-    Some(ready.last_transition_time.as_ref().map_or(earliest, |time| time.0.max(earliest)))
+/// Whether the Node's kubelet has stopped reporting.
+pub(crate) fn is_silent(node: &Node) -> bool {
+    node::condition(node, "Ready").is_some_and(|ready| ready.status == "Unknown")
 }

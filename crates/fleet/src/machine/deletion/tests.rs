@@ -286,13 +286,16 @@ fn a_powered_off_node_is_waited_on_for_neither_pods_nor_volumes() {
 }
 
 #[test]
-fn a_budget_holds_a_powered_off_node_for_five_minutes_at_most() {
+fn a_budget_holds_the_drain_of_a_silent_node_until_the_users_timeout() {
     let mut scene = draining([web("p")]);
     add_budget(&mut scene, "quorum", 0);
     scene.set_node_condition("Ready", "Unknown", "");
+    scene.pass();
+    scene.now = at(1_000_000);
     let plan = scene.pass();
-    assert_eq!((steps(&plan), plan.recheck()), (vec![], Some(at(300))));
-    scene.now = at(300);
+    assert_eq!((steps(&plan), plan.recheck()), (vec![], None));
+    assert!(["ns/quorum", "nodeDrainTimeoutSeconds"].iter().all(|word| waits(&plan).contains(word)));
+    scene.machine.spec.deletion.node_drain_timeout_seconds = Some(600);
     assert_eq!(steps(&scene.pass()), DELETE_HOST);
 }
 
@@ -330,6 +333,49 @@ fn a_volume_counts_as_attached_until_its_attachment_says_otherwise() {
             vec![object("x", json!({ "spec": spec, "status": { "attached": attached } }))];
         assert_eq!(steps(&scene.pass()).is_empty(), attached);
     }
+}
+
+#[test]
+fn an_attached_volume_that_matches_no_bound_persistent_volume_is_waited_for() {
+    type Edit = fn(&mut Scene);
+    let rows: [(Edit, &str); 3] = [
+        (|it| it.surroundings.contents.volumes.clear(), "Volume kubernetes.io/csi/disk^lost"),
+        (
+            |it| it.surroundings.contents.volumes[0].spec.as_mut().unwrap().claim_ref = None,
+            "PersistentVolume lost",
+        ),
+        (
+            |it| {
+                it.node().status.as_mut().unwrap().volumes_attached = None;
+                let spec =
+                    json!({ "attacher": "disk", "nodeName": "n", "source": { "inlineVolumeSpec": {} } });
+                let attachment = object("x", json!({ "spec": spec, "status": { "attached": true } }));
+                it.surroundings.contents.attachments.push(attachment);
+            },
+            "Volume x",
+        ),
+    ];
+    for (edit, named) in rows {
+        let mut scene = draining([]);
+        attach_volume_of(&mut scene, "lost");
+        edit(&mut scene);
+        let plan = scene.pass();
+        let blocker = format!("WaitingForVolumeDetach: {named} must be detached from Node n first");
+        assert_eq!((steps(&plan), waits(&plan)), (vec![], blocker));
+    }
+}
+
+#[test]
+fn a_daemon_sets_volume_of_an_in_tree_type_is_matched_through_its_attachment() {
+    let mut scene = draining([]);
+    add_daemon(&mut scene, "daemon");
+    attach_volume_of(&mut scene, "daemon");
+    scene.surroundings.contents.volumes[0].spec.as_mut().unwrap().csi = None;
+    let name = format!("csi-{}", keelwright_pki::sha256_hex("daemondiskn"));
+    let spec = json!({ "attacher": "disk", "nodeName": "n", "source": { "persistentVolumeName": "daemon" } });
+    let attachment = object(&name, json!({ "spec": spec, "status": { "attached": true } }));
+    scene.surroundings.contents.attachments.push(attachment);
+    assert_eq!(steps(&scene.pass()), DELETE_HOST);
 }
 
 #[test]
