@@ -1,6 +1,7 @@
 //! MachineHealthCheck: finds unhealthy Machines and marks them for whoever can repair or replace them.
 
 mod external;
+mod partition;
 #[cfg(test)]
 mod tests;
 mod trigger;
@@ -18,11 +19,13 @@ use keelwright_engine::{
 };
 
 use self::external::{EXTERNALLY_REMEDIATED, External};
+use self::partition::Partition;
 use self::verdict::{Target, Verdict, judge};
 use crate::cluster::{CONNECTED, CONTROL_PLANE_INITIALIZED};
 use crate::machine::{has_joined, is_standalone};
 use crate::machine_set::members::{self, is_selected};
 use crate::machine_set::remediation::is_exempt;
+use crate::provider::{INFRASTRUCTURE_READY, Part};
 use crate::waiting::hold;
 
 /// The note that the cluster has had an API server, which its status no longer tells after a restore.
@@ -52,7 +55,8 @@ impl Controller for HealthCheckController {
         for machine in view.in_cluster::<Machine>(namespace, cluster).await? {
             if is_selected(&machine, &check.spec.selector) && !is_exempt(&machine) {
                 let node = workload.as_ref().map_or(Ok(None), |workload| node_of(&machine, workload))?;
-                targets.push(Target { machine, node });
+                let host = unready_host(&machine, view).await?;
+                targets.push(Target { machine, node, host });
             }
         }
         let mut checks = view.in_cluster::<MachineHealthCheck>(namespace, cluster).await?;
@@ -83,6 +87,15 @@ impl Controller for HealthCheckController {
         let headroom =
             trigger::headroom(&check.spec.remediation.trigger_if, verdicts.len(), verdicts.len() - healthy);
 
+        let judged = observed.targets.iter().zip(&verdicts);
+        let failed = judged.filter(|(_, verdict)| matches!(verdict, Verdict::Unhealthy(_)));
+        let failed: Vec<&Target> = failed.map(|(target, _)| target).collect();
+        // External remediation leaves the Machine in place, so it may go ahead.
+        let partition = match observed.external {
+            None => Partition::suspect(&mut plan, &observed.targets, &failed, context.now),
+            Some(_) => None,
+        };
+
         let mut requests = Vec::new();
         for (target, verdict) in
             observed.targets.iter().zip(verdicts).filter(|(target, _)| !target.machine.is_deleting())
@@ -103,7 +116,9 @@ impl Controller for HealthCheckController {
                 }
                 Verdict::Unhealthy(own) => {
                     let failure = first_failure().unwrap_or(own);
-                    requests.extend(condemn(&mut plan, &target.machine, failure, &headroom, observed));
+                    let objection = || partition.as_ref()?.objection(target);
+                    let blocker = headroom.clone().err().or_else(objection);
+                    requests.extend(condemn(&mut plan, &target.machine, failure, blocker, observed));
                 }
                 _ => {}
             }
@@ -119,12 +134,22 @@ impl Controller for HealthCheckController {
     }
 }
 
-/// After a restore a Machine has its provider ID before it has its `nodeRef` back.
+/// By provider ID, since another host may have registered a Node under the name that this one had.
 fn node_of(machine: &Machine, workload: &Workload<'_>) -> Result<Option<Node>, Error> {
-    match (machine.status.as_ref().and_then(|status| status.node_ref.as_ref()), &machine.spec.provider_id) {
-        (Some(node), _) => workload.get("", &node.name),
-        (None, Some(id)) => Ok(workload.nodes_with_provider_id(id)?.pop()),
-        (None, None) => Ok(None),
+    let Some(id) = &machine.spec.provider_id else { return Ok(None) };
+    let name = machine.status.as_ref().and_then(|status| status.node_ref.as_ref()).map(|node| &*node.name);
+    Ok(workload.nodes_with_provider_id(id)?.into_iter().max_by_key(|node| Some(node.name()) == name))
+}
+
+async fn unready_host(machine: &Machine, view: &View) -> Result<Option<Part>, Error> {
+    if !replicas::is_false(machine, INFRASTRUCTURE_READY) {
+        return Ok(None);
+    }
+    let reference = &machine.spec.infrastructure_ref;
+    match view.provider(machine.namespace(), reference).await {
+        // One Machine's kind must not keep the others from being judged.
+        Err(Error::NoContract(_)) => Ok(None),
+        lookup => Ok(Some(Part::new(machine, reference, lookup?))),
     }
 }
 
@@ -165,12 +190,12 @@ fn condemn(
     plan: &mut Plan<MachineHealthCheck>,
     machine: &Machine,
     failure: Condition,
-    headroom: &Result<usize, Wait>,
+    blocker: Option<Wait>,
     observed: &Observed,
 ) -> Option<Write> {
     let (mut conditions, mut write) = (vec![failure], None);
-    if let Err(blocker) = headroom {
-        hold(plan, blocker);
+    if let Some(blocker) = blocker {
+        hold(plan, &blocker);
     } else if let Some(external) = &observed.external {
         let (condition, request) = external.request(plan, machine);
         conditions.push(condition);

@@ -1,10 +1,11 @@
 use keelwright_api::labels;
+use keelwright_engine::contract::Contract;
 use keelwright_engine::{Step, Verb, owners};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::machine_deployment::world::merge;
-use crate::samples::{at, mark_deleted, object, provider_object, reference, steps, waits};
+use crate::samples::{at, mark_deleted, object, part, provider_object, reference, steps, waits};
 
 struct Scene {
     check: MachineHealthCheck,
@@ -26,7 +27,8 @@ fn healthy(name: &str) -> Target {
         "spec": { "clusterName": "c", "bootstrap": {}, "infrastructureRef": reference("Host") },
         "status": { "observedGeneration": 1, "nodeRef": { "name": name } },
     });
-    Target { machine: object(name, json), node: Some(object(name, conditions(&[since("Ready", "True", 0)]))) }
+    let node = Some(object(name, conditions(&[since("Ready", "True", 0)])));
+    Target { machine: object(name, json), node, host: None }
 }
 
 /// Its Node stopped answering at second 100.
@@ -37,6 +39,20 @@ fn silent(name: &str) -> Target {
 fn starting(name: &str) -> Target {
     let mut target = Target { node: None, ..healthy(name) };
     merge(&mut target.machine, &json!({ "status": { "nodeRef": null } }));
+    target
+}
+
+/// Its Node joined at second 200, and its host has not been ready since the given second.
+fn unready(name: &str, seconds: i64) -> Target {
+    let mut target = with(healthy(name), &conditions(&[since("InfrastructureReady", "False", seconds)]));
+    merge(target.node.as_mut().unwrap(), &json!({ "metadata": { "creationTimestamp": at(200) } }));
+    target
+}
+
+fn with_bootstrap(mut target: Target, reason: &str) -> Target {
+    let bootstrap = json!({ "type": "BootstrapCompleted", "status": "False", "reason": reason });
+    let host = provider_object("Host", conditions(&[bootstrap]));
+    target.host = Some(part(&target.machine, "Host", Some(&host), Contract::V1Beta2));
     target
 }
 
@@ -118,12 +134,14 @@ fn a_healthy_machine_is_told_so_once() {
 
 #[test]
 fn each_symptom_marks_the_machine_at_its_deadline_and_not_before() {
+    let missed = conditions(&[since("NodeReady", "False", 100)]);
     let provisioned = conditions(&[since("InfrastructureReady", "True", 50)]);
     for (target, deadline, reason) in [
         (silent("a"), 400, "UnhealthyNode"),
         (with(healthy("a"), &conditions(&[since("NodeReady", "Unknown", 100)])), 300, "UnhealthyMachine"),
         (starting("a"), 620, "NodeStartupTimeout"),
         (with(starting("a"), &provisioned), 650, "NodeStartupTimeout"),
+        (with(Target { node: None, ..healthy("a") }, &missed), 130, "NodeDeleted"),
     ] {
         let mut scene = Scene::new([target]);
         let early = scene.pass(deadline - 1);
@@ -135,16 +153,70 @@ fn each_symptom_marks_the_machine_at_its_deadline_and_not_before() {
 }
 
 #[test]
-fn a_deleted_node_or_the_remediate_annotation_marks_the_machine_at_once() {
-    let annotated =
-        with(healthy("a"), &json!({ "metadata": { "annotations": { annotations::REMEDIATE_MACHINE: "" } } }));
-    for (target, reason) in
-        [(Target { node: None, ..healthy("a") }, "NodeDeleted"), (annotated, "HasRemediateAnnotation")]
-    {
+fn the_remediate_annotation_marks_the_machine_at_once() {
+    let annotation = json!({ "metadata": { "annotations": { annotations::REMEDIATE_MACHINE: "" } } });
+    let mut scene = Scene::new([with(healthy("a"), &annotation)]);
+    scene.pass(30);
+    assert_eq!((scene.reason(HEALTH_CHECK_SUCCEEDED), scene.marked()), (Some("HasRemediateAnnotation"), 1));
+}
+
+#[test]
+fn a_node_that_only_the_check_has_missed_fails_no_machine() {
+    let target = with(Target { node: None, ..healthy("a") }, &conditions(&[since("NodeReady", "True", 0)]));
+    let plan = Scene::new([target]).plan(9000);
+    assert_eq!((steps(&plan), plan.recheck()), (Vec::new(), None));
+}
+
+#[test]
+fn a_failed_bootstrap_is_remediated_whether_or_not_its_node_has_joined() {
+    let never_joined = with(starting("a"), &conditions(&[since("InfrastructureReady", "False", 100)]));
+    for (target, deadline) in [
+        (with_bootstrap(never_joined, "Failed"), 130),
+        (with_bootstrap(unready("a", 100), "Failed"), 130),
+        (with_bootstrap(unready("a", 5000), "Failed"), 5030),
+        (with_bootstrap(unready("a", 100), "NotCompleted"), 800),
+        (unready("a", 100), 800),
+    ] {
         let mut scene = Scene::new([target]);
-        scene.pass(30);
-        assert_eq!((scene.reason(HEALTH_CHECK_SUCCEEDED), scene.marked()), (Some(reason), 1));
+        let early = scene.pass(deadline - 1);
+        assert_eq!((steps(&early), early.recheck()), (Vec::new(), Some(at(deadline))));
+        scene.pass(deadline);
+        assert_eq!((scene.reason(HEALTH_CHECK_SUCCEEDED), scene.marked()), (Some("BootstrapFailed"), 1));
     }
+}
+
+#[test]
+fn a_host_that_was_ready_once_is_not_taken_for_a_failed_bootstrap() {
+    let mut scene = Scene::new([unready("a", 5000)]);
+    scene.pass(90_000);
+    assert_eq!(scene.reason(HEALTH_CHECK_SUCCEEDED), Some("HealthCheckSucceeded"));
+}
+
+#[test]
+fn when_all_nodes_fall_silent_only_one_machine_is_replaced_until_a_node_reports() {
+    let mut scene = Scene::new([silent("a"), silent("b"), silent("c")]);
+    assert!(waits(&scene.pass(9000)).starts_with("AllNodesSilent"));
+    assert_eq!((scene.marked(), scene.reason(OWNER_REMEDIATED)), (1, Some("WaitingForRemediation")));
+
+    scene.observed.targets.remove(0);
+    scene.pass(9100);
+    assert_eq!(scene.marked(), 0, "between the deletion and its replacement");
+    scene.observed.targets.push(starting("d"));
+    scene.pass(9200);
+    assert!(scene.marked() == 1 && scene.reason(OWNER_REMEDIATED).is_none(), "a replacement that fails goes");
+
+    let node = Some(object("e", conditions(&[since("Ready", "True", 9300)])));
+    scene.observed.targets[2] = Target { node, ..healthy("e") };
+    assert_eq!((scene.pass(9301).recheck(), scene.marked()), (Some(at(9360)), 0));
+    assert_eq!((waits(&scene.pass(9360)), scene.marked()), (String::new(), 2));
+}
+
+#[test]
+fn the_user_can_have_a_machine_replaced_while_all_nodes_are_silent() {
+    let annotation = json!({ "metadata": { "annotations": { annotations::REMEDIATE_MACHINE: "" } } });
+    let mut scene = Scene::new([silent("a"), silent("b"), with(silent("c"), &annotation)]);
+    scene.pass(9000);
+    assert!(scene.marked() == 2 && replicas::awaits_remediation(&scene.observed.targets[2].machine));
 }
 
 #[test]
@@ -201,8 +273,11 @@ fn an_unreachable_cluster_marks_nothing() {
 
 #[test]
 fn time_without_a_connection_does_not_count_against_a_machine() {
-    let mut scene =
-        Scene::new([with(healthy("a"), &conditions(&[since("NodeReady", "Unknown", 100)])), starting("b")]);
+    let mut scene = Scene::new([
+        with(healthy("a"), &conditions(&[since("NodeReady", "Unknown", 100)])),
+        starting("b"),
+        silent("c"),
+    ]);
     for (status, recheck) in [(false, None), (true, Some(at(9200)))] {
         let last_transition_time = serde_json::from_value(json!(at(9000))).unwrap();
         let probe = Condition { last_transition_time, ..Condition::new(CONNECTED, status, "R") };

@@ -11,7 +11,12 @@ use keelwright_engine::ApiObject;
 use crate::cluster::{CONNECTED, CONTROL_PLANE_INITIALIZED};
 use crate::machine::is_control_plane;
 use crate::machine_set::members::{awaits_host, has_reported};
-use crate::provider::INFRASTRUCTURE_READY;
+use crate::provider::{INFRASTRUCTURE_READY, Part};
+
+/// How long a symptom must last if the check has no timeout for it.
+const LEAST_DURATION: i32 = 30;
+/// Allows for a status that is written late, and for the two clusters' clocks.
+const JOIN_SLACK: i32 = 60;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Verdict {
@@ -35,6 +40,8 @@ struct Symptom {
 pub(super) struct Target {
     pub(super) machine: Machine,
     pub(super) node: Option<Node>,
+    /// The infrastructure machine, while that is not ready.
+    pub(super) host: Option<Part>,
 }
 
 pub(super) fn judge(
@@ -43,7 +50,7 @@ pub(super) fn judge(
     cluster: &Cluster,
     now: Timestamp,
 ) -> Verdict {
-    let Target { machine, node } = target;
+    let Target { machine, node, .. } = target;
     if machine.annotation(annotations::REMEDIATE_MACHINE).is_some() {
         let text = format!("The Machine has the annotation {}", annotations::REMEDIATE_MACHINE);
         return unhealthy(check, &[Symptom { reason: "HasRemediateAnnotation", text, due: now }]);
@@ -57,23 +64,20 @@ pub(super) fn judge(
     }
 
     // Until its host is restored, a Machine's conditions describe the restore. Only its Node counts.
-    let mut symptoms =
-        if awaits_host(machine) { Vec::new() } else { machine_symptoms(check, machine, cluster) };
+    let mut symptoms = Vec::new();
+    if !awaits_host(machine) {
+        symptoms.extend(bootstrap_symptom(check, target, cluster));
+        symptoms.extend(machine_symptoms(check, machine, cluster));
+    }
     match (node, machine.status.as_ref().and_then(|status| status.node_ref.as_ref())) {
-        (Some(node), _) => symptoms.extend(node_symptoms(check, node)),
-        (None, Some(gone)) => {
-            symptoms.push(Symptom {
-                reason: "NodeDeleted",
-                text: format!("Node {} was deleted", gone.name),
-                due: now,
-            });
-        }
+        (Some(node), _) => symptoms.extend(node_symptoms(check, node, cluster)),
+        (None, Some(gone)) => symptoms.push(deletion_symptom(&gone.name, machine, cluster)),
         (None, None) => symptoms.extend(startup_symptom(check, machine, cluster)),
     }
     let (due, pending): (Vec<_>, Vec<_>) = symptoms.into_iter().partition(|symptom| symptom.due <= now);
     match pending.iter().map(|symptom| symptom.due).min() {
         _ if !due.is_empty() => unhealthy(check, &due),
-        Some(deadline) => Verdict::Undecided(Some(deadline)),
+        Some(deadline) => Verdict::Undecided((deadline < Timestamp::MAX).then_some(deadline)),
         None if node.is_some() => Verdict::Healthy,
         None => Verdict::Tolerated,
     }
@@ -86,12 +90,10 @@ fn unhealthy(check: &MachineHealthCheck, symptoms: &[Symptom]) -> Verdict {
     Verdict::Unhealthy(Condition::new(HEALTH_CHECK_SUCCEEDED, false, reason).with_message(message))
 }
 
-/// Time without a connection does not count: conditions go Unknown then through no fault of the Machine.
 fn machine_symptoms(check: &MachineHealthCheck, machine: &Machine, cluster: &Conditions) -> Vec<Symptom> {
     let symptoms = check.spec.checks.unhealthy_machine_conditions.iter().filter_map(|rule| {
         let found = replicas::condition(machine, &rule.type_).filter(|found| found.status == rule.status)?;
-        let since = found.last_transition_time.as_ref()?.0;
-        let since = true_since(cluster.get(CONNECTED)).map_or(since, |connected| connected.max(since));
+        let since = in_sight_since(found.last_transition_time.as_ref()?.0, cluster);
         Some(Symptom {
             reason: "UnhealthyMachine",
             text: format!(
@@ -104,37 +106,75 @@ fn machine_symptoms(check: &MachineHealthCheck, machine: &Machine, cluster: &Con
     symptoms.collect()
 }
 
-fn node_symptoms(check: &MachineHealthCheck, node: &Node) -> Vec<Symptom> {
+fn node_symptoms(check: &MachineHealthCheck, node: &Node, cluster: &Conditions) -> Vec<Symptom> {
     let conditions = node.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default();
     let symptoms = check.spec.checks.unhealthy_node_conditions.iter().filter_map(|rule| {
         let found =
             conditions.iter().find(|found| found.type_ == rule.type_ && found.status == rule.status)?;
         let since = found.last_transition_time.as_ref().or(node.metadata.creation_timestamp.as_ref());
+        let since = in_sight_since(since.map(|time| time.0).unwrap_or_default(), cluster);
         Some(Symptom {
             reason: "UnhealthyNode",
             text: format!(
                 "The Node's condition {} has been {} for {} s",
                 rule.type_, rule.status, rule.timeout_seconds
             ),
-            due: later(since.map(|time| time.0).unwrap_or_default(), rule.timeout_seconds),
+            due: later(since, rule.timeout_seconds),
         })
     });
     symptoms.collect()
 }
 
+/// It counts from when the Machine's own controller missed the Node too.
+fn deletion_symptom(node: &str, machine: &Machine, cluster: &Conditions) -> Symptom {
+    let missed = replicas::condition(machine, "NodeReady").filter(|found| found.is_false());
+    let since = missed.and_then(|found| found.last_transition_time.as_ref());
+    let due = since.map_or(Timestamp::MAX, |time| later(in_sight_since(time.0, cluster), LEAST_DURATION));
+    Symptom { reason: "NodeDeleted", text: format!("Node {node} was deleted"), due }
+}
+
+/// A bootstrap can fail after its Node has joined, and that Node may look healthy. A host that was ready once
+/// is not judged so: its provider may only have lost its way to the cloud.
+fn bootstrap_symptom(check: &MachineHealthCheck, target: &Target, cluster: &Conditions) -> Option<Symptom> {
+    let unready =
+        replicas::condition(&target.machine, INFRASTRUCTURE_READY).filter(|found| found.is_false())?;
+    let unready_since = unready.last_transition_time.as_ref()?.0;
+    let reason = "BootstrapFailed";
+    let bootstrap = target.host.as_ref().and_then(|host| host.condition("BootstrapCompleted"));
+    if bootstrap.is_some_and(|found| found.is_false() && found.reason == "Failed") {
+        let text = "The provider reports that the bootstrap failed".to_owned();
+        return Some(Symptom { reason, text, due: later(unready_since, LEAST_DURATION) });
+    }
+    let joined = target.node.as_ref()?.metadata.creation_timestamp.as_ref()?.0;
+    let seconds = startup_timeout(check)?;
+    (unready_since <= later(joined, JOIN_SLACK)).then(|| Symptom {
+        reason,
+        text: format!("The host did not become ready within {seconds} s after its Node joined"),
+        due: later(in_sight_since(joined, cluster), seconds),
+    })
+}
+
+/// `None` if the user has turned it off.
+fn startup_timeout(check: &MachineHealthCheck) -> Option<i32> {
+    let given = check.spec.checks.node_startup_timeout_seconds;
+    Some(given.unwrap_or(HealthChecks::DEFAULT_NODE_STARTUP_TIMEOUT_SECONDS)).filter(|seconds| *seconds > 0)
+}
+
 /// The clock starts when the last thing that a join needs was there. A restore starts it again.
 fn startup_symptom(check: &MachineHealthCheck, machine: &Machine, cluster: &Conditions) -> Option<Symptom> {
-    let seconds = check
-        .spec
-        .checks
-        .node_startup_timeout_seconds
-        .unwrap_or(HealthChecks::DEFAULT_NODE_STARTUP_TIMEOUT_SECONDS);
+    let seconds = startup_timeout(check)?;
     let needs = [INFRASTRUCTURE_READY, CONTROL_PLANE_INITIALIZED, CONNECTED].map(|type_| cluster.get(type_));
     let needs = needs.into_iter().chain([replicas::condition(machine, INFRASTRUCTURE_READY)]);
     let made = machine.metadata.creation_timestamp.as_ref().map(|time| time.0);
-    let since = needs.filter_map(true_since).chain(made).max().filter(|_| seconds > 0)?;
+    let since = needs.filter_map(true_since).chain(made).max()?;
     let text = format!("No Node joined within {seconds} s");
     Some(Symptom { reason: "NodeStartupTimeout", text, due: later(since, seconds) })
+}
+
+/// Time without a connection does not count. Kubelets that could not reach the API server either need a moment
+/// to report once it is back.
+fn in_sight_since(since: Timestamp, cluster: &Conditions) -> Timestamp {
+    true_since(cluster.get(CONNECTED)).map_or(since, |connected| connected.max(since))
 }
 
 fn true_since(condition: Option<&Condition>) -> Option<Timestamp> {

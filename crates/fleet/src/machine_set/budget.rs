@@ -1,4 +1,4 @@
-//! The retry budget, which ends the cycle of replacing Machines whose replacements fail too.
+//! The retry budget, which slows the cycle of replacing Machines whose replacements fail too.
 //!
 //! Remediation goes in rounds. Machines from before the latest round are covered by it, so a wide outage
 //! is one round and a crash repeats none. Replacing a Machine made since then starts the next round.
@@ -13,9 +13,9 @@ use super::members::created;
 use super::order::is_available;
 use crate::waiting::whole_seconds;
 
-/// On a MachineDeployment or a MachineSet of its own: how many times failed replacements are replaced again.
+/// On a MachineDeployment, a pool or a MachineSet of its own: how many times failed replacements are replaced
+/// again. Without it there is no limit.
 pub(crate) const RETRIES: &str = "keelwright.io/remediation-retries";
-const DEFAULT_RETRIES: u32 = 5;
 const FIRST_DELAY: SignedDuration = SignedDuration::from_mins(1);
 const LONGEST_DELAY: SignedDuration = SignedDuration::from_mins(30);
 const NOTE: &str = "remediation";
@@ -74,12 +74,12 @@ impl Budget {
 
     fn may_retry(&self, plan: &mut Plan<impl Kind>, machine: &Machine, spent: u32) -> Result<(), Wait> {
         let owner = format!("{} {}", plan.object.resource().kind, plan.object.name());
-        let allowed =
-            plan.object.annotation(RETRIES).map_or(Ok(DEFAULT_RETRIES), str::parse).map_err(|_| Wait {
+        let limit: Option<u32> =
+            plan.object.annotation(RETRIES).map(str::parse).transpose().map_err(|_| Wait {
                 reason: "InvalidSpec",
                 message: format!("The annotation {RETRIES} of {owner} must be a whole number"),
             })?;
-        if spent >= allowed {
+        if limit.is_some_and(|limit| spent >= limit) {
             let message = format!(
                 "Remediation has stopped, because replacements still fail after {spent} retries. Correct the \
                  template, or for another try annotate {owner} with {RETRIES}={}",
@@ -94,8 +94,8 @@ impl Budget {
             failed.map_or_else(|| created(machine), |time| time.0).saturating_add(delay).unwrap_or(self.now);
         if self.now < due {
             plan.recheck_at(due);
-            let message =
-                format!("A replacement has failed too; retry {} of {allowed} is due at {due}", spent + 1);
+            let retry = spent.saturating_add(1);
+            let message = format!("A replacement has failed too; retry {retry} is due at {due}");
             return Err(Wait { reason: "RemediationBackOff", message });
         }
         Ok(())

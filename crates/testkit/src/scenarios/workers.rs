@@ -76,14 +76,15 @@ fn a_powered_off_worker_is_replaced_and_the_healthy_one_stays() -> Result<()> {
 }
 
 #[test]
-fn replacements_that_never_join_stop_at_the_budget_and_healthy_workers_stay() -> Result<()> {
+fn replacements_that_never_join_stop_at_the_users_limit_and_healthy_workers_stay() -> Result<()> {
     let broken = json!({ "metadata": { "annotations": { "keelwright.io/simulate": "never-joins" } } });
     a_running_cluster()
         .given(|lab| lab.create(HEALTH_CHECK))
         .given(move |lab| lab.patch::<DevMachineTemplate>("lab", json!({ "spec": { "template": broken } })))
+        .given(|lab| lab.annotate::<MachineDeployment>("workers", "keelwright.io/remediation-retries", "6"))
         .when(scale(3))
-        .creating(7)
-        .deleting(6)
+        .creating(8)
+        .deleting(7)
         .always(|lab| {
             let healthy = workers(lab)?.iter().filter(|worker| is_available(worker)).count();
             ensure!(healthy == 2, "promise 6: {healthy} of the 2 healthy workers are left");

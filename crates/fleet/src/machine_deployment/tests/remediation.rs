@@ -15,20 +15,24 @@ impl World {
         self.settle_deletions();
     }
 
-    /// Fails joins until remediation stops, and returns the seconds that each round was put off.
+    /// Fails the joins once, and returns the seconds that remediation was put off.
+    fn fail_round(&mut self) -> i64 {
+        self.fail_joins();
+        let Some(due) = self.plan_deployment().unwrap().recheck() else { return 0 };
+        assert!(self.waits["d"].starts_with("RemediationBackOff"));
+        let delay = self.now.duration_until(due).as_secs();
+        self.now = due;
+        self.settle_deletions();
+        delay
+    }
+
+    /// Allows five retries, and fails joins until remediation stops. Returns each round's delay.
     fn exhaust_budget(&mut self) -> Vec<i64> {
+        self.edit(&json!({ "metadata": { "annotations": { RETRIES: "5" } } }));
         let mut delays = Vec::new();
         while !self.waits["d"].contains("RemediationBudgetSpent") {
             assert!(delays.len() < 20, "remediation does not stop");
-            self.fail_joins();
-            if let Some(due) = self.plan_deployment().unwrap().recheck() {
-                assert!(self.waits["d"].starts_with("RemediationBackOff"));
-                delays.push(self.now.duration_until(due).as_secs());
-                self.now = due;
-                self.settle_deletions();
-            } else {
-                delays.push(0);
-            }
+            delays.push(self.fail_round());
         }
         delays.pop();
         delays
@@ -40,7 +44,16 @@ impl World {
 }
 
 #[test]
-fn when_every_new_worker_fails_to_join_remediation_backs_off_and_stops_and_healthy_machines_stay() {
+fn when_every_new_worker_fails_to_join_remediation_goes_on_at_its_longest_delay() {
+    let mut world = mid_rollout(3, &rolling(2, 0));
+    let healthy = world.living(OLD);
+    let delays: Vec<i64> = (0..40).map(|_| world.fail_round()).collect();
+    assert_eq!((&delays[..6], &delays[6..]), (&[0, 60, 120, 240, 480, 960][..], &[1800; 34][..]));
+    assert_eq!((world.living(OLD), world.turnover()), (healthy, (82, 80)));
+}
+
+#[test]
+fn remediation_stops_at_the_users_limit_and_healthy_machines_stay() {
     let mut world = mid_rollout(3, &rolling(2, 0));
     let healthy = world.living(OLD);
     assert_eq!(world.exhaust_budget(), [0, 60, 120, 240, 480, 960]);

@@ -1,0 +1,71 @@
+//! When all Nodes stop reporting together, the network is a likelier cause than the hosts.
+//!
+//! Only one of their Machines is then replaced. If its replacement joins, the network works and the rest follow.
+
+use jiff::{SignedDuration, Timestamp};
+use keelwright_api::annotations::REMEDIATE_MACHINE;
+use keelwright_api::cluster::MachineHealthCheck;
+use keelwright_engine::{ApiObject, Plan, Wait};
+
+use super::verdict::Target;
+use crate::machine::{is_silent, node_condition};
+use crate::waiting::has_elapsed;
+
+/// The note of the one Machine that may be replaced, or has been.
+const FIRST: &str = "first-silent-machine";
+/// After a partition the kubelets come back one by one.
+const RECOVERY: SignedDuration = SignedDuration::from_mins(1);
+
+pub(super) struct Partition {
+    first: String,
+}
+
+impl Partition {
+    /// `failed` are the targets that have failed the check.
+    pub(super) fn suspect(
+        plan: &mut Plan<MachineHealthCheck>,
+        targets: &[Target],
+        failed: &[&Target],
+        now: Timestamp,
+    ) -> Option<Self> {
+        let silent = targets.iter().filter(|target| has_silent_node(target)).count();
+        let enough = if plan.note(FIRST).is_some() { 1 } else { 2 };
+        if silent < enough || targets.iter().any(|target| reports_steadily(plan, target, now)) {
+            plan.remove_note(FIRST);
+            return None;
+        }
+        let first = match plan.note(FIRST) {
+            Some(name) => name.to_owned(),
+            None => failed.iter().find(|target| has_silent_node(target))?.machine.name().to_owned(),
+        };
+        plan.set_note(FIRST, &first);
+        Some(Self { first })
+    }
+
+    /// Why this failed target is not remediated yet.
+    pub(super) fn objection(&self, target: &Target) -> Option<Wait> {
+        let is_asked_for = target.machine.annotation(REMEDIATE_MACHINE).is_some();
+        (has_silent_node(target) && target.machine.name() != self.first && !is_asked_for).then(|| Wait {
+            reason: "AllNodesSilent",
+            message: format!(
+                "The Nodes stopped reporting together, which points to the network. No Machine but {} is \
+                 remediated until some Node has been Ready for a minute. To replace another now, annotate it \
+                 with {REMEDIATE_MACHINE}",
+                self.first
+            ),
+        })
+    }
+}
+
+fn has_silent_node(target: &Target) -> bool {
+    target.node.as_ref().is_some_and(is_silent)
+}
+
+/// A kubelet that says that it is not ready has reached the API server too.
+fn reports_steadily(plan: &mut Plan<MachineHealthCheck>, target: &Target, now: Timestamp) -> bool {
+    let ready = target.node.as_ref().and_then(|node| node_condition(node, "Ready"));
+    ready.is_some_and(|ready| {
+        let since = ready.last_transition_time.as_ref();
+        ready.status != "Unknown" && since.is_none_or(|since| has_elapsed(plan, since.0, RECOVERY, now))
+    })
+}
