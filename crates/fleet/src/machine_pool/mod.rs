@@ -123,8 +123,9 @@ fn take_infrastructure(pool: &mut MachinePool, infrastructure: &Part) -> bool {
     let mut listed: Vec<String> = infrastructure.field("/spec/providerIDList").unwrap_or_default();
     listed.retain(|id| !id.is_empty());
     let replicas: Option<i32> = infrastructure.field("/status/replicas");
-    // Providers write the list and the count apart, and an empty list beside hosts has not been filled in yet.
-    let is_listed = is_provisioned && !(listed.is_empty() && replicas.is_some_and(|count| count > 0));
+    // A provider whose cloud gave no answer may report no hosts. That counts only if none is wanted either.
+    let may_be_empty = pool.spec.replicas == Some(0) && replicas.is_none_or(|count| count <= 0);
+    let is_listed = is_provisioned && (may_be_empty || !listed.is_empty());
     if is_listed && !pool.is_deleting() {
         pool.spec.provider_id_list = listed;
     }

@@ -10,16 +10,20 @@ use keelwright_api::cluster::MachinePool;
 use keelwright_engine::{ApiObject, Write};
 
 use super::PoolPlan;
-use crate::machine::sync_taints;
+use crate::machine::{is_silent, sync_taints};
 
-/// `spec.providerIDList` must be current: a Node that is not in it is deleted.
+/// `spec.providerIDList` must be current: a Node that is not in it is deleted. While the list is shorter than
+/// wanted it may be incomplete, so the Node must also have stopped reporting.
 pub(super) fn plan(plan: &mut PoolPlan, nodes: &[Node]) {
     let pool = &plan.object.clone();
     let listed = provider_ids(pool);
+    let is_complete =
+        usize::try_from(pool.spec.replicas.unwrap_or(1)).is_ok_and(|wanted| listed.len() >= wanted);
+    let is_retired = |node: &Node| is_marked(node, pool) && (is_complete || is_silent(node));
     for node in nodes {
         match provider_id(node) {
             Some(id) if listed.contains(id) => plan.in_workload(Write::update(node, |node| mark(node, pool))),
-            Some(_) if is_marked(node, pool) => plan.in_workload(Write::delete(node)),
+            Some(_) if is_retired(node) => plan.in_workload(Write::delete(node)),
             _ => {}
         }
     }

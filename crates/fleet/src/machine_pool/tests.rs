@@ -212,13 +212,38 @@ fn a_pool_without_machines_marks_and_untaints_its_own_nodes_and_is_then_quiet() 
 
 #[test]
 fn a_node_is_retired_only_on_the_providers_word() {
-    let rows: [(&str, Edit, &[&str]); 7] = [
-        ("dropped from the list", |it| it.list(&["a"]), &["b"]),
-        ("scaled to zero", |it| it.list(&[]), &["a", "b"]),
+    fn scale_to(scene: &mut Scene, names: &[&str]) {
+        scene.pool.spec.replicas = names.len().try_into().ok();
+        scene.list(names);
+    }
+    fn silence(scene: &mut Scene, index: usize) {
+        scene.node(index).status.as_mut().unwrap().conditions.as_mut().unwrap()[0].status = "Unknown".into();
+    }
+    let rows: [(&str, Edit, &[&str]); 11] = [
+        ("scaled down", |it| scale_to(it, &["a"]), &["b"]),
+        ("scaled to zero", |it| scale_to(it, &[]), &["a", "b"]),
+        ("replaced", |it| it.list(&["a", "new"]), &["b"]),
+        ("left out of a short list while it reports", |it| it.list(&["a"]), &[]),
+        (
+            "left out of a short list, and silent",
+            |it| {
+                it.list(&["a"]);
+                silence(it, 1);
+            },
+            &["b"],
+        ),
+        (
+            "the provider reports no hosts although some are wanted",
+            |it| {
+                it.list(&[]);
+                silence(it, 1);
+            },
+            &[],
+        ),
         (
             "dropped while the pool lost its status",
             |it| {
-                it.list(&["a"]);
+                scale_to(it, &["a"]);
                 it.pool.status = None;
             },
             &["b"],
@@ -229,7 +254,7 @@ fn a_node_is_retired_only_on_the_providers_word() {
         (
             "it has a Machine",
             |it| {
-                it.list(&["a"]);
+                scale_to(it, &["a"]);
                 it.node(1).set_annotation(MACHINE, "m");
             },
             &[],
