@@ -45,6 +45,16 @@ pub trait Controller: Send + Sync + 'static {
     /// The least time between two passes over one object, so that one write covers many changes.
     const PACE: Duration = Duration::ZERO;
 
+    /// True only for the [`Recorder`](crate::manager::Recorder), which must also work on a Cluster that is being
+    /// deleted or that it has stopped.
+    const RECORDS_MANAGER: bool = false;
+
+    /// True if the object's steps start a workload cluster within this process, and change nothing outside it.
+    /// They cannot wait for that cluster to say who its [manager](crate::manager) is.
+    fn simulates_cluster(_object: &Self::Object) -> bool {
+        false
+    }
+
     /// False for an object that is someone else's to look after. It gets no write of any sort.
     fn concerns(_object: &Object) -> bool {
         true

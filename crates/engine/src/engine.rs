@@ -26,6 +26,8 @@ pub(crate) struct Shared {
     pub(crate) clock: Clock,
     pub(crate) shard: Arc<Shard>,
     pub(crate) events: Recorder,
+    /// False in a preview, which must not read kubeconfigs.
+    pub(crate) reaches_workloads: bool,
     /// For [`Effects::compute`](crate::Effects::compute).
     pub(crate) cores: Arc<Semaphore>,
 }
@@ -35,7 +37,15 @@ impl Shared {
         let store = Arc::new(Store::for_management(server));
         let connections = Arc::new(Connections::new(connector, clock));
         let cores = Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
-        Self { store, connections, clock, shard: Arc::default(), events: Recorder::default(), cores }
+        Self {
+            store,
+            connections,
+            clock,
+            shard: Arc::default(),
+            events: Recorder::default(),
+            reaches_workloads: true,
+            cores,
+        }
     }
 }
 

@@ -18,6 +18,7 @@ pub mod kubeconfig;
 mod leader;
 mod left_out;
 mod listen;
+pub mod manager;
 mod metrics;
 pub mod notes;
 mod object;

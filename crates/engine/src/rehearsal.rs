@@ -49,7 +49,8 @@ impl Cue {
 
 impl Stage {
     pub fn new(server: Arc<dyn Server>, now: Timestamp) -> Self {
-        let shared = Shared::new(server, Arc::new(Offline), Clock::simulated(now));
+        let mut shared = Shared::new(server, Arc::new(Offline), Clock::simulated(now));
+        shared.reaches_workloads = false;
         Self { shared, seats: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)) }
     }
 

@@ -21,6 +21,7 @@ pub use self::machine_set::rehearsal::rehearse_set;
 
 pub fn register(engine: &mut Engine) {
     engine.register(cluster::ClusterController);
+    engine.register(keelwright_engine::manager::Recorder);
     engine.register(machine::MachineController);
     engine.register(machine_set::MachineSetController);
     engine.register(machine_deployment::MachineDeploymentController);

@@ -56,6 +56,10 @@ impl Controller for ClusterController {
 
     const FINALIZER: Option<&'static str> = Some(DevCluster::FINALIZER);
 
+    fn simulates_cluster(object: &DevCluster) -> bool {
+        object.spec.backend.docker.is_none()
+    }
+
     async fn observe(&self, object: &DevCluster, context: &Context, view: &View) -> Result<Observed, Error> {
         if object.annotation(annotations::MANAGED_BY).is_some() {
             return Ok(Observed::ExternallyManaged);

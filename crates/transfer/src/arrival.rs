@@ -12,7 +12,7 @@ use crate::graph::{Graph, Node};
 use crate::journal::{Journal, Phase, WRITES_PER_CONFIRMATION};
 use crate::plan::fitness::{self, Placement};
 use crate::plan::replica::{Replica, Uids};
-use crate::plan::{Cargo, barrier};
+use crate::plan::{Cargo, barrier, removal};
 use crate::session::together;
 use crate::side::Side;
 use crate::{Error, Id, kinds};
@@ -109,9 +109,10 @@ pub(crate) async fn discard(target: &Side<'_>, mut journal: Journal<'_>) -> Resu
 async fn remove(target: &Side<'_>, ids: &BTreeSet<Id>, driver: &Journal<'_>) -> Result<()> {
     let places = ids.iter().filter_map(|id| Some((target.catalog.resource_of(id)?, &*id.namespace)));
     let found = target.list_all(BTreeSet::from_iter(places), None).await?;
-    let graph = Graph::new(found.into_iter().filter(|object| ids.contains(&Id::of(object))));
-    let step = target.session.step("Removing copies from the target", graph.nodes().len());
-    target.remove(&graph.ids_in_waves(&graph.nodes().collect()), step, driver).await
+    let graph = Graph::new(found.into_iter().chain(target.survey(None, None).await?));
+    let copies = removal::removable(&graph, ids, &driver.entry.id);
+    let step = target.session.step("Removing copies from the target", copies.len());
+    target.remove(&graph.ids_in_waves(&copies), step, driver).await
 }
 
 /// What the target has under the cargo's names, at the cargo's API versions.

@@ -25,14 +25,16 @@ pub(crate) struct Catalog(BTreeMap<(String, String), Definition>);
 
 impl Catalog {
     pub(crate) fn of(crds: &[Object]) -> Self {
-        let built_in = kinds::built_in().map(|resource| Definition {
+        let built_in = |resource: Resource, is_transferable| Definition {
             versions: [(resource.version.to_string(), false)].into(),
             resource,
             is_namespaced: true,
-            is_transferable: true,
+            is_transferable,
             labels: BTreeMap::new(),
-        });
-        let all = crds.iter().filter_map(Definition::of).chain(built_in);
+        };
+        let all = (crds.iter().filter_map(Definition::of))
+            .chain(kinds::built_in().map(|resource| built_in(resource, true)))
+            .chain(kinds::built_in_dependents().map(|resource| built_in(resource, false)));
         Self(
             all.map(|kind| ((kind.resource.group.to_string(), kind.resource.kind.to_string()), kind))
                 .collect(),

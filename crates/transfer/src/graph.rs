@@ -10,8 +10,10 @@ use keelwright_engine::{ApiObject, Object, Resource, owners};
 use crate::references::{self, Reference};
 use crate::{Id, kinds};
 
+pub(crate) const KUBECONFIG: &str = "kubeconfig";
 /// A Secret named after a Cluster and one of these belongs to it, even with no owner or label.
-const SECRET_PURPOSES: [&str; 6] = ["kubeconfig", "ca", "etcd", "sa", "proxy", "apiserver-etcd-client"];
+pub(crate) const SECRET_PURPOSES: [&str; 6] =
+    [KUBECONFIG, "ca", "etcd", "sa", "proxy", "apiserver-etcd-client"];
 
 /// An object's position in its [`Graph`].
 pub(crate) type Node = usize;

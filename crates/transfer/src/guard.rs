@@ -1,9 +1,11 @@
-//! Admission of held objects: the side that must stand still cannot be unpaused by hand.
+//! Admission of held objects: the side that must stand still cannot be unpaused by hand, and a superseded Cluster
+//! cannot be forced out.
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use keelwright_api::admission::Request;
 use keelwright_api::annotations::DELETE_FOR_MOVE;
 use keelwright_api::cluster::{Cluster, ClusterClass};
+use keelwright_engine::manager::{SUPERSEDED, Superseded};
 use keelwright_engine::{ApiObject, Guard, Object, Resource, Scope, Verdict};
 use serde_json::Value;
 
@@ -14,7 +16,22 @@ use crate::kinds;
 pub fn guards() -> Vec<Guard> {
     let held =
         [Resource::of::<Cluster>(), Resource::of::<ClusterClass>()].into_iter().chain(kinds::our_pools());
-    held.map(|kind| Guard::new(kind, reads, judge).heeding(HELD_BY)).collect()
+    let superseded = Guard::new(Resource::of::<Cluster>(), |_, _| Vec::new(), keeps_finalizer);
+    held.map(|kind| Guard::new(kind, reads, judge).heeding(HELD_BY))
+        .chain([superseded.heeding(SUPERSEDED)])
+        .collect()
+}
+
+/// Without their Cluster, the parts would be collected as garbage and take the other manager's machines with them.
+fn keeps_finalizer(request: &Request, _: &[Object]) -> Verdict {
+    let Some((old, new)) = parse(request.old).zip(parse(request.object)) else { return Ok(Vec::new()) };
+    let is_forced_out = old.has_finalizer(Cluster::FINALIZER)
+        && !new.has_finalizer(Cluster::FINALIZER)
+        && new.annotation(DELETE_FOR_MOVE).is_none();
+    match Superseded::of(&old) {
+        Some(superseded) if is_forced_out => Err(format!("{old:?} must keep its finalizer. {superseded}")),
+        _ => Ok(Vec::new()),
+    }
 }
 
 fn parse(json: Option<&Value>) -> Option<Object> {

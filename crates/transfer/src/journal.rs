@@ -33,7 +33,8 @@ pub fn key() -> Key {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "role", rename_all = "camelCase")]
 pub(crate) enum Role {
-    /// Of a move. Clusters are known by the UID of their namespace `kube-system`.
+    /// Of a move. Clusters are known by the UID of their namespace `kube-system`. A move that only forgets has an
+    /// empty `target`.
     Source {
         target: String,
         subject: Subject,
@@ -78,6 +79,8 @@ pub(crate) struct Lists {
     pub(crate) moved: Vec<Vec<Id>>,
     /// On a source: what stays, and has an owner that has moved.
     pub(crate) bereaved: BTreeSet<Id>,
+    /// On a source: a resource version from before the last look, so that later edits can be told.
+    pub(crate) copied_at: Option<u64>,
     /// Without the objects that `moved` names.
     pub(crate) report: Report,
 }
@@ -100,6 +103,10 @@ impl Entry {
         }
     }
 
+    pub(crate) fn forgets(&self) -> bool {
+        matches!(&self.role, Role::Source { target, .. } if target.is_empty())
+    }
+
     pub(crate) fn must_stand_still(&self) -> bool {
         match self.role {
             Role::Source { .. } => matches!(self.phase, Phase::Copying | Phase::Committed),
@@ -110,6 +117,9 @@ impl Entry {
     /// What is going on in the journal's cluster, and how to end it.
     pub(crate) fn situation(&self) -> String {
         let (what, command) = match &self.role {
+            Role::Source { subject, .. } if self.forgets() => {
+                (format!("the removal of {subject} from this management cluster"), "move --forget")
+            }
             Role::Source { subject, .. } => {
                 (format!("a move of {subject} out of this management cluster"), "move")
             }

@@ -21,6 +21,26 @@ pub(crate) fn built_in() -> [Resource; 2] {
     [Resource::of::<Secret>(), Resource::of::<ConfigMap>()]
 }
 
+/// The kinds without a CRD that are not transferred, and that a moved object may own.
+pub(crate) fn built_in_dependents() -> [Resource; 13] {
+    [
+        ("v1", "Service"),
+        ("v1", "ServiceAccount"),
+        ("v1", "PersistentVolumeClaim"),
+        ("apps/v1", "DaemonSet"),
+        ("apps/v1", "Deployment"),
+        ("apps/v1", "StatefulSet"),
+        ("batch/v1", "CronJob"),
+        ("batch/v1", "Job"),
+        ("networking.k8s.io/v1", "Ingress"),
+        ("networking.k8s.io/v1", "NetworkPolicy"),
+        ("policy/v1", "PodDisruptionBudget"),
+        ("rbac.authorization.k8s.io/v1", "Role"),
+        ("rbac.authorization.k8s.io/v1", "RoleBinding"),
+    ]
+    .map(|(api_version, kind)| Resource::named(api_version, kind))
+}
+
 pub(crate) fn our_pools() -> [Resource; 6] {
     [
         Resource::of::<InClusterIPPool>(),

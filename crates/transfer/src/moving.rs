@@ -1,5 +1,8 @@
 //! A move: check, pause, copy, verify, commit, clean up, resume.
 
+mod forget;
+mod late_edits;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -34,6 +37,23 @@ struct Look {
     selection: Selection,
     /// Everything that has this move's hold, selected or not.
     held: BTreeSet<Id>,
+}
+
+impl Look {
+    /// What the clean-up needs.
+    fn into_lists(self, placement: Placement, warnings: Vec<String>) -> Lists {
+        let Self { selection, held } = self;
+        let graph = &selection.cargo.graph;
+        let moving = graph.nodes().filter(|node| !selection.cargo.shared.contains(&graph[*node].id));
+        let is_staying = |id: &Id| graph.find(id).is_none() || selection.cargo.shared.contains(id);
+        Lists {
+            moved: graph.ids_in_waves(&moving.collect()),
+            held: held.into_iter().filter(is_staying).collect(),
+            bereaved: selection.bereaved.clone(),
+            report: report(selection, placement, warnings),
+            ..Lists::default()
+        }
+    }
 }
 
 impl Move<'_> {
@@ -112,11 +132,13 @@ impl Move<'_> {
             outbound.enter(Phase::Committed).await?;
         }
         inbound.enter(Phase::Committed).await?;
+        let mut warnings = Vec::new();
         if outbound.entry.phase == Phase::Committed {
+            warnings = late_edits::carry(&outbound, target).await?;
             clean_up(&outbound).await?;
             outbound.enter(Phase::CleanedUp).await?;
         }
-        let warnings = arrival::activate(target, inbound).await?;
+        warnings.extend(arrival::activate(target, inbound).await?);
         finish(outbound, warnings).await
     }
 
@@ -177,21 +199,12 @@ impl Move<'_> {
         let mut copied = self.standstill(source, &bystanders, outbound).await?.selection;
         for _ in 0..MOST_ROUNDS {
             let placement = arrival::fill(target, inbound, &copied.cargo, Some(outbound)).await?;
-            let Look { selection, held } = self.standstill(source, &bystanders, outbound).await?;
-            if barrier::is_unchanged(&copied.cargo, &selection.cargo) {
-                let graph = &selection.cargo.graph;
-                let moving = graph.nodes().filter(|node| !selection.cargo.shared.contains(&graph[*node].id));
-                let moved = graph.ids_in_waves(&moving.collect());
-                let is_staying = |id: &Id| graph.find(id).is_none() || selection.cargo.shared.contains(id);
-                return Ok(Lists {
-                    moved,
-                    held: held.into_iter().filter(is_staying).collect(),
-                    bereaved: selection.bereaved.clone(),
-                    report: report(selection, placement, warnings),
-                    ..Lists::default()
-                });
+            let copied_at = source.revision().await?.0.parse().ok();
+            let look = self.standstill(source, &bystanders, outbound).await?;
+            if barrier::is_unchanged(&copied.cargo, &look.selection.cargo) {
+                return Ok(Lists { copied_at, ..look.into_lists(placement, warnings) });
             }
-            copied = selection;
+            copied = look.selection;
         }
         Err(Error::refused(
             "something keeps changing the source's objects although they are paused; stop it first",
@@ -224,7 +237,8 @@ impl Move<'_> {
                 loose.iter().map(|vertex| source.edit(&vertex.id, |object| hold::place(object, transfer))),
             )
             .await?;
-            let mut blockers = barrier::blockers(&look.selection);
+            let awaited = if outbound.entry.forgets() { barrier::unheard } else { barrier::blockers };
+            let mut blockers = awaited(&look.selection);
             blockers.extend(loose.iter().map(|vertex| format!("{} was not paused yet", vertex.id)));
             if blockers.is_empty() {
                 return Ok(look);
@@ -254,9 +268,10 @@ impl Move<'_> {
             let objects = source.survey(Some(&subject.namespace), None).await?;
             let held = objects.iter().filter(|object| hold::is_held_by(object, &outbound.entry.id));
             source.release(&Vec::from_iter(held.map(Id::of)), &outbound.entry.id).await?;
+            let has_copies = !outbound.entry.forgets();
             outbound.close().await?;
             report.outcome = Outcome::Aborted;
-            if target.is_none() {
+            if target.is_none() && has_copies {
                 report
                     .warnings
                     .push("any copies in the target stay there, paused, until an abort that names it".into());

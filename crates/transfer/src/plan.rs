@@ -2,6 +2,8 @@
 
 pub(crate) mod barrier;
 pub(crate) mod fitness;
+mod key_pairs;
+pub(crate) mod removal;
 pub(crate) mod replica;
 pub(crate) mod selection;
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use keelwright_api::cluster::Cluster;
 use keelwright_engine::Server;
 
 use crate::error::Result;
@@ -60,7 +61,7 @@ impl Restore<'_> {
         let (placement, _) = arrival::check(target, cargo, &BTreeSet::new()).await?;
         let outcome = if placement.to_make.is_empty() { Outcome::NothingToDo } else { Outcome::DryRun };
         let copied = placement.to_make.iter().map(|node| cargo.graph[*node].id.clone()).collect();
-        Ok(Report { outcome, copied, ..report(placement) })
+        Ok(Report { outcome, copied, ..report(cargo, placement) })
     }
 
     async fn attempt(&self, id: &str, cargo: &Cargo) -> Result<Report> {
@@ -83,7 +84,7 @@ impl Restore<'_> {
             }
         };
         if journal.entry.phase == Phase::Copying {
-            journal.lists.report = report(arrival::fill(target, &mut journal, cargo, None).await?);
+            journal.lists.report = report(cargo, arrival::fill(target, &mut journal, cargo, None).await?);
             journal.enter(Phase::Committed).await?;
         }
         let mut report = journal.lists.report.clone();
@@ -93,7 +94,23 @@ impl Restore<'_> {
     }
 }
 
-fn report(placement: Placement) -> Report {
-    let Placement { already_there, outdated, warnings, .. } = placement;
+fn report(cargo: &Cargo, placement: Placement) -> Report {
+    let Placement { to_make, already_there, outdated, mut warnings, .. } = placement;
+    let restored = || to_make.iter().map(|node| &cargo.graph[*node]);
+    if restored().any(|vertex| vertex.object.resource.is::<Cluster>()) {
+        warnings.push(
+            "a restore cannot know what has happened since the backup. Later edits are undone, a machine that was \
+             made since runs on without a Machine, and a Machine that was deleted since is back without its host. \
+             Run `keelwright doctor` to find both"
+                .into(),
+        );
+    }
+    if restored().any(|vertex| vertex.is_pool) {
+        warnings.push(
+            "a pool does not know which addresses were given out since the backup. Exclude from it any that \
+             something other than a Node has"
+                .into(),
+        );
+    }
     Report { already_there, left_behind: outdated, warnings, ..Report::default() }
 }

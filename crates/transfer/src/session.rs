@@ -29,6 +29,7 @@ pub enum Progress<'a> {
 
 pub struct Session {
     pub(crate) runner: String,
+    pub(crate) ignores_unreadable_kinds: bool,
     patience: Duration,
     listener: Box<dyn Fn(Progress) + Send + Sync>,
     requests: AtomicU64,
@@ -56,11 +57,18 @@ impl Session {
     pub fn new(patience: Duration, listener: impl Fn(Progress) + Send + Sync + 'static) -> Result<Self> {
         Ok(Self {
             runner: keelwright_pki::hex(&keelwright_pki::random_bytes::<8>().map_err(Error::refused)?),
+            ignores_unreadable_kinds: false,
             patience,
             listener: Box::new(listener),
             requests: AtomicU64::new(0),
             has_led: AtomicBool::new(false),
         })
+    }
+
+    /// Lets a move go on although some kind cannot be searched for dependents.
+    #[must_use]
+    pub fn ignoring_unreadable_kinds(self, ignores_unreadable_kinds: bool) -> Self {
+        Self { ignores_unreadable_kinds, ..self }
     }
 
     /// Whether this run has written a journal, so that a failure leaves a transfer unfinished.

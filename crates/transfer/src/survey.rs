@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::plan::fitness::{Providers, TOPOLOGY};
 use crate::session::together;
 use crate::side::Side;
-use crate::{kinds, references};
+use crate::{Error, kinds, references};
 
 impl Side<'_> {
     /// Whatever a transfer of one namespace, or of all, may take or must take into account. With `at`, all of it
@@ -58,23 +58,13 @@ impl Side<'_> {
         Ok(together(lists).await?.into_iter().flatten().collect())
     }
 
-    /// The metadata of a namespace's objects of all other custom kinds, and a warning for each kind that cannot
-    /// be listed. A broken operator that has nothing to do with us must not prevent a move.
+    /// The metadata of a namespace's objects of all other kinds. The garbage collector would delete those that a
+    /// moved object owns, so a kind that cannot be listed is a refusal, or with the user's leave a warning.
     pub(crate) async fn bystanders(&self, namespace: &str) -> Result<(Vec<Object>, Vec<String>)> {
         let scope = &Scope { namespace: Some(namespace.into()), metadata_only: true, ..Scope::default() };
         let others = self.catalog.all().filter(|kind| !kind.is_transferable && kind.is_namespaced);
         let lists = others.map(|kind| async move { Ok(self.list(&kind.resource, scope).await) });
-        let (mut objects, mut warnings) = (Vec::new(), Vec::new());
-        for list in together(lists).await? {
-            match list {
-                Ok(list) => objects.extend(list),
-                Err(error) if error.is_overload() => return Err(error),
-                Err(error) => {
-                    warnings.push(format!("{error}. Any that a moved object owns will be deleted with it"))
-                }
-            }
-        }
-        Ok((objects, warnings))
+        join_lists(together(lists).await?, self.session.ignores_unreadable_kinds)
     }
 
     /// The providers that `clusterctl` has installed, and those for which a controller of ours leads.
@@ -110,5 +100,43 @@ impl Side<'_> {
         let mut entries = self.list_all(kind.map(|kind| (&kind.resource, "")), None).await?;
         entries.retain(|entry| !inventory::is_ours(entry));
         Ok(entries)
+    }
+}
+
+/// The objects, and a warning for each list that failed.
+fn join_lists(lists: Vec<Result<Vec<Object>>>, ignores_failures: bool) -> Result<(Vec<Object>, Vec<String>)> {
+    let (mut objects, mut warnings) = (Vec::new(), Vec::new());
+    for list in lists {
+        match list {
+            Ok(list) => objects.extend(list),
+            Err(error) if error.is_overload() => return Err(error),
+            Err(error) if error.has_code(404) => {}
+            Err(error) => {
+                warnings.push(format!("{error}. Any that a moved object owns would be deleted with it"))
+            }
+        }
+    }
+    if !ignores_failures {
+        let remedy = |warning| format!("{warning}. Put that right, or add --ignore-unreadable-kinds");
+        Error::unless_empty(warnings.iter().map(remedy).collect())?;
+    }
+    Ok((objects, warnings))
+}
+
+#[cfg(test)]
+mod tests {
+    use keelwright_engine::ServerError;
+
+    use super::*;
+
+    #[test]
+    fn a_kind_that_cannot_be_searched_for_dependents_stops_a_move_unless_the_user_says_otherwise() {
+        let warnings = |code, ignores_failures| {
+            let cause = ServerError::Refused { code, message: "no".into() };
+            let failure = Error::Request { action: "list widgets".into(), cause };
+            join_lists(vec![Err(failure)], ignores_failures).map(|(_, warnings)| warnings.len())
+        };
+        assert!(warnings(403, false).unwrap_err().to_string().contains("--ignore-unreadable-kinds"));
+        assert_eq!([warnings(403, true).unwrap(), warnings(404, false).unwrap()], [1, 0]);
     }
 }

@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use keelwright_api::annotations;
 use keelwright_api::cluster::Cluster;
 
+use crate::manager::Superseded;
 use crate::store::cluster_named_by;
-use crate::{ApiObject, Error, Key, Object, View, Wait, owners};
+use crate::{ApiObject, Context, Controller, Error, Key, Object, Plan, View, Wait, owners};
 
 /// Longer than any real chain, such as infrastructure machine, Machine, MachineSet, MachineDeployment, Cluster.
 const LONGEST_OWNER_CHAIN: usize = 8;
@@ -63,7 +64,29 @@ async fn cluster_name(object: &Object, view: &View) -> Result<Option<String>, Er
     Ok(None)
 }
 
-pub(super) fn decide(object: &impl ApiObject, belonging: &Belonging, finalizer: Option<&str>) -> Gate {
+/// The gate for one controller's pass over an object.
+pub(super) fn of<C: Controller>(object: &Object, belonging: &Belonging) -> Gate {
+    if !C::RECORDS_MANAGER {
+        return decide(object, belonging, C::FINALIZER);
+    }
+    let cluster = belonging.cluster();
+    let is_paused_by_others = Superseded::of(object).is_none() && pause(object, cluster).is_some();
+    if is_moving(object, cluster) || is_paused_by_others { Gate::HandsOff } else { Gate::Open }
+}
+
+/// Why a plan may not run although the gate was open: the workload cluster names another manager, and the Cluster
+/// has yet to note that. Plans without effects do not ask, so a fleet at rest costs nothing.
+pub(super) fn veto<'a, C: Controller>(
+    plan: &Plan<C::Object, C::Action>,
+    context: &'a Context,
+    view: &'a View,
+) -> impl Future<Output = Option<String>> + use<'a, C> {
+    let has_effects = (!plan.steps.is_empty() || plan.releases) && !C::simulates_cluster(&plan.object);
+    let cluster = if has_effects && !C::RECORDS_MANAGER { context.cluster.as_ref() } else { None };
+    async move { Superseded::by_the_record(cluster?, view).await.map(|why| why.to_string()) }
+}
+
+fn decide(object: &impl ApiObject, belonging: &Belonging, finalizer: Option<&str>) -> Gate {
     let cluster = belonging.cluster();
     // While `orphan` is there, the garbage collector is still detaching children that must survive.
     let is_not_ours_to_finalize =
@@ -72,11 +95,8 @@ pub(super) fn decide(object: &impl ApiObject, belonging: &Belonging, finalizer: 
         return Gate::HandsOff;
     }
     if let Some(why) = pause(object, cluster) {
-        return Gate::Paused(if object.is_deleting() {
-            format!("{why}; deletion waits until that ends")
-        } else {
-            why
-        });
+        let will_end = object.is_deleting() && cluster.and_then(Superseded::of).is_none();
+        return Gate::Paused(if will_end { format!("{why}; deletion waits until that ends") } else { why });
     }
     match belonging {
         Belonging::Unknown if !object.is_deleting() => {
@@ -103,6 +123,9 @@ fn is_moving(object: &impl ApiObject, cluster: Option<&Cluster>) -> bool {
 fn pause(object: &impl ApiObject, cluster: Option<&Cluster>) -> Option<String> {
     let annotated =
         |kind: &str, name: &str| format!("{kind} {name} has the annotation {}", annotations::PAUSED);
+    if let Some(superseded) = cluster.and_then(Superseded::of) {
+        return Some(superseded.to_string());
+    }
     match cluster {
         Some(cluster) if cluster.spec.paused == Some(true) => {
             Some(format!("Cluster {} has spec.paused set", cluster.name()))

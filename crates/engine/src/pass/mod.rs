@@ -142,7 +142,7 @@ async fn decide<C: Controller>(
         controller.forget(&object.key());
         return Ok(Decision::Nothing);
     }
-    match gate::decide(object, &belonging, C::FINALIZER) {
+    match gate::of::<C>(object, &belonging) {
         Gate::Open => {}
         Gate::Blocked(_) if !C::NEEDS_CLUSTER && matches!(belonging, Belonging::Unknown) => {}
         Gate::HandsOff => return Ok(Decision::Nothing),
@@ -163,6 +163,11 @@ async fn decide<C: Controller>(
     let observed = controller.observe(&stored, &context, view).await?;
     context.now = shared.clock.now();
     let mut plan = Box::new(C::plan(&stored, &observed, &context));
+    if shared.reaches_workloads
+        && let Some(why) = gate::veto::<C>(&plan, &context, view).await
+    {
+        return Ok(Decision::Paused(why));
+    }
     rejoin_owners(&mut plan.object, view).await?;
     Ok(Decision::Apply { stored, plan })
 }

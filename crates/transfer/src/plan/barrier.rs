@@ -16,10 +16,17 @@ pub(crate) const COLLECTORS_FINALIZERS: [&str; 2] = ["orphan", "foregroundDeleti
 /// never overlap, so the report also says that no step is in flight.
 pub(crate) fn blockers(selection: &Selection) -> Vec<String> {
     let requests = selection.cargo.graph.vertices().filter_map(|vertex| objection(&vertex.object));
-    let unheard = selection.moving().filter(|vertex| is_awaited(&vertex.object)).map(|vertex| {
-        format!("no controller has reported Paused for the current generation of {}", vertex.id)
-    });
-    requests.chain(unheard).collect()
+    requests.chain(unheard(selection)).collect()
+}
+
+/// The part of the [`blockers`] that counts even if nothing is copied.
+pub(crate) fn unheard(selection: &Selection) -> Vec<String> {
+    let silent = selection.moving().filter(|vertex| is_awaited(&vertex.object));
+    silent
+        .map(|vertex| {
+            format!("no controller has reported Paused for the current generation of {}", vertex.id)
+        })
+        .collect()
 }
 
 /// What would hold a move up even though every controller had paused.

@@ -7,9 +7,10 @@ use keelwright_engine::notes::{self, NOTES};
 use keelwright_engine::{ApiObject, Object};
 use semver::Version;
 
-use super::{Cargo, Origin, replica};
+use super::{Cargo, Origin, key_pairs, replica};
 use crate::catalog::Catalog;
 use crate::graph::{Graph, Node, Nodes, Vertex};
+use crate::hold::HELD_BY;
 use crate::{Id, LeftBehind, MOST_OBJECTS, kinds};
 
 /// By the names that `clusterctl` gives them, with a version if it installed them.
@@ -75,7 +76,13 @@ pub(crate) struct Placement {
 /// Nothing that the target had before the transfer, which is whatever is not in `made`, is ever changed.
 pub(crate) fn place(cargo: &Cargo, live: &BTreeMap<Id, Object>, made: &BTreeSet<Id>) -> Placement {
     let graph = &cargo.graph;
-    let native = |node: Node| live.get(&graph[node].id).filter(|_| !made.contains(&graph[node].id));
+    // Someone else may have taken a name between its entry in the journal and its use.
+    let is_copy = |cluster: &Node| {
+        let id = &graph[*cluster].id;
+        live.get(id).is_none_or(|there| made.contains(id) && there.annotation(HELD_BY).is_some())
+    };
+    let is_made = |node: Node| made.contains(&graph[node].id) && graph[node].clusters.iter().all(is_copy);
+    let native = |node: Node| live.get(&graph[node].id).filter(|_| !is_made(node));
     let is_restore = cargo.origin != Origin::Move;
     let is_cluster = |node: &Node| graph[*node].object.resource.is::<Cluster>();
     let brings_a_cluster = graph.nodes().filter(is_cluster).any(|node| native(node).is_none());
@@ -89,6 +96,12 @@ pub(crate) fn place(cargo: &Cargo, live: &BTreeMap<Id, Object>, made: &BTreeSet<
         let Some(there) = native(node) else {
             match (living_cluster, living_pool) {
                 (None, None) => _ = placement.to_make.insert(node),
+                (Some(&cluster), _) if key_pairs::is_irreplaceable(object, &graph[cluster].id) => {
+                    match key_pairs::objection(graph, cluster, live) {
+                        None => _ = placement.to_make.insert(node),
+                        Some(reason) => placement.outdated.push(LeftBehind { object: id.clone(), reason }),
+                    }
+                }
                 (None, Some(pool)) if !clusters.is_empty() => placement.obstacles.push(format!(
                     "{id} cannot come back into {}, which is in use and may have given its address away",
                     graph[pool].id

@@ -34,6 +34,12 @@ pub(crate) fn content(object: &Object) -> Map<String, Value> {
     fields.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
+pub(crate) fn set_content(object: &mut Object, from: &Object) {
+    let status = object.body.as_object_mut().and_then(|body| body.remove("status"));
+    object.body = content(from).into();
+    status.into_iter().for_each(|status| object.body["status"] = status);
+}
+
 /// The object without what an API server or a status write sets.
 pub(crate) fn essence(object: &Object) -> Object {
     let ObjectMeta { name, namespace, labels, annotations, finalizers, owner_references, .. } =
@@ -82,9 +88,7 @@ impl<'a> Replica<'a> {
 
     /// Turns an earlier copy into what is wanted now.
     pub(crate) fn amend(&self, live: &mut Object) {
-        let status = live.body.as_object_mut().and_then(|body| body.remove("status"));
-        live.body.clone_from(&self.wanted.body);
-        status.into_iter().for_each(|status| live.body["status"] = status);
+        set_content(live, &self.wanted);
         if !self.is_shared {
             let ObjectMeta { labels, annotations, finalizers, owner_references, .. } =
                 self.wanted.metadata.clone();

@@ -183,7 +183,9 @@ impl Chooser<'_> {
 
     fn obstacle(&self, node: Node, taken: &Nodes) -> Option<String> {
         let vertex = &self.graph[node];
-        let is_stranded = |other: &&Node| !self.is_transferable(**other) && self.is_ours(**other);
+        let has_crd = |node: Node| !kinds::built_in_dependents().contains(&self.graph[node].object.resource);
+        let is_stranded =
+            |other: &&Node| !self.is_transferable(**other) && self.is_ours(**other) && has_crd(**other);
         if let Some(part) = vertex.referents.iter().find(is_stranded).map(|part| &self.graph[*part].id) {
             return Some(format!(
                 "{} needs {part}, whose kind is not moved. Give its CRD the label {}",

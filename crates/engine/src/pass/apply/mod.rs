@@ -34,6 +34,7 @@ pub(super) struct Applier<'a> {
     /// Steps that were refused without ending the pass.
     refusals: Vec<Wait>,
     finalizer: Option<&'static str>,
+    gate: fn(&Object, &Belonging) -> Gate,
     guest_condition: Option<&'static str>,
     reports: bool,
     /// Whether the status may be held back.
@@ -56,6 +57,7 @@ impl<'a> Applier<'a> {
             memory,
             refusals: Vec::new(),
             finalizer: C::FINALIZER,
+            gate: gate::of::<C>,
             guest_condition: C::GUEST_CONDITION,
             reports: C::HAS_STATUS,
             is_interim: false,
@@ -157,7 +159,7 @@ impl<'a> Applier<'a> {
         let changed = (!self.is_at(entry.version)).then(|| entry.object(resource)).transpose()?;
         let object = changed.as_ref().unwrap_or(&self.object);
         let belonging = Belonging::of(object, self.view).await?;
-        Ok(!matches!(gate::decide(object, &belonging, self.finalizer), Gate::Paused(_) | Gate::HandsOff))
+        Ok(!matches!((self.gate)(object, &belonging), Gate::Paused(_) | Gate::HandsOff))
     }
 
     fn is_at(&self, version: u64) -> bool {

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Secret, Service};
 use keelwright_engine::{ApiObject, Clock};
 use keelwright_provider_dev::in_memory::World;
 use keelwright_transfer::{Error, Move, Outcome, Progress, Report, Session, Subject};
@@ -79,6 +79,30 @@ fn what_changes_in_the_source_after_it_was_copied_is_copied_again() -> Result<()
     ensure!(names(&source).is_empty() && names(&target) == ["a", "c"], "{:?}", target.objects());
     ensure!(json!(target.get::<Secret>("a")?.data) == json!({ "new": "Yg==" }));
     Ok(())
+}
+
+#[test]
+fn an_edit_that_reaches_the_source_after_its_last_copy_goes_along() -> Result<()> {
+    let (outcome, source, target) = move_despite("Committing", |source, _| {
+        source.patch::<Secret>("a", json!({ "data": { "old": null, "new": "Yg==" } }))
+    })?;
+    outcome?;
+    ensure!(names(&source).is_empty() && json!(target.get::<Secret>("a")?.data) == json!({ "new": "Yg==" }));
+    Ok(())
+}
+
+#[test]
+fn a_service_that_a_moved_object_owns_is_not_collected_with_it() -> Result<()> {
+    let source = Lab::new("source", World::detached(Clock::System), Clock::System)?;
+    source.create(&secret("a"))?;
+    let owner =
+        json!({ "apiVersion": "v1", "kind": "Secret", "name": "a", "uid": source.get::<Secret>("a")?.uid() });
+    let metadata = json!({ "name": "endpoint", "ownerReferences": [owner] });
+    source.create(&json!({ "apiVersion": "v1", "kind": "Service", "metadata": metadata }).to_string())?;
+    let report =
+        finish(moving(&source, &Session::new(Duration::ZERO, |_| {})?).run(&source.fresh("target")?.server))?;
+    ensure!(report.left_behind.iter().any(|left| left.object.name == "endpoint"), "{report:?}");
+    source.get::<Service>("endpoint").map(drop)
 }
 
 #[test]

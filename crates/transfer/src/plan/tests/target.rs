@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{names, select};
 use crate::graph::Graph;
 use crate::plan::fitness::{Placement, Providers, missing_kinds, missing_providers, place};
+use crate::plan::removal::removable;
 use crate::plan::replica::{Replica, Uids};
 use crate::plan::{Cargo, Origin};
 use crate::testing::{catalog, catalog_with, objects};
@@ -162,4 +163,63 @@ fn verification_allows_defaults_and_names_a_lost_field_without_its_value() {
         flaw(&machine("data: {a: [{b: private}]}").replace("l: v", "")).unwrap(),
         ".metadata.labels.l"
     );
+}
+
+#[test]
+fn a_deleted_key_pair_comes_back_only_into_the_cluster_that_still_trusts_it() {
+    let kubeconfig = |authority: &str| {
+        let text = format!("clusters: [{{cluster: {{certificate-authority-data: {authority}}}}}]");
+        let value = json!(k8s_openapi::ByteString(text.into()));
+        format!("Secret a-kubeconfig {{type: cluster.x-k8s.io/secret, data: {{value: {value}}}}}")
+    };
+    let (ours, theirs) = (notes("Cluster", "a", "one"), "Cluster a".to_owned());
+    let recreated = "Cluster a {spec: {}}";
+    let (sa, deleting) =
+        ("Secret a-sa {data: {k: YQ==}}", "{metadata: {deletionTimestamp: '2030-01-01T00:00:00Z', ");
+    for (cluster, there, restored, objection) in [
+        (&ours, ours.clone(), "a-ca a-sa", ""),
+        (&ours, format!("{ours}\n{sa}\n{}", kubeconfig("a")), "a-ca", ""),
+        (&ours, format!("{ours}\nSecret a-sa {{data: {{k: Yg==}}}}"), "", "a-sa has changed since"),
+        (&ours, format!("{ours}\n{sa}\n{}", kubeconfig("b")), "", "a-kubeconfig has changed since"),
+        (&ours, ours.replacen("{metadata: {", deleting, 1), "", "is being deleted"),
+        (&theirs, format!("{recreated}\n{sa}"), "a-ca", ""),
+        (&theirs, recreated.into(), "", "nothing shows"),
+    ] {
+        let parts = format!("Secret a-ca\n{sa}\n{}\nSecret a-other <Cluster/a", kubeconfig("a"));
+        let cargo = saved(&format!("{cluster}\n{parts}"), Origin::WholeBackup);
+        let live = objects(&there).into_iter().map(|mut object| {
+            object.metadata.uid = Some("new".into());
+            (Id::of(&object), object)
+        });
+        let placement = place(&cargo, &live.collect(), &BTreeSet::new());
+        assert_eq!(names(placement.to_make.iter().map(|node| &cargo.graph[*node].id)), restored, "{there}");
+        let left = placement.outdated.iter().find(|left| left.object.name == "a-ca");
+        assert!(
+            left.map_or(objection.is_empty(), |left| left.reason.contains(objection)),
+            "{there}: {left:?}"
+        );
+    }
+}
+
+#[test]
+fn a_name_in_the_journal_is_no_leave_to_overwrite_or_remove_what_is_not_a_copy() {
+    let mut live = objects(
+        "Cluster copy
+         Machine copied <Cluster/copy
+         Cluster applied {spec: {secretRef: {name: login}}}
+         Machine working <Cluster/applied
+         Secret login
+         Secret unused
+         Cluster living
+         Secret living-ca",
+    );
+    hold::place(&mut live[0], "move");
+    let made = BTreeSet::from_iter(live.iter().map(Id::of).filter(|id| id.name != "living"));
+    let graph = Graph::new(live.clone());
+    let copies = removable(&graph, &made, "move");
+    assert_eq!(names(copies.iter().map(|node| &graph[*node].id)), "copied copy unused");
+
+    let live = live.into_iter().map(|object| (Id::of(&object), object)).collect();
+    let placement = place(&saved("Cluster copy\nCluster applied", Origin::Move), &live, &made);
+    assert_eq!(placement.obstacles, ["the target already has another Cluster ns/applied"]);
 }
