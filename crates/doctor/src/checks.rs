@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::annotations::DELETE_FOR_MOVE;
 use keelwright_api::cluster::{ClusterClass, Machine};
 use keelwright_api::meta::Condition;
 use keelwright_api::openstack::OpenStackFloatingIPPool;
 use keelwright_engine::{ApiObject, Object, PAUSED, WAITING, notes};
 
-use crate::{Finding, Survey};
+use crate::{Finding, Survey, clusters, machines, nodes};
 
 /// Longer than a drain or a boot usually takes.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(30);
@@ -18,14 +19,24 @@ const LEAF_NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
 const AUTHORITY_NOTICE: SignedDuration = SignedDuration::from_hours(180 * 24);
 /// More changes to one spec between the two looks than work on it explains.
 const RESTLESS: i64 = 5;
+/// The reasons of waits that only a person can end.
+const UNREADABLE: [&str; 2] = ["Malformed", "NotesUnreadable"];
 const WRITE_LOOP: &str = "WriteLoop";
 
 /// The subject, the problem and the remedy.
-type Found = (String, String, String);
+pub(crate) type Found = (String, String, String);
 
 /// Each check's name and function.
 #[expect(clippy::type_complexity, reason = "a name for the pair would say no more")]
-pub const CHECKS: [(&str, fn(&Survey) -> Vec<Found>); 9] = [
+pub const CHECKS: [(&str, fn(&Survey) -> Vec<Found>); 17] = [
+    ("managed-elsewhere", clusters::managed_elsewhere),
+    ("lost-quorum", clusters::lost_quorums),
+    ("missing-part", clusters::missing_parts),
+    ("missing-key-pair", clusters::missing_key_pairs),
+    ("unavailable-cluster", clusters::unavailable),
+    ("failed-bootstrap", machines::failed_bootstraps),
+    ("unhealthy-machine", machines::unhealthy),
+    ("node-without-machine", nodes::without_machines),
     ("stuck-deletion", stuck_deletions),
     ("long-wait", long_waits),
     ("loop", loops),
@@ -57,22 +68,26 @@ impl Survey {
             .collect()
     }
 
-    fn has_lasted(&self, since: Timestamp) -> bool {
-        self.now.duration_since(since) > PATIENCE
+    pub(crate) fn has_lasted(&self, since: Option<&Time>, span: SignedDuration) -> bool {
+        since.is_some_and(|since| self.now.duration_since(since.0) > span)
     }
 }
 
-fn about(object: &Object, problem: impl Into<String>, remedy: impl Into<String>) -> Found {
+pub(crate) fn about(object: &Object, problem: impl Into<String>, remedy: impl Into<String>) -> Found {
     (format!("{object:?}"), problem.into(), remedy.into())
 }
 
-fn conditions(object: &Object) -> impl Iterator<Item = Condition> {
+pub(crate) fn conditions(object: &Object) -> impl Iterator<Item = Condition> {
     let all = object.body["status"]["conditions"].as_array().into_iter().flatten();
     all.filter_map(|condition| serde::Deserialize::deserialize(condition).ok())
 }
 
+pub(crate) fn condition(object: &Object, type_: &str) -> Option<Condition> {
+    conditions(object).find(|condition| condition.type_ == type_)
+}
+
 fn holding(object: &Object, type_: &str) -> Option<Condition> {
-    conditions(object).find(|condition| condition.type_ == type_ && condition.is_true())
+    condition(object, type_).filter(Condition::is_true)
 }
 
 /// Leaves out each one that owns another of them: it only waits for that.
@@ -85,8 +100,10 @@ fn deepest<'a>(objects: impl Iterator<Item = &'a Object>) -> impl Iterator<Item 
 
 fn stuck_deletions(survey: &Survey) -> Vec<Found> {
     let since = |object: &Object| object.metadata.deletion_timestamp.as_ref().map(|time| time.0);
-    let stuck =
-        survey.objects.iter().filter(|object| since(object).is_some_and(|time| survey.has_lasted(time)));
+    let stuck = survey
+        .objects
+        .iter()
+        .filter(|object| survey.has_lasted(object.metadata.deletion_timestamp.as_ref(), PATIENCE));
     let describe = |object: &Object| {
         let finalizers = object.metadata.finalizers.clone().unwrap_or_default().join(", ");
         let problem = format!(
@@ -96,6 +113,11 @@ fn stuck_deletions(survey: &Survey) -> Vec<Found> {
         let mut reports =
             [PAUSED, WAITING, "Deleting"].into_iter().filter_map(|type_| holding(object, type_));
         match reports.find(|report| !report.message.is_empty() || report.type_ == PAUSED) {
+            Some(paused) if paused.type_ == PAUSED && survey.is_superseded(object) => about(
+                object,
+                problem + ". Another management cluster has its Cluster",
+                "Follow the remedy of that Cluster's finding managed-elsewhere",
+            ),
             Some(paused) if paused.type_ == PAUSED => {
                 about(object, problem + ". It is paused", "Resume it, or its Cluster")
             }
@@ -118,7 +140,9 @@ fn long_waits(survey: &Survey) -> Vec<Found> {
     let long_wait = |object: &Object| {
         let wait = holding(object, WAITING).filter(|wait| wait.reason != WRITE_LOOP)?;
         let since = wait.last_transition_time.as_ref()?.0;
-        let counts = survey.has_lasted(since) && !object.is_deleting() && holding(object, PAUSED).is_none();
+        let is_due = UNREADABLE.contains(&&*wait.reason)
+            || survey.has_lasted(wait.last_transition_time.as_ref(), PATIENCE);
+        let counts = is_due && !object.is_deleting() && holding(object, PAUSED).is_none();
         counts.then(|| format!("It has waited since {since}: {}", wait.message))
     };
     let waiting = deepest(survey.objects.iter().filter(|object| long_wait(object).is_some()));

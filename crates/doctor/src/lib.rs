@@ -3,6 +3,9 @@
 //! [`Survey::take`] only reads, and [`Survey::findings`] does no I/O.
 
 mod checks;
+mod clusters;
+mod machines;
+mod nodes;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -10,7 +13,7 @@ mod tests;
 use serde::Serialize;
 
 pub use self::checks::CHECKS;
-pub use self::survey::{Error, Survey};
+pub use self::survey::{Error, Reach, Survey};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {

@@ -1,7 +1,7 @@
 //! Reading all that the checks need.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,17 +11,37 @@ use keelwright_api::labels;
 use keelwright_api::openstack::OpenStackCluster;
 use keelwright_engine::notes::NOTES;
 use keelwright_engine::registration::GROUPS;
-use keelwright_engine::{ApiObject, Key, Object, Resource, Scope, Server, ServerError, kubeconfig};
+use keelwright_engine::{
+    ApiObject, Clock, Connector, Key, Object, Resource, Scope, Server, ServerError, kubeconfig,
+};
+
+use crate::clusters::Index;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot list the CustomResourceDefinitions")]
 pub struct Error(#[from] ServerError);
 
+/// What a survey may ask beside the management cluster.
+pub struct Reach<'a> {
+    pub openstack: bool,
+    pub workloads: Option<&'a dyn Connector>,
+    pub clock: Clock,
+}
+
 #[derive(Default)]
 pub struct Survey {
+    /// What could not be looked at from this machine, which says nothing about its health.
+    pub notes: Vec<String>,
     pub(crate) now: Timestamp,
     /// Those of Cluster API's kinds and its providers'.
     pub(crate) objects: Vec<Object>,
+    pub(crate) index: OnceLock<Index>,
+    /// The kinds whose objects could be read.
+    pub(crate) kinds: Vec<Resource>,
+    /// The name of every Secret, if those could be read. A key pair that the user supplied has no label.
+    pub(crate) secrets: Option<BTreeSet<Key>>,
+    /// By Cluster, without their status.
+    pub(crate) nodes: BTreeMap<Key, Vec<Object>>,
     /// How long the two looks were apart, and each object's generation at the first, by its UID.
     pub(crate) earlier: (Duration, BTreeMap<String, i64>),
     /// When the certificate in each of the clusters' Secrets ends. No key is kept.
@@ -34,8 +54,8 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// Looks twice, `interval` apart, to see what keeps changing. `cloud` says whether to ask OpenStack too.
-    pub async fn take(server: Arc<dyn Server>, interval: Duration, cloud: bool) -> Result<Self, Error> {
+    /// Looks twice, `interval` apart, to see what keeps changing.
+    pub async fn take(server: Arc<dyn Server>, interval: Duration, reach: Reach<'_>) -> Result<Self, Error> {
         let (mut survey, kinds) = (Self::default(), kinds(&*server).await?);
         let start = tokio::time::Instant::now();
         let names_only = Scope { metadata_only: true, ..Scope::default() };
@@ -48,33 +68,42 @@ impl Survey {
             }
         }
         // An object is stored before its resources are made, so the cloud must be read before the objects.
-        if cloud && uses_openstack && kinds.contains(&Resource::of::<OpenStackCluster>()) {
+        if reach.openstack && uses_openstack && kinds.contains(&Resource::of::<OpenStackCluster>()) {
             survey.read_cloud(server.clone()).await;
+        }
+        if let Some(connector) = reach.workloads {
+            survey.read_nodes(&*server, connector).await;
         }
         tokio::time::sleep_until(start + interval).await;
         survey.earlier.0 = start.elapsed();
         for kind in &kinds {
-            let objects = survey.read(&*server, kind, &Scope::default()).await;
-            survey.objects.extend(objects);
+            if let Some(objects) = survey.read(&*server, kind, &Scope::default()).await {
+                survey.objects.extend(objects);
+                survey.kinds.push(kind.clone());
+            }
         }
 
         let of_clusters = Scope { labels: Some(labels::CLUSTER_NAME.into()), ..Scope::default() };
-        for secret in survey.read(&*server, &Resource::of::<Secret>(), &of_clusters).await {
+        for secret in survey.read(&*server, &Resource::of::<Secret>(), &of_clusters).await.unwrap_or_default()
+        {
             let expiry = secret.parse().ok().and_then(|secret| kubeconfig::expiry(&secret));
             survey.expiries.extend(expiry.map(|expiry| (secret.key(), expiry)));
         }
+        let secrets = list(&*server, &Resource::of::<Secret>(), &names_only).await;
+        survey.secrets = secrets.ok().map(|all| all.iter().map(Object::key).collect());
         let (resource, scope) =
             keelwright_engine::Guard::one(Resource::of::<ConfigMap>(), keelwright_transfer::journal_key());
-        survey.journal = survey.read(&*server, &resource, &scope).await.pop();
-        survey.now = Timestamp::now();
+        survey.journal = survey.read(&*server, &resource, &scope).await.and_then(|mut all| all.pop());
+        survey.now = reach.clock.now();
+        if let Some(connector) = reach.workloads {
+            survey.confirm_nodes(&*server, connector).await;
+        }
         Ok(survey)
     }
 
-    async fn read(&mut self, server: &dyn Server, kind: &Resource, scope: &Scope) -> Vec<Object> {
-        list(server, kind, scope).await.unwrap_or_else(|cause| {
-            self.unread.push((format!("The {}", kind.plural), cause.to_string()));
-            Vec::new()
-        })
+    async fn read(&mut self, server: &dyn Server, kind: &Resource, scope: &Scope) -> Option<Vec<Object>> {
+        let objects = list(server, kind, scope).await;
+        objects.map_err(|cause| self.unread.push((format!("The {}", kind.plural), cause.to_string()))).ok()
     }
 
     async fn read_cloud(&mut self, server: Arc<dyn Server>) {
@@ -111,7 +140,11 @@ async fn kinds(server: &dyn Server) -> Result<Vec<Resource>, ServerError> {
     Ok(of_providers.filter_map(stored).collect())
 }
 
-async fn list(server: &dyn Server, kind: &Resource, scope: &Scope) -> Result<Vec<Object>, ServerError> {
+pub(crate) async fn list(
+    server: &dyn Server,
+    kind: &Resource,
+    scope: &Scope,
+) -> Result<Vec<Object>, ServerError> {
     let parse = |json| {
         // The parser would quote a Secret's value.
         let malformed = |_| ServerError::Unanswered("the server sent a malformed object".into());

@@ -190,3 +190,94 @@ fn a_resource_is_unclaimed_only_if_every_object_that_could_claim_it_was_read() {
     all.unread.push(("The openstackservers".into(), "forbidden".into()));
     finds(&all, &["unread: The openstackservers…forbidden"]);
 }
+
+fn condition(type_: &str, holds: bool, reason: &str, minutes: i64) -> Value {
+    status(type_, holds, reason, minutes)["conditions"][0].take()
+}
+
+/// The Cluster `c`, with a control plane of the same name.
+fn cluster(initialized_minutes_ago: i64, other: Value) -> Object {
+    let conditions =
+        json!([condition("ControlPlaneInitialized", true, "Initialized", initialized_minutes_ago), other]);
+    let reference = json!({ "apiGroup": "cluster.x-k8s.io", "kind": "ControlPlane", "name": "c" });
+    object(
+        "Cluster",
+        "c",
+        json!({ "spec": { "controlPlaneRef": reference }, "status": { "conditions": conditions } }),
+    )
+}
+
+fn member(name: &str, mut status: Value, conditions: Value) -> Object {
+    status["conditions"] = conditions;
+    let metadata = json!({ "labels": { "cluster.x-k8s.io/control-plane": "" } });
+    let host = json!({ "apiGroup": "cluster.x-k8s.io", "kind": "Host", "name": name });
+    let spec = json!({ "clusterName": "c", "infrastructureRef": host });
+    object("Machine", name, json!({ "metadata": metadata, "spec": spec, "status": status }))
+}
+
+#[test]
+fn a_cluster_is_unavailable_at_once_if_it_has_worked_and_otherwise_when_it_is_overdue() {
+    let down = |initialized, since| {
+        survey([cluster(initialized, condition("ControlPlaneAvailable", false, "Any", since))])
+    };
+    finds(&down(1, 0), &["unavailable-cluster: Cluster ns/c: Its control plane is not available: the cause"]);
+    finds(&down(4, 9), &[]);
+    finds(&down(6, 9), &["unavailable-cluster"]);
+}
+
+#[test]
+fn a_lost_quorum_is_named_and_no_member_is_to_be_deleted() {
+    let joined = |name, is_ready: bool| {
+        let reason = if is_ready { "NodeReady" } else { "NodeDeleted" };
+        member(
+            name,
+            json!({ "nodeRef": { "name": name } }),
+            json!([condition("NodeReady", is_ready, reason, 0)]),
+        )
+    };
+    let with_etcd = |reason| {
+        let control_plane =
+            object("ControlPlane", "c", json!({ "status": status("EtcdClusterHealthy", false, reason, 0) }));
+        let cluster = cluster(9, condition("RemoteConnectionProbe", reason != "QuorumLost", "Any", 0));
+        survey([cluster, control_plane, joined("a", true), joined("b", true), joined("c", false)])
+    };
+    finds(&with_etcd("NotHealthy"), &["unhealthy-machine: Machine ns/c…kubectl delete machine"]);
+    finds(
+        &with_etcd("QuorumLost"),
+        &[
+            "lost-quorum: Cluster ns/c: the cause…Keep every",
+            "unhealthy-machine: Machine ns/c…Keep the Machine",
+        ],
+    );
+}
+
+#[test]
+fn a_bootstrap_has_failed_when_its_provider_says_so_or_no_node_comes() {
+    let host = |name, reason| {
+        object("Host", name, json!({ "status": status("BootstrapCompleted", false, reason, 0) }))
+    };
+    let running = |name, minutes| {
+        member(name, json!({}), json!([condition("InfrastructureReady", true, "Ready", minutes)]))
+    };
+    let all = [
+        cluster(0, Value::Null),
+        running("failed", 0),
+        host("failed", "Failed"),
+        running("busy", 9),
+        host("busy", "Running"),
+        running("silent", 11),
+    ];
+    finds(
+        &survey(all),
+        &[
+            "failed-bootstrap: Machine ns/failed: Host ns/failed…the cause",
+            "failed-bootstrap: Machine ns/silent…no Node",
+        ],
+    );
+}
+
+#[test]
+fn an_object_that_cannot_be_read_is_found_at_once() {
+    let damaged = object("Machine", "m", json!({ "status": status("Waiting", true, "NotesUnreadable", 0) }));
+    finds(&survey([damaged]), &["long-wait: Machine ns/m"]);
+}

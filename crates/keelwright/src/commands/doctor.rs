@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 use keelwright_api::duration;
-use keelwright_doctor::{CHECKS, Finding, Survey};
+use keelwright_doctor::{CHECKS, Finding, Reach, Survey};
+use keelwright_engine::{Clock, Connector, KubeConnector};
 use serde_json::json;
 
 use crate::connection::Connection;
-use crate::output::Report;
+use crate::output::{self, Report};
 
 #[derive(clap::Args)]
 #[command(mut_arg("namespace", |flag| flag.hide(true)))]
@@ -30,7 +31,11 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     ensure!(args.connection.namespace.is_none(), "it checks all namespaces; leave out --namespace");
     let is_wanted = |check: &str| !args.skip.iter().any(|skipped| skipped == check);
     let server = args.connection.connect().await?.server;
-    let mut findings = Survey::take(server, args.watch, is_wanted("unclaimed-resource")).await?.findings();
+    let workloads = is_wanted("node-without-machine").then_some(&KubeConnector as &dyn Connector);
+    let reach = Reach { openstack: is_wanted("unclaimed-resource"), workloads, clock: Clock::System };
+    let survey = Survey::take(server, args.watch, reach).await?;
+    survey.notes.iter().for_each(|note| output::note(format_args!("{note}")));
+    let mut findings = survey.findings();
     findings.retain(|finding| is_wanted(finding.check));
     let text = match &findings[..] {
         [] => "Nothing is wrong.".into(),

@@ -1,7 +1,10 @@
 //! Moves and restores by our own commands. Every run also checks that the two sides are never both active, that
 //! an abort leaves both as they were, and that repeating a finished command writes nothing.
 
+mod doctor;
 mod meddling;
+mod support;
+mod takeover;
 
 use anyhow::{Result, ensure};
 use keelwright_api::annotations::{DELETION_PROTECTION, PAUSED};

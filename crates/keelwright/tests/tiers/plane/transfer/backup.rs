@@ -54,6 +54,31 @@ fn an_encrypted_backup_outlives_its_plane_and_a_damaged_one_is_refused_before_an
 }
 
 #[test]
+fn a_restore_beside_a_running_plane_stops_that_one_and_its_objects_can_be_dropped() {
+    if !is_long() {
+        return;
+    }
+    let (old, new) = (plane_with_a_cluster(), TestPlane::start());
+    let (backup, before) = (new.scratch("backup"), holdings(&old));
+    old.keelwright("backup --to").arg(&backup).ok();
+    old.keelwright("move --forget --yes")
+        .fails_with(&["no other management cluster has taken Cluster default/east"]);
+    assert!(new.keelwright("restore --from").arg(&backup).ok().contains("since the backup"));
+    wait_for("the earlier plane to stop", || old.get("cluster east")["spec"]["paused"] == true);
+    let (findings, _) = old.keelwright("doctor --watch 0s").exits_with(1);
+    assert!(findings.contains("(managed-elsewhere)") && findings.contains("move --forget"), "{findings}");
+
+    old.kubectl("delete cluster east --cascade=foreground --wait=false").ok();
+    old.kubectl(r#"patch cluster east --type merge -p {"metadata":{"finalizers":null}}"#)
+        .fails_with(&["must keep its finalizer"]);
+    assert!(old.keelwright("move --forget --dry-run").ok().starts_with("Would drop"));
+    old.keelwright("move --forget").fails_with(&["--yes"]);
+    assert!(old.keelwright("move --forget --yes").ok().starts_with("Dropped"));
+    assert_eq!(items(&old, "cluster-api,secrets").len(), 0);
+    takes_over(&new, &before);
+}
+
+#[test]
 fn a_folder_carries_a_cluster_as_with_clusterctl() {
     if !is_long() {
         return;
