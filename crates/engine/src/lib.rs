@@ -4,6 +4,7 @@
 //! applies the plan, and enforces the rules that hold for all controllers: pause, finalizers, ownership,
 //! restores, and no write that changes nothing or never converges.
 
+pub mod age;
 mod conditions;
 pub mod contract;
 mod controller;
@@ -18,6 +19,7 @@ pub mod kubeconfig;
 mod leader;
 mod left_out;
 mod listen;
+mod log_tail;
 pub mod manager;
 mod metrics;
 pub mod notes;
@@ -48,6 +50,7 @@ pub use error::Error;
 pub use inherit::inherit;
 pub use leader::{Candidate, lease_name};
 pub use left_out::LeftOut;
+pub use log_tail::log_tail;
 pub use metrics::{METRICS_PORT, MetricsServer};
 pub use object::Object;
 pub use plan::{Intent, Plan, Step, Verb, Wait, Write};

@@ -101,6 +101,11 @@ pub trait Server: Send + Sync {
     /// Succeeds if the server is ready for requests.
     async fn ping(&self) -> Result<(), ServerError>;
 
+    /// The last lines that the pod's only container wrote before its latest restart.
+    async fn previous_log(&self, _pod: &Key, _lines: u16) -> Result<String, ServerError> {
+        Err(ServerError::Refused { code: 405, message: "this server keeps no logs".into() })
+    }
+
     async fn port_forward(&self, pod: &Key, port: u16) -> Result<Box<dyn Tunnel>, ServerError>;
 }
 

@@ -272,6 +272,12 @@ impl Server for KubeServer {
             .map(drop)
     }
 
+    async fn previous_log(&self, pod: &Key, lines: u16) -> Result<String, ServerError> {
+        let url = format!("{}/log?previous=true&tailLines={lines}", object_url(&Resource::of::<Pod>(), pod));
+        let log = self.in_time(async { self.read(self.open(Method::GET, url, "*/*", None).await?).await });
+        Ok(String::from_utf8_lossy(&log.await?).into_owned())
+    }
+
     async fn port_forward(&self, pod: &Key, port: u16) -> Result<Box<dyn Tunnel>, ServerError> {
         let pods = kube::Api::<Pod>::namespaced(
             self.transport.plain().map_err(unanswered)?,

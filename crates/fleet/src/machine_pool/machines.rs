@@ -118,7 +118,7 @@ fn hand_down(pool: &MachinePool, machine: &mut Machine, now: Timestamp) {
     let template = &pool.spec.template;
     let labels = template.metadata.labels.clone().into_iter().chain(marks(pool)).collect();
     inherit(machine, &labels, &template.metadata.annotations);
-    members::note_creation(machine, now);
+    keelwright_engine::age::note_creation(machine, now);
     copy_in_place_fields(&template.spec, &mut machine.spec);
     machine.spec.deletion = machine.spec.deletion.with_defaults();
     // The provider chose the host's version, and only its Node tells which.

@@ -6,10 +6,10 @@
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::cluster::Machine;
 use keelwright_api::replicas;
+use keelwright_engine::age::created;
 use keelwright_engine::{ApiObject, Kind, Plan, Wait};
 use serde::{Deserialize, Serialize};
 
-use super::members::created;
 use super::order::is_available;
 use crate::waiting::whole_seconds;
 

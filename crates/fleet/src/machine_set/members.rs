@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use keelwright_api::cluster::{Cluster, Machine, MachineTemplate};
 use keelwright_api::meta::Condition;
@@ -10,10 +9,6 @@ use keelwright_api::{labels, replicas, selector};
 use keelwright_engine::{ApiObject, Error, Kind, Plan, Step, View, owners};
 
 use crate::provider::{INFRASTRUCTURE_READY, NEVER_SEEN};
-use crate::waiting::whole_seconds;
-
-/// Stands in for `creationTimestamp`, which a move or restore resets.
-const CREATED: &str = "keelwright.io/created";
 
 /// The objects that `owner` controls, and the orphans that it is to adopt.
 pub(crate) async fn observe<T: Kind>(
@@ -42,20 +37,6 @@ pub(crate) fn join_cluster(object: &mut impl ApiObject, cluster: Option<&Cluster
     if let Some(cluster) = cluster.filter(|cluster| !cluster.is_deleting() && !object.is_deleting()) {
         object.set_label(labels::CLUSTER_NAME, cluster.name());
         owners::add(object, cluster);
-    }
-}
-
-/// When the object was first made, in whichever management cluster.
-pub(crate) fn created(object: &impl ApiObject) -> Timestamp {
-    let noted = object.annotation(CREATED).and_then(|text| text.parse().ok());
-    noted.or_else(|| object.metadata().creation_timestamp.as_ref().map(|time| time.0)).unwrap_or_default()
-}
-
-/// Records what [`created`] is to answer from now on.
-pub(crate) fn note_creation(object: &mut impl ApiObject, now: Timestamp) {
-    if object.annotation(CREATED).is_none() {
-        let time = object.metadata().creation_timestamp.as_ref().map_or(now, |time| time.0);
-        object.set_annotation(CREATED, whole_seconds(time).to_string());
     }
 }
 

@@ -3,8 +3,9 @@
 use keelwright_api::cluster::{DeletionOrder, Machine, MachineSet};
 use keelwright_api::{annotations, replicas};
 use keelwright_engine::ApiObject;
+use keelwright_engine::age::created;
 
-use super::members::{created, has_reported, is_marked};
+use super::members::{has_reported, is_marked};
 use crate::machine::has_joined;
 
 /// How much a Machine is worth keeping, least first.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use keelwright_api::cluster::{Machine, MachineSet, MachineSpec};
 use keelwright_api::{labels, naming};
-use keelwright_engine::{ApiObject, Object, Plan, inherit};
+use keelwright_engine::{ApiObject, Object, Plan, age, inherit};
 
 use super::members;
 
@@ -33,7 +33,7 @@ impl<'a> Heritage<'a> {
 
     pub(super) fn give(&self, machine: &mut Machine) {
         self.give_metadata(machine);
-        members::note_creation(machine, self.now);
+        age::note_creation(machine, self.now);
         copy_in_place_fields(&self.set.spec.template.spec, &mut machine.spec);
         machine.spec.deletion = machine.spec.deletion.with_defaults();
     }

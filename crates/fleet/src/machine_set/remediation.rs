@@ -9,11 +9,12 @@ use jiff::Timestamp;
 use keelwright_api::cluster::{Machine, MachineTemplate};
 use keelwright_api::meta::Condition;
 use keelwright_api::{annotations, replicas};
+use keelwright_engine::age::created;
 use keelwright_engine::{ApiObject, Kind, Plan, Wait};
 
 use super::blueprint::part_refs;
 use super::budget::Budget;
-use super::members::{self, created};
+use super::members;
 
 pub(crate) struct Remediation<'a> {
     /// The Machines that the owner would replace if they failed, and those that it is replacing.

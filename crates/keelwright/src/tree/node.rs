@@ -126,7 +126,11 @@ impl Node {
             replicas,
             reason: telling.map(|condition| condition.reason.clone()).unwrap_or_default(),
             message: telling.map(|condition| condition.message.clone()).unwrap_or_default(),
-            created: object.metadata.creation_timestamp.as_ref().map(|time| time.0),
+            created: object
+                .metadata
+                .creation_timestamp
+                .is_some()
+                .then(|| keelwright_engine::age::created(object)),
             is_current: is_topology_current
                 && observed
                     .map_or(status != Status::Pending, |seen| Some(seen) >= object.metadata.generation),

@@ -18,7 +18,10 @@ use crate::key_pairs::Purpose;
 pub(super) fn advance(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
     let leaving = Vec::from_iter(survey.replicas.iter().filter(|replica| !replica.is_staying()));
     if let Some(released) = leaving.iter().find(|replica| !is_held(replica.machine())) {
-        return Err(still_deleting(released));
+        return match late_member(survey, released) {
+            Some(change) => change_etcd(plan, survey, change),
+            None => Err(still_deleting(released)),
+        };
     }
     // One that has left etcd finishes first. One that cannot leave yet must not hold up another, which may
     // be just what it waits for.
@@ -34,12 +37,27 @@ pub(super) fn advance(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<()
     }
 }
 
+/// A host that was still joining when it was let go can add a member until it stops.
+fn late_member(survey: &Survey, released: &Assessed) -> Option<Change> {
+    let membership = survey.etcd_reading()?.as_ref().ok()?;
+    retire(survey, membership, member_of(survey, released, membership).ok()??).ok()
+}
+
+/// Whether the next step for a deleted Machine may follow from a change in etcd, which wakes nobody.
+pub(super) fn depends_on_etcd(replica: &Assessed) -> bool {
+    if is_held(replica.machine()) {
+        waits_only_for_us(replica.machine())
+    } else {
+        !replica.is_staying() && replica.is_joining()
+    }
+}
+
 pub(super) fn is_held(machine: &Machine) -> bool {
     machine.annotation(KCP_CLEANUP_HOOK).is_some()
 }
 
 /// The drain and the other hooks may need the node's API server, and that needs the node's etcd member.
-pub(super) fn waits_only_for_us(machine: &Machine) -> bool {
+fn waits_only_for_us(machine: &Machine) -> bool {
     let mut annotations = machine.metadata.annotations.iter().flatten().map(|(name, _)| name);
     machine.is_deleting()
         && replicas::condition(machine, "Deleting")
@@ -85,6 +103,13 @@ pub(super) fn safe_change(survey: &Survey, leaving: &Assessed) -> Result<Option<
     if !others.clone().any(|other| other.has(health::API_SERVER_POD)) {
         return Err(blocker("WaitingForHealthyMachines", "No other Machine runs a healthy API server"));
     }
+    // Nothing would be left to fall back on if the last successor turned out to be broken.
+    if let [successor] = others.clone().collect::<Vec<_>>()[..]
+        && successor.is_newer_than(leaving)
+        && leaving.has(health::API_SERVER_POD)
+    {
+        successor.require_ready()?;
+    }
     let Some(membership) = membership else { return Ok(None) };
     let Some(member) = member_of(survey, leaving, membership)? else { return Ok(None) };
 
@@ -108,7 +133,7 @@ fn member_of<'a>(
     }
     // A join can add a member and then fail before there is a Node to know it by.
     let Some(unclaimed) = survey.unclaimed(membership).next() else { return Ok(None) };
-    match survey.replicas.iter().find(|other| other.is_staying() && other.member(membership).is_none()) {
+    match survey.staying_beside(leaving).find(|other| other.member(membership).is_none()) {
         None => Ok(Some(unclaimed)),
         Some(other) => {
             let member = membership::label(unclaimed);
@@ -143,11 +168,7 @@ pub(super) fn remove_leftover_member(plan: &mut ControlPlanePlan, survey: &Surve
 fn retire(survey: &Survey, membership: &Membership, member: &Member) -> Result<Change, Wait> {
     membership.retire(member, |heir| {
         let replica = survey.replicas.iter().find(|replica| replica.member(membership) == Some(heir))?;
-        Some((
-            replica.is_staying(),
-            !replica.drift.is_outdated(),
-            replica.machine().metadata.creation_timestamp.clone(),
-        ))
+        Some((replica.is_staying(), !replica.drift.is_outdated(), replica.seniority()))
     })
 }
 

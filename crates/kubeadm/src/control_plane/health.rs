@@ -40,11 +40,9 @@ pub(super) fn of(
     has_stacked_etcd: bool,
 ) -> Vec<Condition> {
     let check = |(type_, component): (&str, Option<&str>)| {
-        let Some(node) = replica.node_name() else {
-            return unknown(type_, "InspectionFailed", "The Machine has no Node");
-        };
-        let Ok(workload) = workload else {
-            return unknown(type_, "ConnectionDown", "The cluster's API server cannot be reached");
+        let (node, workload) = match inspectable(type_, replica, workload) {
+            Ok(found) => found,
+            Err(condition) => return *condition,
         };
         let Some(component) = component else { return member(replica, node, workload) };
         match &replica.node {
@@ -54,10 +52,31 @@ pub(super) fn of(
             Some(found) if is_silent(found) => {
                 unknown(type_, "InspectionFailed", format!("Node {node} has stopped reporting"))
             }
-            Some(_) => static_pod(type_, &pod_name(component, node), &workload.static_pods),
+            Some(_) => static_pod(type_, &pod_name(component, node), workload),
         }
     };
     checks(has_stacked_etcd).map(check).collect()
+}
+
+/// The name of the Machine's Node and what is known of its cluster, or the condition that says what is missing.
+pub(super) fn inspectable<'a>(
+    type_: &str,
+    replica: &'a Replica,
+    workload: &'a Result<WorkloadState, Unreachable>,
+) -> Result<(&'a str, &'a WorkloadState), Box<Condition>> {
+    let node =
+        replica.node_name().ok_or_else(|| unknown(type_, "InspectionFailed", "The Machine has no Node"))?;
+    let unreachable = |_| unknown(type_, "ConnectionDown", "The cluster's API server cannot be reached");
+    Ok((node, workload.as_ref().map_err(unreachable)?))
+}
+
+/// The Machine's static pods that have crashed, unless its kubelet could not show their logs anyway.
+pub(super) fn crashed_pods<'a>(replica: &'a Replica, pods: &'a [Pod]) -> impl Iterator<Item = &'a Pod> {
+    let node = replica.node.as_ref().filter(|node| !is_silent(node));
+    let names = node
+        .into_iter()
+        .flat_map(|node| checks(true).filter_map(|(_, component)| Some(pod_name(component?, node.name()))));
+    names.filter_map(|name| pods.iter().find(|pod| pod.name() == name && !is_ready(pod) && has_crashed(pod)))
 }
 
 /// The kubelet names a static pod after its node.
@@ -81,20 +100,26 @@ fn is_silent(node: &Node) -> bool {
     conditions.any(|condition| condition.type_ == "Ready" && condition.status == "Unknown")
 }
 
-fn static_pod(type_: &str, name: &str, pods: &[Pod]) -> Condition {
-    let bad =
-        |reason, problem| Condition::new(type_, false, reason).with_message(format!("Pod {name} {problem}"));
-    let Some(pod) = pods.iter().find(|pod| pod.name() == name) else {
-        return bad("DoesNotExist", "does not exist");
-    };
+fn is_ready(pod: &Pod) -> bool {
     let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+fn has_crashed(pod: &Pod) -> bool {
     let mut containers = pod.status.iter().flat_map(|status| &status.container_statuses).flatten();
-    if conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True") {
-        Condition::new(type_, true, "Running")
-    } else if containers.any(|container| container.restart_count > 0) || phase(pod) == Some("Failed") {
-        bad("Failed", "has crashed and is not ready")
-    } else {
-        bad("Provisioning", "is not ready")
+    containers.any(|container| container.restart_count > 0) || phase(pod) == Some("Failed")
+}
+
+fn static_pod(type_: &str, name: &str, workload: &WorkloadState) -> Condition {
+    let bad = |reason, problem: &str| {
+        Condition::new(type_, false, reason).with_message(format!("Pod {name} {problem}"))
+    };
+    match (workload.static_pods.iter().find(|pod| pod.name() == name), workload.crash_logs.get(name)) {
+        (None, _) => bad("DoesNotExist", "does not exist"),
+        (Some(pod), _) if is_ready(pod) => Condition::new(type_, true, "Running"),
+        (Some(pod), _) if !has_crashed(pod) => bad("Provisioning", "is not ready"),
+        (Some(_), None) => bad("Failed", "has crashed and is not ready"),
+        (Some(_), Some(log)) => bad("Failed", &format!("has crashed and is not ready. Its log ends:\n{log}")),
     }
 }
 
@@ -113,8 +138,12 @@ fn member(replica: &Replica, node: &str, workload: &WorkloadState) -> Condition 
     };
     match problem {
         Some(problem) => Condition::new(ETCD_MEMBER, false, "NotHealthy").with_message(problem),
-        None => Condition::new(ETCD_MEMBER, true, "Healthy"),
+        None => healthy_member(),
     }
+}
+
+pub(super) fn healthy_member() -> Condition {
+    Condition::new(ETCD_MEMBER, true, "Healthy")
 }
 
 pub(super) fn unknown(type_: &str, reason: &str, message: impl Into<String>) -> Condition {

@@ -14,7 +14,7 @@ use keelwright_api::bootstrap::{
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::UP_TO_DATE;
-use keelwright_engine::{ApiObject, Object};
+use keelwright_engine::{ApiObject, Object, age};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -205,7 +205,7 @@ pub(super) fn is_from_another_template(control_plane: &KubeadmControlPlane, infr
         || differs(ADOPTED_UNDER, &template_path(control_plane))
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Drift {
     /// The fields that have changed since the Machine was made; none if it is up to date.
     Known(Vec<String>),
@@ -240,9 +240,8 @@ impl Drift {
         if is_from_another_template(control_plane, infrastructure) {
             fields.push("spec.machineTemplate.spec.infrastructureRef".to_owned());
         }
-        if let (Some(created), Some(after)) =
-            (&machine.metadata.creation_timestamp, &control_plane.spec.rollout.after)
-            && created.0 < after.0
+        if let Some(after) = &control_plane.spec.rollout.after
+            && age::created(machine) < after.0
             && after.0 <= now
         {
             fields.push("spec.rollout.after".to_owned());

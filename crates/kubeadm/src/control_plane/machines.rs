@@ -6,13 +6,16 @@ use keelwright_api::cluster::{Bootstrap, Cluster, Machine, MachineSpec};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::{ConditionGate, ContractRef};
 use keelwright_api::version::KubernetesVersion;
-use keelwright_api::{labels, naming};
-use keelwright_engine::{ApiObject, Object, Wait, contract, inherit};
+use keelwright_api::{labels, naming, replicas};
+use keelwright_engine::{ApiObject, Object, Wait, age, contract, inherit};
 use serde_json::json;
 
 use super::observed::{Observed, Parts, Replica};
-use super::survey::{FIRST_MACHINE, Survey};
-use super::{ControlPlanePlan, expiry, has_stacked_etcd, health, intent, remediation, settings, skew};
+use super::survey::{FIRST_MACHINE, READY, Survey};
+use super::{
+    ControlPlanePlan, expiry, has_stacked_etcd, health, intent, labels_and_taints, remediation, settings,
+    skew,
+};
 use crate::bootstrap::supported_version;
 use crate::{blocker, secrets};
 
@@ -77,7 +80,7 @@ pub(super) fn create(
         },
         status: None,
     };
-    pass_down(&mut machine, control_plane, cluster);
+    pass_down(&mut machine, survey);
     remediation::mark_successor(&mut machine, plan);
     plan.create(machine);
     Ok(())
@@ -163,7 +166,7 @@ pub(super) fn discard_unfinished(plan: &mut ControlPlanePlan, observed: &Observe
 /// Brings over the changes that need no new Machine.
 pub(super) fn update_in_place(plan: &mut ControlPlanePlan, survey: &Survey, replica: &Replica) {
     let Survey { control_plane, cluster, .. } = *survey;
-    plan.update(&replica.machine, |machine| pass_down(machine, control_plane, cluster));
+    plan.update(&replica.machine, |machine| pass_down(machine, survey));
     if replica.machine.is_deleting() {
         return;
     }
@@ -186,17 +189,28 @@ pub(super) fn update_in_place(plan: &mut ControlPlanePlan, survey: &Survey, repl
     }
 }
 
-fn pass_down(machine: &mut Machine, control_plane: &KubeadmControlPlane, cluster: &Cluster) {
+fn pass_down(machine: &mut Machine, survey: &Survey) {
+    let Survey { control_plane, cluster, now, .. } = *survey;
     let template = &control_plane.spec.machine_template.spec;
     pass_down_metadata(machine, control_plane, cluster);
+    age::note_creation(machine, now);
     if !machine.is_deleting() {
         machine.set_annotation(KCP_CLEANUP_HOOK, "");
     }
     machine.spec.deletion = template.deletion.with_defaults();
     machine.spec.taints = template.taints.clone();
 
-    let own_types = || health::condition_types(has_stacked_etcd(control_plane));
-    let own = own_types().map(|type_| ConditionGate { condition_type: type_.to_owned(), polarity: None });
+    let own_types =
+        || health::condition_types(has_stacked_etcd(control_plane)).chain([labels_and_taints::CONDITION]);
+    // A gate that came before its condition would make a Ready Machine unready for a moment.
+    let is_due = |type_: &&str| {
+        !replicas::is_true(machine, READY)
+            || replicas::condition(machine, type_).is_some()
+            || machine.spec.readiness_gates.iter().any(|gate| gate.condition_type == *type_)
+    };
+    let own = own_types()
+        .filter(is_due)
+        .map(|type_| ConditionGate { condition_type: type_.to_owned(), polarity: None });
     let users =
         template.readiness_gates.iter().filter(|gate| !own_types().any(|own| own == gate.condition_type));
     machine.spec.readiness_gates = own.chain(users.cloned()).collect();

@@ -70,9 +70,11 @@ impl Membership {
             let message = format!("Removing etcd member {} would cost the quorum: {cause}", label(leaving));
             return Err(blocker("WaitingForEtcdQuorum", message));
         };
-        Ok(match self.leader == leaving.id {
-            true => Change::MoveLeader { via: leaving.name.clone(), to: heir.clone() },
-            false => Change::Remove { via: heir.name.clone(), member: leaving.clone() },
+        // Only the leader can hand over, and one on a host without a Node cannot be reached. The others then elect.
+        Ok(if self.leader == leaving.id && self.responsive.contains(&leaving.id) {
+            Change::MoveLeader { via: leaving.name.clone(), to: heir.clone() }
+        } else {
+            Change::Remove { via: heir.name.clone(), member: leaving.clone() }
         })
     }
 }

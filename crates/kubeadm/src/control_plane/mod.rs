@@ -7,13 +7,16 @@ mod corefile;
 mod deletion;
 mod departure;
 mod etcd;
+mod evidence;
 mod expiry;
 mod health;
 mod intent;
+mod labels_and_taints;
 mod machines;
 mod membership;
 mod observed;
 mod plan;
+mod quorum;
 pub(crate) mod rehearsal;
 mod remediation;
 mod scaling;
@@ -27,7 +30,7 @@ mod tests;
 use std::fmt;
 
 use keelwright_api::control_plane::KubeadmControlPlane;
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, View, kubeconfig};
+use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Key, Plan, View, kubeconfig};
 use keelwright_pki::KeyPair;
 
 use self::checkup::Checkups;
@@ -77,8 +80,8 @@ impl Controller for ControlPlaneController {
         context: &Context,
         view: &View,
     ) -> Result<Observed, Error> {
-        let observed = Observed::read(object, self.checkups.next(object.uid()), context, view).await?;
-        self.checkups.record(object.uid(), &observed, context.now);
+        let observed = Observed::read(object, self.checkups.get(&object.key()), context, view).await?;
+        self.checkups.record(object.key(), &observed, context.now);
         Ok(observed)
     }
 
@@ -95,6 +98,10 @@ impl Controller for ControlPlaneController {
                 applied.map_err(|error| Error::other(format!("cannot {change}: {error}")))
             }
         }
+    }
+
+    fn forget(&self, key: &Key) {
+        self.checkups.forget(key);
     }
 }
 

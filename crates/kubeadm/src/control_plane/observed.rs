@@ -13,15 +13,20 @@ use keelwright_api::meta::ContractRef;
 use keelwright_api::{labels, naming};
 use keelwright_engine::contract::{self, Missing};
 use keelwright_engine::{
-    ApiObject, Context, Error, Kind, Object, Scope, Unreachable, View, Workload, kubeconfig, notes, owners,
+    ApiObject, Context, Error, Kind, Object, Scope, Unreachable, View, Workload, kubeconfig, log_tail, notes,
+    owners,
 };
 
 use super::addons::Addons;
+use super::checkup::Checkup;
 use super::membership::Membership;
 use super::survey::{INITIALIZED, Survey};
 use super::{etcd, expiry, health, intent, settings, skew};
 use crate::key_pairs::{KeyPairs, Purpose};
 use crate::{KUBE_SYSTEM, history};
+
+/// A component that cannot start says why just before it exits.
+const CRASH_LOG_LINES: u16 = 3;
 
 pub(crate) struct Observed {
     pub(super) replicas: Vec<Replica>,
@@ -36,8 +41,8 @@ pub(crate) struct Observed {
     pub(super) key_pairs: KeyPairs,
     pub(super) kubeconfig: kubeconfig::Secrets,
     pub(super) workload: Result<WorkloadState, Unreachable>,
-    /// Until when etcd's last answer stands, if that was a good one.
-    pub(super) next_checkup: Option<Timestamp>,
+    /// What the readings of etcd before this pass have shown.
+    pub(super) checkup: Checkup,
 }
 
 /// One of the control plane's Machines.
@@ -65,6 +70,8 @@ pub(super) struct WorkloadState {
     /// By Machine: the ends of the certificates that were read in this pass.
     pub(super) expiries: BTreeMap<String, Result<Timestamp, String>>,
     pub(super) static_pods: Vec<Pod>,
+    /// By pod: how the log of a component that has crashed ends, if that could be read.
+    pub(super) crash_logs: BTreeMap<String, String>,
     /// `None` if there was no reason to ask.
     pub(super) etcd: Option<Result<Membership, String>>,
     /// The names of the etcd members that have a Node.
@@ -93,7 +100,7 @@ impl Observed {
     /// The Machines, their parts and their template. Everything else is as if it did not exist.
     pub(super) async fn read_machines(
         control_plane: &KubeadmControlPlane,
-        next_checkup: Option<Timestamp>,
+        checkup: Checkup,
         context: &Context,
         view: &View,
     ) -> Result<Self, Error> {
@@ -109,7 +116,7 @@ impl Observed {
             key_pairs: KeyPairs::default(),
             kubeconfig: kubeconfig::Secrets::default(),
             workload: Err(Unreachable::NoKubeconfig),
-            next_checkup,
+            checkup,
         };
         for machine in own {
             let config = machine.spec.bootstrap.config_ref.as_ref().map(|config| config.name.as_str());
@@ -126,12 +133,12 @@ impl Observed {
 
     pub(super) async fn read(
         control_plane: &KubeadmControlPlane,
-        next_checkup: Option<Timestamp>,
+        checkup: Checkup,
         context: &Context,
         view: &View,
     ) -> Result<Self, Error> {
         let namespace = control_plane.namespace();
-        let mut observed = Self::read_machines(control_plane, next_checkup, context, view).await?;
+        let mut observed = Self::read_machines(control_plane, checkup, context, view).await?;
         let Some(cluster) = context.cluster.as_ref().filter(|_| !control_plane.is_deleting()) else {
             return Ok(observed);
         };
@@ -145,6 +152,7 @@ impl Observed {
         match view.workload(namespace, cluster.name()).await? {
             Ok(workload) => {
                 observed.read_workload(control_plane, &workload)?;
+                observed.read_crash_logs(&workload).await;
                 let survey = Survey::new(control_plane, cluster, &observed, context.now);
                 let (expiries, asks_etcd) =
                     (read_expiries(&survey, &workload).await, survey.has_questions_for_etcd());
@@ -193,6 +201,17 @@ impl Observed {
             ..WorkloadState::default()
         });
         Ok(())
+    }
+
+    async fn read_crash_logs(&mut self, workload: &Workload<'_>) {
+        let Ok(state) = &mut self.workload else { return };
+        let staying = self.replicas.iter().filter(|replica| !replica.machine.is_deleting());
+        let crashed = staying.flat_map(|replica| health::crashed_pods(replica, &state.static_pods));
+        let logs = join_all(crashed.map(|pod| async move {
+            let log = workload.server().previous_log(&pod.key(), CRASH_LOG_LINES).await.ok()?;
+            Some((pod.name().to_owned(), log_tail(&log)))
+        }));
+        state.crash_logs = logs.await.into_iter().flatten().collect();
     }
 
     async fn read_etcd(&mut self, cluster: &Cluster, workload: &Workload<'_>) -> Result<(), Error> {

@@ -48,7 +48,7 @@ pub(super) fn plan(
     if let Some(after) = control_plane.spec.rollout.after.as_ref().filter(|after| after.0 > context.now) {
         plan.recheck_at(after.0);
     }
-    status::report(&mut plan, &survey);
+    status::report(&mut plan, &survey.for_status());
     expiry::watch(&mut plan, &survey);
     checkup::schedule(&mut plan, &survey);
     if desired_replicas(control_plane) == 0 {

@@ -6,19 +6,20 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, PodCondition, PodStatus, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, PodCondition, PodStatus, Secret};
 use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::replicas;
 use keelwright_engine::rehearsal::{self, Effect, Forecast};
-use keelwright_engine::{ApiObject, Context, Error, Unreachable, Verb, View, Write};
+use keelwright_engine::{ApiObject, Context, Error, Unreachable, Verb, View, Write, age};
 use keelwright_etcd::Member;
 
+use super::checkup::Checkup;
 use super::intent::Drift;
 use super::membership::Membership;
 use super::observed::{Observed, Parts, Replica, WorkloadState};
-use super::{desired_replicas, has_stacked_etcd, health, plan, settings, skew};
+use super::{desired_replicas, has_stacked_etcd, health, labels_and_taints, plan, settings, skew};
 use crate::key_pairs::KeyPairs;
 
 /// Each Machine takes a few passes, and each pass looks at every Machine.
@@ -30,7 +31,7 @@ pub async fn rehearse_control_plane(
     context: &Context,
     view: &View,
 ) -> Result<Forecast, Error> {
-    let mut observed = Observed::read_machines(control_plane, None, context, view).await?;
+    let mut observed = Observed::read_machines(control_plane, Checkup::default(), context, view).await?;
     if observed.foreign().next().is_some() {
         return Err(Error::other("it has Machines to adopt first"));
     }
@@ -107,9 +108,10 @@ impl Play<'_> {
         match &write.verb {
             Verb::Create(json) if is_machine => {
                 // Of two Machines that are otherwise alike, the older goes first.
-                let age = SignedDuration::from_secs(self.forecast.arrivals.len().try_into().unwrap_or(0));
-                let mut machine =
-                    rehearsal::created(json, self.context.now.saturating_add(age).map_err(Error::other)?)?;
+                let delay = SignedDuration::from_secs(self.forecast.arrivals.len().try_into().unwrap_or(0));
+                let mut machine: Machine =
+                    rehearsal::created(json, self.context.now.saturating_add(delay).map_err(Error::other)?)?;
+                machine.remove_annotation(age::CREATED);
                 rehearsal::start(&mut machine);
                 replicas.push(Replica {
                     machine,
@@ -184,7 +186,9 @@ impl Play<'_> {
                 }
             }
             etcd.members.push(Member { id, name: node.clone(), ..Member::default() });
-            replica.node.get_or_insert_with(Node::default).metadata.name = Some(node);
+            let mut node = labels_and_taints::marked_node(&node);
+            node.spec.take_if(|_| replicas::is_false(&replica.machine, labels_and_taints::CONDITION));
+            replica.node = Some(node);
         }
         if !etcd.members.is_empty() {
             let data = Some([(settings::KEY.to_owned(), "{}".to_owned())].into());

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::survey::{Assessed, Survey};
-use super::{ControlPlanePlan, departure, desired_replicas, health, machines};
+use super::{ControlPlanePlan, departure, desired_replicas, evidence, health, machines};
 
 const DEFAULT_MIN_HEALTHY_SECONDS: i32 = 3600;
 
@@ -81,7 +81,7 @@ pub(super) fn advance(plan: &mut ControlPlanePlan, survey: &Survey) -> bool {
             !replica.has(health::ETCD_MEMBER),
             !replica.is_healthy(),
         );
-        (Reverse(urgency), &machine.metadata.creation_timestamp)
+        (Reverse(urgency), replica.seniority())
     });
     for replica in failed {
         match attempt(survey, replica) {
@@ -150,6 +150,9 @@ fn require_safety(survey: &Survey, failed: &Assessed) -> Result<(), Hold> {
         survey.replicas.iter().try_for_each(Assessed::require_health)?;
         if survey.replicas.len() < desired_replicas(survey.control_plane) {
             return Err(hold(DEFERRED, "A missing Machine is added first"));
+        }
+        if survey.replicas.len() > desired_replicas(survey.control_plane) {
+            evidence::require_ready_replacements(survey, failed)?;
         }
     }
     departure::safe_change(survey, failed).map(drop).map_err(|wait| hold(IMPOSSIBLE, wait.message))

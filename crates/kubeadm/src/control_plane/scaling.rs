@@ -4,10 +4,14 @@ use std::cmp::Reverse;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use keelwright_api::annotations::DELETE_MACHINE;
+use keelwright_api::replicas;
 use keelwright_engine::{ApiObject, Wait};
 
-use super::survey::{Assessed, Survey};
-use super::{ControlPlanePlan, addons, departure, desired_replicas, machines, remediation, settings, skew};
+use super::survey::{Assessed, INFRASTRUCTURE_READY, Survey};
+use super::{
+    ControlPlanePlan, addons, departure, desired_replicas, evidence, machines, quorum, remediation, settings,
+    skew,
+};
 use crate::blocker;
 
 enum Need {
@@ -19,10 +23,14 @@ enum Need {
 }
 
 pub(super) fn advance(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
+    quorum::require(survey)?;
     if remediation::advance(plan, survey) {
         return Ok(());
     }
     let need = need(survey);
+    if !matches!(need, Need::Nothing) {
+        evidence::schedule(plan, survey);
+    }
     if !matches!(need, Need::Grow) {
         machines::discard_unfinished(plan, survey.observed);
     }
@@ -41,7 +49,10 @@ pub(super) fn advance(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<()
         }
         Need::Grow => grow(plan, survey),
         Need::Shrink => shrink(plan, survey),
-        Need::Depart => departure::advance(plan, survey),
+        Need::Depart => match failed_successor(survey) {
+            Some(successor) => delete(plan, survey, successor).or_else(|_| departure::advance(plan, survey)),
+            None => departure::advance(plan, survey),
+        },
     }
 }
 
@@ -55,8 +66,7 @@ fn need(survey: &Survey) -> Need {
     }
     let rolls = skew::require_supported(survey).is_ok();
     let mut outdated = replicas.iter().filter(|replica| rolls && replica.drift.is_outdated());
-    // An outdated Machine that never joined would keep every later step waiting for its health.
-    if replicas.len() > desired || outdated.clone().any(Assessed::is_joining) {
+    if replicas.len() > desired || outdated.clone().any(|replica| blocks_rollout(survey, replica)) {
         Need::Shrink
     } else if replicas.len() < desired {
         Need::Grow
@@ -67,6 +77,23 @@ fn need(survey: &Survey) -> Need {
     } else {
         Need::Grow
     }
+}
+
+/// An outdated Machine that does not work would keep every later step waiting for its health.
+fn blocks_rollout(survey: &Survey, replica: &Assessed) -> bool {
+    replica.drift.is_outdated() && (replica.is_joining() || evidence::has_failed(survey, replica))
+}
+
+/// An outdated Machine that the deleted ones wait for in vain.
+fn failed_successor<'a>(survey: &'a Survey) -> Option<&'a Assessed<'a>> {
+    let (staying, leaving): (Vec<_>, Vec<_>) =
+        survey.replicas.iter().partition(|replica| replica.is_staying());
+    let is_hopeless = |replica: &&Assessed| {
+        blocks_rollout(survey, replica)
+            || (replica.drift.is_outdated() && evidence::has_stayed_unready(survey, replica))
+    };
+    let newest = staying.into_iter().filter(is_hopeless).max_by_key(|replica| replica.seniority())?;
+    leaving.iter().all(|replica| departure::is_stuck(survey, replica)).then_some(newest)
 }
 
 fn deletes_first(survey: &Survey) -> bool {
@@ -94,6 +121,13 @@ fn grow(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
         survey.require_complete_machines()?;
         survey.workload()?;
         survey.replicas.iter().try_for_each(Assessed::require_health)?;
+        // What made the last bootstrap fail would make the next fail too.
+        let newest = survey.replicas.iter().max_by_key(|replica| replica.seniority());
+        if let Some(newest) = newest.filter(|newest| !newest.drift.is_outdated())
+            && replicas::is_false(newest.machine(), INFRASTRUCTURE_READY)
+        {
+            newest.require_ready()?;
+        }
         survey.membership()?;
         settings::publish(plan, survey)?;
     } else if survey.has_run() {
@@ -116,26 +150,31 @@ fn grow(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
 }
 
 fn shrink(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
-    survey.require_complete_machines()?;
-    survey.membership()?;
-    let urgency = |replica: &&Assessed| {
-        let machine = replica.machine();
+    let chosen = survey.replicas.iter().max_by_key(|replica| {
+        let (machine, is_outdated, is_ready) =
+            (replica.machine(), replica.drift.is_outdated(), replica.is_ready());
         let domain = machine.spec.failure_domain.as_deref();
         (
+            blocks_rollout(survey, replica),
+            is_outdated && !is_ready,
             machine.annotation(DELETE_MACHINE).is_some(),
-            replica.drift.is_outdated(),
+            is_outdated,
             replica.is_joining(),
             !replica.is_healthy(),
+            // Of those that are not Ready, the newest is the likeliest never to have been.
+            (!is_ready).then(|| replica.seniority()),
             !failure_domains(survey).any(|offered| Some(offered) == domain),
             in_domain(survey, domain).count(),
-            Reverse((machine.metadata.creation_timestamp.clone(), machine.name().to_owned())),
+            Reverse(replica.seniority()),
         )
-    };
-    let Some(chosen) = survey.replicas.iter().max_by_key(urgency) else { return Ok(()) };
-    // Losing a broken Machine costs nothing, so only a sound one waits for all the others.
-    if chosen.is_healthy() {
-        survey.replicas.iter().try_for_each(Assessed::require_health)?;
-    }
+    });
+    chosen.map_or(Ok(()), |chosen| delete(plan, survey, chosen))
+}
+
+fn delete(plan: &mut ControlPlanePlan, survey: &Survey, chosen: &Assessed) -> Result<(), Wait> {
+    survey.require_complete_machines()?;
+    survey.membership()?;
+    evidence::require_dispensable(survey, chosen)?;
     // A deletion cannot be taken back, so it begins only if it could end, and any successor could follow.
     if survey.replicas.len() <= desired_replicas(survey.control_plane) {
         machines::require_creatable(survey)?;

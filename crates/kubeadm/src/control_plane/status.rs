@@ -9,11 +9,9 @@ use keelwright_engine::ApiObject;
 use super::health::{self, ETCD_CLUSTER, unknown};
 use super::observed::Observed;
 use super::survey::{Assessed, Survey};
-use super::{ControlPlanePlan, departure, has_stacked_etcd, membership, remediation, skew};
+use super::{ControlPlanePlan, departure, has_stacked_etcd, membership, quorum, remediation, skew};
 use crate::key_pairs;
 
-/// Cluster API's controller reports this on a Machine, and its last word must not stand for ever.
-const NOT_KEPT_UP: &str = "NodeKubeadmLabelsAndTaintsSet";
 const FASTEST_ETCD_RETRY: SignedDuration = SignedDuration::from_secs(1);
 const SLOWEST_ETCD_RETRY: SignedDuration = SignedDuration::from_secs(60);
 
@@ -63,7 +61,7 @@ pub(super) fn report(plan: &mut ControlPlanePlan, survey: &Survey) {
 fn report_on_machines(plan: &mut ControlPlanePlan, survey: &Survey) {
     let mut replicas = Vec::from_iter(&survey.replicas);
     // A young Machine changes often, and a conflict over it ends the pass.
-    replicas.sort_by_key(|replica| &replica.machine().metadata.creation_timestamp);
+    replicas.sort_by_key(|replica| replica.seniority());
     for replica in replicas {
         let remediation = remediation::condition(survey, replica);
         if !replica.is_staying() && remediation.is_none() {
@@ -72,10 +70,9 @@ fn report_on_machines(plan: &mut ControlPlanePlan, survey: &Survey) {
         plan.update_status(replica.machine(), |machine| {
             let conditions = &mut machine.status.get_or_insert_default().conditions;
             conditions.extend(remediation);
-            conditions.remove(NOT_KEPT_UP);
             if replica.is_staying() {
                 conditions.set(replica.drift.condition());
-                conditions.extend(replica.health.iter().cloned());
+                conditions.extend(replica.health.iter().chain([&replica.labels_and_taints]).cloned());
             }
         });
     }
@@ -116,6 +113,8 @@ fn certificates(plan: &ControlPlanePlan, survey: &Survey) -> Condition {
 fn available(survey: &Survey, certificates: &Condition) -> Condition {
     let problem = if !survey.is_initialized() {
         "The control plane is not initialized yet".to_owned()
+    } else if let Err(loss) = quorum::require(survey) {
+        loss.message
     } else if let Err(unreachable) = &survey.observed.workload {
         format!("The control plane cannot be reached: {unreachable}")
     } else if !survey.replicas.iter().any(Assessed::is_healthy) {
@@ -149,6 +148,9 @@ fn summarize(survey: &Survey, type_: &str, counts: impl Fn(&str) -> bool) -> Con
 }
 
 fn etcd_cluster(survey: &Survey) -> Condition {
+    if let Err(loss) = quorum::require(survey) {
+        return Condition::new(ETCD_CLUSTER, false, loss.reason).with_message(loss.message);
+    }
     let summary = summarize(survey, ETCD_CLUSTER, health::is_about_etcd);
     let all_have_nodes = !survey.replicas.iter().any(Assessed::is_joining);
     if let Some(Ok(membership)) = survey.etcd_reading()
@@ -163,11 +165,8 @@ fn etcd_cluster(survey: &Survey) -> Condition {
 
 /// Nothing tells us when etcd gets better, so it is asked again, the less often the longer it has been ill.
 fn schedule_etcd_reading(plan: &mut ControlPlanePlan, survey: &Survey, etcd: &Condition) {
-    let held = survey
-        .replicas
-        .iter()
-        .map(Assessed::machine)
-        .find(|machine| departure::is_held(machine) && departure::waits_only_for_us(machine));
+    let held =
+        survey.replicas.iter().find(|replica| departure::depends_on_etcd(replica)).map(Assessed::machine);
     if survey.etcd_reading().is_none() || (etcd.is_true() && held.is_none()) {
         return;
     }

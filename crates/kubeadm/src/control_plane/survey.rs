@@ -4,13 +4,14 @@ use jiff::Timestamp;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::Condition;
-use keelwright_engine::{ApiObject, Wait, notes};
+use keelwright_api::replicas;
+use keelwright_engine::{ApiObject, Wait, age, notes};
 use keelwright_etcd::Member;
 
 use super::intent::Drift;
 use super::membership::Membership;
 use super::observed::{Observed, Replica, WorkloadState};
-use super::{desired_replicas, has_stacked_etcd, health, remediation};
+use super::{checkup, desired_replicas, has_stacked_etcd, health, labels_and_taints, remediation};
 use crate::{blocker, history};
 
 /// The note that `kubeadm init` has succeeded once.
@@ -20,6 +21,10 @@ pub(super) const FIRST_MACHINE: &str = "first-machine";
 /// The note that several Machines had bootstrap data, in a cluster that was never seen to answer.
 pub(super) const HAS_GROWN: &str = "has-grown";
 
+/// Conditions of a Machine.
+pub(super) const READY: &str = "Ready";
+pub(super) const INFRASTRUCTURE_READY: &str = "InfrastructureReady";
+
 pub(super) struct Survey<'a> {
     pub(super) control_plane: &'a KubeadmControlPlane,
     pub(super) cluster: &'a Cluster,
@@ -28,10 +33,12 @@ pub(super) struct Survey<'a> {
     pub(super) now: Timestamp,
 }
 
+#[derive(Clone)]
 pub(super) struct Assessed<'a> {
     pub(super) replica: &'a Replica,
     /// One condition for each static pod, and one for any etcd member.
     pub(super) health: Vec<Condition>,
+    pub(super) labels_and_taints: Condition,
     pub(super) drift: Drift,
 }
 
@@ -71,6 +78,36 @@ impl<'a> Assessed<'a> {
         }
     }
 
+    pub(super) fn is_ready(&self) -> bool {
+        self.require_ready().is_ok()
+    }
+
+    /// The Machine's own condition adds its host, its Node and the user's gates to what this pass has seen.
+    pub(super) fn require_ready(&self) -> Result<(), Wait> {
+        let reported = |type_| replicas::condition(self.machine(), type_);
+        let mut conditions =
+            reported(INFRASTRUCTURE_READY).into_iter().chain(&self.health).chain([&self.labels_and_taints]);
+        let cause = match conditions.find(|condition| !condition.is_true()).or(reported(READY)) {
+            _ if !self.is_staying() => "It is being deleted",
+            Some(ready) if ready.is_true() => return Ok(()),
+            Some(problem) => problem.message.trim_start_matches("* "),
+            None => "It has no status",
+        };
+        Err(blocker(
+            "WaitingForHealthyMachines",
+            format!("Machine {} is not Ready yet: {cause}", self.name()),
+        ))
+    }
+
+    /// Sorts the oldest first. Times are in whole seconds, so the name decides a tie.
+    pub(super) fn seniority(&self) -> (Timestamp, &'a str) {
+        (age::created(self.machine()), self.name())
+    }
+
+    pub(super) fn is_newer_than(&self, other: &Assessed) -> bool {
+        self.seniority() > other.seniority()
+    }
+
     pub(super) fn member<'m>(&self, membership: &'m Membership) -> Option<&'m Member> {
         membership.named(self.replica.node_name()?)
     }
@@ -86,6 +123,7 @@ impl<'a> Survey<'a> {
         let assess = |replica| Assessed {
             replica,
             health: health::of(replica, &observed.workload, has_stacked_etcd(control_plane)),
+            labels_and_taints: labels_and_taints::condition(replica, &observed.workload),
             drift: Drift::of(control_plane, replica, observed.founder(), now),
         };
         Self {
@@ -95,6 +133,21 @@ impl<'a> Survey<'a> {
             replicas: observed.replicas.iter().map(assess).collect(),
             now,
         }
+    }
+
+    /// The same survey, in which an etcd member that has only just stopped answering is still healthy.
+    pub(super) fn for_status(&self) -> Self {
+        let mut replicas = self.replicas.clone();
+        for replica in replicas.iter_mut().filter(|replica| checkup::is_within_grace(self, replica)) {
+            replica.health.retain(|condition| condition.type_ != health::ETCD_MEMBER);
+            replica.health.push(health::healthy_member());
+        }
+        Self { replicas, ..*self }
+    }
+
+    pub(super) fn staying_beside<'s>(&'s self, one: &'s Assessed) -> impl Iterator<Item = &'s Assessed<'s>> {
+        let name = one.name();
+        self.replicas.iter().filter(move |other| other.is_staying() && other.name() != name)
     }
 
     pub(super) fn is_initialized(&self) -> bool {
@@ -139,7 +192,10 @@ impl<'a> Survey<'a> {
     pub(super) fn has_questions_for_etcd(&self) -> bool {
         let status = self.control_plane.status.as_ref();
         let looks_well = |replica: &Assessed| {
-            replica.is_joining() || (replica.has(health::ETCD_POD) && replica.has(health::ETCD_MEMBER))
+            // Without a quorum the pods stay as they were last seen, and only the hosts show it.
+            let has_host = !replicas::is_false(replica.machine(), INFRASTRUCTURE_READY);
+            replica.is_joining()
+                || (has_host && replica.has(health::ETCD_POD) && replica.has(health::ETCD_MEMBER))
         };
         let all_is_well = self.replicas.iter().all(looks_well)
             && status.is_some_and(|status| status.conditions.is_true(health::ETCD_CLUSTER));
@@ -149,7 +205,7 @@ impl<'a> Survey<'a> {
             || (count < desired && !self.replicas.iter().any(Assessed::is_joining))
             || self.replicas.iter().any(|replica| !replica.is_staying() || replica.drift.is_outdated())
             || self.replicas.iter().any(remediation::is_wanted);
-        let is_checkup_due = self.observed.next_checkup.is_none_or(|due| due <= self.now);
+        let is_checkup_due = self.observed.checkup.next.is_none_or(|due| due <= self.now);
         has_stacked_etcd(self.control_plane)
             && self.is_initialized()
             && (is_change_due || !all_is_well || is_checkup_due)

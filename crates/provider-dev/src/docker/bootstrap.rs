@@ -12,7 +12,7 @@ use std::fmt::{self, Write};
 use keelwright_node_image::Tree;
 
 use self::cloud_config::{CloudConfig, Command, File};
-pub(super) use self::outcome::{Outcome, tail};
+pub(super) use self::outcome::Outcome;
 
 /// Where the scripts, their log and their outcome are, on the container's volume.
 pub(super) const FOLDER: &str = "/var/lib/keelwright/bootstrap";

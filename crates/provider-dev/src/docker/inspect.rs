@@ -13,8 +13,8 @@ use futures::{StreamExt, TryStreamExt};
 use ipnet::Ipv4Net;
 use keelwright_node_image::{Error, RECIPE_LABEL, found};
 
+use super::addresses;
 use super::objects::{CLUSTER, Container, IDENTITY, Network};
-use super::{addresses, bootstrap};
 
 /// Far above any file that we keep in a container, whose root user could put anything there.
 const MAX_FILE_BYTES: usize = 2 << 20;
@@ -112,7 +112,7 @@ pub(super) async fn last_words(docker: &Docker, container: &str) -> String {
     let lines = docker
         .logs(container, Some(options))
         .map(|line| line.map(|line| line.to_string()).unwrap_or_default());
-    bootstrap::tail(&lines.collect::<String>().await)
+    keelwright_engine::log_tail(&lines.collect::<String>().await)
 }
 
 /// Whether this host can open a connection to one of our containers.

@@ -5,7 +5,7 @@ mod plan;
 mod tests;
 
 use keelwright_api::dev::DevMachine;
-use keelwright_engine::{ApiObject, Context, Error, View};
+use keelwright_engine::{ApiObject, Context, Error, View, log_tail};
 use keelwright_node_image::{self as node_image, Docker};
 
 pub(crate) use self::plan::plan;
@@ -25,7 +25,7 @@ pub(crate) struct Observed {
     /// Read only during deletion.
     volumes: Vec<String>,
     bootstrap: Outcome,
-    /// The end of a stopped container's log.
+    /// The end of a stopped container's log, or what crashes while the bootstrap runs.
     last_words: String,
     /// Read only until the bootstrap has started.
     site: Site,
@@ -87,6 +87,11 @@ impl Observed {
                 let state = inspect::file(docker, name, &format!("{}/state", bootstrap::FOLDER)).await?;
                 observed.bootstrap =
                     Outcome::read(state.as_deref(), &inspect::start_time(docker, name).await?);
+                if observed.bootstrap == Outcome::Running {
+                    let crashes =
+                        inspect::file(docker, name, &format!("{}/crashes", bootstrap::FOLDER)).await?;
+                    observed.last_words = log_tail(&crashes.unwrap_or_default());
+                }
             }
         }
         Ok(observed)

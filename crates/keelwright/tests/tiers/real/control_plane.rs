@@ -31,12 +31,7 @@ fn three_control_planes_upgrade_across_a_crash_without_losing_a_write_and_replac
 
     let acknowledged = cluster.writing_during(|| {
         cluster.change(json!({ "version": NEW }));
-        cluster.follow("the first old Machine's deletion", || {
-            let machines = cluster.machines();
-            let staying =
-                machines.iter().filter(|machine| machine["metadata"]["deletionTimestamp"].is_null());
-            staying.filter(|machine| old.contains(&name(machine))).count() < old.len()
-        });
+        cluster.follow("the first old Machine's deletion", || !cluster.staying().is_superset(&old));
         plane.crash("controllers");
         assert!(cluster.settles_with(3).is_disjoint(&old));
 
@@ -62,6 +57,67 @@ fn three_control_planes_upgrade_across_a_crash_without_losing_a_write_and_replac
     assert_eq!(cluster.settles_with(3).intersection(&upgraded).count(), 2);
     cluster.has_kept(&acknowledged);
     assert!(cluster.key_pairs() == key_pairs, "a key pair has changed");
+    down_leaves_nothing(&plane, &cluster.docker);
+}
+
+#[test]
+fn an_upgrade_whose_first_replacement_fails_keeps_all_three_old_machines_and_finishes_after_the_correction() {
+    let Some(_turn) = long_turn() else { return };
+    let plane = TestPlane::with_clusters();
+    plane.keelwright(&format!("node-image build --kubernetes-version {NEW}")).ok();
+    plane.keelwright(&format!("up --kubernetes-version {OLD}")).ok();
+    let cluster = Cluster::of(&plane, "quick-start");
+    cluster.change(json!({ "replicas": 3 }));
+    let old = cluster.settles_with(3);
+
+    cluster.change(json!({ "version": NEW, "kubeadmConfigSpec": { "postKubeadmCommands": ["exit 1"] } }));
+    cluster.waits_because("The bootstrap failed");
+    // The replacement votes and serves, so its bootstrap is all that speaks against it.
+    wait_for("four healthy members", || {
+        let is_healthy = |machine: &&Value| {
+            ["EtcdMemberHealthy", "APIServerPodHealthy", "SchedulerPodHealthy", "ControllerManagerPodHealthy"]
+                .iter()
+                .all(|type_| condition(machine, type_, "True").is_some())
+        };
+        cluster.machines().iter().filter(is_healthy).count() == 4
+    });
+    cluster.waits_because("The bootstrap failed");
+    assert!(cluster.staying().is_superset(&old));
+
+    let failed = cluster.staying();
+    cluster.change(json!({ "kubeadmConfigSpec": { "postKubeadmCommands": null } }));
+    cluster.follow("a deletion", || !cluster.staying().is_superset(&failed));
+    assert!(cluster.staying().is_superset(&old), "an old Machine went before the failed one");
+    assert!(cluster.settles_with(3).is_disjoint(&failed));
+    down_leaves_nothing(&plane, &cluster.docker);
+}
+
+#[test]
+fn a_mistyped_flag_is_quoted_and_undone_by_its_correction() {
+    let Some(_turn) = long_turn() else { return };
+    let plane = TestPlane::with_clusters();
+    plane.keelwright("up").ok();
+    let cluster = Cluster::of(&plane, "quick-start");
+    let good = cluster.settles_with(1);
+    // Without its API server a node shows no pod, so the two errors take different ways to us.
+    for component in ["apiServer", "scheduler"] {
+        let set = |flags: Value| {
+            cluster.change(json!({ "kubeadmConfigSpec": { "clusterConfiguration": { component: flags } } }))
+        };
+        set(json!({ "extraArgs": [{ "name": "no-such-flag", "value": "1" }] }));
+        cluster.waits_because("unknown flag: --no-such-flag");
+        if component == "scheduler" {
+            wait_for("the pod's own log in a condition", || {
+                let machines = cluster.machines();
+                machines
+                    .iter()
+                    .filter_map(|machine| condition(machine, "SchedulerPodHealthy", "False"))
+                    .any(|message| message.contains("--no-such-flag"))
+            });
+        }
+        set(Value::Null);
+        assert_eq!(cluster.settles_with(1), good);
+    }
     down_leaves_nothing(&plane, &cluster.docker);
 }
 
@@ -154,6 +210,21 @@ impl<'a> Cluster<'a> {
 
     fn machines(&self) -> Vec<Value> {
         items(self.plane.get(&format!("machines {ONLY_CONTROL_PLANE}")))
+    }
+
+    fn staying(&self) -> BTreeSet<String> {
+        self.machines()
+            .iter()
+            .filter(|machine| machine["metadata"]["deletionTimestamp"].is_null())
+            .map(name)
+            .collect()
+    }
+
+    fn waits_because(&self, cause: &str) {
+        self.follow(&format!("a wait that says {cause:?}"), || {
+            let object = self.plane.get(&format!("kubeadmcontrolplane {}-control-plane", self.name));
+            condition(&object, "Waiting", "True").is_some_and(|message| message.contains(cause))
+        });
     }
 
     pub(super) fn key_pairs(&self) -> [Value; 4] {

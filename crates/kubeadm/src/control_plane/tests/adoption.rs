@@ -203,14 +203,17 @@ fn infrastructure_made_by_hand_is_kept_until_the_template_changes() {
 }
 
 #[test]
-fn a_gate_and_a_condition_that_only_cluster_api_keeps_up_are_taken_off_a_machine() {
-    let (mut scene, theirs) = (Scene::running(1), "NodeKubeadmLabelsAndTaintsSet");
+fn a_ready_machine_gets_a_new_gate_only_after_its_condition() {
+    let (mut scene, new) = (Scene::running(1), "NodeKubeadmLabelsAndTaintsSet");
     let machine = &mut scene.replica("m1").machine;
-    machine.spec.readiness_gates[0].condition_type = theirs.into();
-    let condition = keelwright_api::meta::Condition::new(theirs, false, "NotSet");
-    machine.status.as_mut().unwrap().conditions.set(condition);
-    assert_eq!(scene.settle().0, "");
-    assert!(!serde_json::to_string(&scene.replica("m1").machine).unwrap().contains(theirs));
+    machine.spec.readiness_gates.retain(|gate| gate.condition_type != new);
+    machine.status.as_mut().unwrap().conditions.remove(new);
+    for gates in [5, 6] {
+        scene.pass();
+        let machine = &scene.replica("m1").machine;
+        assert!(keelwright_api::replicas::is_true(machine, new));
+        assert_eq!(machine.spec.readiness_gates.len(), gates);
+    }
 }
 
 #[test]

@@ -229,7 +229,7 @@ fn external_etcd_is_never_read_and_gates_nothing() {
     assert_has(&scene.settle().1, "Secret c-etcd does not exist");
     scene.observed.key_pairs.0.extend(supplied.0);
     assert_eq!(scene.settle().0, "create m1, m1 joins, create m2, m2 joins");
-    assert_eq!(scene.replica("m1").machine.spec.readiness_gates.len(), 3);
+    assert_eq!(scene.replica("m1").machine.spec.readiness_gates.len(), 4);
 
     scene.control_plane.spec.replicas = Some(1);
     assert_eq!(scene.settle().0, "delete m1, m1 is gone");

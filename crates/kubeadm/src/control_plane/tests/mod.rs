@@ -2,6 +2,7 @@ mod adoption;
 mod certificates;
 mod creation;
 mod deletion;
+mod evidence;
 mod membership;
 mod remediation;
 mod rollout;

@@ -27,11 +27,12 @@ spec:
     assert_eq!(replica.parts.infrastructure.as_ref().unwrap().label("team"), Some("a"));
     let spec = &replica.machine.spec;
     assert_eq!(spec.deletion.node_drain_timeout_seconds, Some(5));
-    assert_eq!((spec.taints.len(), spec.readiness_gates.len()), (1, 6));
+    assert_eq!((spec.taints.len(), spec.readiness_gates.len()), (1, 7));
 
     scene.control_plane.spec.machine_template = plain;
     scene.settle();
-    assert_eq!(scene.replica("m1").machine, before);
+    let after = &scene.replica("m1").machine;
+    assert_eq!((&after.metadata, &after.spec), (&before.metadata, &before.spec));
 }
 
 #[test]
@@ -153,6 +154,8 @@ fn after_a_faulty_change_is_corrected_the_broken_machine_goes_first() {
         scene.joins_fail = true;
         assert_eq!(scene.settle().0, "create m2");
         scene.control_plane.spec.kubeadm_config_spec.pre_kubeadm_commands = vec!["true".into()];
+        assert_has(&scene.stays(), "may still be joining");
+        scene.wait(60);
         assert_eq!(scene.settle().0, "delete m2, m2 is gone, create m3");
     }
 }

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::cluster::{Cluster, Machine, NodeRef};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::{Condition, Conditions};
+use keelwright_api::replicas;
 use keelwright_engine::{Context, Object, Resource, Step, Verb, Write, kubeconfig, notes};
 use keelwright_etcd::Member;
 use serde::Serialize;
@@ -18,7 +19,7 @@ use crate::control_plane::checkup::Checkups;
 use crate::control_plane::membership::{Change, Membership};
 use crate::control_plane::observed::{Observed, Parts, Replica, WorkloadState};
 use crate::control_plane::survey::Survey;
-use crate::control_plane::{Action, ControlPlanePlan, departure, has_stacked_etcd, plan};
+use crate::control_plane::{Action, ControlPlanePlan, departure, has_stacked_etcd, labels_and_taints, plan};
 use crate::key_pairs::{KeyPairs, Purpose};
 use crate::testing::{NOW, object};
 
@@ -34,6 +35,8 @@ pub(super) struct Scene {
     pub(super) log: Vec<String>,
     /// New Machines never get a Node.
     pub(super) joins_fail: bool,
+    /// The Machines whose provider says that their host is not ready.
+    pub(super) broken_hosts: Vec<&'static str>,
     checkups: Checkups,
     disowned: Vec<Replica>,
     names: Vec<String>,
@@ -60,7 +63,7 @@ impl Scene {
             key_pairs: KeyPairs::default(),
             kubeconfig: kubeconfig::Secrets { kubeconfig, authority: None },
             workload: Ok(WorkloadState::default()),
-            next_checkup: None,
+            checkup: Default::default(),
         };
         Self {
             control_plane: object("cp", &spec),
@@ -71,6 +74,7 @@ impl Scene {
             loose_parts: BTreeMap::new(),
             log: Vec::new(),
             joins_fail: false,
+            broken_hosts: Vec::new(),
             checkups: Checkups::default(),
             disowned: Vec::new(),
             names: Vec::new(),
@@ -139,7 +143,7 @@ impl Scene {
             (name, Parts { config: config.clone(), infrastructure: infrastructure.clone() })
         };
         self.observed.unfinished = notes::unfinished(&self.control_plane).into_iter().map(parts_of).collect();
-        self.observed.next_checkup = self.checkups.next(self.control_plane.uid());
+        self.observed.checkup = self.checkups.get(&self.control_plane.key());
         if self.observed.workload.is_ok() {
             self.workload().etcd = None;
             if Survey::new(&self.control_plane, &self.cluster, &self.observed, self.now)
@@ -148,7 +152,7 @@ impl Scene {
                 self.workload().etcd = Some(Ok(self.etcd.clone()));
             }
         }
-        self.checkups.record(self.control_plane.uid(), &self.observed, self.now);
+        self.checkups.record(self.control_plane.key(), &self.observed, self.now);
         let context = Context::new(&self.control_plane, Some(self.cluster.clone()), self.now);
         plan::plan(&self.control_plane, &self.observed, &context)
     }
@@ -189,6 +193,13 @@ impl Scene {
         panic!("no rest after: {:?}", self.log)
     }
 
+    /// Lets time pass, checking that the planner had asked to be woken by then.
+    #[track_caller]
+    pub(super) fn wait(&mut self, seconds: i64) {
+        assert!(self.time_to_recheck().as_secs() <= seconds);
+        self.now += SignedDuration::from_secs(seconds);
+    }
+
     /// Settles, asserts that nothing happened to Machines or members, and gives the waits.
     #[track_caller]
     pub(super) fn stays(&mut self) -> String {
@@ -226,11 +237,13 @@ impl Scene {
             status.node_ref = Some(NodeRef { name: alias.clone() });
             self.join(&alias);
         }
+        let has_host = !self.broken_hosts.contains(&alias.as_str());
+        report_readiness(&mut self.observed.replicas[index].machine, has_host, self.now);
         self.observed.replicas[index].machine != before
     }
 
     fn join(&mut self, node: &str) {
-        self.replica(node).node = Some(object(node, "spec: {}"));
+        self.replica(node).node = Some(labels_and_taints::marked_node(node));
         let settings = "data: {ClusterConfiguration: '{kind: ClusterConfiguration, clusterName: c}'}";
         self.workload().kubeadm_config.get_or_insert_with(|| object("kubeadm-config", settings));
         for component in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd"] {
@@ -265,7 +278,9 @@ impl Scene {
                 self.log.push(format!("{} leads", to.name));
             }
             Action::ChangeEtcd { change: Change::Remove { member, .. }, .. } => {
-                assert_ne!(member.id, self.etcd.leader, "the leader was removed");
+                let could_hand_over =
+                    member.id == self.etcd.leader && self.etcd.responsive.contains(&member.id);
+                assert!(!could_hand_over, "the leader was removed");
                 self.etcd.members.retain(|other| other.id != member.id);
                 let voters = self.etcd.members.iter().filter(|member| !member.is_learner);
                 let alive = voters.clone().filter(|member| self.etcd.responsive.contains(&member.id));
@@ -368,6 +383,22 @@ impl Scene {
         self.names.push(machine.name().to_owned());
         self.log.push(format!("create m{}", self.names.len()));
         self.observed.replicas.push(Replica { machine, parts, node: None });
+    }
+}
+
+/// As the Machine's own controller would.
+fn report_readiness(machine: &mut Machine, has_host: bool, now: Timestamp) {
+    let mut gates = machine.spec.readiness_gates.iter();
+    let is_ready = has_host
+        && gates.all(|gate| replicas::is_true(machine, &gate.condition_type))
+        && !replicas::is_false(machine, replicas::HEALTH_CHECK_SUCCEEDED);
+    let conditions = &mut machine.status.get_or_insert_default().conditions;
+    for (type_, holds) in [("InfrastructureReady", has_host), ("Ready", is_ready)] {
+        if conditions.get(type_).is_none_or(|earlier| earlier.is_true() != holds) {
+            let condition =
+                Condition::new(type_, holds, "Reported").with_message(format!("{type_} is {holds}"));
+            conditions.set(Condition { last_transition_time: Some(Time(now)), ..condition });
+        }
     }
 }
 

@@ -101,6 +101,7 @@ fn a_machine_that_joins_after_an_upgrade_was_taken_back_gets_the_old_version() {
     scene.joins_fail = true;
     scene.settle();
     scene.control_plane.spec.version = "v1.34.3".into();
+    scene.wait(60);
     assert_eq!(scene.settle().0, "delete m2, m2 is gone");
     scene.control_plane.spec.replicas = Some(3);
     assert_eq!(scene.settle().0, "create m3");

@@ -122,19 +122,6 @@ fn a_restart_of_the_container_interrupts_only_a_running_bootstrap() {
 }
 
 #[test]
-fn output_loses_its_tokens_and_keys() {
-    let log = format!(
-        "c2VjcmV0\n-----END PRIVATE KEY-----\njoin: --token abc123.0123456789abcdef --certificate-key {}\n\
-         -----BEGIN RSA PRIVATE KEY-----\nc2VjcmV0\n-----END RSA PRIVATE KEY-----\n\
-         Bearer eyJhbGciOiJSUzI1NiJ9.c2VjcmV0.c2ln\nerror: /etc/kubernetes/admin.conf",
-        "0f".repeat(32)
-    );
-    let expected = "[redacted]\njoin: --token [redacted] --certificate-key [redacted]\n[redacted]\n\
-                    Bearer [redacted]\nerror: /etc/kubernetes/admin.conf";
-    assert_eq!(tail(&log), expected);
-}
-
-#[test]
 fn instance_variables_are_rendered_and_other_tags_are_reported() {
     let text = "## template: jinja\n{{ ds.meta_data.local_hostname }} {{ds.meta_data[\"instance-id\"]}} \
                 {% raw %}{{ local_hostname }}{% endraw %}\n{{ .Values }}";

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
+use jiff::SignedDuration;
 use keelwright_api::cluster::Cluster;
 use keelwright_api::dev::{DevMachine, DockerMachine, Mount};
 use keelwright_api::duration;
@@ -19,6 +20,8 @@ use crate::docker::{
 use crate::machine::{MachinePlan, Prerequisites, Surroundings, is_control_plane, status};
 
 const DEFAULT_BOOTSTRAP_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+/// No event tells when a static pod crashes.
+const CRASH_CHECK_INTERVAL: SignedDuration = SignedDuration::from_secs(15);
 
 pub(crate) fn plan(
     plan: &mut MachinePlan,
@@ -57,6 +60,11 @@ pub(crate) fn plan(
     // never made again, and a Node that a failed bootstrap leaves behind can be found.
     plan.object.spec.provider_id = Some(provider_id(container));
     plan.set_note(USED_DOCKER, "true");
+    if planner.observed.bootstrap == Outcome::Running
+        && let Ok(time) = context.now.checked_add(CRASH_CHECK_INTERVAL)
+    {
+        plan.recheck_at(time);
+    }
     let bootstrap = match planner.bootstrap(container) {
         Ok(remark) => Condition::new(BOOTSTRAP_COMPLETED, true, "Completed").with_message(remark),
         Err(pending) => pending.enter(plan, BOOTSTRAP_COMPLETED, "NotCompleted"),
@@ -93,7 +101,7 @@ impl<'a> Planner<'a> {
     fn running_container(self) -> Result<&'a Container, Pending> {
         let Some(container) = &self.observed.container else {
             if let Some(id) = &self.object.spec.provider_id {
-                let message = format!("The container of {id} is gone; delete the Machine to get another");
+                let message = format!("The container of {id} is gone. {}", self.how_to_replace());
                 return Err(blocked("ContainerDeleted", message));
             }
             return Err(self.create()?.into());
@@ -108,13 +116,21 @@ impl<'a> Planner<'a> {
             )),
             State::Removing => Err(Action::RemoveContainer(name.clone()).into()),
             State::Stopped => {
-                let mut message =
-                    format!("The container has stopped; run `docker start {name}`, or delete the Machine");
+                let mut message = format!("The container has stopped; run `docker start {name}`");
                 if self.observed.bootstrap != Outcome::Succeeded {
                     message = format!("{message}. Its log ends:\n{}", self.observed.last_words);
                 }
                 Err(blocked("ContainerStopped", message))
             }
+        }
+    }
+
+    /// A control plane Machine cannot leave an etcd that has no quorum.
+    fn how_to_replace(self) -> &'static str {
+        if self.surroundings.machine.as_ref().is_some_and(is_control_plane) {
+            "If its control plane is still available, delete the Machine to get another"
+        } else {
+            "Delete the Machine to get another"
         }
     }
 
@@ -194,6 +210,10 @@ impl<'a> Planner<'a> {
                 let (images, timeout) = (self.spec.pre_load_images.clone(), self.timeout()?);
                 Err(Action::Bootstrap(Launch { container: container.name.clone(), images, timeout }).into())
             }
+            Outcome::Running if !self.observed.last_words.is_empty() => Err(blocked(
+                "NotCompleted",
+                format!("The bootstrap is running, but {}", self.observed.last_words),
+            )),
             Outcome::Running => Err(blocked(
                 "NotCompleted",
                 format!("The bootstrap is running; `docker exec {} cat {log}` shows it", container.name),
