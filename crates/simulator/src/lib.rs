@@ -12,7 +12,7 @@ mod json;
 mod refusal;
 mod server;
 
-pub use cluster::{EtcdMember, Host, Network, Service, SimulatedCluster, Stage, digest};
+pub use cluster::{Defect, EtcdMember, Host, Network, Service, SimulatedCluster, Stage, digest};
 pub use front::Front;
 pub use refusal::Refusal;
 pub use server::{Deletion, MemoryServer, applied};

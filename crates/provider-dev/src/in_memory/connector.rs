@@ -88,6 +88,10 @@ impl Server for Endpoint {
         self.cluster()?.ping().await
     }
 
+    async fn previous_log(&self, pod: &Key, lines: u16) -> Result<String, ServerError> {
+        self.cluster()?.previous_log(pod, lines).await
+    }
+
     async fn port_forward(&self, pod: &Key, port: u16) -> Result<Box<dyn Tunnel>, ServerError> {
         self.cluster()?.port_forward(pod, port).await
     }

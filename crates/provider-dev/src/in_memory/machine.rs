@@ -15,6 +15,7 @@ use crate::machine::{MachinePlan, Surroundings, is_control_plane, status};
 pub(crate) const CONDITIONS: [&str; 4] =
     ["VMProvisioned", "NodeProvisioned", "EtcdProvisioned", "APIServerProvisioned"];
 const STAGES: [Stage; 4] = [Stage::Vm, Stage::Node, Stage::Etcd, Stage::ApiServer];
+const BOOTSTRAP_FAILED: &str = "Failed";
 
 pub(crate) struct Observed {
     /// The identity of the cluster's simulation, once that is built.
@@ -67,7 +68,12 @@ pub(crate) fn plan(
             MachineAddress { type_: MachineAddressType::InternalIp, address: host.address().to_string() },
         ];
     }
-    report(plan, if host.is_powered { host.stage } else { Stage::Created }, host.is_control_plane, blocker);
+    let reached = match &blocker {
+        _ if !host.is_powered => Stage::Created,
+        Some(Wait { reason: BOOTSTRAP_FAILED, .. }) => Stage::Vm,
+        _ => host.stage,
+    };
+    report(plan, reached, host.is_control_plane, blocker);
     if let Some(site) = observed.site.clone().filter(|_| observed.host.as_ref() != Some(&host)) {
         plan.act(
             Action::PutHost { site, resident: Resident::new(host, surroundings.machine.as_ref()) }.into(),
@@ -143,6 +149,9 @@ fn advance(
             return Err(not_built());
         }
         record.stage = stage;
+    }
+    if fault == Some(Fault::FailsAfterJoining) {
+        return Err(simulated(BOOTSTRAP_FAILED, "from finishing its bootstrap"));
     }
     Ok(())
 }

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use keelwright_api::dev::DevMachine;
 use keelwright_engine::{ApiObject, notes};
-use keelwright_simulator::{Host, Stage};
+use keelwright_simulator::{Defect, Host, Stage};
 
 use crate::machine::MachinePlan;
 
-/// On a DevMachine: breaks it. The values are `powered-off`, `never-joins` and `etcd-full`.
+/// On a DevMachine: breaks it in the way that the value names, such as `powered-off`.
 pub const SIMULATE: &str = "keelwright.io/simulate";
 
 const STARTED: &str = "started";
@@ -22,14 +22,22 @@ const STAGES: [(&str, Stage); 5] = [
     ("etcd", Stage::Etcd),
     ("apiServer", Stage::ApiServer),
 ];
-const FAULTS: [(&str, Fault); 3] =
-    [("powered-off", Fault::PoweredOff), ("never-joins", Fault::NeverJoins), ("etcd-full", Fault::EtcdFull)];
+const FAULTS: [(&str, Fault); 7] = [
+    ("powered-off", Fault::PoweredOff),
+    ("never-joins", Fault::NeverJoins),
+    ("fails-after-joining", Fault::FailsAfterJoining),
+    ("etcd-full", Fault::Defect(Defect::EtcdFull)),
+    ("etcd-slow", Fault::Defect(Defect::EtcdSlow)),
+    ("api-server-crashes", Fault::Defect(Defect::ApiServerCrashes)),
+    ("scheduler-crashes", Fault::Defect(Defect::SchedulerCrashes)),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fault {
     PoweredOff,
     NeverJoins,
-    EtcdFull,
+    FailsAfterJoining,
+    Defect(Defect),
 }
 
 /// The error is a message for a condition.
@@ -83,7 +91,7 @@ impl Record {
             is_control_plane: self.is_control_plane,
             stage: self.stage,
             is_powered: fault != Some(Fault::PoweredOff),
-            etcd_is_full: fault == Some(Fault::EtcdFull),
+            defect: if let Some(Fault::Defect(defect)) = fault { Some(defect) } else { None },
         }
     }
 }

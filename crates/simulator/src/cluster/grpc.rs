@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::future::ready;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -20,9 +21,10 @@ use tokio::io::DuplexStream;
 use tokio_rustls::TlsAcceptor;
 
 use super::state::{EtcdRefusal, State};
-use super::{SimulatedCluster, objects};
+use super::{Defect, SimulatedCluster, objects};
 
 const MAX_REQUEST_BYTES: usize = 4096;
+const SLOW_ANSWER: Duration = Duration::from_secs(30);
 
 /// gRPC's status codes.
 const INVALID_ARGUMENT: u16 = 3;
@@ -52,6 +54,9 @@ pub(super) async fn serve(cluster: SimulatedCluster, member: u64, tls: TlsAccept
         async move {
             let (head, body) = request.into_parts();
             let body = Limited::new(body, MAX_REQUEST_BYTES).collect().await.unwrap_or_default().to_bytes();
+            if cluster.0.state.lock().is_slow(member) {
+                tokio::time::sleep(SLOW_ANSWER).await;
+            }
             let answer =
                 cluster.change(|state| call(state, cluster.0.etcd_id, member, head.uri.path(), &body));
             let (body, Failure(code, message)) = match answer {
@@ -136,6 +141,6 @@ fn members(state: &State) -> Vec<Member> {
 }
 
 fn alarms(state: &State) -> impl Iterator<Item = AlarmMember> {
-    let full = state.alive().filter(|(_, host)| host.etcd_is_full);
+    let full = state.alive().filter(|(_, host)| host.has(Defect::EtcdFull));
     full.map(|(member, _)| AlarmMember { member_id: member.id, alarm: AlarmType::NoSpace.into() })
 }

@@ -15,8 +15,19 @@ pub struct Host {
     pub is_control_plane: bool,
     pub stage: Stage,
     pub is_powered: bool,
-    /// Whether its etcd member raises the alarm `NOSPACE`.
-    pub etcd_is_full: bool,
+    pub defect: Option<Defect>,
+}
+
+/// What is wrong with a control plane machine that runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Defect {
+    /// Its etcd member raises the alarm `NOSPACE`.
+    EtcdFull,
+    /// Its etcd member votes, and takes longer to answer than any client waits.
+    EtcdSlow,
+    /// Its kubelet talks to that API server, so a machine that starts like this joins etcd and gets no Node.
+    ApiServerCrashes,
+    SchedulerCrashes,
 }
 
 /// How far a machine has started. Each stage includes those before it, and a worker's last is `Node`.
@@ -31,6 +42,10 @@ pub enum Stage {
 }
 
 impl Host {
+    pub(super) fn has(&self, defect: Defect) -> bool {
+        self.defect == Some(defect)
+    }
+
     /// Follows from the identity. It lies in a reserved block, and is never dialled.
     pub fn address(&self) -> Ipv4Addr {
         let [b, c, d, ..] = digest(&self.identity).to_be_bytes();

@@ -23,7 +23,7 @@ use serde_json::json;
 use tokio::sync::Notify;
 use tokio_rustls::TlsAcceptor;
 
-pub use self::host::{Host, Stage, digest};
+pub use self::host::{Defect, Host, Stage, digest};
 pub(crate) use self::kinds::{SERVED, Served};
 use self::state::State;
 pub use self::tls::Service;
@@ -116,11 +116,13 @@ impl SimulatedCluster {
                 state.join(&host);
             }
             let restarts = old.as_ref().is_some_and(|old| old.is_powered != host.is_powered);
-            if reaches(Stage::Node) || (host.stage >= Stage::Node && restarts && host.is_powered) {
+            let can_register = |host: &Host| host.stage >= Stage::Node && !host.has(Defect::ApiServerCrashes);
+            let registers = can_register(&host) && !old.as_ref().is_some_and(can_register);
+            if registers || (can_register(&host) && restarts && host.is_powered) {
                 let _ = self.0.api.create_now(&Resource::of::<Node>(), &objects::node(&host));
             }
-            if reaches(Stage::Node) || restarts {
-                self.report(&host.name, host.is_powered);
+            if registers || restarts {
+                self.report(&host.name, state.is_reporting(&host));
             }
         });
     }
@@ -172,6 +174,16 @@ impl SimulatedCluster {
     pub fn set_network(&self, network: Network) {
         *self.0.network.lock() = network;
         self.0.changed.notify_waiters();
+    }
+
+    /// Cuts every worker off from the API server, or ends that. Their Nodes turn `Unknown` and their hosts run on.
+    pub fn partition_workers(&self, are_cut_off: bool) {
+        self.change(|state| {
+            state.are_workers_cut_off = are_cut_off;
+            for host in state.hosts.values().filter(|host| host.is_powered && !host.is_control_plane) {
+                self.report(&host.name, !are_cut_off);
+            }
+        });
     }
 
     pub(crate) fn acceptor(&self, service: Service) -> Option<TlsAcceptor> {

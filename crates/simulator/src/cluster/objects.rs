@@ -13,13 +13,14 @@ use crate::json;
 pub(super) const SYSTEM: &str = "kube-system";
 pub(super) const ETCD: &str = "etcd";
 pub(super) const API_SERVER: &str = "kube-apiserver";
+pub(super) const SCHEDULER: &str = "kube-scheduler";
 pub(super) const ETCD_VERSION: &str = "3.6.5";
 /// The static pods of a control plane machine, and the stage at which each starts.
 pub(super) const COMPONENTS: [(&str, Stage); 4] = [
     (ETCD, Stage::Etcd),
     (API_SERVER, Stage::ApiServer),
     ("kube-controller-manager", Stage::ApiServer),
-    ("kube-scheduler", Stage::ApiServer),
+    (SCHEDULER, Stage::ApiServer),
 ];
 
 pub(super) fn node(host: &Host) -> Value {

@@ -8,7 +8,7 @@ use keelwright_engine::{Key, Part, Resource};
 use serde_json::{Value, json};
 
 use super::state::State;
-use super::{Host, objects};
+use super::{Defect, Host, objects};
 use crate::json::{self, is_deleting, is_ready, items, text};
 use crate::server::Selector;
 use crate::{Deletion, MemoryServer, Refusal};
@@ -39,7 +39,7 @@ pub(super) fn settle(api: &MemoryServer, state: &State) {
     }
 }
 
-/// Mirrors a machine's static pods, and returns those that have crashed for lack of an etcd member.
+/// Mirrors a machine's static pods, and returns those that have crashed.
 fn mirror(api: &MemoryServer, state: &State, host: &Host) -> Vec<Key> {
     let is_member = state.members.iter().any(|member| member.identity == host.identity);
     let pods = Resource::of::<Pod>();
@@ -49,7 +49,13 @@ fn mirror(api: &MemoryServer, state: &State, host: &Host) -> Vec<Key> {
         if api.existing(&pods, &key).is_err() {
             let _ = api.create_now(&pods, &objects::static_pod(component, host));
         }
-        if !is_member && [objects::ETCD, objects::API_SERVER].contains(&component) {
+        let crashes = match component {
+            objects::ETCD => !is_member,
+            objects::API_SERVER => !is_member || host.has(Defect::ApiServerCrashes),
+            objects::SCHEDULER => host.has(Defect::SchedulerCrashes),
+            _ => false,
+        };
+        if crashes {
             crashed.push(key);
         }
     }
@@ -73,12 +79,15 @@ fn run(api: &MemoryServer, pod: &Value, nodes: &Nodes, crashed: &[Key]) -> Resul
             { "type": "Initialized", "status": "True" },
             { "type": "Ready", "status": if ready { "True" } else { "False" } },
         ]);
-        api.patch_now(
-            &pods,
-            &key,
-            Part::Status,
-            &json!({ "status": { "phase": "Running", "conditions": conditions } }),
-        )?;
+        let container = &pod["spec"]["containers"][0];
+        let containers = crashed.contains(&key).then(|| {
+            json!([{
+                "name": container["name"], "image": container["image"], "imageID": "", "ready": false,
+                "restartCount": 3, "state": { "waiting": { "reason": "CrashLoopBackOff" } },
+            }])
+        });
+        let status = json!({ "phase": "Running", "conditions": conditions, "containerStatuses": containers });
+        api.patch_now(&pods, &key, Part::Status, &json!({ "status": status }))?;
     }
     Ok(())
 }

@@ -131,6 +131,12 @@ impl Server for SimulatedCluster {
         self.reach().await
     }
 
+    async fn previous_log(&self, pod: &Key, _lines: u16) -> Result<String, ServerError> {
+        self.reach().await?;
+        self.api().existing(&Resource::of::<Pod>(), pod)?;
+        Ok("Error: simulated crash\n".into())
+    }
+
     async fn port_forward(&self, pod: &Key, port: u16) -> Result<Box<dyn Tunnel>, ServerError> {
         self.reach().await?;
         Ok(Box::new(self.dial(pod, port)?))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use super::{Host, Stage};
+use super::{Defect, Host, Stage};
 
 #[derive(Default)]
 pub(super) struct State {
@@ -12,6 +12,8 @@ pub(super) struct State {
     /// In the order in which they joined. A member outlives its machine unless it is removed.
     pub(super) members: Vec<Member>,
     leader: u64,
+    /// The workers run, and cannot reach the API server.
+    pub(super) are_workers_cut_off: bool,
 }
 
 pub(super) struct Member {
@@ -54,6 +56,14 @@ impl State {
         self.alive().any(|(member, _)| member.id == id)
     }
 
+    pub(super) fn is_reporting(&self, host: &Host) -> bool {
+        host.is_powered && (host.is_control_plane || !self.are_workers_cut_off)
+    }
+
+    pub(super) fn is_slow(&self, id: u64) -> bool {
+        self.alive().any(|(member, host)| member.id == id && host.has(Defect::EtcdSlow))
+    }
+
     /// Keeps the leader while it lives, and has none without a quorum.
     pub(super) fn elect(&mut self) {
         if self.alive().count() * 2 <= self.members.len() {
@@ -70,7 +80,8 @@ impl State {
 
     /// An API server works through the etcd member on its own machine.
     pub(super) fn api_is_up(&self) -> bool {
-        self.leader().is_ok() && self.alive().any(|(_, host)| host.stage == Stage::ApiServer)
+        let serves = |host: &Host| host.stage == Stage::ApiServer && !host.has(Defect::ApiServerCrashes);
+        self.leader().is_ok() && self.alive().any(|(_, host)| serves(host))
     }
 
     pub(super) fn remove_member(&mut self, id: u64) -> Result<(), EtcdRefusal> {

@@ -45,7 +45,7 @@ pub(crate) fn host(name: &str) -> Host {
         is_control_plane,
         stage: if is_control_plane { Stage::ApiServer } else { Stage::Node },
         is_powered: true,
-        etcd_is_full: false,
+        defect: None,
     }
 }
 
@@ -187,6 +187,6 @@ async fn etcd_moves_its_leader_and_removes_members_while_the_quorum_holds() {
     assert!(first.call(&StatusRequest {}).await.is_err());
     assert!(!is_ready(&pod(&cluster, "kube-system", "etcd-cp1").unwrap()));
 
-    cluster.put_host(Host { etcd_is_full: true, ..host("cp2") });
+    cluster.put_host(Host { defect: Some(Defect::EtcdFull), ..host("cp2") });
     assert_eq!(second.call(&AlarmRequest {}).await.unwrap().alarms[0].member_id, two);
 }

@@ -1,6 +1,7 @@
 //! The garbage collector.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 
 use keelwright_engine::{Part, Preconditions};
 use serde_json::{Value, json};
@@ -24,6 +25,16 @@ impl MemoryServer {
                 return;
             }
         }
+    }
+
+    /// Leaves garbage where it is, as while kube-controller-manager is away.
+    pub fn stop_collector(&self) {
+        self.is_collector_stopped.store(true, Ordering::Relaxed);
+    }
+
+    pub fn resume_collector(&self) {
+        self.is_collector_stopped.store(false, Ordering::Relaxed);
+        self.collect_garbage();
     }
 
     fn collect_once(&self) {

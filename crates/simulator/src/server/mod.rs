@@ -11,7 +11,7 @@ mod tests;
 mod watch;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
@@ -44,6 +44,7 @@ pub struct MemoryServer {
     serials: Arc<AtomicU64>,
     admission: Option<Arc<Admission>>,
     collects: bool,
+    is_collector_stopped: Arc<AtomicBool>,
 }
 
 /// The options of a delete request.
@@ -79,6 +80,7 @@ impl MemoryServer {
             serials: Arc::default(),
             admission: None,
             collects: false,
+            is_collector_stopped: Arc::default(),
         }
     }
 
@@ -305,6 +307,7 @@ impl MemoryServer {
         let stored = storage.commit(resource, key, (!is_finished).then(|| new.clone()));
         drop(storage);
         if self.collects
+            && !self.is_collector_stopped.load(Ordering::Relaxed)
             && (is_finished || collector::owners(&new) != old.map_or(&[][..], |old| collector::owners(old)))
         {
             self.collect_garbage();
