@@ -6,6 +6,7 @@ use std::str::FromStr;
 use anyhow::Context;
 
 use crate::random::Random;
+use crate::world::Failure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -27,6 +28,8 @@ pub(crate) enum Kind {
     Kill,
     /// The command dies right after the write. The user aborts it, which dies once too, and then starts anew.
     Abort,
+    /// After the write, something around the controllers fails for a while.
+    World(Failure),
 }
 
 /// What can happen at a write of the controllers.
@@ -36,7 +39,12 @@ pub(crate) const OF_CONTROLLERS: [Kind; 6] =
 pub(crate) const OF_COMMANDS: [Kind; 6] =
     [Kind::Kill, Kind::Abort, Kind::LostReply, Kind::Refusal, Kind::StaleCaches, Kind::Crash];
 
+/// What can happen to the controllers while the world is failing.
+const WITHIN_A_FAILURE: [Kind; 4] = [Kind::Crash, Kind::LostReply, Kind::Refusal, Kind::StaleCaches];
+
 const SAMPLE: u64 = 8;
+/// How many writes apart the two faults of one run are at most, so that they often overlap.
+const PAIR_SPREAD: u64 = 10;
 
 /// One fault, at the write with this number after the scenario's change, counted from 1. If that change is a
 /// move or restore, the command's writes are counted, and otherwise the controllers'.
@@ -67,6 +75,15 @@ impl Fault {
         }
         faults
     }
+
+    /// A failure of the world at any of the writes, and soon after it a second fault.
+    pub(crate) fn pair(first: Failure, writes: u64, random: &mut Random) -> Vec<Self> {
+        let others = Failure::ALL.into_iter().filter(|other| *other != first).map(Kind::World);
+        let kinds: Vec<_> = others.chain(WITHIN_A_FAILURE).collect();
+        let write = 1 + random.below(writes);
+        let second = Self { kind: *random.pick(&kinds), write: write + 1 + random.below(PAIR_SPREAD) };
+        vec![Self { kind: Kind::World(first), write }, second]
+    }
 }
 
 impl FromStr for Fault {
@@ -74,15 +91,28 @@ impl FromStr for Fault {
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
         let (name, write) = text.split_once('@').context("a fault looks like Crash@17")?;
-        let mut kinds = OF_CONTROLLERS.into_iter().chain(OF_COMMANDS).chain([Kind::Move]);
-        let kind = kinds.find(|kind| format!("{kind:?}") == name).context("no such kind of fault")?;
+        let mut kinds = OF_CONTROLLERS
+            .into_iter()
+            .chain(OF_COMMANDS)
+            .chain([Kind::Move])
+            .chain(Failure::ALL.map(Kind::World));
+        let kind = kinds.find(|kind| kind.to_string() == name).context("no such kind of fault")?;
         Ok(Self { kind, write: write.parse()? })
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::World(failure) => write!(f, "{failure:?}"),
+            other => write!(f, "{other:?}"),
+        }
     }
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}@{}", self.kind, self.write)
+        write!(f, "{}@{}", self.kind, self.write)
     }
 }
 

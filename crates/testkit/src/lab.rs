@@ -13,6 +13,8 @@ use keelwright_simulator::{Deletion, Host, MemoryServer, SimulatedCluster};
 use serde_json::{Value, json};
 
 pub(crate) const NAMESPACE: &str = "default";
+/// Where objects go that have nothing to do with the scenario. The lab does not show them.
+pub(crate) const OTHER_NAMESPACE: &str = "other";
 
 /// Every object is in one namespace. Clones are handles on the same lab.
 #[derive(Clone)]
@@ -93,7 +95,9 @@ impl Lab {
     }
 
     pub fn list<K: Kind>(&self) -> Result<Vec<K>> {
-        Ok(serde_json::from_value(self.server.objects(&Resource::of::<K>()).into())?)
+        let mut objects = self.server.objects(&Resource::of::<K>());
+        objects.retain(|object| object["metadata"]["namespace"] != OTHER_NAMESPACE);
+        Ok(serde_json::from_value(objects.into())?)
     }
 
     /// The workload cluster of a DevCluster.
@@ -123,7 +127,7 @@ impl Lab {
             .dump()
             .into_iter()
             .filter_map(|(resource, json)| Object::from_json(resource, json).ok());
-        objects.filter(|object| !object.namespace().is_empty()).collect()
+        objects.filter(|object| !["", OTHER_NAMESPACE].contains(&object.namespace())).collect()
     }
 }
 

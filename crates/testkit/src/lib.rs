@@ -8,12 +8,14 @@ mod holders;
 mod lab;
 mod promises;
 mod random;
+mod replacements;
 mod restore;
 mod run;
 mod scenario;
 #[cfg(test)]
 mod scenarios;
 mod wire;
+mod world;
 
 pub use lab::Lab;
 pub use scenario::Scenario;

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::Lab;
 use crate::holders::{Holders, ledger_matches_claims};
+use crate::replacements::Replacements;
 use crate::wire::Passing;
 
 const KEY_PAIRS: [&str; 4] = ["-ca", "-etcd", "-sa", "-proxy"];
@@ -32,6 +33,7 @@ pub(crate) struct Auditor {
     pub(crate) budget: Option<Tally>,
     /// While objects are arriving, the infrastructure runs machines that the management cluster lacks.
     pub(crate) is_restoring: bool,
+    pub(crate) may_lose_quorum: bool,
     /// The objects once a pause has had time to be noticed.
     paused: Option<BTreeMap<(Resource, Key), Object>>,
     names: BTreeSet<Key>,
@@ -42,6 +44,9 @@ pub(crate) struct Auditor {
     doomed: BTreeSet<String>,
     key_pairs: BTreeMap<String, Value>,
     holders: Holders,
+    replacements: Replacements,
+    /// The identities of the hosts that a restored backup is too old to know.
+    pub(crate) orphans: BTreeSet<String>,
 }
 
 impl Auditor {
@@ -66,6 +71,7 @@ impl Auditor {
     pub(crate) fn after_write(&mut self, lab: &Lab, write: &Passing) -> Result<()> {
         self.pause_means_pause(lab, write)?;
         self.machines_change_only_for_a_reason(write)?;
+        self.replacements.after_write(lab, write)?;
         self.still_hold(lab)
     }
 
@@ -74,7 +80,7 @@ impl Auditor {
         self.nothing_leaks(lab)?;
         self.key_pairs_stay(lab)?;
         self.holders.one_address_one_holder(lab)?;
-        quorum_holds(lab, &mut self.doomed)
+        if self.may_lose_quorum { Ok(()) } else { quorum_holds(lab, &mut self.doomed) }
     }
 
     pub(crate) fn at_rest(&mut self, lab: &Lab) -> Result<Tally> {
@@ -108,7 +114,7 @@ impl Auditor {
         if self.is_restoring {
             return Ok(());
         }
-        for host in hosts {
+        for host in hosts.into_iter().filter(|host| !self.orphans.contains(&host.identity)) {
             if self.hosts.insert(host.identity.clone()) || lab.get::<DevMachine>(&host.name).is_err() {
                 ensure!(
                     stored_identity(lab, &host.name).as_ref() == Some(&host.identity),

@@ -13,6 +13,10 @@ impl Random {
         (mixed ^ (mixed >> 31)) % limit.max(1)
     }
 
+    pub(crate) fn pick<'a, T>(&mut self, items: &'a [T]) -> &'a T {
+        &items[self.below(items.len() as u64) as usize]
+    }
+
     pub(crate) fn millis(&mut self, limit: u64) -> Duration {
         Duration::from_millis(self.below(limit))
     }

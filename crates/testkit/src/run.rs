@@ -1,4 +1,4 @@
-//! One run of a scenario, with at most one fault.
+//! One run of a scenario, with the faults that are to strike it.
 
 mod transfer;
 
@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use keelwright_api::cluster::Cluster;
+use keelwright_api::dev::DevMachine;
 use keelwright_engine::notes::{self, RESTORE_COMPLETE};
 use keelwright_engine::{ApiObject, Clock, Engine, Key, Object, Part, Resource, ServerError};
 use keelwright_provider_dev::in_memory::World;
@@ -23,7 +24,7 @@ use crate::fault::{Fault, Kind};
 use crate::holders::{counts_a_released_claim, ledger_matches_claims};
 use crate::promises::{Auditor, Tally};
 use crate::random::Random;
-use crate::scenario::Check;
+use crate::scenario::{Check, Script};
 use crate::wire::{Fate, Passing, Weather, Wire, Wiring};
 use crate::{Lab, Scenario, restore};
 
@@ -52,8 +53,10 @@ struct State {
     auditor: Auditor,
     always: Option<Check>,
     slow_cache: Option<Resource>,
-    /// The fault that is still to come.
-    fault: Option<Fault>,
+    /// The faults that are still to come.
+    faults: Vec<Fault>,
+    /// When the last step of any script is due.
+    scripted_until: Instant,
     /// A fault that the run must now carry out.
     due: Option<Kind>,
     broken: Option<anyhow::Error>,
@@ -78,7 +81,8 @@ impl<'a> Run<'a> {
             auditor: Auditor::default(),
             always: None,
             slow_cache: None,
-            fault: None,
+            faults: Vec::new(),
+            scripted_until: Instant::now(),
             due: None,
             broken: None,
             process: 0,
@@ -98,46 +102,51 @@ impl<'a> Run<'a> {
     }
 
     /// Returns the tally, and how many writes the scenario's change took.
-    pub(crate) async fn complete(
-        mut self,
-        fault: Option<Fault>,
-        budget: Option<Tally>,
-    ) -> Result<(Tally, u64)> {
-        let outcome = self.play(fault, budget).await;
+    pub(crate) async fn complete(mut self, faults: &[Fault], budget: Option<Tally>) -> Result<(Tally, u64)> {
+        let outcome = self.play(faults, budget).await;
         outcome.with_context(|| self.report())
     }
 
-    async fn play(&mut self, fault: Option<Fault>, budget: Option<Tally>) -> Result<(Tally, u64)> {
+    async fn play(&mut self, faults: &[Fault], budget: Option<Tally>) -> Result<(Tally, u64)> {
         self.restart();
-        for step in &self.scenario.given {
+        let mut backup = None;
+        for (done, step) in self.scenario.given.iter().enumerate() {
+            if self.scenario.backup_after == Some(done) {
+                backup = Some(self.lab().objects());
+            }
             step(&self.lab())?;
             if self.scenario.restarts_after_each_given {
                 self.restart();
             }
             self.settle().await.context("while setting the scene")?;
         }
+        if let Some(backup) = backup {
+            self.restore_older(backup).await?;
+        }
         {
             let mut state = self.shared.state.lock();
-            (state.fault, state.writes, state.auditor.budget) = (fault, 0, budget);
+            (state.faults, state.writes, state.auditor.budget) = (faults.to_vec(), 0, budget);
             state.auditor.count_machines_from_here();
+            state.auditor.may_lose_quorum = self.scenario.loses_quorum;
             state.lab.changed_at = state.lab.clock.now();
             state.always.clone_from(&self.scenario.always);
             state.slow_cache.clone_from(&self.scenario.slow_cache);
         }
         let attempts_before = self.shared.state.lock().attempts;
         (self.scenario.when)(&self.lab())?;
+        self.shared.state.lock().perform(&self.shared, self.scenario.afterwards.clone());
         let mut writes_of_command = None;
         if let Some(transfer) = self.scenario.transfer {
-            let fault = self.shared.state.lock().fault.take();
+            let fault = self.shared.state.lock().faults.pop();
             writes_of_command = Some(self.transfer(transfer, fault).await?);
         }
         self.settle().await?;
         let (left_over, writes) = {
             let mut state = self.shared.state.lock();
-            (state.fault.take(), writes_of_command.unwrap_or(state.writes))
+            (std::mem::take(&mut state.faults), writes_of_command.unwrap_or(state.writes))
         };
         // A restore waits for deletions to end, and so may come only now.
-        if left_over.is_some_and(|fault| fault.kind == Kind::Restore) {
+        if left_over.iter().any(|fault| fault.kind == Kind::Restore) {
             self.restore().await?;
             self.settle().await?;
         }
@@ -161,12 +170,12 @@ impl<'a> Run<'a> {
         let tally = self.shared.state.lock().auditor.at_rest(&lab)?;
         let turnover = (tally.machines_created, tally.machines_deleted);
         ensure!(
-            turnover == self.scenario.turnover,
+            self.scenario.turnover.is_none_or(|wanted| wanted == turnover),
             "promise 6: {turnover:?} Machines were created and deleted"
         );
 
         let before = self.shared.state.lock().attempts;
-        if let Some(most) = self.scenario.most_writes.filter(|_| fault.is_none()) {
+        if let Some(most) = self.scenario.most_writes.filter(|_| faults.is_empty()) {
             let cost = before - attempts_before;
             ensure!(cost <= most, "the change cost {cost} writes, and may cost {most}");
         }
@@ -232,7 +241,7 @@ impl<'a> Run<'a> {
                 if let Some(kind) = state.due.take() {
                     return Ok(Some(kind));
                 }
-                state.last_write.max(start) + QUIET
+                state.last_write.max(start).max(state.scripted_until) + QUIET
             };
             if Instant::now() >= rest {
                 return Ok(None);
@@ -265,9 +274,21 @@ impl<'a> Run<'a> {
     }
 
     async fn restore(&mut self) -> Result<()> {
-        let old = self.lab();
-        let backup = old.objects();
-        let lab = old.fresh("restored")?;
+        self.restore_from(self.lab().objects()).await
+    }
+
+    /// The hosts that were made since the backup run on, and nothing remembers them.
+    async fn restore_older(&mut self, backup: Vec<Object>) -> Result<()> {
+        let is_saved =
+            |name: &str| backup.iter().any(|saved| saved.resource.is::<DevMachine>() && saved.name() == name);
+        let orphans = self.lab().hosts().into_iter().filter(|host| !is_saved(&host.name));
+        self.shared.state.lock().auditor.orphans = orphans.map(|host| host.identity).collect();
+        self.restore_from(backup).await?;
+        self.settle().await
+    }
+
+    async fn restore_from(&mut self, backup: Vec<Object>) -> Result<()> {
+        let lab = self.lab().fresh("restored")?;
         let mut random = {
             let mut state = self.shared.state.lock();
             (state.lab, state.auditor.is_restoring) = (lab.clone(), true);
@@ -332,7 +353,7 @@ impl Weather for Process {
         let next = state.writes + 1;
         if state.process != self.number || state.broken.is_some() {
             Fate::Vanishes
-        } else if state.fault.take_if(|fault| fault.kind == Kind::Refusal && fault.write == next).is_some() {
+        } else if state.take_fault(|fault| fault.kind == Kind::Refusal && fault.write == next).is_some() {
             Fate::Fails(ServerError::Refused { code: 500, message: "injected failure".into() })
         } else {
             Fate::Arrives
@@ -341,7 +362,8 @@ impl Weather for Process {
 
     fn of_reply(&self, write: &Passing) -> Fate {
         let mut state = self.shared.state.lock();
-        state.broken = state.audit(&self.lab, write).err();
+        let broken = state.audit(&self.lab, write).err();
+        state.broken = state.broken.take().or(broken);
         let kind = state.take_due_fault();
         state.due = kind
             .filter(|kind| matches!(kind, Kind::Crash | Kind::Restore | Kind::Pause | Kind::Move))
@@ -353,6 +375,10 @@ impl Weather for Process {
         match kind {
             Some(Kind::LostReply) => {
                 Fate::Fails(ServerError::Unanswered("injected loss of the reply".into()))
+            }
+            Some(Kind::World(failure)) => {
+                state.perform(&self.shared, failure.script());
+                Fate::Arrives
             }
             Some(Kind::Crash | Kind::Restore) => {
                 state.process += 1;
@@ -400,11 +426,35 @@ impl State {
     }
 
     fn take_due_fault(&mut self) -> Option<Kind> {
-        let fault = self.fault.filter(|fault| fault.kind != Kind::Refusal && fault.write <= self.writes)?;
-        // Backup tools skip objects that are being deleted, which no controller can make up for.
-        if fault.kind == Kind::Restore && self.lab.objects().iter().any(ApiObject::is_deleting) {
-            return None;
-        }
-        self.fault.take().map(|fault| fault.kind)
+        let (lab, writes) = (self.lab.clone(), self.writes);
+        self.take_fault(|fault| match fault.kind {
+            _ if fault.write > writes => false,
+            Kind::Refusal => false,
+            // Backup tools skip objects that are being deleted, which no controller can make up for.
+            Kind::Restore => !lab.objects().iter().any(ApiObject::is_deleting),
+            _ => true,
+        })
+    }
+
+    fn take_fault(&mut self, is_due: impl Fn(&Fault) -> bool) -> Option<Kind> {
+        let index = self.faults.iter().position(is_due)?;
+        Some(self.faults.remove(index).kind)
+    }
+
+    /// Plays a script beside the controllers. The fleet is not at rest before its end.
+    fn perform(&mut self, shared: &Arc<Shared>, script: Script) {
+        let length: Duration = script.iter().map(|(delay, _)| *delay).sum();
+        self.scripted_until = self.scripted_until.max(Instant::now() + length);
+        let shared = shared.clone();
+        tokio::spawn(async move {
+            for (delay, step) in script {
+                sleep(delay).await;
+                let lab = shared.state.lock().lab.clone();
+                if let Err(error) = step(&lab) {
+                    shared.state.lock().broken.get_or_insert(error);
+                    return shared.alarm.notify_one();
+                }
+            }
+        });
     }
 }

@@ -185,6 +185,10 @@ impl Server for Wire {
         in_time(self.server.ping()).await
     }
 
+    async fn previous_log(&self, pod: &Key, lines: u16) -> Result<String, ServerError> {
+        in_time(self.server.previous_log(pod, lines)).await
+    }
+
     async fn port_forward(&self, pod: &Key, port: u16) -> Result<Box<dyn Tunnel>, ServerError> {
         self.travel().await;
         in_time(self.server.port_forward(pod, port)).await

@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 use super::{CLUSTER, has_machines};
 use crate::{Lab, Scenario};
 
-const NAME: &str = "control-plane";
+pub(super) const NAME: &str = "control-plane";
 const KEY_PAIRS: [&str; 4] = ["lab-ca", "lab-etcd", "lab-proxy", "lab-sa"];
 
-const HEALTH_CHECK: &str = "
+pub(super) const HEALTH_CHECK: &str = "
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineHealthCheck
 metadata: {name: control-plane}
@@ -68,7 +68,7 @@ fn control_plane(replicas: usize) -> String {
     parts(&["KubeadmControlPlane"]).replace("replicas: 1", &format!("replicas: {replicas}"))
 }
 
-fn a_control_plane_of(replicas: usize) -> Scenario {
+pub(super) fn a_control_plane_of(replicas: usize) -> Scenario {
     Scenario::default().given(move |lab| {
         lab.create(&parts(&["Cluster", "DevCluster", "DevMachineTemplate"]))?;
         lab.create(&control_plane(replicas))
@@ -97,11 +97,11 @@ fn put_a_control_plane_over(replicas: usize, version: &'static str) -> impl Fn(&
     }
 }
 
-fn change(spec: Value) -> impl Fn(&Lab) -> Result<()> {
+pub(super) fn change(spec: Value) -> impl Fn(&Lab) -> Result<()> {
     move |lab| lab.patch::<KubeadmControlPlane>(NAME, json!({ "spec": spec }))
 }
 
-fn names(lab: &Lab) -> Result<Vec<String>> {
+pub(super) fn names(lab: &Lab) -> Result<Vec<String>> {
     Ok(lab.list::<Machine>()?.iter().map(|machine| machine.name().to_owned()).collect())
 }
 

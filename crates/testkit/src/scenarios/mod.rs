@@ -2,20 +2,25 @@
 
 mod addresses;
 mod control_plane;
+mod failures;
 mod lifecycle;
 mod outages;
 mod pools;
 mod preview;
+mod random_control_plane;
 mod topology;
 mod transfer;
 mod workers;
 
-use anyhow::{Result, ensure};
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment};
 use keelwright_api::labels;
 use keelwright_engine::ApiObject;
 use serde_json::json;
 
+use crate::scenario::is_long;
 use crate::{Lab, Scenario};
 
 /// The Cluster `lab`: a KubeadmControlPlane `control-plane` of one, and a MachineDeployment `workers` of two.
@@ -23,6 +28,15 @@ const CLUSTER: &str = include_str!("cluster.yaml");
 
 fn a_running_cluster() -> Scenario {
     Scenario::default().given(|lab| lab.create(CLUSTER))
+}
+
+/// The seeds of a test's random cases: those of `KEELWRIGHT_CASES`, or else as many as the tier has.
+fn cases(usual: u64, long: u64) -> Result<Range<u64>> {
+    let Ok(cases) = std::env::var("KEELWRIGHT_CASES") else {
+        return Ok(1..1 + if is_long() { long } else { usual });
+    };
+    let (first, end) = cases.split_once("..").context("KEELWRIGHT_CASES is no range, such as 1..9")?;
+    Ok(first.parse()?..end.parse()?)
 }
 
 fn scale(replicas: u32) -> impl Fn(&Lab) -> Result<()> {

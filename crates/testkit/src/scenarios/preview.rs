@@ -30,11 +30,8 @@ fn the_machines_named_for_random_edits_to_a_class_and_its_cluster_are_those_repl
 }
 
 fn sweep(shape: Shape) -> Result<()> {
-    let usual = if std::env::var_os("KEELWRIGHT_LONG").is_some() { "1..151" } else { "1..3" };
-    let cases = std::env::var("KEELWRIGHT_CASES").unwrap_or_else(|_| usual.into());
-    let (first, end) = cases.split_once("..").context("KEELWRIGHT_CASES is no range, such as 1..9")?;
     let mut named = 0;
-    for seed in first.parse::<u64>()?..end.parse()? {
+    for seed in super::cases(2, 150)? {
         named += case(shape, seed)
             .with_context(|| format!("Repeat with KEELWRIGHT_CASES={seed}..{}", seed + 1))?;
     }
