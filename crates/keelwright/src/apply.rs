@@ -84,8 +84,9 @@ impl Batch<'_> {
         BTreeSet::from_iter(named).into_iter().collect()
     }
 
-    pub(crate) async fn apply(&self, mut report: impl FnMut(&Document, Outcome)) -> Result<()> {
-        let mut served = BTreeSet::new();
+    /// Gives each object as it is stored now.
+    pub(crate) async fn apply(&self, report: impl Fn(&Document, Outcome)) -> Result<Vec<(Object, Outcome)>> {
+        let (mut served, mut stored) = (BTreeSet::new(), Vec::new());
         for item in &self.items {
             if served.insert(&item.resource) {
                 let wait =
@@ -93,12 +94,16 @@ impl Batch<'_> {
                 wait.with_context(|| format!("the server does not serve {}", item.document.kind()))??;
             }
             match item.send(self.management, &item.key.namespace, PatchParams::default()).await? {
-                Ok(applied) => report(item.document, item.outcome(&applied)),
+                Ok(applied) => {
+                    let outcome = item.outcome(&applied);
+                    report(item.document, outcome);
+                    stored.push((applied, outcome));
+                }
                 Err(status) => Problems::check(refusal::problems(item.document, &status))
                     .map_err(|problems| anyhow!("only the objects above were applied\n{problems}"))?,
             }
         }
-        Ok(())
+        Ok(stored)
     }
 
     /// A kind whose CRD was just applied takes a moment to appear, and discovery cannot be watched.

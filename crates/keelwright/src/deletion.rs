@@ -10,6 +10,7 @@ use keelwright_engine::{ApiObject, Object, Resource};
 use kube::api::{DeleteParams, Preconditions};
 
 use crate::management::{Management, Snapshot, Watcher, found};
+use crate::progress::Deadline;
 use crate::{output, progress, tree};
 
 pub(crate) const REMEDY: &str = "The deletion goes on in the background. Repeat the command to follow it.";
@@ -77,7 +78,7 @@ impl<'a> Deletion<'a> {
         let mut doomed = HashSet::from_iter(self.clusters.iter().map(|cluster| cluster.uid().to_owned()));
         let keys = Vec::from_iter(self.clusters.iter().map(Object::key));
         let mut left = Vec::new();
-        let is_gone = |snapshot: &Snapshot, trees: &[tree::Tree]| {
+        let is_gone = async |snapshot: &Snapshot, trees: &[tree::Tree]| {
             let remains = remains(snapshot, &mut doomed);
             left = if trees.is_empty() {
                 remains.iter().map(|object| format!("{object:?}")).collect()
@@ -86,7 +87,7 @@ impl<'a> Deletion<'a> {
             };
             Ok(remains.is_empty())
         };
-        match progress::follow(&mut self.watcher, &keys, timeout, REMEDY, is_gone).await {
+        match progress::follow(&mut self.watcher, &keys, Deadline::after(timeout), REMEDY, is_gone).await {
             Ok(_) => {
                 titles.iter().try_for_each(|title| output::print(format_args!("Cluster {title} is deleted.")))
             }

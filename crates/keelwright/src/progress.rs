@@ -1,6 +1,7 @@
 //! Following clusters until they are as wanted: a live tree on a terminal, plain lines elsewhere.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -17,34 +18,57 @@ const LIVE_LINES: usize = 20;
 /// How often a live display's clock advances.
 const TICK: Duration = Duration::from_secs(1);
 
+/// The end of a wait that may have several stages.
+#[derive(Clone, Copy)]
+pub(crate) struct Deadline {
+    started: Instant,
+    timeout: Duration,
+}
+
+impl Deadline {
+    pub(crate) fn after(timeout: Duration) -> Self {
+        Self { started: Instant::now(), timeout }
+    }
+
+    pub(crate) async fn passed(self) {
+        tokio::time::sleep(self.timeout.saturating_sub(self.started.elapsed())).await;
+    }
+}
+
+impl fmt::Display for Deadline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "timed out after {:?}", self.timeout)
+    }
+}
+
 /// Shows `clusters` until `is_done`, and returns their trees. `remedy` ends the error after a timeout.
 pub(crate) async fn follow(
     watcher: &mut Watcher,
     clusters: &[Key],
-    timeout: Duration,
+    deadline: Deadline,
     remedy: &str,
-    mut is_done: impl FnMut(&Snapshot, &[Tree]) -> Result<bool>,
+    mut is_done: impl AsyncFnMut(&Snapshot, &[Tree]) -> Result<bool>,
 ) -> Result<Vec<Tree>> {
     let mut display = Display::default();
     let mut simulated = HashSet::new();
-    let started = Instant::now();
-    let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
+    let started = deadline.started;
+    let mut passed = std::pin::pin!(deadline.passed());
     loop {
         let mut trees = tree::build(watcher.snapshot(), clusters);
         // Only the infrastructure tells that a cluster is simulated, and it is deleted before the Cluster.
         simulated.extend(trees.iter().filter(|tree| tree.simulated).map(Tree::key));
         trees.iter_mut().for_each(|tree| tree.simulated = simulated.contains(&tree.key()));
         display.show(&trees, started.elapsed());
-        if is_done(watcher.snapshot(), &trees)? {
+        if is_done(watcher.snapshot(), &trees).await? {
             return Ok(trees);
         }
         let mut changed = std::pin::pin!(watcher.changed());
         loop {
             tokio::select! {
                 biased;
-                () = &mut deadline => {
+                () = &mut passed => {
                     let waiting = trees.iter().filter(|tree| !tree.settled).map(|tree| tree.verdict() + "\n");
-                    bail!("timed out after {timeout:?}\n{}{remedy}", String::from_iter(waiting));
+                    bail!("{deadline}\n{}{remedy}", String::from_iter(waiting));
                 }
                 () = &mut changed => break,
                 () = tokio::time::sleep(TICK) => display.show(&trees, started.elapsed()),

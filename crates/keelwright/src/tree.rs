@@ -6,6 +6,8 @@ mod render;
 #[cfg(test)]
 mod tests;
 
+use keelwright_api::cluster::Cluster;
+use keelwright_api::meta::Condition;
 use keelwright_engine::Key;
 use serde::Serialize;
 
@@ -35,6 +37,12 @@ impl Tree {
     pub(crate) fn failures(&self) -> impl Iterator<Item = Key> {
         let failed = self.waiting_for.iter().filter(|blocker| blocker.is_final());
         failed.map(|blocker| Key::new(&self.namespace, &blocker.object))
+    }
+
+    /// The condition that asks the user to correct the Cluster or its class.
+    pub(crate) fn topology_blocker(&self) -> Option<&Condition> {
+        let condition = self.cluster.conditions.get(Cluster::TOPOLOGY_RECONCILED);
+        condition.filter(|condition| keelwright_topology::needs_correction(&condition.reason))
     }
 
     /// The cluster's name within a sentence.

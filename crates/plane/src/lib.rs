@@ -100,6 +100,13 @@ impl Plane {
         let path = self.home.lock(lock::OPERATION);
         Lock::try_take(&path)?.ok_or_else(|| Error::Busy { pid: Lock::holder(&path) })
     }
+
+    /// Keeps `down` off this plane but lets other `up` commands in, or fails at once if `down` is running.
+    pub fn share_operation(&self) -> Result<Lock> {
+        self.home.claim()?;
+        let path = self.home.lock(lock::OPERATION);
+        Lock::try_share(&path)?.ok_or_else(|| Error::Busy { pid: Lock::holder(&path) })
+    }
 }
 
 #[cfg(test)]
@@ -114,7 +121,11 @@ mod tests {
         let first = plane.lock_operation().unwrap();
         let message = plane.lock_operation().unwrap_err().to_string();
         assert!(message.contains(&format!("(pid {})", std::process::id())), "{message}");
+        assert!(plane.share_operation().is_err());
         drop(first);
+        let shared = [plane.share_operation().unwrap(), plane.share_operation().unwrap()];
+        assert!(plane.lock_operation().is_err());
+        drop(shared);
         assert!(plane.lock_operation().is_ok());
     }
 

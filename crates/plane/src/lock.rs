@@ -12,10 +12,10 @@ use crate::{POLL, home};
 pub(crate) const CONTROL: &str = "control";
 /// Held by the supervisor, and by `start` and `stop` while they need there to be none.
 pub(crate) const SUPERVISOR: &str = "supervisor";
-/// Held by `up` and `down`.
+/// Held by one `down`, or shared by any number of `up` commands.
 pub(crate) const OPERATION: &str = "operation";
 
-/// An exclusive lock, held until it is dropped.
+/// A lock, held until it is dropped.
 #[derive(Debug)]
 #[must_use]
 pub struct Lock(File);
@@ -30,6 +30,19 @@ impl Lock {
         }
         // The pid only serves messages, and a full disk must not keep anyone from stopping the plane.
         let _ = file.set_len(0).and_then(|()| write!(file, "{}", std::process::id()));
+        Ok(Some(Self(file)))
+    }
+
+    /// Keeps out only those who want the lock for themselves.
+    pub(crate) fn try_share(path: &Path) -> Result<Option<Self>> {
+        let file = home::open(path)?;
+        match file.try_lock_shared() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(error)) => return Err(Error::file("lock", path)(error)),
+        }
+        // No one pid stands for all who share it.
+        let _ = file.set_len(0);
         Ok(Some(Self(file)))
     }
 

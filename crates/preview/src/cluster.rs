@@ -27,6 +27,26 @@ pub(crate) async fn rehearse(theatre: &Theatre, key: Key, route: Route) -> Clust
     rehearsal.report()
 }
 
+/// Gives the topology controller one pass, and says whether it took a step.
+pub(crate) async fn follow_topology(theatre: &Theatre, cluster: &Key, cue: &mut Cue) -> Result<bool, Error> {
+    refresh_every_version(theatre, cluster).await?;
+    let has_moved = match theatre.stage.pass(&theatre.topology, cue).await {
+        // The Cluster's condition names a refusal, and the sandbox knows of any other failure.
+        Err(Error::Server { .. }) => false,
+        outcome => outcome?,
+    };
+    refresh_every_version(theatre, cluster).await?;
+    Ok(has_moved)
+}
+
+/// A write reaches only the cache of its own API version, and a class may name another than the planners read.
+async fn refresh_every_version(Theatre { stage, sandbox, .. }: &Theatre, cluster: &Key) -> Result<(), Error> {
+    for (resource, key) in sandbox.drafts_at_several_versions(cluster) {
+        stage.refresh(&resource, &key).await?;
+    }
+    Ok(())
+}
+
 struct Rehearsal<'a> {
     theatre: &'a Theatre,
     key: Key,
@@ -56,7 +76,7 @@ impl Rehearsal<'_> {
         let (mut cue, mut is_touched) = (Cue::new(key.clone()), self.route == Route::Directly);
         for _ in 0..MOST_ROUNDS {
             self.theatre.sandbox.check().map_err(Error::other)?;
-            let mut has_moved = self.follow_topology(&mut cue).await?;
+            let mut has_moved = follow_topology(self.theatre, key, &mut cue).await?;
             let cast = match stage.read(|view| async move { Cast::read(key, &view).await }).await? {
                 Ok(cast) => cast,
                 Err(blocker) => {
@@ -76,28 +96,6 @@ impl Rehearsal<'_> {
             }
         }
         Err(rehearsal::restless())
-    }
-
-    /// Gives the topology controller one pass, and says whether it took a step.
-    async fn follow_topology(&self, cue: &mut Cue) -> Result<bool, Error> {
-        let Theatre { stage, topology, .. } = self.theatre;
-        self.refresh_every_version().await?;
-        let has_moved = match stage.pass(topology, cue).await {
-            // The Cluster's condition names a refusal, and the sandbox knows of any other failure.
-            Err(Error::Server { .. }) => false,
-            outcome => outcome?,
-        };
-        self.refresh_every_version().await?;
-        Ok(has_moved)
-    }
-
-    /// A write reaches only the cache of its own API version, and a class may name another than the planners read.
-    async fn refresh_every_version(&self) -> Result<(), Error> {
-        let Theatre { stage, sandbox, .. } = self.theatre;
-        for (resource, key) in sandbox.drafts_at_several_versions(&self.key) {
-            stage.refresh(&resource, &key).await?;
-        }
-        Ok(())
     }
 
     fn has_changes(&self) -> bool {

@@ -10,6 +10,7 @@ mod report;
 mod rollout;
 mod sandbox;
 mod secrets;
+mod topology;
 mod versions;
 
 use std::collections::BTreeMap;
@@ -29,6 +30,7 @@ pub use self::report::{
     TemplateChange,
 };
 use self::sandbox::Sandbox;
+pub use self::topology::{TopologyState, clusters_of_classes, topology_states};
 
 /// Enough to keep every core busy while some clusters wait for a dry run.
 const CLUSTERS_AT_ONCE: usize = 32;

@@ -41,23 +41,26 @@ pub(crate) async fn namespaces(
         Vec::from_iter(edited().filter(|object| object.resource.is::<Cluster>()).flat_map(Object::parse));
     for namespace in &own {
         if edited().any(|object| is_template(object) && object.namespace() == *namespace) {
-            let classes: Vec<ClusterClass> = stored(server, namespace).await?;
+            let classes: Vec<ClusterClass> = stored(server, Some(namespace)).await?;
             if classes.iter().any(|class| edited().any(|object| reference_in(class, object).is_some())) {
                 return Ok(None);
             }
         }
-        clusters.extend(stored::<Cluster>(server, namespace).await?);
+        clusters.extend(stored::<Cluster>(server, Some(namespace)).await?);
     }
     let of_classes = clusters.iter().filter_map(|cluster| Some(cluster.class()?.0));
     Ok(Some(own.into_iter().chain(of_classes).map(str::to_owned).collect()))
 }
 
-async fn stored<K: Kind>(server: &dyn Server, namespace: &str) -> Result<Vec<K>, Error> {
-    let (resource, scope) =
-        (Resource::of::<K>(), Scope { namespace: Some(namespace.into()), may_lag: true, ..Scope::default() });
+/// An object that cannot be parsed is left out: no controller acts on it either.
+pub(crate) async fn stored<K: Kind>(server: &dyn Server, namespace: Option<&str>) -> Result<Vec<K>, Error> {
+    let (resource, scope) = (
+        Resource::of::<K>(),
+        Scope { namespace: namespace.map(str::to_owned), may_lag: true, ..Scope::default() },
+    );
     let unread = |cause: String| Error(format!("cannot list {}: {cause}", resource.plural));
     let items = server.list_all(&resource, &scope).await.map_err(|error| unread(error.to_string()))?;
-    serde_json::from_value(items.into()).map_err(|error| unread(error.to_string()))
+    Ok(items.into_iter().filter_map(|item| serde_json::from_value(item).ok()).collect())
 }
 
 /// Also files each edit that only one cluster uses under that cluster.
@@ -105,11 +108,11 @@ pub(crate) async fn of(edits: &[Edit], Theatre { stage, sandbox, .. }: &Theatre)
     Ok(reach)
 }
 
-fn is_template(object: &Object) -> bool {
+pub(crate) fn is_template(object: &Object) -> bool {
     object.resource.kind.ends_with("Template")
 }
 
-fn reference_in<'a>(class: &'a ClusterClass, object: &Object) -> Option<&'a ClassTemplateRef> {
+pub(crate) fn reference_in<'a>(class: &'a ClusterClass, object: &Object) -> Option<&'a ClassTemplateRef> {
     let mut references = class.spec.template_refs().into_iter().map(|(_, reference)| reference);
     let Resource { group, kind, .. } = &object.resource;
     references.find(|named| {

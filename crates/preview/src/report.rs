@@ -136,6 +136,15 @@ impl ClusterPreview {
     pub fn has_changes(&self) -> bool {
         !self.objects.is_empty() || !self.rollouts.is_empty()
     }
+
+    /// Whether its class could not be applied to it until the user corrects something.
+    pub fn is_blocked(&self) -> bool {
+        let is_of_topology = |blocker: &&Blocker| blocker.kind == "Cluster";
+        self.waiting
+            .iter()
+            .filter(is_of_topology)
+            .any(|blocker| keelwright_topology::needs_correction(&blocker.reason))
+    }
 }
 
 impl Summary {

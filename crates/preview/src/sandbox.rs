@@ -24,6 +24,8 @@ pub(crate) struct Sandbox {
     real: Arc<dyn Server>,
     /// Those that are listed. `None` stands for all.
     namespaces: Option<BTreeSet<String>>,
+    /// Whether lists may come from the API server's cache, which is quicker.
+    may_lag: bool,
     state: Mutex<State>,
     dry_runs: DryRuns,
     now: Timestamp,
@@ -112,7 +114,11 @@ pub(crate) fn cluster_of(resource: &Resource, object: &Value) -> Option<Key> {
 
 impl Sandbox {
     pub(crate) fn new(real: Arc<dyn Server>, namespaces: Option<BTreeSet<String>>, now: Timestamp) -> Self {
-        Self { real, namespaces, state: Mutex::default(), dry_runs: DryRuns::default(), now }
+        Self { real, namespaces, may_lag: true, state: Mutex::default(), dry_runs: DryRuns::default(), now }
+    }
+
+    pub(crate) fn without_lag(self) -> Self {
+        Self { may_lag: false, ..self }
     }
 
     pub(crate) fn edit(&self, Edit { before, after }: &Edit) {

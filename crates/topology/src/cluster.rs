@@ -28,6 +28,13 @@ use self::upgrade::Upgrade;
 use self::wanted::Wanted;
 
 const FAILED: &str = "ReconcileFailed";
+const INVALID_VARIABLES: &str = "InvalidVariables";
+const CLASS_NOT_READY: &str = "ClusterClassNotReconciled";
+
+/// Whether this reason of `TopologyReconciled` means that nothing is changed until the user corrects something.
+pub fn needs_correction(reason: &str) -> bool {
+    [FAILED, INVALID_VARIABLES, CLASS_NOT_READY].contains(&reason)
+}
 
 /// Makes the objects of each Cluster that has a `spec.topology`, and keeps them as its class says.
 #[derive(Default)]

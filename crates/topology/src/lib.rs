@@ -8,7 +8,7 @@ mod variables;
 
 use keelwright_engine::Engine;
 
-pub use self::cluster::TopologyController;
+pub use self::cluster::{TopologyController, needs_correction};
 pub use self::guards::guards;
 
 pub fn register(engine: &mut Engine) {

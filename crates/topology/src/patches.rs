@@ -1,5 +1,6 @@
 //! A class's inline patches: checked and compiled once, then applied to the templates of many clusters.
 
+mod blame;
 mod operation;
 mod scope;
 mod selector;
@@ -13,6 +14,7 @@ use keelwright_api::cluster::{ClusterClassPatch, ClusterClassSpec, ClusterClassS
 use keelwright_template::{Numbers, Renderer, Template};
 use serde_json::Value;
 
+pub(crate) use self::blame::Position;
 pub(crate) use self::scope::{Part, Scope};
 use self::{operation::Operation, selector::Selector};
 
@@ -72,10 +74,16 @@ impl Patches {
 
     /// Applies, in order, the patches that select `template`: a whole template object, with the `apiVersion`
     /// and `kind` that the class names. Only its `spec` can change. The caller afterwards sets what patches
-    /// may not decide, such as the version, replicas and references.
-    pub(crate) fn apply(&self, scope: &Scope, template: &mut Value) -> Result<(), PatchError> {
-        let mut session = Session::new(scope);
-        self.0.iter().try_for_each(|patch| patch.apply(template, &mut session).map(drop))
+    /// may not decide, such as the version, replicas and references. Gives the operations that were applied.
+    pub(crate) fn apply(&self, scope: &Scope, template: &mut Value) -> Result<Vec<Position>, PatchError> {
+        let (mut session, mut applied) = (Session::new(scope), Vec::new());
+        for (index, patch) in self.0.iter().enumerate() {
+            for definition in patch.apply(template, &mut session)? {
+                let operations = 0..patch.definitions[definition].operations.len();
+                applied.extend(operations.map(|operation| Position { patch: index, definition, operation }));
+            }
+        }
+        Ok(applied)
     }
 }
 

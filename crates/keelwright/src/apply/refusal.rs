@@ -2,7 +2,6 @@
 
 use keelwright_manifest::{Document, Problem};
 use kube::core::Status;
-use serde::de::IgnoredAny;
 
 /// At least one problem.
 pub(super) fn problems(document: &Document, status: &Status) -> Vec<Problem> {
@@ -67,23 +66,14 @@ fn reword(cause: &str) -> String {
 
 /// The line number leads to the value, and the value may be a secret.
 fn without_values(cause: &str) -> String {
-    let cause = cause.split_once(", got ").map_or(cause, |(expectation, _)| expectation);
+    let cause = keelwright_engine::without_values(cause);
     for label in ["Invalid value", "Unsupported value", "Duplicate value"] {
-        let Some(rest) = cause.strip_prefix(label).and_then(|rest| rest.strip_prefix(": ")) else { continue };
-        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
-        let detail = match values.next() {
-            Some(Ok(_)) => rest.get(values.byte_offset()..).and_then(|rest| rest.strip_prefix(": ")),
-            // Older servers print lists and maps in Go's notation, which ends with a brace.
-            _ => rest
-                .rsplit_once("}: ")
-                .or(rest.split_once(": ").filter(|_| !rest.contains('{')))
-                .map(|(_, end)| end),
-        };
+        let Some(rest) = cause.strip_prefix(label) else { continue };
+        let Some(detail) = rest.strip_prefix(": ") else { return label.to_lowercase() + rest };
         // Some causes begin with the field once more.
-        let detail = detail.map(|detail| detail.split_once(" in body ").map_or(detail, |(_, rule)| rule));
-        return detail.map_or(label.to_lowercase(), str::to_owned);
+        return detail.split_once(" in body ").map_or(detail, |(_, rule)| rule).to_owned();
     }
-    cause.into()
+    cause
 }
 
 #[cfg(test)]
@@ -103,6 +93,7 @@ mod tests {
             (r#"Duplicate value: "hunter2""#, "duplicate value"),
             ("expected map, got &{hunter2}", "expected map"),
             ("Invalid value: 0: spec.a in body should be odd", "should be odd"),
+            ("Invalid value: replicas must be odd", "replicas must be odd"),
             ("Required value", "Required value"),
         ] {
             assert_eq!(without_values(cause), expected);

@@ -9,8 +9,9 @@ use keelwright_manifest::Problem;
 use keelwright_preview::Preview;
 use serde::Serialize;
 
+use super::up::docker::{self, Needs};
 use crate::apply::{self, Applier, Batch};
-use crate::connection::{Connection, Purpose};
+use crate::connection::{Choice, Connection, Purpose};
 use crate::output::{self, Report};
 
 /// Raised when a field of the JSON form goes or changes its meaning.
@@ -40,6 +41,8 @@ struct Plan {
     format: u32,
     changes: bool,
     refused: Vec<Problem>,
+    /// The Clusters to which their class could not be applied, as `namespace/name`.
+    blocked: Vec<String>,
     /// Of the objects that were not refused.
     #[serde(flatten)]
     preview: Preview,
@@ -47,9 +50,10 @@ struct Plan {
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let (preview, refused) = foresee(&args).await?;
-    let plan = Plan { format: FORMAT, changes: preview.has_changes(), refused, preview };
+    let blocked = preview.clusters.iter().filter(|cluster| cluster.is_blocked()).map(text::title).collect();
+    let plan = Plan { format: FORMAT, changes: preview.has_changes(), refused, blocked, preview };
     args.report.print(text::render(&plan.preview, &plan.refused), &plan)?;
-    Ok(match (plan.refused.is_empty(), plan.changes && args.detailed_exitcode) {
+    Ok(match (plan.refused.is_empty() && plan.blocked.is_empty(), plan.changes && args.detailed_exitcode) {
         (false, _) => ExitCode::FAILURE,
         (true, true) => WOULD_CHANGE.into(),
         (true, false) => ExitCode::SUCCESS,
@@ -62,11 +66,20 @@ async fn foresee(args: &Args) -> Result<(Preview, Vec<Problem>)> {
         Err(problems) => return Ok((Preview::default(), problems.into())),
     };
     let choice = args.connection.choose(Purpose::Manifests).await?.announced(output::note);
+    // Only on the local plane does `up` make the node images, and so refuse a version that has none.
+    let needing_images =
+        if matches!(choice, Choice::Local { .. }) { docker::as_stored(&documents) } else { Vec::new() };
+    if let Err(problems) = Needs::of(&needing_images) {
+        return Ok((Preview::default(), problems.into()));
+    }
     let management = choice.connect().await?;
     let applier = args.field_manager.as_deref().map_or(Applier::AsBefore, Applier::FieldManager);
     let namespace = args.connection.namespace.as_deref();
     let (batch, refused) =
         Batch::try_out(&management, &documents, namespace, |body, _| Some(body), applier).await?;
+    if let Err(problems) = Needs::of_applied_templates(&needing_images, &management).await? {
+        return Ok((Preview::default(), [refused, problems.into()].concat()));
+    }
     let preview =
         keelwright_preview::preview(management.server.clone(), batch.into_edits(), Timestamp::now()).await?;
     Ok((preview, refused))

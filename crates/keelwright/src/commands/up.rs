@@ -1,4 +1,5 @@
-mod docker;
+mod classes;
+pub(super) mod docker;
 mod quick_start;
 
 use std::collections::BTreeSet;
@@ -6,19 +7,22 @@ use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use keelwright_api::cluster::Cluster;
 use keelwright_api::duration;
 use keelwright_downloads::{Cache, DEFAULT_KUBERNETES_VERSION};
-use keelwright_engine::Key;
+use keelwright_engine::{ApiObject, Key, Object};
 use keelwright_manifest::Document;
 use keelwright_plane::Plane;
 
+use self::classes::BlockerCheck;
 use self::docker::Needs;
 use super::plane::Launch;
 use crate::apply::{self, Batch, Outcome, Reapply};
 use crate::connection::{Choice, Connection, Purpose};
 use crate::management::{Management, Watcher};
 use crate::output::{self, shell_word};
+use crate::progress::Deadline;
 use crate::tree::{self, Tree};
 use crate::{progress, saved_kubeconfigs};
 
@@ -73,12 +77,10 @@ fn read(args: &Args) -> Result<Input> {
 }
 
 async fn on_local_plane(args: &Args, input: &Input, plane: &Plane, choice: &Choice) -> Result<()> {
-    let as_stored =
-        |document: &Document| document.respelt(keelwright_conversion::as_stored(document.value().clone()));
-    let documents = Vec::from_iter(input.documents.iter().map(as_stored));
-    let needs = Needs::of(&documents)?;
+    let documents = docker::as_stored(&input.documents);
+    let needs = Needs::of(&documents).map_err(apply::rejected)?;
     let docker = needs.docker().await?;
-    let _operation = plane.lock_operation()?;
+    let _operation = plane.share_operation()?;
 
     let connected = tokio::sync::OnceCell::new();
     let checked = async {
@@ -87,7 +89,7 @@ async fn on_local_plane(args: &Args, input: &Input, plane: &Plane, choice: &Choi
         anyhow::Ok((management, check(management, args, input).await?))
     };
     let ((), (management, batch)) = tokio::try_join!(needs.build_images(docker), checked)?;
-    let further = Needs::of_applied_templates(&documents, management).await?;
+    let further = Needs::of_applied_templates(&documents, management).await?.map_err(apply::rejected)?;
     further.build_images(further.docker().await?).await?;
 
     let trees = bring_up(management, &batch, args.timeout, LOCAL_REMEDY).await?;
@@ -128,16 +130,32 @@ async fn bring_up(
     timeout: Duration,
     remedy: &str,
 ) -> Result<Vec<Tree>> {
-    let mut is_changed = false;
     let report = |document: &Document, outcome: Outcome| {
-        is_changed |= outcome != Outcome::Unchanged;
         output::note(format_args!("{document} {}", format!("{outcome:?}").to_lowercase()));
     };
-    batch.apply(report).await?;
+    let stored = batch.apply(report).await?;
+    let deadline = Deadline::after(timeout);
+    let is_changed = stored.iter().any(|(_, outcome)| *outcome != Outcome::Unchanged);
 
     let named = batch.clusters();
-    let mut watcher = Watcher::start(management, &named).await?;
-    let trees = tree::build(watcher.snapshot(), &named);
+    // An input without clusters is about its classes, and repeating it must go on waiting for theirs.
+    let telling = stored.iter().filter(|(_, outcome)| *outcome != Outcome::Unchanged || named.is_empty());
+    let telling: Vec<&Object> = telling.map(|(object, _)| object).collect();
+    let of_classes = keelwright_preview::clusters_of_classes(&*management.server, &telling).await;
+    let mut of_classes =
+        of_classes.context("the objects are applied, but the clusters of their class cannot be found")?;
+    // A new Cluster has no earlier status that could be mistaken for the answer.
+    let is_new = |key: &Key| {
+        let mut created = stored.iter().filter(|(_, outcome)| *outcome == Outcome::Created);
+        created.any(|(object, _)| object.resource.is::<Cluster>() && object.key() == *key)
+    };
+    of_classes.retain(|key| !is_new(key));
+    let following = classes::catch_up(management, of_classes, deadline, remedy).await?;
+
+    let reached: BTreeSet<Key> = named.iter().cloned().chain(following).collect();
+    let reached: Vec<Key> = reached.into_iter().collect();
+    let mut watcher = Watcher::start(management, &reached).await?;
+    let trees = tree::build(watcher.snapshot(), &reached);
     let clusters = Vec::from_iter(trees.iter().map(Tree::key));
     if clusters.is_empty() {
         output::print(
@@ -147,9 +165,10 @@ async fn bring_up(
     }
     // The change may be the very fix for an earlier failure, whose machine is yet to be replaced.
     let excused = BTreeSet::from_iter(trees.iter().filter(|_| is_changed).flat_map(Tree::failures));
-    progress::follow(&mut watcher, &clusters, timeout, remedy, |_, trees| {
+    let mut blocker_check = BlockerCheck::default();
+    progress::follow(&mut watcher, &clusters, deadline, remedy, async |_, trees| {
         let present = BTreeSet::from_iter(trees.iter().map(Tree::key));
-        if let Some(gone) = clusters.iter().find(|key| !present.contains(key)) {
+        if let Some(gone) = clusters.iter().find(|key| !present.contains(key) && named.contains(key)) {
             bail!("cluster {gone} has been deleted");
         }
         if let Some(failed) =
@@ -157,6 +176,7 @@ async fn bring_up(
         {
             bail!("a machine has failed to bootstrap\n{}\n{FAILURE_REMEDY}\n{remedy}", failed.verdict());
         }
+        blocker_check.run(management, trees).await?;
         Ok(trees.iter().all(|tree| tree.settled))
     })
     .await

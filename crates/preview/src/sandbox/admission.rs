@@ -22,7 +22,7 @@ static RULES: LazyLock<Vec<Rules>> = LazyLock::new(admission::rules);
 
 pub(super) fn admit(resource: &Resource, old: Option<&Value>, new: &mut Value) -> Result<(), ServerError> {
     if let Some(stored) = versions::stored(resource) {
-        let mut admitted = as_stored(new.take());
+        let mut admitted = as_stored(new.clone());
         admit(&stored, old.cloned().map(as_stored).as_ref(), &mut admitted)?;
         *new = respell(admitted, &resource.api_version());
         return Ok(());

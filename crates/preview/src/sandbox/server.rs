@@ -36,8 +36,10 @@ impl Server for Sandbox {
         };
         let mut objects = BTreeMap::new();
         for namespace in namespaces {
-            let answer =
-                self.real.list_all(resource, &Scope { namespace, may_lag: true, ..scope.clone() }).await;
+            let answer = self
+                .real
+                .list_all(resource, &Scope { namespace, may_lag: self.may_lag, ..scope.clone() })
+                .await;
             for mut object in answer.map_err(|error| self.fail(format!("list {}", resource.plural), error))? {
                 if !scope.metadata_only {
                     self.remember(resource, &object);
@@ -107,8 +109,10 @@ impl Server for Sandbox {
     ) -> Result<Value, ServerError> {
         let old = self.current(resource, key).await?;
         let mut new = keelwright_simulator::applied(old.as_ref(), config, APPLY_MANAGER);
-        admission::admit(resource, old.as_ref(), &mut new)?;
+        let admitted = admission::admit(resource, old.as_ref(), &mut new);
+        // The real server checks the schema before our rules, and its refusal is the one that the controller would get.
         self.try_out(resource, old.as_ref(), config, &mut new).await?;
+        admitted?;
         self.stamp(old.as_ref(), &mut new);
         Ok(if dry_run {
             new

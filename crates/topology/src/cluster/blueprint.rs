@@ -9,7 +9,7 @@ use keelwright_engine::contract::Contract;
 use keelwright_engine::{ApiObject, Key, Object, Resource, View, Wait};
 use parking_lot::Mutex;
 
-use super::{Stop, failed};
+use super::{CLASS_NOT_READY, INVALID_VARIABLES, Stop, failed};
 use crate::class::check_fit;
 use crate::patches::Patches;
 use crate::variables::Variables;
@@ -31,7 +31,7 @@ pub(super) struct Compiled {
 impl Blueprint {
     pub(super) async fn observe(cluster: &Cluster, compiler: &Compiler, view: &View) -> Result<Self, Stop> {
         let (namespace, name) = cluster.class().unwrap_or_default();
-        let not_ready = |message| Wait { reason: "ClusterClassNotReconciled", message };
+        let not_ready = |message| Wait { reason: CLASS_NOT_READY, message };
         let class: Option<ClusterClass> = view.get(namespace, name).await?;
         let class =
             class.ok_or_else(|| not_ready(format!("ClusterClass {namespace}/{name} does not exist")))?;
@@ -78,7 +78,7 @@ impl Blueprint {
         check_fit(cluster, class).map_err(misfit)?;
         variables
             .check(&topology, None)
-            .map_err(|refusal| Wait { reason: "InvalidVariables", ..misfit(refusal) })?;
+            .map_err(|refusal| Wait { reason: INVALID_VARIABLES, ..misfit(refusal) })?;
         Ok(topology)
     }
 }

@@ -16,6 +16,7 @@ use keelwright_api::meta::{ContractRef, TemplateMeta};
 use keelwright_api::{annotations, labels, naming};
 use keelwright_engine::{ApiObject, Intent, Object, Wait, contract, owners};
 use keelwright_pki::sha256_hex;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub(super) use self::control_plane::ControlPlane;
@@ -23,7 +24,7 @@ pub(super) use self::pool::Pool;
 pub(super) use self::workers::Workers;
 use super::blueprint::Blueprint;
 use super::{failed, title};
-use crate::patches::Scope;
+use crate::patches::{Position, Scope};
 
 const RANDOM_LENGTH: usize = 5;
 /// Longer than `.random`, because two templates with one name would pass for the same.
@@ -45,6 +46,8 @@ pub(super) struct Site<'a> {
     blueprint: &'a Blueprint,
     identity: &'a str,
     scope: Scope,
+    /// What went into the latest rendering of each object, by its template's kind and its own name.
+    patched_by: Mutex<BTreeMap<(String, String), Vec<Position>>>,
 }
 
 /// The control plane or a MachineDeployment: an object that makes Machines from templates of its own.
@@ -74,14 +77,21 @@ impl<'a> Site<'a> {
         let mut steady = cluster.clone();
         steady.metadata.uid = Some(identity.to_owned());
         mark(&mut steady);
-        Self { cluster, topology, blueprint, identity, scope: Scope::cluster(&steady, topology) }
+        Self {
+            cluster,
+            topology,
+            blueprint,
+            identity,
+            scope: Scope::cluster(&steady, topology),
+            patched_by: Mutex::default(),
+        }
     }
 
     pub(super) fn infrastructure(&self) -> Result<Intent, Wait> {
         let class = &self.blueprint.class().infrastructure;
         let name =
             self.part_name(self.cluster.spec.infrastructure_ref.as_ref(), &class.naming, "infrastructure")?;
-        let template = self.patched(&class.template_ref, &self.scope)?;
+        let template = self.patched(&class.template_ref, &name, &self.scope)?;
         Ok(Intent::new(self.instance(&template, &name, &self.marks(None))))
     }
 
@@ -93,7 +103,7 @@ impl<'a> Site<'a> {
         name: &str,
         scope: &Scope,
     ) -> Result<Intent, Wait> {
-        let Object { resource, metadata, mut body } = self.patched(source, scope)?;
+        let Object { resource, metadata, mut body } = self.patched(source, name, scope)?;
         let mut annotations = metadata.annotations.unwrap_or_default();
         annotations.retain(|name, _| !NOT_FOR_COPIES.iter().any(|prefix| name.starts_with(prefix)));
         annotations.insert(annotations::CLONED_FROM_NAME.into(), source.name.clone());
@@ -123,11 +133,26 @@ impl<'a> Site<'a> {
         self.blueprint.templates.get(reference).ok_or_else(missing)
     }
 
-    fn patched(&self, reference: &ClassTemplateRef, scope: &Scope) -> Result<Object, Wait> {
+    /// The API server's refusal of a rendered object, with the patches that are behind the fields which it names.
+    pub(super) fn explain(&self, object: &Object, refusal: String) -> String {
+        let (kind, name) = (&object.resource.kind, object.name());
+        let kind = format!("{}Template", kind.strip_suffix("Template").unwrap_or(kind));
+        let applied = self.patched_by.lock().get(&(kind, name.to_owned())).cloned().unwrap_or_default();
+        match &self.blueprint.patches().blame(&applied, &refusal)[..] {
+            [] => refusal,
+            [only] => format!("{refusal}\nThat comes from the patch {only}"),
+            several => format!("{refusal}\nThat comes from the patches {}", several.join(", ")),
+        }
+    }
+
+    /// `name` is that of the object which is made from the result.
+    fn patched(&self, reference: &ClassTemplateRef, name: &str, scope: &Scope) -> Result<Object, Wait> {
         let template = self.source(reference)?;
         let unfit = |cause: String| failed(format!("{} cannot be patched: {cause}", title(template)));
         let mut json = json!(template);
-        self.blueprint.patches().apply(scope, &mut json).map_err(|error| unfit(error.to_string()))?;
+        let applied =
+            self.blueprint.patches().apply(scope, &mut json).map_err(|error| unfit(error.to_string()))?;
+        self.patched_by.lock().insert((reference.kind.clone(), name.to_owned()), applied);
         empty_lists::drop_meaningless(&template.resource, &mut json);
         let is_well_formed = json.pointer("/spec/template/spec").is_none_or(Value::is_object)
             && json

@@ -4,6 +4,7 @@ use keelwright_api::bootstrap::KubeadmConfigTemplate;
 use keelwright_engine::{ApiObject, Error, Intent, Object, ServerError, View, without_values};
 use serde_json::Value;
 
+use super::render::Site;
 use super::{Stop, failed, title};
 
 const TRIAL_SUFFIX: &str = "-trial";
@@ -35,6 +36,7 @@ pub(super) async fn try_out(intent: &Intent, view: &View) -> Result<Result<Objec
 ///
 /// Both are creates, under a name as long as `like`: providers refuse even a dry run that changes a template.
 pub(super) async fn mean_the_same(
+    site: &Site<'_>,
     wanted: &Object,
     live: &Object,
     like: &str,
@@ -50,7 +52,8 @@ pub(super) async fn mean_the_same(
         trial.body["spec"] = template.body["spec"].clone();
         Intent::new(trial)
     };
-    let wanted_today = meaning(&try_out(&trial(wanted), view).await?.map_err(failed)?);
+    let answer = try_out(&trial(wanted), view).await?;
+    let wanted_today = meaning(&answer.map_err(|refusal| failed(site.explain(wanted, refusal)))?);
     if wanted_today == meaning(live) {
         return Ok(true);
     }

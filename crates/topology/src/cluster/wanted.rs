@@ -184,7 +184,7 @@ impl Gatherer<'_> {
             return Err(failed(message).into());
         };
         Ok(intent.spec_was_applied_to(&live)
-            || trial::mean_the_same(intent.object(), &live, successor, self.view).await?)
+            || trial::mean_the_same(self.site, intent.object(), &live, successor, self.view).await?)
     }
 
     /// Tries each new intent out, so that one that is invalid is found before any other is written.
@@ -196,7 +196,7 @@ impl Gatherer<'_> {
             }
             self.require_same_cluster().await?;
             if let Err(refusal) = trial::try_out(intent, self.view).await? {
-                return Ok(Some(refusal));
+                return Ok(Some(self.site.explain(intent.object(), refusal)));
             }
         }
         Ok(None)

@@ -60,6 +60,12 @@ impl Operation {
         json_patch::patch(template, &[operation]).map_err(|_| self.obstacle(template))
     }
 
+    /// The path as the API server spells it, without the position in a list.
+    pub(super) fn field(&self) -> String {
+        let names = self.path.tokens().map(|token| token.decoded().into_owned());
+        names.filter(|name| name != "0" && name != "-").collect::<Vec<_>>().join(".")
+    }
+
     /// Names the first step of the path that the template lacks.
     fn obstacle(&self, template: &Value) -> String {
         let path = self.path.as_str();

@@ -92,7 +92,7 @@ fn specs(patches: &str) -> Vec<Result<Value, String>> {
             json!({ "apiVersion": "x/v2", "kind": "MachineTemplate", "spec": { "list": [1] } });
         patches
             .apply(scope, &mut template)
-            .map(|()| template["spec"].take())
+            .map(|_| template["spec"].take())
             .map_err(|error| error.to_string())
     };
     scopes(&parse(CLUSTER)).iter().map(patched).collect()
@@ -341,4 +341,28 @@ fn what_patches_add_to_a_template_is_limited() {
     let error =
         prepare(&patch("name: p", &copies)).unwrap().apply(&scopes(&cluster)[1], &mut template).unwrap_err();
     assert!(error.to_string().contains("jsonPatches[3]: the patches add more than 250000 values"), "{error}");
+}
+
+#[test]
+fn a_refused_field_is_traced_to_the_patches_that_changed_it() {
+    let add = |path: &str| format!("{{op: add, path: /spec/template/spec/{path}, value: []}}");
+    let patches = [
+        patch("name: disks", &[add("size"), add("disks"), add("disks/-")].join(", ")),
+        patch("name: off_now, enabledIf: 'false'", &add("size")),
+    ];
+    let patches = prepare(&patches.join(", ")).unwrap();
+    let mut template =
+        json!({ "apiVersion": "x/v2", "kind": "MachineTemplate", "spec": { "template": { "spec": {} } } });
+    let applied = patches.apply(&scopes(&parse(CLUSTER))[1], &mut template).unwrap();
+    for (refusal, operations) in [
+        ("failed to create typed patch object (a/b): .spec.template.spec.size: expected string", &[0][..]),
+        ("is invalid: [spec.disks[0].name: Required value, spec.other: Invalid value]", &[1, 2]),
+        ("is invalid: spec.sizes: Required value", &[]),
+        ("is invalid: spec: Invalid value: replicas must be odd", &[]),
+        ("is invalid: spec.template.spec: Invalid value: is too odd", &[]),
+    ] {
+        let expected =
+            operations.iter().map(|index| format!("\"disks\" at definitions[0].jsonPatches[{index}]"));
+        assert_eq!(patches.blame(&applied, refusal), expected.collect::<Vec<_>>(), "{refusal}");
+    }
 }

@@ -33,6 +33,14 @@ pub(super) fn render(preview: &Preview, refused: &[Problem]) -> String {
     let has_news =
         |one: &&ClusterPreview| one.has_changes() || !one.waiting.is_empty() || !one.unforeseen.is_empty();
     preview.clusters.iter().filter(has_news).for_each(|cluster| page.cluster(cluster));
+    let blocked: Vec<String> =
+        preview.clusters.iter().filter(|cluster| cluster.is_blocked()).map(title).collect();
+    if !blocked.is_empty() {
+        page.paragraph(format_args!(
+            "`keelwright up` would fail, because the class cannot be applied to {}.",
+            some_of(blocked)
+        ));
+    }
     page.paragraph(if preview.has_changes() {
         total(&preview.summary)
     } else {
@@ -65,7 +73,7 @@ fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn title(cluster: &ClusterPreview) -> String {
+pub(super) fn title(cluster: &ClusterPreview) -> String {
     format!("{}/{}", cluster.namespace, cluster.name)
 }
 

@@ -14,7 +14,7 @@ use keelwright_node_image::Docker;
 use serde_json::Value;
 
 use crate::management::Management;
-use crate::{apply, output};
+use crate::output;
 
 /// Where control planes, workers and single Machines keep their version and their infrastructure.
 const MACHINE_FIELDS: [(&str, &str); 3] = [
@@ -24,7 +24,7 @@ const MACHINE_FIELDS: [(&str, &str); 3] = [
 ];
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Needs {
+pub(crate) struct Needs {
     daemon: bool,
     images: BTreeSet<&'static str>,
 }
@@ -45,9 +45,16 @@ struct Named {
     name: String,
 }
 
+/// The documents at the API versions that [`Needs`] reads.
+pub(crate) fn as_stored(documents: &[Document]) -> Vec<Document> {
+    let respell =
+        |document: &Document| document.respelt(keelwright_conversion::as_stored(document.value().clone()));
+    documents.iter().map(respell).collect()
+}
+
 impl Needs {
     /// As far as the documents alone tell. Fails for a version that has no image.
-    pub(super) fn of(documents: &[Document]) -> Result<Self> {
+    pub(crate) fn of(documents: &[Document]) -> Result<Self, Problems> {
         let described = machines(documents)
             .filter_map(|wanted| Some((wanted.template.among(documents)?.value(), wanted)));
         let mut needs = Self::of_machines(described)?;
@@ -68,10 +75,11 @@ impl Needs {
     }
 
     /// The needs of machines whose template or class is not among the documents, but was applied earlier.
-    pub(super) async fn of_applied_templates(
+    /// The inner error has the versions that have no image.
+    pub(crate) async fn of_applied_templates(
         documents: &[Document],
         management: &Management,
-    ) -> Result<Self> {
+    ) -> Result<Result<Self, Problems>> {
         let mut wanted =
             Vec::from_iter(machines(documents).filter(|wanted| wanted.template.among(documents).is_none()));
         for document in documents {
@@ -90,10 +98,10 @@ impl Needs {
             described.extend(template.map(|template| (template, wanted)));
         }
         let (templates, wanted): (Vec<_>, Vec<_>) = described.into_iter().unzip();
-        Self::of_machines(templates.iter().zip(wanted))
+        Ok(Self::of_machines(templates.iter().zip(wanted)))
     }
 
-    fn of_machines<'a>(described: impl Iterator<Item = (&'a Value, Machines<'a>)>) -> Result<Self> {
+    fn of_machines<'a>(described: impl Iterator<Item = (&'a Value, Machines<'a>)>) -> Result<Self, Problems> {
         let (mut images, mut problems) = (BTreeSet::new(), Vec::new());
         for (template, wanted) in described {
             if backend(template).is_some_and(|docker| docker["customImage"].is_null()) {
@@ -103,7 +111,7 @@ impl Needs {
                 }
             }
         }
-        Problems::check(problems).map_err(apply::rejected)?;
+        Problems::check(problems)?;
         Ok(Self { daemon: !images.is_empty(), images })
     }
 
@@ -242,7 +250,7 @@ mod tests {
 
     fn needs_of(manifest: &str, edits: &[(&str, &str)]) -> Result<Needs> {
         let text = edits.iter().fold(manifest.to_owned(), |text, (old, new)| text.replace(old, new));
-        Needs::of(&keelwright_manifest::parse(Source { name: "m.yaml".into(), text }, |_| Vec::new())?)
+        Ok(Needs::of(&keelwright_manifest::parse(Source { name: "m.yaml".into(), text }, |_| Vec::new())?)?)
     }
 
     #[test]

@@ -2,9 +2,11 @@
 
 mod bad_input;
 mod choice;
+mod classes;
 mod clusters;
 mod generate;
 mod offline;
+mod verdicts;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -171,7 +171,11 @@ fn a_class_edit_shows_every_cluster_and_those_whose_variables_it_makes_invalid()
 
     let edit =
         class.replace("maximum: 250", "maximum: 200").replace("format: cloud-config", "ntp: {enabled: true}");
-    let json = plan(&plane, "-o json", &edit).json();
+    let failing = |manifest: &str| -> Value {
+        serde_json::from_str(&plan(&plane, "-o json", manifest).exits_with(1).0).unwrap()
+    };
+    let json = failing(&edit);
+    assert_eq!(json["blocked"], json!(["default/dense"]));
     let workers =
         machines(&plane, "cluster.x-k8s.io/deployment-name,cluster.x-k8s.io/cluster-name!=dense -A");
     assert_eq!((named(&json), workers.len()), (workers.iter().cloned().collect(), 2));
@@ -181,7 +185,7 @@ fn a_class_edit_shows_every_cluster_and_those_whose_variables_it_makes_invalid()
         (&json!("dense"), &json!([]), &json!([]))
     );
     assert_has(&dense["waiting"].to_string(), &["spec.topology.variables", "200"]);
-    let text = plan(&plane, "", &edit).ok();
+    let (text, _) = plan(&plane, "", &edit).exits_with(1);
     assert!(text.starts_with("2 of 3 clusters would change, and 1 would be left waiting."), "{text}");
     assert_has(
         &text,
@@ -200,7 +204,7 @@ fn a_class_edit_shows_every_cluster_and_those_whose_variables_it_makes_invalid()
             "- name: event-ttl\n                    value",
             "- nmae: event-ttl\n                    value",
         );
-    let json = plan(&plane, "-o json", &broken).json();
+    let json = failing(&broken);
     assert_eq!((named(&json).len(), &json["summary"]["clustersWaiting"]), (0, &json!(3)), "{json:#}");
 
     // A Cluster is judged by the class that comes with it, and not by the stored one.

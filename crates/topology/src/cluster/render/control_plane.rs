@@ -99,7 +99,7 @@ impl Group for ControlPlane<'_> {
     }
 
     fn render(&self, version: &str, scope: &Scope, templates: &[Intent]) -> Result<Intent, Wait> {
-        let template = self.site.patched(&self.class.template_ref, scope)?;
+        let template = self.site.patched(&self.class.template_ref, &self.name, scope)?;
         let mut object = self.site.instance(&template, &self.name, &self.metadata);
         let decided = json!({ "spec": {
             "version": version,

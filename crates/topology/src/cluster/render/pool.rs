@@ -64,8 +64,11 @@ impl Site<'_> {
         };
         let scope = self.scope.machine_pool(entry, &part);
         let render = |source: &ClassTemplate, reference: &ContractRef| -> Result<Intent, Wait> {
-            let mut object =
-                self.instance(&self.patched(&source.template_ref, &scope)?, &reference.name, &marks);
+            let mut object = self.instance(
+                &self.patched(&source.template_ref, &reference.name, &scope)?,
+                &reference.name,
+                &marks,
+            );
             // Its controller is to be the MachinePool.
             owners::remove(&mut object, self.cluster);
             Ok(self.owned(object))

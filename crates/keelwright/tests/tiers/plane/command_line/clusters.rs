@@ -96,6 +96,17 @@ fn the_example_comes_up_and_can_be_reached_described_and_deleted() {
 }
 
 #[test]
+fn one_up_finishes_while_another_waits() {
+    let plane = TestPlane::new();
+    let mut waiting = Background::start(up(&plane, "", &paused_cluster()));
+    waiting.wait_for_line("paused");
+    let stdout = up(&plane, "", &small_cluster().replace("in-memory", "other")).ok();
+    assert!(stdout.starts_with("Cluster other (simulated) is available."), "{stdout}");
+    plane.keelwright("down --yes").fails_with(&["is running on this plane"]);
+    waiting.interrupt("Repeat the command to continue");
+}
+
+#[test]
 fn up_waits_for_a_rollout_and_a_paused_one_cannot_be_restarted() {
     if !is_long() {
         return;
@@ -122,7 +133,7 @@ fn up_waits_for_a_rollout_and_a_paused_one_cannot_be_restarted() {
 }
 
 #[test]
-fn an_interrupted_up_is_continued_by_the_next_and_shuts_out_a_second() {
+fn an_interrupted_up_is_continued_by_the_next_and_shuts_out_down() {
     if !is_long() {
         return;
     }
@@ -133,9 +144,9 @@ fn an_interrupted_up_is_continued_by_the_next_and_shuts_out_a_second() {
 
     let mut second = Background::start(up(&plane, "", &paused_cluster()));
     second.wait_for_line("paused");
-    for other in [up(&plane, "", &small_cluster()), plane.keelwright("down --yes")] {
-        other.fails_with(&["another `keelwright up` or `keelwright down` is running", "wait for it"]);
-    }
+    plane
+        .keelwright("down --yes")
+        .fails_with(&["another `keelwright up` or `keelwright down` is running", "wait for it"]);
     second.interrupt("`keelwright down` to remove everything");
 
     let blocker = "is waiting for:\n  Cluster/in-memory: ";
