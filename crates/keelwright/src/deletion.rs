@@ -4,14 +4,14 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Node, Secret};
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::{ApiObject, Object, Resource};
+use keelwright_engine::{ApiObject, Object, Resource, Scope};
 use kube::api::{DeleteParams, Preconditions};
 
-use crate::management::{Management, Snapshot, Watcher, found};
+use crate::management::{GroupKind, Management, Snapshot, Watcher, found};
 use crate::progress::Deadline;
-use crate::{output, progress, tree};
+use crate::{output, progress, saved_kubeconfigs, tree};
 
 pub(crate) const REMEDY: &str = "The deletion goes on in the background. Repeat the command to follow it.";
 
@@ -36,6 +36,13 @@ impl<'a> Deletion<'a> {
         }
         let mut watcher =
             Watcher::start(management, &Vec::from_iter(clusters.iter().map(Object::key))).await?;
+        if let Some(own) = own_cluster(management, watcher.snapshot(), clusters).await {
+            bail!(
+                "nothing was deleted: cluster {} runs its own controllers, so the deletion would end them and leave its \
+                 machines behind; first hand it to another management cluster with `keelwright move`",
+                own.name()
+            );
+        }
         let own_kinds = keelwright_api::crds().into_iter().filter_map(|crd| {
             let stored = crd.spec.versions.iter().find(|version| version.storage)?;
             Some((format!("{}/{}", crd.spec.group, stored.name), crd.spec.names.kind))
@@ -71,7 +78,13 @@ impl<'a> Deletion<'a> {
     pub(crate) async fn run(mut self, timeout: Duration) -> Result<()> {
         let titles = self.titles();
         for cluster in self.clusters {
+            // The copy goes at once, since whoever repeats an interrupted command may find no cluster to compare it with.
+            let kubeconfig =
+                saved_kubeconfigs::fetch(self.management, &cluster.key()).await.unwrap_or_default();
             delete(self.management, cluster, false).await?;
+            if let Some((plane, kubeconfig)) = self.management.plane.as_ref().zip(kubeconfig) {
+                saved_kubeconfigs::remove(plane, &cluster.key(), &kubeconfig)?;
+            }
         }
         // Templates and Secrets outlive their Cluster until the garbage collector gets to them. A new
         // cluster of the same name would take them for its own, and then lose them.
@@ -98,6 +111,25 @@ impl<'a> Deletion<'a> {
             }
         }
     }
+}
+
+/// The one of `clusters` that is the management cluster itself, if any: a Machine of it is a Node there.
+async fn own_cluster<'a>(
+    management: &Management,
+    snapshot: &Snapshot,
+    clusters: &'a [Object],
+) -> Option<&'a Object> {
+    // Whoever may delete a Cluster need not have the right to see Nodes.
+    let (nodes, _) = management.list(&Resource::of::<Node>(), &Scope::default()).await.ok()?;
+    let provider_id =
+        |object: &Object| object.field::<String>("/spec/providerID").filter(|id| !id.is_empty());
+    let hosts: HashSet<String> = nodes.iter().filter_map(provider_id).collect();
+    let machines = snapshot.of_kind(&GroupKind::core("Machine"));
+    let mut own = machines.filter(|machine| provider_id(machine).is_some_and(|id| hosts.contains(&id)));
+    own.find_map(|machine| {
+        let name: String = machine.field("/spec/clusterName")?;
+        clusters.iter().find(|cluster| cluster.namespace() == machine.namespace() && cluster.name() == name)
+    })
 }
 
 async fn delete(management: &Management, cluster: &Object, dry_run: bool) -> Result<()> {

@@ -18,6 +18,8 @@ pub(crate) use self::watcher::Watcher;
 use crate::output;
 
 const FIRST_ANSWER: Duration = Duration::from_secs(30);
+/// An API server answers within a minute, or says that it cannot. A watch that is cut off is begun again.
+const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 
 #[derive(Clone)]
 pub(crate) struct Management {
@@ -33,7 +35,7 @@ impl Management {
     /// Fails unless the cluster answers and serves Cluster API.
     pub(crate) async fn connect(config: Config, name: String, plane: Option<Plane>) -> Result<Self> {
         let connected = async {
-            let client = Client::try_from(config).map_err(explain)?;
+            let client = client(config)?;
             let server = Arc::new(KubeServer::new(client.clone()));
             let management = Self { server, client, name: name.clone(), plane };
             let clusters = Resource::of::<Cluster>();
@@ -121,6 +123,12 @@ impl Management {
     }
 }
 
+/// A client whose requests end although the server has fallen silent.
+pub(crate) fn client(mut config: Config) -> Result<Client> {
+    config.read_timeout = Some(LONGEST_SILENCE);
+    Client::try_from(config).map_err(explain)
+}
+
 fn object(resource: &Resource, json: serde_json::Value) -> Result<Object> {
     Object::from_json(resource.clone(), json)
         .with_context(|| format!("the server sent a malformed {}", resource.kind))
@@ -139,5 +147,27 @@ pub(crate) fn explain(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => anyhow!(status.message),
         other => anyhow!(anyhow::Error::new(other).root_cause().to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_to_a_server_that_says_nothing_ends() {
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut config = Config::new(format!("http://{}", silent.local_addr().unwrap()).parse().unwrap());
+        (config.connect_timeout, config.write_timeout) = (None, None);
+        let client = client(config).unwrap();
+        let mut request = std::pin::pin!(client.list_api_groups());
+        // The paused clock leaps ahead whenever the test is idle, also while the connection is being made.
+        for _ in 0..1000 {
+            if let Ok(answer) = tokio::time::timeout(LONGEST_SILENCE, &mut request).await {
+                return assert!(answer.is_err());
+            }
+        }
+        panic!("the request never ended");
     }
 }

@@ -8,7 +8,7 @@ use keelwright_install::{Takeover, Target};
 use kube::Client;
 
 use crate::connection::{Connection, Purpose};
-use crate::management::explain;
+use crate::management::{self, explain};
 use crate::output;
 
 const FIRST_ANSWER: Duration = Duration::from_secs(10);
@@ -43,7 +43,7 @@ impl Terms {
 pub(crate) async fn cluster_to_look_at(connection: &Connection) -> Result<Option<Client>> {
     let reached = async {
         let choice = connection.choose(Purpose::Other).await?.announced(output::note);
-        let client = Client::try_from(choice.config().await?).map_err(explain)?;
+        let client = management::client(choice.config().await?)?;
         let answer = tokio::time::timeout(FIRST_ANSWER, client.apiserver_version()).await;
         answer.context("it does not answer")?.map_err(explain)?;
         anyhow::Ok(client)

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::future::try_join_all;
 use keelwright_api::cluster::{
     ClassTemplateRef, Cluster, ClusterClass, MachineDeployment, MachineSet, MachineSpec,
 };
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::ContractRef;
-use keelwright_engine::{ApiObject, Key, Kind, Object, Resource, Scope, Server};
+use keelwright_engine::{ApiObject, Key, Kind, Object, Resource, Scope, Server, ServerError};
 use serde_json::json;
 
 use crate::sandbox::cluster_of;
@@ -41,26 +42,44 @@ pub(crate) async fn namespaces(
         Vec::from_iter(edited().filter(|object| object.resource.is::<Cluster>()).flat_map(Object::parse));
     for namespace in &own {
         if edited().any(|object| is_template(object) && object.namespace() == *namespace) {
-            let classes: Vec<ClusterClass> = stored(server, Some(namespace)).await?;
+            let classes: Vec<ClusterClass> = stored(server, namespace).await?;
             if classes.iter().any(|class| edited().any(|object| reference_in(class, object).is_some())) {
                 return Ok(None);
             }
         }
-        clusters.extend(stored::<Cluster>(server, Some(namespace)).await?);
+        clusters.extend(stored::<Cluster>(server, namespace).await?);
     }
     let of_classes = clusters.iter().filter_map(|cluster| Some(cluster.class()?.0));
     Ok(Some(own.into_iter().chain(of_classes).map(str::to_owned).collect()))
 }
 
+pub(crate) async fn stored<K: Kind>(server: &dyn Server, namespace: &str) -> Result<Vec<K>, Error> {
+    list(server, Some(namespace)).await.map_err(unlisted::<K>)
+}
+
+/// Those of all namespaces, or else of `at_least` for a user who may not see all.
+pub(crate) async fn stored_anywhere<K: Kind>(
+    server: &dyn Server,
+    at_least: BTreeSet<&str>,
+) -> Result<Vec<K>, Error> {
+    match list(server, None).await {
+        Err(ServerError::Refused { code: 403, .. }) => {
+            let lists = try_join_all(at_least.into_iter().map(|namespace| stored(server, namespace))).await?;
+            Ok(lists.into_iter().flatten().collect())
+        }
+        listed => listed.map_err(unlisted::<K>),
+    }
+}
+
 /// An object that cannot be parsed is left out: no controller acts on it either.
-pub(crate) async fn stored<K: Kind>(server: &dyn Server, namespace: Option<&str>) -> Result<Vec<K>, Error> {
-    let (resource, scope) = (
-        Resource::of::<K>(),
-        Scope { namespace: namespace.map(str::to_owned), may_lag: true, ..Scope::default() },
-    );
-    let unread = |cause: String| Error(format!("cannot list {}: {cause}", resource.plural));
-    let items = server.list_all(&resource, &scope).await.map_err(|error| unread(error.to_string()))?;
+async fn list<K: Kind>(server: &dyn Server, namespace: Option<&str>) -> Result<Vec<K>, ServerError> {
+    let scope = Scope { namespace: namespace.map(str::to_owned), may_lag: true, ..Scope::default() };
+    let items = server.list_all(&Resource::of::<K>(), &scope).await?;
     Ok(items.into_iter().filter_map(|item| serde_json::from_value(item).ok()).collect())
+}
+
+fn unlisted<K: Kind>(error: ServerError) -> Error {
+    Error(format!("cannot list {}: {error}", Resource::of::<K>().plural))
 }
 
 /// Also files each edit that only one cluster uses under that cluster.

@@ -13,7 +13,7 @@ use keelwright_engine::rehearsal::{Cue, Stage};
 use keelwright_engine::{ApiObject, Key, Object, Server};
 use keelwright_topology::{TopologyController, needs_correction};
 
-use crate::reach::{is_template, reference_in, stored};
+use crate::reach::{is_template, reference_in, stored, stored_anywhere};
 use crate::sandbox::Sandbox;
 use crate::{Blocker, CLUSTERS_AT_ONCE, Error, Theatre, cluster, diff};
 
@@ -38,14 +38,15 @@ pub async fn clusters_of_classes(server: &dyn Server, objects: &[&Object]) -> Re
     let mut classes: BTreeSet<Key> = given.map(|class| class.key()).collect();
     let templates: Vec<&Object> = objects.iter().copied().filter(|object| is_template(object)).collect();
     for namespace in templates.iter().map(|template| template.namespace()).collect::<BTreeSet<_>>() {
-        let near: Vec<ClusterClass> = stored(server, Some(namespace)).await?;
+        let near: Vec<ClusterClass> = stored(server, namespace).await?;
         let has_one = |class: &&ClusterClass| templates.iter().any(|one| reference_in(class, one).is_some());
         classes.extend(near.iter().filter(has_one).map(ApiObject::key));
     }
     if classes.is_empty() {
         return Ok(Vec::new());
     }
-    let clusters: Vec<Cluster> = stored(server, None).await?;
+    let clusters: Vec<Cluster> =
+        stored_anywhere(server, classes.iter().map(|class| class.namespace.as_str()).collect()).await?;
     let is_reached = |cluster: &&Cluster| {
         cluster.class().is_some_and(|(namespace, name)| classes.contains(&Key::new(namespace, name)))
     };
@@ -60,7 +61,7 @@ pub async fn topology_states(
 ) -> Result<BTreeMap<Key, TopologyState>, Error> {
     let mut namespaces: BTreeSet<String> = clusters.iter().map(|key| key.namespace.clone()).collect();
     for namespace in namespaces.clone() {
-        let near: Vec<Cluster> = stored(&*server, Some(&namespace)).await?;
+        let near: Vec<Cluster> = stored(&*server, &namespace).await?;
         namespaces.extend(near.iter().filter_map(|cluster| Some(cluster.class()?.0.to_owned())));
     }
     // One request for each kind is quicker than one for each of many namespaces.

@@ -8,7 +8,7 @@ use keelwright_engine::Resource;
 use crate::connection::{self, Connection};
 use crate::deletion::{self, Deletion};
 use crate::output::Consent;
-use crate::{progress, saved_kubeconfigs};
+use crate::progress;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -36,6 +36,5 @@ pub(crate) async fn run(Command::Cluster(args): Command) -> Result<()> {
     let clusters = [management.require(&Resource::of::<Cluster>(), &key).await?];
     let deletion = Deletion::prepare(&management, &clusters).await?;
     args.consent.obtain(&format!("delete {}", deletion.subject())).await?;
-    progress::interruptible(deletion::REMEDY, deletion.run(args.timeout)).await?;
-    management.plane.iter().try_for_each(|plane| saved_kubeconfigs::remove(plane, &key))
+    progress::interruptible(deletion::REMEDY, deletion.run(args.timeout)).await
 }

@@ -1,9 +1,9 @@
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use keelwright_api::cluster::Cluster;
 use keelwright_api::duration;
-use keelwright_engine::{Resource, Scope};
+use keelwright_engine::{ApiObject, Resource, Scope};
 use keelwright_plane::Plane;
 
 use super::plane::Launch;
@@ -33,10 +33,16 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         if plane.has_data() {
             delete_clusters(&plane, &args).await?;
         }
-        saved_kubeconfigs::remove_all(&plane)?;
         Ok(plane.stop().await?)
     };
     progress::interruptible("Run `keelwright down` again to finish.", down).await?;
+    let kept = saved_kubeconfigs::folder(&plane);
+    if kept.exists() {
+        output::note(format_args!(
+            "The kubeconfigs in {} are kept: this command did not delete their clusters.",
+            kept.display()
+        ));
+    }
     output::print("The local plane has no clusters, and is stopped.")
 }
 
@@ -61,5 +67,13 @@ async fn delete_clusters(plane: &Plane, args: &Args) -> Result<()> {
     if !before.controllers {
         args.launch.start(plane, true).await?;
     }
-    deletion.run(args.timeout).await
+    deletion.run(args.timeout).await?;
+    // Nobody was asked about these, and stopping the plane would leave them without controllers.
+    let (later, _) = management.list(&Resource::of::<Cluster>(), &Scope::default()).await?;
+    ensure!(
+        later.is_empty(),
+        "the plane keeps running, because it has gained clusters meanwhile: {}; run `keelwright down` again to delete them",
+        output::some_of(later.iter().map(ApiObject::key))
+    );
+    Ok(())
 }

@@ -15,7 +15,7 @@ use kube::{Api, Client};
 use super::run::{self, WatchFilter};
 use super::without::Without;
 use crate::connection::{Connection, Purpose};
-use crate::management::explain;
+use crate::management::{self, explain};
 use crate::{output, progress, takeover};
 
 const WITHOUT: &str = "--without";
@@ -67,7 +67,7 @@ impl TargetChoice {
     pub(super) async fn connect(&self) -> Result<(Client, String)> {
         self.check()?;
         let choice = self.connection.choose(Purpose::Other).await?.announced(output::note);
-        Ok((Client::try_from(choice.config().await?).map_err(explain)?, choice.to_string()))
+        Ok((management::client(choice.config().await?)?, choice.to_string()))
     }
 
     pub(super) fn target(&self, client: Client) -> Target {

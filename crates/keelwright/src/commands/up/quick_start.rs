@@ -21,13 +21,28 @@ pub(super) fn input(version: Option<&str>, namespace: Option<&str>) -> Result<In
     }
     let documents =
         keelwright_manifest::parse(Source { name: "<quick start>".into(), text }, |_| Vec::new())?;
-    Ok(Input { documents, reapply: if version.is_some() { with_live_replicas } else { |_, _| None } })
+    Ok(Input { documents, reapply: if version.is_some() { with_only_the_version } else { |_, _| None } })
 }
 
-/// Only the objects that have replicas have a version.
-fn with_live_replicas(mut body: Value, live: &Object) -> Option<Value> {
-    *body.pointer_mut("/spec/replicas")? = live.field("/spec/replicas")?;
+/// The manifest wins over other writers, so it must repeat what they have written. `None` for an object without a version.
+fn with_only_the_version(mut body: Value, live: &Object) -> Option<Value> {
+    let (pointer, version) = ["/spec/version", "/spec/template/spec/version"]
+        .into_iter()
+        .find_map(|pointer| Some((pointer, body.pointer(pointer)?.clone())))?;
+    take_live_values(&mut body["spec"], &live.body["spec"]);
+    let holder = pointer.strip_suffix("/version")?;
+    body.pointer_mut(holder)?.as_object_mut()?.insert("version".into(), version);
     Some(body)
+}
+
+fn take_live_values(ours: &mut Value, live: &Value) {
+    match (ours.as_object_mut(), live.as_object()) {
+        (Some(fields), Some(live)) => {
+            fields.retain(|name, _| live.contains_key(name));
+            fields.iter_mut().for_each(|(name, field)| take_live_values(field, &live[name]));
+        }
+        _ => *ours = live.clone(),
+    }
 }
 
 #[cfg(test)]
@@ -46,18 +61,26 @@ mod tests {
     }
 
     #[test]
-    fn repeating_it_keeps_the_replicas_that_the_user_chose() {
-        let live = Object::from_json(Resource::named("v1", "Any"), json!({"spec": {"replicas": 3}})).unwrap();
+    fn repeating_it_changes_nothing_that_the_user_chose_but_the_version() {
+        let edited = |version: &str| {
+            let text = MANIFEST
+                .replace(DEFAULT_KUBERNETES_VERSION, version)
+                .replace("replicas: 1", "replicas: 3")
+                .replace("kind: DevMachineTemplate", "kind: TheirTemplate")
+                .replace("certSANs: [", "certSANs: [theirs, ");
+            yaml::parse_all(&text).unwrap()
+        };
         let sent = |version| {
             let Input { documents, reapply } = input(version, None).unwrap();
-            Vec::from_iter(documents.iter().filter_map(|document| reapply(document.value().clone(), &live)))
+            let live = edited(DEFAULT_KUBERNETES_VERSION).into_iter();
+            let live = live.map(|json| Object::from_json(Resource::named("v1", "Any"), json).unwrap());
+            let sent =
+                documents.iter().zip(live).filter_map(|(ours, live)| reapply(ours.value().clone(), &live));
+            sent.collect::<Vec<_>>()
         };
         assert!(sent(None).is_empty());
-        let [control_plane, workers] = sent(Some("1.33.4")).try_into().unwrap();
-        assert_eq!([&control_plane["spec"]["replicas"], &workers["spec"]["replicas"]], [3, 3]);
-        assert_eq!(
-            [&control_plane["spec"]["version"], &workers["spec"]["template"]["spec"]["version"]],
-            ["v1.33.4"; 2]
-        );
+        let mut expected = edited("v1.33.4");
+        expected.retain(|object| object["spec"]["replicas"] == 3);
+        assert_eq!((sent(Some("1.33.4")), 2), (expected.clone(), expected.len()));
     }
 }

@@ -1,9 +1,11 @@
 //! The commands as a user meets them.
 
+mod background;
 mod bad_input;
 mod choice;
 mod classes;
 mod clusters;
+mod deletion;
 mod generate;
 mod offline;
 mod verdicts;

@@ -1,56 +1,16 @@
 //! The life of simulated clusters, from `up` to `down`.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Lines};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::{Child, ChildStderr, Stdio};
 
-use keelwright_harness::{Run, TestPlane, is_long, wait_for};
-use rustix::process::{Pid, Signal, kill_process};
+use keelwright_harness::{TestPlane, is_long, wait_for};
 
+use super::background::Background;
 use super::{example_path, names, small_cluster, up, without_docker};
 
 const EVERYTHING: &str = "clusters,machinedeployments,machinesets,machines,kubeadmcontrolplanes,kubeadmconfigs,\
     kubeadmconfigtemplates,devclusters,devmachines,devmachinetemplates,secrets";
-
-/// A command that is left running. It is killed if the test fails first.
-struct Background {
-    child: Child,
-    stderr: Lines<BufReader<ChildStderr>>,
-}
-
-impl Background {
-    fn start(mut command: Run) -> Self {
-        let mut child = command.0.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-        Self { stderr: BufReader::new(child.stderr.take().unwrap()).lines(), child }
-    }
-
-    #[track_caller]
-    fn wait_for_line(&mut self, part: &str) {
-        assert!(self.stderr.any(|line| line.unwrap().contains(part)), "it ended without saying {part:?}");
-    }
-
-    #[track_caller]
-    fn interrupt(mut self, remedy: &str) {
-        kill_process(Pid::from_child(&self.child), Signal::INT).unwrap();
-        self.wait_for_line(remedy);
-        self.ends_with(1);
-    }
-
-    #[track_caller]
-    fn ends_with(mut self, status: i32) {
-        let rest = Vec::from_iter(self.stderr.by_ref().map(Result::unwrap));
-        assert_eq!(self.child.wait().unwrap().code(), Some(status), "{}", rest.join("\n"));
-    }
-}
-
-impl Drop for Background {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
 
 fn paused_cluster() -> String {
     small_cluster().replace("  clusterNetwork:", "  paused: true\n  clusterNetwork:")
