@@ -67,11 +67,14 @@ impl Member {
 
     /// Whether it is known to run no workloads. A Machine that has merely lost its status is not.
     pub(super) fn is_idle(&self) -> bool {
-        self.machine.as_ref().is_some_and(|machine| {
-            let node = replicas::condition(machine, "NodeReady");
-            let has_never_joined = machine.spec.version.is_none() && !replicas::is_true(machine, "NodeReady");
-            has_never_joined || node.is_some_and(|found| NODE_IS_DOWN.contains(&found.reason.as_str()))
-        })
+        let node = self.machine.as_ref().and_then(|machine| replicas::condition(machine, "NodeReady"));
+        self.has_never_joined() || node.is_some_and(|found| NODE_IS_DOWN.contains(&found.reason.as_str()))
+    }
+
+    pub(super) fn has_never_joined(&self) -> bool {
+        self.machine
+            .as_ref()
+            .is_some_and(|machine| machine.spec.version.is_none() && !replicas::is_true(machine, "NodeReady"))
     }
 
     pub(super) fn version(&self) -> Option<&str> {

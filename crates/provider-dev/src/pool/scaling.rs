@@ -106,10 +106,14 @@ impl<'a> Order<'a> {
             (!one.is_marked(), !self.is_outdated(one), !one.is_idle(), one.is_available())
         });
         let mut available = staying.iter().filter(|member| member.is_available()).count();
+        let successors_are_available =
+            staying.iter().all(|member| self.is_outdated(member) || member.is_available());
         for member in staying.iter().take(excess) {
             available -= usize::from(member.is_available());
             let awaits_successor = self.is_outdated(member) && available < self.replicas;
-            if awaits_successor && !member.is_idle() && !member.is_marked() {
+            // A Node that is down may be back in a moment.
+            let is_no_loss = member.has_never_joined() || (member.is_idle() && successors_are_available);
+            if awaits_successor && !is_no_loss && !member.is_marked() {
                 let lacking = staying.iter().filter(|other| !other.is_available()).map(|other| other.name());
                 let message = format!(
                     "Machine {} stays while not available: {}",

@@ -102,7 +102,8 @@ fn hosts_come_and_go_within_one_spare_and_the_least_useful_go_first() {
         (2, "old1 old2 booting", 0, "", "RollingOut"),
         (2, "old1 old2 a", 0, "Machine old1", "ScalingDown"),
         (2, "old-leaving old2 a", 0, "", "MachinesDeleting"),
-        (2, "old1 old-down booting", 0, "Machine old-down", "ScalingDown"),
+        (2, "old1 old-down booting", 0, "", "RollingOut"),
+        (2, "old-down1 old-down2 a", 0, "Machine old-down1", "ScalingDown"),
         (2, "old1 old2 old-booting", 0, "Machine old-booting", "ScalingDown"),
         (2, "old1 old-restored booting", 0, "", "RollingOut"),
     ] {
