@@ -41,6 +41,11 @@ pub(super) fn has_failed(survey: &Survey, replica: &Assessed) -> bool {
     down_since(survey, replica).is_some_and(|since| after(since, LASTING) <= survey.now)
 }
 
+/// Whether the provider has said for long that the host of a Machine without a Node is not ready.
+pub(super) fn has_failed_to_start(survey: &Survey, replica: &Assessed) -> bool {
+    without_host_since(replica).is_some_and(|since| after(since, LASTING) <= survey.now)
+}
+
 pub(super) fn has_stayed_unready(survey: &Survey, replica: &Assessed) -> bool {
     unready_since(survey, replica).is_some_and(|since| after(since, LASTING) <= survey.now)
 }
@@ -48,7 +53,10 @@ pub(super) fn has_stayed_unready(survey: &Survey, replica: &Assessed) -> bool {
 /// Asks for a pass whenever one of the verdicts above would change by time alone.
 pub(super) fn schedule(plan: &mut ControlPlanePlan, survey: &Survey) {
     for replica in survey.replicas.iter().filter(|replica| replica.is_staying()) {
-        let troubles = [down_since(survey, replica), unready_since(survey, replica)].into_iter().flatten();
+        let troubles =
+            [down_since(survey, replica), unready_since(survey, replica), without_host_since(replica)]
+                .into_iter()
+                .flatten();
         let join = replica.is_joining().then(|| after(last_progress(survey, replica), JOIN_PATIENCE));
         for due in troubles.map(|since| after(since, LASTING)).chain(join).filter(|due| *due > survey.now) {
             plan.recheck_at(due);
@@ -79,6 +87,11 @@ fn down_since(survey: &Survey, replica: &Assessed) -> Option<Timestamp> {
     }
     let problems = replica.health.iter().filter(|condition| !condition.is_true());
     problems.map(|problem| reported_since(survey, replica, &problem.type_)).min()
+}
+
+fn without_host_since(replica: &Assessed) -> Option<Timestamp> {
+    let host = replicas::condition(replica.machine(), INFRASTRUCTURE_READY)?;
+    if host.is_false() && replica.is_joining() { transition(host) } else { None }
 }
 
 fn unready_since(survey: &Survey, replica: &Assessed) -> Option<Timestamp> {

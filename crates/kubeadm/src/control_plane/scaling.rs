@@ -36,7 +36,7 @@ pub(super) fn advance(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<()
     }
     if !matches!(need, Need::Depart) {
         if let Some(first) = survey.replicas.first().filter(|_| !survey.is_initialized()) {
-            return Err(not_initialized(survey, first));
+            return start_again(plan, survey, first);
         }
         if departure::remove_leftover_member(plan, survey)? {
             return Ok(());
@@ -106,13 +106,18 @@ fn deletes_first(survey: &Survey) -> bool {
     has_no_surge && survey.replicas.len() >= 3
 }
 
-/// The Machine is never replaced unasked: it may run a cluster that we merely cannot reach.
-fn not_initialized(survey: &Survey, first: &Assessed) -> Wait {
+/// A first Machine whose host is ready may run a cluster that we merely cannot reach, so only the user deletes that one.
+fn start_again(plan: &mut ControlPlanePlan, survey: &Survey, first: &Assessed) -> Result<(), Wait> {
     let mut message = format!("Machine {} has not been seen to finish kubeadm init", first.name());
     if first.drift.is_outdated() && survey.is_unfinished_start() {
+        if evidence::has_failed_to_start(survey, first) {
+            machines::require_creatable(survey)?;
+            plan.delete(first.machine());
+            return Ok(());
+        }
         message.push_str(". It was made from an earlier spec; delete it to start again from the present one");
     }
-    blocker("WaitingForKubeadmInit", message)
+    Err(blocker("WaitingForKubeadmInit", message))
 }
 
 fn grow(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {

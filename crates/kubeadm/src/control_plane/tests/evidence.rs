@@ -92,6 +92,20 @@ fn scaling_up_stops_at_the_first_failed_bootstrap() {
 }
 
 #[test]
+fn a_first_machine_whose_bootstrap_failed_is_replaced_once_the_spec_is_corrected() {
+    for (has_failed, story) in [(true, "delete m1, m1 is gone, create m2"), (false, "")] {
+        let mut scene = Scene::new(1);
+        scene.joins_fail = true;
+        scene.broken_hosts.extend(has_failed.then_some("m1"));
+        scene.settle();
+        scene.use_template("b");
+        scene.stays();
+        scene.wait(300);
+        assert_eq!(scene.settle().0, story);
+    }
+}
+
+#[test]
 fn a_node_needs_no_mark_that_its_config_leaves_out() {
     for join in ["nodeRegistration: {taints: []}", "skipPhases: [control-plane-join/mark-control-plane]"] {
         let mut scene = Scene::running(1);
