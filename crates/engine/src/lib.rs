@@ -64,5 +64,5 @@ pub use shard::Shard;
 pub use store::Index;
 pub use view::View;
 pub use wake::Waker;
-pub use webhook::{Guard, Verdict, WebhookServer, registration, set_stale_owners_aside};
+pub use webhook::{Guard, Verdict, WebhookServer, judge_deletion, registration, set_stale_owners_aside};
 pub use workload::{Unreachable, Workload};

@@ -162,6 +162,11 @@ fn guard(
         (_, Some(_)) => Operation::Update,
         (_, None) => Operation::Delete,
     };
+    if let (Operation::Delete, Some(old)) = (operation, old) {
+        let object = Object::from_json(resource.clone(), old.clone()).map_err(|error| error.to_string())?;
+        let verdict = keelwright_engine::judge_deletion(&object, server).now_or_never().ok_or(SLOW)?;
+        verdict.map_err(|error| error.to_string())??;
+    }
     for guard in
         [keelwright_ipam::guards(), keelwright_topology::guards(), keelwright_transfer::guards()].concat()
     {

@@ -178,7 +178,8 @@ impl<'a> Side<'a> {
         let Some(resource) = self.catalog.resource_of(id) else { return Ok(()) };
         let (key, always) = (id.key(), Preconditions::default());
         let disarm = json!({ "metadata": { "annotations": { DELETE_FOR_MOVE: "" }, "finalizers": null } });
-        if !kinds::is_built_in(resource) {
+        // The key pairs of a protected Cluster need the annotation too.
+        if !kinds::is_built_in(resource) || resource.is::<k8s_openapi::api::core::v1::Secret>() {
             unless_gone(self.patch(resource, &key, &disarm).await)?;
         }
         // Some providers put their finalizer back even while paused, which they cannot once it is deleted.

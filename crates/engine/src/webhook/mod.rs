@@ -4,6 +4,7 @@
 mod authority;
 mod conversion;
 mod guard;
+mod protection;
 pub mod registration;
 mod review;
 mod trust;
@@ -28,6 +29,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::authority::Authorities;
 use self::conversion::{CONVERT, Converter};
 pub use self::guard::{Guard, Verdict};
+pub use self::protection::judge_deletion;
 use self::registration::{HEALTH_PATH, NAME, PORT, READINESS_PATH, Registration, converter};
 pub use self::review::set_stale_owners_aside;
 use self::trust::Trust;

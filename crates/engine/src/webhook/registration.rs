@@ -16,7 +16,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::conversion::CONVERT;
-use super::review::{GUARD, GUARD_DEFAULTS, MUTATE, OWNERS, VALIDATE};
+use super::protection::KEY_PAIR_SUFFIXES;
+use super::review::{GUARD, GUARD_DEFAULTS, MUTATE, OWNERS, PROTECTION, VALIDATE};
 use crate::server::FIELD_MANAGER;
 use crate::{Guard, LeftOut, Resource, SYSTEM_NAMESPACE, inventory};
 
@@ -97,7 +98,41 @@ impl Registration<'_> {
         configuration(&[
             self.hook("validation", VALIDATE, validated.collect()),
             self.guards_hook("guards", GUARD, |_| true, &["CREATE", "UPDATE", "DELETE"]),
+            self.labelled_protection_hook(),
+            self.unlabelled_protection_hook(),
         ])
+    }
+
+    /// For the objects with a cluster's label that are Cluster API's. A provider's kind may be in any group.
+    fn labelled_protection_hook(&self) -> Value {
+        let mut hook = self.hook("protection", PROTECTION, vec![rule_for("*", "*", "*", &["DELETE"])]);
+        hook["objectSelector"] =
+            json!({ "matchExpressions": [{ "key": labels::CLUSTER_NAME, "operator": "Exists" }] });
+        let expression = format!(
+            "request.kind.group.endsWith('cluster.x-k8s.io') || {} || (request.kind.group.contains('.') \
+             && has(oldObject.metadata.ownerReferences) && oldObject.metadata.ownerReferences.exists(owner, \
+             owner.apiVersion.startsWith('cluster.x-k8s.io/')))",
+            is_secret_of_a_cluster()
+        );
+        hook["matchConditions"] = json!([{ "name": "is-cluster-api", "expression": expression }]);
+        hook
+    }
+
+    /// For namespaces, and for what may belong to a cluster without saying so. Most of that is not ours, so a
+    /// deletion goes ahead if we do not answer.
+    fn unlabelled_protection_hook(&self) -> Value {
+        let deleted = |groups: &[&str], resources: &[&str]| json!({ "apiGroups": groups, "apiVersions": ["*"], "resources": resources, "operations": ["DELETE"] });
+        let rules = vec![deleted(&[""], &["namespaces", "secrets"]), deleted(&GROUPS, &["*"])];
+        let mut hook = self.hook("unlabelled-protection", PROTECTION, rules);
+        (hook["failurePolicy"], hook["timeoutSeconds"]) = ("Ignore".into(), 5.into());
+        let expression = format!(
+            "request.kind.kind == 'Namespace' || ((request.kind.group != '' || {}) \
+             && !(has(oldObject.metadata.labels) && '{}' in oldObject.metadata.labels))",
+            is_secret_of_a_cluster(),
+            labels::CLUSTER_NAME
+        );
+        hook["matchConditions"] = json!([{ "name": "may-be-needed", "expression": expression }]);
+        hook
     }
 
     fn rules(&self) -> Vec<Rules> {
@@ -149,6 +184,12 @@ impl Registration<'_> {
             "timeoutSeconds": 30,
         })
     }
+}
+
+/// In CEL: whether a Secret is being deleted that has the name of a key pair or a kubeconfig.
+fn is_secret_of_a_cluster() -> String {
+    let suffixes = KEY_PAIR_SUFFIXES.join("|");
+    format!("(request.kind.kind == 'Secret' && oldObject.metadata.name.matches('-({suffixes}|kubeconfig)$'))")
 }
 
 fn rule(rules: &Rules, operations: &[&str]) -> Value {

@@ -8,13 +8,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::object::to_json;
-use crate::{Guard, Key, Resource, Server, ServerError, owners};
+use crate::{Guard, Key, Object, Resource, Server, ServerError, judge_deletion, owners};
 
 pub(super) const MUTATE: &str = "/mutate";
 pub(super) const VALIDATE: &str = "/validate";
 pub(super) const GUARD: &str = "/guard";
 pub(super) const GUARD_DEFAULTS: &str = "/guard-defaults";
 pub(super) const OWNERS: &str = "/owners";
+pub(super) const PROTECTION: &str = "/protection";
 
 #[derive(Deserialize)]
 pub(super) struct Review {
@@ -76,6 +77,7 @@ impl Review {
             }),
             GUARD_DEFAULTS => request.with_defaults_of(guards, server).await,
             OWNERS => request.with_stale_owners_set_aside(server).await,
+            PROTECTION => request.with_protection(server).await.map(|()| None),
             _ => return None,
         };
         let mut response = json!({ "uid": request.uid, "allowed": verdict.is_ok(), "warnings": warnings });
@@ -122,6 +124,13 @@ impl ReviewRequest {
                 .extend(guard.ask(&asked, server).await.map_err(Denial::unread)?.map_err(Denial::invalid)?);
         }
         Ok(warnings)
+    }
+
+    async fn with_protection(&self, server: &dyn Server) -> Result<(), Denial> {
+        let Some(old) = self.old_object.clone() else { return Ok(()) };
+        let resource = Resource::named(old["apiVersion"].as_str().unwrap_or_default(), &self.kind.kind);
+        let object = Object::from_json(resource, old).map_err(Denial::invalid)?;
+        judge_deletion(&object, server).await.map_err(Denial::unread)?.map(drop).map_err(Denial::invalid)
     }
 
     async fn with_defaults_of(&self, guards: &[Guard], server: &dyn Server) -> Result<Option<Value>, Denial> {

@@ -1,5 +1,6 @@
 //! Deleting the whole control plane. etcd's quorum no longer matters, so nothing here needs the cluster.
 
+use keelwright_api::annotations::DELETION_PROTECTION;
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
@@ -35,6 +36,16 @@ fn advance(
             "WaitingForGarbageCollector",
             "The garbage collector has yet to orphan the Machines",
         ));
+    }
+    // Admission refuses such a deletion. This holds for one that got past it, as that of a CRD does.
+    if let Some(cluster) = &context.cluster
+        && cluster.annotation(DELETION_PROTECTION).is_some()
+    {
+        let message = format!(
+            "Cluster {} has the annotation {DELETION_PROTECTION}. Remove that to let the deletion begin",
+            cluster.name()
+        );
+        return Err(blocker("DeletionProtected", message));
     }
     // Workers need the API server to leave in good order.
     let workers = observed.others.iter().filter(|machine| !history::is_control_plane(machine));

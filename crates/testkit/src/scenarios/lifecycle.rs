@@ -1,13 +1,20 @@
 //! Whole clusters: creating and deleting.
 
 use anyhow::{Result, bail, ensure};
+use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::annotations;
-use keelwright_api::cluster::{Cluster, MachineDeployment, MachineSet};
+use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
+use keelwright_api::control_plane::KubeadmControlPlane;
+use keelwright_api::dev::DevCluster;
 use keelwright_engine::{ApiObject, PAUSED, Part, Preconditions};
 use serde_json::json;
 
-use super::{CLUSTER, a_running_cluster, has_machines};
+use super::{CLUSTER, a_running_cluster, has_machines, workers};
 use crate::Scenario;
+
+fn a_protected_cluster() -> Scenario {
+    a_running_cluster().given(|lab| lab.annotate::<Cluster>("lab", annotations::DELETION_PROTECTION, "true"))
+}
 
 #[test]
 fn creating_a_cluster_makes_exactly_the_machines_asked_for() -> Result<()> {
@@ -110,6 +117,41 @@ fn a_move_that_deletes_the_objects_leaves_the_machines_running() -> Result<()> {
         .then(|lab| {
             ensure!(lab.hosts().len() == 3, "machines were deleted");
             Ok(())
+        })
+        .holds()
+}
+
+#[test]
+fn a_protected_cluster_keeps_its_parts_and_still_replaces_a_machine() -> Result<()> {
+    a_protected_cluster()
+        .when(|lab| {
+            for attempt in [
+                lab.delete::<KubeadmControlPlane>("control-plane"),
+                lab.delete::<DevCluster>("lab"),
+                lab.delete::<Secret>("lab-ca"),
+                lab.delete::<MachineDeployment>("workers"),
+                lab.delete::<MachineSet>(lab.list::<MachineSet>()?[0].name()),
+            ] {
+                let Err(refusal) = attempt else { bail!("a deletion was allowed") };
+                ensure!(refusal.to_string().contains(annotations::DELETION_PROTECTION), "{refusal}");
+            }
+            lab.delete::<Machine>(workers(lab)?[0].name())
+        })
+        .creating(1)
+        .then(has_machines(1, 2))
+        .holds()
+}
+
+#[test]
+fn a_protected_cluster_is_rolled_and_its_spent_set_goes() -> Result<()> {
+    let template = json!({ "spec": { "template": { "spec": { "version": "v1.34.2" } } } });
+    a_protected_cluster()
+        .when(move |lab| lab.patch::<MachineDeployment>("workers", template.clone()))
+        .creating(2)
+        .deleting(2)
+        .then(|lab| {
+            ensure!(lab.list::<MachineSet>()?.len() == 1, "the old set is left");
+            has_machines(1, 2)(lab)
         })
         .holds()
 }

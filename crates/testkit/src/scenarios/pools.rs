@@ -3,8 +3,9 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
+use keelwright_api::annotations::DELETION_PROTECTION;
 use keelwright_api::cluster::{Cluster, ClusterClass, Machine, MachinePool, MachinePoolPhase};
-use keelwright_api::dev::DevMachine;
+use keelwright_api::dev::{DevMachine, DevMachinePool};
 use keelwright_engine::ApiObject;
 use serde_json::{Value, json};
 
@@ -211,4 +212,19 @@ fn a_pool_that_leaves_the_topology_leaves_nothing() -> Result<()> {
     let scenario =
         a_class_based_control_plane().given(ask_for_a_pool).when(topology::edit(json!({ "workers": null })));
     survives_faults_if_long(&scenario.deleting(1).then(has_no_pool))
+}
+
+#[test]
+fn a_pool_of_a_protected_cluster_goes_only_when_it_leaves_the_topology() -> Result<()> {
+    a_class_based_control_plane()
+        .given(ask_for_a_pool)
+        .when(|lab| {
+            lab.annotate::<Cluster>("lab", DELETION_PROTECTION, "true")?;
+            ensure!(lab.delete::<MachinePool>(lab.list::<MachinePool>()?[0].name()).is_err());
+            ensure!(lab.delete::<DevMachinePool>(lab.list::<DevMachinePool>()?[0].name()).is_err());
+            topology::edit(json!({ "workers": null }))(lab)
+        })
+        .deleting(1)
+        .then(has_no_pool)
+        .holds()
 }

@@ -12,6 +12,7 @@ mod older_versions;
 mod operations;
 mod pools;
 mod preview;
+mod protection;
 mod providers;
 mod resource_sets;
 mod schemas;

@@ -63,3 +63,14 @@ fn orphaned_machines_survive_and_lose_the_hook() {
     scene.observed.others = vec![orphan];
     assert_eq!((steps(&scene.plan()), scene.plan().releases()), (vec![unhook], true));
 }
+
+#[test]
+fn the_control_plane_of_a_protected_cluster_loses_nothing_to_a_deletion_that_got_past_admission() {
+    let mut scene = deleting(Scene::running(1));
+    scene.cluster.set_annotation(keelwright_api::annotations::DELETION_PROTECTION, "");
+    let plan = scene.plan();
+    assert_eq!(
+        (steps(&plan).len(), plan.releases(), plan.waits()[0].reason),
+        (0, false, "DeletionProtected")
+    );
+}
