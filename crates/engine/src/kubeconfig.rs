@@ -1,4 +1,5 @@
-//! A cluster's kubeconfig Secret: made from the cluster's CA, and renewed before its certificate ends.
+//! A cluster's kubeconfig Secret: made from the cluster's CA, and renewed before its certificate ends or when
+//! the endpoint changes.
 //!
 //! Whoever stands for the control plane keeps it: a KubeadmControlPlane, or else the Cluster itself.
 
@@ -45,19 +46,26 @@ impl Secrets {
         context: &Context,
     ) {
         let Some(cluster) = &context.cluster else { return };
+        let endpoint = cluster.spec.control_plane_endpoint.authority().map(|name| format!("https://{name}"));
         let (secret, server) = match &self.kubeconfig {
             Some(secret) if secret.type_.as_deref() != Some(SECRET_TYPE) => return,
             Some(secret) => {
                 plan.adopt(secret);
-                let Some((server, due)) = renewal(secret) else { return };
-                if context.now < due {
+                let Some((named, due)) = renewal(secret) else { return };
+                // With an external CA the kubeconfig is the user's work, and so is the server that it names.
+                let can_sign = self.authority.as_ref().is_some_and(|ca| text(ca, "tls.key").is_some());
+                let server = match endpoint {
+                    Some(endpoint) if can_sign => endpoint,
+                    _ => named.clone(),
+                };
+                if context.now < due && server == named {
                     return plan.recheck_at(due);
                 }
                 (secret.clone(), server)
             }
             None => {
-                let Some(endpoint) = cluster.spec.control_plane_endpoint.authority() else { return };
-                (empty_secret(cluster, &plan.object), format!("https://{endpoint}"))
+                let Some(endpoint) = endpoint else { return };
+                (empty_secret(cluster, &plan.object), endpoint)
             }
         };
         let Some(authority) = &self.authority else { return };
@@ -191,9 +199,13 @@ mod tests {
     }
 
     fn plan(secrets: &Secrets, now: Timestamp) -> Plan<Cluster, Issue> {
+        plan_for_port(secrets, 6443, now)
+    }
+
+    fn plan_for_port(secrets: &Secrets, port: i32, now: Timestamp) -> Plan<Cluster, Issue> {
         let mut cluster = Cluster::new("demo", Default::default());
         cluster.metadata.namespace = Some("ns".into());
-        cluster.spec.control_plane_endpoint = ApiEndpoint::new("api.test", 6443);
+        cluster.spec.control_plane_endpoint = ApiEndpoint::new("api.test", port);
         let context = Context::new(&cluster, Some(cluster.clone()), now);
         let mut plan = Plan::new(&cluster, &context);
         secrets.plan(&mut plan, KeyAlgorithm::EcdsaP256, &context);
@@ -221,6 +233,18 @@ mod tests {
         assert_eq!((fresh.steps().len(), fresh.recheck()), (0, Some(due)));
         let renewed = only_write(&plan(&secrets, due));
         assert_eq!(renewed.to_string(), "update Secret ns/demo-kubeconfig (data.value)");
+    }
+
+    #[test]
+    fn a_kubeconfig_follows_the_endpoint_unless_the_ca_is_external() {
+        let mut secrets = issued();
+        let plan = plan_for_port(&secrets, 7443, Timestamp::now());
+        let [Step::Act(issue)] = plan.steps() else { panic!("{:?}", plan.steps()) };
+        assert_eq!((issue.server.as_str(), issue.exists), ("https://api.test:7443", true));
+
+        secrets.authority.as_mut().unwrap().data.as_mut().unwrap().remove("tls.key");
+        let plan = plan_for_port(&secrets, 7443, Timestamp::now());
+        assert_eq!((plan.steps().len(), plan.waits().len()), (0, 0));
     }
 
     #[test]

@@ -1,9 +1,11 @@
-//! Deleting a Cluster: workers, then the control plane, then the infrastructure.
+//! Deleting a Cluster: workers, then the control plane, then the infrastructure, then the generated Secrets.
 //!
 //! Members are found by the Cluster's name, so one that has lost its owners still goes.
 
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use keelwright_api::annotations::{DELETION_PROTECTION, KCP_CLEANUP_HOOK};
-use keelwright_api::cluster::Machine;
+use keelwright_api::cluster::{Cluster, Machine, SECRET_TYPE};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
 use keelwright_engine::{ApiObject, Wait, owners};
@@ -27,7 +29,27 @@ fn advance(plan: &mut ClusterPlan, observed: &Observed) -> Result<(), Wait> {
     delete_workers(plan, observed).map_err(because("WaitingForWorkersDeletion"))?;
     delete_control_plane(plan, observed).map_err(because("WaitingForControlPlaneDeletion"))?;
     let infrastructure = observed.infrastructure.as_ref().map_or(Ok(()), |part| part.delete(plan));
-    infrastructure.map_err(because("WaitingForInfrastructureDeletion"))
+    infrastructure.map_err(because("WaitingForInfrastructureDeletion"))?;
+    let cluster = plan.object.clone();
+    let generated = observed.remaining_secrets.iter().filter(|secret| is_generated(secret, &cluster));
+    match delete_all(plan, generated) {
+        Some(left) => Err(because("WaitingForSecretDeletion")(format!("{left} must be deleted first"))),
+        None => Ok(()),
+    }
+}
+
+/// Whether the Secret goes with the Cluster. If that were left to a garbage collector that lags, a Cluster that
+/// is made again under the name would take over the old keys.
+fn is_generated(secret: &Secret, cluster: &Cluster) -> bool {
+    let control_plane = cluster.spec.control_plane_ref.as_ref();
+    let is_going = |owner: &OwnerReference| {
+        let is = |kind: &str, name: &str| owner.kind == kind && owner.name == name;
+        is("Cluster", cluster.name())
+            || control_plane.is_some_and(|named| is(&named.kind, &named.name))
+            || owner.api_version.starts_with("bootstrap.cluster.x-k8s.io/")
+    };
+    let owners = owners::all(&secret.metadata);
+    secret.type_.as_deref() == Some(SECRET_TYPE) && !owners.is_empty() && owners.iter().all(is_going)
 }
 
 /// Deletes from the top: an owner that is still there would replace what was deleted beneath it.

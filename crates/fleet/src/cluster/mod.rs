@@ -6,6 +6,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 
+use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::{Cluster, ClusterClass, Machine, MachineDeployment, MachinePool, MachineSet};
 use keelwright_api::meta::{Condition, ConditionGate};
 use keelwright_engine::kubeconfig::{Issue, Secrets};
@@ -37,6 +38,8 @@ pub(crate) struct Observed {
     outage: Option<Unreachable>,
     /// Only if it falls to the Cluster to keep the kubeconfig, because no control plane does.
     secrets: Option<Secrets>,
+    /// All Secrets with the cluster's label, once a deleted Cluster has no Machines left.
+    remaining_secrets: Vec<Secret>,
 }
 
 impl Controller for ClusterController {
@@ -49,6 +52,7 @@ impl Controller for ClusterController {
     async fn observe(&self, cluster: &Cluster, _: &Context, view: &View) -> Result<Observed, Error> {
         let (namespace, name, spec) = (cluster.namespace(), cluster.name(), &cluster.spec);
         let machines: Vec<Machine> = view.in_cluster(namespace, name).await?;
+        let is_emptied = cluster.is_deleting() && machines.is_empty();
         let (control_plane_machines, worker_machines) = machines.into_iter().partition(is_control_plane);
         let keeps_kubeconfig = has_standalone_control_plane(cluster) && !cluster.is_deleting();
         let class: Option<ClusterClass> = match cluster.class().filter(|_| spec.availability_gates.is_empty())
@@ -67,6 +71,7 @@ impl Controller for ClusterController {
             class_gates: class.map(|class| class.spec.availability_gates).unwrap_or_default(),
             outage: view.workload(namespace, name).await?.err(),
             secrets: if keeps_kubeconfig { Some(Secrets::observe(cluster, view).await?) } else { None },
+            remaining_secrets: if is_emptied { view.in_cluster(namespace, name).await? } else { Vec::new() },
         })
     }
 

@@ -1,6 +1,9 @@
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::annotations::{DELETION_PROTECTION, KCP_CLEANUP_HOOK};
-use keelwright_api::cluster::{Cluster, ClusterPhase, ClusterStatus, Machine, MachineDeployment, MachineSet};
+use keelwright_api::cluster::{
+    Cluster, ClusterPhase, ClusterStatus, Machine, MachineDeployment, MachineSet, SECRET_TYPE,
+};
 use keelwright_api::labels;
 use keelwright_api::meta::{ApiEndpoint, Condition};
 use keelwright_engine::contract::Contract;
@@ -291,6 +294,28 @@ fn deletion_goes_workers_control_plane_infrastructure() {
     let plan = scene.pass();
     assert_eq!((steps(&plan), plan.releases()), (vec!["delete Network ns/a".into()], false));
     scene.network = None;
+    assert!(scene.pass().releases());
+}
+
+#[test]
+fn generated_secrets_go_before_the_finalizer_and_the_users_stay() {
+    let secret = |name, type_| -> Secret { object(name, json!({ "type": type_ })) };
+    let mut scene = Scene::available();
+    mark_deleted(&mut scene.cluster);
+    let (plane, _) = (scene.plane.take().unwrap(), scene.network.take());
+    let mut shared = owned(secret("shared", SECRET_TYPE), &scene.cluster);
+    owners::add(&mut shared, &set("other"));
+    scene.observed.remaining_secrets = vec![
+        owned(secret("demo-ca", SECRET_TYPE), &plane),
+        owned(secret("demo-kubeconfig", SECRET_TYPE), &scene.cluster),
+        owned(secret("credentials", "Opaque"), &scene.cluster),
+        secret("unowned", SECRET_TYPE),
+        shared,
+    ];
+    let plan = scene.pass();
+    assert_eq!(steps(&plan), ["delete Secret ns/demo-ca", "delete Secret ns/demo-kubeconfig"]);
+    assert!(!plan.releases());
+    scene.observed.remaining_secrets.drain(..2);
     assert!(scene.pass().releases());
 }
 

@@ -1,5 +1,6 @@
 //! Deleting the whole control plane. etcd's quorum no longer matters, so nothing here needs the cluster.
 
+use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::annotations::DELETION_PROTECTION;
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::Condition;
@@ -70,7 +71,29 @@ fn advance(
     let replicas = observed.replicas.iter().map(|replica| replica.machine.name());
     let left = Vec::from_iter(replicas.chain(unfinished.iter().map(String::as_str)));
     if left.is_empty() {
-        return Ok(());
+        return delete_secrets(plan, control_plane, observed);
     }
     Err(blocker("WaitingForMachineDeletion", format!("Deleting {}", listed("Machine", left))))
+}
+
+/// Deletes those that the garbage collector would. If it lagged, a control plane that is made again would take
+/// them for its own.
+fn delete_secrets(
+    plan: &mut ControlPlanePlan,
+    control_plane: &KubeadmControlPlane,
+    observed: &Observed,
+) -> Result<(), Wait> {
+    // Machines that were orphaned still run on them.
+    if observed.foreign().next().is_some() {
+        return Ok(());
+    }
+    let has_no_other_owner = |secret: &&Secret| matches!(secret.metadata.owner_references.as_deref(), Some([only]) if only.uid == control_plane.uid());
+    let secrets = observed.kubeconfig.kubeconfig.iter().chain(observed.key_pairs.0.values());
+    let secrets: Vec<&Secret> = secrets.filter(has_no_other_owner).collect();
+    if secrets.is_empty() {
+        return Ok(());
+    }
+    secrets.iter().for_each(|secret| plan.delete(*secret));
+    let names = listed("Secret", secrets.iter().map(|secret| secret.name()));
+    Err(blocker("WaitingForSecretDeletion", format!("Deleting {names}")))
 }

@@ -139,16 +139,17 @@ impl Observed {
     ) -> Result<Self, Error> {
         let namespace = control_plane.namespace();
         let mut observed = Self::read_machines(control_plane, checkup, context, view).await?;
-        let Some(cluster) = context.cluster.as_ref().filter(|_| !control_plane.is_deleting()) else {
+        let Some(cluster) = &context.cluster else { return Ok(observed) };
+        observed.key_pairs = KeyPairs::observe(cluster, &Purpose::ALL, view).await?;
+        observed.kubeconfig = kubeconfig::Secrets::observe(cluster, view).await?;
+        if control_plane.is_deleting() {
             return Ok(observed);
-        };
+        }
         let mut foreign_configs = Vec::new();
         for name in Vec::from_iter(observed.foreign().filter_map(history::kubeadm_config_name)) {
             foreign_configs.extend(view.get::<KubeadmConfig>(namespace, name).await?);
         }
         observed.foreign_configs = foreign_configs;
-        observed.key_pairs = KeyPairs::observe(cluster, &Purpose::ALL, view).await?;
-        observed.kubeconfig = kubeconfig::Secrets::observe(cluster, view).await?;
         match view.workload(namespace, cluster.name()).await? {
             Ok(workload) => {
                 observed.read_workload(control_plane, &workload)?;

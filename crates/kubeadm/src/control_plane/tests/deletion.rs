@@ -41,7 +41,8 @@ fn deletion_finishes_from_any_point_of_a_creation() {
         scene.pass();
         scene.pass_cut_short(done);
         let mut scene = deleting(scene);
-        assert_eq!(scene.plan().releases(), done == 0);
+        let only_secrets_are_left = scene.plan().waits()[0].reason == "WaitingForSecretDeletion";
+        assert_eq!(only_secrets_are_left, done == 0);
         scene.settle();
         assert!(scene.plan().releases() && scene.observed.replicas.is_empty());
         assert!(
@@ -73,4 +74,24 @@ fn the_control_plane_of_a_protected_cluster_loses_nothing_to_a_deletion_that_got
         (steps(&plan).len(), plan.releases(), plan.waits()[0].reason),
         (0, false, "DeletionProtected")
     );
+}
+
+#[test]
+fn the_secrets_that_only_the_control_plane_owns_go_before_its_finalizer() {
+    let mut scene = deleting(Scene::new(1));
+    let [mut own, mut shared, supplied] = ["c-ca", "c-sa", "c-etcd"].map(|name| testing::secret(name, &[]));
+    let mut kubeconfig = testing::secret("c-kubeconfig", &[]);
+    for secret in [&mut own, &mut shared, &mut kubeconfig] {
+        owners::set_controller(secret, &scene.control_plane);
+    }
+    owners::add(&mut shared, &scene.cluster);
+    let wanted = [&kubeconfig, &own].map(|secret| format!("delete Secret {}", secret.key()));
+    scene.observed.kubeconfig.kubeconfig = Some(kubeconfig);
+    scene.observed.key_pairs.0 =
+        crate::key_pairs::Purpose::ALL.into_iter().zip([own, shared, supplied]).collect();
+    assert_eq!((steps(&scene.plan()), scene.plan().releases()), (wanted.to_vec(), false));
+
+    scene.observed.kubeconfig.kubeconfig = None;
+    scene.observed.key_pairs.0.pop_first();
+    assert!(scene.plan().releases());
 }

@@ -354,6 +354,7 @@ impl Scene {
                 self.delete(&alias);
                 self.log.push(format!("delete {alias}"));
             }
+            (Verb::Delete, "Secret") => self.observed.key_pairs.0.retain(|_, secret| secret.name() != name),
             (Verb::Delete, "Vm") => self.loose_parts.get_mut(&name).unwrap().infrastructure = None,
             (Verb::Delete, _) => self.loose_parts.get_mut(&name).unwrap().config = None,
             (Verb::Patch(_, patch), "VmTemplate") => {
