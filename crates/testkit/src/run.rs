@@ -398,7 +398,7 @@ impl State {
                 .token_refreshes
                 .insert(write.key.clone(), now)
                 .is_none_or(|last| now - last >= Duration::from_mins(1));
-        if !is_upkeep {
+        if !is_upkeep && !self.is_rotation(write) {
             (self.attempts, self.last_write) = (self.attempts + 1, now);
         }
         ensure!(self.attempts <= MOST_WRITES, "promise 2: the writes do not end");
@@ -406,8 +406,13 @@ impl State {
         self.auditor.nothing_leaks(&self.lab)
     }
 
+    /// A pool's token is replaced for ever. That is the only token made while nothing else happens.
+    fn is_rotation(&self, write: &Passing) -> bool {
+        write.renews_token() && self.last_write.elapsed() >= Duration::from_mins(1)
+    }
+
     fn audit(&mut self, lab: &Lab, write: &Passing) -> Result<()> {
-        self.writes += u64::from(!write.refreshes_token());
+        self.writes += u64::from(!write.refreshes_token() && !self.is_rotation(write));
         self.remember(format!("{} at {}: {write}", self.writes, lab.clock.now().strftime("%T%.3f")));
         self.auditor.after_write(lab, write)?;
         if let Ok(peer) = lab.peer() {

@@ -25,6 +25,14 @@ impl Passing<'_> {
     pub(crate) fn refreshes_token(&self) -> bool {
         self.in_workload && self.verb == "patch" && self.resource.kind == "Secret"
     }
+
+    /// Whether it makes a bootstrap token, or puts one into bootstrap data that exists.
+    pub(crate) fn renews_token(&self) -> bool {
+        let key = if self.in_workload { "token-id" } else { "token" };
+        self.resource.kind == "Secret"
+            && self.in_workload == (self.verb == "create")
+            && self.body["data"].get(key).is_some()
+    }
 }
 
 impl std::fmt::Display for Passing<'_> {

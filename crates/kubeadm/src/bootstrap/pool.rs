@@ -1,9 +1,11 @@
 //! The data that all hosts of a MachinePool boot from.
 //!
 //! The provider may start a host at any time, so the data always holds a valid token, and follows the spec.
+//! Tokens are short-lived and replaced in turn. While a host has yet to join, they are extended instead.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
+use keelwright_api::annotations::REPLICAS_MANAGED_BY;
 use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::{Cluster, MachinePool};
 use keelwright_engine::{ApiObject, Context, Error, Unreachable, View, Wait, Write, owners};
@@ -15,10 +17,11 @@ use super::{Action, ConfigPlan, supported_version, token};
 use crate::key_pairs::{KeyPairs, Purpose};
 use crate::{blocker, history, provisioned_endpoint, secrets};
 
-/// That of kubeadm's own tokens. Each rotation is a write, and a new launch template in some clouds.
-const LIFETIME: SignedDuration = SignedDuration::from_hours(24);
-/// A token gets a successor when this much of its life is left. Hosts that are booting can still use it.
-const MARGIN: SignedDuration = SignedDuration::from_hours(12);
+/// A token gets a successor when this much of its life is left, which is half.
+const MARGIN: SignedDuration = SignedDuration::from_secs(450);
+/// The key under which the data Secret names the token that it held before.
+const PREVIOUS_KEY: &str = "previous-token-id";
+const CREATING_TOKEN: &str = "WaitingForBootstrapToken";
 
 pub(super) struct Observed {
     pub(super) pool: MachinePool,
@@ -71,6 +74,8 @@ pub(super) fn plan(
     plan.adopt(data);
     match render(plan, cluster, observed, context) {
         Ok(wanted) => plan.update(data, |data| data.data = wanted.data),
+        // A rotation is routine, and would otherwise change the status twice.
+        Err(wait) if wait.reason == CREATING_TOKEN => {}
         Err(wait) => plan.wait(wait.reason, wait.message),
     }
     Ok(Some(config.name().to_owned()))
@@ -115,6 +120,10 @@ fn render(
     if token::is_ours_to_make(&spec) {
         let token = current_token(plan, supplied.as_deref(), observed, context)?;
         data = inputs.join(Some(&token))?;
+        if let Some(previous) = previous_id(observed, &token) {
+            keep_previous(plan, previous, observed, context.now);
+            secrets::set(&mut secret, PREVIOUS_KEY, previous);
+        }
         secrets::set(&mut secret, token::DATA_KEY, token);
     }
     secrets::set(&mut secret, "value", data);
@@ -136,8 +145,13 @@ fn current_token(
     let successor = token::own_id(&seed);
     for id in [supplied, in_use, Some(&successor)].into_iter().flatten() {
         let Some(found) = token::find(tokens, id) else { continue };
+        let Some(whole) = token::whole(found) else { continue };
+        if Some(id) == in_use && (is_joining(&observed.pool) || token::lasts_too_long(found, *now)) {
+            token::keep_alive(plan, found, *now);
+            return Ok(whole);
+        }
         let due = token::due(found, MARGIN);
-        if let Some(whole) = token::whole(found).filter(|_| due.is_none_or(|due| *now < due)) {
+        if due.is_none_or(|due| *now < due) {
             due.into_iter().for_each(|due| plan.recheck_at(due));
             return Ok(whole);
         }
@@ -145,7 +159,36 @@ fn current_token(
     match token::find(tokens, &successor) {
         // Left from an attempt long ago. It is made anew, since its secret may have got around.
         Some(stale) => plan.in_workload(Write::delete(stale)),
-        None => plan.act(Action::CreateToken(token::Create::new(&seed, *now).lasting(LIFETIME))),
+        None => plan.act(Action::CreateToken(token::Create::new(&seed, *now))),
     }
-    Err(blocker("WaitingForBootstrapToken", "A bootstrap token is being created"))
+    Err(blocker(CREATING_TOKEN, "A bootstrap token is being created"))
+}
+
+/// The ID of the token that the data held before `current`.
+fn previous_id<'a>(observed: &'a Observed, current: &str) -> Option<&'a str> {
+    let data = observed.data.as_ref()?;
+    match secrets::text(data, token::DATA_KEY) {
+        Some(in_use) if in_use != current => Some(in_use.split_once('.')?.0),
+        _ => secrets::text(data, PREVIOUS_KEY),
+    }
+}
+
+/// A host may have started just before a rotation, or from a copy of the data that its provider had not updated.
+fn keep_previous(plan: &mut ConfigPlan, id: &str, observed: &Observed, now: Timestamp) {
+    let Some(found) = observed.tokens.as_ref().ok().and_then(|tokens| token::find(tokens, id)) else {
+        return;
+    };
+    let is_valid = token::due(found, SignedDuration::ZERO).is_some_and(|expiry| now < expiry);
+    if is_valid && token::is_own(found) && is_joining(&observed.pool) {
+        token::keep_alive(plan, found, now);
+    }
+}
+
+/// Whether the pool has, or is to have, more hosts than Nodes.
+fn is_joining(pool: &MachinePool) -> bool {
+    let is_scaled_from_outside = pool.annotation(REPLICAS_MANAGED_BY).is_some_and(|value| value != "false");
+    let wanted = if is_scaled_from_outside { None } else { pool.spec.replicas };
+    let counted = wanted.max(pool.status.as_ref().and_then(|status| status.replicas));
+    let hosts = usize::try_from(counted.unwrap_or(0)).unwrap_or(0).max(pool.spec.provider_id_list.len());
+    hosts > pool.status.as_ref().map_or(0, |status| status.node_refs.len())
 }

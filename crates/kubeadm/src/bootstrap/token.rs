@@ -18,6 +18,7 @@ use crate::{KUBE_SYSTEM, blocker, secrets};
 pub(super) const DATA_KEY: &str = "token";
 
 const TYPE: &str = "bootstrap.kubernetes.io/token";
+const DESCRIPTION: &str = "Made by Keelwright for one Machine or MachinePool to join with";
 const LIFETIME: SignedDuration = SignedDuration::from_mins(15);
 /// A token is extended when this much of its life is left, which is how long an outage of ours may last.
 const MARGIN: SignedDuration = SignedDuration::from_mins(10);
@@ -112,7 +113,7 @@ pub(super) fn maintain(
     let ours = secrets::text(data, DATA_KEY).and_then(|token| token.split_once('.'));
     let Some(present) = present else {
         return match ours {
-            Some((id, secret)) => plan.in_workload(Write::create(&token_secret(id, secret, now, LIFETIME))),
+            Some((id, secret)) => plan.in_workload(Write::create(&token_secret(id, secret, now))),
             None => plan.wait(
                 "BootstrapTokenMissing",
                 "The workload cluster lacks the token in spec.joinConfiguration.discovery.bootstrapToken.token; \
@@ -120,9 +121,23 @@ pub(super) fn maintain(
             ),
         };
     };
-    match due(present, MARGIN) {
-        Some(due) if due <= now => {
-            plan.in_workload(Write::update(present, |secret| extend(secret, now, LIFETIME)))
+    keep_alive(plan, present, now);
+}
+
+pub(super) fn is_own(token: &Secret) -> bool {
+    secrets::text(token, "description") == Some(DESCRIPTION)
+}
+
+/// Whether it is our own and has far more life left than we give, as an earlier release's may.
+pub(super) fn lasts_too_long(token: &Secret, now: Timestamp) -> bool {
+    is_own(token) && due(token, LIFETIME * 2).is_some_and(|time| now < time)
+}
+
+/// Gives the token a full lifetime from now, if it has too little left or too much.
+pub(super) fn keep_alive(plan: &mut ConfigPlan, token: &Secret, now: Timestamp) {
+    match due(token, MARGIN) {
+        Some(due) if due <= now || lasts_too_long(token, now) => {
+            plan.in_workload(Write::update(token, |secret| extend(secret, now)))
         }
         Some(due) => plan.recheck_at(due),
         None => (),
@@ -150,7 +165,7 @@ fn spell(numbers: impl Iterator<Item = u32>) -> String {
     numbers.filter_map(|number| char::from_digit(number % 36, 36)).collect()
 }
 
-fn token_secret(id: &str, token_secret: &str, now: Timestamp, lifetime: SignedDuration) -> Secret {
+fn token_secret(id: &str, token_secret: &str, now: Timestamp) -> Secret {
     let mut secret = Secret { type_: Some(TYPE.to_owned()), ..Secret::default() };
     secret.metadata.namespace = Some(KUBE_SYSTEM.to_owned());
     secret.metadata.name = Some(secret_name(id));
@@ -160,32 +175,27 @@ fn token_secret(id: &str, token_secret: &str, now: Timestamp, lifetime: SignedDu
         ("usage-bootstrap-signing", "true"),
         ("usage-bootstrap-authentication", "true"),
         ("auth-extra-groups", "system:bootstrappers:kubeadm:default-node-token"),
-        ("description", "Made by Keelwright for one Machine or MachinePool to join with"),
+        ("description", DESCRIPTION),
     ] {
         secrets::set(&mut secret, key, value);
     }
-    extend(&mut secret, now, lifetime);
+    extend(&mut secret, now);
     secret
 }
 
-fn extend(secret: &mut Secret, now: Timestamp, lifetime: SignedDuration) {
-    secrets::set(secret, "expiration", format!("{:.0}", now.saturating_add(lifetime).unwrap_or(now)));
+fn extend(secret: &mut Secret, now: Timestamp) {
+    secrets::set(secret, "expiration", format!("{:.0}", now.saturating_add(LIFETIME).unwrap_or(now)));
 }
 
 /// The action that gives a token its random secret and puts it into the workload cluster.
 pub(crate) struct Create {
     id: String,
     now: Timestamp,
-    lifetime: SignedDuration,
 }
 
 impl Create {
     pub(super) fn new(identity: &str, now: Timestamp) -> Self {
-        Self { id: own_id(identity), now, lifetime: LIFETIME }
-    }
-
-    pub(super) fn lasting(self, lifetime: SignedDuration) -> Self {
-        Self { lifetime, ..self }
+        Self { id: own_id(identity), now }
     }
 
     pub(super) async fn run(self, effects: &Effects) -> Result<(), Error> {
@@ -196,7 +206,7 @@ impl Create {
         // Four bytes for each character, so that all 36 are as good as equally likely.
         let random = keelwright_pki::random_bytes::<64>()?;
         let secret = spell(random.as_chunks().0.iter().copied().map(u32::from_be_bytes));
-        Ok(token_secret(&self.id, &secret, self.now, self.lifetime))
+        Ok(token_secret(&self.id, &secret, self.now))
     }
 }
 

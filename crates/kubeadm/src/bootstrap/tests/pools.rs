@@ -6,8 +6,13 @@ use super::*;
 use crate::bootstrap::{Action, pool};
 use crate::testing::assert_has;
 
-fn after(hours: i64) -> Timestamp {
-    NOW + SignedDuration::from_hours(hours)
+fn after(minutes: i64) -> Timestamp {
+    NOW + SignedDuration::from_mins(minutes)
+}
+
+fn apply(secret: &mut Secret, patch: &serde_json::Value) {
+    let changed: Secret = serde_json::from_value(patch.clone()).unwrap();
+    secret.data.as_mut().unwrap().extend(changed.data.unwrap());
 }
 
 impl Scene {
@@ -27,6 +32,11 @@ impl Scene {
         self.observed.pool.as_mut().unwrap()
     }
 
+    fn expiries(&mut self) -> Vec<Timestamp> {
+        let tokens = self.pool().tokens.iter().flatten();
+        tokens.map(|found| token::due(found, SignedDuration::ZERO).unwrap()).collect()
+    }
+
     /// Carries out plans until one has no steps, and returns the token in the data.
     fn settle(&mut self, now: Timestamp) -> String {
         for _ in 0..4 {
@@ -41,14 +51,16 @@ impl Scene {
                 [Step::Act(Action::CreateToken(create))] => {
                     pool.tokens.as_mut().unwrap().push(create.generate().unwrap())
                 }
-                [Step::Workload(write)] => {
-                    pool.tokens.as_mut().unwrap().retain(|token| token.key() != write.key)
+                [Step::Workload(write), ..] => {
+                    let tokens = pool.tokens.as_mut().unwrap();
+                    let index = tokens.iter().position(|token| token.key() == write.key).unwrap();
+                    match &write.verb {
+                        Verb::Patch(_, patch) => apply(&mut tokens[index], patch),
+                        _ => drop(tokens.remove(index)),
+                    }
                 }
                 [Step::Write(write)] => match &write.verb {
-                    Verb::Patch(_, patch) => {
-                        let changed: Secret = serde_json::from_value(patch.clone()).unwrap();
-                        pool.data.as_mut().unwrap().data.as_mut().unwrap().extend(changed.data.unwrap());
-                    }
+                    Verb::Patch(_, patch) => apply(pool.data.as_mut().unwrap(), patch),
                     _ => pool.data = Some(created(&plan)),
                 },
                 _ => panic!("{:?}", steps(&plan)),
@@ -62,12 +74,38 @@ impl Scene {
 fn a_pools_token_is_rotated_at_half_its_life_and_the_old_one_is_left_to_expire() {
     let mut scene = Scene::pooled("{}");
     let first = scene.settle(NOW);
-    assert_eq!(scene.plan().recheck(), Some(after(12)));
+    assert_eq!(scene.plan().recheck(), Some(NOW + SignedDuration::from_secs(450)));
     assert_eq!(scene.plan().object.status.unwrap().data_secret_name.as_deref(), Some("m"));
-    assert_eq!(scene.settle(after(11)), first);
-    let second = scene.settle(after(12));
+    assert_eq!(scene.settle(after(7)), first);
+    assert!(scene.plan_at(after(8)).waits().is_empty());
+    let second = scene.settle(after(8));
     assert_ne!(second[..6], first[..6]);
-    assert_eq!(scene.pool().tokens.as_ref().unwrap().len(), 2);
+    assert_eq!(scene.expiries(), [after(15), after(23)]);
+}
+
+#[test]
+fn the_tokens_that_a_host_may_have_booted_with_last_until_it_has_joined() {
+    let mut scene = Scene::pooled("{}");
+    scene.settle(NOW);
+    let second = scene.settle(after(8));
+    scene.pool().pool.spec.replicas = Some(1);
+    for minute in 9..=60 {
+        assert_eq!(scene.settle(after(minute)), second);
+        assert!(
+            scene.expiries().iter().all(|expiry| (after(minute + 10)..=after(minute + 15)).contains(expiry))
+        );
+    }
+    scene.pool().pool.status.get_or_insert_default().node_refs.push(Default::default());
+    assert_ne!(scene.settle(after(70)), second);
+    assert!(scene.expiries()[..2].iter().all(|expiry| *expiry <= after(75)));
+}
+
+#[test]
+fn a_token_of_ours_that_lasts_a_day_is_cut_short_and_stays_in_the_data() {
+    let mut scene = Scene::pooled("{}");
+    let first = scene.settle(NOW);
+    secrets::set(&mut scene.pool().tokens.as_mut().unwrap()[0], "expiration", after(1440).to_string());
+    assert_eq!((scene.settle(after(1)), scene.expiries()), (first, vec![after(16)]));
 }
 
 #[test]
@@ -85,14 +123,16 @@ fn a_lost_token_gets_a_successor_and_lost_data_is_made_again() {
 
 #[test]
 fn a_token_from_the_spec_is_used_for_as_long_as_it_lasts() {
-    let token =
-        token::Create::new("theirs", NOW).lasting(SignedDuration::from_hours(100)).generate().unwrap();
+    let mut token = token::Create::new("theirs", NOW).generate().unwrap();
+    secrets::set(&mut token, "description", "theirs");
+    secrets::set(&mut token, "expiration", after(100).to_string());
     let theirs = token::whole(&token).unwrap();
     let mut scene =
         Scene::pooled(&format!("joinConfiguration: {{discovery: {{bootstrapToken: {{token: {theirs}}}}}}}"));
     scene.pool().tokens = Ok(vec![token]);
     assert_eq!(scene.settle(NOW), theirs);
-    assert_ne!(scene.settle(after(90)), theirs);
+    assert_eq!((scene.settle(after(90)), scene.expiries()), (theirs.clone(), vec![after(100)]));
+    assert_ne!(scene.settle(after(95)), theirs);
 }
 
 #[test]
