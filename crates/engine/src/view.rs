@@ -125,6 +125,27 @@ impl View {
         Ok(object.map(|object| Provider { object, contract }).ok_or_else(|| missing(true)))
     }
 
+    /// As [`provider`](Self::provider), but the API server has confirmed that a missing object or CRD is missing.
+    pub async fn confirmed_provider(
+        &self,
+        namespace: &str,
+        reference: &ContractRef,
+    ) -> Result<Result<Provider, Missing>, Error> {
+        let ContractRef { api_group, kind, name } = reference;
+        match self.provider(namespace, reference).await? {
+            Ok(found) => return Ok(Ok(found)),
+            Err(Missing { kind_is_installed: true, .. }) => {}
+            Err(_) => {
+                let crd = Key::new("", format!("{}.{api_group}", plural_of(kind)));
+                self.refresh(&Resource::of::<CustomResourceDefinition>(), &crd).await?;
+            }
+        }
+        if let Some(crd) = self.crd(api_group, kind)? {
+            self.refresh(&contract::resolve(reference, &crd)?.0, &Key::new(namespace, name)).await?;
+        }
+        self.provider(namespace, reference).await
+    }
+
     /// An owner, at a version that is served whichever the reference names.
     pub(crate) async fn owner(
         &self,

@@ -1,15 +1,24 @@
-//! A Machine or MachinePool may be deleted while a restore is still bringing its parts. Whatever came after it
-//! had gone would stay for ever: a running host, or a Secret with the cluster's keys.
+//! A Cluster, Machine or MachinePool may be deleted while a restore is still bringing its parts. Whatever came
+//! after it had gone would stay for ever: a running host, or a Secret with the cluster's keys.
 
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::Bootstrap;
+use keelwright_engine::notes::RESTORE_COMPLETE;
 use keelwright_engine::{ApiObject, Context, Error, Kind, Plan, View, owners};
 
 use crate::provider::Part;
 use crate::waiting::has_elapsed;
 
 /// The note that the wait is over, since the deletion itself then removes the parts.
-pub(crate) const AWAITED: &str = "partsAwaited";
+const AWAITED: &str = "partsAwaited";
+/// The note that the user has said that no more will come. The engine removes the annotation that says so.
+const WAIVED: &str = "partsWaived";
+
+/// For an owner that is not being deleted. A restore may bring one back with the notes of a deletion.
+pub(crate) fn reset<K: Kind, A>(plan: &mut Plan<K, A>) {
+    plan.remove_note(AWAITED);
+    plan.remove_note(WAIVED);
+}
 
 /// A restored and deleted owner's bootstrap data, while that would not go with its config.
 pub(crate) struct UnownedData {
@@ -31,6 +40,24 @@ pub(crate) async fn unowned_data(
     Ok((!has_owner).then(|| UnownedData { name: name.clone(), secret }))
 }
 
+/// For hosts that may still run although the provider's object for them is not here. Going on would delete their
+/// Nodes and leave them running, so no timer ends this wait.
+pub(crate) fn await_running_hosts<K: Kind, A>(
+    plan: &mut Plan<K, A>,
+    infrastructure: &Part,
+) -> Result<(), String> {
+    if is_waived(plan) {
+        return Ok(());
+    }
+    Err(format!(
+        "{}, and what it stands for may still run. Restore it, or else annotate this {} with \
+         {RESTORE_COMPLETE}=true and remove the hosts yourself",
+        infrastructure.blocker("is not back"),
+        plan.object.resource().kind
+    ))
+}
+
+/// As [`await_parts`], for the parts and the bootstrap data of a Machine or MachinePool.
 pub(crate) fn await_all<K: Kind, A>(
     plan: &mut Plan<K, A>,
     infrastructure: &Part,
@@ -38,26 +65,53 @@ pub(crate) fn await_all<K: Kind, A>(
     unowned_data: Option<&UnownedData>,
     context: &Context,
 ) -> Result<(), String> {
-    let restored_at =
-        plan.object.metadata().creation_timestamp.clone().filter(|_| context.was_restored(&plan.object));
-    let Some(restored_at) = restored_at.filter(|_| plan.note(AWAITED).is_none()) else { return Ok(()) };
     // A config that came back without its owner never learns of that owner, and so never adopts its data.
     let data = unowned_data.and_then(|data| data.secret.as_ref());
-    let config = bootstrap.and_then(Part::object);
-    if let Some((data, config)) = data.zip(config).filter(|(data, config)| data.name() == config.name()) {
+    if let Some((data, config)) = data.zip(bootstrap.and_then(Part::object))
+        && data.name() == config.name()
+        && plan.note(AWAITED).is_none()
+    {
         plan.update(data, |data| owners::set_controller(data, config));
     }
-    let mut parts = [infrastructure].into_iter().chain(bootstrap);
-    let missing = parts.find(|part| part.object().is_none() && !part.is_foreign).map(Part::to_string);
-    match missing.or_else(|| unowned_data.map(|data| format!("Secret {}", data.name))) {
-        Some(part) if !has_elapsed(plan, restored_at.0, Context::RESTORE_PATIENCE, context.now) => {
-            Err(format!(
-                "It was restored, and {part} is not back yet. The wait ends 10 minutes after the restore"
-            ))
-        }
-        _ => {
-            plan.set_note(AWAITED, "true");
-            Ok(())
-        }
+    let missing = first_missing([infrastructure].into_iter().chain(bootstrap));
+    await_missing(plan, missing.or_else(|| unowned_data.map(|data| format!("Secret {}", data.name))), context)
+}
+
+/// Waits a while for the parts of a restored owner. A backup may lack them altogether.
+pub(crate) fn await_parts<'a, K: Kind, A>(
+    plan: &mut Plan<K, A>,
+    parts: impl Iterator<Item = &'a Part>,
+    context: &Context,
+) -> Result<(), String> {
+    await_missing(plan, first_missing(parts), context)
+}
+
+fn first_missing<'a>(mut parts: impl Iterator<Item = &'a Part>) -> Option<String> {
+    parts.find(|part| part.object().is_none() && !part.is_foreign).map(Part::to_string)
+}
+
+fn await_missing<K: Kind, A>(
+    plan: &mut Plan<K, A>,
+    missing: Option<String>,
+    context: &Context,
+) -> Result<(), String> {
+    if is_waived(plan) || !context.was_restored(&plan.object) || plan.note(AWAITED).is_some() {
+        return Ok(());
     }
+    if let Some((part, restored_at)) = missing.zip(plan.object.metadata().creation_timestamp.clone())
+        && !has_elapsed(plan, restored_at.0, Context::RESTORE_PATIENCE, context.now)
+    {
+        return Err(format!(
+            "It was restored, and {part} is not back yet. The wait ends 10 minutes after the restore"
+        ));
+    }
+    plan.set_note(AWAITED, "true");
+    Ok(())
+}
+
+fn is_waived<K: Kind, A>(plan: &mut Plan<K, A>) -> bool {
+    if plan.object.annotation(RESTORE_COMPLETE).is_some() {
+        plan.set_note(WAIVED, "true");
+    }
+    plan.note(WAIVED).is_some()
 }

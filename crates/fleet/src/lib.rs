@@ -3,6 +3,7 @@
 mod cluster;
 mod health_check;
 mod latecomers;
+mod leftover_nodes;
 mod machine;
 mod machine_deployment;
 mod machine_pool;

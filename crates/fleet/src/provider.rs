@@ -14,7 +14,8 @@ use serde_json::Value;
 
 /// On a Cluster or Machine: the mirror of its infrastructure's `Ready`.
 pub(crate) const INFRASTRUCTURE_READY: &str = "InfrastructureReady";
-/// The reason of a mirrored condition whose object has not been seen in this management cluster.
+/// The reason of a mirrored condition whose object has not been seen in this management cluster, or not
+/// since its CRD was missing.
 pub(crate) const NEVER_SEEN: &str = "ObjectDoesNotExist";
 /// The reason of a mirrored condition whose object was here, and is gone.
 pub(crate) const WAS_DELETED: &str = "ObjectDeleted";
@@ -27,6 +28,7 @@ pub(crate) struct Part {
     found: Result<Provider, String>,
     /// Whether it belongs to another Cluster or Machine than the referring one.
     pub(crate) is_foreign: bool,
+    kind_is_installed: bool,
 }
 
 /// What a provider reports once, when its object has done its first job.
@@ -62,7 +64,8 @@ impl Part {
         reference: &ContractRef,
         view: &View,
     ) -> Result<Self, Error> {
-        Ok(Self::new(owner, reference, view.provider(owner.namespace(), reference).await?))
+        // Deletions go on from a part's absence, and a cache may only be late.
+        Ok(Self::new(owner, reference, view.confirmed_provider(owner.namespace(), reference).await?))
     }
 
     pub(crate) async fn observe_optional<K: Kind>(
@@ -80,6 +83,7 @@ impl Part {
         lookup: Result<Provider, Missing>,
     ) -> Self {
         let exists = lookup.is_ok();
+        let kind_is_installed = lookup.as_ref().err().is_none_or(|missing| missing.kind_is_installed);
         let found = lookup.map_err(|missing| missing.to_string()).and_then(|provider| {
             // A copied manifest must neither take over the original's infrastructure nor delete it.
             match owners::name_of::<K>(&provider.object).filter(|other| other != owner.name()) {
@@ -92,7 +96,7 @@ impl Part {
                 None => Ok(provider),
             }
         });
-        Self { reference: reference.clone(), is_foreign: exists && found.is_err(), found }
+        Self { reference: reference.clone(), is_foreign: exists && found.is_err(), found, kind_is_installed }
     }
 
     pub(crate) fn object(&self) -> Option<&Object> {
@@ -163,7 +167,9 @@ impl Part {
         if let Some(absence) = self.absence() {
             // Not `passed`: that can follow from a restored spec while the object is still on its way.
             let was_seen = earlier.get(target).is_some_and(|earlier| earlier.reason != NEVER_SEEN);
-            let reason = if was_seen && !self.is_foreign { WAS_DELETED } else { NEVER_SEEN };
+            // Objects that vanish with their CRD say nothing about what the provider had made for them.
+            let reason =
+                if was_seen && !self.is_foreign && self.kind_is_installed { WAS_DELETED } else { NEVER_SEEN };
             return Condition::new(target, false, reason).with_message(absence);
         }
         let Condition { status, mut reason, mut message, .. } =

@@ -8,24 +8,27 @@ use keelwright_api::annotations::{DELETION_PROTECTION, KCP_CLEANUP_HOOK};
 use keelwright_api::cluster::{Cluster, Machine, SECRET_TYPE};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
-use keelwright_engine::{ApiObject, Wait, owners};
+use keelwright_engine::{ApiObject, Context, Wait, owners};
 
 use super::{ClusterPlan, Observed};
+use crate::latecomers;
 use crate::waiting::{because, conclude_deletion};
 
 /// Returns the `Deleting` condition.
-pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed) -> Condition {
-    let outcome = advance(plan, observed);
+pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed, context: &Context) -> Condition {
+    let outcome = advance(plan, observed, context);
     conclude_deletion(plan, outcome)
 }
 
-fn advance(plan: &mut ClusterPlan, observed: &Observed) -> Result<(), Wait> {
+fn advance(plan: &mut ClusterPlan, observed: &Observed, context: &Context) -> Result<(), Wait> {
     // Admission refuses such a deletion. This holds for one that got past it.
     if plan.object.annotation(DELETION_PROTECTION).is_some() {
         let message =
             format!("It has the annotation {DELETION_PROTECTION}. Remove that to let the deletion begin");
         return Err(Wait { reason: "DeletionProtected", message });
     }
+    let parts = observed.infrastructure.iter().chain(&observed.control_plane);
+    latecomers::await_parts(plan, parts, context).map_err(because("WaitingForRestore"))?;
     delete_workers(plan, observed).map_err(because("WaitingForWorkersDeletion"))?;
     delete_control_plane(plan, observed).map_err(because("WaitingForControlPlaneDeletion"))?;
     let infrastructure = observed.infrastructure.as_ref().map_or(Ok(()), |part| part.delete(plan));

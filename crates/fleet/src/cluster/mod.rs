@@ -6,22 +6,52 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-use k8s_openapi::api::core::v1::Secret;
+use std::fmt;
+
+use k8s_openapi::api::core::v1::{Node, Secret};
 use keelwright_api::cluster::{Cluster, ClusterClass, Machine, MachineDeployment, MachinePool, MachineSet};
 use keelwright_api::meta::{Condition, ConditionGate};
 use keelwright_engine::kubeconfig::{Issue, Secrets};
 use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View};
 
-use crate::machine::is_control_plane;
+use crate::machine::{LastTry, is_control_plane};
 use crate::provider::Part;
 use crate::waiting::DELETING;
+use crate::{latecomers, leftover_nodes};
 
 pub(crate) const CONTROL_PLANE_INITIALIZED: &str = "ControlPlaneInitialized";
 pub(crate) const CONNECTED: &str = "RemoteConnectionProbe";
 
 pub(crate) struct ClusterController;
 
-type ClusterPlan = Plan<Cluster, Issue>;
+type ClusterPlan = Plan<Cluster, Action>;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Action {
+    IssueKubeconfig(Issue),
+    DeleteNode(LastTry),
+}
+
+impl From<Issue> for Action {
+    fn from(issue: Issue) -> Self {
+        Self::IssueKubeconfig(issue)
+    }
+}
+
+impl From<LastTry> for Action {
+    fn from(deletion: LastTry) -> Self {
+        Self::DeleteNode(deletion)
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::IssueKubeconfig(issue) => issue.fmt(f),
+            Self::DeleteNode(deletion) => deletion.fmt(f),
+        }
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Observed {
@@ -40,12 +70,14 @@ pub(crate) struct Observed {
     secrets: Option<Secrets>,
     /// All Secrets with the cluster's label, once a deleted Cluster has no Machines left.
     remaining_secrets: Vec<Secret>,
+    /// Only while the Nodes of deleted owners are left to the Cluster.
+    nodes: Option<Vec<Node>>,
 }
 
 impl Controller for ClusterController {
     type Object = Cluster;
     type Observed = Observed;
-    type Action = Issue;
+    type Action = Action;
 
     const FINALIZER: Option<&'static str> = Some(Cluster::FINALIZER);
 
@@ -71,6 +103,7 @@ impl Controller for ClusterController {
             class_gates: class.map(|class| class.spec.availability_gates).unwrap_or_default(),
             outage: view.workload(namespace, name).await?.err(),
             secrets: if keeps_kubeconfig { Some(Secrets::observe(cluster, view).await?) } else { None },
+            nodes: leftover_nodes::observe(cluster, view).await?,
             remaining_secrets: if is_emptied { view.in_cluster(namespace, name).await? } else { Vec::new() },
         })
     }
@@ -82,8 +115,13 @@ impl Controller for ClusterController {
         }
         initialization::plan(&mut plan, observed, context);
         let deleting = if cluster.is_deleting() {
-            deletion::plan(&mut plan, observed)
+            deletion::plan(&mut plan, observed, context)
         } else {
+            latecomers::reset(&mut plan);
+            if let Some(nodes) = &observed.nodes {
+                let machines = observed.control_plane_machines.iter().chain(&observed.worker_machines);
+                leftover_nodes::plan(&mut plan, nodes, machines, &observed.pools);
+            }
             Condition::new(DELETING, false, "NotDeleting")
         };
         plan.object.status.get_or_insert_default().conditions.set(deleting);
@@ -94,8 +132,12 @@ impl Controller for ClusterController {
         plan
     }
 
-    async fn act(&self, issue: Issue, effects: &Effects) -> Result<(), Error> {
-        issue.run(effects).await
+    async fn act(&self, action: Action, effects: &Effects) -> Result<(), Error> {
+        match action {
+            Action::IssueKubeconfig(issue) => issue.run(effects).await?,
+            Action::DeleteNode(deletion) => deletion.run(effects).await,
+        }
+        Ok(())
     }
 }
 

@@ -376,3 +376,16 @@ fn a_pool_counts_once_whether_or_not_it_has_machines_and_is_deleted_from_the_top
     mark_deleted(&mut scene.cluster);
     assert_eq!(steps(&scene.pass()), ["delete MachinePool ns/bare", "delete MachinePool ns/full"]);
 }
+
+#[test]
+fn a_restored_cluster_that_is_deleted_waits_for_infrastructure_that_is_still_on_its_way() {
+    let mut scene = Scene::available();
+    scene.cluster.metadata.uid = Some("restored".into());
+    scene.cluster.metadata.creation_timestamp = from_value(json!(at(0))).unwrap();
+    mark_deleted(&mut scene.cluster);
+    let network = scene.network.take();
+    let plan = scene.pass();
+    assert!(plan.steps().is_empty() && waits(&plan).contains("Network a is not back"), "{}", waits(&plan));
+    scene.network = network;
+    assert_eq!(steps(&scene.pass()), ["delete Plane ns/a"]);
+}

@@ -15,8 +15,7 @@ use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::labels;
 use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View, owners};
 
-use self::deletion::LastTry;
-pub(crate) use self::deletion::{cluster_is_going, is_silent};
+pub(crate) use self::deletion::{LastTry, cluster_is_going, is_silent};
 use self::node::Sighting;
 pub(crate) use self::node::condition as node_condition;
 pub(crate) use self::node_sync::sync_taints;

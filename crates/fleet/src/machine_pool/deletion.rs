@@ -1,14 +1,16 @@
 //! Deleting a MachinePool: the provider's pool, any Machines that it left, the bootstrap config, the Nodes.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
 use keelwright_engine::{ApiObject, Context, Wait, Write};
 
 use super::{Observed, PoolPlan, nodes};
-use crate::latecomers;
+use crate::machine::is_silent;
 use crate::machine_set::members;
+use crate::provider::{INFRASTRUCTURE_READY, NEVER_SEEN};
 use crate::waiting::{because, conclude_deletion, has_elapsed, whole_seconds};
+use crate::{latecomers, leftover_nodes};
 
 /// The note of when the deletion of the Nodes began.
 const NODES_SINCE: &str = "nodeDeletion";
@@ -16,7 +18,7 @@ const NODES_SINCE: &str = "nodeDeletion";
 /// For a pool that is not being deleted. A restore may bring one back with the notes of a deletion.
 pub(super) fn reset(plan: &mut PoolPlan) {
     plan.remove_note(NODES_SINCE);
-    plan.remove_note(latecomers::AWAITED);
+    latecomers::reset(plan);
 }
 
 /// Returns the `Deleting` condition.
@@ -29,6 +31,9 @@ fn advance(plan: &mut PoolPlan, observed: &Observed, context: &Context) -> Resul
     let Observed { infrastructure, bootstrap, machines, unowned_data, .. } = observed;
     latecomers::await_all(plan, infrastructure, bootstrap.as_ref(), unowned_data.as_ref(), context)
         .map_err(because("WaitingForRestore"))?;
+    if runs_without_object(plan, observed) {
+        latecomers::await_running_hosts(plan, infrastructure).map_err(because("WaitingForRestore"))?;
+    }
     // First, because the provider would replace any host that went before it.
     infrastructure.delete(plan).map_err(because("WaitingForInfrastructureDeletion"))?;
     if let Some(left) = members::named(machines) {
@@ -38,12 +43,22 @@ fn advance(plan: &mut PoolPlan, observed: &Observed, context: &Context) -> Resul
     if let Some(config) = bootstrap {
         config.delete(plan).map_err(because("WaitingForBootstrapDeletion"))?;
     }
-    delete_nodes(plan, observed, context.now).map_err(because("DeletingNodes"))
+    delete_nodes(plan, observed, context).map_err(because("DeletingNodes"))
+}
+
+/// Whether the provider's pool is missing without having been deleted, while one of its Nodes reports.
+fn runs_without_object(plan: &PoolPlan, observed: &Observed) -> bool {
+    let pool = &plan.object;
+    let mirrored = pool.status.as_ref().and_then(|status| status.conditions.get(INFRASTRUCTURE_READY));
+    let reports = |all: &Vec<_>| nodes::listed(pool, all).into_iter().any(|node| !is_silent(node));
+    mirrored.is_some_and(|found| found.reason == NEVER_SEEN)
+        && !observed.infrastructure.is_foreign
+        && observed.nodes.as_ref().is_ok_and(reports)
 }
 
 /// Only marked Nodes go: a copied manifest lists the provider IDs of the original's.
-fn delete_nodes(plan: &mut PoolPlan, observed: &Observed, now: Timestamp) -> Result<(), String> {
-    let pool = &plan.object.clone();
+fn delete_nodes(plan: &mut PoolPlan, observed: &Observed, context: &Context) -> Result<(), String> {
+    let (pool, now) = (&plan.object.clone(), context.now);
     let mut left = Vec::from_iter(observed.nodes.iter().flatten());
     left.retain(|node| nodes::is_marked(node, pool) && !node.is_deleting());
     let blocker = match &observed.nodes {
@@ -61,6 +76,7 @@ fn delete_nodes(plan: &mut PoolPlan, observed: &Observed, now: Timestamp) -> Res
     let limit = pool.spec.template.spec.deletion.with_defaults().node_deletion_timeout_seconds;
     let limit = limit.filter(|seconds| *seconds > 0).map(|seconds| SignedDuration::from_secs(seconds.into()));
     if limit.is_some_and(|limit| has_elapsed(plan, since, limit, now)) {
+        leftover_nodes::hand_over(plan, context);
         return Ok(());
     }
     left.into_iter().for_each(|node| plan.in_workload(Write::delete(node)));

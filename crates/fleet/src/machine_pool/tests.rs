@@ -407,7 +407,19 @@ fn a_deleted_pool_takes_its_nodes_along_for_as_long_as_its_limit_allows() {
     scene.nodes = Err("it is dark".into());
     assert_eq!(waits(&scene.pass()), "DeletingNodes: The Nodes are out of reach, because it is dark");
     scene.now = at(10);
-    assert!(scene.pass().releases());
+    let plan = scene.pass();
+    assert!(plan.releases() && steps(&plan)[0].contains(crate::leftover_nodes::LEFT_BY));
+}
+
+#[test]
+fn a_deleted_pool_keeps_nodes_that_still_report_while_the_providers_pool_is_not_restored() {
+    let mut scene = Scene::running();
+    mark_deleted(&mut scene.pool);
+    (scene.pool.status, scene.group, scene.config) = (None, None, None);
+    let plan = scene.pass();
+    assert!(plan.steps().is_empty() && waits(&plan).starts_with("WaitingForRestore"));
+    scene.pool.set_annotation(keelwright_engine::notes::RESTORE_COMPLETE, "true");
+    assert_eq!(scene.pass().steps().len(), 2);
 }
 
 #[test]

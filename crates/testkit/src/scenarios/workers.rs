@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use keelwright_api::cluster::MachineDeployment;
+use keelwright_api::cluster::{Cluster, Machine, MachineDeployment};
 use keelwright_api::dev::{DevMachine, DevMachineTemplate};
 use keelwright_engine::{ApiObject, Resource};
+use keelwright_simulator::Network;
 use serde_json::json;
 
 use super::{a_running_cluster, has_machines, is_available, scale, workers};
@@ -118,6 +119,46 @@ fn a_budget_holds_up_one_drain_by_name_while_the_other_worker_goes() -> Result<(
                 "the blocked worker is not the only one left"
             );
             Ok(())
+        })
+        .holds()
+}
+
+#[test]
+fn workers_that_all_fall_silent_are_replaced_only_after_a_first_replacement_has_joined() -> Result<()> {
+    a_running_cluster()
+        .given(|lab| lab.create(HEALTH_CHECK))
+        .when(|lab| {
+            workers(lab)?.iter().try_for_each(|worker| {
+                lab.annotate::<DevMachine>(worker.name(), "keelwright.io/simulate", "powered-off")
+            })
+        })
+        .creating(2)
+        .deleting(2)
+        .always(|lab| {
+            let mut staying = workers(lab)?;
+            staying.retain(|worker| !worker.is_deleting() && worker.spec.provider_id.is_some());
+            ensure!(!staying.is_empty(), "promise 8: all workers were deleted at once");
+            Ok(())
+        })
+        .then(has_machines(1, 2))
+        .holds()
+}
+
+#[test]
+fn the_node_of_a_machine_that_was_deleted_during_an_outage_goes_afterwards() -> Result<()> {
+    let limits = json!({ "deletion": { "nodeDrainTimeoutSeconds": 5, "nodeVolumeDetachTimeoutSeconds": 5 } });
+    let spec = json!({ "spec": { "template": { "spec": limits } } });
+    a_running_cluster()
+        .given(move |lab| lab.patch::<MachineDeployment>("workers", spec.clone()))
+        .given(|lab| lab.workload("lab").map(|cluster| cluster.set_network(Network::Refuses)))
+        .given(scale(1))
+        .when(|lab| {
+            ensure!(lab.list::<Machine>()?.len() == 2, "the Machine did not go during the outage");
+            lab.workload("lab").map(|cluster| cluster.set_network(Network::Works))
+        })
+        .then(|lab| {
+            ensure!(lab.get::<Cluster>("lab")?.annotation("keelwright.io/nodes-left-by").is_none());
+            has_machines(1, 1)(lab)
         })
         .holds()
 }

@@ -16,7 +16,7 @@ use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::annotations::{
     DELETION_PROTECTION, EXCLUDE_NODE_DRAINING, EXCLUDE_WAIT_FOR_NODE_VOLUME_DETACH, KCP_CLEANUP_HOOK,
-    PRE_DRAIN_HOOK_PREFIX, PRE_TERMINATE_HOOK_PREFIX,
+    MACHINE, PRE_DRAIN_HOOK_PREFIX, PRE_TERMINATE_HOOK_PREFIX,
 };
 use keelwright_api::cluster::Machine;
 use keelwright_api::meta::Condition;
@@ -28,8 +28,9 @@ use self::surroundings::Contents;
 pub(super) use self::surroundings::Surroundings;
 use super::node::{self, Sighting};
 use super::{MachinePlan, Observed, is_control_plane};
-use crate::latecomers;
+use crate::machine_set::members::awaits_host;
 use crate::waiting::{DELETING, because, conclude_deletion, has_elapsed};
+use crate::{latecomers, leftover_nodes};
 
 /// Whether the whole cluster goes, which leaves its pods nowhere to move to.
 pub(crate) fn cluster_is_going(context: &Context) -> bool {
@@ -42,7 +43,7 @@ pub(crate) fn cluster_is_going(context: &Context) -> bool {
 /// For a Machine that is not being deleted. A restore may bring one back with the notes of a deletion.
 pub(super) fn reset(plan: &mut MachinePlan) {
     Stage::forget_all(plan);
-    plan.remove_note(latecomers::AWAITED);
+    latecomers::reset(plan);
     plan.object.status.get_or_insert_default().conditions.set(Condition::new(DELETING, false, "NotDeleting"));
 }
 
@@ -59,10 +60,10 @@ pub(super) fn plan(plan: &mut MachinePlan, observed: &Observed, sighting: &Sight
 
 /// A write to the workload cluster whose failure holds nothing up.
 #[derive(Debug, PartialEq)]
-pub(crate) struct LastTry(Write);
+pub(crate) struct LastTry(pub(crate) Write);
 
 impl LastTry {
-    pub(super) async fn run(self, effects: &Effects) {
+    pub(crate) async fn run(self, effects: &Effects) {
         if let Err(error) = effects.write_in_workload(&self.0).await {
             tracing::warn!("giving up: {error}");
         }
@@ -87,13 +88,19 @@ impl Deletion<'_> {
         let Observed { infrastructure, bootstrap, unowned_data, .. } = self.observed;
         latecomers::await_all(plan, infrastructure, bootstrap.as_ref(), unowned_data.as_ref(), self.context)
             .map_err(because("WaitingForRestore"))?;
+        let runs_without_object = self.may_run_without_object(plan);
+        if runs_without_object {
+            latecomers::await_running_hosts(plan, infrastructure).map_err(because("WaitingForRestore"))?;
+        }
         let tends_node = self.has_node() && !self.control_plane_is_going();
         if tends_node && !Stage::PreDrainHooks.is_finished(plan) {
             self.hooks(plan, Stage::PreDrainHooks, PRE_DRAIN_HOOK_PREFIX)
                 .map_err(because("WaitingForPreDrainHook"))?;
         }
         // Pods cannot end in good order on a host that is already being taken away.
-        if tends_node && infrastructure.object().is_some_and(|host| !host.is_deleting()) {
+        let host_stays =
+            runs_without_object || infrastructure.object().is_some_and(|host| !host.is_deleting());
+        if tends_node && host_stays {
             self.drain(plan).map_err(because("DrainingNode"))?;
             self.detach_volumes(plan).map_err(because("WaitingForVolumeDetach"))?;
             // With or without hooks, this records that the stages above are over.
@@ -107,6 +114,14 @@ impl Deletion<'_> {
         }
         // Last, because a kubelet that still runs would register its Node again.
         if tends_node { self.delete_node(plan).map_err(because("DeletingNode")) } else { Ok(()) }
+    }
+
+    /// Whether the provider's object is missing without having been deleted, and the Node does not show that the
+    /// host is down.
+    fn may_run_without_object(&self, plan: &MachinePlan) -> bool {
+        let is_down =
+            matches!(self.sighting, Sighting::Absent) || self.sighting.node().is_some_and(is_silent);
+        awaits_host(&plan.object) && !is_down && !Stage::VolumeDetach.is_finished(plan)
     }
 
     /// Whether the host has, had or may have a Node. A lost status must not turn "may" into "has not".
@@ -194,13 +209,20 @@ impl Deletion<'_> {
     }
 
     fn delete_node(&self, plan: &mut MachinePlan) -> Result<(), String> {
-        let Some(node) = self.node().map(|node| node.filter(|node| !node.is_deleting())).transpose() else {
+        // A host that has been released can serve another Machine by now, under the same provider ID.
+        let is_left = |node: &&Node| {
+            !node.is_deleting() && node.annotation(MACHINE).is_none_or(|name| name == self.machine.name())
+        };
+        let Some(node) = self.node().map(|node| node.filter(is_left)).transpose() else {
             return Ok(());
         };
         let limit = self.machine.spec.deletion.with_defaults().node_deletion_timeout_seconds;
         if !self.enter(plan, Stage::NodeDeletion, limit) {
-            // The time may have run out while no controller ran, before any try.
-            node.ok().and_then(Write::delete).into_iter().for_each(|write| plan.act(LastTry(write)));
+            match node {
+                // The time may have run out while no controller ran, before any try.
+                Ok(node) => Write::delete(node).into_iter().for_each(|write| plan.act(LastTry(write))),
+                Err(_) => leftover_nodes::hand_over(plan, self.context),
+            }
             return Ok(());
         }
         let node = node?;

@@ -3,9 +3,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::annotations::{self, KCP_CLEANUP_HOOK};
 use keelwright_api::labels;
 use keelwright_engine::contract::Contract;
+use keelwright_engine::notes::RESTORE_COMPLETE;
 use keelwright_engine::{ApiObject, Unreachable, owners};
 use serde_json::{Value, from_value, json};
 
+use crate::leftover_nodes::LEFT_BY;
 use crate::machine::scene::Scene;
 use crate::samples::{at, condition, mark_deleted, object, part, provider_object, steps, waits};
 
@@ -474,7 +476,7 @@ fn there_is_no_drain_when_the_api_server_goes_too() {
 }
 
 #[test]
-fn a_node_out_of_reach_is_given_up_at_the_timeout_and_never_if_that_is_zero() {
+fn a_node_out_of_reach_is_left_to_the_cluster_at_the_timeout_and_never_if_that_is_zero() {
     for (limit, now, releases) in
         [(None, 9, false), (None, 10, true), (Some(60), 59, false), (Some(0), 9999, false)]
     {
@@ -484,7 +486,10 @@ fn a_node_out_of_reach_is_given_up_at_the_timeout_and_never_if_that_is_zero() {
         scene.go_dark();
         scene.pass();
         scene.now = at(now);
-        assert_eq!(scene.pass().releases(), releases, "{limit:?} at {now}");
+        let plan = scene.pass();
+        let hand_over = format!("update Cluster ns/demo (metadata.annotations.{LEFT_BY})");
+        let wanted = (releases, Vec::from_iter(releases.then_some(hand_over)));
+        assert_eq!((plan.releases(), steps(&plan)), wanted, "{limit:?} at {now}");
     }
 }
 
@@ -510,4 +515,43 @@ fn a_restored_machine_waits_ten_minutes_at_most_for_a_host_that_is_not_back() {
     scene.now = plan.recheck().unwrap();
     assert_eq!(scene.now, at(600));
     assert!(scene.pass().releases());
+}
+
+/// Deleted long after a restore that never brought its host's object.
+fn restored_without_host() -> Scene {
+    let mut scene = draining([web("p")]);
+    scene.machine.metadata.uid = Some("restored".into());
+    scene.machine.metadata.creation_timestamp = Some(Time(at(0)));
+    (scene.machine.status, scene.host, scene.now) = (None, None, at(9000));
+    scene
+}
+
+#[test]
+fn a_host_that_still_runs_without_its_object_is_given_up_only_on_the_users_word_and_then_drained() {
+    let mut scene = restored_without_host();
+    let plan = scene.pass();
+    assert_eq!((steps(&plan), plan.recheck(), plan.releases()), (vec![], None, false));
+    assert!(waits(&plan).contains(RESTORE_COMPLETE), "{}", waits(&plan));
+
+    scene.machine.set_annotation(RESTORE_COMPLETE, "true");
+    assert_eq!(evicted(&mut scene), ["p"]);
+    scene.machine.remove_annotation(RESTORE_COMPLETE);
+    scene.surroundings.contents.pods.clear();
+    assert_eq!(steps(&scene.pass()), ["delete Config ns/a"]);
+}
+
+#[test]
+fn a_host_without_its_object_is_given_up_once_its_node_is_silent() {
+    let mut scene = restored_without_host();
+    scene.set_node_condition("Ready", "Unknown", "");
+    assert_eq!(steps(&scene.pass()), ["delete Config ns/a"]);
+}
+
+#[test]
+fn a_node_that_serves_another_machine_by_now_is_not_deleted() {
+    let mut scene = deleted();
+    (scene.host, scene.config) = (None, None);
+    scene.node().set_annotation(annotations::MACHINE, "successor");
+    let plan = scene.pass();
+    assert_eq!((steps(&plan), plan.releases()), (vec![], true));
 }

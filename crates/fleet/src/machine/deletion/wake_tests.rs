@@ -145,3 +145,22 @@ async fn each_wait_of_a_deletion_ends_as_soon_as_its_blocker_goes() {
     ];
     assert_eq!(json!(left), json!([[], [], []]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_host_whose_crd_is_missing_does_not_count_as_gone() {
+    let clock = Clock::simulated(at(0));
+    let (management, workload) = (MemoryServer::new("m", clock), MemoryServer::new("w", clock));
+    add_worker(&management, &Resource::named("provider.test/v1", "Host"));
+    let node = json!(healthy_node("n"));
+    add::<Node>(&workload, "n", json!({ "spec": node["spec"], "status": node["status"] }));
+    let mut engine = Engine::with(Arc::new(management.clone()), Arc::new(Direct(workload.clone())), clock);
+    crate::register(&mut engine);
+    tokio::spawn(engine.run());
+    tokio::time::sleep(Duration::from_secs(2)).await;
+
+    delete::<CustomResourceDefinition>(&management, "hosts.provider.test");
+    delete::<Machine>(&management, "ns/m");
+    tokio::time::sleep(Duration::from_hours(1)).await;
+    assert!(blocker(&management).await.contains("no installed provider serves Host"));
+    assert_eq!(workload.objects(&Resource::of::<Node>()).len(), 1);
+}
