@@ -16,14 +16,20 @@ mod waiting;
 
 use keelwright_engine::Engine;
 
+pub use self::machine::{KeyPattern, NodeSync};
 pub use self::machine_deployment::rehearsal::rehearse_deployment;
 pub use self::machine_set::is_standalone;
 pub use self::machine_set::rehearsal::rehearse_set;
 
 pub fn register(engine: &mut Engine) {
+    register_with(engine, NodeSync::default());
+}
+
+/// As [`register`], with further labels and annotations for Machines to carry to their Nodes.
+pub fn register_with(engine: &mut Engine, node_sync: NodeSync) {
     engine.register(cluster::ClusterController);
     engine.register(keelwright_engine::manager::Recorder);
-    engine.register(machine::MachineController);
+    engine.register(machine::MachineController { node_sync: node_sync.into() });
     engine.register(machine_set::MachineSetController);
     engine.register(machine_deployment::MachineDeploymentController);
     engine.register(machine_pool::MachinePoolController);

@@ -13,6 +13,7 @@ mod image;
 mod install;
 mod move_clusters;
 mod node_image;
+mod node_sync;
 mod plan;
 mod plane;
 mod restore;

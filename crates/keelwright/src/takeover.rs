@@ -28,10 +28,12 @@ impl Terms {
         groups: &[&str],
         shard: &Shard,
         guards: &[Guard],
+        flags: &[String],
     ) -> Result<Takeover> {
         let mut takeover = target.find_predecessors(groups, shard).await?;
         if !takeover.is_empty() {
             target.examine(&mut takeover, guards).await?;
+            takeover.compare_node_sync(flags);
             output::note(&takeover);
             takeover.check(self.allow_unsupported)?;
         }

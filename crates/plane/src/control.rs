@@ -1,5 +1,6 @@
 //! Starting and stopping, from outside the supervisor.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
@@ -33,13 +34,15 @@ pub struct StartOptions {
     pub controllers: bool,
     /// The built-in providers to leave out. `None` keeps the last choice.
     pub without: Option<Vec<String>>,
+    /// Further flags for the controllers, with their values. One that is not here keeps its last value.
+    pub flags: BTreeMap<String, String>,
     /// A folder with etcd, kube-apiserver and kube-controller-manager, to use instead of downloads.
     pub binaries: Option<PathBuf>,
 }
 
 impl Default for StartOptions {
     fn default() -> Self {
-        Self { controllers: true, without: None, binaries: None }
+        Self { controllers: true, without: None, flags: BTreeMap::new(), binaries: None }
     }
 }
 
@@ -91,8 +94,9 @@ async fn resume(home: &Home, options: &StartOptions) -> Result<bool> {
         return Ok(false);
     }
     let without = options.without.clone().unwrap_or_else(|| settings.without.clone());
-    if settings.controllers != options.controllers || settings.without != without {
-        (settings.controllers, settings.without) = (options.controllers, without);
+    let flags = settings.flags.clone().into_iter().chain(options.flags.clone()).collect();
+    if settings.controllers != options.controllers || settings.without != without || settings.flags != flags {
+        (settings.controllers, settings.without, settings.flags) = (options.controllers, without, flags);
         settings.save(home)?;
     }
     roster.supervisor.signal(Signal::HUP);
@@ -105,11 +109,13 @@ async fn prepare(home: &Home, programs: Programs, options: &StartOptions) -> Res
     let (previous, without) =
         Settings::load(home)?.map(|settings| (settings.ports, settings.without)).unzip();
     let without = options.without.clone().or(without).unwrap_or_default();
+    let mut flags = Settings::load(home)?.map(|settings| settings.flags).unwrap_or_default();
+    flags.extend(options.flags.clone());
     let ports = Ports::choose(previous)?;
     if previous.is_none_or(|previous| previous.api_server != ports.api_server) {
         credentials::invalidate(home)?;
     }
-    let settings = Settings { ports, programs, controllers: options.controllers, without };
+    let settings = Settings { ports, programs, controllers: options.controllers, without, flags };
     settings.save(home)?;
     if !credentials::are_current(home) {
         credentials::issue(home, &ports::url(ports.api_server))?;
@@ -168,7 +174,9 @@ async fn wait_until_ready(
 fn unready_child(home: &Home, settings: &Settings) -> Result<Option<(&'static str, String)>> {
     let starting = || "it is starting".to_owned();
     let Some(roster) = Roster::load(home) else { return Ok(Some((logs::SUPERVISOR, starting()))) };
-    let is_outdated = roster.controllers != settings.controllers || roster.without != settings.without;
+    let is_outdated = roster.controllers != settings.controllers
+        || roster.without != settings.without
+        || roster.flags != settings.flags;
     for (role, child) in roster.children {
         let name = role.name();
         if let Some(outcome) = child.failure {

@@ -105,6 +105,7 @@ impl Role {
                 ];
                 arguments.extend((!settings.controllers).then(|| flag("controllers", "none")));
                 arguments.extend(settings.without.iter().map(|provider| flag("without", provider)));
+                arguments.extend(settings.flags.iter().map(|(name, value)| format!("{name}={value}").into()));
                 arguments
             }
             Self::ControllerManager => vec![

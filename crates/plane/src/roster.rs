@@ -24,6 +24,8 @@ pub(crate) struct Roster {
     pub(crate) controllers: bool,
     #[serde(default)]
     pub(crate) without: Vec<String>,
+    #[serde(default)]
+    pub(crate) flags: BTreeMap<String, String>,
     pub(crate) children: BTreeMap<Role, Child>,
 }
 
@@ -59,7 +61,14 @@ impl Child {
 impl Roster {
     pub(crate) fn new(home: &Home, supervisor: Process, controllers: bool) -> Result<Self> {
         let children = Role::ALL.map(|role| (role, Child::default())).into();
-        Ok(Self { scope: Scope::current(home)?, supervisor, controllers, without: Vec::new(), children })
+        Ok(Self {
+            scope: Scope::current(home)?,
+            supervisor,
+            controllers,
+            without: Vec::new(),
+            flags: BTreeMap::new(),
+            children,
+        })
     }
 
     /// Only a power cut can damage the file, and that leaves no process to account for.

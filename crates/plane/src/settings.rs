@@ -1,5 +1,7 @@
 //! What `start` decided, and the supervisor carries out.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -20,6 +22,9 @@ pub(crate) struct Settings {
     /// The built-in providers that are left out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) without: Vec<String>,
+    /// Further flags for the controllers, with their values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) flags: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -143,6 +143,7 @@ impl Supervisor<'_> {
             roster.children.entry(role).or_default().process = Some(process);
             if role == Role::Controllers {
                 (roster.controllers, roster.without) = (settings.controllers, settings.without.clone());
+                roster.flags.clone_from(&settings.flags);
             }
         });
         self.roster.borrow().save(self.home)?;

@@ -10,6 +10,8 @@ mod scene;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::labels;
@@ -19,11 +21,14 @@ pub(crate) use self::deletion::{LastTry, cluster_is_going, is_silent};
 use self::node::Sighting;
 pub(crate) use self::node::condition as node_condition;
 pub(crate) use self::node_sync::sync_taints;
+pub use self::node_sync::{KeyPattern, NodeSync};
 pub(crate) use self::provisioning::{BOOTSTRAP_CONFIG_READY, report_bootstrap};
 use crate::latecomers;
 use crate::provider::Part;
 
-pub(crate) struct MachineController;
+pub(crate) struct MachineController {
+    pub(crate) node_sync: Arc<NodeSync>,
+}
 
 type MachinePlan = Plan<Machine, LastTry>;
 
@@ -35,6 +40,7 @@ pub(crate) struct Observed {
     /// Empty unless the Machine is being deleted.
     unowned_data: Option<latecomers::UnownedData>,
     surroundings: deletion::Surroundings,
+    node_sync: Arc<NodeSync>,
 }
 
 impl Controller for MachineController {
@@ -52,6 +58,7 @@ impl Controller for MachineController {
             unowned_data: latecomers::unowned_data(machine, &machine.spec.bootstrap, context, view).await?,
             nodes: Ok(Vec::new()),
             surroundings: deletion::Surroundings::default(),
+            node_sync: self.node_sync.clone(),
         };
         let Some(provider_id) = provisioning::provider_id(machine, &observed.infrastructure) else {
             return Ok(observed);
@@ -94,7 +101,7 @@ impl Controller for MachineController {
             deletion::reset(&mut plan);
             node::report(&mut plan, &sighting, context.now);
             if let Some(node) = sighting.node() {
-                node_sync::plan(&mut plan, node, &observed.infrastructure);
+                node_sync::plan(&mut plan, node, &observed.infrastructure, &observed.node_sync);
             }
         }
         readiness::plan(&mut plan, observed, context.now);

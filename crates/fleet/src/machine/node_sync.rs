@@ -1,35 +1,80 @@
 //! Carries a Machine's labels, annotations and taints to its Node.
 //!
 //! Annotations on the Node list what came from the Machine, so that only that is ever taken away.
+//! Other controllers may have listed keys there that we would not have set. Those stay.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
 
 use k8s_openapi::api::core::v1::{Node, Taint};
 use keelwright_api::cluster::{Machine, MachineTaint, TaintEffect, TaintPropagation};
 use keelwright_api::replicas::{self, UP_TO_DATE};
 use keelwright_api::{annotations, labels, taints};
+use keelwright_engine::notes::NOTES;
 use keelwright_engine::{ApiObject, Write, owners};
+use regex::Regex;
 
 use super::{MachinePlan, is_standalone};
 use crate::provider::{Milestone, Part};
 
 type Entries = BTreeMap<String, String>;
 
-pub(super) fn plan(plan: &mut MachinePlan, node: &Node, host: &Part) {
+/// A regular expression that selects a key if it matches any part of it.
+#[derive(Clone, Debug)]
+pub struct KeyPattern(Regex);
+
+impl KeyPattern {
+    pub fn as_str(&self) -> &str {
+        self.0.as_str()
+    }
+}
+
+impl FromStr for KeyPattern {
+    type Err = regex::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Regex::new(text).map(Self)
+    }
+}
+
+/// The keys that reach a Node beside those that always do.
+#[derive(Clone, Debug, Default)]
+pub struct NodeSync {
+    pub labels: Vec<KeyPattern>,
+    pub annotations: Vec<KeyPattern>,
+}
+
+impl NodeSync {
+    fn carries_label(&self, key: &str) -> bool {
+        prefix(key) == labels::NODE_ROLE_PREFIX
+            || is_within(prefix(key), labels::NODE_RESTRICTION_DOMAIN)
+            || is_within(prefix(key), labels::MANAGED_NODE_DOMAIN)
+            || self.labels.iter().any(|pattern| pattern.0.is_match(key))
+    }
+
+    fn carries_annotation(&self, key: &str) -> bool {
+        const BOOKKEEPING: [&str; 4] = [
+            NOTES,
+            annotations::LABELS_FROM_MACHINE,
+            annotations::ANNOTATIONS_FROM_MACHINE,
+            annotations::TAINTS_FROM_MACHINE,
+        ];
+        is_within(prefix(key), annotations::MANAGED_NODE_DOMAIN)
+            || (!BOOKKEEPING.contains(&key) && self.annotations.iter().any(|pattern| pattern.0.is_match(key)))
+    }
+}
+
+pub(super) fn plan(plan: &mut MachinePlan, node: &Node, host: &Part, sync: &NodeSync) {
     let machine = &plan.object;
     plan.in_workload(Write::update(node, |node| {
-        sync_labels(node, machine, host);
-        sync_annotations(node, machine);
+        sync_labels(node, machine, host, sync);
+        sync_annotations(node, machine, sync);
         sync_taints(node, &machine.spec.taints, awaits_replacement(machine));
     }));
 }
 
-fn sync_labels(node: &mut Node, machine: &Machine, host: &Part) {
-    let mut wanted = select(machine.metadata.labels.as_ref(), |prefix| {
-        prefix == labels::NODE_ROLE_PREFIX
-            || is_within(prefix, labels::NODE_RESTRICTION_DOMAIN)
-            || is_within(prefix, labels::MANAGED_NODE_DOMAIN)
-    });
+fn sync_labels(node: &mut Node, machine: &Machine, host: &Part, sync: &NodeSync) {
+    let mut wanted = select(machine.metadata.labels.as_ref(), |key| sync.carries_label(key));
     let is_interruptible = if host.has_reached(Milestone::Provisioned) {
         host.field("/status/interruptible") == Some(true)
     } else {
@@ -38,15 +83,20 @@ fn sync_labels(node: &mut Node, machine: &Machine, host: &Part) {
     if is_interruptible {
         wanted.insert(labels::INTERRUPTIBLE.to_owned(), String::new());
     }
-    let dropped = record(node, annotations::LABELS_FROM_MACHINE, wanted.keys().cloned().collect());
+    let is_ours = |key: &str| key == labels::INTERRUPTIBLE || sync.carries_label(key);
+    let mut kept = listed(node, annotations::LABELS_FROM_MACHINE);
+    kept.retain(|key| !is_ours(key) && node.label(key).is_some());
+    kept.extend(wanted.keys().cloned());
+    let dropped = record(node, annotations::LABELS_FROM_MACHINE, kept);
     replace(&mut node.metadata.labels, &dropped, wanted);
 }
 
-fn sync_annotations(node: &mut Node, machine: &Machine) {
-    let wanted = select(machine.metadata.annotations.as_ref(), |prefix| {
-        is_within(prefix, annotations::MANAGED_NODE_DOMAIN)
-    });
-    let dropped = record(node, annotations::ANNOTATIONS_FROM_MACHINE, wanted.keys().cloned().collect());
+fn sync_annotations(node: &mut Node, machine: &Machine, sync: &NodeSync) {
+    let wanted = select(machine.metadata.annotations.as_ref(), |key| sync.carries_annotation(key));
+    let mut kept = listed(node, annotations::ANNOTATIONS_FROM_MACHINE);
+    kept.retain(|key| !sync.carries_annotation(key) && node.annotation(key).is_some());
+    kept.extend(wanted.keys().cloned());
+    let dropped = record(node, annotations::ANNOTATIONS_FROM_MACHINE, kept);
     replace(&mut node.metadata.annotations, &dropped, wanted);
 
     node.set_annotation(annotations::CLUSTER_NAME, &machine.spec.cluster_name);
@@ -114,8 +164,7 @@ fn identity(key: &str, effect: &str) -> String {
     format!("{key}:{effect}")
 }
 
-fn select(entries: Option<&Entries>, has_wanted_prefix: impl Fn(&str) -> bool) -> Entries {
-    let is_wanted = |key: &str| key.split('/').next().is_some_and(&has_wanted_prefix);
+fn select(entries: Option<&Entries>, is_wanted: impl Fn(&str) -> bool) -> Entries {
     entries
         .into_iter()
         .flatten()
@@ -124,14 +173,21 @@ fn select(entries: Option<&Entries>, has_wanted_prefix: impl Fn(&str) -> bool) -
         .collect()
 }
 
+fn prefix(key: &str) -> &str {
+    key.split_once('/').map_or(key, |(prefix, _)| prefix)
+}
+
 fn is_within(name: &str, domain: &str) -> bool {
     name.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
+fn listed(node: &Node, annotation: &str) -> BTreeSet<String> {
+    node.annotation(annotation).unwrap_or_default().split(',').map(str::to_owned).collect()
+}
+
 /// Lists `names` in an annotation, and returns those that it listed before and no longer does.
 fn record(node: &mut Node, annotation: &str, names: BTreeSet<String>) -> BTreeSet<String> {
-    let earlier = node.annotation(annotation).unwrap_or_default().split(',');
-    let dropped = earlier.filter(|name| !names.contains(*name)).map(str::to_owned).collect();
+    let dropped = &listed(node, annotation) - &names;
     node.set_annotation(annotation, Vec::from_iter(names).join(","));
     dropped
 }

@@ -10,7 +10,7 @@ use keelwright_engine::{ApiObject, Context, Controller, Object, Step, Unreachabl
 use serde_json::json;
 
 use super::deletion::Surroundings;
-use super::{MachineController, MachinePlan, Observed};
+use super::{MachineController, MachinePlan, NodeSync, Observed};
 use crate::samples::{at, condition, object, part, provider_object, reference};
 
 pub(super) struct Scene {
@@ -21,6 +21,7 @@ pub(super) struct Scene {
     pub(super) contract: Contract,
     pub(super) nodes: Result<Vec<Node>, Unreachable>,
     pub(super) surroundings: Surroundings,
+    pub(super) node_sync: NodeSync,
     pub(super) now: Timestamp,
 }
 
@@ -40,6 +41,7 @@ impl Scene {
             contract: Contract::V1Beta2,
             nodes: Ok(Vec::new()),
             surroundings: Surroundings::default(),
+            node_sync: NodeSync::default(),
             now: at(0),
         }
     }
@@ -79,6 +81,7 @@ impl Scene {
             unowned_data: None,
             nodes: self.nodes.clone(),
             surroundings: std::mem::take(&mut self.surroundings),
+            node_sync: self.node_sync.clone().into(),
         };
         let context = Context::new(&self.machine, self.cluster.clone(), self.now);
         let plan = MachineController::plan(&self.machine, &observed, &context);

@@ -265,6 +265,42 @@ fn only_managed_metadata_reaches_the_node_and_only_that_is_taken_away() {
 }
 
 #[test]
+fn further_keys_reach_the_node_and_leave_it_if_a_pattern_selects_them() {
+    let mut scene = Scene::running();
+    scene.node_sync.labels = vec!["^team$".parse().unwrap()];
+    scene.node_sync.annotations = vec!["example".parse().unwrap(), "keelwright".parse().unwrap()];
+    for key in ["team", "teams", "a.example/b"] {
+        scene.machine.set_label(key, "x");
+        scene.machine.set_annotation(key, "x");
+    }
+    scene.pass();
+    assert_eq!(json!(scene.node().metadata.labels), json!({ "team": "x" }));
+    assert_eq!(scene.node().annotation(annotations::ANNOTATIONS_FROM_MACHINE), Some("a.example/b"));
+    assert_eq!(scene.node().annotation("a.example/b"), Some("x"));
+
+    (scene.machine.metadata.labels, scene.machine.metadata.annotations) = (None, None);
+    scene.pass();
+    let node = scene.node();
+    assert_eq!((node.label("team"), node.annotation("a.example/b")), (None, None));
+}
+
+#[test]
+fn a_key_that_other_controllers_carried_to_the_node_stays_unless_we_would_have_set_it() {
+    let mut scene = Scene::running();
+    let node = scene.node();
+    node.set_label("team", "x");
+    node.set_annotation("team", "x");
+    node.set_annotation(annotations::LABELS_FROM_MACHINE, "team");
+    node.set_annotation(annotations::ANNOTATIONS_FROM_MACHINE, "team");
+    assert!(scene.pass().steps().is_empty());
+
+    scene.node_sync.labels = vec!["team".parse().unwrap()];
+    scene.pass();
+    let node = scene.node();
+    assert_eq!((node.label("team"), node.annotation("team")), (None, Some("x")));
+}
+
+#[test]
 fn a_taint_is_kept_or_set_once_as_its_propagation_says() {
     let taint = |key, propagation| json!({ "key": key, "effect": "NoSchedule", "propagation": propagation });
     let mut scene = Scene::running();

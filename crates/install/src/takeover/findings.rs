@@ -35,6 +35,8 @@ pub struct Takeover {
     /// How many objects there are of each kind.
     pub(super) counts: Vec<(String, usize)>,
     pub(super) unsupported: Vec<String>,
+    /// All that was found of the replaced providers, apart from their CRDs.
+    parts: Vec<Object>,
 }
 
 pub(super) struct Handover {
@@ -72,13 +74,15 @@ impl Takeover {
         let providers = BTreeSet::from_iter(signs.filter_map(|sign| sign.label(PROVIDER)).map(str::to_owned));
         let is_replaced = |part: &Object| part.label(PROVIDER).is_some_and(|name| providers.contains(name));
         crds.retain(|crd| is_replaced(&crd.live));
-        let unsupported = parts
-            .iter()
-            .filter(|part| is_replaced(part))
-            .flat_map(|part| unsupported::flags(part, shard))
-            .collect();
+        parts.retain(is_replaced);
+        let unsupported = parts.iter().flat_map(|part| unsupported::flags(part, shard)).collect();
         let running = running.iter().map(|part| format!("{part:?}")).collect();
-        Self { providers, crds, webhooks, entries, running, counts: Vec::new(), unsupported }
+        Self { providers, crds, webhooks, entries, running, counts: Vec::new(), unsupported, parts }
+    }
+
+    /// Adds the labels and annotations that their manager carries to Nodes, and ours with these flags would not.
+    pub fn compare_node_sync(&mut self, flags: &[String]) {
+        self.unsupported.extend(self.parts.iter().flat_map(|part| unsupported::node_sync(part, flags)));
     }
 
     pub fn is_empty(&self) -> bool {

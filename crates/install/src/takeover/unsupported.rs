@@ -22,19 +22,41 @@ pub(super) fn flags(part: &Object, shard: &Shard) -> Vec<String> {
             shard.watch_filter.as_deref(),
             "give Keelwright the same, or it looks after other objects",
         ),
-        ("--additional-sync-machine-labels", None, "those labels will be taken off the Nodes"),
-        ("--additional-sync-machine-annotations", None, "those annotations will be taken off the Nodes"),
     ];
+    let finding = |(word, value): (&str, &str)| {
+        let (flag, ours, consequence) = known.iter().find(|(flag, ..)| *flag == word)?;
+        (*ours != Some(value)).then(|| format!("{part:?} has {flag}: {consequence}"))
+    };
+    flag_values(part).into_iter().filter_map(finding).collect()
+}
+
+/// The keys that their manager carries to Nodes and ours would not. `ours` are flags as `--NAME=VALUE`.
+pub(super) fn node_sync(part: &Object, ours: &[String]) -> Vec<String> {
+    let finding = |(flag, value): (&str, &str)| {
+        let given = ours.iter().filter_map(|own| own.strip_prefix(flag)?.strip_prefix('='));
+        let given: Vec<&str> = given.flat_map(|list| list.split(',')).collect();
+        let is_lacking = flag.starts_with("--additional-sync-machine-")
+            && value.split(',').any(|each| !given.contains(&each));
+        is_lacking.then(|| {
+            format!(
+                "{part:?} has {flag}={value}: give Keelwright the same, or new Nodes will lack those keys"
+            )
+        })
+    };
+    flag_values(part).into_iter().filter_map(finding).collect()
+}
+
+/// Each word of a Deployment's command line, with the value that follows it unless that is empty.
+fn flag_values(part: &Object) -> Vec<(&str, &str)> {
+    if !part.resource.is::<Deployment>() {
+        return Vec::new();
+    }
     let containers = items(&part.body["spec"]["template"]["spec"]["containers"]);
     let words =
         containers.flat_map(|container| items(&container["command"]).chain(items(&container["args"])));
-    let words = Vec::from_iter(words.filter_map(Value::as_str).flat_map(|word| word.splitn(2, '=')));
-    let finding = |pair: &[&str]| {
-        let [word, value] = pair else { return None };
-        let (flag, ours, consequence) = known.iter().find(|(flag, ..)| flag == word)?;
-        (!value.is_empty() && *ours != Some(value)).then(|| format!("{part:?} has {flag}: {consequence}"))
-    };
-    words.windows(2).filter(|_| part.resource.is::<Deployment>()).filter_map(finding).collect()
+    let words = words.filter_map(Value::as_str).flat_map(|word| word.splitn(2, '='));
+    let words: Vec<&str> = words.collect();
+    words.iter().copied().zip(words.iter().copied().skip(1)).filter(|(_, value)| !value.is_empty()).collect()
 }
 
 /// For the objects of a kind that we lack.

@@ -12,6 +12,7 @@ use keelwright_provider_dev::self_hosting::{self, Hosts};
 use kube::api::ListParams;
 use kube::{Api, Client};
 
+use super::node_sync::NodeSyncFlags;
 use super::run::{self, WatchFilter};
 use super::without::Without;
 use crate::connection::{Connection, Purpose};
@@ -39,6 +40,8 @@ pub(crate) struct Args {
     without: Without,
     #[command(flatten)]
     filter: WatchFilter,
+    #[command(flatten)]
+    node_sync: NodeSyncFlags,
     #[command(flatten)]
     takeover: takeover::Terms,
     #[command(flatten)]
@@ -89,13 +92,14 @@ pub(super) fn installation(image: String, without: &Without, shard: Shard) -> In
     }
 }
 
-/// Forgetting either flag would set our controllers to work on what others look after.
+/// Forgetting a flag would set our controllers to work on what others look after, or leave new Nodes unlabelled.
 async fn check_limits_are_kept(args: &Args, target: &Target) -> Result<()> {
     let flags = [
         (WITHOUT, args.without.is_given(), "none"),
         (WATCH_FILTER, args.filter.watch_filter.is_some(), "\"\""),
     ];
-    for (name, _, nothing) in flags.into_iter().filter(|(_, is_given, _)| !is_given) {
+    let node_sync = args.node_sync.values().map(|(name, value)| (name, value.is_some(), "\"\""));
+    for (name, _, nothing) in flags.into_iter().chain(node_sync).filter(|(_, is_given, _)| !is_given) {
         if let Some(value) = target.installed_flag(name).await? {
             bail!(
                 "it was installed with {name} {value}. Nothing was changed. Repeat that, or end it with {name} {nothing}"
@@ -108,10 +112,11 @@ async fn check_limits_are_kept(args: &Args, target: &Target) -> Result<()> {
 pub(crate) async fn run(args: Args) -> Result<()> {
     let image = args.image.clone().map_or_else(controllers::name, Ok)?;
     let group = args.docker_socket.then(self_hosting::socket_group).transpose()?;
-    let installation = Installation {
+    let mut installation = Installation {
         docker_socket: group.map(|group| DockerSocket { path: self_hosting::SOCKET, group }),
         ..installation(image, &args.without, args.filter.shard(None))
     };
+    installation.flags.extend(args.node_sync.arguments());
     if args.dry_run {
         args.choice.check()?;
         if let Some(client) = takeover::cluster_to_look_at(&args.choice.connection).await? {
@@ -121,6 +126,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
                     &installation.groups,
                     &installation.shard,
                     &installation.guards,
+                    &installation.flags,
                 )
                 .await?;
         }
@@ -133,7 +139,13 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         check_limits_are_kept(&args, &target).await?;
         let takeover = args
             .takeover
-            .prepare(&target, &installation.groups, &installation.shard, &installation.guards)
+            .prepare(
+                &target,
+                &installation.groups,
+                &installation.shard,
+                &installation.guards,
+                &installation.flags,
+            )
             .await?;
         if args.docker_socket {
             target.check(&installation, &takeover, args.allow_downgrade).await?;

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use keelwright_plane::{ChildStatus, Error, Plane, StartOptions, Status};
 
+use super::node_sync::NodeSyncFlags;
 use super::without::Without;
 use crate::output::{self, Report};
 
@@ -15,6 +16,8 @@ pub(crate) enum Command {
         no_controllers: bool,
         #[command(flatten)]
         without: Without,
+        #[command(flatten)]
+        node_sync: NodeSyncFlags,
         #[command(flatten)]
         launch: Launch,
     },
@@ -53,9 +56,16 @@ pub(crate) async fn run(command: Command) -> Result<()> {
     let plane = Plane::from_env()?;
     let kubeconfig = plane.kubeconfig_path();
     match command {
-        Command::Start { no_controllers, without, launch } => {
+        Command::Start { no_controllers, without, node_sync, launch } => {
             let without = without.is_given().then(|| without.groups().into_iter().map(Into::into).collect());
-            let options = StartOptions { controllers: !no_controllers, without, binaries: None };
+            let given =
+                node_sync.values().into_iter().filter_map(|(flag, value)| Some((flag.into(), value?)));
+            let options = StartOptions {
+                controllers: !no_controllers,
+                without,
+                flags: given.collect(),
+                binaries: None,
+            };
             launch.start_with(&plane, options).await?;
             let path = output::shell_word(kubeconfig.display());
             output::print(format_args!("The local plane is ready. To reach it:\n  export KUBECONFIG={path}"))

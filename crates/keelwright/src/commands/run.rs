@@ -19,6 +19,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::node_sync::NodeSyncFlags;
 use super::without::Without;
 use crate::connection::{Connection, Purpose};
 use crate::takeover;
@@ -40,6 +41,8 @@ pub(crate) struct Args {
     without: Without,
     #[command(flatten)]
     filter: WatchFilter,
+    #[command(flatten)]
+    node_sync: NodeSyncFlags,
     /// Serve the webhooks at this https://HOST:PORT, and register them with the API server
     #[arg(long, value_name = "URL")]
     webhook_url: Option<String>,
@@ -109,15 +112,17 @@ enum LogFormat {
     Json,
 }
 
-type Register = fn(&mut Engine);
+type Register = fn(&mut Engine, &Args);
 
 const GROUPS: [(Group, &str, Register); 6] = [
-    (Group::Fleet, "fleet", keelwright_fleet::register),
-    (Group::Topology, "topology", keelwright_topology::register),
-    (Group::Kubeadm, "kubeadm", keelwright_kubeadm::register),
-    (Group::Dev, "dev", keelwright_provider_dev::register),
-    (Group::Ipam, "ipam", keelwright_ipam::register),
-    (Group::Openstack, "openstack", keelwright_provider_openstack::register),
+    (Group::Fleet, "fleet", |engine, args| {
+        keelwright_fleet::register_with(engine, args.node_sync.selection())
+    }),
+    (Group::Topology, "topology", |engine, _| keelwright_topology::register(engine)),
+    (Group::Kubeadm, "kubeadm", |engine, _| keelwright_kubeadm::register(engine)),
+    (Group::Dev, "dev", |engine, _| keelwright_provider_dev::register(engine)),
+    (Group::Ipam, "ipam", |engine, _| keelwright_ipam::register(engine)),
+    (Group::Openstack, "openstack", |engine, _| keelwright_provider_openstack::register(engine)),
 ];
 
 /// The names of the groups of controllers that are not left out.
@@ -204,7 +209,7 @@ async fn serve(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
     let terms = args.chosen().map(async |(name, register)| {
         let engine = || {
             let mut engine = shared.sibling();
-            register(&mut engine);
+            register(&mut engine, &args);
             engine
         };
         if args.no_leader_election {
@@ -224,7 +229,8 @@ async fn set_up(args: &Args, client: &kube::Client) -> anyhow::Result<Option<Web
     let target = Target::new(client.clone(), Duration::ZERO, |line| tracing::info!("{line}"));
     let webhooks = match &args.webhook_url {
         Some(url) => {
-            let takeover = args.takeover.prepare(&target, &groups, &shard, &guards(&args.without)).await?;
+            let (guards, flags) = (guards(&args.without), args.node_sync.arguments());
+            let takeover = args.takeover.prepare(&target, &groups, &shard, &guards, &flags).await?;
             target.begin_takeover(&takeover, Some(url)).await?;
             let webhooks = register(args, client).await?;
             target.finish_takeover(&takeover).await?;

@@ -69,6 +69,18 @@ fn a_flag_that_we_lack_needs_consent_and_a_stored_version_that_we_lack_gets_none
 }
 
 #[test]
+fn a_manager_may_carry_further_labels_to_nodes_if_we_do_too() {
+    let manager =
+        manager(0, &["--additional-sync-machine-labels", "a,b", "--additional-sync-machine-annotations="]);
+    for (ours, findings) in [("labels=b,c,a", 0), ("labels=a", 1), ("annotations=a,b", 1)] {
+        let mut found =
+            takeover(std::slice::from_ref(&manager), &[crd("clusters.cluster.x-k8s.io", &["v1beta1"])]);
+        found.compare_node_sync(&[format!("--additional-sync-machine-{ours}")]);
+        assert_eq!(found.unsupported.len(), findings, "{ours}");
+    }
+}
+
+#[test]
 fn a_manager_may_be_narrowed_as_we_are() {
     let findings = |ours: &str| {
         let shard = Shard { namespace: Some(ours.into()), watch_filter: Some(ours.into()) };

@@ -8,6 +8,7 @@ mod engine;
 mod in_memory;
 mod install;
 mod lifecycle;
+mod node_sync;
 mod older_versions;
 mod operations;
 mod pools;
