@@ -12,9 +12,12 @@ mod effects;
 mod engine;
 mod error;
 mod events;
+#[cfg(test)]
+mod fake_server;
 mod fingerprint;
 mod inherit;
 pub mod inventory;
+mod jitter;
 pub mod kubeconfig;
 mod leader;
 mod left_out;

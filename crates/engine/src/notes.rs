@@ -75,8 +75,8 @@ impl Notes {
         object.set_annotation(NOTES, serde_json::to_string(self).unwrap_or_default());
     }
 
-    /// Five characters that look random, follow from the identity, and do not repeat within 14 million calls.
-    pub(crate) fn next_suffix(&mut self) -> String {
+    /// Five characters that look random, follow from the seed, and for one seed do not repeat within 14 million calls.
+    pub(crate) fn next_suffix(&mut self, seed: &str) -> String {
         // The alphabet of generated names in Kubernetes: with no vowels it spells no words.
         const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
         const BASE: u64 = ALPHABET.len() as u64;
@@ -84,7 +84,7 @@ impl Notes {
         // Shares no factor with the number of suffixes, so that the walk visits each once.
         const STRIDE: u64 = 8_868_113;
 
-        let digest = keelwright_pki::sha256(self.identity.as_bytes());
+        let digest = keelwright_pki::sha256(seed.as_bytes());
         let start = digest.into_iter().fold(0, |sum, byte| (sum * 256 + u64::from(byte)) % SUFFIXES);
         let number = (start + self.serial % SUFFIXES * STRIDE) % SUFFIXES;
         self.serial = self.serial.wrapping_add(1);
@@ -151,7 +151,7 @@ mod tests {
         assert_eq!((notes.identity.as_str(), notes.uid.as_str(), notes.made), ("id", "uid-1", Some(2)));
         assert_eq!(note(&stored, "k").as_deref(), Some("v"));
         assert_eq!(unfinished(&stored), ["a-x".to_owned()].into());
-        assert_eq!(notes.next_suffix(), "rq2xn");
+        assert_eq!(notes.next_suffix("id"), "rq2xn");
     }
 
     #[test]
@@ -168,7 +168,7 @@ mod tests {
     #[test]
     fn suffixes_do_not_repeat() {
         let mut notes = Notes::first(&object("a", "uid"));
-        let suffixes: BTreeSet<String> = (0..50_000).map(|_| notes.next_suffix()).collect();
+        let suffixes: BTreeSet<String> = (0..50_000).map(|_| notes.next_suffix("uid")).collect();
         assert_eq!(suffixes.len(), 50_000);
     }
 }

@@ -24,7 +24,7 @@ impl Object {
         };
         body.remove("apiVersion");
         body.remove("kind");
-        let metadata = body.remove("metadata").map(serde_json::from_value).transpose()?.unwrap_or_default();
+        let metadata = body.remove("metadata").map(parse_metadata).transpose()?.unwrap_or_default();
         Ok(Self { resource, metadata, body: Value::Object(body) })
     }
 
@@ -45,6 +45,13 @@ impl Object {
     pub fn parse<K: DeserializeOwned>(&self) -> Result<K, serde_json::Error> {
         <K as Deserialize>::deserialize(to_json(self))
     }
+}
+
+/// Any client can set the times in `managedFields`, also to one that our types cannot hold.
+fn parse_metadata(mut metadata: Value) -> Result<ObjectMeta, serde_json::Error> {
+    let writers = metadata.as_object_mut().and_then(|fields| fields.remove("managedFields"));
+    let managed_fields = writers.and_then(|writers| serde_json::from_value(writers).ok());
+    Ok(ObjectMeta { managed_fields, ..serde_json::from_value(metadata)? })
 }
 
 /// API types have string keys and no fallible serializer, so this cannot lose anything.

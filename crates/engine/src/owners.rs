@@ -52,7 +52,9 @@ pub(crate) fn set(metadata: &mut ObjectMeta, reference: OwnerReference) {
             && other.uid == reference.uid
             && other.controller.unwrap_or(false) == reference.controller.unwrap_or(false)
     };
-    if metadata.owner_references.iter().flatten().any(is_current) {
+    if let Some(current) = metadata.owner_references.iter_mut().flatten().find(|other| is_current(other)) {
+        // The garbage collector cannot follow a reference at a version that is no longer served.
+        current.api_version.clone_from(&reference.api_version);
         let mut waiting = set_aside(metadata);
         waiting.retain(|other| !same_owner(other, &reference));
         store_set_aside(metadata, &waiting);
@@ -142,13 +144,14 @@ mod tests {
     }
 
     #[test]
-    fn a_reference_at_another_api_version_is_left_as_it_is() {
+    fn a_reference_at_another_api_version_is_brought_up_to_date_in_its_place() {
         let owner = object("owner", "o");
         let mut child = object("child", "c");
         let older = OwnerReference { api_version: "v1beta1".into(), ..reference_to(&owner, true) };
         child.metadata.owner_references = Some(vec![older]);
-        let before = child.clone();
+        add(&mut child, &object("sharer", "s"));
         set_controller(&mut child, &owner);
-        assert_eq!(child, before);
+        let current = [reference_to(&owner, true), reference_to(&object("sharer", "s"), false)];
+        assert_eq!(all(&child.metadata), current);
     }
 }

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::engine::Shared;
+use crate::jitter::jittered;
 use crate::metrics::METRICS;
 use crate::pass::{self, Memory, Outcome};
 use crate::store::Store;
@@ -159,7 +160,7 @@ impl Queue {
         let delay = match outcome {
             Outcome::Gone => None,
             Outcome::Done { again_in } => again_in,
-            Outcome::Failed => Some(slot.back_off()),
+            Outcome::Failed => Some(jittered(slot.back_off(), &(&key, failures))),
         };
         if outcome != Outcome::Gone {
             self.slots.insert(key.clone(), slot);
@@ -236,8 +237,19 @@ mod tests {
         let mut queue = Queue::default();
         queue.wake(key(), Instant::now());
         let last = (0..100).map(|_| run_pass(&mut queue, Outcome::Failed)).max().unwrap();
-        assert_eq!(queue.next_due(), Some(last + SLOWEST_RETRY));
+        assert!((last + SLOWEST_RETRY / 2..=last + SLOWEST_RETRY).contains(&queue.next_due().unwrap()));
         queue.wake(key(), last);
         assert_eq!(queue.next_due(), Some(last + SLOWEST_WAKE));
+    }
+
+    #[test]
+    fn objects_that_fail_together_are_retried_apart() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        (0..100).for_each(|index| queue.wake(Key::new("ns", index.to_string()), now));
+        while let Some((key, memory)) = queue.start_next(now) {
+            queue.finish(key, memory, Outcome::Failed, now);
+        }
+        let times: BTreeSet<Instant> = queue.due.iter().map(|(time, _)| *time).collect();
+        assert!(times.len() > 80, "{} different times", times.len());
     }
 }

@@ -1,8 +1,10 @@
 //! Reading during a pass. Every read is also a subscription, so every wait has a wake-up.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -15,15 +17,16 @@ use tokio::sync::OwnedSemaphorePermit;
 use crate::contract::{self, Contract, Definition, Missing, Provider};
 use crate::engine::Shared;
 use crate::resource::plural_of;
-use crate::store::{Entry, Followed, Index, Query, Store};
+use crate::store::{Entry, Followed, Index, Leniency, OwnerVersion, Query, Store};
 use crate::turns::Turn;
 use crate::wake::Subscription;
-use crate::workload::{Connections, Unreachable, Workload, has_answered};
+use crate::workload::{Connections, Link, Lost, Reachability, Unreachable, Workload, has_answered};
 use crate::{ApiObject, Error, Intent, Key, Kind, Object, Resource, Scope, ServerError, Waker, owners};
 
 /// The management cluster as cached, including all that this process has written.
 ///
-/// Lists are ordered by namespace and name. An object that cannot be parsed is an error, never an omission.
+/// Lists are ordered by namespace and name. They never omit an object, but one that cannot be parsed is there without
+/// the fields at fault, so that it holds up no other. Such an object is an error to [`get`](Self::get).
 pub struct View {
     pub(crate) store: Arc<Store>,
     connections: Arc<Connections>,
@@ -34,7 +37,17 @@ pub struct View {
     incomplete: AtomicBool,
     turns: Mutex<Vec<Turn>>,
     /// The workload cluster that this pass reached.
-    pub(crate) workload: Mutex<Option<Arc<Store>>>,
+    workload: Mutex<Option<(Arc<Link>, Arc<Store>)>>,
+    /// Whether something that this pass asked of that cluster may have gone unanswered.
+    may_have_missed_workload: AtomicBool,
+    /// When the grace ends, if this pass found a workload cluster unreachable.
+    grace_ends: Mutex<Option<Timestamp>>,
+    /// Objects that the caches may be wrong about, and whether this pass has read each.
+    unconfirmed: Mutex<BTreeMap<(Resource, Key), bool>>,
+    /// The pass's object.
+    pub(crate) subject: OnceLock<OwnerVersion>,
+    /// Those of its dependents that this pass has read, and that name it at another API version.
+    pub(crate) outdated_dependents: Mutex<BTreeMap<(Resource, Key), Arc<Entry>>>,
 }
 
 impl View {
@@ -49,11 +62,18 @@ impl View {
             incomplete: AtomicBool::default(),
             turns: Mutex::default(),
             workload: Mutex::default(),
+            may_have_missed_workload: AtomicBool::default(),
+            grace_ends: Mutex::default(),
+            unconfirmed: Mutex::default(),
+            subject: OnceLock::new(),
+            outdated_dependents: Mutex::default(),
         }
     }
 
     pub async fn get<K: Kind>(&self, namespace: &str, name: &str) -> Result<Option<K>, Error> {
-        Ok(self.typed(Query::Name(Key::new(namespace, name))).await?.pop())
+        let resource = Resource::of::<K>();
+        let entry = self.entry(&resource, &Key::new(namespace, name)).await?;
+        entry.map(|entry| entry.parse(&resource)).transpose()
     }
 
     /// The objects that `owner` owns, matched by group, kind and name.
@@ -85,6 +105,9 @@ impl View {
                 self.read(&self.store, &resource, &Store::usual_scope(&resource), nothing)?;
             }
             index.lock().is_complete = true;
+        }
+        for ((resource, _), is_read) in self.unconfirmed.lock().iter_mut() {
+            *is_read |= I::kinds().contains(resource);
         }
         let (subscriptions, answer) = Followed::read(index, topics, &self.waker, read);
         self.subscriptions.lock().extend(subscriptions);
@@ -215,17 +238,77 @@ impl View {
         namespace: &str,
         cluster: &str,
     ) -> Result<Result<Workload<'_>, Unreachable>, Error> {
+        Ok(self.reach(namespace, cluster).await?.map_err(|Lost { why, grace_ends }| {
+            *self.grace_ends.lock() = grace_ends;
+            why
+        }))
+    }
+
+    /// As [`workload`](Self::workload), for the engine's own questions, which no status reports on.
+    pub(crate) async fn reach(
+        &self,
+        namespace: &str,
+        cluster: &str,
+    ) -> Result<Result<Workload<'_>, Lost>, Error> {
         let secret = self.get::<Secret>(namespace, &format!("{cluster}-kubeconfig")).await?;
         let Some(kubeconfig) = secret.and_then(|secret| secret.data?.remove("value")) else {
-            return Ok(Err(Unreachable::NoKubeconfig));
+            return Ok(Err(Lost { why: Unreachable::NoKubeconfig, grace_ends: None }));
         };
         let key = Key::new(namespace, cluster);
         let has_answered = self.cluster(key.clone())?.as_ref().is_some_and(has_answered);
-        let (subscription, state) = self.connections.get(key, kubeconfig.0, has_answered, &self.waker);
+        let (subscription, link, state) = self.connections.get(key, kubeconfig.0, has_answered, &self.waker);
         self.subscriptions.lock().extend(subscription);
-        let store = state.ok_or_else(|| self.loading())?;
-        self.workload.lock().clone_from(&store.as_ref().ok().cloned());
-        Ok(store.map(|store| Workload::new(self, store)))
+        match state {
+            Reachability::Undecided => Err(self.loading()),
+            Reachability::Connected(store) => {
+                *self.workload.lock() = Some((link, store.clone()));
+                Ok(Ok(Workload::new(self, store)))
+            }
+            Reachability::Lost(lost) => Ok(Err(lost)),
+        }
+    }
+
+    pub(crate) fn workload_store(&self) -> Option<Arc<Store>> {
+        self.workload.lock().as_ref().map(|(_, store)| store.clone())
+    }
+
+    pub(crate) fn may_have_missed_workload(&self) {
+        self.may_have_missed_workload.store(true, Ordering::Relaxed);
+    }
+
+    /// Drops the pass if it may have seen an outage before the probes did. It would blame whatever it was asking
+    /// about, such as etcd.
+    pub(crate) async fn confirm_workload(&self) -> Result<(), Error> {
+        if !self.may_have_missed_workload.load(Ordering::Relaxed) || self.is_incomplete() {
+            return Ok(());
+        }
+        let Some((link, store)) = self.workload.lock().clone() else { return Ok(()) };
+        self.give_up_seat();
+        store.server.ping().await.map_err(|_| {
+            link.doubt(&store);
+            self.loading()
+        })
+    }
+
+    pub(crate) fn grace_ends(&self) -> Option<Timestamp> {
+        *self.grace_ends.lock()
+    }
+
+    /// Has [`unconfirmed_reads`](Self::unconfirmed_reads) look out for these objects.
+    pub(crate) fn distrust(&self, objects: impl IntoIterator<Item = (Resource, Key)>) {
+        self.unconfirmed.lock().extend(objects.into_iter().map(|object| (object, false)));
+    }
+
+    /// The distrusted objects that were, or might have been, in the answer to a read.
+    pub(crate) fn unconfirmed_reads(&self) -> Vec<(Resource, Key)> {
+        let unconfirmed = self.unconfirmed.lock();
+        unconfirmed.iter().filter(|(_, is_read)| **is_read).map(|(object, _)| object.clone()).collect()
+    }
+
+    /// Drops the pass, and asks for another.
+    pub(crate) fn start_over(&self) -> Error {
+        self.waker.wake();
+        self.loading()
     }
 
     /// Asks for another pass when something changes that the engine cannot watch.
@@ -279,6 +362,11 @@ impl View {
         for entry in self.read(&self.store, resource, &Store::usual_scope(resource), query)? {
             entries.extend(self.store.complete(resource, entry).await?);
         }
+        if let Some(subject) = self.subject.get() {
+            for entry in entries.iter().filter(|entry| entry.names_at_another_version(*subject)) {
+                self.outdated_dependents.lock().insert((resource.clone(), entry.key.clone()), entry.clone());
+            }
+        }
         Ok(entries)
     }
 
@@ -289,6 +377,9 @@ impl View {
         scope: &Scope,
         query: Query,
     ) -> Result<Vec<Arc<Entry>>, Error> {
+        for ((written, key), is_read) in self.unconfirmed.lock().iter_mut() {
+            *is_read |= written == resource && query.may_find(key);
+        }
         let (subscription, entries) = store.table(resource, scope).read(&query, &self.waker);
         if let (Some(_), Some(Ok(entries))) = (&subscription, &entries) {
             self.objects_read.fetch_add(entries.len(), Ordering::Relaxed);
@@ -328,5 +419,5 @@ pub(crate) fn parse_all<K: DeserializeOwned>(
     resource: &Resource,
     entries: &[Arc<Entry>],
 ) -> Result<Vec<K>, Error> {
-    entries.iter().map(|entry| entry.parse(resource)).collect()
+    entries.iter().map(|entry| entry.parse_with(resource, Leniency::AnyField)).collect()
 }

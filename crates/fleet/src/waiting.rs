@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
-use keelwright_engine::{Key, Kind, Plan, Unreachable, Wait};
+use keelwright_engine::{Key, Kind, Plan, Wait};
 
 pub(crate) const DELETING: &str = "Deleting";
 
@@ -38,16 +38,6 @@ pub(crate) fn has_elapsed<K: Kind, A>(
         plan.recheck_at(end);
     }
     now >= end
-}
-
-/// Whether a workload cluster has been silent for less than `grace`, which conditions do not show.
-pub(crate) fn is_brief_outage<K: Kind, A>(
-    plan: &mut Plan<K, A>,
-    unreachable: &Unreachable,
-    grace: SignedDuration,
-    now: Timestamp,
-) -> bool {
-    matches!(unreachable, Unreachable::NoAnswer { since, .. } if !has_elapsed(plan, *since, grace, now))
 }
 
 /// The time as the API server stores it.

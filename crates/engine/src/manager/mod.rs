@@ -100,7 +100,7 @@ impl Superseded {
         if Claim::own(cluster).is_none() && !has_answered(cluster) {
             return None;
         }
-        let workload = view.workload(cluster.namespace(), cluster.name()).await.ok()?.ok()?;
+        let workload = view.reach(cluster.namespace(), cluster.name()).await.ok()?.ok()?;
         let record = Record::parse(&record::watched(&workload, cluster).ok()??)?;
         (record::judge(cluster, Some(&record)) == Verdict::Theirs)
             .then(|| Self::new(cluster, &record.management_cluster, &record.since))

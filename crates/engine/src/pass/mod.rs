@@ -3,6 +3,9 @@
 mod apply;
 mod gate;
 mod loops;
+#[cfg(test)]
+mod tests;
+mod unconfirmed;
 
 use std::time::Duration;
 
@@ -12,28 +15,31 @@ use self::apply::Applier;
 pub(crate) use self::gate::pause_of;
 use self::gate::{Belonging, Gate};
 use self::loops::LoopBreaker;
+use self::unconfirmed::UnconfirmedWrites;
 use crate::engine::Shared;
 use crate::metrics::Presence;
 use crate::notes::Notes;
-use crate::store::Entry;
+use crate::store::{Entry, OwnerVersion};
 use crate::wake::Subscription;
-use crate::{ApiObject, Context, Controller, Error, Key, Object, Plan, Resource, View, Wait, owners};
+use crate::{ApiObject, Context, Controller, Error, Key, Kind, Object, Plan, Resource, View, Wait, owners};
 
 const OBSERVE_DEADLINE: Duration = Duration::from_secs(90);
+/// A conflict ends by itself once the cache has caught up. One that does not, like the 404 for a namespace that is
+/// missing, is a failure like any other.
+const MOST_UNREPORTED_CONFLICTS: u32 = 8;
 
 /// What one pass leaves for the next over the same object. Losing it is harmless.
 #[derive(Default)]
 pub(crate) struct Memory {
     subscriptions: Vec<Subscription>,
     pub(crate) objects_read: usize,
-    /// Objects whose write failed, to be read afresh before the next decision.
-    doubts: Vec<(Resource, Key)>,
+    unconfirmed: UnconfirmedWrites,
     loops: LoopBreaker,
     /// Passes in a row that left the status to the next one.
     unreported: u32,
     /// Since when an interim status has been held back.
     withheld_since: Option<Timestamp>,
-    /// Passes in a row whose step met another version of its target than the one observed.
+    /// Passes in a row that were refused as if they had acted on an outdated view.
     conflicts: u32,
     /// Counts the object among those that wait.
     waiting: Option<Presence>,
@@ -42,6 +48,11 @@ pub(crate) struct Memory {
 impl Memory {
     pub(crate) fn sweep(&mut self, now: Timestamp) {
         self.loops.sweep(now);
+    }
+
+    /// Whether the next pass is likely to mend the error, so that it is worth no word.
+    fn expects(&self, error: &Error) -> bool {
+        error.is_stale_view() && self.conflicts < MOST_UNREPORTED_CONFLICTS
     }
 }
 
@@ -68,15 +79,20 @@ pub(crate) async fn run<C: Controller>(
     memory: &mut Memory,
 ) -> Outcome {
     tracing::trace!("pass over {} {key}", Resource::of::<C::Object>().kind);
-    let outcome = reconcile(controller, shared, key, &view, memory).await.unwrap_or_else(|error| {
-        if view.is_incomplete() {
-            return Outcome::Done { again_in: None };
+    let outcome = match reconcile(controller, shared, key, &view, memory).await {
+        Ok(outcome) => {
+            memory.conflicts = 0;
+            outcome
         }
-        if !error.is_stale_view() {
-            tracing::warn!("{} {key}: {error}", Resource::of::<C::Object>().kind);
+        Err(_) if view.is_incomplete() => Outcome::Done { again_in: None },
+        Err(error) => {
+            if !memory.expects(&error) {
+                tracing::warn!("{} {key}: {error}", Resource::of::<C::Object>().kind);
+            }
+            memory.conflicts = if error.is_stale_view() { memory.conflicts.saturating_add(1) } else { 0 };
+            Outcome::Failed
         }
-        Outcome::Failed
-    });
+    };
     memory.objects_read = view.objects_read();
     memory.subscriptions = view.into_subscriptions();
     outcome
@@ -89,7 +105,7 @@ pub(crate) async fn reconcile<C: Controller>(
     view: &View,
     memory: &mut Memory,
 ) -> Result<Outcome, Error> {
-    let cleared = clear_doubts(shared, &mut memory.doubts).await;
+    memory.unconfirmed.read_back(view).await;
     let resource = Resource::of::<C::Object>();
     // Of a kind such as Secret only the metadata is cached, which must not cost a request for each one.
     if let Some(partial) = view.partial(&resource, key)?
@@ -102,9 +118,8 @@ pub(crate) async fn reconcile<C: Controller>(
         return Ok(Outcome::Gone);
     };
     let object = entry.object(&resource)?;
-    let decision =
-        tokio::time::timeout(OBSERVE_DEADLINE, decide(controller, shared, &entry, &object, view, cleared))
-            .await;
+    let deciding = decide(controller, shared, &entry, &object, view, &mut memory.unconfirmed);
+    let decision = tokio::time::timeout(OBSERVE_DEADLINE, deciding).await;
     if view.is_incomplete() {
         return Err(Error::Loading);
     }
@@ -118,21 +133,13 @@ pub(crate) async fn reconcile<C: Controller>(
     }
 }
 
-async fn clear_doubts(shared: &Shared, doubts: &mut Vec<(Resource, Key)>) -> Result<(), Error> {
-    while let Some((resource, key)) = doubts.last() {
-        shared.store.fetch(resource, key).await?;
-        doubts.pop();
-    }
-    Ok(())
-}
-
 async fn decide<C: Controller>(
     controller: &C,
     shared: &Shared,
     entry: &Entry,
     object: &Object,
     view: &View,
-    doubts_cleared: Result<(), Error>,
+    unconfirmed: &mut UnconfirmedWrites,
 ) -> Result<Decision<C>, Error> {
     if !C::concerns(object) {
         return Ok(Decision::Nothing);
@@ -149,7 +156,6 @@ async fn decide<C: Controller>(
         Gate::Paused(why) => return Ok(Decision::Paused(why)),
         Gate::Blocked(wait) => return Ok(Decision::Blocked(wait)),
     }
-    doubts_cleared?;
     if let Err(unreadable) = Notes::stored(object) {
         return Ok(Decision::Blocked(Wait::new("NotesUnreadable", unreadable)));
     }
@@ -159,8 +165,12 @@ async fn decide<C: Controller>(
             return Ok(Decision::Blocked(Wait::new("Malformed", error)));
         }
     };
+    view.subject.get_or_init(|| OwnerVersion::new(object.uid(), &object.resource.api_version()));
     let mut context = Context::new(&stored, belonging.into_cluster(), shared.clock.now());
-    let observed = controller.observe(&stored, &context, view).await?;
+    let observed = controller.observe(&stored, &context, view).await;
+    view.confirm_workload().await?;
+    let observed = observed?;
+    unconfirmed.check_reads(view).await?;
     context.now = shared.clock.now();
     let mut plan = Box::new(C::plan(&stored, &observed, &context));
     if shared.reaches_workloads
@@ -169,7 +179,19 @@ async fn decide<C: Controller>(
         return Ok(Decision::Paused(why));
     }
     rejoin_owners(&mut plan.object, view).await?;
+    if plan.steps.is_empty() && !stored.is_deleting() && !view.outdated_dependents.lock().is_empty() {
+        renew_references(&mut plan, view)?;
+    }
     Ok(Decision::Apply { stored, plan })
+}
+
+/// Brings the API version up to date in the references to the pass's object that its planner has left alone.
+fn renew_references<K: Kind, A>(plan: &mut Plan<K, A>, view: &View) -> Result<(), Error> {
+    let owner = plan.object.clone();
+    for ((resource, _), entry) in view.outdated_dependents.lock().iter() {
+        plan.update(&entry.object(resource)?, |dependent| owners::add(dependent, &owner));
+    }
+    Ok(())
 }
 
 /// Puts back the owner references that were set aside, once their owners exist. Other providers' controllers

@@ -165,9 +165,22 @@ mod tests {
     }
 
     #[test]
+    fn an_owner_from_an_older_backup_takes_no_name_that_was_taken_since() {
+        let saved = restored();
+        let since = plan(&saved, &[]).unfinished();
+        for (uid, version) in [("restored as an object", "1"), (saved.uid(), "7")] {
+            let mut owner = saved.clone();
+            (owner.metadata.uid, owner.metadata.resource_version) = (Some(uid.into()), Some(version.into()));
+            let names = plan(&owner, &[]).unfinished();
+            assert!(names.len() == 2 && names.iter().all(|name| !since.contains(name)), "{uid}: {names:?}");
+        }
+    }
+
+    #[test]
     fn a_pass_after_a_crash_uses_the_reserved_names_again() {
         let mut first = plan(&object("owner", "uid"), &[]);
         first.record_notes(false);
+        first.object.metadata.resource_version = Some("2".into());
         assert_eq!(plan(&first.object, &[]).unfinished(), first.unfinished());
         assert_eq!(first.unfinished().len(), 2);
     }

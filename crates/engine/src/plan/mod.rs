@@ -157,12 +157,33 @@ impl<K: Kind, A> Plan<K, A> {
         self.census = Some(Census { resource: Resource::of::<T>(), present, expected });
     }
 
-    /// Takes a name for a new child. `name_with` gets a five-character suffix that this object has never
-    /// used. The name is stored before any step, and stays [`unfinished`](Self::unfinished) until
-    /// [`owns`](Self::owns) is given that child. So create the child's parts first and the child last.
+    /// Takes a name for a new child. `name_with` gets a five-character suffix that is as good as random. The name is
+    /// stored before any step, and stays [`unfinished`](Self::unfinished) until [`owns`](Self::owns) is given that
+    /// child. So create the child's parts first and the child last.
     pub fn reserve<E>(&mut self, name_with: impl FnOnce(&str) -> Result<String, E>) -> Result<String, E> {
+        // Notes from an older backup would lead to the names of hosts that were made since, and still run. A restore
+        // of objects changes the UID, and after one of etcd the resource versions take another course.
+        let version = self.object.metadata().resource_version.as_deref().unwrap_or_default();
+        self.reserve_from(&format!("{} {version}", self.object.uid()), name_with)
+    }
+
+    /// As [`reserve`](Self::reserve), with a name that a preview can foresee. After a restore of etcd it may be one
+    /// that was used before, so no host may be named by it alone.
+    pub fn reserve_foreseeably<E>(
+        &mut self,
+        name_with: impl FnOnce(&str) -> Result<String, E>,
+    ) -> Result<String, E> {
+        let seed = self.object.uid().to_owned();
+        self.reserve_from(&seed, name_with)
+    }
+
+    fn reserve_from<E>(
+        &mut self,
+        seed: &str,
+        name_with: impl FnOnce(&str) -> Result<String, E>,
+    ) -> Result<String, E> {
         let mut notes = self.notes.clone();
-        let name = name_with(&notes.next_suffix())?;
+        let name = name_with(&notes.next_suffix(seed))?;
         notes.unfinished.insert(name.clone());
         self.notes = notes;
         Ok(name)

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use http::Uri;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::real::root_cause;
 use super::transport::Transport;
 use super::{Connector, KubeServer, Server};
+use crate::{Key, Resource};
 
 /// Connects to workload clusters over the network.
 pub struct KubeConnector;
@@ -15,17 +18,64 @@ pub struct KubeConnector;
 #[async_trait]
 impl Connector for KubeConnector {
     async fn connect(&self, kubeconfig: &[u8]) -> Result<Arc<dyn Server>, String> {
-        // A parser's message could quote a key.
-        let kubeconfig = str::from_utf8(kubeconfig).ok().and_then(|text| Kubeconfig::from_yaml(text).ok());
-        let kubeconfig = kubeconfig.ok_or("it is not a kubeconfig")?;
-        if let Some(field) = reach_into_this_host(&kubeconfig) {
-            return Err(format!("it sets {field}, and only embedded credentials are allowed"));
-        }
-        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
-        let config = KubeServer::adjust(config.map_err(|error| root_cause(&error))?);
-        let transport = Transport::sharing(config).map_err(|error| root_cause(&*error))?;
-        Ok(Arc::new(KubeServer::for_workload(transport)))
+        connect(kubeconfig, kube::Config::incluster().ok()).await
     }
+}
+
+/// `in_cluster` leads to the cluster that this process runs in, if it runs in a pod.
+pub(super) async fn connect(
+    kubeconfig: &[u8],
+    in_cluster: Option<kube::Config>,
+) -> Result<Arc<dyn Server>, String> {
+    let kubeconfig = str::from_utf8(kubeconfig).ok().and_then(parse).ok_or("it is not a kubeconfig")?;
+    if let Some(field) = reach_into_this_host(&kubeconfig) {
+        return Err(format!("it sets {field}, and only embedded credentials are allowed"));
+    }
+    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
+    let mut config = KubeServer::adjust(config.map_err(|error| root_cause(&error))?);
+    let by_endpoint = client(config.clone())?;
+    // A load balancer may not lead back to the machine that a request comes from.
+    if let Some(in_cluster) = in_cluster.filter(|in_cluster| share_an_authority(in_cluster, &config)) {
+        let endpoint = std::mem::replace(&mut config.cluster_url, in_cluster.cluster_url);
+        (config.tls_server_name, config.proxy_url) = (in_cluster.tls_server_name, None);
+        let from_within = client(config)?;
+        if has_endpoint(&from_within, &endpoint).await || is_same_cluster(&from_within, &by_endpoint).await {
+            return Ok(Arc::new(from_within));
+        }
+    }
+    Ok(Arc::new(by_endpoint))
+}
+
+/// A parser's message could quote a key.
+fn parse(kubeconfig: &str) -> Option<Kubeconfig> {
+    Kubeconfig::from_yaml(kubeconfig).ok()
+}
+
+fn client(config: kube::Config) -> Result<KubeServer, String> {
+    Ok(KubeServer::for_workload(Transport::sharing(config).map_err(|error| root_cause(&*error))?))
+}
+
+/// No proof of being one cluster: a user may give several the same authority.
+fn share_an_authority(a: &kube::Config, b: &kube::Config) -> bool {
+    a.root_cert.iter().flatten().any(|ours| b.root_cert.iter().flatten().any(|theirs| theirs == ours))
+}
+
+/// Whether kubeadm has published this endpoint as the cluster's own. That takes no request to the endpoint.
+async fn has_endpoint(cluster: &KubeServer, endpoint: &Uri) -> bool {
+    let info = cluster.get(&Resource::of::<ConfigMap>(), &Key::new("kube-public", "cluster-info")).await;
+    let published = info.ok().flatten().and_then(|info| parse(info["data"]["kubeconfig"].as_str()?));
+    let clusters = published.into_iter().flat_map(|published| published.clusters);
+    clusters.filter_map(|named| named.cluster?.server?.parse::<Uri>().ok()).any(|url| url == *endpoint)
+}
+
+async fn is_same_cluster(a: &KubeServer, b: &KubeServer) -> bool {
+    let Some(first) = identity(a).await else { return false };
+    identity(b).await == Some(first)
+}
+
+async fn identity(cluster: &KubeServer) -> Option<String> {
+    let namespace = cluster.get(&Resource::of::<Namespace>(), &Key::new("", "kube-system")).await.ok()??;
+    Some(namespace["metadata"]["uid"].as_str()?.to_owned())
 }
 
 /// Whoever can write a Secret must not thereby run programs or read files with the controllers' rights.
@@ -70,7 +120,7 @@ mod tests {
         };
         let (answer, head) = tokio::join!(client.ping(), gateway);
         assert_eq!(answer, Ok(()));
-        assert!(head.starts_with("GET /clusters/east/readyz HTTP/1.1"), "{head}");
+        assert!(head.starts_with("GET /clusters/east/ HTTP/1.1"), "{head}");
         assert!(head.contains("authorization: Bearer sesame"), "{head}");
     }
 

@@ -1,8 +1,12 @@
 //! The one seam between the engine and a Kubernetes API server, real or simulated.
 
 mod connector;
+pub(crate) mod nesting;
 mod real;
 mod redaction;
+#[cfg(test)]
+mod tests;
+mod throttle;
 mod transport;
 
 use std::sync::Arc;
@@ -98,7 +102,7 @@ pub trait Server: Send + Sync {
     /// Asks for a pod to go. A disruption budget refuses with code 429.
     async fn evict(&self, pod: &Key, uid: &str) -> Result<(), ServerError>;
 
-    /// Succeeds if the server is ready for requests.
+    /// Succeeds if the server answers, and accepts our credentials.
     async fn ping(&self) -> Result<(), ServerError>;
 
     /// The last lines that the pod's only container wrote before its latest restart.
@@ -109,7 +113,7 @@ pub trait Server: Send + Sync {
     async fn port_forward(&self, pod: &Key, port: u16) -> Result<Box<dyn Tunnel>, ServerError>;
 }
 
-/// Turns a workload cluster's kubeconfig into a client, without any request.
+/// Turns a workload cluster's kubeconfig into a client with a connection of its own, yet to be made.
 #[async_trait]
 pub trait Connector: Send + Sync {
     /// The error is a message for a condition.
@@ -179,4 +183,11 @@ pub enum ServerError {
     /// There was no usable answer, so a write may or may not have happened.
     #[error("{0}")]
     Unanswered(String),
+}
+
+impl ServerError {
+    /// Whether the trouble is with the server or the way there, and not with the request.
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self, Self::Unanswered(_) | Self::Refused { code: 429 | 500.., .. })
+    }
 }

@@ -1,20 +1,24 @@
 //! A real API server, over HTTP.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Limited};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 use tower::BoxError;
 
+use super::nesting;
+use super::throttle::{Sort, Throttle};
 use super::transport::{Body, Transport};
 use super::{
     APPLY_MANAGER, Change, Changes, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server, ServerError,
@@ -29,8 +33,12 @@ const LARGEST_RESPONSE: usize = 256 << 20;
 const LARGEST_WORKLOAD_RESPONSE: usize = 16 << 20;
 const LONGEST_MESSAGE: usize = 2048;
 const LARGEST_WATCH_EVENT: usize = 8 << 20;
-/// The server ends a watch after this long; one that stays open much longer has died silently.
 const WATCH_LIFETIME: Duration = Duration::from_secs(280);
+/// A watch on the management cluster is a chain of requests that the server is to end after this long. That it does
+/// shows that it is alive, whatever proxies are in the way. Workload clusters are probed instead.
+const MANAGEMENT_WATCH_REQUEST: Duration = Duration::from_secs(30);
+/// A watch request that stays open for this much longer than it asked for has died.
+const WATCH_SLACK: Duration = Duration::from_secs(10);
 const MANAGEMENT_DEADLINE: Duration = Duration::from_secs(40);
 const WORKLOAD_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -41,13 +49,17 @@ const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
+/// Clones share their connections and limits.
+#[derive(Clone)]
 pub struct KubeServer {
-    transport: Transport,
+    transport: Arc<Transport>,
     /// What the metrics call it.
     role: &'static str,
     deadline: Duration,
     largest_response: usize,
-    slots: Semaphore,
+    watch_request: Duration,
+    slots: Arc<Semaphore>,
+    throttle: Arc<Throttle>,
 }
 
 impl KubeServer {
@@ -68,18 +80,26 @@ impl KubeServer {
 
     fn over(transport: Transport) -> Self {
         Self {
-            transport,
+            transport: transport.into(),
             role: "management",
             deadline: MANAGEMENT_DEADLINE,
             largest_response: LARGEST_RESPONSE,
-            slots: Semaphore::new(MOST_REQUESTS_AT_ONCE),
+            watch_request: MANAGEMENT_WATCH_REQUEST,
+            slots: Semaphore::new(MOST_REQUESTS_AT_ONCE).into(),
+            throttle: Arc::default(),
         }
     }
 
     /// A workload cluster is trusted with less time and memory.
     pub(super) fn for_workload(transport: Transport) -> Self {
         let (deadline, largest_response) = (WORKLOAD_DEADLINE, LARGEST_WORKLOAD_RESPONSE);
-        Self { role: "workload", deadline, largest_response, ..Self::over(transport) }
+        Self {
+            role: "workload",
+            deadline,
+            largest_response,
+            watch_request: WATCH_LIFETIME,
+            ..Self::over(transport)
+        }
     }
 
     async fn in_time<T>(
@@ -101,12 +121,14 @@ impl KubeServer {
         accept: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Response<Body>, ServerError> {
-        self.granted(&method, self.transport.send(request(&method, url, accept, body)?).await).await
+        let sort = Sort::of(&method, &url);
+        self.granted(&method, sort, self.transport.send(request(&method, url, accept, body)?).await).await
     }
 
     async fn granted(
         &self,
         method: &Method,
+        sort: Option<Sort>,
         response: Result<Response<Body>, BoxError>,
     ) -> Result<Response<Body>, ServerError> {
         let code = response.as_ref().ok().map(|answer| answer.status().as_u16());
@@ -116,6 +138,7 @@ impl KubeServer {
         if code.is_success() {
             return Ok(response);
         }
+        self.throttle.record(sort, &response);
         let status: Value = serde_json::from_slice(&self.read(response).await?).unwrap_or_default();
         Err(refusal(code.as_u16(), &status))
     }
@@ -132,10 +155,88 @@ impl KubeServer {
         accept: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Value, ServerError> {
+        let sort = Sort::of(&method, &url);
+        self.throttle.wait(sort.as_ref(), &url).await;
+        let envelope =
+            if sort.is_some_and(|sort| method == Method::GET && !sort.names_an_object()) { 2 } else { 0 };
         let bytes =
             self.in_time(async { self.read(self.open(method, url, accept, body).await?).await }).await?;
-        let object: serde_json::Map<String, Value> = serde_json::from_slice(&bytes).map_err(unanswered)?;
-        Ok(object.into())
+        let answer = nesting::parse(&bytes, envelope).map_err(unanswered)?;
+        if answer.is_object() {
+            Ok(answer)
+        } else {
+            Err(ServerError::Unanswered("the answer is not a JSON object".into()))
+        }
+    }
+
+    /// One request, whose changes end in an error if the server does not end them in time.
+    async fn open_watch(
+        &self,
+        resource: &Resource,
+        scope: &Scope,
+        since: &str,
+    ) -> Result<Changes, ServerError> {
+        let seconds = self.watch_request.as_secs().to_string();
+        let parameters = [
+            ("watch", Some("true")),
+            ("allowWatchBookmarks", Some("true")),
+            ("resourceVersion", Some(since)),
+            ("timeoutSeconds", Some(&*seconds)),
+        ];
+        let url = collection_url(resource, scope, &parameters);
+        let sort = Sort::of(&Method::GET, &url);
+        self.throttle.wait(sort.as_ref(), &url).await;
+        let request = request(&Method::GET, url, if scope.metadata_only { METADATA } else { JSON }, None)?;
+        let response = self
+            .in_time(async { self.granted(&Method::GET, sort, self.transport.watch(request).await).await })
+            .await?;
+        let bytes = StreamReader::new(response.into_body().into_data_stream());
+        // Many watches never see an event, and need no buffer.
+        let lines = FramedRead::with_capacity(bytes, LinesCodec::new_with_max_length(LARGEST_WATCH_EVENT), 0);
+        let overdue = Instant::now() + self.watch_request + WATCH_SLACK;
+        let changes = stream::unfold(Some(lines), move |lines| async move {
+            let mut lines = lines?;
+            Some(match timeout_at(overdue, lines.next()).await {
+                Ok(line) => (line?.map_err(unanswered).and_then(|line| parse_change(&line)), Some(lines)),
+                Err(_) => (Err(ServerError::Unanswered("the watch has fallen silent".into())), None),
+            })
+        });
+        Ok(changes.boxed())
+    }
+}
+
+/// Watch requests in a row, each from where the one before it ended.
+struct Watch {
+    server: KubeServer,
+    resource: Resource,
+    scope: Scope,
+    version: String,
+    began: Instant,
+    /// The request under way, and when it was sent.
+    changes: (Changes, Instant),
+}
+
+impl Watch {
+    async fn next(&mut self) -> Result<Option<Change>, ServerError> {
+        loop {
+            if let Some(change) = self.changes.0.next().await.transpose()? {
+                let reached = match &change {
+                    Change::Applied(object) | Change::Deleted(object) => {
+                        object["metadata"]["resourceVersion"].as_str()
+                    }
+                    Change::Bookmark(version) => Some(version.as_str()),
+                };
+                reached.unwrap_or_default().clone_into(&mut self.version);
+                return Ok(Some(change));
+            }
+            // A server that ends it early is going down, which is for the caller to deal with.
+            if self.changes.1.elapsed() < self.server.watch_request || self.began.elapsed() >= WATCH_LIFETIME
+            {
+                return Ok(None);
+            }
+            let sent = Instant::now();
+            self.changes = (self.server.open_watch(&self.resource, &self.scope, &self.version).await?, sent);
+        }
     }
 }
 
@@ -167,23 +268,19 @@ impl Server for KubeServer {
     }
 
     async fn watch(&self, resource: &Resource, scope: &Scope, since: &str) -> Result<Changes, ServerError> {
-        let lifetime = WATCH_LIFETIME.as_secs().to_string();
-        let parameters = [
-            ("watch", Some("true")),
-            ("allowWatchBookmarks", Some("true")),
-            ("resourceVersion", Some(since)),
-            ("timeoutSeconds", Some(&*lifetime)),
-        ];
-        let accept = if scope.metadata_only { METADATA } else { JSON };
-        let request = request(&Method::GET, collection_url(resource, scope, &parameters), accept, None)?;
-        let response = self
-            .in_time(async { self.granted(&Method::GET, self.transport.watch(request).await).await })
-            .await?;
-        let bytes = StreamReader::new(response.into_body().into_data_stream());
-        // Many watches never see an event, and need no buffer.
-        let lines = FramedRead::with_capacity(bytes, LinesCodec::new_with_max_length(LARGEST_WATCH_EVENT), 0);
-        let changes = lines.map(|line| parse_change(&line.map_err(unanswered)?));
-        Ok(changes.take_until(tokio::time::sleep(WATCH_LIFETIME + self.deadline)).boxed())
+        let began = Instant::now();
+        let watch = Watch {
+            changes: (self.open_watch(resource, scope, since).await?, began),
+            server: self.clone(),
+            resource: resource.clone(),
+            scope: scope.clone(),
+            version: since.to_owned(),
+            began,
+        };
+        let changes = stream::try_unfold(watch, |mut watch| async move {
+            Ok::<_, ServerError>(watch.next().await?.map(|change| (change, watch)))
+        });
+        Ok(changes.boxed())
     }
 
     async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, ServerError> {
@@ -267,7 +364,8 @@ impl Server for KubeServer {
     }
 
     async fn ping(&self) -> Result<(), ServerError> {
-        self.in_time(async { self.read(self.open(Method::GET, "/readyz".into(), "*/*", None).await?).await })
+        // Not `/readyz`: an API server that is unready for some check of its own still serves all that we need.
+        self.in_time(async { self.read(self.open(Method::GET, "/".into(), "*/*", None).await?).await })
             .await
             .map(drop)
     }
@@ -300,7 +398,7 @@ fn request(
     body: Option<(&str, &Value)>,
 ) -> Result<Request<kube::client::Body>, ServerError> {
     let (content_type, body) = match body {
-        Some((content_type, body)) => (content_type, body.to_string().into_bytes().into()),
+        Some((content_type, body)) => (content_type, nesting::print(body).into_bytes().into()),
         None => (JSON, kube::client::Body::empty()),
     };
     let request = Request::builder().method(method).uri(url).header(ACCEPT, accept);
@@ -331,13 +429,11 @@ fn escape(segment: &str) -> String {
 }
 
 fn parse_change(line: &str) -> Result<Change, ServerError> {
-    #[derive(serde::Deserialize)]
-    struct Event {
-        r#type: String,
-        object: Value,
-    }
-    let Event { r#type, object } = serde_json::from_str(line).map_err(unanswered)?;
-    match r#type.as_str() {
+    let mut event = nesting::parse(line.as_bytes(), 1).map_err(unanswered)?;
+    let Some(object) = event.get_mut("object").map(Value::take) else {
+        return Err(ServerError::Unanswered("a watch event has no object".into()));
+    };
+    match event["type"].as_str().unwrap_or_default() {
         "ADDED" | "MODIFIED" => Ok(Change::Applied(object)),
         "DELETED" => Ok(Change::Deleted(object)),
         "BOOKMARK" => {

@@ -91,6 +91,10 @@ impl Cache {
         }
     }
 
+    pub(super) fn failure(&self) -> Option<&ServerError> {
+        self.listed.as_ref()?.as_ref().err()
+    }
+
     pub(super) fn watched(&mut self, entry: Entry) {
         self.watched = entry.version;
         self.accept(Arc::new(entry));

@@ -6,6 +6,8 @@ use keelwright_api::labels;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::salvage::{self, Flaw, Leniency};
+use crate::fingerprint::fingerprint;
 use crate::workload::CONNECTED;
 use crate::{Error, Key, Object, Resource, owners};
 
@@ -27,6 +29,20 @@ pub(crate) enum Query {
     ProviderId(String),
 }
 
+impl Query {
+    /// Whether the object could be in the answer, whatever it holds.
+    pub(crate) fn may_find(&self, object: &Key) -> bool {
+        match self {
+            Self::All | Self::ProviderId(_) => true,
+            Self::Name(key) | Self::Outline(key) => key == object,
+            Self::Namespace(namespace) => *namespace == object.namespace,
+            Self::Cluster(key) | Self::Orphans(key) | Self::Owner { key, .. } => {
+                key.namespace == object.namespace
+            }
+        }
+    }
+}
+
 pub(crate) struct Entry {
     pub(crate) key: Key,
     pub(crate) uid: String,
@@ -39,7 +55,21 @@ pub(crate) struct Entry {
     /// Of a Cluster, the JSON of what its members' planners see. Its counters and summaries change with every
     /// Machine, and would wake every other.
     pub(crate) outline: Option<Box<str>>,
+    owner_versions: Box<[OwnerVersion]>,
     json: Box<str>,
+}
+
+/// Fingerprints of an owner's UID and of the API version at which it is named.
+#[derive(Clone, Copy)]
+pub(crate) struct OwnerVersion {
+    uid: u64,
+    api_version: u64,
+}
+
+impl OwnerVersion {
+    pub(crate) fn new(uid: &str, api_version: &str) -> Self {
+        Self { uid: fingerprint(&uid), api_version: fingerprint(&api_version) }
+    }
 }
 
 impl Entry {
@@ -53,7 +83,7 @@ impl Entry {
         let key = Key::new(text("/metadata/namespace"), text("/metadata/name"));
         let beside = |name: &str| Key::new(&key.namespace, name);
 
-        let metadata = serde::Deserialize::deserialize(&object["metadata"]).unwrap_or_default();
+        let metadata: ObjectMeta = serde::Deserialize::deserialize(&object["metadata"]).unwrap_or_default();
         let owners = owners::all(&metadata);
         let is_orphan = owners.iter().all(|owner| owner.controller != Some(true));
         let cluster_name = cluster_named_by(&metadata, &object["spec"]);
@@ -71,6 +101,9 @@ impl Entry {
             is_whole,
             indexed: owners.chain(cluster).chain(orphan).chain(provider_id).collect(),
             outline: outline(&object),
+            owner_versions: (metadata.owner_references.iter().flatten())
+                .map(|owner| OwnerVersion::new(&owner.uid, &owner.api_version))
+                .collect(),
             json: compact(&object),
             key,
         }
@@ -83,31 +116,56 @@ impl Entry {
         direct.into_iter().chain(self.indexed.iter().cloned())
     }
 
+    pub(crate) fn names_at_another_version(&self, owner: OwnerVersion) -> bool {
+        self.owner_versions
+            .iter()
+            .any(|named| named.uid == owner.uid && named.api_version != owner.api_version)
+    }
+
     /// Roughly the memory that it takes, with its keys and index entries.
     pub(crate) fn size(&self) -> usize {
         self.json.len() + 256 * (2 + self.indexed.len())
     }
 
     pub(crate) fn parse<T: DeserializeOwned>(&self, resource: &Resource) -> Result<T, Error> {
-        serde_json::from_str(&self.json).map_err(|error| self.malformed(resource, &error))
+        self.parse_with(resource, Leniency::Status)
+    }
+
+    pub(crate) fn parse_with<T: DeserializeOwned>(
+        &self,
+        resource: &Resource,
+        leniency: Leniency,
+    ) -> Result<T, Error> {
+        self.parse_text(&self.json, resource, leniency)
     }
 
     pub(crate) fn outlined_cluster(&self) -> Result<Cluster, Error> {
-        let parsed = serde_json::from_str::<Cluster>(self.outline.as_deref().unwrap_or(&self.json));
-        let mut cluster = parsed.map_err(|error| self.malformed(&Resource::of::<Cluster>(), &error))?;
+        let outline = self.outline.as_deref().unwrap_or(&self.json);
+        let mut cluster: Cluster = self.parse_text(outline, &Resource::of::<Cluster>(), Leniency::Status)?;
         cluster.metadata.resource_version = Some(self.version.to_string());
         Ok(cluster)
     }
 
     pub(crate) fn object(&self, resource: &Resource) -> Result<Object, Error> {
         Object::from_json(resource.clone(), self.parse(resource)?)
-            .map_err(|error| self.malformed(resource, &error))
+            .map_err(|cause| self.malformed(resource, &Flaw { field: "metadata".into(), cause }))
     }
 
-    fn malformed(&self, resource: &Resource, error: &serde_json::Error) -> Error {
+    fn parse_text<T: DeserializeOwned>(
+        &self,
+        json: &str,
+        resource: &Resource,
+        leniency: Leniency,
+    ) -> Result<T, Error> {
+        let parsed = serde_json::from_str(json).or_else(|_| salvage::parse(json, leniency));
+        parsed.map_err(|flaw| self.malformed(resource, &flaw))
+    }
+
+    fn malformed(&self, resource: &Resource, Flaw { field, cause }: &Flaw) -> Error {
         // The parser quotes the value that it could not take.
-        let cause = if resource.kind == "Secret" { "it cannot be decoded".into() } else { error.to_string() };
-        let cause = cause.split(" at line ").next().unwrap_or_default().to_owned();
+        let cause = if resource.kind == "Secret" { "it cannot be decoded".into() } else { cause.to_string() };
+        let cause = cause.split(" at line ").next().unwrap_or_default();
+        let cause = if field.is_empty() { cause.to_owned() } else { format!("{field}: {cause}") };
         Error::Malformed { object: format!("{} {}", resource.kind, self.key), cause }
     }
 }

@@ -3,8 +3,11 @@
 mod cache;
 mod entry;
 mod index;
+mod salvage;
 mod strain;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -15,10 +18,11 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use self::entry::parse_version;
-pub(crate) use self::entry::{Entry, Query, cluster_named_by};
+pub(crate) use self::entry::{Entry, OwnerVersion, Query, cluster_named_by};
 pub(crate) use self::index::Followed;
 pub use self::index::Index;
 use self::index::Indexes;
+pub(crate) use self::salvage::Leniency;
 use self::strain::Strain;
 use self::table::Table;
 use crate::turns::Turns;
@@ -77,6 +81,13 @@ impl Store {
             self.permanent.lock().push(table.clone());
         }
         table
+    }
+
+    /// Whether a watch has been failing in a way that another API server of the same cluster might not.
+    pub(crate) fn has_failing_watch(&self) -> bool {
+        let tables: Vec<_> =
+            self.tables.lock().values().flat_map(BTreeMap::values).filter_map(Weak::upgrade).collect();
+        tables.iter().any(|table| table.cache.lock().failure().is_some_and(ServerError::is_transient))
     }
 
     /// The whole object, of which the cache may hold only the metadata.

@@ -12,12 +12,15 @@ use tokio::time::Instant;
 use super::cache::Cache;
 use super::entry::parse_version;
 use super::{Entry, Query};
+use crate::jitter::jittered;
 use crate::wake::{Source, Subscription, Ticket};
 use crate::{Change, Changes, Resource, Scope, Server, ServerError, Waker};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 const LONGEST_STALENESS: Duration = Duration::from_secs(30);
+/// Short, because what has killed a watch may have killed the idle connections too.
+const VERSION_DEADLINE: Duration = Duration::from_secs(4);
 /// Counted against the size limit, so that a list of endless empty pages ends.
 const PAGE_OVERHEAD: usize = 64 << 10;
 
@@ -69,35 +72,78 @@ struct Reflector {
     cache: Arc<Mutex<Cache>>,
 }
 
+/// How far the cache has come.
+struct Position {
+    /// Where a watch goes on from. `None` if it takes a list.
+    version: Option<String>,
+    /// When the cache was last known to follow the server.
+    current_at: Instant,
+    /// Whether the server may have been started anew since then.
+    was_cut_off: bool,
+}
+
 impl Reflector {
-    /// Any failure leads to a new list: versions expire, and go backwards when etcd is restored.
     async fn run(self) {
-        let mut delay = FIRST_RETRY;
-        let mut current_at = Instant::now();
+        let mut position = Position { version: None, current_at: Instant::now(), was_cut_off: false };
+        let (mut delay, mut failures) = (FIRST_RETRY, 0_u32);
         loop {
             let start = Instant::now();
-            let Err(error) = self.list_and_watch(&mut current_at).await;
-            if current_at > start + SLOWEST_RETRY {
+            let Err(error) = self.keep_current(&mut position).await;
+            if position.current_at > start + SLOWEST_RETRY {
                 delay = FIRST_RETRY;
             }
             if delay == FIRST_RETRY {
                 tracing::warn!("cannot watch {}: {error}", self.resource.plural);
             }
-            self.cache.lock().failed(error, current_at.elapsed() >= LONGEST_STALENESS);
-            delay = SLOWEST_RETRY.min(delay * 2);
-            tokio::time::sleep(delay).await;
+            let is_too_stale = position.current_at.elapsed() >= LONGEST_STALENESS;
+            if is_too_stale || !error.is_transient() {
+                position.version = None;
+            }
+            position.was_cut_off |= !matches!(error, ServerError::Refused { code: 429, .. });
+            self.cache.lock().failed(error, is_too_stale);
+            (delay, failures) = (SLOWEST_RETRY.min(delay * 2), failures.wrapping_add(1));
+            tokio::time::sleep(jittered(delay, &(&self.resource.plural, failures))).await;
         }
     }
 
-    async fn list_and_watch(&self, current_at: &mut Instant) -> Result<Infallible, ServerError> {
-        let mut version = self.list().await?;
+    async fn keep_current(&self, position: &mut Position) -> Result<Infallible, ServerError> {
+        let Position { version, current_at, was_cut_off } = position;
+        if let Some(reached) = version.as_deref()
+            && *was_cut_off
+            && self.has_gone_back(reached).await?
+        {
+            *version = None;
+        }
+        *was_cut_off = false;
+        let version = match version {
+            Some(reached) => reached,
+            None => {
+                let listed = self.list().await?;
+                *current_at = Instant::now();
+                version.insert(listed)
+            }
+        };
         loop {
-            let changes = self.server.watch(&self.resource, &self.scope, &version).await?;
-            let ending = self.follow(changes, &mut version).await;
-            *current_at = Instant::now();
+            let (start, before) = (Instant::now(), version.clone());
+            let changes = self.server.watch(&self.resource, &self.scope, version).await?;
+            let ending = self.follow(changes, version).await;
+            // A watch that breaks at once, each time at the same event, must end in a list.
+            if ending.is_ok() || *version != before || start.elapsed() > SLOWEST_RETRY {
+                *current_at = Instant::now();
+            }
             ending?;
             tokio::time::sleep(FIRST_RETRY).await;
         }
+    }
+
+    /// After a restore of etcd, a watch from a version that is yet to come would stay silent. A list that matches
+    /// nothing tells the server's version, from its memory.
+    async fn has_gone_back(&self, reached: &str) -> Result<bool, ServerError> {
+        let nothing = Scope { fields: Some("metadata.name=-".into()), may_lag: true, ..self.scope.clone() };
+        let page =
+            tokio::time::timeout(VERSION_DEADLINE, self.server.list(&self.resource, &nothing, None)).await;
+        let page = page.map_err(|_| ServerError::Unanswered("no answer in time".into()))??;
+        Ok(parse_version(&page.resource_version) < parse_version(reached))
     }
 
     async fn follow(&self, mut changes: Changes, version: &mut String) -> Result<(), ServerError> {

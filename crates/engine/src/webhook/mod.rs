@@ -33,6 +33,7 @@ pub use self::protection::judge_deletion;
 use self::registration::{HEALTH_PATH, NAME, PORT, READINESS_PATH, Registration, converter};
 pub use self::review::set_stale_owners_aside;
 use self::trust::Trust;
+use crate::server::nesting;
 use crate::setup::ensure;
 use crate::{KubeServer, LeftOut, SYSTEM_NAMESPACE, SetupError, listen};
 
@@ -162,20 +163,23 @@ impl Judge {
 
     async fn admit(&self, request: Request<Incoming>) -> Result<String, StatusCode> {
         let (head, body) = request.into_parts();
-        let review: review::Review = read(body).await?;
+        let review: review::Review = read(body, 2).await?;
         let answer = review.answer(head.uri.path(), &self.server, &self.guards).await;
         Ok(answer.ok_or(StatusCode::NOT_FOUND)?.to_string())
     }
 
     async fn convert(&self, request: Request<Incoming>) -> Result<String, StatusCode> {
-        Ok(self.converter.answer(read(request.into_body()).await?, &self.server).await.to_string())
+        Ok(nesting::print(&self.converter.answer(read(request.into_body(), 3).await?, &self.server).await))
     }
 }
 
-async fn read<T: DeserializeOwned>(body: Incoming) -> Result<T, StatusCode> {
+/// The review's objects are `envelope` levels down.
+async fn read<T: DeserializeOwned>(body: Incoming, envelope: usize) -> Result<T, StatusCode> {
     let body =
         Limited::new(body, LARGEST_REVIEW).collect().await.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
-    serde_json::from_slice(&body.to_bytes()).map_err(|_| StatusCode::BAD_REQUEST)
+    nesting::parse(&body.to_bytes(), envelope)
+        .and_then(serde_json::from_value)
+        .map_err(|_| StatusCode::BAD_REQUEST)
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::object::to_json;
+use crate::server::nesting;
 use crate::{Guard, Key, Object, Resource, Server, ServerError, judge_deletion, owners};
 
 pub(super) const MUTATE: &str = "/mutate";
@@ -86,7 +87,7 @@ impl Review {
                 response["status"] = json!({ "code": code, "message": message })
             }
             (Ok(Some(changed)), Some(object)) if changed != *object => {
-                let patch = to_json(&json_patch::diff(object, &changed)).to_string();
+                let patch = nesting::print(&to_json(&json_patch::diff(object, &changed)));
                 response["patchType"] = "JSONPatch".into();
                 response["patch"] = to_json(&ByteString(patch.into()));
             }

@@ -125,7 +125,7 @@ impl Controller for ClusterController {
             Condition::new(DELETING, false, "NotDeleting")
         };
         plan.object.status.get_or_insert_default().conditions.set(deleting);
-        status::plan(&mut plan, observed, context.now);
+        status::plan(&mut plan, observed);
         if status::is_interim(cluster, &plan.object) {
             plan.interim();
         }

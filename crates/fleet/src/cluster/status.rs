@@ -5,7 +5,6 @@
 
 use std::collections::BTreeSet;
 
-use jiff::{SignedDuration, Timestamp};
 use keelwright_api::cluster::{Cluster, ClusterPhase, ClusterReplicas, ClusterStatus, Machine, MachineSet};
 use keelwright_api::labels;
 use keelwright_api::meta::{Condition, ConditionStatus, Conditions, Summary};
@@ -18,15 +17,12 @@ use super::{CONNECTED, CONTROL_PLANE_INITIALIZED, ClusterPlan, Observed, has_sta
 use crate::machine::is_standalone;
 use crate::machine_set;
 use crate::provider::{INFRASTRUCTURE_READY, Part};
-use crate::waiting::{first_point, is_brief_outage};
+use crate::waiting::first_point;
 
 const AVAILABLE: &str = "Available";
 const WORKERS_AVAILABLE: &str = "WorkersAvailable";
 
-/// How long a cluster stays Available while its API server does not answer.
-const OUTAGE_GRACE: SignedDuration = SignedDuration::from_secs(50);
-
-pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed, now: Timestamp) {
+pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed) {
     let mut status = plan.object.status.clone().unwrap_or_default();
     let (control_plane, workers) = (&observed.control_plane_machines, &observed.worker_machines);
     let control_plane_counts =
@@ -38,7 +34,7 @@ pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed, now: Timestamp) 
     status.phase = Some(phase(&plan.object));
 
     let conditions = &mut status.conditions;
-    conditions.extend(probe(plan, observed, conditions, now));
+    conditions.set(probe(observed, conditions));
     conditions.extend([
         workers_available(observed),
         Replicas::of(control_plane).all_ready("ControlPlaneMachinesReady"),
@@ -130,23 +126,14 @@ fn compared(machines: &[Machine]) -> Replicas<'_> {
     Replicas::of(machines.iter().filter(|machine| replicas::condition(machine, UP_TO_DATE).is_some()))
 }
 
-/// `None` while the last verdict stands.
-fn probe(
-    plan: &mut ClusterPlan,
-    observed: &Observed,
-    conditions: &Conditions,
-    now: Timestamp,
-) -> Option<Condition> {
+fn probe(observed: &Observed, conditions: &Conditions) -> Condition {
     let failed = Condition::new(CONNECTED, false, "ProbeFailed");
     match &observed.outage {
-        None => Some(Condition::new(CONNECTED, true, "ProbeSucceeded")),
-        Some(outage) if conditions.is_true(CONNECTED) && is_brief_outage(plan, outage, OUTAGE_GRACE, now) => {
-            None
-        }
+        None => Condition::new(CONNECTED, true, "ProbeSucceeded"),
         Some(outage) if conditions.is_true(CONTROL_PLANE_INITIALIZED) => {
-            Some(failed.with_message(format!("There is no connection, because {outage}")))
+            failed.with_message(format!("There is no connection, because {outage}"))
         }
-        Some(_) => Some(failed.with_message("There is no connection yet")),
+        Some(_) => failed.with_message("There is no connection yet"),
     }
 }
 

@@ -209,12 +209,9 @@ fn a_lost_status_is_rebuilt_as_it_was() {
 }
 
 #[test]
-fn a_short_outage_changes_nothing_and_a_long_one_shows() {
+fn an_outage_makes_the_cluster_unavailable_and_is_named() {
     let mut scene = Scene::available();
-    let before = scene.cluster.clone();
     scene.observed.outage = Some(Unreachable::NoAnswer { since: at(0), cause: "timed out".into() });
-    assert_eq!((scene.pass().recheck(), &scene.cluster), (Some(at(50)), &before));
-    scene.now = at(50);
     assert!(waits(&scene.pass()).ends_with("timed out"));
     assert!(scene.condition("Available").is_false());
 }

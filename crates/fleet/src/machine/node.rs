@@ -1,6 +1,6 @@
 //! Finds a Machine's Node and reports its health.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use keelwright_api::cluster::{Machine, NodeRef};
 use keelwright_api::meta::{Condition, ConditionStatus};
@@ -8,13 +8,9 @@ use keelwright_api::replicas::listed;
 use keelwright_engine::{ApiObject, Unreachable};
 
 use super::MachinePlan;
-use crate::waiting::is_brief_outage;
 
 pub(super) const NODE_READY: &str = "NodeReady";
 pub(super) const NODE_HEALTHY: &str = "NodeHealthy";
-
-/// How long the last known health stands while the workload cluster does not answer.
-const OUTAGE_GRACE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Node conditions that bear on health, each with its good status.
 const VITAL_SIGNS: [(&str, &str); 4] =
@@ -64,8 +60,11 @@ pub(super) fn report(plan: &mut MachinePlan, sighting: &Sighting<'_>, now: Times
     let (verdict, reason, message) = match (sighting, name(&plan.object)) {
         (Sighting::Found(node), _) => return report_found(&mut plan.object, node),
         (Sighting::Unreachable(unreachable), known) => {
-            if known.is_some() && is_brief_outage(plan, unreachable, OUTAGE_GRACE, now) {
-                return;
+            if let Some(end) = unreachable.nodes_stand_until()
+                && known.is_some()
+                && now < end
+            {
+                return plan.recheck_at(end);
             }
             (unknown, "ConnectionDown", format!("The Node cannot be inspected, because {unreachable}"))
         }

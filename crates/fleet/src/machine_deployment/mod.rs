@@ -89,8 +89,7 @@ impl Controller for MachineDeploymentController {
             members.push(Member { set, machines });
         }
         let blueprint =
-            Blueprint::observe(view, deployment.namespace(), &spec.template, context.cluster.as_ref())
-                .await?;
+            Blueprint::observe(view, deployment, &spec.template, context.cluster.as_ref()).await?;
         Ok(Observed { members, blueprint })
     }
 

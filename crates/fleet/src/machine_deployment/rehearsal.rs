@@ -28,8 +28,7 @@ pub async fn rehearse_deployment(
     let observed = MachineDeploymentController.observe(deployment, context, view).await?;
     let mut blueprints = BTreeMap::new();
     for Member { set, .. } in &observed.members {
-        let blueprint =
-            Blueprint::observe(view, set.namespace(), &set.spec.template, context.cluster.as_ref());
+        let blueprint = Blueprint::observe(view, set, &set.spec.template, context.cluster.as_ref());
         blueprints.insert(set.name().to_owned(), blueprint.await?);
     }
     play(deployment, observed, blueprints, context)

@@ -136,8 +136,9 @@ impl<'a> Rollout<'a> {
         }
         if self.current.is_none() && self.is_rolling {
             let name = plan.unfinished().pop().unwrap_or_else(|| {
-                let Ok(name) =
-                    plan.reserve(|suffix| Ok::<_, Infallible>(revision::set_name(deployment, suffix)));
+                let Ok(name) = plan.reserve_foreseeably(|suffix| {
+                    Ok::<_, Infallible>(revision::set_name(deployment, suffix))
+                });
                 name
             });
             let mut set = revision::new_set(deployment, &name);

@@ -18,13 +18,17 @@ pub(crate) struct Blueprint {
 }
 
 impl Blueprint {
+    /// An owner that is being deleted makes no Machines, so a provider that is down must not hold it up.
     pub(crate) async fn observe(
         view: &View,
-        namespace: &str,
+        owner: &impl ApiObject,
         template: &MachineTemplate,
         cluster: Option<&Cluster>,
     ) -> Result<Self, Error> {
-        let mut blueprint = Self::default();
+        let (mut blueprint, namespace) = (Self::default(), owner.namespace());
+        if owner.is_deleting() {
+            return Ok(blueprint);
+        }
         for reference in part_refs(&template.spec) {
             blueprint.templates.push(find(view, namespace, reference).await?);
         }

@@ -56,8 +56,7 @@ impl Controller for MachineSetController {
             }
         }
         let drafts = drafts::observe(view, set, &machines).await?;
-        let blueprint =
-            Blueprint::observe(view, set.namespace(), &set.spec.template, context.cluster.as_ref()).await?;
+        let blueprint = Blueprint::observe(view, set, &set.spec.template, context.cluster.as_ref()).await?;
         Ok(Observed { machines, parts, drafts, blueprint })
     }
 

@@ -15,8 +15,7 @@ const MOST_REPLICAS: i32 = 10_000;
 pub async fn rehearse_set(set: &MachineSet, context: &Context, view: &View) -> Result<Forecast, Error> {
     let observed: Vec<Machine> =
         members::observe(view, set, &set.spec.cluster_name, &set.spec.selector).await?;
-    let mut blueprint =
-        Blueprint::observe(view, set.namespace(), &set.spec.template, context.cluster.as_ref()).await?;
+    let mut blueprint = Blueprint::observe(view, set, &set.spec.template, context.cluster.as_ref()).await?;
     let (mut played, mut machines, mut forecast) = (set.clone(), staying(&observed), Forecast::default());
     for _ in 0..most_rounds(set.spec.replicas, machines.len())? {
         let Effect { object, writes, waits } = pass(&played, &mut machines, &mut blueprint, context);

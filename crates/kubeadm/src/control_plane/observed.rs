@@ -112,7 +112,12 @@ impl Observed {
             others,
             foreign_configs: Vec::new(),
             unfinished: Vec::new(),
-            template: view.provider(namespace, template).await?.map(|found| found.object),
+            // A provider that cannot serve the template must not hold up a deletion.
+            template: if control_plane.is_deleting() {
+                Err(Missing { reference: template.clone(), kind_is_installed: true })
+            } else {
+                view.provider(namespace, template).await?.map(|found| found.object)
+            },
             key_pairs: KeyPairs::default(),
             kubeconfig: kubeconfig::Secrets::default(),
             workload: Err(Unreachable::NoKubeconfig),

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod control_plane;
+mod engine;
 mod failures;
 mod lifecycle;
 mod outages;

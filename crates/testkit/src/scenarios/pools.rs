@@ -44,7 +44,7 @@ fn add_pool(lab: &Lab) -> Result<()> {
     lab.create(&EXAMPLE.replace("clusterName: in-memory", "clusterName: lab"))
 }
 
-fn a_pool() -> Scenario {
+pub(super) fn a_pool() -> Scenario {
     Scenario::default().given(|lab| add_cluster(lab).and_then(|()| add_pool(lab)))
 }
 

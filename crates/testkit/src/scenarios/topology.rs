@@ -37,7 +37,7 @@ fn a_cluster_at(version: &'static str) -> Scenario {
     Scenario::default().given(move |lab| lab.create(CLASS).and_then(|()| lab.create(&cluster(version))))
 }
 
-fn a_cluster() -> Scenario {
+pub(super) fn a_cluster() -> Scenario {
     a_cluster_at("v1.33.4")
 }
 

@@ -13,14 +13,11 @@ use super::gate::{self, Belonging, Gate};
 use super::{Memory, Outcome, loops};
 use crate::engine::Shared;
 use crate::object::to_json;
-use crate::{ApiObject, Controller, Effects, Error, Object, Plan, Step, View, Wait, Write};
+use crate::{ApiObject, Controller, Effects, Error, Object, Part, Plan, Step, Verb, View, Wait, Write};
 
 /// A pass that took steps is followed by another at once, so its status would be outdated as it is written.
 /// The limit keeps an object that is always busy from never reporting.
 const MOST_UNREPORTED_PASSES: u32 = 3;
-
-/// A conflict ends by itself once the cache has caught up. One that does not is a failure like any other.
-const MOST_UNREPORTED_CONFLICTS: u32 = 8;
 
 const AGAIN_NOW: Outcome = Outcome::Done { again_in: Some(Duration::ZERO) };
 
@@ -39,6 +36,8 @@ pub(super) struct Applier<'a> {
     reports: bool,
     /// Whether the status may be held back.
     is_interim: bool,
+    /// Until when an outage that the pass has met is kept out of every status.
+    grace_ends: Option<Timestamp>,
 }
 
 impl<'a> Applier<'a> {
@@ -48,7 +47,9 @@ impl<'a> Applier<'a> {
         object: Object,
         memory: &'a mut Memory,
     ) -> Self {
-        let effects = Effects::new(shared, view.workload.lock().clone());
+        let effects = Effects::new(shared, view.workload_store());
+        // A deletion tells at once what it waits for, and has no good status to keep.
+        let grace_ends = view.grace_ends().filter(|end| shared.clock.now() < *end && !object.is_deleting());
         Self {
             shared,
             view,
@@ -59,8 +60,9 @@ impl<'a> Applier<'a> {
             finalizer: C::FINALIZER,
             gate: gate::of::<C>,
             guest_condition: C::GUEST_CONDITION,
-            reports: C::HAS_STATUS,
+            reports: C::HAS_STATUS && grace_ends.is_none(),
             is_interim: false,
+            grace_ends,
         }
     }
 
@@ -87,9 +89,7 @@ impl<'a> Applier<'a> {
         let (old, new) = (to_json(stored), to_json(&plan.object));
         let own = Write::replace(stored, &old, &new);
         let mut progress = self.take_steps(controller, own, std::mem::take(&mut plan.steps)).await;
-        let is_conflict = progress.as_ref().is_err_and(Error::is_stale_view);
-        self.memory.conflicts = if is_conflict { self.memory.conflicts.saturating_add(1) } else { 0 };
-        if is_conflict && self.memory.conflicts <= MOST_UNREPORTED_CONFLICTS {
+        if progress.as_ref().is_err_and(|error| self.memory.expects(error)) {
             return progress.map(|_| Outcome::Failed);
         }
         if !self.is_still_open().await? {
@@ -132,6 +132,11 @@ impl<'a> Applier<'a> {
 
     /// Adds the engine's rules to a plan, and returns whether it waits for restored children.
     fn prepare<C: Controller>(&mut self, stored: &C::Object, plan: &mut Plan<C::Object, C::Action>) -> bool {
+        if self.grace_ends.is_some() {
+            plan.steps.retain(|step| {
+                !matches!(step, Step::Write(Write { verb: Verb::Patch(Part::Status, _), .. }))
+            });
+        }
         let has_our_finalizer = C::FINALIZER.is_some_and(|ours| stored.has_finalizer(ours));
         let came_from_elsewhere =
             has_our_finalizer && self.object.body.pointer("/status/observedGeneration").is_none();
@@ -200,8 +205,8 @@ impl<'a> Applier<'a> {
 
     fn done(&self, recheck: Option<Timestamp>) -> Outcome {
         let now = self.now();
-        let earliest =
-            recheck.into_iter().chain(self.memory.loops.next_change(now)).chain(self.status_due()).min();
+        let times = [recheck, self.memory.loops.next_change(now), self.status_due(), self.grace_ends];
+        let earliest = times.into_iter().flatten().min();
         // The floor keeps a time that has passed from spinning.
         let delay = |time| {
             Duration::try_from(now.duration_until(time)).unwrap_or_default().max(Duration::from_millis(100))
@@ -216,6 +221,6 @@ impl<'a> Applier<'a> {
 
 impl Drop for Applier<'_> {
     fn drop(&mut self) {
-        self.memory.doubts.extend(self.effects.take_doubts());
+        self.memory.unconfirmed.recent.extend(self.effects.take_doubts());
     }
 }

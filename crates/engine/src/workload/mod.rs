@@ -1,46 +1,56 @@
 //! Connections to workload clusters. Each is probed in the background, so no pass waits for a dead one.
 
+mod cause;
+mod link;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::Cluster;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use self::link::Prober;
+pub(crate) use self::link::{Link, Lost, Reachability};
 use crate::store::{Query, Store};
 use crate::view::parse_all;
-use crate::wake::{Source, Subscribers, Subscription, Ticket};
+use crate::wake::{Source, Subscription, Ticket};
 use crate::{Clock, Connector, Error, Key, Kind, Resource, Scope, Server, View, Waker};
 
-const HEALTHY_INTERVAL: Duration = Duration::from_secs(10);
-const FIRST_RETRY: Duration = Duration::from_millis(200);
-const SLOWEST_RETRY: Duration = Duration::from_secs(5);
-/// Failed probes in a row after which a connection that worked counts as lost.
-const TOLERATED_FAILURES: u32 = 5;
-/// How long a cluster that answered an earlier process has to answer this one. Whatever restarted with us,
-/// such as a tunnel or a simulated cluster, would otherwise make every condition flap.
-const RESTART_PATIENCE: Duration = Duration::from_secs(30);
+/// For this long into an outage, a pass that finds the cluster unreachable writes no status.
+const OUTAGE_GRACE: SignedDuration = SignedDuration::from_secs(50);
+/// For this long into an outage, what was last known of each Node stands.
+const NODE_GRACE: SignedDuration = SignedDuration::from_mins(5);
 
 /// The Cluster's condition that says whether its API server answers.
 pub(crate) const CONNECTED: &str = "RemoteConnectionProbe";
 
+/// A planner reports this as it is. The engine keeps a short outage out of every status.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unreachable {
     #[error("the cluster has no kubeconfig Secret yet")]
     NoKubeconfig,
     #[error("the cluster's kubeconfig cannot be used: {0}")]
     BadKubeconfig(String),
-    /// `since` is when this process first noticed, and `cause` is that first failure.
+    /// `since` is when this process first noticed, and `cause` is why the latest probes failed.
     #[error("the cluster's API server does not answer: {cause}")]
     NoAnswer { since: Timestamp, cause: String },
 }
 
-/// A workload cluster that answered its last probes.
+impl Unreachable {
+    /// Until when a Node is taken to be as it was last seen. Nodes run on without their API server.
+    pub fn nodes_stand_until(&self) -> Option<Timestamp> {
+        let Self::NoAnswer { since, .. } = self else { return None };
+        since.checked_add(NODE_GRACE).ok()
+    }
+}
+
+/// A workload cluster that answered its last probe.
 pub struct Workload<'a> {
     view: &'a View,
     store: Arc<Store>,
@@ -75,7 +85,7 @@ impl<'a> Workload<'a> {
 
     /// One object, by a request of its own. A change to it wakes nobody.
     pub async fn fetch<K: Kind>(&self, namespace: &str, name: &str) -> Result<Option<K>, Error> {
-        self.view.give_up_seat();
+        self.begin_request();
         let resource = Resource::of::<K>();
         let entry = self.store.fetch(&resource, &Key::new(namespace, name)).await?;
         entry.map(|entry| entry.parse(&resource)).transpose()
@@ -83,22 +93,25 @@ impl<'a> Workload<'a> {
 
     /// For requests that are not about objects, such as a port-forward.
     pub fn server(&self) -> Arc<dyn Server> {
-        self.view.give_up_seat();
+        self.begin_request();
         self.store.server.clone()
+    }
+
+    fn begin_request(&self) {
+        self.view.give_up_seat();
+        self.view.may_have_missed_workload();
     }
 
     fn read<K: Kind>(&self, scope: &Scope, query: Query) -> Result<Vec<K>, Error> {
         let resource = Resource::of::<K>();
-        parse_all(&resource, &self.view.read(&self.store, &resource, scope, query)?)
+        let entries = self.view.read(&self.store, &resource, scope, query);
+        parse_all(&resource, &entries.inspect_err(|_| self.view.may_have_missed_workload())?)
     }
 }
 
 pub(crate) fn has_answered(cluster: &Cluster) -> bool {
     cluster.status.as_ref().is_some_and(|status| status.conditions.is_true(CONNECTED))
 }
-
-/// `None` until the first verdict.
-type Reachability = Option<Result<Arc<Store>, Unreachable>>;
 
 pub(crate) struct Connections {
     connector: Arc<dyn Connector>,
@@ -116,14 +129,8 @@ struct Connection {
 
 impl Source for Connection {
     fn unsubscribe(&self, ticket: Ticket) {
-        self.link.state.lock().1.remove(ticket);
+        self.link.unsubscribe(ticket);
     }
-}
-
-#[derive(Default)]
-struct Link {
-    state: Mutex<(Reachability, Subscribers)>,
-    probe_now: Notify,
 }
 
 impl Connections {
@@ -131,22 +138,18 @@ impl Connections {
         Self { connector, clock, start: Instant::now(), open: Mutex::default() }
     }
 
+    /// `has_answered` says that the cluster answered an earlier process, or under an earlier kubeconfig.
     pub(crate) fn get(
         &self,
         cluster: Key,
         kubeconfig: Vec<u8>,
         has_answered: bool,
         waker: &Waker,
-    ) -> (Option<Subscription>, Reachability) {
+    ) -> (Option<Subscription>, Arc<Link>, Reachability) {
         let connection = self.connection(cluster, kubeconfig, has_answered);
-        let mut state = connection.link.state.lock();
-        let (ticket, reachability) = (state.1.add(&(), waker), state.0.clone());
-        drop(state);
-        if matches!(reachability, Some(Err(_))) {
-            // Something in this cluster changed, and it may be that its API server has come up.
-            connection.link.probe_now.notify_waiters();
-        }
-        (ticket.map(|ticket| Subscription::new(connection, ticket)), reachability)
+        let link = connection.link.clone();
+        let (ticket, reachability) = link.subscribe(waker);
+        (ticket.map(|ticket| Subscription::new(connection, ticket)), link, reachability)
     }
 
     fn connection(&self, cluster: Key, kubeconfig: Vec<u8>, has_answered: bool) -> Arc<Connection> {
@@ -157,67 +160,19 @@ impl Connections {
             return current;
         }
         let link = Arc::new(Link::default());
-        let mut prober = JoinSet::new();
-        let patient_until = Instant::now() + if has_answered { RESTART_PATIENCE } else { Duration::ZERO };
-        prober.spawn(link.clone().probe(
-            self.connector.clone(),
-            kubeconfig.clone(),
-            self.clock,
-            self.start,
-            patient_until,
-        ));
-        let connection = Arc::new(Connection { kubeconfig, link, _prober: prober });
+        let prober = Prober {
+            link: link.clone(),
+            connector: self.connector.clone(),
+            cluster: cluster.clone(),
+            kubeconfig: kubeconfig.clone(),
+            clock: self.clock,
+            start: self.start,
+        };
+        let mut task = JoinSet::new();
+        task.spawn(prober.run(has_answered));
+        let connection = Arc::new(Connection { kubeconfig, link, _prober: task });
         open.retain(|_, connection| connection.strong_count() > 0);
         open.insert(cluster, Arc::downgrade(&connection));
         connection
-    }
-}
-
-impl Link {
-    async fn probe(
-        self: Arc<Self>,
-        connector: Arc<dyn Connector>,
-        kubeconfig: Vec<u8>,
-        clock: Clock,
-        start: Instant,
-        patient_until: Instant,
-    ) {
-        let server = match connector.connect(&kubeconfig).await {
-            Ok(server) => server,
-            Err(cause) => return self.publish(Err(Unreachable::BadKubeconfig(cause))),
-        };
-        let mut reachable = None;
-        let mut failures = 0_u32;
-        loop {
-            let Err(error) = server.ping().await else {
-                failures = 0;
-                if reachable.replace(true) != Some(true) {
-                    self.publish(Ok(Arc::new(Store::for_workload(server.clone()))));
-                }
-                // On a whole second, because waking up for a probe costs more than the probe.
-                tokio::time::sleep_until(
-                    start + Duration::from_secs(start.elapsed().as_secs()) + HEALTHY_INTERVAL,
-                )
-                .await;
-                continue;
-            };
-            failures = failures.saturating_add(1);
-            let is_lost = match reachable {
-                None => Instant::now() >= patient_until,
-                Some(worked) => worked && failures >= TOLERATED_FAILURES,
-            };
-            if is_lost {
-                reachable = Some(false);
-                self.publish(Err(Unreachable::NoAnswer { since: clock.now(), cause: error.to_string() }));
-            }
-            let delay = FIRST_RETRY.saturating_mul(failures).min(SLOWEST_RETRY);
-            let _ = tokio::time::timeout(delay, self.probe_now.notified()).await;
-        }
-    }
-
-    fn publish(&self, reachability: Result<Arc<Store>, Unreachable>) {
-        let mut state = self.state.lock();
-        state.0 = Some(reachability);
-        state.1.wake_all();
     }
 }

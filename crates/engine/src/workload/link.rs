@@ -1,0 +1,174 @@
+//! Whether one workload cluster answers, and the task that finds out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::cause::Cause;
+use super::{OUTAGE_GRACE, Unreachable};
+use crate::jitter::jittered;
+use crate::store::Store;
+use crate::wake::{Subscribers, Ticket};
+use crate::{Clock, Connector, Key, Server, ServerError, Waker};
+
+const HEALTHY_INTERVAL: Duration = Duration::from_secs(10);
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const SLOWEST_RETRY: Duration = Duration::from_secs(5);
+/// Failed probes in a row after which a connection that worked counts as lost.
+const TOLERATED_FAILURES: u32 = 5;
+/// The same for probes that take long to fail.
+const TOLERATED_SILENCE: SignedDuration = SignedDuration::from_secs(15);
+/// How long a connection is kept whose probes pass while its watches fail.
+const FAILING_WATCH_PATIENCE: Duration = Duration::from_mins(1);
+
+#[derive(Clone, Default)]
+pub(crate) enum Reachability {
+    /// The caches may be behind, and the cluster is not known to be away. Passes wait for the verdict.
+    #[default]
+    Undecided,
+    Connected(Arc<Store>),
+    Lost(Lost),
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Lost {
+    pub(crate) why: Unreachable,
+    /// Until when no status shows it. A cluster that has never answered has no grace.
+    pub(crate) grace_ends: Option<Timestamp>,
+}
+
+#[derive(Default)]
+pub(crate) struct Link {
+    state: Mutex<(Reachability, Subscribers)>,
+    /// Cuts the wait between failing probes short.
+    retry_now: Notify,
+    /// Cuts the wait after a good probe short.
+    check_now: Notify,
+}
+
+impl Link {
+    pub(super) fn subscribe(&self, waker: &Waker) -> (Option<Ticket>, Reachability) {
+        let mut state = self.state.lock();
+        if matches!(state.0, Reachability::Lost(_)) {
+            // Something in this cluster changed, and it may be that its API server has come up.
+            self.retry_now.notify_waiters();
+        }
+        (state.1.add(&(), waker), state.0.clone())
+    }
+
+    pub(super) fn unsubscribe(&self, ticket: Ticket) {
+        self.state.lock().1.remove(ticket);
+    }
+
+    /// Takes in that a request through `store` had no answer. Subscribers are woken by the next verdict, or have been
+    /// by a later one than theirs.
+    pub(crate) fn doubt(&self, store: &Arc<Store>) {
+        let mut state = self.state.lock();
+        if matches!(&state.0, Reachability::Connected(current) if Arc::ptr_eq(current, store)) {
+            state.0 = Reachability::Undecided;
+            self.check_now.notify_one();
+        }
+    }
+
+    fn publish(&self, reachability: Reachability) {
+        let mut state = self.state.lock();
+        let is_news = match (&state.0, &reachability) {
+            (_, Reachability::Undecided) => false,
+            (Reachability::Connected(old), Reachability::Connected(new)) => !Arc::ptr_eq(old, new),
+            (Reachability::Lost(old), Reachability::Lost(new)) => old != new,
+            _ => true,
+        };
+        state.0 = reachability;
+        if is_news {
+            state.1.wake_all();
+        }
+    }
+}
+
+pub(super) struct Prober {
+    pub(super) link: Arc<Link>,
+    pub(super) connector: Arc<dyn Connector>,
+    pub(super) cluster: Key,
+    pub(super) kubeconfig: Vec<u8>,
+    pub(super) clock: Clock,
+    /// Probes of healthy clusters fall on whole seconds from here, because waking up costs more than a probe.
+    pub(super) start: Instant,
+}
+
+/// Failed probes in a row.
+struct Outage {
+    since: Timestamp,
+    failures: u32,
+    cause: Cause,
+}
+
+/// How the use of one connection ended.
+struct Ending {
+    has_answered: bool,
+    /// When the probe that failed was sent, and why it failed.
+    failure: Option<(Timestamp, ServerError)>,
+}
+
+impl Prober {
+    /// Each failure leads to a new connection, which a load balancer may give to a better API server.
+    pub(super) async fn run(self, mut has_answered: bool) {
+        let mut ongoing: Option<Outage> = None;
+        loop {
+            let ending = match self.connector.connect(&self.kubeconfig).await {
+                Ok(server) => self.keep_using(server).await,
+                Err(cause) => {
+                    let why = Unreachable::BadKubeconfig(cause);
+                    return self.link.publish(Reachability::Lost(Lost { why, grace_ends: None }));
+                }
+            };
+            if ending.has_answered {
+                (has_answered, ongoing) = (true, None);
+            }
+            let Some((sent, error)) = ending.failure else { continue };
+            let outage = ongoing.get_or_insert(Outage { since: sent, failures: 0, cause: Cause::default() });
+            outage.failures = outage.failures.saturating_add(1);
+            outage.cause.record(error.to_string());
+            self.link.publish(outage.verdict(has_answered, self.clock.now()));
+
+            let delay = FIRST_RETRY.saturating_mul(outage.failures).min(SLOWEST_RETRY);
+            let delay = jittered(delay, &(&self.cluster, outage.failures));
+            let _ = timeout(delay, self.link.retry_now.notified()).await;
+        }
+    }
+
+    async fn keep_using(&self, server: Arc<dyn Server>) -> Ending {
+        let (dialled, mut caches) = (Instant::now(), None);
+        loop {
+            let sent = self.clock.now();
+            if let Err(error) = server.ping().await {
+                return Ending { has_answered: caches.is_some(), failure: Some((sent, error)) };
+            }
+            let store = caches.get_or_insert_with(|| Arc::new(Store::for_workload(server.clone())));
+            // An API server that has lost its etcd still answers probes.
+            if dialled.elapsed() >= FAILING_WATCH_PATIENCE && store.has_failing_watch() {
+                return Ending { has_answered: true, failure: None };
+            }
+            self.link.publish(Reachability::Connected(store.clone()));
+            let next = self.start + Duration::from_secs(self.start.elapsed().as_secs()) + HEALTHY_INTERVAL;
+            let _ = timeout_at(next, self.link.check_now.notified()).await;
+        }
+    }
+}
+
+impl Outage {
+    fn verdict(&self, has_answered: bool, now: Timestamp) -> Reachability {
+        let has_lasted =
+            self.failures >= TOLERATED_FAILURES || now.duration_since(self.since) >= TOLERATED_SILENCE;
+        if has_answered && !has_lasted {
+            return Reachability::Undecided;
+        }
+        Reachability::Lost(Lost {
+            why: Unreachable::NoAnswer { since: self.since, cause: self.cause.shown().to_owned() },
+            grace_ends: if has_answered { self.since.checked_add(OUTAGE_GRACE).ok() } else { None },
+        })
+    }
+}
