@@ -20,3 +20,4 @@ mod schemas;
 mod sharing;
 mod topology;
 mod transfer;
+mod unreadable;
