@@ -68,4 +68,4 @@ pub use store::Index;
 pub use view::View;
 pub use wake::Waker;
 pub use webhook::{Guard, Verdict, WebhookServer, judge_deletion, registration, set_stale_owners_aside};
-pub use workload::{Unreachable, Workload};
+pub use workload::{OUTAGE_GRACE, Unreachable, Workload};

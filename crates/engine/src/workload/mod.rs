@@ -23,7 +23,7 @@ use crate::wake::{Source, Subscription, Ticket};
 use crate::{Clock, Connector, Error, Key, Kind, Resource, Scope, Server, View, Waker};
 
 /// For this long into an outage, a pass that finds the cluster unreachable writes no status.
-const OUTAGE_GRACE: SignedDuration = SignedDuration::from_secs(50);
+pub const OUTAGE_GRACE: SignedDuration = SignedDuration::from_secs(50);
 /// For this long into an outage, what was last known of each Node stands.
 const NODE_GRACE: SignedDuration = SignedDuration::from_mins(5);
 

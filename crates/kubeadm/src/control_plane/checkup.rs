@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::replicas;
-use keelwright_engine::Key;
+use keelwright_engine::{Key, OUTAGE_GRACE};
 
 use super::membership::Membership;
 use super::observed::{Observed, Replica};
@@ -17,7 +17,6 @@ use super::{ControlPlanePlan, has_stacked_etcd, health};
 
 const INTERVAL: SignedDuration = SignedDuration::from_mins(10);
 const SILENT_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
-const OUTAGE_GRACE: SignedDuration = SignedDuration::from_secs(50);
 
 #[derive(Clone, Default)]
 pub(super) struct Checkup {
