@@ -11,6 +11,7 @@ use self::cast::{Cast, Owner};
 use crate::reach::Route;
 use crate::rollout::Turnover;
 use crate::sandbox::Author;
+use crate::secrets::SecretValues;
 use crate::{Action, Blocker, ClusterPreview, Theatre, diff};
 use keelwright_engine::without_values;
 
@@ -189,6 +190,11 @@ impl Rehearsal<'_> {
                 ));
             }
         }
+        let (mut secrets, clusters) = (SecretValues::default(), Resource::of::<Cluster>());
+        let before = sandbox.draft(&clusters, &self.key).and_then(|draft| draft.before());
+        let after = sandbox.last_known(&clusters.group, &clusters.kind, self.key, &clusters.version);
+        before.iter().chain(&after).for_each(|cluster| secrets.add_those_of(cluster));
+        secrets.hide_in(&mut preview);
         preview
     }
 }

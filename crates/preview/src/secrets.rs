@@ -2,6 +2,12 @@
 
 use serde_json::Value;
 
+use crate::{ClusterPreview, FieldChange};
+
+/// A shorter value turns up in other text by chance, and protects nothing.
+const SHORTEST_SECRET: usize = 4;
+const HIDDEN: &str = "(hidden)";
+
 /// Anywhere in the name of a field, a variable or an argument.
 const TELLING_WORDS: [&str; 12] = [
     "password",
@@ -60,6 +66,70 @@ pub(crate) fn looks_secret(value: &Value) -> bool {
             members.iter().any(|(name, member)| is_secret_name(name) || looks_secret(member))
         }
         _ => false,
+    }
+}
+
+/// The values of a Cluster's hidden variables. A patch may put them into a field of any name.
+#[derive(Default)]
+pub(crate) struct SecretValues(Vec<String>);
+
+impl SecretValues {
+    pub(crate) fn add_those_of(&mut self, cluster: &Value) {
+        self.gather(&cluster["spec"]["topology"], false);
+    }
+
+    fn gather(&mut self, value: &Value, is_secret: bool) {
+        match value {
+            Value::String(text) if is_secret && text.len() >= SHORTEST_SECRET => self.0.push(text.clone()),
+            Value::Array(items) => items.iter().for_each(|item| self.gather(item, is_secret)),
+            Value::Object(members) => {
+                let is_secret_variable = value["name"].as_str().is_some_and(is_secret_name);
+                for (name, member) in members {
+                    self.gather(
+                        member,
+                        is_secret || is_secret_name(name) || (is_secret_variable && name == "value"),
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn hide_in(&self, preview: &mut ClusterPreview) {
+        let templates = preview.rollouts.iter_mut().flat_map(|rollout| &mut rollout.templates);
+        let of_objects = preview.objects.iter_mut().flat_map(|object| &mut object.fields);
+        of_objects
+            .chain(templates.flat_map(|template| &mut template.fields))
+            .for_each(|field| self.hide_field(field));
+        preview.waiting.iter_mut().for_each(|blocker| self.blank(&mut blocker.message));
+    }
+
+    fn hide_field(&self, field: &mut FieldChange) {
+        if field.before.iter().chain(&field.after).any(|value| self.occur_in(value)) {
+            (field.before, field.after, field.hidden) = (None, None, true);
+        }
+        // Only the names of list items and unusual keys come from values.
+        if let Some(start) = field.path.find('[') {
+            let mut rest = field.path.split_off(start);
+            self.blank(&mut rest);
+            field.path += &rest;
+        }
+    }
+
+    fn occur_in(&self, value: &Value) -> bool {
+        let has_one = |text: &String| self.0.iter().any(|secret| text.contains(secret));
+        match value {
+            Value::String(text) => has_one(text),
+            Value::Array(items) => items.iter().any(|item| self.occur_in(item)),
+            Value::Object(members) => {
+                members.iter().any(|(name, member)| has_one(name) || self.occur_in(member))
+            }
+            _ => false,
+        }
+    }
+
+    fn blank(&self, text: &mut String) {
+        self.0.iter().for_each(|secret| *text = text.replace(secret, HIDDEN));
     }
 }
 

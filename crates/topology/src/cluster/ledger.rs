@@ -16,6 +16,38 @@ const UID: &str = "topology-uid";
 /// Followed by `Kind.group`: the names, separated by spaces. A kind stays when its last name goes, so that
 /// its templates are still looked for.
 const MADE: &str = "topology-made/";
+/// The objects of the latest removal, as `Kind/name`. They leave the list above before they are deleted, so that no
+/// restore waits for them, and a deletion that is interrupted must still be finished.
+const REMOVED: &str = "topology-removed";
+
+/// The objects that were made for a Cluster. Labels cannot tell, because they come along when a user copies one.
+pub(super) struct Made {
+    /// `None` until the first list is stored. Then the labels are all that there is to go by.
+    listed: Option<BTreeSet<ContractRef>>,
+    removed: String,
+}
+
+impl Made {
+    pub(super) fn of(cluster: &Cluster) -> Self {
+        let listed = notes::note(cluster, UID).map(|_| made(cluster).into_iter().collect());
+        Self { listed, removed: notes::note(cluster, REMOVED).unwrap_or_default() }
+    }
+
+    pub(super) fn includes(&self, object: &ContractRef) -> bool {
+        self.listed.as_ref().is_none_or(|listed| listed.contains(object)) || self.was_removed(object)
+    }
+
+    fn was_removed(&self, object: &ContractRef) -> bool {
+        self.removed.split_whitespace().any(|name| name == draft_name(object))
+    }
+}
+
+pub(super) fn record_removal(plan: &mut Plan<Cluster>, made: &Made, removed: &BTreeSet<ContractRef>) {
+    // Clearing it would cost a write, and a name that lingers does no harm.
+    if !removed.iter().all(|object| made.was_removed(object)) {
+        plan.set_note(REMOVED, removed.iter().map(draft_name).collect::<Vec<_>>().join(" "));
+    }
+}
 
 /// Whether the user has said that what is missing will not come, and may be made anew.
 pub(super) fn is_waived(cluster: &Cluster) -> bool {

@@ -11,6 +11,7 @@ use keelwright_engine::notes::RESTORE_COMPLETE;
 use keelwright_engine::{ApiObject, Context, Plan, Wait};
 
 use super::current::{Members, reference_to, templates_of};
+use super::ledger::Made;
 use super::render::mark;
 use super::upgrade::Upgrade;
 use super::wanted::{Item, Role};
@@ -108,10 +109,14 @@ fn change(plan: &mut Plan<Cluster>, members: &Members, survey: &Survey) {
     let (touch_ups, changes): (Vec<&Item>, Vec<&Item>) =
         items.iter().partition(|item| item.role == Role::Template && item.live.is_some());
     changes.iter().for_each(|item| plan.apply(&item.intent, item.live.as_ref()));
-    let removed = remove_surplus(plan, members, survey, &wanted);
+    let made = Made::of(&plan.object);
+    let removed = remove_surplus(plan, members, survey, &wanted, &made);
     touch_ups.iter().for_each(|item| plan.apply(&item.intent, item.live.as_ref()));
 
-    let all = &(&ledger::present(members, &survey.current) - &removed) | &wanted;
+    let mut staying = ledger::present(members, &survey.current);
+    staying.retain(|object| made.includes(object) && !removed.contains(object));
+    let all = &staying | &wanted;
+    ledger::record_removal(plan, &made, &removed);
     ledger::record(plan, &all, &new);
     if new.is_empty() {
         // A waiver is for one occasion, and must not travel with the next backup.
@@ -136,18 +141,24 @@ fn remove_surplus(
     members: &Members,
     survey: &Survey,
     wanted: &BTreeSet<ContractRef>,
+    made: &Made,
 ) -> BTreeSet<ContractRef> {
-    fn remove(plan: &mut Plan<Cluster>, object: &impl ApiObject) -> ContractRef {
+    fn remove(plan: &mut Plan<Cluster>, made: &Made, object: &impl ApiObject) -> Option<ContractRef> {
+        let reference = reference_to(object);
+        if !made.includes(&reference) {
+            return None;
+        }
         plan.delete(object);
-        reference_to(object)
+        Some(reference)
     }
     let health_checks = members.health_checks.iter().filter(|check| !wanted.contains(&reference_to(*check)));
-    let mut removed: BTreeSet<ContractRef> = health_checks.map(|check| remove(plan, check)).collect();
+    let mut removed: BTreeSet<ContractRef> =
+        health_checks.filter_map(|check| remove(plan, made, check)).collect();
 
     let entries = &survey.topology.workers.machine_deployments;
     for (entry, deployment) in members.managed() {
         if !entries.iter().any(|listed| listed.name == entry) {
-            removed.insert(remove(plan, deployment));
+            removed.extend(remove(plan, made, deployment));
         } else if deployment.is_deleting() {
             let message = format!("{} will be made anew once it is deleted", title(deployment));
             plan.wait("MachineDeploymentsCreatePending", message);
@@ -156,7 +167,7 @@ fn remove_surplus(
 
     for (entry, pool) in members.managed_pools() {
         if !survey.topology.workers.machine_pools.iter().any(|listed| listed.name == entry) {
-            removed.insert(remove(plan, pool));
+            removed.extend(remove(plan, made, pool));
         } else if pool.is_deleting() {
             plan.wait(
                 "MachinePoolsCreatePending",
@@ -166,19 +177,21 @@ fn remove_surplus(
             continue;
         }
         // They go with it, so a restore must not wait for them.
-        removed.extend(templates_of(&pool.spec.template.spec).cloned());
+        if made.includes(&reference_to(pool)) {
+            removed.extend(templates_of(&pool.spec.template.spec).cloned());
+        }
     }
     // A MachinePool deletes its own parts. These never got one, or it has gone over to others.
     let used = BTreeSet::from_iter(members.pool_parts_in_use().chain(wanted));
     let unused = members.pool_parts.iter().filter(|part| !used.contains(&reference_to(*part)));
-    removed.extend(unused.map(|part| remove(plan, part)));
+    removed.extend(unused.filter_map(|part| remove(plan, made, part)));
 
     // Until a MachineDeployment has seen its own spec, it may have a set that we have not seen.
     if members.deployments.iter().all(has_reported) {
         let used: BTreeSet<&ContractRef> =
             members.templates_in_use().chain(&survey.current.machine_template).chain(wanted).collect();
         let unused = members.templates.iter().filter(|template| !used.contains(&reference_to(*template)));
-        removed.extend(unused.map(|template| remove(plan, template)));
+        removed.extend(unused.filter_map(|template| remove(plan, made, template)));
     }
     removed
 }

@@ -102,6 +102,27 @@ fn a_template_goes_only_when_nothing_refers_to_it_and_every_deployment_has_repor
 }
 
 #[test]
+fn a_copy_with_the_topologys_labels_stays_while_an_interrupted_removal_is_finished() {
+    let members = || {
+        let mut copy = MachineDeployment::default();
+        copy.metadata.name = Some("copy".into());
+        copy.set_label(labels::TOPOLOGY_OWNED, "");
+        copy.set_label(labels::TOPOLOGY_DEPLOYMENT_NAME, "mine");
+        let templates = ["made", "copy"].map(|name| named("VmTemplate", name)).into();
+        Members { deployments: vec![copy], templates, ..Members::default() }
+    };
+    let making = vec![new(Role::Template, "VmTemplate", "made")];
+    let mut cluster = planned(&cluster(json!({})), Members::default(), making, None).outcome();
+    for _ in 0..3 {
+        let plan = planned(&cluster, members(), Vec::new(), None);
+        let deletions: Vec<String> =
+            steps(&plan).into_iter().filter(|step| step.starts_with("delete")).collect();
+        assert_eq!(deletions, ["delete VmTemplate ns/made"]);
+        cluster = plan.outcome();
+    }
+}
+
+#[test]
 fn a_restored_cluster_waits_for_what_it_had_by_name() {
     let mut restored = planned(&cluster(json!({})), Members::default(), parts(), None).outcome();
     let topology = restored.spec.topology.clone().unwrap();

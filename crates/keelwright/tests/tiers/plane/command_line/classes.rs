@@ -7,13 +7,20 @@ use super::{example, names, up};
 #[test]
 fn up_waits_for_the_clusters_of_a_class_and_fails_if_it_broke_them() {
     let plane = TestPlane::new();
-    let both = example("class-in-memory.yaml").replace("replicas: 3", "replicas: 1");
+    let both = example("class-in-memory.yaml")
+        .replace("replicas: 3", "replicas: 1")
+        .replace("eventTTL", "dbPassword");
     let (class, cluster) = both.rsplit_once("---\n").unwrap();
     let paused = cluster.replace("name: demo", "name: asleep").replace("spec:\n", "spec:\n  paused: true\n");
     up(&plane, "", &both).ok();
     plane.apply(&paused);
     let workers = || names(&plane, "machines -l cluster.x-k8s.io/deployment-name");
     let first = workers();
+
+    // A patch puts this variable into an argument with an innocent name.
+    let with_secret = format!("{cluster}    variables: [{{name: dbPassword, value: 86753090h}}]\n");
+    let text = plane.keelwright("plan -f -").stdin(&with_secret).ok();
+    assert!(text.contains("extraArgs[event-ttl].value: (hidden)") && !text.contains("86753090"), "{text}");
 
     // Repeating the command changes nothing, and must not report success either.
     let narrower = class.replace("maximum: 250", "maximum: 100").replace("default: 110", "default: 100");
