@@ -165,7 +165,8 @@ mod tests {
         // The paused clock leaps ahead whenever the test is idle, also while the connection is being made.
         for _ in 0..1000 {
             if let Ok(answer) = tokio::time::timeout(LONGEST_SILENCE, &mut request).await {
-                return assert!(answer.is_err());
+                assert!(answer.is_err());
+                return;
             }
         }
         panic!("the request never ended");

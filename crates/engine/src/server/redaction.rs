@@ -36,9 +36,8 @@ fn without_mistyped_values(message: &str) -> String {
 fn without_labelled_values(message: &str) -> String {
     let (mut kept, mut rest, mut last_value) = (String::new(), message, "");
     loop {
-        let label_end = rest.match_indices(" value: ").map(|(at, _)| at + " value".len());
-        let label_end =
-            label_end.into_iter().find(|end| LABELS.iter().any(|label| rest[..*end].ends_with(label)));
+        let mut ends = rest.match_indices(" value: ").map(|(at, _)| at + " value".len());
+        let label_end = ends.find(|end| LABELS.iter().any(|label| rest[..*end].ends_with(label)));
         let (head, tail) = rest.split_at(label_end.unwrap_or(rest.len()));
         // The cause of a wrong format ends with the value once more.
         let echo = format!(": {last_value}");
