@@ -10,6 +10,7 @@ mod throttle;
 mod transport;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -25,8 +26,10 @@ use crate::{Key, Resource};
 pub const FIELD_MANAGER: &str = "keelwright-controllers";
 /// The field manager of every apply. It is Cluster API's, so a fleet that is taken over keeps its ownership.
 pub const APPLY_MANAGER: &str = "capi-topology";
+const LIST_RETRIES: u32 = 10;
+const LIST_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// The requests that the engine makes. Objects are JSON, and nothing is retried.
+/// The requests that the engine makes. Objects are JSON, and no write is retried.
 #[async_trait]
 pub trait Server: Send + Sync {
     /// One page of a consistent list. `next` comes from the page before.
@@ -34,8 +37,19 @@ pub trait Server: Send + Sync {
     -> Result<Page, ServerError>;
 
     /// Every page of a list, as one.
+    ///
+    /// An API server fills its cache of a custom kind on the first request for it, and until then refuses a list
+    /// with a selector with code 429. That is waited out.
     async fn list_whole(&self, resource: &Resource, scope: &Scope) -> Result<Page, ServerError> {
-        let mut whole = self.list(resource, scope, None).await?;
+        let mut retries = 0..LIST_RETRIES;
+        let mut whole = loop {
+            match self.list(resource, scope, None).await {
+                Err(ServerError::Refused { code: 429, .. }) if retries.next().is_some() => {
+                    tokio::time::sleep(LIST_RETRY_PAUSE).await;
+                }
+                first => break first?,
+            }
+        };
         while let Some(next) = whole.next.take() {
             let page = self.list(resource, scope, Some(&next)).await?;
             whole.items.extend(page.items);
