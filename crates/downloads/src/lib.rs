@@ -1,4 +1,4 @@
-//! Pinned conda-forge packages: downloaded once, verified by SHA-256 and kept unpacked in a cache.
+//! Pinned packages: downloaded once, verified by SHA-256 and kept unpacked in a cache.
 
 mod cache;
 mod download;
@@ -6,6 +6,7 @@ mod error;
 mod folders;
 mod pins;
 mod progress;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod unpack;
@@ -14,6 +15,7 @@ pub use cache::Cache;
 pub use error::Error;
 pub use folders::user_folder;
 pub use pins::{
-    COREDNS, DEFAULT_KUBERNETES_VERSION, ETCD, KUBERNETES_VERSIONS, Kubernetes, Package, kubernetes,
+    COREDNS, DEFAULT_KUBERNETES_VERSION, ETCD, KUBERNETES_VERSIONS, Kubernetes, PREVIOUS_ETCD, Package,
+    kubernetes,
 };
 pub use progress::bars;

@@ -33,9 +33,12 @@ impl Progress {
     /// A bar that counts bytes, and disappears when it is dropped.
     pub(crate) fn download(&self, package: &Package) -> ProgressBar {
         if self.0.is_hidden() {
-            self.line(&format!("Downloading {package} ({})", HumanBytes(package.size)));
+            let size = package.size.map(|size| format!(" ({})", HumanBytes(size))).unwrap_or_default();
+            self.line(&format!("Downloading {package}{size}"));
         }
-        let bar = ProgressBar::new(package.size)
+        let bar = package
+            .size
+            .map_or_else(ProgressBar::no_length, ProgressBar::new)
             .with_style(ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar()))
             .with_finish(ProgressFinish::AndClear);
         let bar = self.0.add(bar);

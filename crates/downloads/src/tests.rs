@@ -12,8 +12,11 @@ use tokio::sync::watch;
 
 use super::*;
 use crate::pins::Format;
+use crate::sources::{Debian, Sources};
 
 const STEM: &str = "tool-1.0-h0_0";
+const DEB: Format = Format::Deb { pool: "pool/main/t/tool" };
+const RELEASE: Format = Format::Release { repository: "makers/tool" };
 
 /// Entries of (type, path, claimed size, contents). The path is written as it is, however hostile.
 fn tar(entries: &[(EntryType, &str, u64, &str)]) -> Vec<u8> {
@@ -50,15 +53,29 @@ fn pack(format: Format, tar: &[u8]) -> (Package, Vec<u8>) {
             zip.write_all(&zstd::encode_all(tar, 1).unwrap()).unwrap();
             zip.finish().unwrap().into_inner()
         }
+        Format::Deb { .. } => {
+            let mut ar = ar::Builder::new(Vec::new());
+            let data = liblzma::encode_all(tar, 1).unwrap();
+            for (name, contents) in [("debian-binary", b"2.0\n".as_slice()), ("data.tar.xz", &data)] {
+                ar.append(&ar::Header::new(name.into(), contents.len() as u64), contents).unwrap();
+            }
+            ar.into_inner().unwrap()
+        }
+        Format::Release { .. } => {
+            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+            encoder.write_all(tar).unwrap();
+            encoder.finish().unwrap()
+        }
     };
     let package = Package {
         name: "tool",
         version: "1.0",
         build: "h0_0",
         format,
-        size: archive.len() as u64,
+        size: Some(archive.len() as u64),
         sha256: keelwright_pki::sha256_hex(&archive).leak(),
         programs: &["tool"],
+        substitute: None,
     };
     (package, archive)
 }
@@ -67,11 +84,17 @@ fn ok(body: &[u8]) -> Vec<u8> {
     [format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(), body].concat()
 }
 
+/// Every kind of package from one URL.
+fn sources(url: &str) -> Sources {
+    Sources { channel: url.into(), debian: Debian::Chosen(url.into()), releases: url.into() }
+}
+
 /// An empty cache whose channel, on loopback, gives these replies in turn and never hangs up.
 struct Fixture {
     cache: Cache,
     requests: Arc<watch::Sender<Vec<String>>>,
-    _folder: TempDir,
+    channel: String,
+    folder: TempDir,
 }
 
 impl Fixture {
@@ -93,7 +116,28 @@ impl Fixture {
             }
         });
         let folder = TempDir::new().unwrap();
-        Self { cache: Cache::new(folder.path().join("cache"), channel), requests, _folder: folder }
+        Self { cache: Cache::new(folder.path().join("cache"), sources(&channel)), requests, channel, folder }
+    }
+
+    /// Leaves the choice of Debian's mirror to an `apt-get` that prints this, with `URL` for the channel.
+    fn with_apt(mut self, targets: &str) -> Self {
+        let apt = self.folder.path().join("apt-get");
+        // A shell writes it, since a file that this process has open for writing may refuse to run.
+        let write = r#"printf '#!/bin/sh\necho "%s"\n' "$1" >"$0" && chmod +x "$0""#;
+        let mut shell = std::process::Command::new("/bin/sh");
+        shell.args(["-c", write]).arg(&apt).arg(targets.replace("URL", &self.channel));
+        assert!(shell.status().unwrap().success());
+        self.cache = Cache::new(
+            self.cache.root().into(),
+            Sources { debian: Debian::Apt(apt), ..sources(&self.channel) },
+        );
+        self
+    }
+
+    /// What was asked for, below the channel.
+    fn paths(&self) -> Vec<String> {
+        let path = |request: &String| request.split(' ').nth(1).unwrap().replace("/t/hunter2/mirror/", "");
+        self.requests.borrow().iter().map(path).collect()
     }
 
     fn stored(&self) -> Vec<String> {
@@ -135,7 +179,7 @@ async fn unpacks_only_the_pinned_programs_from_either_format() {
 #[tokio::test]
 async fn concurrent_and_later_fetches_share_one_download() {
     let (package, archive) = pack(Format::Conda, &good_tar());
-    let Fixture { cache, requests, _folder } = Fixture::new(vec![ok(&archive); 3]).await;
+    let Fixture { cache, requests, folder: _folder, .. } = Fixture::new(vec![ok(&archive); 3]).await;
     let (first, second) = tokio::try_join!(cache.fetch(&package), cache.fetch(&package)).unwrap();
     assert_eq!(first, second);
     assert_eq!(cache.fetch(&package).await.unwrap(), first);
@@ -189,15 +233,81 @@ async fn no_network_names_the_package_the_cause_and_the_remedy() {
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let host = format!("http://{}", socket.local_addr().unwrap());
     let folder = TempDir::new().unwrap();
-    let message = Cache::new(folder.path().into(), host.clone()).fetch(&ETCD).await.unwrap_err().to_string();
-    for part in ["etcd 3.4.16", &host, "Connection refused", "check the network", "KEELWRIGHT_CHANNEL"] {
-        assert!(message.contains(part), "{message}");
+    let cache = Cache::new(folder.path().into(), sources(&host));
+    for (package, name, variable) in [
+        (COREDNS, "coredns 1.8.4", "KEELWRIGHT_CHANNEL"),
+        (ETCD, "etcd-server 3.5.16", "KEELWRIGHT_DEBIAN_MIRROR"),
+    ] {
+        let message = cache.fetch(&package).await.unwrap_err().to_string();
+        for part in [name, &host, "Connection refused", "check the network", variable] {
+            assert!(message.contains(part), "{message}");
+        }
+    }
+}
+
+const WORKS: &str = "#!/bin/sh\n";
+const DEB_PATH: &str = "pool/main/t/tool/tool_1.0-h0_0_amd64.deb";
+const RELEASE_PATH: &str = "makers/tool/releases/download/v1.0/tool-v1.0-linux-amd64.tar.gz";
+const NOT_FOUND: &[u8] = b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n";
+
+/// A Debian package that holds `program` and has a substitute, and the replies that serve each.
+fn with_substitute(program: &str) -> (Package, Vec<u8>, Vec<u8>) {
+    let (package, deb) =
+        pack(DEB, &tar(&[(EntryType::Regular, "./usr/bin/tool", program.len() as u64, program)]));
+    let (substitute, release) =
+        pack(RELEASE, &tar(&[(EntryType::Regular, "tool-v1.0-linux-amd64/tool", 6, "static")]));
+    let substitute = Box::new(Package { build: "linux-amd64", size: None, ..substitute });
+    (Package { substitute: Some(Box::leak(substitute)), ..package }, ok(&deb), ok(&release))
+}
+
+#[tokio::test]
+async fn a_debian_package_comes_from_the_first_of_apts_mirrors_that_has_it() {
+    let (package, deb, _) = with_substitute(WORKS);
+    let targets = "bookworm URL/vendor/\nstable URL/other/\nbookworm URL/debian/\ntrixie URL/debian/\nsid file:/srv/debian";
+    let fixture = Fixture::new(vec![NOT_FOUND.into(), deb]).await.with_apt(targets);
+    let folder = fixture.cache.fetch(&package).await.unwrap();
+    assert_eq!(fs::read_to_string(folder.join("tool")).unwrap(), WORKS);
+    assert_eq!(fixture.paths(), [format!("debian/{DEB_PATH}"), format!("vendor/{DEB_PATH}")]);
+}
+
+#[tokio::test]
+async fn a_host_that_cannot_get_debians_build_takes_the_substitute_and_keeps_it() {
+    let (package, _, release) = with_substitute(WORKS);
+    for (targets, replies, paths) in [
+        ("noble URL", vec![release.clone()], &[RELEASE_PATH][..]),
+        ("trixie URL", vec![NOT_FOUND.into(), release.clone()], &[DEB_PATH, RELEASE_PATH]),
+        ("trixie URL", vec![ok(b"another build"), release.clone()], &[DEB_PATH, RELEASE_PATH]),
+    ] {
+        let fixture = Fixture::new(replies).await.with_apt(targets);
+        for _ in 0..2 {
+            let folder = fixture.cache.fetch(&package).await.unwrap();
+            assert_eq!(fs::read_to_string(folder.join("tool")).unwrap(), "static");
+        }
+        assert_eq!(fixture.paths(), paths);
     }
 }
 
 #[tokio::test]
+async fn a_host_that_cannot_run_debians_build_takes_the_substitute() {
+    for program in ["#!/bin/sh\necho GLIBC_2.34 not found >&2; exit 1\n", "#!/no/such/loader\n"] {
+        let (package, deb, release) = with_substitute(program);
+        let fixture = Fixture::new(vec![deb, release]).await;
+        let folder = fixture.cache.fetch(&package).await.unwrap();
+        assert_eq!(fs::read_to_string(folder.join("tool")).unwrap(), "static");
+    }
+}
+
+#[tokio::test]
+async fn a_mirror_that_the_user_chose_is_the_only_one_asked() {
+    let (package, _, release) = with_substitute(WORKS);
+    let fixture = Fixture::new(vec![NOT_FOUND.into(), release]).await;
+    assert!(fixture.refusal(&package).await.contains("404 Not Found"));
+    assert_eq!(fixture.paths(), [DEB_PATH]);
+}
+
+#[tokio::test]
 async fn a_mirror_without_the_package_is_reported_with_its_answer() {
-    let fixture = Fixture::new(vec![b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n".into()]).await;
+    let fixture = Fixture::new(vec![NOT_FOUND.into()]).await;
     let message = fixture.refusal(&pack(Format::Conda, &good_tar()).0).await;
     assert!(message.contains("the server answered 404 Not Found"), "{message}");
 }
@@ -214,10 +324,13 @@ async fn a_link_or_an_oversized_entry_is_not_unpacked() {
     }
 }
 
-#[test]
-fn only_web_addresses_are_channels() {
+#[tokio::test]
+async fn only_web_addresses_are_mirrors() {
     for channel in ["file:///srv/mirror", "https://", "data://x"] {
-        assert!(matches!(download::locate(channel, &ETCD), Err(Error::InvalidChannel)), "{channel}");
+        assert!(matches!(sources(channel).locate(&COREDNS).await, Err(Error::InvalidChannel)), "{channel}");
+    }
+    for mirror in ["file:///srv/mirror", "debian", "data://x"] {
+        assert!(matches!(sources(mirror).locate(&ETCD).await, Err(Error::InvalidDebianMirror)), "{mirror}");
     }
 }
 

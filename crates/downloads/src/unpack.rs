@@ -1,4 +1,4 @@
-//! Taking programs out of conda archives.
+//! Taking programs out of archives.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufReader, Read, Seek};
@@ -22,18 +22,29 @@ pub(crate) fn programs(mut archive: File, package: &Package, folder: &Path) -> i
             let contents = zip.by_name(&format!("pkg-{}.tar.zst", package.stem()))?;
             from_tar(zstd::Decoder::new(contents)?, package, folder)
         }
+        Format::Deb { .. } => {
+            let mut members = ar::Archive::new(archive);
+            while let Some(member) = members.next_entry().transpose()? {
+                if member.header().identifier() == b"data.tar.xz" {
+                    return from_tar(liblzma::read::XzDecoder::new(member), package, folder);
+                }
+            }
+            Err(io::Error::other("it lacks data.tar.xz"))
+        }
+        Format::Release { .. } => from_tar(flate2::bufread::GzDecoder::new(archive), package, folder),
     }
 }
 
 fn from_tar(tar: impl Read, package: &Package, folder: &Path) -> io::Result<()> {
     let mut missing = package.programs.to_vec();
+    let programs = package.program_folder();
     for entry in tar::Archive::new(tar).entries()? {
         let mut entry = entry?;
         if entry.raw_file_position().saturating_add(entry.size()) > MAX_UNPACKED_BYTES {
             return Err(io::Error::other(format!("it holds more than {MAX_UNPACKED_BYTES} bytes")));
         }
         let path = entry.path()?;
-        let wanted = missing.iter().position(|name| path == Path::new("bin").join(name));
+        let wanted = missing.iter().position(|name| path == Path::new(&programs).join(name));
         let Some(wanted) = wanted.filter(|_| entry.header().entry_type().is_file()) else { continue };
 
         let target = folder.join(missing.remove(wanted));

@@ -17,8 +17,10 @@ use crate::probe::Probes;
 use crate::process::Process;
 use crate::programs::Programs;
 use crate::role::Role;
-use crate::roster::{CHILD_GRACE, Roster};
+use crate::roster::{CHILD_GRACE, Child, Roster};
 use crate::settings::Settings;
+use crate::supervisor::UPKEEP;
+use crate::upgrade::{self, EtcdVersion};
 use crate::{HOME_VARIABLE, POLL, credentials, logs};
 
 /// A start takes seconds. This allows for a machine that is very busy.
@@ -26,6 +28,8 @@ const START_TIMEOUT: Duration = Duration::from_mins(3);
 /// How long a running plane gets to answer before it is restarted.
 const RESUME_TIMEOUT: Duration = Duration::from_mins(1);
 const SUPERVISOR_GRACE: Duration = CHILD_GRACE.saturating_mul(Role::ALL.len() as u32 + 1);
+/// The supervisor looks at a full etcd again within this time, and finds any room that was made just now.
+const FULL_PATIENCE: Duration = UPKEEP.saturating_mul(2);
 const LAUNCH_ATTEMPTS: usize = 3;
 
 #[derive(Clone, Debug)]
@@ -56,9 +60,11 @@ pub(crate) async fn start(home: &Home, options: &StartOptions) -> Result<()> {
     }
 
     let programs = Programs::find(options.binaries.as_deref()).await?;
+    let etcd_version = EtcdVersion::of(&programs.path(Role::Etcd)).await?;
+    upgrade::check(home, etcd_version).await?;
     let mut attempt = 1;
     loop {
-        let settings = prepare(home, programs.clone(), options).await?;
+        let settings = prepare(home, programs.clone(), etcd_version, options).await?;
         let result = launch(home, &settings).await;
         // A plane that is merely not ready stays up, so that the user can reach what blocks it.
         if !matches!(result, Err(Error::ChildFailed { .. })) {
@@ -100,12 +106,22 @@ async fn resume(home: &Home, options: &StartOptions) -> Result<bool> {
         settings.save(home)?;
     }
     roster.supervisor.signal(Signal::HUP);
-    Ok(wait_until_ready(home, &settings, roster.supervisor, RESUME_TIMEOUT).await.is_ok())
+    match wait_until_ready(home, &settings, roster.supervisor, RESUME_TIMEOUT).await {
+        // A restart would free nothing.
+        Err(full @ Error::Full(_)) => Err(full),
+        outcome => Ok(outcome.is_ok()),
+    }
 }
 
 /// Ends whatever runs, and puts in place all that a supervisor needs.
-async fn prepare(home: &Home, programs: Programs, options: &StartOptions) -> Result<Settings> {
+async fn prepare(
+    home: &Home,
+    programs: Programs,
+    etcd_version: EtcdVersion,
+    options: &StartOptions,
+) -> Result<Settings> {
     let _no_supervisor = halt(home).await?;
+    upgrade::keep_copy(home, etcd_version)?;
     let (previous, without) =
         Settings::load(home)?.map(|settings| (settings.ports, settings.without)).unzip();
     let without = options.without.clone().or(without).unwrap_or_default();
@@ -115,7 +131,14 @@ async fn prepare(home: &Home, programs: Programs, options: &StartOptions) -> Res
     if previous.is_none_or(|previous| previous.api_server != ports.api_server) {
         credentials::invalidate(home)?;
     }
-    let settings = Settings { ports, programs, controllers: options.controllers, without, flags };
+    let settings = Settings {
+        ports,
+        programs,
+        etcd_version: Some(etcd_version),
+        controllers: options.controllers,
+        without,
+        flags,
+    };
     settings.save(home)?;
     if !credentials::are_current(home) {
         credentials::issue(home, &ports::url(ports.api_server))?;
@@ -145,17 +168,27 @@ async fn wait_until_ready(
     limit: Duration,
 ) -> Result<()> {
     let probes = Probes::new(home, settings.ports)?;
-    let deadline = Instant::now() + limit;
+    let (deadline, mut full_since) = (Instant::now() + limit, None);
     loop {
         if !supervisor.is_alive() {
             return Err(supervisor_ended(home));
         }
-        let (child, blocker) = match unready_child(home, settings)? {
+        let unready = match unready_child(home, settings) {
+            Err(Error::Full(problem))
+                if full_since.get_or_insert_with(Instant::now).elapsed() < FULL_PATIENCE =>
+            {
+                Some((Role::Etcd.name(), problem))
+            }
+            unready => unready?,
+        };
+        let (child, blocker) = match unready {
             Some(unready) => unready,
             // The roster tells that each child was ready once. This tells that they answer now.
-            None => match probes.webhooks_answer().await {
-                Ok(()) => return Ok(()),
-                Err(reason) => (Role::Controllers.name(), reason),
+            None => match tokio::join!(probes.still_works(Role::Etcd), probes.still_works(Role::Controllers))
+            {
+                (Ok(()), Ok(())) => return Ok(()),
+                (Err(reason), _) => (Role::Etcd.name(), reason),
+                (_, Err(reason)) => (Role::Controllers.name(), reason),
             },
         };
         if Instant::now() > deadline {
@@ -177,10 +210,15 @@ fn unready_child(home: &Home, settings: &Settings) -> Result<Option<(&'static st
     let is_outdated = roster.controllers != settings.controllers
         || roster.without != settings.without
         || roster.flags != settings.flags;
+    let has_api_server = roster.children.get(&Role::ApiServer).is_some_and(Child::is_ready);
     for (role, child) in roster.children {
         let name = role.name();
         if let Some(outcome) = child.failure {
             return Err(Error::ChildFailed { child: name, outcome, log: logs::tail(&home.log(name)) });
+        }
+        // Only the user can make room now, and that takes the API server.
+        if let (Role::Etcd, true, Some(problem)) = (role, child.ready && has_api_server, &child.blocker) {
+            return Err(Error::Full(problem.clone()));
         }
         if !child.is_ready() || role == Role::Controllers && is_outdated {
             return Ok(Some((name, child.blocker.unwrap_or_else(starting))));

@@ -8,6 +8,8 @@ pub enum Error {
     Download(#[from] keelwright_downloads::Error),
     #[error("cannot prepare the plane's certificates")]
     Certificates(#[from] keelwright_pki::Error),
+    #[error("{} {reason}", .path.display())]
+    UnusableCertificate { path: PathBuf, reason: &'static str },
     #[error("cannot {action} {}", .path.display())]
     File { action: &'static str, path: PathBuf, source: io::Error },
     #[error("cannot {action}")]
@@ -28,6 +30,22 @@ pub enum Error {
         .0.display()
     )]
     MissingProgram(PathBuf),
+    #[error("{} is gone; run `keelwright plane start`", .0.display())]
+    MissingExecutable(PathBuf),
+    #[error("{} does not tell its version as etcd does: {said}", .program.display())]
+    UnknownEtcd { program: PathBuf, said: String },
+    #[error(
+        "etcd {offered} cannot read the plane's data, which is of etcd {data}; \
+         use --binaries with etcd {data}, or with the minor version after it"
+    )]
+    WrongEtcd { data: String, offered: String },
+    #[error(
+        "cannot copy the plane's data before etcd {version} upgrades it, so the plane is stopped and its data \
+         is unchanged; remove the cause and start it again"
+    )]
+    Copy { version: String, source: Box<Error> },
+    #[error("the plane runs, but takes no writes. {0}")]
+    Full(String),
     #[error(
         "another `keelwright up` or `keelwright down` is running on this plane{}; \
          wait for it to finish, or interrupt it",

@@ -9,6 +9,8 @@ use crate::error::{Error, Result};
 
 const FOLDER_MODE: u32 = 0o700;
 const FILE_MODE: u32 = 0o600;
+/// What a plane writes into, replaces or empties.
+const OUR_NAMES: [&str; 6] = ["cluster-kubeconfigs", "etcd", "kubeconfig", "logs", "pki", "processes.json"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Home(pub(crate) PathBuf);
@@ -51,8 +53,15 @@ impl Home {
         self.locks().is_dir()
     }
 
+    /// The bytes that this user can still write on the disk of the data.
+    pub(crate) fn free_space(&self) -> Result<u64> {
+        let disk = rustix::fs::statvfs(self.data()).or_else(|_| rustix::fs::statvfs(&self.0));
+        let disk = disk.map_err(|error| Error::file("measure the disk of", &self.0)(error.into()))?;
+        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
     /// Makes the folder a plane's, and private. Refuses where that would close a folder with another
-    /// purpose, such as `/tmp`, or overwrite a kubeconfig that is not ours.
+    /// purpose, such as `/tmp`, or overwrite or delete files that are not ours.
     pub(crate) fn claim(&self) -> Result<()> {
         create_folder(&self.0)?;
         let read = Error::file("read", &self.0);
@@ -64,7 +73,8 @@ impl Home {
 
         let is_shared = metadata.mode() & 0o077 != 0;
         let has_files = fs::read_dir(&self.0).map_err(&read)?.next().is_some();
-        if (is_shared && has_files || self.kubeconfig().exists()) && !self.is_claimed() {
+        let has_our_names = OUR_NAMES.iter().any(|name| self.0.join(name).symlink_metadata().is_ok());
+        if (is_shared && has_files || has_our_names) && !self.is_claimed() {
             return refuse("it holds other files");
         }
         create_folder(&self.locks())?;
@@ -75,7 +85,7 @@ impl Home {
     }
 }
 
-fn create_folder(path: &Path) -> Result<()> {
+pub(crate) fn create_folder(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(path).map_err(Error::file("create", path))
 }
 
@@ -100,24 +110,61 @@ pub(crate) fn remove(path: &Path) -> Result<()> {
     }
 }
 
-/// Replaces a private file in one step. Even after a power cut it has the old text or the new.
+pub(crate) fn remove_folder(path: &Path) -> Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::file("remove", path)(error)),
+        _ => Ok(()),
+    }
+}
+
+/// Waits until the names in a folder are on the disk.
+pub(crate) fn sync(folder: &Path) -> Result<()> {
+    File::open(folder).and_then(|folder| folder.sync_all()).map_err(Error::file("write", folder))
+}
+
+/// Replaces a private file in one step. After a power cut it has the old text or the new, and the new once this returns.
 pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
-    replace(path, text, File::sync_all)
+    Draft::new(path, text)?.commit()
 }
 
 /// Like [`write`], without the wait for the disk: for what means nothing after a reboot.
 pub(crate) fn write_volatile(path: &Path, text: &str) -> Result<()> {
-    replace(path, text, |_| Ok(()))
+    Draft::settled_by(path, text, |_| Ok(()))?.rename()
 }
 
-fn replace(path: &Path, text: &str, settle: fn(&File) -> io::Result<()>) -> Result<()> {
-    let draft = path.with_added_extension("new");
-    remove(&draft)?;
-    let mut file = open(&draft)?;
-    file.write_all(text.as_bytes())
-        .and_then(|()| settle(&file))
-        .and_then(|()| fs::rename(&draft, path))
-        .map_err(Error::file("write", path))
+/// A file's next text, on the disk beside it. Only making one takes space. It is removed unless it is committed.
+pub(crate) struct Draft {
+    path: PathBuf,
+    draft: PathBuf,
+}
+
+impl Draft {
+    pub(crate) fn new(path: &Path, text: &str) -> Result<Self> {
+        Self::settled_by(path, text, File::sync_all)
+    }
+
+    fn settled_by(path: &Path, text: &str, settle: fn(&File) -> io::Result<()>) -> Result<Self> {
+        let new = Self { path: path.into(), draft: path.with_added_extension("new") };
+        remove(&new.draft)?;
+        let mut file = open(&new.draft)?;
+        file.write_all(text.as_bytes()).and_then(|()| settle(&file)).map_err(Error::file("write", path))?;
+        Ok(new)
+    }
+
+    pub(crate) fn commit(self) -> Result<()> {
+        self.rename()?;
+        self.path.parent().map_or(Ok(()), sync)
+    }
+
+    fn rename(&self) -> Result<()> {
+        fs::rename(&self.draft, &self.path).map_err(Error::file("write", &self.path))
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.draft);
+    }
 }
 
 #[cfg(test)]
@@ -159,7 +206,9 @@ pub(crate) mod tests {
 
     #[test]
     fn a_folder_with_another_purpose_is_left_as_it_is() {
-        for (original_mode, file) in [(0o755, "notes"), (0o700, "kubeconfig")] {
+        for (original_mode, file) in
+            [(0o755, "notes"), (0o700, "kubeconfig"), (0o700, "pki"), (0o700, "etcd")]
+        {
             let (_folder, home) = folder_with(original_mode, &[file]);
             assert!(matches!(home.claim(), Err(Error::UnsuitableHome { .. })), "{file}");
             assert_eq!(mode(&home.0), original_mode);

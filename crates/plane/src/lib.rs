@@ -7,18 +7,25 @@
 mod control;
 mod credentials;
 mod error;
+mod etcd;
 mod home;
+mod https;
+mod kubeconfig;
 mod lock;
 mod logs;
 mod ports;
 mod probe;
+mod problem;
 mod process;
 mod programs;
 mod role;
 mod roster;
 mod settings;
 mod status;
+mod storage;
 mod supervisor;
+mod upgrade;
+mod upkeep;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -26,7 +33,9 @@ use std::time::Duration;
 pub use control::StartOptions;
 pub use error::Error;
 pub use lock::Lock;
-pub use status::{ChildStatus, Status};
+pub use problem::{Problem, Subject};
+pub use status::{ChildStatus, Examination, Status};
+pub use storage::Storage;
 
 use crate::error::Result;
 use crate::home::Home;
@@ -34,7 +43,7 @@ use crate::roster::Roster;
 
 const HOME_VARIABLE: &str = "KEELWRIGHT_HOME";
 
-/// How often we look at what cannot notify us. Nothing is polled once the plane is ready.
+/// How often we look at what cannot notify us. Only starts and stops do so this often.
 const POLL: Duration = Duration::from_millis(25);
 
 /// The plane in one folder, whether or not it exists yet.
@@ -72,8 +81,14 @@ impl Plane {
         Roster::load_live(&self.home).is_some()
     }
 
+    /// What the supervisor has recorded. It asks no process, and so returns at once.
     pub fn status(&self) -> Result<Status> {
         Status::read(&self.home)
+    }
+
+    /// Asks the processes whether they work now, and looks at the storage and the certificates. Changes nothing.
+    pub async fn examine(&self) -> Result<Examination> {
+        Examination::take(&self.home).await
     }
 
     /// Returns once the CRDs, the webhooks and the garbage collector work. A running plane is kept if it is

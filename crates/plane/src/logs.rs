@@ -1,8 +1,10 @@
 //! Log files. Children write to them directly, so nothing is lost or blocked if the supervisor dies.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
+
+use jiff::Timestamp;
 
 use crate::error::{Error, Result};
 use crate::home;
@@ -12,6 +14,11 @@ pub(crate) const SUPERVISOR: &str = "supervisor";
 const MAX_BYTES: u64 = 8 << 20;
 const TAIL_BYTES: u64 = 8 << 10;
 const TAIL_LINES: usize = 20;
+
+/// Writes to the supervisor's log, which is its stderr.
+pub(crate) fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{:.3} {text}", Timestamp::now());
+}
 
 /// Moves a log that is over the limit to `NAME.1`. It is emptied in place, since its writer has it open.
 pub(crate) fn rotate(path: &Path) -> Result<()> {
@@ -44,8 +51,6 @@ fn end(path: &Path, bytes: u64) -> io::Result<String> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use super::*;
     use crate::home::tests::claimed;
 

@@ -1,6 +1,5 @@
 //! Proofs that a child does its job. Each fails with the reason why it does not yet.
 
-use std::io;
 use std::time::Duration;
 
 use reqwest::header::CONTENT_TYPE;
@@ -9,38 +8,40 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::POLL;
-use crate::credentials::{self, CA, ETCD_CA, ETCD_CLIENT, SUPERVISOR};
-use crate::error::{Error, Result};
+use crate::credentials::{CA, SUPERVISOR};
+use crate::error::Result;
+use crate::etcd::Etcd;
 use crate::home::Home;
+use crate::https::{Verdict, client, send, succeed};
 use crate::ports::{self, Ports};
 use crate::role::Role;
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
-const MAX_REASON_CHARS: usize = 500;
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+/// With the time that each waits for its answer, these take over two minutes. Counting them, and not
+/// the time, keeps a host that was suspended from killing its children.
+const MISSED_PINGS: u32 = 6;
 
 /// The name of the objects that probes use.
 const NAME: &str = "keelwright-probe";
 const MACHINES: &str = "apis/cluster.x-k8s.io/v1beta2/namespaces/kube-system/machines";
 const CONFIG_MAPS: &str = "api/v1/namespaces/kube-system/configmaps";
 
-type Verdict<T = ()> = std::result::Result<T, String>;
-
 pub(crate) struct Probes {
-    etcd: reqwest::Client,
+    pub(crate) etcd: Etcd,
     api: reqwest::Client,
     ports: Ports,
 }
 
 impl Probes {
     pub(crate) fn new(home: &Home, ports: Ports) -> Result<Self> {
-        Ok(Self { etcd: client(home, ETCD_CA, ETCD_CLIENT)?, api: client(home, CA, SUPERVISOR)?, ports })
+        Ok(Self { etcd: Etcd::new(home, ports)?, api: client(home, CA, SUPERVISOR)?, ports })
     }
 
     /// Returns once the child works. Until then it reports each reason why not.
     pub(crate) async fn until_ready(&self, role: Role, report: impl Fn(String)) {
         match role {
-            Role::Etcd => retry(async || self.etcd_is_healthy().await, &report).await,
+            Role::Etcd => retry(async || self.etcd.serves().await, &report).await,
             Role::ApiServer => retry(async || self.api_server_is_ready().await, &report).await,
             Role::Controllers => retry(async || self.webhooks_answer().await, &report).await,
             Role::ControllerManager => {
@@ -50,8 +51,29 @@ impl Probes {
         }
     }
 
-    async fn etcd_is_healthy(&self) -> Verdict {
-        succeed(self.etcd.get(format!("{}/health", ports::url(self.ports.etcd)))).await.map(drop)
+    /// Whether a child that was ready still does its job. The controller manager has no port to ask.
+    pub(crate) async fn still_works(&self, role: Role) -> Verdict {
+        match role {
+            Role::Etcd => self.etcd.is_healthy().await,
+            Role::ApiServer => self.api_server_is_ready().await,
+            Role::Controllers => self.webhooks_answer().await,
+            Role::ControllerManager => Ok(()),
+        }
+    }
+
+    /// Returns if a server that the others depend on has stopped answering altogether. The requests need
+    /// neither the disk nor another child, and any answer will do.
+    pub(crate) async fn until_frozen(&self, role: Role) {
+        let ping = || match role {
+            Role::Etcd => Some(self.etcd.get("version")),
+            Role::ApiServer => Some(self.api.get(self.url("livez/ping"))),
+            Role::Controllers | Role::ControllerManager => None,
+        };
+        until_silent(async || match ping() {
+            Some(ping) => ping.send().await.is_err_and(|error| error.is_timeout()),
+            None => std::future::pending().await,
+        })
+        .await;
     }
 
     async fn api_server_is_ready(&self) -> Verdict {
@@ -107,16 +129,6 @@ impl Probes {
     }
 }
 
-fn client(home: &Home, authority: &str, identity: &str) -> Result<reqwest::Client> {
-    let (authority, identity) = (credentials::load(home, authority)?, credentials::load(home, identity)?);
-    reqwest::Client::builder()
-        .tls_backend_preconfigured(keelwright_pki::client_config(&authority.certificate, Some(&identity))?)
-        .no_proxy()
-        .timeout(REQUEST_TIMEOUT)
-        .build()
-        .map_err(|error| Error::system("make an HTTPS client")(io::Error::other(error)))
-}
-
 /// Pauses for a small share of the time so far: success is seen at once, and lasting failure costs little.
 async fn retry(probe: impl AsyncFn() -> Verdict, report: &impl Fn(String)) {
     let began = Instant::now();
@@ -126,22 +138,28 @@ async fn retry(probe: impl AsyncFn() -> Verdict, report: &impl Fn(String)) {
     }
 }
 
-async fn send(request: RequestBuilder) -> Verdict<(StatusCode, String)> {
-    let exchange = async {
-        let response = request.send().await?;
-        Ok((response.status(), response.text().await?))
-    };
-    exchange.await.map_err(|error: reqwest::Error| Error::describe(&error.without_url()))
+async fn until_silent(is_silent: impl AsyncFn() -> bool) {
+    let mut missed = 0;
+    while missed < MISSED_PINGS {
+        sleep(PING_INTERVAL).await;
+        missed = if is_silent().await { missed + 1 } else { 0 };
+    }
 }
 
-async fn succeed(request: RequestBuilder) -> Verdict<String> {
-    let (status, body) = send(request).await?;
-    if status.is_success() {
-        return Ok(body);
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_unbroken_silence_counts() {
+        let pings = Cell::new(0);
+        until_silent(async || {
+            pings.set(pings.get() + 1);
+            pings.get() != MISSED_PINGS
+        })
+        .await;
+        assert_eq!(pings.get(), 2 * MISSED_PINGS);
     }
-    // The body is a Status, or a list of health checks in which those that pass begin with [+].
-    let refusal: Value = serde_json::from_str(&body).unwrap_or_default();
-    let message = refusal.get("message").and_then(Value::as_str).unwrap_or(&body);
-    let reason = message.lines().filter(|line| !line.starts_with("[+]")).collect::<Vec<_>>().join("; ");
-    Err(format!("the answer is {status}: {reason:.MAX_REASON_CHARS$}"))
 }

@@ -16,6 +16,9 @@ pub(crate) struct Programs {
     /// The folders that hold etcd and the two Kubernetes programs.
     etcd: PathBuf,
     kubernetes: PathBuf,
+    /// Whether those folders are in the cache, which anyone may empty.
+    #[serde(default)]
+    downloaded: bool,
     keelwright: Executable,
 }
 
@@ -36,16 +39,29 @@ impl Programs {
                 let folder = std::path::absolute(folder).map_err(Error::file("find", folder))?;
                 (folder.clone(), folder)
             }
-            None => {
-                let (cache, server) = (Cache::from_env()?, kubernetes(DEFAULT_KUBERNETES_VERSION)?.server);
-                tokio::try_join!(cache.fetch(&ETCD), cache.fetch(&server))?
-            }
+            None => download().await?,
         };
-        let programs = Self { etcd, kubernetes, keelwright };
-        match Role::ALL.map(|role| programs.path(role)).into_iter().find(|path| !is_executable(path)) {
-            Some(path) => Err(Error::MissingProgram(path)),
-            None => Ok(programs),
+        Self { etcd, kubernetes, downloaded: binaries.is_none(), keelwright }.complete()
+    }
+
+    /// The same programs, once those that have gone from the cache are back.
+    pub(crate) async fn restored(mut self) -> Result<Self> {
+        if self.downloaded && !Role::ALL.into_iter().all(|role| self.has(role)) {
+            (self.etcd, self.kubernetes) = download().await?;
         }
+        self.complete()
+    }
+
+    fn complete(self) -> Result<Self> {
+        match Role::ALL.into_iter().find(|role| !self.has(*role)) {
+            Some(Role::Controllers) => Err(Error::MissingExecutable(self.keelwright.path)),
+            Some(role) => Err(Error::MissingProgram(self.path(role))),
+            None => Ok(self),
+        }
+    }
+
+    pub(crate) fn has(&self, role: Role) -> bool {
+        fs::metadata(self.path(role)).is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 != 0)
     }
 
     /// Whether a plane that runs these will do for a caller who asks for `binaries`, or for none in particular.
@@ -75,6 +91,8 @@ impl Executable {
     }
 }
 
-fn is_executable(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 != 0)
+/// The folders with etcd and with the Kubernetes programs.
+async fn download() -> Result<(PathBuf, PathBuf)> {
+    let (cache, server) = (Cache::from_env()?, kubernetes(DEFAULT_KUBERNETES_VERSION)?.server);
+    Ok(tokio::try_join!(cache.fetch(&ETCD), cache.fetch(&server))?)
 }

@@ -42,7 +42,7 @@ pub(crate) struct Child {
     pub(crate) process: Option<Process>,
     pub(crate) ready: bool,
     pub(crate) restarts: u32,
-    /// Why its last probe failed.
+    /// Why its last probe failed. For an etcd that is ready, why it stays full.
     pub(crate) blocker: Option<String>,
     /// How it ended, if that was before it became ready and it has not been ready since.
     pub(crate) failure: Option<String>,
@@ -54,7 +54,7 @@ impl Child {
     }
 
     pub(crate) fn is_ready(&self) -> bool {
-        self.ready && self.live_pid().is_some()
+        self.ready && self.blocker.is_none() && self.live_pid().is_some()
     }
 }
 

@@ -8,15 +8,20 @@ use crate::error::{Error, Result};
 use crate::home::{self, Home};
 use crate::ports::Ports;
 use crate::programs::Programs;
+use crate::upgrade::EtcdVersion;
 
-/// The version of the whole folder. Raise it for any change that an older Keelwright would misread,
-/// a newer etcd included.
-const FORMAT: u64 = 1;
+/// The version of the whole folder. Raise it for any change that an older Keelwright would misread.
+///
+/// Format 2 records the version of etcd. The programs that know only format 1 would run etcd 3.4 on any data.
+const FORMAT: u64 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Settings {
     pub(crate) ports: Ports,
     pub(crate) programs: Programs,
+    /// The newest etcd that may have written the data. Format 1 does not say.
+    pub(crate) etcd_version: Option<EtcdVersion>,
     /// Without them the child still runs, to serve the webhooks.
     pub(crate) controllers: bool,
     /// The built-in providers that are left out.

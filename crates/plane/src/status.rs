@@ -1,13 +1,18 @@
 use std::path::PathBuf;
 
+use futures::future::join_all;
+use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::home::Home;
-use crate::ports;
+use crate::probe::Probes;
+use crate::problem::Problem;
 use crate::role::Role;
 use crate::roster::Roster;
 use crate::settings::Settings;
+use crate::storage::Storage;
+use crate::{credentials, ports};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -39,6 +44,63 @@ pub struct ChildStatus {
     /// Why it is not ready, where that is known.
     pub problem: Option<String>,
     pub log: PathBuf,
+}
+
+/// The status as the processes themselves give it now, and the state of what the plane keeps.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Examination {
+    #[serde(flatten)]
+    pub status: Status,
+    /// Present while etcd answers.
+    pub storage: Option<Storage>,
+    /// When the first of the plane's certificates ends.
+    pub certificates_expire: Option<Timestamp>,
+    pub problems: Vec<Problem>,
+}
+
+impl Examination {
+    pub(crate) async fn take(home: &Home) -> Result<Self> {
+        let mut status = Status::read(home)?;
+        let Some(settings) = Settings::load(home)? else {
+            return Ok(Self { status, storage: None, certificates_expire: None, problems: Vec::new() });
+        };
+        let probes = Probes::new(home, settings.ports).map_err(|error| Error::describe(&error));
+        // The port of a process that has ended may be anyone's by now.
+        let etcd_runs =
+            status.children.iter().any(|child| child.name == Role::Etcd.name() && child.pid.is_some());
+        let measure = async {
+            let etcd = &probes.as_ref().ok().filter(|_| etcd_runs)?.etcd;
+            Some(etcd.storage(etcd.quota().await.ok()?).await.ok()?.0)
+        };
+        let ready = Role::ALL.into_iter().zip(&mut status.children).filter(|(_, child)| child.ready);
+        let ask = ready.map(async |(role, child)| {
+            let verdict = match &probes {
+                Ok(probes) => probes.still_works(role).await,
+                Err(reason) => Err(format!("it cannot be asked: {reason}")),
+            };
+            (child.ready, child.problem) = (verdict.is_ok(), verdict.err());
+        });
+        let (storage, _) = tokio::join!(measure, join_all(ask));
+
+        let expiry = credentials::expiry(home).map_err(|error| Error::describe(&error));
+        let problems = [
+            storage.and_then(|storage| Problem::of_etcd(storage, status.running)),
+            Problem::of_disk(home.free_space()?, storage),
+            Problem::of_certificates(expiry.clone(), Timestamp::now()),
+        ];
+        Ok(Self {
+            status,
+            storage,
+            certificates_expire: expiry.ok(),
+            problems: problems.into_iter().flatten().collect(),
+        })
+    }
+
+    pub fn is_ready(&self) -> bool {
+        let is_full = self.storage.is_some_and(|storage| storage.full);
+        self.status.running && self.status.children.iter().all(|child| child.ready) && !is_full
+    }
 }
 
 impl Status {

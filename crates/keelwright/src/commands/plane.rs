@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use keelwright_plane::{ChildStatus, Error, Plane, StartOptions, Status};
+use indicatif::HumanBytes;
+use keelwright_plane::{ChildStatus, Error, Examination, Plane, StartOptions, Status};
 
 use super::node_sync::NodeSyncFlags;
 use super::without::Without;
@@ -23,7 +24,7 @@ pub(crate) enum Command {
     },
     /// Stop the plane. Its data stays, and real clusters keep running
     Stop,
-    /// Show the plane's processes. Fails unless all are ready
+    /// Show the plane's processes, storage and certificates. Fails unless all processes work
     Status(Report),
     /// Print the path of the plane's kubeconfig
     Kubeconfig,
@@ -75,10 +76,13 @@ pub(crate) async fn run(command: Command) -> Result<()> {
             output::print("The local plane is stopped. Its data is kept.")
         }
         Command::Status(report) => {
-            let status = plane.status()?;
-            report.print(describe(&status), &status)?;
-            if !(status.running && status.children.iter().all(|child| child.ready)) {
-                bail!("the local plane is not ready; run `keelwright plane start`");
+            let found = plane.examine().await?;
+            report.print(describe(&found.status) + &describe_upkeep(&found), &found)?;
+            if !found.is_ready() {
+                match &found.problems[..] {
+                    [problem, ..] if found.status.running => bail!("the local plane is not ready. {problem}"),
+                    _ => bail!("the local plane is not ready; run `keelwright plane start`"),
+                }
             }
             Ok(())
         }
@@ -102,6 +106,13 @@ fn describe(status: &Status) -> String {
         providers => format!(" It leaves out {}.", providers.join(", ")),
     };
     format!("The local plane in {} is {state}.{without}{children}", status.home.display())
+}
+
+fn describe_upkeep(found: &Examination) -> String {
+    let storage = found.storage.iter().map(|storage| {
+        format!("\netcd has {} of {} in use.", HumanBytes(storage.in_use), HumanBytes(storage.quota))
+    });
+    storage.chain(found.problems.iter().map(|problem| format!("\n{problem}."))).collect()
 }
 
 fn describe_child(child: &ChildStatus) -> String {

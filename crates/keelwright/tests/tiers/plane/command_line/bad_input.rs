@@ -180,10 +180,14 @@ fn a_failed_or_corrupt_download_gets_one_message_with_the_remedy() {
     let junk = "HTTP/1.1 200 OK\r\nContent-Length: 4\r\nConnection: close\r\n\r\njunk";
     for (reply, cause) in [("", "check the network"), (junk, "is corrupt and was discarded")] {
         let command = up(&plane, "", &small_cluster()).env("KEELWRIGHT_CACHE", plane.scratch("cache"));
+        let command = command.env("KEELWRIGHT_DEBIAN_MIRROR", channel(reply));
         let (_, stderr) =
             command.env("KEELWRIGHT_CHANNEL", channel(reply)).env("NO_PROXY", "127.0.0.1").exits_with(1);
         let (_, message) = stderr.split_once("error: ").unwrap();
-        assert!(message.contains(cause) && message.contains("KEELWRIGHT_CHANNEL"), "{stderr}");
+        // Both packages are asked for at once, and either may fail first.
+        let variable =
+            if message.contains("etcd") { "KEELWRIGHT_DEBIAN_MIRROR" } else { "KEELWRIGHT_CHANNEL" };
+        assert!(message.contains(cause) && message.contains(variable), "{stderr}");
         assert_eq!(message.lines().count(), 1, "{stderr}");
         assert!(!plane.status().running);
     }
