@@ -4,6 +4,7 @@
 
 mod checks;
 mod clusters;
+mod local_plane;
 mod machines;
 mod nodes;
 mod survey;
@@ -13,11 +14,12 @@ mod tests;
 use serde::Serialize;
 
 pub use self::checks::CHECKS;
+pub use self::local_plane::{PLANE_CHECKS, plane_findings};
 pub use self::survey::{Error, Reach, Survey};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
-    /// One of [`CHECKS`], or `unread` for what could not be looked at.
+    /// One of [`CHECKS`] or [`PLANE_CHECKS`], or `unread` for what could not be looked at.
     pub check: &'static str,
     pub subject: String,
     pub problem: String,

@@ -73,6 +73,15 @@ pub fn shared(path: &str) -> Option<PathBuf> {
     path.exists().then_some(path)
 }
 
+/// A build of the last release, from `KEELWRIGHT_PREVIOUS`. Without it, the calling test is reported as skipped.
+pub fn previous_release() -> Option<PathBuf> {
+    let program = std::env::var_os("KEELWRIGHT_PREVIOUS").map(PathBuf::from);
+    if program.is_none() {
+        report_skip("KEELWRIGHT_PREVIOUS");
+    }
+    program
+}
+
 /// What `.ci/install-validators` has unpacked under this name, or else a program of the system that `works`.
 /// Without either, the calling test is [skipped](skip).
 pub fn validator(name: &str, of_system: &str, works: &[&str]) -> Option<PathBuf> {

@@ -187,13 +187,18 @@ impl Choice {
     }
 
     pub(crate) async fn connect(&self) -> Result<Management> {
-        let config = self.config().await?;
-        let plane = match (self, Plane::from_env()) {
+        Management::connect(self.config().await?, self.to_string(), self.plane().await).await
+    }
+
+    /// The local plane, if that is the cluster, however it was named.
+    pub(crate) async fn plane(&self) -> Option<Plane> {
+        match (self, Plane::from_env()) {
             (Self::Local { plane, .. }, _) => Some(plane.clone()),
-            (_, Ok(plane)) if kubeconfig::is_of_plane(&config, &plane).await => Some(plane),
+            (Self::Other { config, .. }, Ok(plane)) if kubeconfig::is_of_plane(config, &plane).await => {
+                Some(plane)
+            }
             _ => None,
-        };
-        Management::connect(config, self.to_string(), plane).await
+        }
     }
 }
 

@@ -5,18 +5,18 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 use keelwright_api::duration;
-use keelwright_doctor::{CHECKS, Finding, Reach, Survey};
+use keelwright_doctor::{CHECKS, Finding, PLANE_CHECKS, Reach, Survey, plane_findings};
 use keelwright_engine::{Clock, Connector, KubeConnector};
 use serde_json::json;
 
-use crate::connection::Connection;
+use crate::connection::{Connection, Purpose};
 use crate::output::{self, Report};
 
 #[derive(clap::Args)]
 #[command(mut_arg("namespace", |flag| flag.hide(true)))]
 pub(crate) struct Args {
     /// Checks to leave out, separated by commas
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = PossibleValuesParser::new(CHECKS.map(|(name, _)| name)))]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = PossibleValuesParser::new(CHECKS.map(|(name, _)| name).into_iter().chain(PLANE_CHECKS)))]
     skip: Vec<String>,
     /// How long to watch for objects that keep changing
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration::parse)]
@@ -30,12 +30,28 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> Result<()> {
     ensure!(args.connection.namespace.is_none(), "it checks all namespaces; leave out --namespace");
     let is_wanted = |check: &str| !args.skip.iter().any(|skipped| skipped == check);
-    let server = args.connection.connect().await?.server;
+    let choice = args.connection.choose(Purpose::Other).await?.announced(output::note);
+    let mut findings = match choice.plane().await {
+        Some(plane) => plane_findings(&plane.examine().await?),
+        None => Vec::new(),
+    };
+    findings.retain(|finding| is_wanted(finding.check));
     let workloads = is_wanted("node-without-machine").then_some(&KubeConnector as &dyn Connector);
     let reach = Reach { openstack: is_wanted("unclaimed-resource"), workloads, clock: Clock::System };
-    let survey = Survey::take(server, args.watch, reach).await?;
-    survey.notes.iter().for_each(|note| output::note(format_args!("{note}")));
-    let mut findings = survey.findings();
+    match async { anyhow::Ok(Survey::take(choice.connect().await?.server, args.watch, reach).await?) }.await {
+        Ok(survey) => {
+            survey.notes.iter().for_each(|note| output::note(format_args!("{note}")));
+            findings.extend(survey.findings());
+        }
+        Err(error) if findings.is_empty() => return Err(error),
+        // What is wrong with the plane may be why it does not answer.
+        Err(error) => findings.push(Finding {
+            check: "unread",
+            subject: "Its objects".into(),
+            problem: format!("Could not be read: {error:#}"),
+            remedy: "Put the plane right, and run this again".into(),
+        }),
+    }
     findings.retain(|finding| is_wanted(finding.check));
     let text = match &findings[..] {
         [] => "Nothing is wrong.".into(),

@@ -1,16 +1,21 @@
 //! The local plane itself: starting, stopping, surviving, and keeping others out.
 
+mod certificates;
+mod storage;
+mod upgrade;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, ETCD, kubernetes};
-use keelwright_harness::{TestPlane, is_long, kill, wait_for};
+use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, ETCD, Package, kubernetes};
+use keelwright_harness::{Run, TestPlane, is_long, kill, wait_for};
 use keelwright_pki::KeyPair;
 use serde_json::{Value, json};
 
@@ -45,10 +50,46 @@ fn assert_stopped(plane: &TestPlane) {
     assert_eq!(processes(plane), BTreeSet::new());
 }
 
+fn settings(plane: &TestPlane) -> Value {
+    serde_json::from_slice(&fs::read(plane.home().join("plane.json")).unwrap()).unwrap()
+}
+
+/// A folder for `--binaries` with the etcd of `package`, which gets `flags` after the plane's own.
+fn binaries(plane: &TestPlane, package: &Package, flags: &str) -> PathBuf {
+    let folder = plane.scratch(package.version);
+    fs::create_dir(&folder).unwrap();
+    let server = TestPlane::programs(&kubernetes(DEFAULT_KUBERNETES_VERSION).unwrap().server);
+    for name in ["kube-apiserver", "kube-controller-manager"] {
+        symlink(server.join(name), folder.join(name)).unwrap();
+    }
+    symlink(TestPlane::programs(package).join("etcd"), folder.join("etcd.real")).unwrap();
+    fs::write(folder.join("etcd"), format!("#!/bin/sh\nexec \"$0.real\" \"$@\" {flags}\n")).unwrap();
+    fs::set_permissions(folder.join("etcd"), fs::Permissions::from_mode(0o755)).unwrap();
+    folder
+}
+
+/// The problem and the remedy of each of `doctor`'s findings under one check.
+fn findings(plane: &TestPlane, check: &str) -> Vec<String> {
+    let report = plane.keelwright("doctor --watch 0s -o json").output().stdout;
+    let report: Value = serde_json::from_slice(&report).unwrap();
+    let found = report["findings"].as_array().unwrap().iter().filter(|finding| finding["check"] == check);
+    found.map(|finding| format!("{} {}", finding["problem"], finding["remedy"])).collect()
+}
+
+#[track_caller]
+fn assert_finds(plane: &TestPlane, check: &str, parts: &[&str]) {
+    let found = findings(plane, check);
+    assert!(found.iter().any(|finding| parts.iter().all(|part| finding.contains(part))), "{found:?}");
+}
+
+#[track_caller]
+fn assert_nothing_is_wrong(plane: &TestPlane) {
+    plane.keelwright("plane status").ok();
+    assert_eq!(plane.keelwright("doctor --watch 0s").ok(), "Nothing is wrong.\n");
+}
+
 fn port(plane: &TestPlane, name: &str) -> u16 {
-    let settings: Value =
-        serde_json::from_slice(&fs::read(plane.home().join("plane.json")).unwrap()).unwrap();
-    settings["ports"][name].as_u64().unwrap().try_into().unwrap()
+    settings(plane)["ports"][name].as_u64().unwrap().try_into().unwrap()
 }
 
 fn store(plane: &TestPlane, name: &str) {
@@ -255,13 +296,70 @@ fn two_planes_run_side_by_side_and_one_ends_with_its_folder() {
 }
 
 #[test]
+fn a_frozen_etcd_is_reported_and_replaced() {
+    if !is_long() {
+        return;
+    }
+    let plane = TestPlane::start();
+    store(&plane, "kept");
+    Run::new("/bin/sh", "-c").arg(format!("kill -STOP {}", plane.child("etcd").pid.unwrap())).ok();
+    let report = plane.keelwright("plane status -o json").exits_with(1).0;
+    assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["children"][0]["ready"], false);
+    assert_finds(&plane, "plane-processes", &["etcd is not ready", "keelwright plane start"]);
+
+    wait_for("etcd to be replaced", || plane.child("etcd").restarts == 1);
+    wait_for("the plane to work", || plane.keelwright("plane status").succeeds());
+    assert_eq!(stored(&plane), ["kept"]);
+}
+
+#[test]
+fn a_child_whose_program_has_left_the_cache_is_downloaded_again() {
+    if !is_long() {
+        return;
+    }
+    let plane = TestPlane::new();
+    let packages = plane.scratch("cache/packages");
+    fs::create_dir_all(&packages).unwrap();
+    let lend = |package| {
+        let folder = TestPlane::programs(package);
+        let link = packages.join(folder.file_name().unwrap());
+        symlink(folder, &link).unwrap();
+        link
+    };
+    let server = kubernetes(DEFAULT_KUBERNETES_VERSION).unwrap().server;
+    let [etcd, _] = [&ETCD, &server].map(lend);
+    plane.keelwright("plane start").env("KEELWRIGHT_CACHE", plane.scratch("cache")).ok();
+    store(&plane, "kept");
+
+    fs::remove_file(etcd).unwrap();
+    plane.crash("etcd");
+    assert_eq!(stored(&plane), ["kept"]);
+}
+
+#[test]
+fn a_command_that_waits_for_its_turn_says_for_whom() {
+    let plane = TestPlane::new();
+    fs::create_dir_all(plane.home().join("plane.locks")).unwrap();
+    let mut turn = fs::File::create(plane.home().join("plane.locks/control")).unwrap();
+    turn.lock().unwrap();
+    write!(turn, "4242").unwrap();
+    let mut stop =
+        plane.keelwright("plane stop").0.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut line = String::new();
+    BufReader::new(stop.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+    assert!(line.starts_with("Waiting for another Keelwright (pid 4242)"), "{line}");
+    turn.unlock().unwrap();
+    assert!(stop.wait().unwrap().success());
+}
+
+#[test]
 fn a_folder_in_a_newer_format_is_refused_and_left_alone() {
     let plane = TestPlane::new();
-    let (settings, text) = (plane.home().join("plane.json"), r#"{"format": 2, "ports": "elsewhere"}"#);
+    let (settings, text) = (plane.home().join("plane.json"), r#"{"format": 3, "ports": "elsewhere"}"#);
     fs::create_dir(plane.home()).unwrap();
     fs::write(&settings, text).unwrap();
     for command in ["plane start", "plane status", "plane stop"] {
-        plane.keelwright(command).fails_with(&["has format 2", "use a newer Keelwright"]);
+        plane.keelwright(command).fails_with(&["has format 3", "use a newer Keelwright"]);
     }
     assert_eq!(fs::read_to_string(&settings).unwrap(), text);
     assert_eq!(fs::read_dir(plane.home()).unwrap().count(), 1);
