@@ -4,7 +4,7 @@
 //! that it is set, also while the Cluster is paused.
 
 use k8s_openapi::api::core::v1::{Namespace, Secret};
-use keelwright_api::annotations::{DELETE_FOR_MOVE, DELETION_PROTECTION};
+use keelwright_api::annotations::{DELETE_FOR_MOVE, DELETION_PROTECTION, PRE_TERMINATE_HOOK_PREFIX};
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachinePool, MachineSet};
 use keelwright_api::labels;
 use keelwright_api::meta::ContractRef;
@@ -83,8 +83,20 @@ fn is_needed(object: &Object, owner: Option<&Object>, cluster: &Object) -> bool 
                 named.api_group == kind.group && named.kind == kind.kind && named.name == object.name()
             })
         };
-        refers("/spec/controlPlaneRef") || refers("/spec/infrastructureRef") || owner_is_needed()
+        refers("/spec/controlPlaneRef")
+            || refers("/spec/infrastructureRef")
+            || owner_is_needed()
+            || owner.is_some_and(is_in_control_plane)
     }
+}
+
+/// Whether it is a control plane Machine that has yet to leave in good order. Deleting its host directly would
+/// bypass all that guards etcd's quorum.
+fn is_in_control_plane(owner: &Object) -> bool {
+    let mut annotations = owner.metadata.annotations.iter().flatten();
+    owner.resource.is::<Machine>()
+        && owner.label(labels::CONTROL_PLANE).is_some()
+        && (!owner.is_deleting() || annotations.any(|(key, _)| key.starts_with(PRE_TERMINATE_HOOK_PREFIX)))
 }
 
 /// False only for workers that were made from an entry that the user has since taken out of the topology.
@@ -197,6 +209,20 @@ mod tests {
         ] {
             assert_eq!(is_needed(&object, None, &cluster()), wanted, "{}", json!(object));
         }
+    }
+
+    #[test]
+    fn the_host_of_a_control_plane_machine_is_needed_until_that_machine_has_left_etcd() {
+        let hook = keelwright_api::annotations::KCP_CLEANUP_HOOK;
+        let [host, plane] = ["Host", "Plane"].map(|kind| object("other.test/v1", kind, "w", json!({})));
+        let mut machine = labelled(member("Machine", 0), labels::CONTROL_PLANE, "");
+        owners::set_controller(&mut machine, &plane);
+        assert!(is_needed(&host, Some(&machine), &cluster()));
+        machine.set_annotation(hook, "");
+        machine.metadata.deletion_timestamp = Some(Time(jiff::Timestamp::UNIX_EPOCH));
+        assert!(is_needed(&host, Some(&machine), &cluster()));
+        machine.remove_annotation(hook);
+        assert!(!is_needed(&host, Some(&machine), &cluster()));
     }
 
     #[test]

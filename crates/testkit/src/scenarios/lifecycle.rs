@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::annotations;
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
 use keelwright_api::control_plane::KubeadmControlPlane;
-use keelwright_api::dev::DevCluster;
+use keelwright_api::dev::{DevCluster, DevMachine};
 use keelwright_engine::{ApiObject, PAUSED, Part, Preconditions};
 use serde_json::json;
 
@@ -136,6 +136,22 @@ fn a_protected_cluster_keeps_its_parts_and_still_replaces_a_machine() -> Result<
                 ensure!(refusal.to_string().contains(annotations::DELETION_PROTECTION), "{refusal}");
             }
             lab.delete::<Machine>(workers(lab)?[0].name())
+        })
+        .creating(1)
+        .then(has_machines(1, 2))
+        .holds()
+}
+
+#[test]
+fn a_protected_control_plane_keeps_its_host_until_that_has_been_replaced() -> Result<()> {
+    a_protected_cluster()
+        .when(|lab| {
+            let hosts = lab.hosts();
+            let Some(host) = hosts.iter().find(|host| host.is_control_plane) else {
+                bail!("there is no host")
+            };
+            ensure!(lab.delete::<DevMachine>(&host.name).is_err(), "the host was deleted");
+            lab.delete::<Machine>(&host.name)
         })
         .creating(1)
         .then(has_machines(1, 2))
