@@ -31,6 +31,9 @@ pub(crate) struct Notes {
     /// Reserved names whose child has not been seen yet.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) unfinished: BTreeSet<String>,
+    /// Those of them that were reserved before a restore.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) restored: BTreeSet<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) values: BTreeMap<String, String>,
 }

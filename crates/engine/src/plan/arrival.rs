@@ -50,6 +50,7 @@ impl<K: Kind, A> Plan<K, A> {
     pub(crate) fn record_notes(&mut self, has_finalizer: bool) {
         self.notes.made =
             self.census.as_ref().map(|census| self.children_afterwards(census)).or(self.notes.made);
+        self.notes.restored = self.unfinished().into_iter().filter(|name| self.may_be_taken(name)).collect();
         self.notes.uid = self.object.uid().to_owned();
         let makes_something = self.steps.iter().any(|step| match step {
             Step::Write(write) | Step::Workload(write) => write.creates(),
@@ -174,6 +175,26 @@ mod tests {
             let names = plan(&owner, &[]).unfinished();
             assert!(names.len() == 2 && names.iter().all(|name| !since.contains(name)), "{uid}: {names:?}");
         }
+    }
+
+    #[test]
+    fn a_name_that_was_reserved_before_a_restore_may_be_taken_until_it_is_abandoned() {
+        let mut saved = plan(&object("owner", "old"), &children(1));
+        saved.record_notes(false);
+        let name = saved.unfinished().remove(0);
+        assert!(!saved.may_be_taken(&name));
+
+        saved.object.metadata.uid = Some("new".into());
+        let mut arriving = plan(&saved.object, &[]);
+        arriving.record_notes(false);
+        let mut later = plan(&arriving.object, &[]);
+        let mut suspects = later.unfinished();
+        suspects.retain(|name| later.may_be_taken(name));
+        assert_eq!((suspects, later.unfinished().len()), (vec![name.clone()], 2));
+
+        later.abandon(&name);
+        later.record_notes(false);
+        assert!(Notes::of(&later.object).restored.is_empty());
     }
 
     #[test]

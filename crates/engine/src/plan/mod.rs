@@ -194,6 +194,14 @@ impl<K: Kind, A> Plan<K, A> {
         self.notes.unfinished.iter().cloned().collect()
     }
 
+    /// Whether an [unfinished](Self::unfinished) name came back with a restore. A host may have been made under it
+    /// since the backup, so it is to be abandoned.
+    pub fn may_be_taken(&self, name: &str) -> bool {
+        let is_arriving = self.notes.uid != self.object.uid();
+        self.notes.restored.contains(name)
+            || (is_arriving && Notes::of(&self.object).unfinished.contains(name))
+    }
+
     /// Gives up a reserved name. Do so only once no part of that child is observed.
     pub fn abandon(&mut self, name: &str) {
         self.notes.unfinished.remove(name);

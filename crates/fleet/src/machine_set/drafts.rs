@@ -78,7 +78,8 @@ pub(super) fn discard_beyond<'a>(
     drafts.sort_by_key(|draft| Reverse(draft.parts.len()));
     let mut kept = Vec::new();
     for draft in drafts {
-        if kept.len() < room && !draft.is_taken && !draft.parts.iter().any(ApiObject::is_deleting) {
+        let is_free = !draft.is_taken && !plan.may_be_taken(&draft.name);
+        if kept.len() < room && is_free && !draft.parts.iter().any(ApiObject::is_deleting) {
             kept.push(draft);
             continue;
         }

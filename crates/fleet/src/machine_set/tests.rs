@@ -84,6 +84,20 @@ fn parts_of_a_machine_that_cannot_be_made_go_when_it_is_no_longer_wanted() {
 }
 
 #[test]
+fn a_machine_that_was_begun_before_a_restore_is_made_under_another_name() {
+    let mut world = World { refused: Some("Machine"), ..World::with_set(1) };
+    world.settle();
+    let set = world.sets.get_mut("s").unwrap();
+    let begun = notes::unfinished(set).pop_first().unwrap();
+    set.metadata.uid = Some("restored".into());
+    set.set_annotation(notes::RESTORE_COMPLETE, "true");
+    world.refused = None;
+    world.settle();
+    assert!(world.machines.len() == 1 && !world.machines.contains_key(&begun));
+    assert_eq!(world.made_parts().len(), 2);
+}
+
+#[test]
 fn a_huge_set_is_made_in_batches() {
     let plan = World::with_set(i32::MAX as usize).plan_set("s").unwrap();
     assert_eq!(plan.unfinished().len(), 50);

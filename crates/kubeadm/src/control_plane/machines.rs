@@ -43,7 +43,9 @@ pub(super) fn create(
 
     let no_parts = Parts::default();
     let (name, parts) = match unfinished(plan, observed).next() {
-        Some((name, parts)) if is_reusable(parts, control_plane) => (name.clone(), parts),
+        Some((name, parts)) if is_reusable(parts, control_plane) && !plan.may_be_taken(name) => {
+            (name.clone(), parts)
+        }
         Some((name, _)) => {
             discard_unfinished(plan, observed);
             return Err(blocker(

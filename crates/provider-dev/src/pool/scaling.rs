@@ -133,7 +133,9 @@ impl<'a> Order<'a> {
         // A host holds its place until it is gone, so that Docker never has to fit more.
         let room = self.replicas.saturating_add(spare).saturating_sub(members.len());
         let room = room.min(self.replicas.saturating_sub(current)).min(MOST_NEW_IN_A_PASS);
-        let mut names = plan.unfinished();
+        let (taken, mut names): (Vec<_>, Vec<_>) =
+            plan.unfinished().into_iter().partition(|name| plan.may_be_taken(name));
+        taken.iter().for_each(|name| plan.abandon(name));
         names.drain(room.min(names.len())..).for_each(|name| plan.abandon(&name));
         if room == 0 {
             return Ok(());

@@ -170,6 +170,17 @@ fn a_machine_that_was_begun_is_finished_under_the_same_name() {
 }
 
 #[test]
+fn a_machine_that_was_begun_before_a_restore_is_made_under_another_name() {
+    let mut scene = Scene::new(1);
+    scene.pass();
+    let begun = scene.pass_cut_short(2).unfinished().remove(0);
+    scene.control_plane.metadata.uid = Some("restored".into());
+    scene.control_plane.set_annotation(keelwright_engine::notes::RESTORE_COMPLETE, "true");
+    assert_eq!(scene.settle().0, "create m1, m1 joins");
+    assert_ne!(scene.replica("m1").machine.name(), begun);
+}
+
+#[test]
 fn parts_that_are_unwanted_or_outdated_are_deleted() {
     let edits: [Edit<Scene>; _] =
         [|scene| scene.control_plane.spec.replicas = Some(1), |scene| scene.use_template("b")];
