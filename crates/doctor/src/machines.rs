@@ -13,6 +13,8 @@ use crate::clusters::is_at_work;
 const NODE_STARTUP: SignedDuration = SignedDuration::from_mins(10);
 /// A new Node is not Ready until its network plugin runs.
 const NETWORK_STARTUP: SignedDuration = SignedDuration::from_mins(5);
+/// An etcd member joins as a learner, and a component restarts when it loses its lease in a rollout.
+const COMPONENT_STARTUP: SignedDuration = SignedDuration::from_mins(1);
 
 pub(crate) fn node_of(machine: &Object) -> Option<&str> {
     machine.body["status"]["nodeRef"]["name"].as_str()
@@ -27,7 +29,7 @@ pub(crate) fn failed_bootstraps(survey: &Survey) -> Vec<Found> {
 }
 
 pub(crate) fn unhealthy(survey: &Survey) -> Vec<Found> {
-    describe(survey, "Start or repair its host", |machine| {
+    describe(survey, "Start its host, or correct the cause", |machine| {
         if failure_to_start(survey, machine).is_some() { None } else { illness(survey, machine) }
     })
 }
@@ -71,7 +73,9 @@ fn failure_to_start(survey: &Survey, machine: &Object) -> Option<String> {
     let is_up = is_provisioned && node_of(machine).is_some();
     let is_failure = |report: &Condition| {
         let has_failed = ["Failed", "Error", "NeverJoins"].iter().any(|word| report.reason.ends_with(word));
-        let is_about_bootstrap = report.type_.contains("Bootstrap") || report.reason.contains("Bootstrap");
+        let is_about_bootstrap = report.reason == "Failed"
+            || report.type_.contains("Bootstrap")
+            || report.reason.contains("Bootstrap");
         report.is_false() && has_failed && (!is_up || is_about_bootstrap)
     };
     if let Some(host) = survey.referent(machine, "/spec/infrastructureRef")
@@ -101,6 +105,15 @@ fn illness(survey: &Survey, machine: &Object) -> Option<String> {
     };
     if let Some(host) = condition(machine, "InfrastructureReady").filter(is_down) {
         return Some(format!("Its host is not ready: {}", host.message));
+    }
+    let is_broken = |report: &Condition| {
+        (report.type_.ends_with("PodHealthy") || report.type_ == "EtcdMemberHealthy")
+            && report.is_false()
+            && ["Failed", "NotHealthy"].contains(&&*report.reason)
+            && survey.has_lasted(report.last_transition_time.as_ref(), COMPONENT_STARTUP)
+    };
+    if let Some(component) = conditions(machine).find(is_broken) {
+        return Some(format!("{} is false: {}", component.type_, component.message));
     }
     // Any other reason is about the connection to the cluster.
     let ready = condition(machine, "NodeReady")?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{Node, Secret};
 use keelwright_api::cluster::Cluster;
+use keelwright_engine::manager::Superseded;
 use keelwright_engine::{ApiObject, Object, Resource, Scope};
 use kube::api::{DeleteParams, Preconditions};
 
@@ -27,7 +28,10 @@ impl<'a> Deletion<'a> {
     pub(crate) async fn prepare(management: &'a Management, clusters: &'a [Object]) -> Result<Self> {
         let mut refusals = String::new();
         for cluster in clusters {
-            if let Err(refusal) = delete(management, cluster, true).await {
+            // The server would take the deletion, which could then never end.
+            if let Some(superseded) = Superseded::of(cluster) {
+                refusals += &format!("\n{superseded}");
+            } else if let Err(refusal) = delete(management, cluster, true).await {
                 refusals += &format!("\n{refusal:#}");
             }
         }

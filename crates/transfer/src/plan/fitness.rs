@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_api::cluster::{Cluster, ClusterClass};
+use keelwright_engine::manager::Superseded;
 use keelwright_engine::notes::{self, NOTES};
 use keelwright_engine::{ApiObject, Object};
 use semver::Version;
@@ -117,7 +118,9 @@ pub(crate) fn place(cargo: &Cargo, live: &BTreeMap<Id, Object>, made: &BTreeSet<
         if living_cluster.is_some() && !is_cluster(&node) {
             continue;
         }
-        if vertex.is_exclusive() {
+        if let Some(superseded) = Superseded::of(there) {
+            placement.obstacles.push(format!("the target has a stale {id}. {superseded}"));
+        } else if vertex.is_exclusive() {
             if !is_restore || !has_same_identity(object, there) {
                 placement.obstacles.push(format!("the target already has another {id}"));
             }

@@ -101,6 +101,9 @@ fn an_outage_and_hosts_that_are_down_are_found_and_no_remedy_costs_the_quorum() 
             );
         }
 
+        let found = finds(&lab, &["lost-quorum", "unhealthy-machine", "unhealthy-machine"]).await?;
+        ensure!(found[0].problem.starts_with("etcd has 1 of 3 members"), "{found:#?}");
+
         power(1, None)?;
         let remedy = finds(&lab, &["unhealthy-machine"]).await?.remove(0).remedy;
         ensure!(
@@ -109,6 +112,9 @@ fn an_outage_and_hosts_that_are_down_are_found_and_no_remedy_costs_the_quorum() 
         );
         lab.delete::<Machine>(members[0].name())?;
         settle(&[&lab]).await?;
+        power(1, Some("scheduler-crashes"))?;
+        ensure!(finds(&lab, &["unhealthy-machine"]).await?[0].problem.contains("has crashed"));
+        power(1, None)?;
         finds(&lab, &[]).await.and(has_machines(3, 2)(&lab))
     })
 }
@@ -122,11 +128,14 @@ fn a_failed_bootstrap_is_found_and_its_machine_can_be_replaced() -> Result<()> {
         let template = |fault: Option<&str>| {
             lab.patch::<DevMachineTemplate>("lab", json!({ "spec": { "template": simulation(fault) } }))
         };
-        template(Some("never-joins")).and(scale(3)(&lab))?;
-        let subject = finds(&lab, &["failed-bootstrap"]).await?.remove(0).subject;
-        template(None)?;
-        lab.delete::<Machine>(subject.trim_start_matches("Machine default/"))?;
-        finds(&lab, &[]).await.and(has_machines(1, 3)(&lab))
+        for (fault, replicas) in [("never-joins", 3), ("fails-after-joining", 4)] {
+            template(Some(fault)).and(scale(replicas)(&lab))?;
+            let subject = finds(&lab, &["failed-bootstrap"]).await?.remove(0).subject;
+            template(None)?;
+            lab.delete::<Machine>(subject.trim_start_matches("Machine default/"))?;
+            finds(&lab, &[]).await?;
+        }
+        has_machines(1, 4)(&lab)
     })
 }
 

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
+use keelwright_api::annotations::DELETION_PROTECTION;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_engine::manager::{MANAGER, TAKE_OVER};
 use keelwright_engine::{ApiObject, Key, Preconditions, Resource};
@@ -61,6 +62,9 @@ fn the_earlier_manager_stops_and_can_take_the_cluster_back() -> Result<()> {
         let (new, _new) = restored_beside(&old).await?;
         ensure!(has_stopped(&old)? && is_manager(&new)? && !has_stopped(&new)?);
 
+        let refusal = restore(&old, back_up(&new).await?).await.unwrap_err().to_string();
+        ensure!(refusal.contains("stale Cluster default/lab") && refusal.contains(TAKE_OVER), "{refusal}");
+
         // Resuming it is not taking it back.
         old.patch::<Cluster>("lab", json!({ "spec": { "paused": false } }))?;
         scale(3)(&old)?;
@@ -109,6 +113,20 @@ fn a_manager_that_was_away_destroys_nothing_and_its_objects_can_be_dropped() -> 
         let refusal = forget(&new).await.unwrap_err().to_string();
         ensure!(refusal.contains("no other management cluster has taken"), "{refusal}");
         Ok(())
+    })
+}
+
+#[test]
+fn the_stale_objects_of_a_protected_cluster_can_be_dropped_too() -> Result<()> {
+    simulate(async |old| {
+        let _old = with_a_cluster(&old).await?;
+        old.annotate::<Cluster>("lab", DELETION_PROTECTION, "")?;
+        settle(&[&old]).await?;
+        let (new, _new) = restored_beside(&old).await?;
+        forget(&old).await?;
+        settle(&[&old, &new]).await?;
+        ensure!(old.objects().is_empty(), "left: {:?}", old.objects());
+        has_machines(1, 2)(&new)
     })
 }
 

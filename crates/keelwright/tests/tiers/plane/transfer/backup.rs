@@ -68,6 +68,7 @@ fn a_restore_beside_a_running_plane_stops_that_one_and_its_objects_can_be_droppe
     let (findings, _) = old.keelwright("doctor --watch 0s").exits_with(1);
     assert!(findings.contains("(managed-elsewhere)") && findings.contains("move --forget"), "{findings}");
 
+    old.keelwright("delete cluster east --yes").fails_with(&["nothing was deleted", "move --forget"]);
     old.kubectl("delete cluster east --cascade=foreground --wait=false").ok();
     old.kubectl(r#"patch cluster east --type merge -p {"metadata":{"finalizers":null}}"#)
         .fails_with(&["must keep its finalizer"]);
