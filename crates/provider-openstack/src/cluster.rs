@@ -72,6 +72,7 @@ impl CloudController for ClusterController {
 
     fn plan(object: &OpenStackCluster, observed: &Observed, _: &Context, plan: &mut ClusterPlan) {
         plan.owns(&observed.bastion, 0);
+        observed.made.record(plan);
         if object.is_deleting() {
             deletion::plan(plan, observed);
             return status(plan).conditions.set(Condition::new(READY, false, "Deleting"));

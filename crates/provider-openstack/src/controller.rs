@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use crate::access::Access;
 use crate::client::{Cloud, CloudError, Clouds};
 use crate::estate::{Estate, is_inherited};
-use crate::plan::{Action, CloudPlan, SLOW_RETRY};
+use crate::plan::{Action, COPIES_FOUND, CloudPlan, SLOW_RETRY};
 use crate::refusals::Setbacks;
 
 pub(crate) const READY: &str = "Ready";
@@ -116,7 +116,7 @@ impl<C: CloudController> Controller for Connected<C> {
             return Ok(State::Inheriting(access.into(), estate));
         }
         let observed = C::observe(object, context, view, &access.cloud).await?;
-        let setbacks = self.setbacks.lock().get(&object.key()).cloned().unwrap_or_default();
+        let setbacks = self.setbacks.lock().entry(object.key()).or_default().clone();
         Ok(State::Connected(access.into(), setbacks, observed))
     }
 
@@ -147,10 +147,16 @@ impl<C: CloudController> Controller for Connected<C> {
         let mut plan = CloudPlan::new(plan, context, access.cloud.clone(), setbacks.clone());
         plan.recheck_in(RESYNC);
         C::plan(object, seen, context, &mut plan);
+        match plan.report_of_copies() {
+            Some(report) => C::conditions(&mut plan.object).set(report),
+            None => C::conditions(&mut plan.object).remove(COPIES_FOUND),
+        }
         plan.into_plan()
     }
 
-    async fn act(&self, Action { cloud, object, request }: Action, _: &Effects) -> Result<(), Error> {
+    async fn act(&self, action: Action, _: &Effects) -> Result<(), Error> {
+        let Action { cloud, object, request, planned_at } = action;
+        self.setbacks.lock().entry(object.clone()).or_default().sending(&request, planned_at);
         cloud.send(&request).await.map_err(|error| {
             self.setbacks.lock().entry(object).or_default().record(&request, &error, Timestamp::now());
             Error::other(format!("Cannot {request}: {error}"))

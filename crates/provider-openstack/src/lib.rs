@@ -4,12 +4,14 @@
 //! [`access`] finds and holds the credentials, [`client`] speaks to the services, and [`ownership`] is the only
 //! way in which anything is made or found again.
 
+mod absence;
 mod access;
 mod census;
 mod client;
 mod cluster;
 mod compute;
 mod controller;
+mod creates;
 mod entities;
 mod estate;
 mod lookup;

@@ -4,9 +4,11 @@
 //! `keelwright:IDENTITY:ROLE`: at the end of the description in Neutron and Octavia, in the metadata in Nova and
 //! Cinder. Each pass looks for the mark before it creates. Names prove nothing.
 //!
-//! No service keeps the mark unique, so a create that was slow to land can leave two. The ID of the one in use
-//! is therefore noted on the object, and the other is deleted. That note also finds a resource whose mark
-//! someone has edited away.
+//! No service keeps the mark unique: a create that was slow to land can leave two, and a user can copy it. The ID of
+//! the one in use is therefore recorded on the object, and [`copies`] judges the others. That record also finds a
+//! resource whose mark someone has edited away.
+
+mod copies;
 
 use keelwright_engine::{ApiObject, Kind, notes};
 use serde_json::{Value, json};
@@ -15,6 +17,8 @@ use crate::client::{Cloud, CloudError, Collection, Entity, Query, Record, Reques
 use crate::plan::CloudPlan;
 
 const METADATA_KEY: &str = "keelwright-owner";
+/// On a server or volume whose create followed one that is in doubt: the number of its own create.
+const CREATE_NUMBER_KEY: &str = "keelwright-attempt";
 const LONGEST_DESCRIPTION: usize = 255;
 
 /// What a resource is to its owner, among those of its type.
@@ -54,8 +58,13 @@ fn prefix(identity: &str) -> String {
     format!("keelwright:{identity}")
 }
 
+/// The place of one resource among all that an object has. With an empty role, the prefix of its type's slots.
+pub(crate) fn slot_of<T: Entity>(role: &str) -> String {
+    format!("{}/{role}", T::COLLECTION.singular)
+}
+
 pub(crate) fn note_of<T: Entity>(role: &str) -> String {
-    format!("openstack/{}/{role}", T::COLLECTION.singular)
+    format!("openstack/{}", slot_of::<T>(role))
 }
 
 fn is_marked_in_metadata<T: Entity>() -> bool {
@@ -76,11 +85,15 @@ pub(crate) fn marked_identity<T: Entity>(record: &Record<T>) -> Option<&str> {
 
 /// The resources of one type that an object has made, each with the name of its role.
 #[derive(Clone, Debug)]
-pub(crate) struct Owned<T>(Vec<(String, Record<T>)>);
+pub(crate) struct Owned<T> {
+    ours: Vec<(String, Record<T>)>,
+    /// They bear the object's mark, and it did not make them.
+    copies: Vec<Record<T>>,
+}
 
 impl<T> Default for Owned<T> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self { ours: Vec::new(), copies: Vec::new() }
     }
 }
 
@@ -92,14 +105,14 @@ impl<T: Entity> Owned<T> {
         let mut owned: Vec<_> =
             records.into_iter().filter_map(|record| Some((role_of(&record)?, record))).collect();
         owned.sort_by(|(_, a), (_, b)| (&a.created_at, &a.id).cmp(&(&b.created_at, &b.id)));
-        Self(owned)
+        Self { ours: owned, copies: Vec::new() }
     }
 
     /// Adds those of `records` that `owner` has noted, and that bear no mark.
     pub(crate) fn with_noted(mut self, owner: &impl ApiObject, records: &[Record<T>]) -> Self {
         for (role, id) in notes::notes_under(owner, &note_of::<T>("")) {
             if !self.iter().any(|(_, record)| record.id == id) {
-                self.0.extend(
+                self.ours.extend(
                     records.iter().find(|record| record.id == id).map(|record| (role, record.clone())),
                 );
             }
@@ -109,11 +122,11 @@ impl<T: Entity> Owned<T> {
 
     /// Duplicates included.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &Record<T>)> {
-        self.0.iter().map(|(role, record)| (role.as_str(), record))
+        self.ours.iter().map(|(role, record)| (role.as_str(), record))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.ours.is_empty()
     }
 
     /// The one that a plan for `owner` will keep in this role.
@@ -149,10 +162,10 @@ impl Cloud {
         for role in roles {
             let Some(id) = notes::note(owner, &note_of::<T>(&role.name)) else { continue };
             if !owned.iter().any(|(_, record)| record.id == id) {
-                owned.0.extend(self.get(&id).await?.map(|record| (role.name.clone(), record)));
+                owned.ours.extend(self.get(&id).await?.map(|record| (role.name.clone(), record)));
             }
         }
-        Ok(owned)
+        Ok(owned.without_copies(owner))
     }
 
     /// Leaves out what other projects share with ours, and what an administrator's credentials see of them.
@@ -201,7 +214,6 @@ impl<K: Kind> CloudPlan<K> {
     /// The resource in this role, if there is one. Its duplicates are deleted.
     pub(crate) fn keep<'a, T: Entity>(&mut self, owned: &'a Owned<T>, role: &Role) -> Option<&'a Record<T>> {
         let kept = owned.chosen(&self.object, role)?;
-        self.set_note(&note_of::<T>(&role.name), &kept.id);
         owned.in_role(role).filter(|record| record.id != kept.id).for_each(|record| self.discard(record));
         Some(kept)
     }
@@ -209,8 +221,12 @@ impl<K: Kind> CloudPlan<K> {
     /// The marked request that makes a resource. Send it only where [`keep`](Self::keep) found none.
     pub(crate) fn creation<T: Entity>(&self, role: &Role, mut fields: Value) -> Request {
         let Collection { service, noun, .. } = T::COLLECTION;
+        let slot = slot_of::<T>(&role.name);
         if is_marked_in_metadata::<T>() {
             fields["metadata"][METADATA_KEY] = role.mark(&self.identity).into();
+            if let number @ 2.. = self.next_create_number(&slot) {
+                fields["metadata"][CREATE_NUMBER_KEY] = number.to_string().into();
+            }
         } else {
             fields["description"] = role.description(&self.identity).into();
         }
@@ -219,7 +235,7 @@ impl<K: Kind> CloudPlan<K> {
             fields["tags"] = theirs.chain([prefix(&self.identity).into()]).collect();
         }
         let name = fields["name"].as_str().unwrap_or(&role.name).to_owned();
-        Request::create_child::<T>(format!("{noun} {name}"), fields)
+        Request::create_child::<T>(format!("{noun} {name}"), fields).filling(slot)
     }
 
     /// The ID of the resource that was last kept in this role, even if it has vanished since.
@@ -227,18 +243,31 @@ impl<K: Kind> CloudPlan<K> {
         self.note(&note_of::<T>(&role.name))
     }
 
-    /// Deletes them all, and returns whether none was left to delete.
+    /// Deletes them all, and returns whether none is left or still to appear.
     pub(crate) fn remove<T: Entity>(&mut self, owned: &Owned<T>) -> bool {
+        self.expect_deletion(owned);
         owned.iter().for_each(|(_, record)| self.discard(record));
-        owned.is_empty()
+        let slots = slot_of::<T>("");
+        owned.is_empty() && self.expects_nothing(&slots) && self.are_gone(&slots)
     }
 
-    /// As [`remove`](Self::remove), for one role, which is forgotten once it is empty.
+    /// Says that they go at our request, so that one look is enough to believe that they have.
+    pub(crate) fn expect_deletion<T: Entity>(&mut self, owned: &Owned<T>) {
+        owned.iter().for_each(|(role, _)| self.expect_absence(&slot_of::<T>(role)));
+    }
+
+    /// Deletes those in one role, which is forgotten once it is empty. Returns whether it is. The object lives
+    /// on, so it need not wait for a create in doubt.
     pub(crate) fn remove_role<T: Entity>(&mut self, owned: &Owned<T>, role: &Role) -> bool {
-        owned.in_role(role).for_each(|record| self.discard(record));
-        let is_gone = owned.in_role(role).next().is_none();
+        let slot = slot_of::<T>(&role.name);
+        for record in owned.in_role(role) {
+            self.expect_absence(&slot);
+            self.discard(record);
+        }
+        let is_gone = owned.in_role(role).next().is_none() && self.is_gone(&slot);
         if is_gone {
             self.remove_note(&note_of::<T>(&role.name));
+            self.forget_absence(&slot);
         }
         is_gone
     }

@@ -9,7 +9,10 @@ use keelwright_engine::{ApiObject, Context, Key, Kind, Plan, Wait};
 
 use crate::client::{Cloud, Request};
 use crate::controller::READY;
+use crate::creates::Create;
 use crate::refusals::Setbacks;
+
+pub(crate) const COPIES_FOUND: &str = "CopiesFound";
 
 /// OpenStack cannot be watched, so every wait on it is a poll.
 const QUICK_POLL: SignedDuration = SignedDuration::from_secs(2);
@@ -19,6 +22,7 @@ pub(crate) struct Action {
     pub(crate) cloud: Cloud,
     pub(crate) object: Key,
     pub(crate) request: Request,
+    pub(crate) planned_at: Timestamp,
 }
 
 impl fmt::Display for Action {
@@ -31,23 +35,32 @@ impl fmt::Display for Action {
 pub(crate) struct CloudPlan<K> {
     plan: Plan<K, Action>,
     cloud: Cloud,
-    setbacks: Setbacks,
-    now: Timestamp,
+    pub(crate) setbacks: Setbacks,
+    pub(crate) now: Timestamp,
     pub(crate) identity: String,
+    pub(crate) creates: Vec<Create>,
+    /// The resources that bear the object's mark and are not its own, in words.
+    pub(crate) copies: Vec<String>,
 }
 
 impl<K: Kind> CloudPlan<K> {
     pub(crate) fn new(plan: Plan<K, Action>, context: &Context, cloud: Cloud, setbacks: Setbacks) -> Self {
-        Self { plan, cloud, setbacks, now: context.now, identity: context.identity.clone() }
+        let (now, identity) = (context.now, context.identity.clone());
+        let mut plan = Self { plan, cloud, setbacks, now, identity, creates: Vec::new(), copies: Vec::new() };
+        plan.review_creates();
+        plan
     }
 
-    /// Adds a request. If the cloud has just refused the same one, its reason is reported instead.
+    /// Adds a request. If the cloud has just refused the same one, or it could make something twice, the plan
+    /// waits instead.
     pub(crate) fn send(&mut self, request: Request) {
         if let Some(setback) = self.setbacks.of(&request, self.now) {
             self.plan.wait(setback.wait.reason, &setback.wait.message);
             self.plan.recheck_at(setback.until);
-        } else {
-            self.plan.act(Action { cloud: self.cloud.clone(), object: self.plan.object.key(), request });
+        } else if request.slot.as_ref().is_none_or(|slot| self.may_create(slot)) {
+            self.note_create(&request);
+            let (cloud, object) = (self.cloud.clone(), self.plan.object.key());
+            self.plan.act(Action { cloud, object, request, planned_at: self.now });
         }
     }
 
@@ -82,15 +95,27 @@ impl<K: Kind> CloudPlan<K> {
         self.plan.recheck_at(self.now.saturating_add(delay).unwrap_or(self.now));
     }
 
-    /// Lets a deleted object go, unless the cloud may still be working on a create of its.
+    /// Lets a deleted object go, unless a resource of its may still appear, or be there unseen.
     pub(crate) fn release(&mut self) {
-        match self.setbacks.in_doubt(self.now) {
-            Some(setback) => {
-                self.plan.wait(setback.wait.reason, &setback.wait.message);
-                self.plan.recheck_at(setback.until);
-            }
-            None => self.plan.release(),
+        if self.expects_nothing("") && self.are_gone("") {
+            self.plan.release();
         }
+    }
+
+    /// The condition that names the copies, if there are any. They hold nothing up.
+    pub(crate) fn report_of_copies(&self) -> Option<Condition> {
+        const MOST_NAMED: usize = 5;
+        let mut named = self.copies.clone();
+        named.sort();
+        if named.len() > MOST_NAMED {
+            named.truncate(MOST_NAMED);
+            named.push(format!("and {} more", self.copies.len() - MOST_NAMED));
+        }
+        let message = format!(
+            "These bear the object's mark and were not made for it, so they are neither used nor deleted: {}",
+            named.join(", ")
+        );
+        (!named.is_empty()).then(|| Condition::new(COPIES_FOUND, true, "MarkCopied").with_message(message))
     }
 
     pub(crate) fn into_plan(self) -> Plan<K, Action> {

@@ -6,6 +6,7 @@
 
 mod claims;
 mod plan;
+mod recovery;
 #[cfg(test)]
 mod tests;
 

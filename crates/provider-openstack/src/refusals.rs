@@ -1,11 +1,11 @@
-//! Requests that must not be repeated at once: those that the cloud refused, and creates that it may still be
-//! working on. This is kept in memory only. Losing it costs one early retry.
+//! What this process knows of an object's recent requests: which the cloud refused, and which creates were sent.
+//! This is kept in memory only. Losing it costs one early retry, and leaves a noted create [in doubt](crate::creates).
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 
 use jiff::{SignedDuration, Timestamp};
 use keelwright_engine::Wait;
-use reqwest::Method;
 
 use crate::client::{CloudError, Refusal, Request};
 use crate::plan::SLOW_RETRY;
@@ -13,38 +13,79 @@ use crate::plan::SLOW_RETRY;
 /// A conflict is mostly with other work on the same resource, which ends by itself.
 const AFTER_CONFLICT: SignedDuration = SignedDuration::from_secs(5);
 
-/// Those of one object, by the digest of the request.
-#[derive(Clone, Default)]
-pub(crate) struct Setbacks(BTreeMap<String, Setback>);
+/// Those of one object.
+#[derive(Clone)]
+pub(crate) struct Setbacks {
+    sender: u64,
+    /// By the digest of the request.
+    refused: BTreeMap<String, Setback>,
+    /// The latest create for each slot, unless it is known to have made nothing.
+    sent: BTreeMap<String, Sent>,
+}
 
 #[derive(Clone)]
 pub(crate) struct Setback {
     pub(crate) wait: Wait,
     pub(crate) until: Timestamp,
-    is_in_doubt: bool,
+}
+
+#[derive(Clone)]
+struct Sent {
+    planned_at: i64,
+    error: Option<String>,
+}
+
+impl Default for Setbacks {
+    fn default() -> Self {
+        Self::of_sender(RandomState::new().hash_one(()))
+    }
 }
 
 impl Setbacks {
+    pub(crate) fn of_sender(sender: u64) -> Self {
+        Self { sender, refused: BTreeMap::new(), sent: BTreeMap::new() }
+    }
+
+    /// Differs after a restart, and when the object has been away.
+    pub(crate) fn sender(&self) -> u64 {
+        self.sender
+    }
+
+    /// Call it first, because a deadline may end the step while the request is under way.
+    pub(crate) fn sending(&mut self, request: &Request, planned_at: Timestamp) {
+        let sent = Sent { planned_at: planned_at.as_second(), error: None };
+        self.sent.extend(request.slot.clone().map(|slot| (slot, sent)));
+    }
+
     pub(crate) fn record(&mut self, request: &Request, error: &CloudError, now: Timestamp) {
-        self.0.retain(|_, setback| now < setback.until);
-        let is_in_doubt = matches!(error, CloudError::Unanswered(_)) && request.method == Method::POST;
+        if let Some(slot) = &request.slot {
+            match self.sent.get_mut(slot) {
+                Some(sent) if error.leaves_doubt(request.service) => sent.error = Some(error.to_string()),
+                _ => drop(self.sent.remove(slot)),
+            }
+        }
+        self.refused.retain(|_, setback| now < setback.until);
         let (reason, remedy, delay) = match error {
-            _ if is_in_doubt => ("RequestInDoubt", ". It may yet take effect", SLOW_RETRY),
             _ if !error.is_refusal() => return,
             CloudError::Answered(_, refusal) => diagnose(refusal),
             _ => ("RequestRefused", "", SLOW_RETRY),
         };
         let wait = Wait { reason, message: format!("Cannot {request}: {error}{remedy}") };
         let until = now.saturating_add(delay).unwrap_or(now);
-        self.0.insert(request.digest(), Setback { wait, until, is_in_doubt });
+        self.refused.insert(request.digest(), Setback { wait, until });
     }
 
     pub(crate) fn of(&self, request: &Request, now: Timestamp) -> Option<&Setback> {
-        self.0.get(&request.digest()).filter(|setback| now < setback.until)
+        self.refused.get(&request.digest()).filter(|setback| now < setback.until)
     }
 
-    pub(crate) fn in_doubt(&self, now: Timestamp) -> Option<&Setback> {
-        self.0.values().find(|setback| setback.is_in_doubt && now < setback.until)
+    pub(crate) fn was_sent(&self, slot: &str, planned_at: i64) -> bool {
+        self.sent.get(slot).is_some_and(|sent| sent.planned_at == planned_at)
+    }
+
+    /// Why the latest create for the slot is in doubt, if this process saw it fail.
+    pub(crate) fn cause(&self, slot: &str) -> Option<&str> {
+        self.sent.get(slot)?.error.as_deref()
     }
 }
 

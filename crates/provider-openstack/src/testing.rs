@@ -4,16 +4,16 @@ use jiff::Timestamp;
 use keelwright_engine::{Context, Kind, Plan, Step};
 use serde_json::Value;
 
-use crate::client::{Cloud, Entity, Profile, Record, Request};
+use crate::client::{Cloud, CloudError, Entity, Profile, Record, Refusal, Request, Service};
 use crate::ownership::Owned;
 use crate::plan::CloudPlan;
 use crate::refusals::Setbacks;
 
 pub(crate) const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
-/// An empty plan for a cloud that is never spoken to.
+/// An empty plan for a cloud that is never spoken to, so no create of an earlier such plan is in doubt.
 pub(crate) fn plan_for<K: Kind>(object: &K, context: &Context) -> CloudPlan<K> {
-    plan_after(object, context, Setbacks::default())
+    plan_after(object, context, Setbacks::of_sender(0))
 }
 
 pub(crate) fn plan_after<K: Kind>(object: &K, context: &Context, setbacks: Setbacks) -> CloudPlan<K> {
@@ -41,6 +41,20 @@ pub(crate) fn owned<T: Entity>(identity: &str, records: &[(&str, Value)]) -> Own
         record(json)
     });
     Owned::among(marked, identity)
+}
+
+/// What this process knows once it has sent the plan's requests, and each has ended in `error`, if any.
+pub(crate) fn after_sending<K: Kind>(plan: &CloudPlan<K>, error: Option<&CloudError>) -> Setbacks {
+    let mut setbacks = plan.setbacks.clone();
+    for request in requests(plan) {
+        setbacks.sending(&request, plan.now);
+        error.into_iter().for_each(|error| setbacks.record(&request, error, plan.now));
+    }
+    setbacks
+}
+
+pub(crate) fn answered(service: Service, status: u16) -> CloudError {
+    CloudError::Answered(service, Refusal { status, kind: String::new(), message: "No".into() })
 }
 
 pub(crate) fn requests<K: Kind>(plan: &CloudPlan<K>) -> Vec<Request> {

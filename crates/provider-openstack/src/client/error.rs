@@ -8,8 +8,14 @@ const LONGEST_MESSAGE: usize = 500;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum CloudError {
+    /// No connection was made.
     #[error("{0} cannot be reached: {1}")]
     Unreachable(Service, String),
+    #[error("the connection to {0} broke: {1}")]
+    Interrupted(Service, String),
+    /// The request was not sent, because an earlier one has just failed in this way.
+    #[error("{0}")]
+    Withheld(Box<CloudError>),
     /// The service may still be working on the request.
     #[error("{0} did not answer in time")]
     Unanswered(Service),
@@ -34,6 +40,17 @@ pub(crate) struct Refusal {
 impl CloudError {
     pub(crate) fn status(&self) -> Option<u16> {
         if let Self::Answered(_, refusal) = self { Some(refusal.status) } else { None }
+    }
+
+    /// Whether a request to `target` may have been carried out, or may still be.
+    pub(crate) fn leaves_doubt(&self, target: Service) -> bool {
+        match self {
+            Self::Answered(service, refusal) => *service == target && !(400..500).contains(&refusal.status),
+            Self::Interrupted(service, _) | Self::Unanswered(service) | Self::Malformed(service, _) => {
+                *service == target
+            }
+            Self::Unreachable(..) | Self::Withheld(_) | Self::Catalog(_) | Self::Unaddressable(_) => false,
+        }
     }
 
     /// Whether the fault lies with the request, so that repeating it soon is of no use.

@@ -16,6 +16,8 @@ pub(crate) struct Request {
     pub(crate) path: Vec<String>,
     pub(crate) query: &'static [(&'static str, &'static str)],
     pub(crate) body: Option<Value>,
+    /// What it creates, if that must not be made twice.
+    pub(crate) slot: Option<String>,
     text: String,
 }
 
@@ -23,7 +25,7 @@ impl Request {
     fn to<T: Entity>(method: Method, rest: &[&str], body: Option<Value>, text: String) -> Self {
         let Collection { service, path, .. } = T::COLLECTION;
         let path = path.split('/').chain(rest.iter().copied()).map(str::to_owned).collect();
-        Self { service, method, path, query: &[], body, text }
+        Self { service, method, path, query: &[], body, slot: None, text }
     }
 
     /// Creates something that is owned through its parent and a natural key, such as a rule or a member.
@@ -59,6 +61,11 @@ impl Request {
     pub(crate) fn under<P: Entity>(mut self, parent: &Record<P>) -> Self {
         self.path.splice(..0, [P::COLLECTION.path.to_owned(), parent.id.clone()]);
         self
+    }
+
+    /// For a create that is not repeated while it is [in doubt](crate::creates).
+    pub(crate) fn filling(self, slot: String) -> Self {
+        Self { slot: Some(slot), ..self }
     }
 
     pub(crate) fn digest(&self) -> String {

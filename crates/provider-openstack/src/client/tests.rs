@@ -184,6 +184,28 @@ async fn nothing_is_sent_to_a_service_until_its_retry_after_has_passed() {
 }
 
 #[tokio::test]
+async fn only_a_request_that_reached_its_service_and_was_not_refused_is_in_doubt() {
+    let create = Request::create_child::<Network>("network", json!({}));
+    let is_in_doubt =
+        async |cloud: &Cloud| cloud.send(&create).await.unwrap_err().leaves_doubt(Service::Network);
+    for (status, expected) in
+        [(500, true), (502, true), (504, true), (400, false), (409, false), (429, false)]
+    {
+        let (_, cloud) = Stage::neutron(move |_| reply(status, json!({}))).await;
+        assert_eq!(is_in_doubt(&cloud).await, expected, "{status}");
+    }
+    let busy = || Response::builder().status(503).header("retry-after", "600").body(String::new()).unwrap();
+    let (_, cloud) = Stage::neutron(move |_| busy()).await;
+    assert_eq!(
+        [is_in_doubt(&cloud).await, is_in_doubt(&cloud).await],
+        [true, false],
+        "the second is not sent"
+    );
+    let without_keystone = Stage::start(None, |_| Some(reply(500, json!({})))).await;
+    assert!(!is_in_doubt(&without_keystone.cloud("", None)).await);
+}
+
+#[tokio::test]
 async fn the_region_and_interface_choose_the_endpoint_and_are_never_guessed() {
     let (stage, _) = Stage::neutron(|_| page(&[], None)).await;
     for (settings, prefix) in

@@ -95,11 +95,9 @@ impl Transport {
     async fn sit_out(&self, service: Service) -> Result<(), CloudError> {
         let outage = self.outages.lock().get(&service).map(|outage| (outage.until, outage.cause.clone()));
         match outage {
-            // The request is not sent, so it must not count as one that is in doubt.
-            Some((until, CloudError::Unanswered(_))) if until > Instant::now() + LONGEST_SLEEP => {
-                return Err(CloudError::Unreachable(service, "it did not answer in time".into()));
+            Some((until, cause)) if until > Instant::now() + LONGEST_SLEEP => {
+                return Err(CloudError::Withheld(cause.into()));
             }
-            Some((until, cause)) if until > Instant::now() + LONGEST_SLEEP => return Err(cause),
             Some((until, _)) => tokio::time::sleep_until(until).await,
             None => {}
         }
@@ -108,8 +106,10 @@ impl Transport {
 
     fn record(&self, service: Service, error: Option<&CloudError>, retry_after: Option<Duration>) {
         let is_outage = |error: &&CloudError| {
-            matches!(error, CloudError::Unreachable(..) | CloudError::Unanswered(_))
-                || matches!(error.status(), Some(429 | 502 | 503))
+            matches!(
+                error,
+                CloudError::Unreachable(..) | CloudError::Interrupted(..) | CloudError::Unanswered(_)
+            ) || matches!(error.status(), Some(429 | 502 | 503))
         };
         let (mut outages, now) = (self.outages.lock(), Instant::now());
         // Requests that were under way together neither end a pause nor double it.
@@ -133,9 +133,14 @@ async fn receive(
     sent: Option<&Value>,
     retry_after: &mut Option<Duration>,
 ) -> Result<Answer, CloudError> {
-    let failed = |error: reqwest::Error| match error.is_timeout() && !error.is_connect() {
-        true => CloudError::Unanswered(service),
-        false => CloudError::Unreachable(service, cause(error)),
+    let failed = |error: reqwest::Error| {
+        if error.is_connect() {
+            CloudError::Unreachable(service, cause(error))
+        } else if error.is_timeout() {
+            CloudError::Unanswered(service)
+        } else {
+            CloudError::Interrupted(service, cause(error))
+        }
     };
     let mut response = request.send().await.map_err(failed)?;
     let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));

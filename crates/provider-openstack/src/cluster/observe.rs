@@ -6,7 +6,7 @@ use keelwright_api::openstack::{OpenStackCluster, OpenStackMachine, OpenStackSer
 use keelwright_engine::{ApiObject, Context, Error, View};
 
 use super::network::{self, Site};
-use super::{balancer, checks, endpoint, floating, groups, zones};
+use super::{ClusterPlan, balancer, checks, endpoint, floating, groups, zones};
 use crate::client::{Cloud, CloudError, Record, Service};
 use crate::entities::{FloatingIp, LoadBalancer, Network, Port, Router, SecurityGroup, Subnet};
 use crate::ownership::{Owned, Role};
@@ -147,6 +147,17 @@ impl Made {
             cloud.owned(object, &probe),
         )?;
         Ok(Self { networks, subnets, routers, groups, balancers, floating_ips, probes })
+    }
+
+    pub(super) fn record(&self, plan: &mut ClusterPlan) {
+        let Self { networks, subnets, routers, groups, balancers, floating_ips, probes } = self;
+        plan.record(networks);
+        plan.record(subnets);
+        plan.record(routers);
+        plan.record(groups);
+        plan.record(balancers);
+        plan.record(floating_ips);
+        plan.record(probes);
     }
 
     pub(super) fn is_nothing(&self) -> bool {

@@ -13,6 +13,7 @@ use super::{MachinePlan, Observed, is_control_plane};
 use crate::client::{Cloud, CloudError, Entity, Record, Request};
 use crate::cluster::wants_floating_ip;
 use crate::entities::{FloatingIp, Listener, LoadBalancer, Member, Pool, Port};
+use crate::ownership::slot_of;
 
 const MEMBERSHIP: &str = "membership";
 
@@ -36,6 +37,12 @@ pub(super) struct Backend {
     pub(super) pool: Record<Pool>,
     pub(super) port: u16,
     pub(super) members: Vec<Record<Member>>,
+}
+
+impl Backend {
+    fn slot(&self) -> String {
+        slot_of::<Member>(&format!("port-{}", self.port))
+    }
 }
 
 /// The natural key of a machine's members. It is noted before they are made, so that deletion needs no status.
@@ -171,10 +178,15 @@ impl Ingress {
     /// Returns whether the load balancer has no member of this machine. A floating IP comes off with the port.
     pub(super) fn leave(&self, plan: &mut MachinePlan) -> bool {
         let Self::Balanced(balanced) = self else { return true };
-        let Some(balancer) = &balanced.balancer else { return true };
+        balanced.settle_creates(plan);
+        let all = slot_of::<Member>("all");
         let mut members =
             balanced.pools.iter().filter_map(|backend| Some((&backend.pool, balanced.member_of(backend)?)));
-        let Some((pool, member)) = members.next() else { return true };
+        let Some((balancer, (pool, member))) = balanced.balancer.as_ref().zip(members.next()) else {
+            plan.note_absence(&all);
+            return plan.expects_nothing(&slot_of::<Member>("")) && plan.is_gone(&all);
+        };
+        plan.expect_absence(&all);
         change(balancer, Request::delete(member).under(pool), plan);
         false
     }
@@ -201,6 +213,13 @@ impl Balanced {
             .find(|member| member.address == self.membership.address && member.protocol_port == backend.port)
     }
 
+    /// Octavia keeps members unique, so one that is there ends the doubt about every create of it.
+    fn settle_creates(&self, plan: &mut MachinePlan) {
+        for backend in self.pools.iter().filter(|backend| self.member_of(backend).is_some()) {
+            plan.edit_creates(|creates| creates.retain(|create| create.slot != backend.slot()));
+        }
+    }
+
     fn join(&self, tags: &[String], plan: &mut MachinePlan) -> bool {
         let Membership { balancer: id, address, subnet } = &self.membership;
         let Some(balancer) = self.balancer.as_ref().filter(|_| !self.pools.is_empty()) else {
@@ -211,6 +230,7 @@ impl Balanced {
             return false;
         };
         plan.set_note(MEMBERSHIP, json!(self.membership).to_string());
+        self.settle_creates(plan);
         let Some(backend) = self.pools.iter().find(|backend| self.member_of(backend).is_none()) else {
             return true;
         };
@@ -223,7 +243,7 @@ impl Balanced {
         });
         let request =
             Request::create_child::<Member>(format!("member {address} for port {}", backend.port), fields);
-        change(balancer, request.under(&backend.pool), plan);
+        change(balancer, request.under(&backend.pool).filling(backend.slot()), plan);
         false
     }
 }

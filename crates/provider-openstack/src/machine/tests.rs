@@ -5,7 +5,7 @@ use serde_json::{Value, from_value, json};
 
 use super::ingress::{Backend, Balanced, Floating, Membership};
 use super::*;
-use crate::testing::{NOW, plan_for, reasons, record, requests, steps};
+use crate::testing::{NOW, after_sending, plan_after, plan_for, reasons, record, requests, steps};
 
 fn machine_spec(ports: Value) -> Value {
     json!({ "flavor": { "id": "f" }, "image": { "id": "i" }, "ports": ports, "tags": ["a"], "securityGroups": [{ "id": "extra" }] })
@@ -216,6 +216,26 @@ fn a_control_plane_joins_every_pool_one_at_a_time_and_leaves_before_its_server_g
     let left = pass(&mut object, &balanced("ACTIVE", &[]));
     assert!(matches!(&steps(&left)[..], [step] if step.contains("OpenStackServer")) && !left.releases());
     assert!(pass(&mut object, &Observed { server: None, ..balanced("ACTIVE", &[]) }).releases());
+}
+
+#[test]
+fn a_server_stays_while_its_member_may_still_appear_or_was_missed_only_once() {
+    let deleted_after = |plan: &MachinePlan, members: &[u16], seconds: i64| {
+        let mut object = plan.outcome();
+        object.metadata.deletion_timestamp = Some(Time(NOW));
+        let context = Context::new(&object, None, NOW + jiff::SignedDuration::from_secs(seconds));
+        let mut next = plan_after(&object, &context, after_sending(plan, None));
+        MachineController::plan(&object, &balanced("ACTIVE", members), &context, &mut next);
+        next
+    };
+    for (members, reason, seconds) in
+        [(&[][..], "RequestInDoubt", 300), (&[6443, 22], "ConfirmingAbsence", 30)]
+    {
+        let waiting = deleted_after(&pass(&mut object(), &balanced("ACTIVE", members)), &[], 0);
+        assert_eq!((steps(&waiting).len(), reasons(&waiting)), (0, vec![reason]));
+        assert_eq!(requests(&deleted_after(&waiting, &[6443], 1)).len(), 1);
+        assert!(steps(&deleted_after(&waiting, &[], seconds))[0].contains("OpenStackServer"));
+    }
 }
 
 #[test]

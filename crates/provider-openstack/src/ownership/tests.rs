@@ -1,3 +1,4 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::openstack::OpenStackCluster;
 use keelwright_engine::Context;
 
@@ -44,17 +45,97 @@ fn a_name_or_a_similar_identity_proves_nothing() {
     assert!(Owned::among(others.map(record::<FloatingIp>), "id").is_empty());
 }
 
-#[test]
-fn a_duplicate_that_lands_late_is_deleted_and_not_the_one_in_use() {
-    let in_use = ("api", json!({ "id": "b", "created_at": "2" }));
-    let mut first = plan(&owner());
-    first.ensure(&owned::<FloatingIp>("id", std::slice::from_ref(&in_use)), &Role::new("api"), json!({}));
-    assert!(steps(&first).is_empty());
+/// Plans for one floating IP, and leaves the owner as the next pass sees it.
+fn pass(owner: &mut OpenStackCluster, found: &[(&str, Value)], seconds: i64) -> CloudPlan<OpenStackCluster> {
+    let context = Context::new(owner, None, NOW + jiff::SignedDuration::from_secs(seconds));
+    // Each pass is another process's, so nothing is known of how a create ended.
+    let mut plan = plan_after(owner, &context, Setbacks::default());
+    let found = owned::<FloatingIp>("id", found).without_copies(owner);
+    plan.record(&found);
+    if !owner.is_deleting() {
+        plan.ensure(&found, &Role::new("api"), json!({}));
+    } else if plan.remove(&found) {
+        plan.release();
+    }
+    *owner = plan.outcome();
+    plan
+}
 
-    let both = owned::<FloatingIp>("id", &[("api", json!({ "id": "a", "created_at": "1" })), in_use]);
-    let mut second = plan(&first.outcome());
-    assert_eq!(second.ensure(&both, &Role::new("api"), json!({})).unwrap().id, "b");
-    assert_eq!(steps(&second), ["delete floating IP a"]);
+fn ip(id: &str, seconds: i64) -> (&'static str, Value) {
+    ("api", json!({ "id": id, "created_at": (NOW + jiff::SignedDuration::from_secs(seconds)).to_string() }))
+}
+
+/// Its first create never showed, and its second made `b`.
+fn owner_that_tried_twice() -> OpenStackCluster {
+    let mut owner = owner();
+    let sent = [0, 1, 120, 121].map(|seconds| steps(&pass(&mut owner, &[], seconds)).len());
+    assert_eq!(sent, [1, 0, 0, 1]);
+    assert!(steps(&pass(&mut owner, &[ip("b", 121)], 122)).is_empty());
+    owner
+}
+
+#[test]
+fn a_duplicate_that_lands_late_is_deleted_and_neither_the_one_in_use_nor_a_further_one() {
+    let mut owner = owner_that_tried_twice();
+    for _failed_deletion in 0..2 {
+        let plan = pass(&mut owner, &[ip("a", 0), ip("b", 121), ip("copy", 200)], 300);
+        assert_eq!(steps(&plan), ["delete floating IP a"]);
+        assert_eq!(plan.copies, ["floating IP copy"]);
+    }
+}
+
+#[test]
+fn a_create_that_never_showed_does_not_account_for_what_is_made_days_later() {
+    let plan = pass(&mut owner_that_tried_twice(), &[ip("b", 121), ip("copy", 200_000)], 200_001);
+    assert_eq!((steps(&plan).len(), plan.copies.len()), (0, 1));
+}
+
+#[test]
+fn a_copy_is_reported_and_outlives_the_original_and_its_owner() {
+    let (mut owner, both) = (owner(), [ip("copy", -5), ip("ours", 0)]);
+    pass(&mut owner, &[], 0);
+    pass(&mut owner, &both[1..], 1);
+    let settled = pass(&mut owner, &both, 2);
+    assert_eq!((steps(&settled).len(), reasons(&settled).len()), (0, 0));
+    assert!(settled.report_of_copies().unwrap().message.ends_with("floating IP copy"));
+    assert_eq!(json!(pass(&mut owner.clone(), &both, 600).outcome()), json!(owner), "it is not at rest");
+
+    let mut moved = owner.clone();
+    moved.metadata.uid = Some("another".into());
+    assert_eq!(pass(&mut moved, &both[..1], 3).copies, ["floating IP copy"]);
+
+    owner.metadata.deletion_timestamp = Some(Time(NOW));
+    assert_eq!(steps(&pass(&mut owner, &both, 3)), ["delete floating IP ours"]);
+    let last = pass(&mut owner, &both[..1], 4);
+    assert!(last.releases() && steps(&last).is_empty());
+}
+
+#[test]
+fn an_owner_from_an_older_backup_takes_the_replacement_of_what_it_recorded() {
+    let mut owner = owner();
+    pass(&mut owner, &[ip("first", 0)], 0);
+    assert_eq!(pass(&mut owner.clone(), &[ip("second", 9)], 10).copies.len(), 1);
+    owner.metadata.uid = Some("restored".into());
+    let plan = pass(&mut owner, &[ip("second", 9)], 10);
+    assert_eq!((plan.last_kept::<FloatingIp>(&Role::new("api")), steps(&plan).len()), (Some("second"), 0));
+}
+
+#[test]
+fn a_recorded_resource_must_stay_missing_before_it_is_replaced_or_its_owner_goes() {
+    for is_deleting in [false, true] {
+        let mut owner = owner();
+        pass(&mut owner, &[ip("ours", 0)], 0);
+        pass(&mut owner, &[], 1);
+        pass(&mut owner, &[ip("ours", 0)], 2);
+        owner.metadata.deletion_timestamp = is_deleting.then_some(Time(NOW));
+        for seconds in [100, 129] {
+            let plan = pass(&mut owner, &[], seconds);
+            assert_eq!((steps(&plan).len(), plan.releases()), (0, false));
+            assert!(reasons(&plan) == ["ConfirmingAbsence"] && plan.recheck().is_some());
+        }
+        let plan = pass(&mut owner, &[], 130);
+        assert_eq!((steps(&plan).is_empty(), plan.releases()), (is_deleting, is_deleting));
+    }
 }
 
 #[test]
@@ -71,7 +152,7 @@ fn a_load_balancer_is_deleted_once_and_with_its_parts() {
 }
 
 #[test]
-fn a_refused_request_is_reported_and_retried_slowly_and_a_failed_one_at_once() {
+fn a_refused_request_is_reported_and_retried_slowly() {
     let (owner, role) = (owner(), Role::new("api"));
     let request = plan(&owner).creation::<FloatingIp>(&role, json!({}));
     let after = |error: &CloudError, seconds| {
@@ -90,14 +171,8 @@ fn a_refused_request_is_reported_and_retried_slowly_and_a_failed_one_at_once() {
         (answer(409, "OverQuota", "Quota exceeded"), "QuotaExceeded"),
         (answer(409, "IpAddressGenerationFailure", ""), "AddressesExhausted"),
         (answer(403, "PolicyNotAuthorized", ""), "RequestRefused"),
-        (CloudError::Unanswered(Service::Network), "RequestInDoubt"),
     ] {
         assert_eq!((reasons(&after(&error, 59)), steps(&after(&error, 59))), (vec![reason], vec![]));
         assert_eq!(requests(&after(&error, 60)), std::slice::from_ref(&request));
     }
-    assert_eq!(steps(&after(&answer(500, "", ""), 0)).len(), 1);
-
-    let mut in_doubt = after(&CloudError::Unanswered(Service::Network), 1);
-    in_doubt.release();
-    assert!(!in_doubt.releases(), "the floating IP may yet appear");
 }

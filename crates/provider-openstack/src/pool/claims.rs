@@ -16,6 +16,14 @@ pub(super) const FINALIZER: &str = OpenStackFloatingIPPool::FINALIZER;
 const INHERITED_FINALIZER: &str =
     "openstackfloatingippool.infrastructure.cluster.x-k8s.io/delete-floating-ip";
 
+/// On a claim, `NAMESPACE/NAME=ADDRESS`. It lets a pool that has lost its notes find the holder without the IPAddress.
+const ADDRESS: &str = "keelwright.io/floating-ip";
+
+/// The address that the claim was given. A copy under another name has none.
+pub(super) fn address(claim: &IPAddressClaim) -> Option<&str> {
+    claim.annotation(ADDRESS)?.strip_prefix(&format!("{}=", claim.key()))
+}
+
 pub(super) fn withdraw(answer: &IPAddress, plan: &mut PoolPlan) {
     plan.update(answer, |answer| {
         answer.metadata.finalizers.iter_mut().for_each(|all| all.retain(|name| name != INHERITED_FINALIZER));
@@ -43,6 +51,7 @@ pub(super) fn is_released(claim: &IPAddressClaim) -> bool {
 
 /// Makes the IPAddress, and points the claim to it once it exists.
 pub(super) fn answer(claim: &IPAddressClaim, address: &str, answer: Option<&IPAddress>, plan: &mut PoolPlan) {
+    plan.update(claim, |claim| claim.set_annotation(ADDRESS, format!("{}={address}", claim.key())));
     let pool = plan.object.clone();
     let complete = |answer: &mut IPAddress| {
         owners::set_controller(answer, claim);

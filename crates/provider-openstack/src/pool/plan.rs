@@ -8,7 +8,7 @@ use keelwright_engine::ApiObject;
 use keelwright_engine::notes::RESTORE_COMPLETE;
 use serde_json::json;
 
-use super::{Claim, Observed, PoolPlan, claims, reference_to};
+use super::{Claim, Observed, PoolPlan, claims, recovery, reference_to};
 use crate::client::Record;
 use crate::controller::READY;
 use crate::entities::FloatingIp;
@@ -19,7 +19,7 @@ pub(super) const HOLDERS: &str = "holders";
 const MOST_HOLDERS: usize = 500;
 
 /// The address of each claim that has one.
-type Holders = BTreeMap<String, String>;
+pub(super) type Holders = BTreeMap<String, String>;
 
 /// A floating IP that is the pool's to give.
 struct Stock<'a> {
@@ -43,10 +43,20 @@ pub(super) fn plan(pool: &OpenStackFloatingIPPool, seen: &Observed, plan: &mut P
     let answers = seen.addresses.iter().filter(|address| address.spec.pool_ref == reference);
     let answers: BTreeMap<&str, &IPAddress> =
         answers.map(|address| (&*address.spec.claim_ref.name, address)).collect();
-    let seekers = settle(pool, seen, &answers, &mut holders, plan);
+    let owned = Owned::among(seen.floating_ips.iter().cloned(), &plan.identity)
+        .with_noted(pool, &seen.floating_ips)
+        .without_copies(pool);
+    plan.record(&owned);
+    recovery::find_holders(pool, seen, &answers, &mut holders, plan);
+    let mut seekers = settle(pool, seen, &answers, &mut holders, plan);
+    let arrivals = recovery::awaits_holders(plan);
+    if let Some(message) = &arrivals {
+        for claim in seekers.drain(..) {
+            claims::refuse(claim, "PoolNotReady", message, plan);
+            plan.wait("HoldersArriving", message);
+        }
+    }
 
-    let owned =
-        Owned::among(seen.floating_ips.iter().cloned(), &plan.identity).with_noted(pool, &seen.floating_ips);
     let mut unheld = stock(pool, seen, &owned, plan);
     let mut failed = pool.spec.pre_allocated_floating_ips.clone();
     failed.retain(|address| seen.floating_ips.iter().all(|ip| ip.address != *address));
@@ -70,7 +80,8 @@ pub(super) fn plan(pool: &OpenStackFloatingIPPool, seen: &Observed, plan: &mut P
     let is_settling = seen.claims.iter().any(|Claim { object, is_paused }| {
         !is_paused && !object.has_finalizer(claims::FINALIZER) && !object.is_deleting()
     });
-    if pool.is_deleting() || (pool.spec.reclaim_policy == ReclaimPolicy::Delete && !is_settling) {
+    let reclaims = pool.spec.reclaim_policy == ReclaimPolicy::Delete && !is_settling && arrivals.is_none();
+    if pool.is_deleting() || reclaims {
         let mut is_empty = true;
         for Stock { ip, role } in free.iter().chain(&attached) {
             let Some(role) = role else { continue };
@@ -113,12 +124,6 @@ fn settle<'a>(
     holders: &mut Holders,
     plan: &mut PoolPlan,
 ) -> Vec<&'a IPAddressClaim> {
-    // The pool may come from an older backup than its IPAddresses.
-    for (claim, answer) in answers {
-        if !holders.values().any(|held| *held == answer.spec.address) {
-            holders.insert((*claim).into(), answer.spec.address.clone());
-        }
-    }
     let mut seekers = Vec::new();
     for claim in seen.claims.iter().filter(|claim| !claim.is_paused).map(|claim| &claim.object) {
         let (name, answer) = (claim.name(), answers.get(claim.name()).copied());
@@ -153,6 +158,10 @@ fn settle<'a>(
                 claims::refuse(claim, "PoolNotReady", "Its pool is being deleted", plan);
             }
             (None, None) if claim.is_deleting() => {}
+            (None, None) if claims::address(claim).is_some() => {
+                let message = "Another claim holds the address that it was given; make it anew";
+                claims::refuse(claim, "AllocationFailed", message, plan);
+            }
             (None, None) if claim.has_finalizer(claims::FINALIZER) => seekers.push(claim),
             (None, None) => claims::watch(claim, plan),
         }
@@ -216,8 +225,10 @@ fn allocate(
     for (claim, role) in served.iter().zip(vacant) {
         let earlier = plan.waits().len();
         plan.ensure(owned, &role, json!({ "floating_network_id": network.id }));
-        if let Some(refusal) = plan.waits().get(earlier).cloned() {
-            claims::refuse(claim, "AllocationFailed", &refusal.message, plan);
+        if let Some(wait) = plan.waits().get(earlier).cloned() {
+            let is_passing = matches!(wait.reason, "RequestInDoubt" | "ConfirmingAbsence");
+            let reason = if is_passing { "PoolNotReady" } else { "AllocationFailed" };
+            claims::refuse(claim, reason, &wait.message, plan);
         }
     }
     let message = match most {

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_engine::notes::RESTORE_COMPLETE;
 use keelwright_engine::{Step, Verb};
@@ -11,6 +13,7 @@ struct World {
     pool: OpenStackFloatingIPPool,
     seen: Observed,
     made: usize,
+    now: jiff::Timestamp,
 }
 
 impl World {
@@ -31,7 +34,7 @@ impl World {
             claims: Vec::new(),
             addresses: Vec::new(),
         };
-        Self { pool: pool.unwrap(), seen, made: 0 }
+        Self { pool: pool.unwrap(), seen, made: 0, now: NOW }
     }
 
     fn claim(&mut self, names: &[&str]) -> PoolPlan {
@@ -54,7 +57,7 @@ impl World {
     /// Takes one step of each plan, as if the process died after every write, until nothing is left to do.
     fn settle(&mut self) -> PoolPlan {
         for _ in 0..100 {
-            let context = Context::new(&self.pool, None, NOW);
+            let context = Context::new(&self.pool, None, self.now);
             let mut plan = plan_for(&self.pool, &context);
             PoolController::plan(&self.pool, &self.seen, &context, &mut plan);
             self.pool = OpenStackFloatingIPPool { status: None, ..plan.outcome() };
@@ -190,11 +193,52 @@ fn a_pool_from_an_older_backup_takes_no_address_that_has_an_ip_address_or_a_port
 }
 
 #[test]
-fn a_second_floating_ip_from_a_create_that_landed_late_is_deleted() {
+fn a_floating_ip_with_a_copied_mark_is_neither_given_out_nor_deleted() {
+    let mut world = World::new("Delete", None);
+    world.claim(&["a", "b"]);
+    let mut copy = Record { id: "copy".into(), ..world.seen.floating_ips[2].clone() };
+    copy.fields.address = "copy".into();
+    world.seen.floating_ips.push(copy);
+    assert_eq!(world.release("b").copies, ["floating IP copy"]);
+    world.claim(&["c"]);
+    assert_eq!(world.held()[1], ("c", "made-2"));
+    assert_eq!(world.in_cloud(), ["listed", "unrelated", "copy", "made-2"]);
+}
+
+#[test]
+fn a_deleted_pool_does_not_go_on_one_empty_list() {
     let mut world = World::new("Retain", None);
     world.claim(&["a", "b"]);
-    let twin = Record { id: "late".into(), ..world.seen.floating_ips[2].clone() };
-    world.seen.floating_ips.push(twin);
-    world.settle();
-    assert_eq!(world.in_cloud(), ["listed", "unrelated", "made-1"]);
+    world.release("a");
+    world.release("b");
+    world.pool.metadata.deletion_timestamp = Some(Time(NOW));
+    let all = std::mem::take(&mut world.seen.floating_ips);
+    assert!(!world.settle().releases());
+    world.seen.floating_ips = all;
+    assert!(world.settle().releases());
+    assert_eq!(world.in_cloud(), ["listed", "unrelated"]);
+}
+
+#[test]
+fn a_pool_made_again_from_its_manifest_waits_for_holders_and_takes_over_their_addresses() {
+    let mut world = World::new("Delete", None);
+    world.claim(&["a", "b"]);
+    world.pool = World::new("Delete", None).pool;
+    world.pool.metadata.uid = Some("again".into());
+    world.seen.addresses.clear();
+    world.seen.claims.iter_mut().for_each(|claim| claim.object.metadata.creation_timestamp = Some(Time(NOW)));
+    let late = world.seen.claims.remove(0);
+
+    let waiting = world.claim(&["new"]);
+    assert_eq!((world.held(), reasons(&waiting)), (vec![("b", "made-1")], vec!["HoldersArriving"]));
+    world.seen.claims.push(late);
+    world.now = waiting.recheck().unwrap();
+    assert_eq!(reasons(&world.settle()).len(), 0);
+    assert_eq!(
+        BTreeMap::from_iter(world.held()),
+        [("a", "listed"), ("b", "made-1"), ("new", "made-2")].into()
+    );
+
+    world.release("b");
+    assert_eq!(world.in_cloud(), ["listed", "unrelated", "made-2"]);
 }

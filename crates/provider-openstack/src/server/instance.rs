@@ -63,6 +63,11 @@ pub(super) fn create(
 ) {
     // Nova may not have let go of it yet. Or a server that we cannot find has it, and there must be no second.
     if let Some(port) = ports.iter().find(|port| !port.device_id.is_empty()) {
+        let has_failed_server = port.device_id == Failure::noted(plan).server;
+        if has_failed_server && plan.last_kept::<Server>(&role()).is_none() {
+            // That server is gone for certain, and Nova does not try again to free its ports.
+            return plan.send(Request::update(port, json!({ "device_id": "", "device_owner": "" })));
+        }
         return plan.poll("PortInUse", format!("The {port} still belongs to the device {}", port.device_id));
     }
     let options = &object.spec.options;
@@ -110,11 +115,11 @@ pub(super) fn follow(
         plan.remove_note(FAILURE);
     }
     let fault = server.fault.message.trim().trim_end_matches('.');
+    let has_never_started = plan.note(STARTED).is_none();
     match server.status.as_str() {
         _ if is_running => {}
-        _ if plan.note(STARTED).is_none()
-            && (server.status == "ERROR" || Failure::noted(plan).server == server.id) =>
-        {
+        "ERROR" if has_never_started => retry(server, fault, servers, now, plan),
+        "SOFT_DELETED" | "DELETED" if has_never_started && Failure::noted(plan).server == server.id => {
             retry(server, fault, servers, now, plan);
         }
         "BUILD" | "REBUILD" | "REBOOT" | "HARD_REBOOT" | "RESIZE" | "REVERT_RESIZE" => {
@@ -166,6 +171,7 @@ pub(super) fn remove(servers: &Owned<Server>, plan: &mut ServerPlan) -> bool {
     let Some((_, kept)) = servers.iter().find(|(_, server)| server.status == "SOFT_DELETED") else {
         return plan.remove(servers);
     };
+    plan.expect_deletion(servers);
     if kept.busy_with().is_some() {
         plan.poll("Deleting", format!("The {kept} is still being deleted"));
     } else {

@@ -17,6 +17,10 @@ pub(crate) const INSTANCE_READY: &str = "InstanceReady";
 
 pub(super) fn plan(object: &OpenStackServer, seen: &Observed, now: Timestamp, plan: &mut ServerPlan) {
     plan.owns(&seen.claim.object, usize::from(object.spec.options.floating_ip_pool_ref.is_some()));
+    plan.record(&seen.servers);
+    plan.record(&seen.ports);
+    plan.record(&seen.trunks);
+    plan.record(&seen.volumes);
     let (mut is_running, mut is_complete) = (false, false);
     if object.is_deleting() {
         delete(seen, plan);
@@ -27,7 +31,7 @@ pub(super) fn plan(object: &OpenStackServer, seen: &Observed, now: Timestamp, pl
         let message = format!(
             "The server {id} was deleted by someone else, and is not made again; replace the machine"
         );
-        plan.wait("InstanceDeleted", message);
+        plan.blocked("InstanceDeleted", message);
     } else {
         build(object, seen, plan);
     }
@@ -73,6 +77,8 @@ fn maintain(object: &OpenStackServer, seen: &Observed, plan: &mut ServerPlan) ->
 }
 
 fn delete(seen: &Observed, plan: &mut ServerPlan) {
+    // Nova deletes them with the server.
+    plan.expect_deletion(&seen.volumes);
     if !instance::remove(&seen.servers, plan) {
         return;
     }

@@ -1,3 +1,5 @@
+mod doubt;
+
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
@@ -165,6 +167,25 @@ fn a_server_that_was_there_is_never_made_again() {
         assert_eq!((steps(&plan).len(), reasons(&plan)), (0, vec!["InstanceDeleted"]), "{states:?}");
         assert_eq!(status(&plan).instance.instance_state.as_deref(), Some("DELETED"));
     }
+}
+
+#[test]
+fn a_failed_server_that_someone_rebuilds_is_not_deleted_when_its_time_is_up() {
+    let mut object = server(json!({}));
+    pass(&mut object, &with_server("s", "ERROR"));
+    let plan = pass_at(&mut object, &with_server("s", "REBUILD"), NOW + SignedDuration::from_hours(1));
+    assert_eq!((steps(&plan).len(), reasons(&plan)), (0, vec!["InstanceNotReady"]));
+}
+
+#[test]
+fn a_port_that_nova_left_bound_to_a_failed_server_is_freed_once_that_is_gone_for_certain() {
+    let mut object = server(json!({}));
+    pass(&mut object, &with_server("s", "ERROR"));
+    let seen =
+        Observed { ports: owned("me", &[("port-0", json!({ "id": "p", "device_id": "s" }))]), ..blank() };
+    assert_eq!(steps(&pass(&mut object, &seen)), [""; 0]);
+    let later = pass_at(&mut object, &seen, NOW + SignedDuration::from_secs(30));
+    assert_eq!(body(&later, 0), json!({ "port": { "device_id": "", "device_owner": "" } }));
 }
 
 #[test]

@@ -82,6 +82,7 @@ fn the_subnet_is_taken_off_the_user_s_router_only_if_we_put_it_there() {
     let mut scene = bare();
     scene.observed.ports = vec![record(interface("theirs"))];
     scene.only_waits("NetworkInUse");
+    (joining.observed.made.balancers, joining.observed.made.floating_ips) = Default::default();
     scene.object = joining.plan().outcome();
     assert_eq!(deleted(scene).steps(), ["take port i off router theirs"]);
 }

@@ -156,9 +156,9 @@ fn a_lost_reply_a_crash_and_failing_tags_leave_one_floating_ip_and_deletion_none
         let [ours] = &scene.neutron("floatingips")[..] else { panic!("{:?}", scene.counts()) };
         assert_eq!(sent(&scene, ALLOCATION), 1);
 
-        // What a create leaves that was slow to land, and an edit that takes the mark off the one in use.
+        // A copy of the mark, and an edit that takes it off the one in use.
         let user = &scene.project.user;
-        user.create(
+        let copy = user.create(
             Neutron,
             "/v2.0/floatingips",
             "floatingip",
@@ -172,7 +172,12 @@ fn a_lost_reply_a_crash_and_failing_tags_leave_one_floating_ip_and_deletion_none
         );
         scene.project.proxy.strike(|_| Fate::Passes);
         scene.nudge("openstackcluster a");
-        assert_eq!(*host(&scene.settles("a")), ours["floating_ip_address"]);
+        let settled = scene.settles("a");
+        assert_eq!(*host(&settled), ours["floating_ip_address"]);
+        assert!(text(&condition(&settled, "CopiesFound")["message"]).contains(&copy));
+        user.call("DELETE", Neutron, &format!("/v2.0/floatingips/{copy}"), Value::Null);
+        scene.nudge("openstackcluster a");
+        wait_for("the report to go", || condition(&scene.settles("a"), "CopiesFound").is_null());
         let left: Vec<_> = scene
             .neutron("floatingips")
             .iter()

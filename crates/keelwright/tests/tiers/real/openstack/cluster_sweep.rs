@@ -66,7 +66,7 @@ fn life(fault: Fault) -> Life {
     let (process, seen) = (controllers.0.clone(), struck.clone());
     scene.project.proxy.strike(move |request| {
         let mut seen = seen.lock().unwrap();
-        if !request.is_mutating() || seen.contains(request) {
+        if !request.is_mutating() || seen.iter().any(|other| other.intent() == request.intent()) {
             return Fate::Passes;
         }
         seen.push(request.clone());

@@ -15,10 +15,10 @@ const PUBLIC_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCw
 
 /// A plane with credentials for a project, whose user has made the networks `routed` and `isolated`, the server
 /// group `apart` and a floating IP.
-struct Site {
-    plane: TestPlane,
-    project: Project,
-    before: Inventory,
+pub(super) struct Site {
+    pub(super) plane: TestPlane,
+    pub(super) project: Project,
+    pub(super) before: Inventory,
 }
 
 fn identity() -> Value {
@@ -30,7 +30,7 @@ fn named(name: &str) -> Value {
 }
 
 impl Site {
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         let (project, plane) = (Project::new(), TestPlane::start());
         let create =
             |kind: &str, fields| project.user.create(Neutron, &format!("/v2.0/{kind}s"), kind, fields);
@@ -63,6 +63,14 @@ impl Site {
         self.plane.apply(&secret.to_string());
     }
 
+    /// An OpenStackServer on the network `routed`, with one field set.
+    pub(super) fn server(&self, name: &str, field: &str, value: Value) {
+        let ports = json!([{ "network": named("routed") }]);
+        let mut spec = json!({ "identityRef": identity(), "flavor": "m1.small", "image": named("node"), "ports": ports });
+        spec[field] = value;
+        self.apply(&format!("{GROUP}/v1alpha1"), "OpenStackServer", json!({ "name": name }), spec);
+    }
+
     /// The Cluster `c`, on the network `routed`.
     fn cluster(&self, api_server: Value) {
         let spec = json!({ "identityRef": identity(), "network": named("routed"), "apiServer": api_server });
@@ -87,7 +95,7 @@ impl Site {
 
     /// Waits until an object's condition has this reason, and returns the object.
     #[track_caller]
-    fn wait_for(&self, object: &str, type_: &str, reason: &str) -> Value {
+    pub(super) fn wait_for(&self, object: &str, type_: &str, reason: &str) -> Value {
         wait_for_value(&format!("{type_} of {object} to be {reason}"), || {
             let text = self.plane.kubectl(&format!("get {object} --ignore-not-found -o json")).ok();
             let found: Value = serde_json::from_str(&text).ok()?;
@@ -97,12 +105,12 @@ impl Site {
     }
 
     #[track_caller]
-    fn delete(&self, what: &str) {
-        self.plane.kubectl(&format!("delete {what} --timeout 5m")).ok();
+    pub(super) fn delete(&self, what: &str) {
+        self.plane.kubectl(&format!("delete {what} --timeout 10m")).ok();
     }
 
     /// How many of each kind the project has gained.
-    fn gained(&self) -> BTreeMap<&'static str, usize> {
+    pub(super) fn gained(&self) -> BTreeMap<&'static str, usize> {
         let gained = |(kind, ids): (_, BTreeSet<_>)| {
             (
                 kind,
@@ -116,7 +124,7 @@ impl Site {
     fn strike_once(&self, fate: fn() -> Fate) {
         let mut seen = HashSet::new();
         self.project.proxy.strike(move |request| {
-            match request.is_mutating() && seen.insert(format!("{request:?}")) {
+            match request.is_mutating() && seen.insert(request.intent()) {
                 true => fate(),
                 false => Fate::Passes,
             }
@@ -147,10 +155,10 @@ fn make_a_full_machine(site: &Site) -> Value {
         "floatingIPPoolRef": { "apiGroup": GROUP, "kind": "OpenStackFloatingIPPool", "name": "pool" },
     });
     site.machine("m", spec);
-    site.wait_for("ipaddressclaim m-floating-ip-address", "Ready", "Ready");
-    wait_for("the server to be made", || {
-        site.plane.get("openstackserver m")["status"]["instanceID"].is_string()
+    site.project.proxy.follow("the server to be made", || {
+        site.plane.get("openstackmachine m")["status"]["instanceID"].is_string()
     });
+    site.wait_for("ipaddressclaim m-floating-ip-address", "Ready", "Ready");
     let machine = site.wait_for("openstackmachine m", "Ready", "Ready");
     let parts = [("floatingips", 1), ("ports", 2), ("servers", 1), ("trunks", 1), ("volumes", 2)];
     assert_eq!(site.gained(), parts.into());
@@ -224,12 +232,6 @@ fn a_machine_gets_all_its_parts_outlasts_swapped_credentials_and_leaves_nothing_
 fn servers_that_cannot_start_spend_nothing_or_keep_one_port_and_can_be_deleted() {
     in_lab(|| {
         let site = Site::new();
-        let server = |name: &str, field: &str, value: Value| {
-            let ports = json!([{ "network": named("routed") }]);
-            let mut spec = json!({ "identityRef": identity(), "flavor": "m1.small", "image": named("node"), "ports": ports });
-            spec[field] = value;
-            site.apply(&format!("{GROUP}/v1alpha1"), "OpenStackServer", json!({ "name": name }), spec);
-        };
         for (name, field, value, reason) in [
             ("no-image", "image", named("missing"), "ReferenceNotFound"),
             ("no-flavor", "flavor", json!("missing"), "ReferenceNotFound"),
@@ -237,15 +239,15 @@ fn servers_that_cannot_start_spend_nothing_or_keep_one_port_and_can_be_deleted()
             ("no-key", "sshKeyName", json!("missing"), "KeyPairNotFound"),
             ("no-room", "rootVolume", json!({ "sizeGiB": 100_000 }), "QuotaExceeded"),
         ] {
-            server(name, field, value);
+            site.server(name, field, value);
             site.wait_for(&format!("openstackserver {name}"), "Ready", reason);
         }
         assert_eq!(site.project.proxy.mutations(), []);
 
         // The lab has one host, so the group takes only one server.
-        server("first", "serverGroup", named("apart"));
+        site.server("first", "serverGroup", named("apart"));
         let first = site.wait_for("openstackserver first", "Ready", "Ready");
-        server("second", "serverGroup", named("apart"));
+        site.server("second", "serverGroup", named("apart"));
         let failed = site.wait_for("openstackserver second", "Ready", "InstanceCreateFailed");
         assert!(failed["status"].to_string().contains("No valid host"), "{failed}");
 

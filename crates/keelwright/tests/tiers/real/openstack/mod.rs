@@ -5,6 +5,7 @@ mod cluster_sweep;
 mod cluster_templates;
 mod lab;
 mod machines;
+mod ownership;
 mod project;
 mod proxy;
 mod scene;

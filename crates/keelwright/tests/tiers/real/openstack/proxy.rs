@@ -1,6 +1,8 @@
 //! Stands between the controllers and the services, records the requests, and strikes those that a test picks.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
 
 use http::HeaderMap;
 use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
@@ -10,6 +12,11 @@ use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
+
+/// Each look starts kubectl, which would take the cores from the lab.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(1500);
+/// A deletion waits five minutes for a create that is in doubt.
+const PATIENCE: Duration = Duration::from_mins(8);
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 /// It keeps no connection, since the services close idle ones at any moment.
@@ -60,6 +67,17 @@ impl Request {
     /// Asking for a token changes nothing in a project.
     pub(super) fn is_mutating(&self) -> bool {
         !matches!(&*self.method, "GET" | "HEAD") && self.service != Service::Keystone
+    }
+
+    /// The same for each attempt at one change.
+    pub(super) fn intent(&self) -> String {
+        let mut request = self.clone();
+        for fields in request.body.as_object_mut().into_iter().flat_map(|body| body.values_mut()) {
+            if let Some(metadata) = fields.get_mut("metadata").and_then(Value::as_object_mut) {
+                metadata.remove("keelwright-attempt");
+            }
+        }
+        format!("{request:?}")
     }
 
     pub(super) fn send(&self, headers: &[(&'static str, &str)]) -> Reply {
@@ -134,6 +152,20 @@ impl Proxy {
     /// The mutating requests so far, whatever their fate.
     pub(super) fn mutations(&self) -> Vec<Request> {
         self.record.lock().unwrap().requests.iter().filter(|request| request.is_mutating()).cloned().collect()
+    }
+
+    /// Waits until `is_done`. The lab is slow, so patience starts afresh with each new mutating request.
+    #[track_caller]
+    pub(super) fn follow(&self, what: &str, mut is_done: impl FnMut() -> bool) {
+        let (mut so_far, mut since) = (0, Instant::now());
+        while !is_done() {
+            let progress = BTreeSet::from_iter(self.mutations().iter().map(Request::intent)).len();
+            if progress > so_far {
+                (so_far, since) = (progress, Instant::now());
+            }
+            assert!(since.elapsed() < PATIENCE, "gave up waiting for {what}");
+            std::thread::sleep(BETWEEN_LOOKS);
+        }
     }
 
     /// Sends a request as the controllers do. Returns the status, unless the connection broke.

@@ -1,16 +1,12 @@
 //! A management plane and a project, and what the tests ask of both.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use keelwright_harness::{TestPlane, wait_for, wait_for_value};
+use keelwright_harness::{TestPlane, wait_for_value};
 use serde_json::{Value, json};
 
 use super::project::{Project, User};
 use super::proxy::{Request, Service};
-
-/// Each look starts kubectl, which would take the cores from the lab.
-const BETWEEN_LOOKS: Duration = Duration::from_millis(1500);
 
 pub(super) struct Scene {
     pub(super) plane: TestPlane,
@@ -64,20 +60,9 @@ impl Scene {
         generate.env("OPENSTACK_IMAGE", "node").env("OPENSTACK_FLAVOR", "m1.small").ok()
     }
 
-    /// Waits until `is_done`. The lab is slow, so patience starts afresh with each new mutating request.
     #[track_caller]
-    pub(super) fn follow(&self, what: &str, mut is_done: impl FnMut() -> bool) {
-        let progress = || {
-            let mutations = self.project.proxy.mutations();
-            mutations.iter().map(|request| format!("{request:?}")).collect::<BTreeSet<_>>().len()
-        };
-        while !is_done() {
-            let so_far = progress();
-            wait_for(what, || {
-                std::thread::sleep(BETWEEN_LOOKS);
-                progress() > so_far || is_done()
-            });
-        }
+    pub(super) fn follow(&self, what: &str, is_done: impl FnMut() -> bool) {
+        self.project.proxy.follow(what, is_done);
     }
 
     /// Waits until the OpenStackCluster waits for this reason, and returns the message.
