@@ -311,6 +311,14 @@ impl View {
         self.loading()
     }
 
+    /// Makes reads that the pass can do without. If one comes too early the answer is `None`, the pass goes on, and
+    /// another follows once the cache is filled. No other read may run at the same time.
+    pub async fn if_loaded<T>(&self, reads: impl Future<Output = T>) -> Option<T> {
+        let was_incomplete = self.incomplete.swap(false, Ordering::Relaxed);
+        let answer = reads.await;
+        (!self.incomplete.swap(was_incomplete, Ordering::Relaxed)).then_some(answer)
+    }
+
     /// Asks for another pass when something changes that the engine cannot watch.
     pub fn waker(&self) -> Waker {
         self.waker.clone()

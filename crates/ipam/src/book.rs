@@ -13,10 +13,11 @@ use std::sync::Arc;
 use keelwright_api::ipam::AddressReservation;
 use keelwright_engine::{Error, Index, Object, Resource, View};
 
-pub(crate) use self::fact::{ADDRESS_NOTE, Fact, POOL_NOTE, RENOUNCED_NOTE, Sign};
+pub(crate) use self::fact::{ADDRESS_NOTE, CLUSTER_ANNOTATION, Fact, POOL_NOTE, RENOUNCED_NOTE, Sign};
 pub(crate) use self::page::{Census, Page, Stage, Terms};
 use crate::dialect::Dialect;
 use crate::names::{ClaimId, PoolId, PoolKind};
+use crate::nodes::NodeAddresses;
 use crate::roll::Roll;
 
 /// Fine enough that serving one claim wakes no other.
@@ -27,7 +28,7 @@ pub(crate) enum Topic {
     /// Whether a roll admits this claim.
     Admission(String),
     Terms(PoolId),
-    /// Which of the pool's claims are unplaced.
+    /// What only new claims depend on: which claims are unplaced or have arrived, and what is known of Nodes.
     Arrivals(PoolId),
     /// Someone let go of an address.
     Release(PoolId),
@@ -75,11 +76,14 @@ impl Book {
     fn replace_pool(&mut self, id: PoolId, pool: Option<&Object>) -> Vec<Topic> {
         let terms = pool.map(|pool| Arc::new(Terms::of(id.kind, pool)));
         let roll = pool.and_then(Roll::of).unwrap_or_default();
+        let on_nodes = pool.map(|pool| NodeAddresses::of(pool).blocks()).unwrap_or_default();
         self.edit(&id, |page| {
             let changed = page.roll.admitted.symmetric_difference(&roll.admitted);
             let mut topics: Vec<_> = changed.cloned().map(Topic::Admission).collect();
             topics.extend((page.terms != terms).then(|| Topic::Terms(id.clone())));
-            (page.terms, page.roll) = (terms, roll);
+            let has_news_of_nodes = page.on_nodes != on_nodes || page.roll.unread != roll.unread;
+            topics.extend(has_news_of_nodes.then(|| Topic::Arrivals(id.clone())));
+            (page.terms, page.roll, page.on_nodes) = (terms, roll, on_nodes);
             topics
         })
     }
@@ -97,7 +101,7 @@ impl Book {
             topics.extend(sign.taken().map(|_| Topic::Release(pool.clone())));
         }
         for Fact { pool, claim, .. } in old.into_iter().chain(new) {
-            if self.edit(&pool, |page| page.review_placement(&claim)) {
+            if self.edit(&pool, |page| page.review_placement(&claim) | page.review_arrival(&claim)) {
                 topics.push(Topic::Arrivals(pool.clone()));
             }
             topics.extend([Topic::Claim(claim), Topic::Census(pool)]);

@@ -49,7 +49,12 @@ impl<S: Speaker> Controller for ClaimController<S> {
         Fact::of(claim).is_some_and(|fact| fact.claim.dialect == S::DIALECT)
     }
 
-    async fn observe(&self, claim: &S::Claim, _: &Context, view: &View) -> Result<Option<Observed>, Error> {
+    async fn observe(
+        &self,
+        claim: &S::Claim,
+        context: &Context,
+        view: &View,
+    ) -> Result<Option<Observed>, Error> {
         let Some(Fact { pool, claim: id, sign }) = Fact::of(&Object::of(claim)) else { return Ok(None) };
         let terms = book::read(view, &pool, &[Topic::Terms(pool.clone())], |page| page.terms.clone())?;
         let layout = terms.as_ref().and_then(|terms| terms.layout.as_ref().ok());
@@ -71,7 +76,7 @@ impl<S: Speaker> Controller for ClaimController<S> {
         }
 
         let held = noted.or(addresses.first().map(|(block, _)| *block));
-        let prospect = look_ahead(view, &Seeker { claim, id: &id, pool: &pool, held }).await?;
+        let prospect = look_ahead(view, &Seeker { claim, id: &id, pool: &pool, held, context }).await?;
         let is_name_taken = match prospect {
             Prospect::Certain(block) if addresses.is_empty() => match name_for(block) {
                 Some(name) => view.get::<S::Address>(claim.namespace(), &name).await?.is_some(),
@@ -107,7 +112,7 @@ async fn addresses_of<S: Speaker>(
 ) -> Result<Vec<(Block, Object)>, Error> {
     let mut addresses = Vec::new();
     for sign in book::read(view, pool, &[Topic::Claim(id.clone())], |page| page.signs(id).to_vec())? {
-        if let Sign::Address { name, block } = sign {
+        if let Sign::Address { name, block, .. } = sign {
             let address = view.get::<S::Address>(&id.key.namespace, &name).await?;
             addresses.extend(address.map(|address| (block, Object::of(&address))));
         }
@@ -124,7 +129,9 @@ async fn look_ahead<C: crate::dialect::Claim>(
     let look = |topics: &[Topic]| book::read(view, pool, topics, |page| seeker.prospect(page));
     let newcomer = [Topic::Admission(seeker.id.to_string()), Topic::Arrivals(pool.clone())];
     match look(if seeker.held.is_none() { &newcomer } else { &[] })? {
-        reserved @ (Prospect::Certain(_) | Prospect::Unadmitted(_)) => return Ok(reserved),
+        reserved @ (Prospect::Certain(_) | Prospect::Unadmitted(_) | Prospect::AwaitingNodes(_)) => {
+            return Ok(reserved);
+        }
         // Passes that ran side by side would all try for the same address.
         Prospect::Unreserved(_) if seeker.held.is_none() => view.take_turn(&pool.to_string()).await,
         Prospect::Unreserved(_) | Prospect::Blocked(_) | Prospect::Idle(_) => {}

@@ -4,19 +4,22 @@
 //!
 //! 1. It creates an AddressReservation, whose name follows from pool and address. The API server lets only
 //!    one such create succeed, and uniqueness rests on nothing else.
-//! 2. The pool enters the claim in its roll, so that a restored pool knows whom to wait for.
+//! 2. The pool enters the claim in its roll, so that a restored pool knows whom to wait for. It first looks
+//!    at which addresses Nodes have.
 //! 3. The claim notes the address in its own metadata. From here on the address never changes.
 //! 4. The IPAddress is made.
 //!
 //! The reservation is deleted only after the claim is gone.
 
 pub mod allocator;
+mod arrivals;
 mod book;
 mod claim;
 mod dialect;
 mod guard;
 mod inspection;
 mod names;
+mod nodes;
 mod pool;
 mod roll;
 mod sweep;

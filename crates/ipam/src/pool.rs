@@ -1,6 +1,7 @@
 //! The controller of pools, of all kinds: keeps the roll, reports usage, and holds a deleted pool while it
 //! is in use.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::marker::PhantomData;
@@ -19,9 +20,11 @@ use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Kind, Pl
 use serde_json::json;
 
 use crate::allocator::Layout;
+use crate::arrivals::COMPLETE_NOTE;
 use crate::book::{self, Census, Topic};
 use crate::dialect::READY;
 use crate::names::{PoolId, PoolKind, in_use};
+use crate::nodes::{self, NODES_NOTE, NodeAddresses, Served, Waiters};
 use crate::roll::{ROLL_NOTE, Roll};
 
 /// The most bytes of names and addresses in an IPPool's `status.indexes`. An object may take 1.5 MiB, and the
@@ -45,21 +48,29 @@ pub(crate) struct PoolController<P>(pub(crate) PhantomData<P>);
 
 impl<P: Pool> Controller for PoolController<P> {
     type Object = P;
-    type Observed = Census;
+    type Observed = (Census, Vec<Served>);
     type Action = Infallible;
 
     const FINALIZER: Option<&'static str> = Some(P::FINALIZER);
     const NEEDS_CLUSTER: bool = false;
     const PACE: Duration = Duration::from_millis(250);
 
-    async fn observe(&self, pool: &P, _: &Context, view: &View) -> Result<Census, Error> {
+    async fn observe(&self, pool: &P, context: &Context, view: &View) -> Result<Self::Observed, Error> {
         let id = PoolId { kind: P::KIND, key: pool.key() };
-        book::read(view, &id, &[Topic::Census(id.clone())], book::Page::census)
+        let census = book::read(view, &id, &[Topic::Census(id.clone())], book::Page::census)?;
+        let mut clusters = census.clusters.clone();
+        clusters
+            .extend(NodeAddresses::of(pool).clusters().chain(context.cluster.as_ref().map(ApiObject::key)));
+        let mut served = Vec::new();
+        for cluster in clusters {
+            served.push(Served::observe(cluster, view).await?);
+        }
+        Ok((census, served))
     }
 
-    fn plan(pool: &P, census: &Census, context: &Context) -> Plan<P> {
+    fn plan(pool: &P, (census, served): &Self::Observed, context: &Context) -> Plan<P> {
         let mut plan = Plan::new(pool, context);
-        let ready = match serve(&mut plan, census, context) {
+        let ready = match serve(&mut plan, census, served, context) {
             Ok(remark) => Condition::new(READY, true, READY).with_message(remark.unwrap_or_default()),
             Err((reason, message)) => {
                 plan.provisional();
@@ -80,6 +91,7 @@ impl<P: Pool> Controller for PoolController<P> {
 fn serve<P: Pool>(
     plan: &mut Plan<P>,
     census: &Census,
+    served: &[Served],
     context: &Context,
 ) -> Result<Option<String>, (&'static str, String)> {
     let layout = plan.object.layout();
@@ -102,8 +114,47 @@ fn serve<P: Pool>(
         return Err(("RestoreIncomplete", format!("{missing}. It takes no new claims; {remedy}")));
     }
     let layout = layout.map_err(|flaw| ("InvalidSpec", flaw))?;
-    plan.set_note(ROLL_NOTE, roll.unwrap_or_default().next(&census.stages).to_note());
-    Ok(plan.object.report_usage(&layout, census, context.now))
+    if plan.object.annotation(RESTORE_COMPLETE).is_some() {
+        plan.set_note(COMPLETE_NOTE, context.now.as_second().to_string());
+    }
+    let on_nodes = NodeAddresses::next(&plan.object, served, &layout, census, context.now);
+    match on_nodes.to_note() {
+        Some(note) => plan.set_note(NODES_NOTE, note),
+        None => plan.remove_note(NODES_NOTE),
+    }
+    let roll = admit(plan, &roll.unwrap_or_default(), census, served, context.now);
+    plan.set_note(ROLL_NOTE, roll.to_note());
+    Ok(plan.object.report_usage(&layout, census, context.now).or(on_nodes.remark()))
+}
+
+/// The next roll, which leaves out the claims that must first wait for some cluster's Nodes.
+fn admit<P: Pool>(
+    plan: &mut Plan<P>,
+    roll: &Roll,
+    census: &Census,
+    served: &[Served],
+    now: Timestamp,
+) -> Roll {
+    let awaited: Vec<_> =
+        served.iter().filter_map(|served| Some((served.key(), served.waiters(&plan.object, now)?))).collect();
+    let (mut stages, mut unread) = (Cow::Borrowed(&census.stages), BTreeMap::new());
+    for (claim, (since, cluster)) in &census.reserved {
+        let end = since.saturating_add(nodes::PATIENCE).unwrap_or(*since);
+        let blocker = awaited
+            .iter()
+            .find(|(key, waiters)| *waiters == Waiters::OfPool || cluster.as_ref() == Some(*key));
+        if let Some((key, waiters)) = blocker
+            && now < end
+            && !roll.admitted.contains(&claim.to_string())
+        {
+            stages.to_mut().remove(claim);
+            unread.insert(key.to_string(), *waiters);
+            plan.recheck_at(end);
+        }
+    }
+    let mut next = roll.next(&stages);
+    next.unread = unread;
+    next
 }
 
 fn still_to_arrive<P: Pool>(pool: &P, roll: Option<&Roll>, census: &Census) -> Option<String> {

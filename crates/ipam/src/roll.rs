@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::book::Stage;
 use crate::names::ClaimId;
+use crate::nodes::Waiters;
 
 pub(crate) const ROLL_NOTE: &str = "roll";
 
@@ -21,6 +22,9 @@ pub(crate) struct Roll {
     /// The claims that may note an address now. A backup does not say which of them have.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) admitted: BTreeSet<String>,
+    /// The Clusters for whose Nodes some claim is not admitted yet.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) unread: BTreeMap<String, Waiters>,
 }
 
 impl Roll {
@@ -40,6 +44,7 @@ impl Roll {
         Self {
             held: at(Stage::Holding).count(),
             admitted: earlier.into_iter().chain(new).take(MOST_ADMITTED).collect(),
+            unread: BTreeMap::new(),
         }
     }
 

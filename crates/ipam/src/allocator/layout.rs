@@ -1,6 +1,7 @@
 //! What a pool can give out, whichever API describes it.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::block::{Block, IPV4, Span};
 use super::holdings::Holdings;
@@ -54,6 +55,20 @@ impl Layout {
     pub(super) fn keep(&mut self, claim: &str, block: Block) {
         self.ranges.iter_mut().for_each(|range| range.open.remove(block.span()));
         self.kept.insert(claim.to_owned(), block);
+    }
+
+    /// The same, with these blocks open to no claim.
+    pub(crate) fn without(&self, blocks: &BTreeSet<Block>) -> Cow<'_, Self> {
+        let mut layout = Cow::Borrowed(self);
+        for block in blocks {
+            layout.to_mut().ranges.iter_mut().for_each(|range| range.open.remove(block.span()));
+        }
+        layout
+    }
+
+    /// The pool's block that contains an address.
+    pub(crate) fn block_with(&self, address: Block) -> Option<Block> {
+        Some(Block::around(address.first, self.host_bits)).filter(|block| self.covers(*block))
     }
 
     pub(crate) fn total(&self) -> u128 {

@@ -1,10 +1,14 @@
 //! What one object says about who holds what.
 
+use jiff::Timestamp;
+use keelwright_api::cluster::Cluster;
 use keelwright_api::ipam::{AddressReservation, AddressReservationSpec, IPAddress, IPAddressClaim, metal3};
+use keelwright_api::labels;
 use keelwright_engine::notes::{self, NOTES, RESTORE_COMPLETE};
-use keelwright_engine::{ApiObject, Key, Object};
+use keelwright_engine::{ApiObject, Key, Object, owners};
 
 use crate::allocator::Block;
+use crate::arrivals::{created_at, restored_at};
 use crate::dialect::Dialect;
 use crate::names::{ClaimId, PoolId, PoolKind};
 
@@ -14,6 +18,8 @@ pub(crate) const POOL_NOTE: &str = "pool";
 /// The UIDs of reservations that the claim will never use, separated by spaces. Only this note makes it safe to
 /// delete them while the claim has no address: a pass that still sees them cannot write past it.
 pub(crate) const RENOUNCED_NOTE: &str = "renounced";
+/// On a reservation: the name of the claim's Cluster, which the claim may show only through its owners.
+pub(crate) const CLUSTER_ANNOTATION: &str = "keelwright.io/claim-cluster";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Fact {
@@ -31,15 +37,22 @@ pub(crate) enum Sign {
         is_deleting: bool,
         /// Another controller has worked on it, so it may hold an address that it does not tell.
         is_foreign: bool,
+        /// When it was created here, if it was served elsewhere.
+        arrived_at: Option<Timestamp>,
+        cluster: Option<String>,
     },
     Address {
         name: String,
         block: Block,
+        created_at: Option<Timestamp>,
+        cluster: Option<String>,
     },
     Reservation {
         uid: String,
         claim_uid: String,
         block: Block,
+        created_at: Option<Timestamp>,
+        cluster: Option<String>,
     },
 }
 
@@ -51,6 +64,13 @@ impl Sign {
             Self::Address { block, .. } => Some(*block),
             Self::Reservation { .. } => None,
         }
+    }
+
+    /// The name of the claim's Cluster.
+    pub(super) fn cluster(&self) -> Option<&str> {
+        let (Self::Claim { cluster, .. } | Self::Address { cluster, .. } | Self::Reservation { cluster, .. }) =
+            self;
+        cluster.as_deref()
     }
 
     /// The address that no other claim may take.
@@ -65,7 +85,7 @@ impl Fact {
         let resource = &object.resource;
         let text = |pointer: &str| object.body.pointer(pointer)?.as_str();
         if resource.is::<AddressReservation>() {
-            return Self::of_reservation(object.uid(), &object.field("/spec")?);
+            return Self::of_reservation(object, &object.field("/spec")?);
         }
         let (dialect, kind, pool, claim) = if resource.group == metal3::GROUP {
             (Dialect::Metal3, PoolKind::Metal3, text("/spec/pool/name")?, text("/spec/claim/name"))
@@ -81,15 +101,18 @@ impl Fact {
             if resource.is::<IPAddress>() && kind.gives_prefixes() {
                 block += &format!("/{}", object.field::<i64>("/spec/prefix")?);
             }
-            (
-                claim.unwrap_or_default(),
-                Sign::Address { name: object.name().into(), block: Block::parse(&block)? },
-            )
+            let sign = Sign::Address {
+                name: object.name().into(),
+                block: Block::parse(&block)?,
+                created_at: created_at(object),
+                cluster: cluster_of(object),
+            };
+            (claim.unwrap_or_default(), sign)
         };
         Some(Self { pool, claim: ClaimId { dialect, key: Key::new(object.namespace(), name) }, sign })
     }
 
-    fn of_reservation(uid: &str, spec: &AddressReservationSpec) -> Option<Self> {
+    fn of_reservation(object: &Object, spec: &AddressReservationSpec) -> Option<Self> {
         let kind = PoolKind::called(&spec.pool.kind)?;
         let is_metal3 = spec.claim.kind == Dialect::Metal3.claim_kind().kind;
         let dialect = if is_metal3 { Dialect::Metal3 } else { Dialect::of_contract(kind) };
@@ -97,15 +120,26 @@ impl Fact {
             pool: PoolId::new(kind, &spec.pool.namespace, &spec.pool.name),
             claim: ClaimId { dialect, key: Key::new(&spec.claim.namespace, &spec.claim.name) },
             sign: Sign::Reservation {
-                uid: uid.into(),
+                uid: object.uid().into(),
                 claim_uid: spec.claim_uid.clone(),
                 block: Block::parse(&spec.address)?,
+                created_at: created_at(object),
+                cluster: object.annotation(CLUSTER_ANNOTATION).map(Into::into),
             },
         })
     }
 }
 
+fn cluster_of(object: &Object) -> Option<String> {
+    let names = [object.body["spec"]["clusterName"].as_str(), object.label(labels::CLUSTER_NAME)];
+    let name = names.into_iter().flatten().find(|name| !name.is_empty());
+    name.map(Into::into).or_else(|| owners::name_of::<Cluster>(object))
+}
+
 fn sign_of_claim(claim: &Object, dialect: Dialect, pool: &PoolId) -> Sign {
+    let is_foreign = claim.has_finalizer(dialect.claim_finalizer())
+        && claim.annotation(NOTES).is_none()
+        && claim.annotation(RESTORE_COMPLETE).is_none();
     let is_from_this_pool = |_: &String| notes::note(claim, POOL_NOTE) == Some(pool.to_string());
     Sign::Claim {
         uid: claim.uid().into(),
@@ -118,8 +152,8 @@ fn sign_of_claim(claim: &Object, dialect: Dialect, pool: &PoolId) -> Sign {
             .map(Into::into)
             .collect(),
         is_deleting: claim.is_deleting(),
-        is_foreign: claim.has_finalizer(dialect.claim_finalizer())
-            && claim.annotation(NOTES).is_none()
-            && claim.annotation(RESTORE_COMPLETE).is_none(),
+        is_foreign,
+        arrived_at: if is_foreign { created_at(claim) } else { restored_at(claim) },
+        cluster: cluster_of(claim),
     }
 }

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use keelwright_engine::notes::{self, NOTES};
-use keelwright_engine::{ApiObject, Object};
+use keelwright_engine::{ApiObject, Key, Object};
 use serde_json::json;
 
 use super::Sign;
 use crate::allocator::{Block, Holdings, Layout};
+use crate::arrivals::accounted_until;
 use crate::names::{ClaimId, PoolKind};
 use crate::roll::Roll;
 
@@ -20,6 +22,8 @@ pub(crate) struct Terms {
     pub(crate) layout: Result<Layout, String>,
     /// Its controller has found that no holder is still to arrive.
     pub(crate) is_open: bool,
+    /// A holder that arrives later is one that the pool did not know of.
+    pub(crate) accounted_until: Timestamp,
 }
 
 impl Terms {
@@ -33,6 +37,7 @@ impl Terms {
             head,
             layout: kind.layout(spec),
             is_open: Roll::of(pool).is_some() && !notes::is_arriving(pool),
+            accounted_until: accounted_until(pool),
         }
     }
 }
@@ -52,6 +57,10 @@ pub(crate) struct Census {
     pub(crate) stages: BTreeMap<ClaimId, Stage>,
     /// Also those whose claim is being deleted, or has not arrived.
     pub(crate) holders: BTreeSet<(Block, ClaimId)>,
+    /// The Clusters of the claims.
+    pub(crate) clusters: BTreeSet<Key>,
+    /// Of each claim at [`Stage::Reserved`], since when it is, and its Cluster.
+    pub(crate) reserved: BTreeMap<ClaimId, (Timestamp, Option<Key>)>,
 }
 
 #[derive(Default)]
@@ -60,6 +69,10 @@ pub(crate) struct Page {
     pub(crate) roll: Roll,
     pub(crate) holdings: Holdings<ClaimId>,
     pub(crate) unplaced: BTreeSet<ClaimId>,
+    /// The holders that were served elsewhere, and when each came here.
+    pub(crate) arrivals: BTreeMap<ClaimId, Timestamp>,
+    /// What Nodes have and no claim holds.
+    pub(crate) on_nodes: BTreeSet<Block>,
     signs: BTreeMap<ClaimId, Vec<Sign>>,
 }
 
@@ -93,6 +106,22 @@ impl Page {
         }
     }
 
+    /// Returns whether the claim's entry among the arrivals has changed. An IPAddress without its claim counts.
+    pub(super) fn review_arrival(&mut self, claim: &ClaimId) -> bool {
+        let signs = self.signs(claim);
+        let has_claim = signs.iter().any(|sign| matches!(sign, Sign::Claim { .. }));
+        let arrival = signs.iter().find_map(|sign| match sign {
+            Sign::Claim { arrived_at, .. } => *arrived_at,
+            Sign::Address { created_at, .. } if !has_claim => *created_at,
+            _ => None,
+        });
+        let before = match arrival {
+            Some(time) => self.arrivals.insert(claim.clone(), time),
+            None => self.arrivals.remove(claim),
+        };
+        before != arrival
+    }
+
     pub(crate) fn signs(&self, claim: &ClaimId) -> &[Sign] {
         self.signs.get(claim).map_or(&[], Vec::as_slice)
     }
@@ -108,7 +137,9 @@ impl Page {
             })
         };
         let reservations = signs.iter().filter_map(|sign| match sign {
-            Sign::Reservation { uid, claim_uid: holder, block } if holder == claim_uid => Some((uid, *block)),
+            Sign::Reservation { uid, claim_uid: holder, block, .. } if holder == claim_uid => {
+                Some((uid, *block))
+            }
             _ => None,
         });
         reservations.filter(|(uid, block)| is_wanted(uid, *block)).collect()
@@ -144,7 +175,18 @@ impl Page {
     pub(crate) fn census(&self) -> Census {
         let mut census = Census::default();
         for (claim, signs) in &self.signs {
-            census.stages.extend(self.stage(claim).map(|stage| (claim.clone(), stage)));
+            let stage = self.stage(claim);
+            let cluster =
+                signs.iter().find_map(Sign::cluster).map(|name| Key::new(&claim.key.namespace, name));
+            if stage == Some(Stage::Reserved) {
+                let times = signs.iter().filter_map(|sign| match sign {
+                    Sign::Reservation { created_at, .. } => *created_at,
+                    _ => None,
+                });
+                census.reserved.extend(times.min().map(|since| (claim.clone(), (since, cluster.clone()))));
+            }
+            census.clusters.extend(cluster);
+            census.stages.extend(stage.map(|stage| (claim.clone(), stage)));
             census.holders.extend(signs.iter().filter_map(|sign| Some((sign.held()?, claim.clone()))));
         }
         census

@@ -9,8 +9,9 @@ use keelwright_engine::{ApiObject, Context, Object, Plan, Write, owners};
 use super::prospect::{Blocker, Prospect, blocker};
 use super::{ARRIVING, FAILED, NOT_READY, Observed};
 use crate::allocator::Block;
-use crate::book::{ADDRESS_NOTE, POOL_NOTE, RENOUNCED_NOTE};
+use crate::book::{ADDRESS_NOTE, CLUSTER_ANNOTATION, POOL_NOTE, RENOUNCED_NOTE};
 use crate::dialect::{Claim, Dialect, READY, address_name, new_address, pass_on_labels};
+use crate::nodes;
 
 /// Admission takes a moment, and reporting that wait would cost every claim two more writes.
 const UNREPORTED_WAIT: SignedDuration = SignedDuration::from_mins(5);
@@ -29,7 +30,8 @@ pub(super) fn plan<C: Claim>(plan: &mut Plan<C>, observed: &Observed, context: &
         }
         None if plan.object.is_deleting() => release(plan, observed, context.now),
         None => {
-            if let Err(Blocker { reason, message }) = allocate(plan, observed, context) {
+            if let Err(Blocker { reason, message, until }) = allocate(plan, observed, context) {
+                until.into_iter().for_each(|time| plan.recheck_at(time));
                 plan.provisional();
                 plan.object.report(Condition::new(READY, false, reason).with_message(&message), None);
                 plan.wait(reason, message);
@@ -49,7 +51,19 @@ fn allocate<C: Claim>(plan: &mut Plan<C>, observed: &Observed, context: &Context
         }
         Prospect::Certain(block) => return hold(plan, observed, block, context),
         Prospect::Unreserved(block) => {
-            plan.write(Write::create(&pool.reservation(block, id, plan.object.uid())))
+            let mut reservation = pool.reservation(block, id, plan.object.uid());
+            if let Some(cluster) = &context.cluster {
+                reservation.set_annotation(CLUSTER_ANNOTATION, cluster.name());
+            }
+            plan.write(Write::create(&reservation));
+        }
+        Prospect::AwaitingNodes(ref cluster) => {
+            let message = format!(
+                "{pool} cannot read the Nodes of Cluster {cluster}, which may have addresses that look free. It \
+                 waits for them for up to {} minutes",
+                nodes::PATIENCE.as_mins()
+            );
+            return Err(blocker(NOT_READY, message));
         }
         Prospect::Unadmitted(block) => {
             if !is_younger_than(plan, UNREPORTED_WAIT, context.now) {

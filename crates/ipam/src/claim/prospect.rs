@@ -2,13 +2,17 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use keelwright_engine::ApiObject;
+use jiff::Timestamp;
+use keelwright_engine::notes::RESTORE_COMPLETE;
+use keelwright_engine::{ApiObject, Context};
 
 use super::{EXHAUSTED, FAILED, NOT_READY};
 use crate::allocator::{Block, Layout};
-use crate::book::{Page, Sign};
+use crate::arrivals::{closed_until, restored_at};
+use crate::book::{Page, Sign, Terms};
 use crate::dialect::{Claim, Dialect};
 use crate::names::{ClaimId, PoolId};
+use crate::nodes::Waiters;
 
 /// On a claim for an IPPool: the address that it wants.
 const REQUESTED: &str = "ipAddress";
@@ -19,6 +23,8 @@ pub(super) enum Prospect {
     Unreserved(Block),
     /// The ledger keeps it for the claim, and the pool has yet to put the claim on its roll.
     Unadmitted(Block),
+    /// The same, because the Nodes of this Cluster cannot be read.
+    AwaitingNodes(String),
     Certain(Block),
     Blocked(Blocker),
     /// It is blocked, and has reservations with these UIDs, which others could use meanwhile.
@@ -29,10 +35,12 @@ pub(super) enum Prospect {
 pub(super) struct Blocker {
     pub(super) reason: &'static str,
     pub(super) message: String,
+    /// When it ends, if it does with time alone.
+    pub(super) until: Option<Timestamp>,
 }
 
 pub(super) fn blocker(reason: &'static str, message: impl Into<String>) -> Blocker {
-    Blocker { reason, message: message.into() }
+    Blocker { reason, message: message.into(), until: None }
 }
 
 pub(super) struct Seeker<'a, C> {
@@ -41,6 +49,7 @@ pub(super) struct Seeker<'a, C> {
     pub(super) pool: &'a PoolId,
     /// From its notes or its IPAddress.
     pub(super) held: Option<Block>,
+    pub(super) context: &'a Context,
 }
 
 impl<C: Claim> Seeker<'_, C> {
@@ -73,18 +82,32 @@ impl<C: Claim> Seeker<'_, C> {
     fn choose(&self, page: &Page) -> Result<Prospect, Blocker> {
         let layout = self.open_layout(page)?;
         let wish = self.wish(layout)?;
+        // A pre-allocated address was never another claim's to have, so its Node is this claim's own.
+        if let Some(wish) = wish.filter(|wish| layout.is_open(*wish) && page.on_nodes.contains(wish)) {
+            let remedy =
+                "delete that Node if its host is gone, or pre-allocate the address if it is this claim's";
+            return Err(blocker(FAILED, format!("It asks for {wish}, which a Node has; {remedy}")));
+        }
+        let layout = layout.without(&page.on_nodes);
         let is_usable = |block: &Block| {
             wish.map_or_else(|| layout.is_open(*block), |wish| wish == *block)
                 && page.find(*block, |other, sign| other != self.id && sign.held().is_some()).is_none()
         };
         let reserved = page.reserved(self.id, self.claim.uid()).into_iter().map(|(_, block)| block);
         if let Some(block) = reserved.filter(is_usable).min() {
-            let is_admitted = page.roll.admitted.contains(&self.id.to_string());
-            return Ok(if is_admitted { Prospect::Certain(block) } else { Prospect::Unadmitted(block) });
+            return Ok(self.admission(page, block));
         }
         let Some(wish) = wish else {
             let exhausted = || {
-                blocker(EXHAUSTED, format!("{} has no free address; extend it, or delete a claim", self.pool))
+                let skipped = match page.on_nodes.len() {
+                    0 => String::new(),
+                    count => format!(" but {count} that Nodes have"),
+                };
+                let pool = self.pool;
+                blocker(
+                    EXHAUSTED,
+                    format!("{pool} has no free address{skipped}; extend it, or delete a claim"),
+                )
             };
             return layout
                 .next_free(&page.holdings, dice(self.claim.uid()))
@@ -97,16 +120,47 @@ impl<C: Claim> Seeker<'_, C> {
         }
     }
 
+    fn admission(&self, page: &Page, block: Block) -> Prospect {
+        if page.roll.admitted.contains(&self.id.to_string()) {
+            return Prospect::Certain(block);
+        }
+        let own = self.context.cluster.as_ref().map(|cluster| cluster.key().to_string());
+        let mut unread = page.roll.unread.iter();
+        let awaited =
+            unread.find(|(key, waiters)| **waiters == Waiters::OfPool || own.as_ref() == Some(*key));
+        awaited.map_or(Prospect::Unadmitted(block), |(key, _)| Prospect::AwaitingNodes(key.clone()))
+    }
+
+    /// Fails while a pool without a roll from before may have holders that are still on their way.
+    fn await_holders(&self, page: &Page, terms: &Terms) -> Result<(), Blocker> {
+        if terms.accounted_until == Timestamp::MAX {
+            return Ok(());
+        }
+        let holder = page.arrivals.iter().max_by_key(|(_, time)| **time);
+        let holder = holder.map(|(claim, time)| (*time, claim.to_string()));
+        let cluster = self.context.cluster.as_ref();
+        let cluster =
+            cluster.and_then(|found| Some((restored_at(found)?, format!("Cluster {}", found.key()))));
+        let Some((time, what)) = holder.max(cluster) else { return Ok(()) };
+        let Some(until) = closed_until(time, terms.accounted_until, self.context.now) else { return Ok(()) };
+        let message = format!(
+            "{} is new here, but {what} was moved or restored, so more holders may follow. It waits until none has \
+             come for {} minutes; if all are here, annotate it with {RESTORE_COMPLETE}=true",
+            self.pool,
+            Context::RESTORE_PATIENCE.as_mins()
+        );
+        Err(Blocker { until: Some(until), ..blocker(NOT_READY, message) })
+    }
+
     fn open_layout<'p>(&self, page: &'p Page) -> Result<&'p Layout, Blocker> {
         let pool = self.pool;
         let not_ready = |why: String| blocker(NOT_READY, format!("{pool} {why}"));
         if page.unplaced.contains(self.id) {
-            let waiver = keelwright_engine::notes::RESTORE_COMPLETE;
             return Err(blocker(
                 super::ARRIVING,
                 format!(
                     "Another controller served it, and its IPAddress has not arrived. If it had none, annotate \
-                     it with {waiver}=true"
+                     it with {RESTORE_COMPLETE}=true"
                 ),
             ));
         }
@@ -120,7 +174,7 @@ impl<C: Claim> Seeker<'_, C> {
             _ if terms.head.is_deleting() => Err(not_ready("is being deleted".into())),
             _ if !terms.is_open => Err(not_ready("takes no new claims yet; its conditions say why".into())),
             Some(other) => Err(not_ready(format!("waits for the IPAddress of {other}"))),
-            None => Ok(layout),
+            None => self.await_holders(page, terms).map(|()| layout),
         }
     }
 

@@ -3,6 +3,7 @@
 mod apis;
 mod arrivals;
 mod guard;
+mod nodes;
 
 use anyhow::{Result, ensure};
 use keelwright_api::annotations::PAUSED;

@@ -203,3 +203,61 @@ fn a_copy_of_a_claim_under_another_name_gets_its_own_address() -> Result<()> {
             .holds()
     })
 }
+
+/// `a` held host 10 and `b` host 11. The pool is back from its manifest, and the claims are not back yet.
+fn made_again(api: Api) -> (Scenario, Luggage) {
+    let luggage = Luggage::default();
+    let packed = luggage.clone();
+    let scenario = api.a_pool_with(&["a", "b"]).given(move |lab| packed.pack(lab));
+    (scenario.given(move |lab| create(lab, api.pool(), json!({}))), luggage)
+}
+
+/// A step for `always`, taken once, as soon as the claim `new` waits for more holders.
+fn once_new_waits(
+    api: Api,
+    step: impl Fn(&Lab) -> Result<()> + Send + Sync,
+) -> impl Fn(&Lab) -> Result<()> + Send + Sync {
+    let is_done = Mutex::new(false);
+    move |lab| {
+        if !*is_done.lock() && api.waits(lab, "new", "more holders may follow").is_ok() {
+            *is_done.lock() = true;
+            step(lab)?;
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_pool_made_again_from_its_manifest_gives_out_nothing_while_holders_turn_up() -> Result<()> {
+    for_each_api(|api| {
+        for first in [api.claim_kind(), api.address_kind()] {
+            let (scenario, luggage) = made_again(api);
+            let (first, late) = (luggage.step(first, "b"), luggage.step(api.claim_kind(), "a"));
+            scenario
+                .when(move |lab| first(lab).and(api.claim(lab, "new")))
+                .always(once_new_waits(api, late))
+                .then(move |lab| api.expect(lab, &[("a", 10), ("new", 12)]))
+                .holds()?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_pool_made_again_goes_on_as_soon_as_it_is_told_that_all_holders_are_there() -> Result<()> {
+    let api = Api::InCluster;
+    let (scenario, luggage) = made_again(api);
+    let holder = luggage.step(api.claim_kind(), "a");
+    let waive = move |lab: &Lab| {
+        api.edit_pool(lab, json!({ "metadata": { "annotations": { RESTORE_COMPLETE: "true" } } }))
+    };
+    scenario
+        .when(move |lab| holder(lab).and(api.claim(lab, "new")))
+        .always(once_new_waits(api, waive))
+        .then(move |lab| {
+            let given = api.address(lab, "new")?.metadata.creation_timestamp.context("it has no time")?;
+            ensure!(given.0.duration_since(lab.changed_at).as_secs() < 5, "it was served at {given:?}");
+            api.expect(lab, &[("a", 10), ("new", 11)])
+        })
+        .holds()
+}
