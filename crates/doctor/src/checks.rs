@@ -263,8 +263,7 @@ fn unclaimed_resources(survey: &Survey) -> Vec<Found> {
         return Vec::new();
     }
     let identities = BTreeSet::from_iter(survey.objects.iter().map(notes::identity));
-    let remedy =
-        "Delete it in OpenStack, unless another management cluster uses that project or a restore is to come";
+    let remedy = "Delete it in OpenStack, unless another management cluster uses that project or a restore is to come. If it is a copy of yours, such as a restored volume, remove its mark instead";
     let unclaimed = survey.marked.iter().filter(|(identity, _)| !identities.contains(identity));
     unclaimed
         .map(|(identity, resource)| {

@@ -12,7 +12,7 @@ use crate::access::{Access, has_connected};
 use crate::client::{Cloud, CloudError, Clouds, Entity};
 use crate::compute;
 use crate::entities::{FloatingIp, LoadBalancer, Network, Port, Router, SecurityGroup, Subnet, Trunk};
-use crate::ownership::marked_identity;
+use crate::ownership::parse_mark;
 
 #[derive(Debug, Default)]
 pub struct Census {
@@ -100,6 +100,6 @@ async fn marked<T: Entity>(cloud: &Cloud) -> Result<Vec<(String, String)>, Cloud
     };
     Ok(records
         .iter()
-        .filter_map(|record| Some((marked_identity(record)?.to_owned(), record.to_string())))
+        .filter_map(|record| Some((parse_mark(record)?.0.to_owned(), record.to_string())))
         .collect())
 }

@@ -79,8 +79,9 @@ fn mark_on<T: Entity>(record: &Record<T>) -> Option<&str> {
     }
 }
 
-pub(crate) fn marked_identity<T: Entity>(record: &Record<T>) -> Option<&str> {
-    Some(mark_on(record)?.strip_prefix(&prefix(""))?.split_once(':')?.0)
+/// The identity and the role in a resource's mark.
+pub(crate) fn parse_mark<T: Entity>(record: &Record<T>) -> Option<(&str, &str)> {
+    mark_on(record)?.strip_prefix(&prefix(""))?.split_once(':')
 }
 
 /// The resources of one type that an object has made, each with the name of its role.

@@ -15,6 +15,7 @@ use crate::entities::FloatingIp;
 use crate::ownership::{Owned, Role};
 
 pub(super) const HOLDERS: &str = "holders";
+pub(super) const ROLE_PREFIX: &str = "ip-";
 /// The notes must fit into an object's annotations, whatever the claims are called.
 const MOST_HOLDERS: usize = 500;
 
@@ -29,7 +30,7 @@ struct Stock<'a> {
 }
 
 pub(super) fn role(slot: usize) -> Role {
-    Role::new(format!("ip-{slot}"))
+    Role::new(format!("{ROLE_PREFIX}{slot}"))
 }
 
 pub(super) fn plan(pool: &OpenStackFloatingIPPool, seen: &Observed, plan: &mut PoolPlan) {

@@ -9,10 +9,10 @@ use keelwright_api::openstack::OpenStackFloatingIPPool;
 use keelwright_engine::notes::RESTORE_COMPLETE;
 use keelwright_engine::{ApiObject, Context};
 
-use super::plan::{Holders, role};
-use super::{Observed, PoolPlan, claims};
+use super::plan::{Holders, ROLE_PREFIX, role};
+use super::{Observed, PoolPlan, claims, reference_to};
 use crate::entities::FloatingIp;
-use crate::ownership::{marked_identity, note_of};
+use crate::ownership::{note_of, parse_mark};
 
 /// The second in which the latest holder arrived that the pool did not know of.
 const LAST_ARRIVAL: &str = "last-arrival";
@@ -52,7 +52,12 @@ pub(super) fn find_holders(
 /// The pool's predecessor had another identity. What it allocated for a holder would otherwise never be deleted.
 fn take_over(pool: &OpenStackFloatingIPPool, seen: &Observed, address: &str, plan: &mut PoolPlan) {
     let Some(ip) = seen.floating_ips.iter().find(|ip| ip.address == address) else { return };
-    if marked_identity(ip).is_none_or(|identity| identity == plan.identity)
+    let is_another_pool_s = parse_mark(ip)
+        .is_some_and(|(identity, role)| identity != plan.identity && role.starts_with(ROLE_PREFIX));
+    let is_still_given =
+        |other: &IPAddress| other.spec.address == address && other.spec.pool_ref != reference_to(pool);
+    if !is_another_pool_s
+        || seen.addresses.iter().any(is_still_given)
         || pool.spec.pre_allocated_floating_ips.contains(&ip.address)
     {
         return;

@@ -242,3 +242,17 @@ fn a_pool_made_again_from_its_manifest_waits_for_holders_and_takes_over_their_ad
     world.release("b");
     assert_eq!(world.in_cloud(), ["listed", "unrelated", "made-2"]);
 }
+
+#[test]
+fn a_claim_cannot_make_its_pool_delete_a_floating_ip_that_no_pool_allocated() {
+    for description in ["", "keelwright:cluster:api"] {
+        let mut world = World::new("Delete", None);
+        world.seen.floating_ips[1].description = description.into();
+        let metadata = json!({ "name": "a", "namespace": "ns", "annotations": { "keelwright.io/floating-ip": "ns/a=unrelated" } });
+        let object = json!({ "metadata": metadata, "spec": { "poolRef": reference_to(&world.pool) } });
+        world.seen.claims.push(Claim { object: from_value(object).unwrap(), is_paused: false });
+        world.settle();
+        world.release("a");
+        assert_eq!(world.in_cloud(), ["listed", "unrelated"]);
+    }
+}

@@ -244,6 +244,21 @@ fn a_server_waits_for_its_volumes_and_gets_its_disks_and_hints() {
 }
 
 #[test]
+fn a_volume_that_stays_failed_is_replaced_unless_a_server_has_had_it() {
+    let failed = |seen| Observed {
+        volumes: owned("me", &[("root", json!({ "id": "v", "status": "error" }))]),
+        ..seen
+    };
+    let [mut new, mut used] = [(); 2].map(|()| server(json!({ "rootVolume": { "sizeGiB": 1 } })));
+    for (seconds, expected) in [(0, &[][..]), (299, &[]), (300, &["delete volume v"])] {
+        let now = NOW + SignedDuration::from_secs(seconds);
+        assert_eq!(steps(&pass_at(&mut new, &failed(with_port()), now)), expected);
+        assert_eq!(steps(&pass_at(&mut used, &failed(with_server("s", "ACTIVE")), now)), [""; 0]);
+    }
+    assert_eq!(steps(&pass(&mut new, &with_port())), ["create volume a-root"]);
+}
+
+#[test]
 fn address_pairs_follow_the_spec_and_those_of_others_stay() {
     let with_pairs = |addresses: &[&str]| {
         let pairs =

@@ -7,9 +7,12 @@ use keelwright_engine::{ApiObject, notes};
 use serde_json::{Value, json};
 
 use super::{ServerPlan, instance};
-use crate::client::{Cloud, CloudError, Service};
+use crate::client::{Cloud, CloudError, Record, Service};
 use crate::compute::Volume;
 use crate::ownership::{Owned, Role};
+
+/// How long a volume that Cinder failed to make must stay so before it is replaced.
+const RETRY_SECONDS: i64 = 300;
 
 /// A disk that Cinder keeps.
 pub(super) struct Wanted<'a> {
@@ -54,8 +57,12 @@ impl<'a> Wanted<'a> {
             "availability_zone": zone,
         });
         let volume = plan.ensure(volumes, &self.role, fields)?;
+        if volume.status != "error" {
+            plan.remove_note(&self.failure_note());
+        }
         match volume.status.as_str() {
             "available" => return Some(volume.id.clone()),
+            "error" => self.retry(volume, volumes, plan),
             failed if failed.starts_with("error") => plan.blocked(
                 "VolumeFailed",
                 format!("The {volume} is in the state {failed}; delete it to have it made again"),
@@ -63,6 +70,23 @@ impl<'a> Wanted<'a> {
             other => plan.poll("WaitingForVolume", format!("The {volume} is {other}")),
         }
         None
+    }
+
+    /// No server has run from it, so it holds nothing yet. It stays for a while, to be looked at.
+    fn retry(&self, volume: &Record<Volume>, volumes: &Owned<Volume>, plan: &mut ServerPlan) {
+        let (note, prefix, now) = (self.failure_note(), format!("{} ", volume.id), plan.now.as_second());
+        let since = plan.note(&note).and_then(|text| text.strip_prefix(&prefix)?.parse().ok()).unwrap_or(now);
+        plan.set_note(&note, format!("{prefix}{since}"));
+        let message =
+            format!("Cinder could not make the {volume}. It will be replaced; delete it to retry sooner");
+        plan.blocked("VolumeFailed", message);
+        if now.saturating_sub(since) >= RETRY_SECONDS {
+            plan.remove_role(volumes, &self.role);
+        }
+    }
+
+    fn failure_note(&self) -> String {
+        format!("volume-failure/{}", self.role.name())
     }
 }
 

@@ -52,12 +52,23 @@ fn seconds_until_served(api: Api, lab: &Lab, claim: &str) -> Result<i64> {
 #[test]
 fn the_first_claim_of_a_cluster_skips_the_address_that_one_of_its_nodes_has() -> Result<()> {
     for_each_api(|api| {
-        let scenario = a_cluster_and_a_pool(api)
+        a_cluster_and_a_pool(api)
             .given(add_node(10))
             .when(claim_for(api, "lab", "a"))
-            .then(move |lab| api.expect(lab, &[("a", 11)]));
-        if api == Api::InCluster { scenario.survives_faults() } else { scenario.holds() }
+            .then(move |lab| api.expect(lab, &[("a", 11)]))
+            .holds()
     })
+}
+
+#[test]
+fn a_node_s_address_is_skipped_whatever_interrupts_the_claim() -> Result<()> {
+    let api = Api::InCluster;
+    a_cluster_and_a_pool(api)
+        .given(add_node(10))
+        // Only a pool that belongs to the Cluster is paused with it.
+        .when(move |lab| api.edit_pool(lab, member_of("lab")).and(claim_for(api, "lab", "a")(lab)))
+        .then(move |lab| api.expect(lab, &[("a", 11)]))
+        .survives_faults()
 }
 
 #[test]
