@@ -311,12 +311,23 @@ impl View {
         self.loading()
     }
 
-    /// Makes reads that the pass can do without. If one comes too early the answer is `None`, the pass goes on, and
-    /// another follows once the cache is filled. No other read may run at the same time.
-    pub async fn if_loaded<T>(&self, reads: impl Future<Output = T>) -> Option<T> {
-        let was_incomplete = self.incomplete.swap(false, Ordering::Relaxed);
-        let answer = reads.await;
-        (!self.incomplete.swap(was_incomplete, Ordering::Relaxed)).then_some(answer)
+    /// The objects of one kind in a workload cluster that the pass can do without, so that its outage neither drops
+    /// the pass nor holds back the status. The pass goes on after any error, even [`Error::Loading`], and another
+    /// follows when the answer changes. No other read may run at the same time.
+    pub async fn list_if_reachable<K: Kind>(
+        &self,
+        cluster: &Key,
+    ) -> Result<Result<Vec<K>, Unreachable>, Error> {
+        let flags = [&self.incomplete, &self.may_have_missed_workload];
+        let (before, workload) =
+            (flags.map(|flag| flag.load(Ordering::Relaxed)), self.workload.lock().clone());
+        let answer = self.reach(&cluster.namespace, &cluster.name).await.and_then(|reached| match reached {
+            Ok(workload) => workload.list(&Scope::default()).map(Ok),
+            Err(lost) => Ok(Err(lost.why)),
+        });
+        flags.into_iter().zip(before).for_each(|(flag, value)| flag.store(value, Ordering::Relaxed));
+        *self.workload.lock() = workload;
+        answer
     }
 
     /// Asks for another pass when something changes that the engine cannot watch.

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::{ApiObject, Context, Error, Key, Scope, Unreachable, View, notes};
+use keelwright_engine::{ApiObject, Context, Error, Key, Unreachable, View, notes};
 use serde::{Deserialize, Serialize};
 
 use crate::allocator::{Block, Layout};
@@ -37,12 +37,13 @@ enum Nodes {
 }
 
 impl Nodes {
-    async fn read(cluster: &Key, view: &View) -> Result<Self, Error> {
-        Ok(match view.workload(&cluster.namespace, &cluster.name).await? {
-            Ok(workload) => Self::Read(addresses(&workload.list(&Scope::default())?)),
-            Err(Unreachable::NoKubeconfig) => Self::NoAccess,
-            Err(_) => Self::Unreadable,
-        })
+    async fn read(cluster: &Key, view: &View) -> Self {
+        match view.list_if_reachable(cluster).await {
+            Ok(Ok(nodes)) => Self::Read(addresses(&nodes)),
+            Ok(Err(Unreachable::NoKubeconfig)) => Self::NoAccess,
+            Err(Error::Loading) => Self::Loading,
+            Ok(Err(_)) | Err(_) => Self::Unreadable,
+        }
     }
 }
 
@@ -56,12 +57,11 @@ pub(crate) enum Waiters {
 impl Served {
     /// Never waits for the cluster.
     pub(crate) async fn observe(key: Key, view: &View) -> Result<Self, Error> {
-        let cluster = view.get::<Cluster>(&key.namespace, &key.name).await?;
-        let nodes = if cluster.is_none() {
-            Nodes::NoAccess
-        } else {
-            let read = view.if_loaded(Nodes::read(&key, view)).await;
-            read.map_or(Nodes::Loading, |read| read.unwrap_or(Nodes::Unreadable))
+        let (cluster, nodes) = match view.get::<Cluster>(&key.namespace, &key.name).await {
+            Ok(Some(cluster)) => (Some(cluster), Nodes::read(&key, view).await),
+            // One bad Cluster must not stop the pool for the others.
+            Ok(None) | Err(Error::Malformed { .. }) => (None, Nodes::NoAccess),
+            Err(error) => return Err(error),
         };
         Ok(Self { key, cluster, nodes })
     }

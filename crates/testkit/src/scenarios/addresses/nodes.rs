@@ -72,6 +72,23 @@ fn a_node_s_address_is_skipped_whatever_interrupts_the_claim() -> Result<()> {
 }
 
 #[test]
+fn after_an_older_backup_is_restored_no_claim_gets_the_address_of_a_node_made_since() -> Result<()> {
+    let api = Api::InCluster;
+    a_cluster_and_a_pool(api)
+        .given(claim_for(api, "lab", "saved"))
+        .going_back_to_here()
+        .given(claim_for(api, "lab", "since"))
+        .given(add_node(11))
+        .when(move |lab| claim_for(api, "lab", "own")(lab).and(api.claim(lab, "other")))
+        .then(move |lab| {
+            ensure!(api.get_claim(lab, "since").is_err());
+            ensure!(api.host(lab, "own")? + api.host(lab, "other")? == 12 + 13);
+            api.expect(lab, &[("saved", 10)])
+        })
+        .holds()
+}
+
+#[test]
 fn any_claim_skips_the_nodes_of_a_cluster_that_the_pool_serves_until_they_go() -> Result<()> {
     let api = Api::InCluster;
     a_cluster_and_a_pool(api)
