@@ -89,7 +89,9 @@ mod tests {
     use super::*;
 
     /// The decisions with a local plane, without one for `up -f` and `plan -f`, and without one for the rest.
-    const TABLE: [(Option<(Source, Cluster)>, [Decision; 3]); 15] = [
+    type Row = (Option<(Source, Cluster)>, [Decision; 3]);
+
+    const TABLE: [Row; 15] = [
         (None, [Local, Local, Nothing]),
         (Some((Variable, LocalPlane)), [Local, Local, Local]),
         (Some((Variable, NotAsked)), [Ask, Ask, Configured]),
