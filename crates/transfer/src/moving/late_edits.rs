@@ -2,17 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use keelwright_engine::notes::NOTES;
+use keelwright_api::annotations::{DELETE_FOR_MOVE, PAUSED};
+use keelwright_engine::notes::{NOTES, RESTORE_COMPLETE};
 use keelwright_engine::{ApiObject, Object};
 
 use crate::Id;
 use crate::error::Result;
+use crate::hold::HELD_BY;
 use crate::journal::Journal;
 use crate::plan::replica;
 use crate::session::together;
 use crate::side::Side;
 
-/// Gives the copies the content and labels of the originals that have changed, and returns warnings.
+/// Annotations that the move itself sets, differently on each side.
+const OF_THE_MOVE: [&str; 4] = [HELD_BY, PAUSED, DELETE_FOR_MOVE, RESTORE_COMPLETE];
+
+/// Gives the copies the content, labels and annotations of the originals that have changed, and returns warnings.
 pub(super) async fn carry(outbound: &Journal<'_>, target: &Side<'_>) -> Result<Vec<String>> {
     let (source, lists) = (outbound.side, &outbound.lists);
     let Some(copied_at) = lists.copied_at else { return Ok(Vec::new()) };
@@ -38,6 +43,17 @@ async fn carry_one(original: &Object, target: &Side<'_>) -> Result<Option<String
     let edit = |copy: &mut Object| {
         replica::set_content(copy, original);
         copy.metadata.labels.clone_from(&original.metadata.labels);
+        let is_of_the_move = |name: &String| OF_THE_MOVE.contains(&name.as_str());
+        let own =
+            copy.metadata.annotations.take().into_iter().flatten().filter(|(name, _)| is_of_the_move(name));
+        let carried = original
+            .metadata
+            .annotations
+            .clone()
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| !is_of_the_move(name));
+        own.chain(carried).for_each(|(name, value)| copy.set_annotation(&name, value));
     };
     match target.update(copy, edit).await {
         Err(error) if !error.is_transient() => {

@@ -84,9 +84,11 @@ fn what_changes_in_the_source_after_it_was_copied_is_copied_again() -> Result<()
 #[test]
 fn an_edit_that_reaches_the_source_after_its_last_copy_goes_along() -> Result<()> {
     let (outcome, source, target) = move_despite("Committing", |source, _| {
+        source.annotate::<Secret>("b", "team", "east")?;
         source.patch::<Secret>("a", json!({ "data": { "old": null, "new": "Yg==" } }))
     })?;
     outcome?;
+    ensure!(target.get::<Secret>("b")?.annotation("team") == Some("east"));
     ensure!(names(&source).is_empty() && json!(target.get::<Secret>("a")?.data) == json!({ "new": "Yg==" }));
     Ok(())
 }
