@@ -81,6 +81,18 @@ async fn retry_after_delays_requests_of_that_sort_and_a_disruption_budget_delays
     assert!(matches!(seconds[..], [0, 0, 0, 0, 8..=12]), "{seconds:?}");
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_whole_list_waits_for_a_cache_that_is_being_filled_but_not_for_ever() {
+    for (seconds, is_served) in [(3, true), (600, false)] {
+        let filled = Instant::now() + Duration::from_secs(seconds);
+        let (server, _) = management(move |_| {
+            let list = ok(r#"{"items":[]}"#);
+            if Instant::now() < filled { Reply { code: 429, retry_after: Some(1), ..list } } else { list }
+        });
+        assert_eq!(server.list_all(&Resource::of::<Node>(), &Scope::default()).await.is_ok(), is_served);
+    }
+}
+
 #[tokio::test]
 async fn an_object_too_deep_to_parse_fails_no_list_watch_or_read() {
     let deep = format!(r#"{{"metadata":{{"name":"deep"}},"spec":{}{}}}"#, "[".repeat(500), "]".repeat(500));
