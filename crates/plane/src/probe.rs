@@ -61,13 +61,15 @@ impl Probes {
         }
     }
 
-    /// Returns if a server that the others depend on has stopped answering altogether. The requests need
+    /// Returns if a child with a port has stopped answering altogether. The requests need
     /// neither the disk nor another child, and any answer will do.
     pub(crate) async fn until_frozen(&self, role: Role) {
         let ping = || match role {
             Role::Etcd => Some(self.etcd.get("version")),
             Role::ApiServer => Some(self.api.get(self.url("livez/ping"))),
-            Role::Controllers | Role::ControllerManager => None,
+            // We do not know the webhooks' authority, but only a live server gets far enough to be refused.
+            Role::Controllers => Some(self.api.get(ports::url(self.ports.webhooks))),
+            Role::ControllerManager => None,
         };
         until_silent(async || match ping() {
             Some(ping) => ping.send().await.is_err_and(|error| error.is_timeout()),

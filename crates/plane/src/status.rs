@@ -97,6 +97,11 @@ impl Examination {
         })
     }
 
+    /// Whether the API server is ready, which it also is while etcd is full.
+    pub fn serves_reads(&self) -> bool {
+        self.status.children.iter().any(|child| child.name == Role::ApiServer.name() && child.ready)
+    }
+
     pub fn is_ready(&self) -> bool {
         let is_full = self.storage.is_some_and(|storage| storage.full);
         self.status.running && self.status.children.iter().all(|child| child.ready) && !is_full

@@ -31,20 +31,26 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     ensure!(args.connection.namespace.is_none(), "it checks all namespaces; leave out --namespace");
     let is_wanted = |check: &str| !args.skip.iter().any(|skipped| skipped == check);
     let choice = args.connection.choose(Purpose::Other).await?.announced(output::note);
-    let mut findings = match choice.plane().await {
-        Some(plane) => plane_findings(&plane.examine().await?),
-        None => Vec::new(),
+    let plane = match choice.plane().await {
+        Some(plane) => Some(plane.examine().await?),
+        None => None,
     };
+    let mut findings = plane.as_ref().map(plane_findings).unwrap_or_default();
     findings.retain(|finding| is_wanted(finding.check));
     let workloads = is_wanted("node-without-machine").then_some(&KubeConnector as &dyn Connector);
     let reach = Reach { openstack: is_wanted("unclaimed-resource"), workloads, clock: Clock::System };
-    match async { anyhow::Ok(Survey::take(choice.connect().await?.server, args.watch, reach).await?) }.await {
+    let is_down = !findings.is_empty() && plane.is_some_and(|plane| !plane.serves_reads());
+    let survey = async {
+        // Each request would only wait out its time limit.
+        ensure!(!is_down, "the API server is not ready");
+        Ok(Survey::take(choice.connect().await?.server, args.watch, reach).await?)
+    };
+    match survey.await {
         Ok(survey) => {
             survey.notes.iter().for_each(|note| output::note(format_args!("{note}")));
             findings.extend(survey.findings());
         }
         Err(error) if findings.is_empty() => return Err(error),
-        // What is wrong with the plane may be why it does not answer.
         Err(error) => findings.push(Finding {
             check: "unread",
             subject: "Its objects".into(),

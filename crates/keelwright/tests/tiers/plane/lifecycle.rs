@@ -296,20 +296,24 @@ fn two_planes_run_side_by_side_and_one_ends_with_its_folder() {
 }
 
 #[test]
-fn a_frozen_etcd_is_reported_and_replaced() {
+fn frozen_children_are_reported_and_replaced() {
     if !is_long() {
         return;
     }
     let plane = TestPlane::start();
     store(&plane, "kept");
-    Run::new("/bin/sh", "-c").arg(format!("kill -STOP {}", plane.child("etcd").pid.unwrap())).ok();
+    let frozen = ["etcd", "controllers"];
+    for name in frozen {
+        Run::new("/bin/sh", "-c").arg(format!("kill -STOP {}", plane.child(name).pid.unwrap())).ok();
+    }
     let report = plane.keelwright("plane status -o json").exits_with(1).0;
     assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["children"][0]["ready"], false);
     assert_finds(&plane, "plane-processes", &["etcd is not ready", "keelwright plane start"]);
 
-    wait_for("etcd to be replaced", || plane.child("etcd").restarts == 1);
+    wait_for("both to be replaced", || frozen.iter().all(|name| plane.child(name).restarts > 0));
     wait_for("the plane to work", || plane.keelwright("plane status").succeeds());
     assert_eq!(stored(&plane), ["kept"]);
+    assert_eq!(plane.child("kube-apiserver").restarts, 0);
 }
 
 #[test]
