@@ -3,7 +3,10 @@
 //! They bear no mark of their own. The Cluster is read for each deletion, so its annotation holds from the moment
 //! that it is set, also while the Cluster is paused.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::core::v1::{Namespace, Secret};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelwright_api::annotations::{DELETE_FOR_MOVE, DELETION_PROTECTION, PRE_TERMINATE_HOOK_PREFIX};
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachinePool, MachineSet};
 use keelwright_api::labels;
@@ -45,6 +48,9 @@ async fn protector(object: &Object, server: &dyn Server) -> Result<Option<Object
     if object.resource.is::<Namespace>() {
         return Ok(protected_clusters(object.name(), None, server).await?.pop());
     }
+    if object.resource.is::<CustomResourceDefinition>() {
+        return protector_of_kind(object, server).await;
+    }
     let named = key_pair_of(object).or_else(|| cluster_named_by(&object.metadata, &object.body["spec"]));
     let mut clusters = protected_clusters(object.namespace(), named, server).await?;
     if clusters.is_empty() {
@@ -57,6 +63,37 @@ async fn protector(object: &Object, server: &dyn Server) -> Result<Option<Object
         clusters.retain(|cluster| is_needed(object, owner.as_ref(), cluster));
     }
     Ok(clusters.pop())
+}
+
+/// Deleting a CRD deletes all of its objects, and admission is not asked about those.
+async fn protector_of_kind(crd: &Object, server: &dyn Server) -> Result<Option<Object>, ServerError> {
+    let text = |pointer: &str| crd.field::<String>(pointer).unwrap_or_default().into();
+    let mut versions = crd.body["spec"]["versions"].as_array().into_iter().flatten();
+    let stored =
+        versions.find(|version| version["storage"] == true).and_then(|version| version["name"].as_str());
+    let kind = Resource {
+        group: text("/spec/group"),
+        version: stored.unwrap_or_default().to_owned().into(),
+        kind: text("/spec/names/kind"),
+        plural: text("/spec/names/plural"),
+    };
+    let mut clusters = protected_among(Scope::default(), server).await?;
+    if clusters.is_empty() || kind.is::<Cluster>() {
+        return Ok(clusters.pop());
+    }
+    let of_clusters =
+        Scope { labels: Some(labels::CLUSTER_NAME.into()), metadata_only: true, ..Scope::default() };
+    let mut affected = BTreeSet::new();
+    for json in server.list_all(&kind, &of_clusters).await? {
+        let member = parse(kind.clone(), json)?;
+        let is_part = kind.group.ends_with("cluster.x-k8s.io")
+            || owners::name_of::<Cluster>(&member).is_some()
+            || owners::name_of::<Machine>(&member).is_some();
+        if let Some(cluster) = member.label(labels::CLUSTER_NAME).filter(|_| is_part) {
+            affected.insert(Key::new(member.namespace(), cluster));
+        }
+    }
+    Ok(clusters.into_iter().find(|cluster| affected.contains(&cluster.key())))
 }
 
 /// `owner` is the object's controller, if that is a Machine, MachineDeployment or MachinePool that exists.
@@ -120,20 +157,28 @@ async fn protected_clusters(
     name: Option<&str>,
     server: &dyn Server,
 ) -> Result<Vec<Object>, ServerError> {
-    let resource = Resource::of::<Cluster>();
-    let mut clusters = match name {
-        _ if namespace.is_empty() || name == Some("") => Vec::new(),
-        Some(name) => get(resource, &Key::new(namespace, name), server).await?.into_iter().collect(),
-        None => {
-            let scope = Scope { namespace: Some(namespace.to_owned()), ..Scope::default() };
-            let listed = server.list_all(&resource, &scope).await?;
-            listed.into_iter().map(|json| parse(resource.clone(), json)).collect::<Result<_, _>>()?
+    match name {
+        _ if namespace.is_empty() || name == Some("") => Ok(Vec::new()),
+        Some(name) => {
+            let cluster = get(Resource::of::<Cluster>(), &Key::new(namespace, name), server).await?;
+            Ok(cluster.into_iter().filter(is_protected).collect())
         }
-    };
-    clusters.retain(|cluster| {
-        cluster.annotation(DELETION_PROTECTION).is_some() && cluster.annotation(DELETE_FOR_MOVE).is_none()
-    });
-    Ok(clusters)
+        None => {
+            protected_among(Scope { namespace: Some(namespace.to_owned()), ..Scope::default() }, server).await
+        }
+    }
+}
+
+async fn protected_among(scope: Scope, server: &dyn Server) -> Result<Vec<Object>, ServerError> {
+    let resource = Resource::of::<Cluster>();
+    let listed = server.list_all(&resource, &scope).await?;
+    let clusters: Vec<_> =
+        listed.into_iter().map(|json| parse(resource.clone(), json)).collect::<Result<_, _>>()?;
+    Ok(clusters.into_iter().filter(is_protected).collect())
+}
+
+fn is_protected(cluster: &Object) -> bool {
+    cluster.annotation(DELETION_PROTECTION).is_some() && cluster.annotation(DELETE_FOR_MOVE).is_none()
 }
 
 async fn owner(object: &Object, server: &dyn Server) -> Result<Option<Object>, ServerError> {

@@ -118,11 +118,15 @@ impl Registration<'_> {
         hook
     }
 
-    /// For namespaces, and for what may belong to a cluster without saying so. Most of that is not ours, so a
+    /// For namespaces and CRDs, and for what may belong to a cluster without saying so. Most of that is not ours, so a
     /// deletion goes ahead if we do not answer.
     fn unlabelled_protection_hook(&self) -> Value {
         let deleted = |groups: &[&str], resources: &[&str]| json!({ "apiGroups": groups, "apiVersions": ["*"], "resources": resources, "operations": ["DELETE"] });
-        let rules = vec![deleted(&[""], &["namespaces", "secrets"]), deleted(&GROUPS, &["*"])];
+        let rules = vec![
+            deleted(&[""], &["namespaces", "secrets"]),
+            deleted(&["apiextensions.k8s.io"], &["customresourcedefinitions"]),
+            deleted(&GROUPS, &["*"]),
+        ];
         let mut hook = self.hook("unlabelled-protection", PROTECTION, rules);
         (hook["failurePolicy"], hook["timeoutSeconds"]) = ("Ignore".into(), 5.into());
         let expression = format!(

@@ -60,10 +60,19 @@ fn a_protected_cluster_survives_accidents_and_nothing_unrelated_depends_on_our_w
         "secret a-etcd",
         "secret b-ca",
         "planes.other.test b",
+        "crd clusters.cluster.x-k8s.io",
+        "crd kubeadmcontrolplanes.controlplane.cluster.x-k8s.io",
+        "crd devmachines.infrastructure.cluster.x-k8s.io",
     ] {
         team(&format!("delete --wait=false {needed}")).fails_with(&REFUSAL);
     }
-    for other in ["namespace empty", "secret unrelated-ca", "secret a-kubeconfig", "machines --all"] {
+    for other in [
+        "namespace empty",
+        "secret unrelated-ca",
+        "secret a-kubeconfig",
+        "machines --all",
+        "crd machinepools.cluster.x-k8s.io",
+    ] {
         team(&format!("delete --dry-run=server {other}")).ok();
     }
 
