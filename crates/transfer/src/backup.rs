@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::convert::identity;
 
 use jiff::Timestamp;
-use keelwright_engine::{ApiObject, Object, Resource, Server};
+use keelwright_engine::{ApiObject, Object, Resource, Server, manager};
 use serde_json::Value;
 
 use crate::catalog::Catalog;
@@ -97,7 +97,8 @@ impl Backup {
         format!("{:.16}", keelwright_pki::sha256_hex(Vec::from_iter(digests.flatten())))
     }
 
-    pub(crate) fn into_cargo(self) -> Cargo {
+    pub(crate) fn into_cargo(mut self) -> Cargo {
+        self.objects.iter_mut().for_each(manager::lift_pause);
         let origin = match (self.is_snapshot, &self.namespace) {
             (true, None) => Origin::WholeBackup,
             (true, Some(_)) => Origin::NamespaceBackup,

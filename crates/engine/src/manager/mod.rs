@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use self::record::{Record, Verdict};
 pub use self::recorder::Recorder;
 use crate::workload::has_answered;
-use crate::{ApiObject, View};
+use crate::{ApiObject, Object, View};
 
 /// On a Cluster that manages its workload cluster: its claim, as JSON.
 pub const MANAGER: &str = "keelwright.io/manager";
@@ -71,6 +71,16 @@ impl Claim {
         cluster.remove_annotation(other);
         let claim = Self { format: FORMAT, uid: cluster.uid().to_owned(), term, state };
         cluster.set_annotation(name, serde_json::to_string(&claim).unwrap_or_default());
+    }
+}
+
+/// Takes back the pause that a takeover has set. It is no wish of the user's, and must not come back with a backup.
+pub fn lift_pause(cluster: &mut Object) {
+    if let Some(Claim { state: State::Elsewhere { was_paused, .. }, .. }) = Claim::own(cluster)
+        && let Some(spec) = cluster.body["spec"].as_object_mut()
+    {
+        spec.remove("paused");
+        spec.extend(was_paused.map(|paused| ("paused".to_owned(), paused.into())));
     }
 }
 

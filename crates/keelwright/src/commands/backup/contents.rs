@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_api::cluster::{Cluster, ClusterClass};
 use keelwright_api::labels;
+use keelwright_engine::manager::Superseded;
 use keelwright_engine::{ApiObject, Object};
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +28,8 @@ struct Entry {
     digest: String,
     /// For a key pair, the name of its Cluster.
     cluster: Option<String>,
+    /// Another management cluster has taken this Cluster over, so the copy here no longer follows it.
+    is_superseded: bool,
 }
 
 impl Contents {
@@ -48,6 +51,9 @@ impl Contents {
         let (before, after) = (self.by_name(), new.by_name());
         let is_lost = |entry: &&Entry| {
             let namesake = after.get(&(entry.kind.as_str(), entry.namespace.as_str(), entry.name.as_str()));
+            if namesake.is_some_and(|namesake| namesake.is_superseded && !entry.is_superseded) {
+                return true;
+            }
             if namesake.is_some_and(|namesake| namesake.digest == entry.digest) {
                 return false;
             }
@@ -102,6 +108,7 @@ impl Entry {
             uid: object.uid().into(),
             digest: keelwright_pki::sha256_hex(telling.to_string()),
             cluster: cluster.map(str::to_owned),
+            is_superseded: Superseded::of(object).is_some(),
         })
     }
 
@@ -135,6 +142,14 @@ mod tests {
             Object::from_json(resource, json).unwrap()
         };
         Contents::of(&objects.split_terminator(", ").map(object).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn a_backup_does_not_give_way_to_that_of_a_manager_that_was_taken_over() {
+        let (good, mut stale) = (contents("here", "Cluster x/a"), contents("here", "Cluster x/a"));
+        stale.entries[0].is_superseded = true;
+        assert_eq!(good.lost_to(&stale, None), ["Cluster x/a"]);
+        assert!(stale.lost_to(&stale, None).is_empty() && stale.lost_to(&good, None).is_empty());
     }
 
     #[test]

@@ -80,6 +80,21 @@ fn the_earlier_manager_stops_and_can_take_the_cluster_back() -> Result<()> {
 }
 
 #[test]
+fn a_backup_of_the_earlier_manager_does_not_bring_its_pause_back() -> Result<()> {
+    simulate(async |old| {
+        let _old = with_a_cluster(&old).await?;
+        let (_, lost) = restored_beside(&old).await?;
+        drop(lost);
+        let third = old.fresh("third")?;
+        let _third = start(&third);
+        restore(&third, back_up(&old).await?).await?;
+        settle(&[&old, &third]).await?;
+        ensure!(third.get::<Cluster>("lab")?.spec.paused.is_none() && is_manager(&third)?);
+        has_machines(1, 2)(&third)
+    })
+}
+
+#[test]
 fn a_manager_that_was_away_destroys_nothing_and_its_objects_can_be_dropped() -> Result<()> {
     simulate(async |old| {
         drop(with_a_cluster(&old).await?);
