@@ -205,19 +205,39 @@ pub(crate) fn unavailable(survey: &Survey) -> Vec<Found> {
         })
     };
     let describe = |cluster: &Object| {
+        let problem = outage(cluster)?;
+        let (namespace, name) = (cluster.namespace(), cluster.name());
         let remedy = format!(
-            "Start the control plane hosts or the load balancer that are down, or mend the network to them, and it \
-             recovers by itself. `keelwright describe cluster -n {} {}` shows each part",
-            cluster.namespace(),
-            cluster.name()
+            "{}. `keelwright describe cluster -n {namespace} {name}` shows each part",
+            way_out_of_outage(survey, cluster)
         );
-        Some(about(cluster, outage(cluster)?, remedy))
+        Some(about(cluster, problem, remedy))
     };
     survey
         .clusters()
         .filter(|cluster| is_at_work(cluster) && !has_another_finding(cluster))
         .filter_map(describe)
         .collect()
+}
+
+fn way_out_of_outage(survey: &Survey, cluster: &Object) -> String {
+    let mut parts =
+        [CONTROL_PLANE, INFRASTRUCTURE].into_iter().filter_map(|part| survey.referent(cluster, part));
+    let waiting = survey.referent(cluster, CONTROL_PLANE).and_then(|part| condition(part, "Waiting"));
+    if let Some(part) = parts.find(|part| part.is_deleting()) {
+        format!(
+            "{part:?} is being deleted, which cannot be taken back. Save what you need from the cluster, and then \
+             delete the Cluster and create it again"
+        )
+    } else if let Some(lost) = waiting.filter(|waiting| waiting.reason == "ControlPlaneLost") {
+        lost.message
+    } else if condition(cluster, CONNECTED).is_some_and(|probe| probe.is_true()) {
+        "Its API server answers. Correct what the conditions of its infrastructure and its control plane Machines name".into()
+    } else {
+        "Start the control plane hosts or the load balancer that are down, or mend the network to them, and it \
+         recovers by itself"
+            .into()
+    }
 }
 
 pub(crate) fn managed_elsewhere(survey: &Survey) -> Vec<Found> {

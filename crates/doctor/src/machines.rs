@@ -29,7 +29,7 @@ pub(crate) fn failed_bootstraps(survey: &Survey) -> Vec<Found> {
 }
 
 pub(crate) fn unhealthy(survey: &Survey) -> Vec<Found> {
-    describe(survey, "Start its host, or correct the cause", |machine| {
+    describe(survey, "Correct the cause, or start its host if that is down", |machine| {
         if failure_to_start(survey, machine).is_some() { None } else { illness(survey, machine) }
     })
 }
@@ -58,13 +58,13 @@ fn etcd_can_spare(survey: &Survey, cluster: &Object, machine: &Object) -> bool {
     let members =
         survey.machines_of(cluster).filter(|other| is_control_plane(other) && node_of(other).is_some());
     let members: Vec<_> = members.collect();
-    let is_sound = |other: &Object| {
-        other.name() != machine.name()
-            && condition(other, "NodeReady").is_some_and(|ready| ready.is_true())
-            && illness(survey, other).is_none()
-    };
-    let sound = members.iter().filter(|other| is_sound(other)).count();
-    survey.lost_quorum(cluster).is_none() && (members.is_empty() || sound > members.len() / 2)
+    let runs = |member: &Object| condition(member, "NodeReady").is_some_and(|ready| ready.is_true());
+    let others: Vec<_> = members.iter().filter(|other| other.name() != machine.name()).collect();
+    let sound = others.iter().filter(|other| runs(other) && illness(survey, other).is_none()).count();
+    // The member itself votes for its removal.
+    let votes = sound + usize::from(runs(machine));
+    survey.lost_quorum(cluster).is_none()
+        && (members.is_empty() || (votes > members.len() / 2 && sound > others.len() / 2))
 }
 
 /// The contract has no word for a failure, so this goes by the reasons that providers use.
@@ -83,7 +83,16 @@ fn failure_to_start(survey: &Survey, machine: &Object) -> Option<String> {
     {
         return Some(format!("{host:?} has failed to start: {}", failure.message));
     }
-    let host = condition(machine, "InfrastructureReady").filter(Condition::is_true)?;
+    let host = condition(machine, "InfrastructureReady")?;
+    if !host.is_true() {
+        // Without its data it waits for something else.
+        let data = condition(machine, "BootstrapConfigReady").filter(Condition::is_true)?;
+        let is_overdue = node_of(machine).is_none()
+            && [data, host.clone()]
+                .iter()
+                .all(|since| survey.has_lasted(since.last_transition_time.as_ref(), NODE_STARTUP));
+        return is_overdue.then(|| format!("Its host has not become ready in 10 minutes: {}", host.message));
+    }
     let is_overdue =
         node_of(machine).is_none() && survey.has_lasted(host.last_transition_time.as_ref(), NODE_STARTUP);
     is_overdue.then(|| {

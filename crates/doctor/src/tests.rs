@@ -226,6 +226,45 @@ fn a_cluster_is_unavailable_at_once_if_it_has_worked_and_otherwise_when_it_is_ov
 }
 
 #[test]
+fn the_remedy_for_an_outage_follows_its_cause() {
+    let with = |control_plane: Value| {
+        let down = cluster(9, condition("RemoteConnectionProbe", false, "Any", 0));
+        survey([down, object("ControlPlane", "c", control_plane)])
+    };
+    finds(&with(json!({})), &["unavailable-cluster…Start the control plane hosts"]);
+    let deleted = json!({ "metadata": { "deletionTimestamp": Survey::default().now } });
+    let remedies = |all: &Survey| crate::clusters::unavailable(all).remove(0).2;
+    assert!(remedies(&with(deleted)).contains("is being deleted, which cannot be taken back"));
+    let lost = json!({ "status": status("Waiting", true, "ControlPlaneLost", 0) });
+    assert!(remedies(&with(lost)).starts_with("the cause"));
+}
+
+#[test]
+fn a_failed_replacement_that_runs_may_go_and_the_only_member_may_not() {
+    let joined = |name, is_healthy| {
+        let etcd = condition("EtcdMemberHealthy", is_healthy, "NotHealthy", 2);
+        member(
+            name,
+            json!({ "nodeRef": { "name": name } }),
+            json!([condition("NodeReady", true, "NodeReady", 9), etcd]),
+        )
+    };
+    let all = [cluster(9, Value::Null), joined("new", false), joined("old", true)];
+    finds(&survey(all[..2].to_vec()), &["unhealthy-machine: Machine ns/new…Keep the Machine"]);
+    finds(&survey(all), &["unhealthy-machine: Machine ns/new…kubectl delete machine"]);
+}
+
+#[test]
+fn a_host_that_never_becomes_ready_is_found_after_ten_minutes() {
+    let starting = |name, minutes| {
+        let data = condition("BootstrapConfigReady", true, "Ready", minutes);
+        member(name, json!({}), json!([data, condition("InfrastructureReady", false, "NotReady", 20)]))
+    };
+    let all = [cluster(0, Value::Null), starting("late", 11), starting("new", 9)];
+    finds(&survey(all), &["failed-bootstrap: Machine ns/late…has not become ready"]);
+}
+
+#[test]
 fn a_lost_quorum_is_named_and_no_member_is_to_be_deleted() {
     let joined = |name, is_ready: bool| {
         let reason = if is_ready { "NodeReady" } else { "NodeDeleted" };

@@ -44,9 +44,8 @@ pub(crate) struct Args {
     connection: Connection,
 }
 
-const LOCAL_REMEDY: &str = "Repeat the command to continue, or run `keelwright down` to remove everything.";
 const FAILURE_REMEDY: &str = "Correct the cause, then delete that Machine to get another.";
-const REMOTE_REMEDY: &str = "Repeat the command to continue, or use `keelwright delete cluster` to give up.";
+const REMEDY: &str = "Repeat the command to continue, or use `keelwright delete cluster` to give up.";
 
 /// What to apply, and how to treat what exists already.
 struct Input {
@@ -60,11 +59,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let choice = args.connection.choose(purpose).await?;
     match &choice {
         Choice::Local { plane, .. } => {
-            progress::interruptible(LOCAL_REMEDY, on_local_plane(&args, &input, plane, &choice)).await
+            progress::interruptible(REMEDY, on_local_plane(&args, &input, plane, &choice)).await
         }
-        Choice::Other { .. } => {
-            progress::interruptible(REMOTE_REMEDY, on_installation(&args, &input, choice)).await
-        }
+        Choice::Other { .. } => progress::interruptible(REMEDY, on_installation(&args, &input, choice)).await,
     }
 }
 
@@ -92,7 +89,7 @@ async fn on_local_plane(args: &Args, input: &Input, plane: &Plane, choice: &Choi
     let further = Needs::of_applied_templates(&documents, management).await?.map_err(apply::rejected)?;
     further.build_images(further.docker().await?).await?;
 
-    let trees = bring_up(management, &batch, args.timeout, LOCAL_REMEDY).await?;
+    let trees = bring_up(management, &batch, args.timeout).await?;
     let kubectl = kubectl().await;
     for tree in trees {
         let saved = saved_kubeconfigs::fetch(management, &tree.key()).await?;
@@ -108,7 +105,7 @@ async fn on_local_plane(args: &Args, input: &Input, plane: &Plane, choice: &Choi
 async fn on_installation(args: &Args, input: &Input, choice: Choice) -> Result<()> {
     let management = choice.announced(output::note).connect().await?;
     let batch = check(&management, args, input).await?;
-    for tree in bring_up(&management, &batch, args.timeout, REMOTE_REMEDY).await? {
+    for tree in bring_up(&management, &batch, args.timeout).await? {
         let Key { namespace, name } = tree.key();
         let flags = args.connection.choice_as_flags();
         announce(
@@ -124,12 +121,7 @@ async fn check<'a>(management: &'a Management, args: &Args, input: &'a Input) ->
 }
 
 /// Applies the batch, and waits until its clusters are settled.
-async fn bring_up(
-    management: &Management,
-    batch: &Batch<'_>,
-    timeout: Duration,
-    remedy: &str,
-) -> Result<Vec<Tree>> {
+async fn bring_up(management: &Management, batch: &Batch<'_>, timeout: Duration) -> Result<Vec<Tree>> {
     let report = |document: &Document, outcome: Outcome| {
         output::note(format_args!("{document} {}", format!("{outcome:?}").to_lowercase()));
     };
@@ -150,7 +142,7 @@ async fn bring_up(
         created.any(|(object, _)| object.resource.is::<Cluster>() && object.key() == *key)
     };
     of_classes.retain(|key| !is_new(key));
-    let following = classes::catch_up(management, of_classes, deadline, remedy).await?;
+    let following = classes::catch_up(management, of_classes, deadline, REMEDY).await?;
 
     let reached: BTreeSet<Key> = named.iter().cloned().chain(following).collect();
     let reached: Vec<Key> = reached.into_iter().collect();
@@ -166,7 +158,7 @@ async fn bring_up(
     // The change may be the very fix for an earlier failure, whose machine is yet to be replaced.
     let excused = BTreeSet::from_iter(trees.iter().filter(|_| is_changed).flat_map(Tree::failures));
     let mut blocker_check = BlockerCheck::default();
-    progress::follow(&mut watcher, &clusters, deadline, remedy, async |_, trees| {
+    progress::follow(&mut watcher, &clusters, deadline, REMEDY, async |_, trees| {
         let present = BTreeSet::from_iter(trees.iter().map(Tree::key));
         if let Some(gone) = clusters.iter().find(|key| !present.contains(key) && named.contains(key)) {
             bail!("cluster {gone} has been deleted");
@@ -174,7 +166,7 @@ async fn bring_up(
         if let Some(failed) =
             trees.iter().find(|tree| tree.failures().any(|failure| !excused.contains(&failure)))
         {
-            bail!("a machine has failed to bootstrap\n{}\n{FAILURE_REMEDY}\n{remedy}", failed.verdict());
+            bail!("a machine has failed to bootstrap\n{}\n{FAILURE_REMEDY}\n{REMEDY}", failed.verdict());
         }
         blocker_check.run(management, trees).await?;
         Ok(trees.iter().all(|tree| tree.settled))

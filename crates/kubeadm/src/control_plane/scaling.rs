@@ -138,7 +138,8 @@ fn grow(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
     } else if survey.has_run() {
         let message = format!(
             "Cluster {} has been running and has no control plane Machine to join. A new one would start an \
-             empty cluster, so none is made; restore the Machines, or delete the Cluster",
+             empty cluster, so none is made. If the hosts still run, put their Machines back. Otherwise delete the \
+             Cluster and create it again",
             survey.cluster.name()
         );
         return Err(blocker("ControlPlaneLost", message));

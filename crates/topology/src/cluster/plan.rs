@@ -84,10 +84,17 @@ fn check(cluster: &Cluster, members: &Members, items: &[Item]) -> Result<(), Wai
             && !ledger::is_unfinished(cluster, &reference)
             && !ledger::is_waived(cluster)
         {
-            let remedy = ledger::remedy();
-            return Err(failed(format!(
-                "{name} does not exist. Put it back, or {remedy} to have it made anew"
-            )));
+            let has_run = cluster
+                .status
+                .as_ref()
+                .is_some_and(|status| status.initialization.control_plane_initialized == Some(true));
+            // A new control plane would never start a cluster that has run.
+            let remedy = if *role == Role::ControlPlane && has_run {
+                ". If its Machines are gone too, delete the Cluster and create it again".to_owned()
+            } else {
+                format!(", or {} to have it made anew", ledger::remedy())
+            };
+            return Err(failed(format!("{name} does not exist. Put it back{remedy}")));
         }
         if *role != Role::HealthCheck && live.as_ref().is_some_and(ApiObject::is_deleting) {
             return Err(failed(format!("{name} is being deleted")));

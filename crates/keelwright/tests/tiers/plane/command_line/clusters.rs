@@ -107,7 +107,7 @@ fn an_interrupted_up_is_continued_by_the_next_and_shuts_out_down() {
     plane
         .keelwright("down --yes")
         .fails_with(&["another `keelwright up` or `keelwright down` is running", "wait for it"]);
-    second.interrupt("`keelwright down` to remove everything");
+    second.interrupt("`keelwright delete cluster` to give up");
 
     let blocker = "is waiting for:\n  Cluster/in-memory: ";
     up(&plane, "--timeout 0s", &paused_cluster()).fails_with(&["timed out", blocker]);
