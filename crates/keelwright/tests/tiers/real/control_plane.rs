@@ -22,11 +22,7 @@ const MOST_CHANGES: usize = 200;
 fn three_control_planes_upgrade_across_a_crash_without_losing_a_write_and_replace_a_killed_member() {
     let Some(_turn) = long_turn() else { return };
     let plane = TestPlane::with_clusters();
-    plane.keelwright(&format!("node-image build --kubernetes-version {NEW}")).ok();
-    plane.keelwright(&format!("up --kubernetes-version {OLD}")).ok();
-    let cluster = Cluster::of(&plane, "quick-start");
-    cluster.change(json!({ "replicas": 3 }));
-    let old = cluster.settles_with(3);
+    let (cluster, old) = three_old_control_planes(&plane);
     let key_pairs = cluster.key_pairs();
 
     let acknowledged = cluster.writing_during(|| {
@@ -64,11 +60,7 @@ fn three_control_planes_upgrade_across_a_crash_without_losing_a_write_and_replac
 fn an_upgrade_whose_first_replacement_fails_keeps_all_three_old_machines_and_finishes_after_the_correction() {
     let Some(_turn) = long_turn() else { return };
     let plane = TestPlane::with_clusters();
-    plane.keelwright(&format!("node-image build --kubernetes-version {NEW}")).ok();
-    plane.keelwright(&format!("up --kubernetes-version {OLD}")).ok();
-    let cluster = Cluster::of(&plane, "quick-start");
-    cluster.change(json!({ "replicas": 3 }));
-    let old = cluster.settles_with(3);
+    let (cluster, old) = three_old_control_planes(&plane);
 
     cluster.change(json!({ "version": NEW, "kubeadmConfigSpec": { "postKubeadmCommands": ["exit 1"] } }));
     cluster.waits_because("The bootstrap failed");
@@ -100,7 +92,7 @@ fn a_mistyped_flag_is_quoted_and_undone_by_its_correction() {
     let cluster = Cluster::of(&plane, "quick-start");
     let good = cluster.settles_with(1);
     // Without its API server a node shows no pod, so the two errors take different ways to us.
-    for component in ["apiServer", "scheduler"] {
+    for (component, correction) in [("apiServer", json!({ "extraArgs": null })), ("scheduler", Value::Null)] {
         let set = |flags: Value| {
             cluster.change(json!({ "kubeadmConfigSpec": { "clusterConfiguration": { component: flags } } }))
         };
@@ -115,7 +107,7 @@ fn a_mistyped_flag_is_quoted_and_undone_by_its_correction() {
                     .any(|message| message.contains("--no-such-flag"))
             });
         }
-        set(Value::Null);
+        set(correction);
         assert_eq!(cluster.settles_with(1), good);
     }
     down_leaves_nothing(&plane, &cluster.docker);
@@ -166,6 +158,16 @@ fn a_standalone_machine_is_adopted_without_replacement_and_then_scaled_and_rolle
     assert_eq!(pods.iter().filter(has_flag).count(), 3);
     assert!(cluster.key_pairs() == key_pairs, "a key pair has changed");
     down_leaves_nothing(&plane, &cluster.docker);
+}
+
+/// The quick start, ready to be upgraded, with the names of its control plane Machines.
+fn three_old_control_planes(plane: &TestPlane) -> (Cluster<'_>, BTreeSet<String>) {
+    plane.keelwright(&format!("node-image build --kubernetes-version {NEW}")).ok();
+    plane.keelwright(&format!("up --kubernetes-version {OLD}")).ok();
+    let cluster = Cluster::of(plane, "quick-start");
+    cluster.change(json!({ "replicas": 3 }));
+    let old = cluster.settles_with(3);
+    (cluster, old)
 }
 
 pub(super) fn long_turn() -> Option<fs::File> {
