@@ -11,7 +11,7 @@ use keelwright_engine::{ApiObject, Object, Wait, age, contract, inherit};
 use serde_json::json;
 
 use super::observed::{Observed, Parts, Replica};
-use super::survey::{FIRST_MACHINE, READY, Survey};
+use super::survey::{FIRST_MACHINE, Survey};
 use super::{
     ControlPlanePlan, expiry, has_stacked_etcd, health, intent, labels_and_taints, remediation, settings,
     skew,
@@ -204,10 +204,12 @@ fn pass_down(machine: &mut Machine, survey: &Survey) {
 
     let own_types =
         || health::condition_types(has_stacked_etcd(control_plane)).chain([labels_and_taints::CONDITION]);
-    // A gate that came before its condition would make a Ready Machine unready for a moment.
+    // A Machine that has run without this gate gets it only once it passes. Otherwise a health check could replace
+    // an adopted Machine for a taint that its user removed long ago.
     let is_due = |type_: &&str| {
-        !replicas::is_true(machine, READY)
-            || replicas::condition(machine, type_).is_some()
+        *type_ != labels_and_taints::CONDITION
+            || machine.metadata.creation_timestamp.is_none()
+            || replicas::is_true(machine, type_)
             || machine.spec.readiness_gates.iter().any(|gate| gate.condition_type == *type_)
     };
     let own = own_types()

@@ -203,17 +203,22 @@ fn infrastructure_made_by_hand_is_kept_until_the_template_changes() {
 }
 
 #[test]
-fn a_ready_machine_gets_a_new_gate_only_after_its_condition() {
-    let (mut scene, new) = (Scene::running(1), "NodeKubeadmLabelsAndTaintsSet");
-    let machine = &mut scene.replica("m1").machine;
-    machine.spec.readiness_gates.retain(|gate| gate.condition_type != new);
-    machine.status.as_mut().unwrap().conditions.remove(new);
-    for gates in [5, 6] {
-        scene.pass();
-        let machine = &scene.replica("m1").machine;
-        assert!(keelwright_api::replicas::is_true(machine, new));
-        assert_eq!(machine.spec.readiness_gates.len(), gates);
-    }
+fn a_machine_that_ran_without_the_gate_on_kubeadms_taint_gets_it_only_once_it_passes() {
+    let (mut scene, gate) = (Scene::running(1), "NodeKubeadmLabelsAndTaintsSet");
+    let replica = scene.replica("m1");
+    let taints = replica.node.as_mut().unwrap().spec.take();
+    replica.machine.spec.readiness_gates.retain(|other| other.condition_type != gate);
+    replica.machine.status.as_mut().unwrap().conditions.remove(gate);
+    scene.stays();
+    let machine = &scene.replica("m1").machine;
+    assert!(
+        keelwright_api::replicas::is_false(machine, gate)
+            && keelwright_api::replicas::is_true(machine, "Ready")
+    );
+
+    scene.replica("m1").node.as_mut().unwrap().spec = taints;
+    scene.stays();
+    assert_eq!(scene.replica("m1").machine.spec.readiness_gates.len(), 6);
 }
 
 #[test]
