@@ -1,4 +1,4 @@
-# Prometheus rules for an installation. See docs/operations.md.
+# Prometheus rules for an installation. See docs/reference/operations.md.
 groups:
   - name: keelwright
     rules:

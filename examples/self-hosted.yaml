@@ -1,5 +1,5 @@
 # Like the quick start, but its nodes have the host's Docker socket, so that the cluster can manage itself.
-# docs/install.md has the steps.
+# docs/reference/install.md has the steps.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:

@@ -7,7 +7,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use keelwright_plane::Plane;
+use keelwright_local_plane::Plane;
 use kube::Config;
 
 use self::kubeconfig::Configured;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use keelwright_api::cluster::Cluster;
 use keelwright_engine::{ApiObject, Key, KubeServer, Object, Resource, Scope, Server};
-use keelwright_plane::Plane;
+use keelwright_local_plane::Plane;
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::{Client, Config};
 

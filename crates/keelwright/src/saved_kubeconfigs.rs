@@ -11,8 +11,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
+use keelwright_contract::secrets::kubeconfig_name;
 use keelwright_engine::{Key, Resource};
-use keelwright_plane::Plane;
+use keelwright_local_plane::Plane;
 use kube::config::Kubeconfig;
 
 use crate::management::Management;
@@ -20,7 +21,7 @@ use crate::{files, output};
 
 /// The administrator's kubeconfig, once the cluster has one.
 pub(crate) async fn fetch(management: &Management, cluster: &Key) -> Result<Option<String>> {
-    let key = Key::new(&cluster.namespace, format!("{}-kubeconfig", cluster.name));
+    let key = Key::new(&cluster.namespace, kubeconfig_name(&cluster.name));
     let Some(secret) = management.get(&Resource::of::<Secret>(), &key).await? else { return Ok(None) };
     let text = secret.field("/data/value").and_then(|ByteString(bytes)| String::from_utf8(bytes).ok());
     text.map(Some).with_context(|| format!("Secret {key} has no kubeconfig under the key `value`"))

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use keelwright_api::cluster::Cluster;
 use keelwright_api::duration;
 use keelwright_engine::{ApiObject, Resource, Scope};
-use keelwright_plane::Plane;
+use keelwright_local_plane::Plane;
 
 use super::plane::Launch;
 use crate::connection::{Connection, Purpose};

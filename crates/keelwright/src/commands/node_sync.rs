@@ -1,6 +1,6 @@
 //! The flags that have Machines carry further labels and annotations to their Nodes.
 
-use keelwright_fleet::{KeyPattern, NodeSync};
+use keelwright_core::{KeyPattern, NodeSync};
 
 #[derive(Default, clap::Args)]
 pub(crate) struct NodeSyncFlags {

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use indicatif::HumanBytes;
-use keelwright_plane::{ChildStatus, Error, Examination, Plane, StartOptions, Status};
+use keelwright_local_plane::{ChildStatus, Error, Examination, Plane, StartOptions, Status};
 
 use super::node_sync::NodeSyncFlags;
 use super::without::Without;

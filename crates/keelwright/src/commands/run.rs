@@ -116,7 +116,7 @@ type Register = fn(&mut Engine, &Args);
 
 const GROUPS: [(Group, &str, Register); 6] = [
     (Group::Fleet, "fleet", |engine, args| {
-        keelwright_fleet::register_with(engine, args.node_sync.selection())
+        keelwright_core::register_with(engine, args.node_sync.selection())
     }),
     (Group::Topology, "topology", |engine, _| keelwright_topology::register(engine)),
     (Group::Kubeadm, "kubeadm", |engine, _| keelwright_kubeadm::register(engine)),

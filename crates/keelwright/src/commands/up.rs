@@ -12,8 +12,8 @@ use keelwright_api::cluster::Cluster;
 use keelwright_api::duration;
 use keelwright_downloads::{Cache, DEFAULT_KUBERNETES_VERSION};
 use keelwright_engine::{ApiObject, Key, Object};
+use keelwright_local_plane::Plane;
 use keelwright_manifest::Document;
-use keelwright_plane::Plane;
 
 use self::classes::BlockerCheck;
 use self::docker::Needs;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use keelwright_api::cluster::Cluster;
 use keelwright_engine::{KubeServer, Resource};
-use keelwright_plane::Plane;
+use keelwright_local_plane::Plane;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 

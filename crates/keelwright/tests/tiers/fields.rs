@@ -1,4 +1,4 @@
-//! No spec field is ignored in silence: its controllers read it, or `docs/compatibility.md` says what becomes of it.
+//! No spec field is ignored in silence: its controllers read it, or `docs/reference/compatibility.md` says what becomes of it.
 //!
 //! This reads their source. It finds a field that nothing names, and cannot tell apart two of one name.
 
@@ -8,17 +8,19 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-const COMPATIBILITY: &str = include_str!("../../../../docs/compatibility.md");
+const COMPATIBILITY: &str = include_str!("../../../../docs/reference/compatibility.md");
 const HEADING: &str = "## Fields that no controller reads by name";
 
 /// The crates that look after a kind.
 fn crates_of(group: &str, kind: &str) -> &'static [&'static str] {
     match group.split('.').next().unwrap() {
-        "cluster" | "addons" => &["fleet", "topology", "engine"],
-        "bootstrap" | "controlplane" => &["kubeadm"],
-        _ if kind.starts_with("Dev") => &["provider-dev"],
-        _ if kind.starts_with("OpenStack") => &["provider-openstack"],
-        _ => &["ipam"],
+        "cluster" | "addons" => {
+            &["controllers/core", "controllers/topology", "runtime/engine", "model/contract"]
+        }
+        "bootstrap" | "controlplane" => &["controllers/kubeadm", "model/contract"],
+        _ if kind.starts_with("Dev") => &["providers/dev"],
+        _ if kind.starts_with("OpenStack") => &["providers/openstack"],
+        _ => &["controllers/ipam"],
     }
 }
 

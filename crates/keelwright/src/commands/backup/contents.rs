@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_api::cluster::{Cluster, ClusterClass};
-use keelwright_api::labels;
+use keelwright_contract::secrets::Purpose;
 use keelwright_engine::manager::Superseded;
 use keelwright_engine::{ApiObject, Object};
 use serde::{Deserialize, Serialize};
-
-const KEY_PAIRS: [&str; 4] = ["-ca", "-etcd", "-sa", "-proxy"];
+use serde_json::Value;
 
 /// It holds names and digests of public values, and no secret.
 #[derive(Debug, Serialize, Deserialize)]
@@ -82,16 +81,14 @@ impl Contents {
 impl Entry {
     fn of(object: &Object) -> Option<Self> {
         let resource = &object.resource;
-        let is_key_pair_of = |cluster: &&str| {
-            let suffix = object.name().strip_prefix(*cluster);
-            resource.kind == "Secret" && suffix.is_some_and(|suffix| KEY_PAIRS.contains(&suffix))
-        };
-        // Users who bring their own keys often leave the label out.
-        let by_name = || object.name().rsplit_once('-').map(|(cluster, _)| cluster);
-        let cluster = object.label(labels::CLUSTER_NAME).or_else(by_name).filter(is_key_pair_of);
+        let key_pair = if resource.kind == "Secret" { Purpose::of_secret(object.name()) } else { None };
+        let cluster = key_pair.map(|(cluster, _)| cluster);
         let is_pool = resource.group.starts_with("ipam.") && resource.kind.ends_with("Pool");
         let telling = if object.is_deleting() {
             return None;
+        } else if let Some((_, Purpose::EtcdClient)) = key_pair {
+            // A client certificate is renewed as a matter of routine, so only its absence is a loss.
+            &Value::Null
         } else if cluster.is_some() {
             &object.body["data"]["tls.crt"]
         } else if resource.is::<Cluster>() {
@@ -179,6 +176,22 @@ mod tests {
             ("a part was restored elsewhere", BOTH, "there", A, None, "Cluster y/b, Secret y/b-ca"),
             ("a namesake elsewhere", A, "there", "Cluster x/a, Secret x/a-ca other", None, "Secret x/a-ca"),
             ("a CA has gone", A, "here", "Cluster x/a", None, "Secret x/a-ca"),
+            (
+                "the client certificate for an external etcd has gone",
+                "Cluster x/a, Secret x/a-apiserver-etcd-client",
+                "here",
+                "Cluster x/a",
+                None,
+                "Secret x/a-apiserver-etcd-client",
+            ),
+            (
+                "that certificate was renewed",
+                "Cluster x/a, Secret x/a-apiserver-etcd-client",
+                "here",
+                "Cluster x/a, Secret x/a-apiserver-etcd-client other",
+                None,
+                "",
+            ),
             ("a CA was overwritten", A, "here", "Cluster x/a, Secret x/a-ca other", None, "Secret x/a-ca"),
         ] {
             assert_eq!(

@@ -1,5 +1,5 @@
 # A cluster on OpenStack, with a network of its own and a load balancer in front of its API.
-# docs/openstack.md has the steps. The Secret `openstack` holds your clouds.yaml.
+# docs/reference/openstack.md has the steps. The Secret `openstack` holds your clouds.yaml.
 #
 #   export OPENSTACK_CLOUD=... OPENSTACK_IMAGE=... OPENSTACK_FLAVOR=... KUBERNETES_VERSION=...
 #   keelwright generate cluster demo --infrastructure openstack --worker-machine-count 2 > demo.yaml

@@ -1,0 +1,140 @@
+//! A class's inline patches: checked and compiled once, then applied to the templates of many clusters.
+
+mod blame;
+mod operation;
+mod scope;
+mod selector;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use keelwright_api::admission::{Field, Refusal};
+use keelwright_api::cluster::{ClusterClassPatch, ClusterClassSpec, ClusterClassStatusVariableDefinition};
+use keelwright_go_template::{Numbers, Renderer, Template};
+use serde_json::Value;
+
+pub(crate) use self::blame::Position;
+pub(crate) use self::scope::{Part, Scope};
+use self::{operation::Operation, selector::Selector};
+
+/// A class's patches, compiled.
+pub(crate) struct Patches(Vec<Patch>);
+
+struct Patch {
+    name: String,
+    enabled_if: Option<Template>,
+    definitions: Vec<Definition>,
+}
+
+struct Definition {
+    selector: Selector,
+    operations: Vec<Operation>,
+}
+
+/// Why a template could not be patched. It quotes no variable's value.
+#[derive(Debug, thiserror::Error)]
+#[error("the patch {patch:?} fails for {target}, at {field}: {cause}")]
+pub(crate) struct PatchError {
+    patch: String,
+    target: String,
+    field: String,
+    cause: String,
+}
+
+/// The patching of one template, within one set of limits.
+struct Session<'a> {
+    scope: &'a Scope,
+    renderer: Renderer<'a>,
+    added: usize,
+}
+
+impl<'a> Session<'a> {
+    fn new(scope: &'a Scope) -> Self {
+        Self { scope, renderer: Renderer::new(&scope.variables, Numbers::Floats), added: 0 }
+    }
+}
+
+impl Patches {
+    /// Checks and compiles `spec.patches`. Paths in the refusal start at the ClusterClass.
+    pub(crate) fn prepare(class: &ClusterClassSpec) -> Result<Self, Refusal> {
+        let (mut patches, mut names) = (Vec::new(), BTreeSet::new());
+        let refusal = Refusal::collect(|root| {
+            for (field, patch) in root.at("spec.patches").items(&class.patches) {
+                if patch.name == ClusterClassStatusVariableDefinition::INLINE {
+                    field.at("name").refuse(format!("the name {:?} is reserved", patch.name));
+                } else if !names.insert(&patch.name) {
+                    field.at("name").refuse(format!("the patch {:?} is defined twice", patch.name));
+                }
+                patches.push(Patch::prepare(&field, patch, class));
+            }
+        });
+        refusal.into_result().map(|()| Self(patches))
+    }
+
+    /// Applies, in order, the patches that select `template`: a whole template object, with the `apiVersion`
+    /// and `kind` that the class names. Only its `spec` can change. The caller afterwards sets what patches
+    /// may not decide, such as the version, replicas and references. Gives the operations that were applied.
+    pub(crate) fn apply(&self, scope: &Scope, template: &mut Value) -> Result<Vec<Position>, PatchError> {
+        let (mut session, mut applied) = (Session::new(scope), Vec::new());
+        for (index, patch) in self.0.iter().enumerate() {
+            for definition in patch.apply(template, &mut session)? {
+                let operations = 0..patch.definitions[definition].operations.len();
+                applied.extend(operations.map(|operation| Position { patch: index, definition, operation }));
+            }
+        }
+        Ok(applied)
+    }
+}
+
+impl Patch {
+    fn prepare(field: &Field, patch: &ClusterClassPatch, class: &ClusterClassSpec) -> Self {
+        let name = &patch.name;
+        let refuse = |field: Field, cause: String| field.refuse(format!("patch {name:?}: {cause}"));
+        if patch.external.is_some() {
+            refuse(field.at("external"), "runtime extensions are not supported: use definitions".into());
+        } else if patch.definitions.is_empty() {
+            refuse(field.at("definitions"), "must not be empty".into());
+        }
+        let enabled_if = patch.enabled_if.as_deref().map(operation::template);
+        let enabled_if =
+            enabled_if.and_then(|it| it.map_err(|cause| refuse(field.at("enabledIf"), cause)).ok());
+        let definitions = field.at("definitions").items(&patch.definitions).map(|(field, definition)| {
+            let selector = Selector(definition.selector.clone());
+            selector.flaws(class).into_iter().for_each(|(path, cause)| refuse(field.at(&path), cause));
+            let operations =
+                field.at("jsonPatches").items(&definition.json_patches).filter_map(|(field, given)| {
+                    Operation::prepare(given, class)
+                        .map_err(|(path, cause)| refuse(field.at(path), cause))
+                        .ok()
+                });
+            Definition { selector, operations: operations.collect() }
+        });
+        Self { name: name.clone(), enabled_if, definitions: definitions.collect() }
+    }
+
+    /// Gives the positions of the definitions that applied.
+    fn apply(&self, template: &mut Value, session: &mut Session) -> Result<Vec<usize>, PatchError> {
+        let target = &session.scope.target;
+        let selects = |index: &usize| self.definitions[*index].selector.selects(target, template);
+        let selected = Vec::from_iter((0..self.definitions.len()).filter(selects));
+        let failure = |template: &Value, field: String, cause| {
+            let target = format!("the {} of {target}", template["kind"].as_str().unwrap_or_default());
+            PatchError { patch: self.name.clone(), target, field, cause }
+        };
+        // Asked only where the patch could apply: it may use variables that exist only there.
+        if let Some(condition) = self.enabled_if.as_ref().filter(|_| !selected.is_empty()) {
+            let answer = operation::render(condition, session);
+            if answer.map_err(|cause| failure(template, "enabledIf".into(), cause))? != true {
+                return Ok(Vec::new());
+            }
+        }
+        for index in &selected {
+            for (position, operation) in self.definitions[*index].operations.iter().enumerate() {
+                let field = || format!("definitions[{index}].jsonPatches[{position}]");
+                operation.apply(template, session).map_err(|cause| failure(template, field(), cause))?;
+            }
+        }
+        Ok(selected)
+    }
+}

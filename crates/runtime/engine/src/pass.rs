@@ -1,0 +1,208 @@
+//! One pass over one object: gate, observe, plan, apply, report.
+
+mod apply;
+mod gate;
+mod loops;
+#[cfg(test)]
+mod tests;
+mod unconfirmed;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use self::apply::Applier;
+use self::gate::{Belonging, Gate};
+pub(crate) use self::gate::{cluster_of, pause_of};
+use self::loops::LoopBreaker;
+use self::unconfirmed::UnconfirmedWrites;
+use crate::engine::Shared;
+use crate::metrics::Presence;
+use crate::notes::Notes;
+use crate::store::{Entry, OwnerVersion};
+use crate::wake::Subscription;
+use crate::{ApiObject, Context, Controller, Error, Key, Kind, Object, Plan, Resource, View, Wait, owners};
+
+const OBSERVE_DEADLINE: Duration = Duration::from_secs(90);
+/// A conflict ends by itself once the cache has caught up. One that does not, like the 404 for a namespace that is
+/// missing, is a failure like any other.
+const MOST_UNREPORTED_CONFLICTS: u32 = 8;
+
+/// What one pass leaves for the next over the same object. Losing it is harmless.
+#[derive(Default)]
+pub(crate) struct Memory {
+    subscriptions: Vec<Subscription>,
+    pub(crate) objects_read: usize,
+    unconfirmed: UnconfirmedWrites,
+    loops: LoopBreaker,
+    /// Passes in a row that left the status to the next one.
+    unreported: u32,
+    /// Since when an interim status has been held back.
+    withheld_since: Option<Timestamp>,
+    /// Passes in a row that were refused as if they had acted on an outdated view.
+    conflicts: u32,
+    /// Counts the object among those that wait.
+    waiting: Option<Presence>,
+}
+
+impl Memory {
+    pub(crate) fn sweep(&mut self, now: Timestamp) {
+        self.loops.sweep(now);
+    }
+
+    /// Whether the next pass is likely to mend the error, so that it is worth no word.
+    fn expects(&self, error: &Error) -> bool {
+        error.is_stale_view() && self.conflicts < MOST_UNREPORTED_CONFLICTS
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Gone,
+    Done { again_in: Option<Duration> },
+    Failed,
+}
+
+/// How far a pass gets without writing.
+enum Decision<C: Controller> {
+    Nothing,
+    Paused(String),
+    Blocked(Wait),
+    Apply { stored: C::Object, plan: Box<Plan<C::Object, C::Action>> },
+}
+
+pub(crate) async fn run<C: Controller>(
+    controller: &C,
+    shared: &Shared,
+    key: &Key,
+    view: View,
+    memory: &mut Memory,
+) -> Outcome {
+    tracing::trace!("pass over {} {key}", Resource::of::<C::Object>().kind);
+    let outcome = match reconcile(controller, shared, key, &view, memory).await {
+        Ok(outcome) => {
+            memory.conflicts = 0;
+            outcome
+        }
+        Err(_) if view.is_incomplete() => Outcome::Done { again_in: None },
+        Err(error) => {
+            if !memory.expects(&error) {
+                tracing::warn!("{} {key}: {error}", Resource::of::<C::Object>().kind);
+            }
+            memory.conflicts = if error.is_stale_view() { memory.conflicts.saturating_add(1) } else { 0 };
+            Outcome::Failed
+        }
+    };
+    memory.objects_read = view.objects_read();
+    memory.subscriptions = view.into_subscriptions();
+    outcome
+}
+
+pub(crate) async fn reconcile<C: Controller>(
+    controller: &C,
+    shared: &Shared,
+    key: &Key,
+    view: &View,
+    memory: &mut Memory,
+) -> Result<Outcome, Error> {
+    memory.unconfirmed.read_back(view).await;
+    let resource = Resource::of::<C::Object>();
+    // Of a kind such as Secret only the metadata is cached, which must not cost a request for each one.
+    if let Some(partial) = view.partial(&resource, key)?
+        && !C::concerns(&partial)
+    {
+        return Ok(Outcome::Gone);
+    }
+    let Some(entry) = view.entry(&resource, key).await? else {
+        controller.forget(key);
+        return Ok(Outcome::Gone);
+    };
+    let object = entry.object(&resource)?;
+    let deciding = decide(controller, shared, &entry, &object, view, &mut memory.unconfirmed);
+    let decision = tokio::time::timeout(OBSERVE_DEADLINE, deciding).await;
+    if view.is_incomplete() {
+        return Err(Error::Loading);
+    }
+    let applier = Applier::new::<C>(shared, view, object, memory);
+    match decision.unwrap_or_else(|_| Err(Error::Deadline("observing".into()))) {
+        Ok(Decision::Nothing) => Ok(applier.leave_alone()),
+        Ok(Decision::Paused(why)) => applier.only_report(Some(&why), &[]).await,
+        Ok(Decision::Blocked(wait)) => applier.only_report(None, &[wait]).await,
+        Ok(Decision::Apply { stored, plan }) => applier.apply(controller, &stored, *plan).await,
+        Err(error) => applier.only_report(None, &[Wait::new("ObserveFailed", &error)]).await.and(Err(error)),
+    }
+}
+
+async fn decide<C: Controller>(
+    controller: &C,
+    shared: &Shared,
+    entry: &Entry,
+    object: &Object,
+    view: &View,
+    unconfirmed: &mut UnconfirmedWrites,
+) -> Result<Decision<C>, Error> {
+    if !C::concerns(object) {
+        return Ok(Decision::Nothing);
+    }
+    let belonging = Belonging::of(object, view).await?;
+    if !C::IN_EVERY_SHARD && !shared.shard.includes(object, belonging.cluster()) {
+        controller.forget(&object.key());
+        return Ok(Decision::Nothing);
+    }
+    match gate::of::<C>(object, &belonging) {
+        Gate::Open => {}
+        Gate::Blocked(_) if !C::NEEDS_CLUSTER && matches!(belonging, Belonging::Unknown) => {}
+        Gate::HandsOff => return Ok(Decision::Nothing),
+        Gate::Paused(why) => return Ok(Decision::Paused(why)),
+        Gate::Blocked(wait) => return Ok(Decision::Blocked(wait)),
+    }
+    if let Err(unreadable) = Notes::stored(object) {
+        return Ok(Decision::Blocked(Wait::new("NotesUnreadable", unreadable)));
+    }
+    let stored: C::Object = match entry.parse(&object.resource) {
+        Ok(stored) => stored,
+        Err(error) => {
+            return Ok(Decision::Blocked(Wait::new("Malformed", error)));
+        }
+    };
+    view.subject.get_or_init(|| OwnerVersion::new(object.uid(), &object.resource.api_version()));
+    let mut context = Context::new(&stored, belonging.into_cluster(), shared.clock.now());
+    let observed = controller.observe(&stored, &context, view).await;
+    view.confirm_workload().await?;
+    let observed = observed?;
+    unconfirmed.check_reads(view).await?;
+    context.now = shared.clock.now();
+    let mut plan = Box::new(C::plan(&stored, &observed, &context));
+    if shared.reaches_workloads
+        && let Some(why) = gate::veto::<C>(&plan, &context, view).await
+    {
+        return Ok(Decision::Paused(why));
+    }
+    rejoin_owners(&mut plan.object, view).await?;
+    if plan.steps.is_empty() && !stored.is_deleting() && !view.outdated_dependents.lock().is_empty() {
+        renew_references(&mut plan, view)?;
+    }
+    Ok(Decision::Apply { stored, plan })
+}
+
+/// Brings the API version up to date in the references to the pass's object that its planner has left alone.
+fn renew_references<K: Kind, A>(plan: &mut Plan<K, A>, view: &View) -> Result<(), Error> {
+    let owner = plan.object.clone();
+    for ((resource, _), entry) in view.outdated_dependents.lock().iter() {
+        plan.update(&entry.object(resource)?, |dependent| owners::add(dependent, &owner));
+    }
+    Ok(())
+}
+
+/// Puts back the owner references that were set aside, once their owners exist. Other providers' controllers
+/// know nothing of that annotation, so their children must find them.
+async fn rejoin_owners(object: &mut impl ApiObject, view: &View) -> Result<(), Error> {
+    for mut reference in owners::set_aside(object.metadata()) {
+        let owner = view.owner(object.namespace(), &reference).await?;
+        if let Some(owner) = owner.filter(|owner| !owner.is_deleting()) {
+            (reference.api_version, reference.uid) = (owner.resource.api_version(), owner.uid().to_owned());
+            owners::set(object.metadata_mut(), reference);
+        }
+    }
+    Ok(())
+}

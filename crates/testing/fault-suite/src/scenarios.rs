@@ -1,0 +1,76 @@
+//! The scenarios, and what they share.
+
+mod addresses;
+mod control_plane;
+mod engine;
+mod failures;
+mod lifecycle;
+mod outages;
+mod pools;
+mod preview;
+mod random_control_plane;
+mod topology;
+mod transfer;
+mod workers;
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use keelwright_api::cluster::{Cluster, Machine, MachineDeployment};
+use keelwright_api::labels;
+use keelwright_engine::ApiObject;
+use serde_json::json;
+
+use crate::scenario::is_long;
+use crate::{Lab, Scenario};
+
+/// The Cluster `lab`: a KubeadmControlPlane `control-plane` of one, and a MachineDeployment `workers` of two.
+const CLUSTER: &str = include_str!("scenarios/cluster.yaml");
+
+fn a_running_cluster() -> Scenario {
+    Scenario::default().given(|lab| lab.create(CLUSTER))
+}
+
+/// The seeds of a test's random cases: those of `KEELWRIGHT_CASES`, or else as many as the tier has.
+fn cases(usual: u64, long: u64) -> Result<Range<u64>> {
+    let Ok(cases) = std::env::var("KEELWRIGHT_CASES") else {
+        return Ok(1..1 + if is_long() { long } else { usual });
+    };
+    let (first, end) = cases.split_once("..").context("KEELWRIGHT_CASES is no range, such as 1..9")?;
+    Ok(first.parse()?..end.parse()?)
+}
+
+fn scale(replicas: u32) -> impl Fn(&Lab) -> Result<()> {
+    move |lab| lab.patch::<MachineDeployment>("workers", json!({ "spec": { "replicas": replicas } }))
+}
+
+fn workers(lab: &Lab) -> Result<Vec<Machine>> {
+    Ok(lab
+        .list::<Machine>()?
+        .into_iter()
+        .filter(|machine| machine.label(labels::CONTROL_PLANE).is_none())
+        .collect())
+}
+
+fn is_available(machine: &Machine) -> bool {
+    !machine.is_deleting()
+        && machine.status.as_ref().is_some_and(|status| status.conditions.is_true("Available"))
+}
+
+/// The Cluster is available with exactly these Machines, each with a running host and a Node.
+fn has_machines(control_planes: usize, wanted_workers: usize) -> impl Fn(&Lab) -> Result<()> {
+    move |lab| {
+        let machines = lab.list::<Machine>()?;
+        let found = (machines.len() - workers(lab)?.len(), workers(lab)?.len());
+        ensure!(found == (control_planes, wanted_workers), "there are {found:?} control planes and workers");
+        ensure!(machines.iter().all(is_available), "a Machine is not available");
+        ensure!(lab.hosts().len() == machines.len(), "there are {} hosts", lab.hosts().len());
+        let workload = lab.workload("lab")?;
+        let nodes = workload.api().objects(&keelwright_engine::Resource::named("v1", "Node")).len();
+        ensure!(nodes == machines.len(), "there are {nodes} Nodes");
+        ensure!(workload.etcd_members().len() == control_planes, "etcd has {:?}", workload.etcd_members());
+        let conditions = lab.get::<Cluster>("lab")?.status.unwrap_or_default().conditions;
+        ensure!(conditions.is_true("Available"), "the Cluster is not available: {conditions:?}");
+        Ok(())
+    }
+}
