@@ -24,6 +24,9 @@ pub const SUPERSEDED: &str = "keelwright.io/superseded";
 /// Set by the user on a Cluster, to make it the manager whatever the record says.
 pub const TAKE_OVER: &str = "keelwright.io/take-over";
 
+/// The reason of a pool that serves a Cluster that was taken over.
+pub const MANAGED_ELSEWHERE: &str = "ManagedElsewhere";
+
 /// Of the record and the annotation.
 const FORMAT: u32 = 1;
 
@@ -111,7 +114,7 @@ impl Superseded {
             cluster.key(),
             cluster.namespace()
         );
-        Some(Wait::new("ManagedElsewhere", message))
+        Some(Wait::new(MANAGED_ELSEWHERE, message))
     }
 
     /// Asks the workload cluster's record, which a process that has just started may not have noted yet.

@@ -160,6 +160,9 @@ impl<K: Kind, A> Plan<K, A> {
     /// Takes a name for a new child. `name_with` gets a five-character suffix that is as good as random. The name is
     /// stored before any step, and stays [`unfinished`](Self::unfinished) until [`owns`](Self::owns) is given that
     /// child. So create the child's parts first and the child last.
+    ///
+    /// Keep the name out of the status. A restored owner stores no name while it waits for its children, and each
+    /// write of its status would then lead to another name, and to another write.
     pub fn reserve<E>(&mut self, name_with: impl FnOnce(&str) -> Result<String, E>) -> Result<String, E> {
         // Notes from an older backup would lead to the names of hosts that were made since, and still run. A restore
         // of objects changes the UID, and after one of etcd the resource versions take another course.

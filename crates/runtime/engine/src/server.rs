@@ -155,6 +155,27 @@ pub struct Scope {
     pub may_lag: bool,
 }
 
+impl Scope {
+    /// Whether the object is certain to be listed. Selectors other than `key` and `key=value` are left to the server.
+    pub(crate) fn surely_includes(&self, object: &Value) -> bool {
+        fn terms(selector: Option<&str>) -> impl Iterator<Item = &str> {
+            selector.into_iter().flat_map(|selector| selector.split(','))
+        }
+        let metadata = &object["metadata"];
+        let has_label = |term: &str| match term.split_once('=') {
+            Some((key, value)) => metadata["labels"][key] == value,
+            None => metadata["labels"][term].is_string(),
+        };
+        let has_field = |term: &str| {
+            let Some((path, value)) = term.split_once('=') else { return false };
+            path.split('.').fold(object, |parent, name| &parent[name]) == value
+        };
+        self.namespace.as_ref().is_none_or(|namespace| metadata["namespace"] == **namespace)
+            && terms(self.labels.as_deref()).all(has_label)
+            && terms(self.fields.as_deref()).all(has_field)
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Page {
     pub items: Vec<Value>,

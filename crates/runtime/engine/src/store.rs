@@ -154,13 +154,12 @@ impl Store {
     }
 
     fn record(&self, resource: &Resource, object: Value) -> Arc<Entry> {
+        let tables = self.tables_of(resource).into_iter();
+        let tables: Vec<_> = tables.map(|(scope, table)| (scope.surely_includes(&object), table)).collect();
         let entry = Arc::new(Entry::new(object, true));
-        for (scope, table) in self.tables_of(resource) {
+        for (is_included, table) in tables {
             let mut cache = table.cache.lock();
-            // Whether an object matches a selector is for the server to say.
-            let has_selector = scope.labels.is_some() || scope.fields.is_some();
-            let is_in_namespace = scope.namespace.is_none_or(|namespace| namespace == entry.key.namespace);
-            if cache.uid_of(&entry.key).is_some() || (is_in_namespace && !has_selector) {
+            if is_included || cache.uid_of(&entry.key).is_some() {
                 cache.answered(entry.clone());
             }
         }

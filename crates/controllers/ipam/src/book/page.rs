@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use keelwright_engine::manager::MANAGED_ELSEWHERE;
 use keelwright_engine::notes::{self, NOTES};
 use keelwright_engine::{ApiObject, Key, Object};
 use serde_json::json;
@@ -20,7 +21,7 @@ pub(crate) struct Terms {
     /// Enough of the pool to refer to it and to tell whether it is paused.
     pub(crate) head: Object,
     pub(crate) layout: Result<Layout, String>,
-    /// Its controller has found that no holder is still to arrive.
+    /// Its controller has found that no holder is still to arrive, and that no other management cluster has it.
     pub(crate) is_open: bool,
     /// A holder that arrives later is one that the pool did not know of.
     pub(crate) accounted_until: Timestamp,
@@ -33,10 +34,12 @@ impl Terms {
         let mut head = Object { resource: pool.resource(), metadata: pool.metadata.clone(), body };
         head.metadata.resource_version = None;
         head.remove_annotation(NOTES);
+        let mut conditions = pool.body["status"]["conditions"].as_array().into_iter().flatten();
+        let is_managed_elsewhere = conditions.any(|condition| condition["reason"] == MANAGED_ELSEWHERE);
         Self {
             head,
             layout: kind.layout(spec),
-            is_open: Roll::of(pool).is_some() && !notes::is_arriving(pool),
+            is_open: Roll::of(pool).is_some() && !notes::is_arriving(pool) && !is_managed_elsewhere,
             accounted_until: accounted_until(pool),
         }
     }

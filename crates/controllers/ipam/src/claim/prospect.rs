@@ -172,7 +172,9 @@ impl<C: Claim> Seeker<'_, C> {
         let layout = terms.layout.as_ref().map_err(|flaw| not_ready(format!("is invalid: {flaw}")))?;
         match page.unplaced.first() {
             _ if terms.head.is_deleting() => Err(not_ready("is being deleted".into())),
-            _ if !terms.is_open => Err(not_ready("takes no new claims yet; its conditions say why".into())),
+            _ if !terms.is_open => {
+                Err(not_ready("takes no new claims for now; its conditions say why".into()))
+            }
             Some(other) => Err(not_ready(format!("waits for the IPAddress of {other}"))),
             None => self.await_holders(page, terms).map(|()| layout),
         }

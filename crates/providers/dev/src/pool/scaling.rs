@@ -4,7 +4,7 @@ use keelwright_api::cluster::MachinePool;
 use keelwright_api::dev::{
     DevMachine, DevMachineBackend, DevMachinePool, DevMachineSpec, DockerMachine, InMemoryMachine,
 };
-use keelwright_api::replicas::listed;
+use keelwright_api::replicas::{counted, listed};
 use keelwright_api::{labels, naming};
 use keelwright_engine::{ApiObject, Wait, Write, owners};
 use serde_json::json;
@@ -162,7 +162,7 @@ impl<'a> Order<'a> {
             owners::add(&mut host, &plan.object);
             plan.write(Write::create(&host));
         }
-        Err(wait("ScalingUp", format!("Creating {}", listed("DevMachine", names.iter().map(String::as_str)))))
+        Err(wait("ScalingUp", format!("Creating {}", counted(names.len(), "DevMachine"))))
     }
 
     fn emptiest_domain(&self, taken: &[&str]) -> Option<&'a str> {

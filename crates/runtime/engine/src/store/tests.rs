@@ -57,3 +57,27 @@ async fn a_cache_that_was_cut_off_for_long_says_so_and_then_serves_again() {
     pass_seconds(6).await;
     assert_eq!(names(&table), ["a", "b"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_with_a_selector_sees_our_own_create_at_once_if_it_is_sure_to_match() {
+    let metadata = json!({ "name": "a", "resourceVersion": "99", "labels": { "team": "east" } });
+    let node = json!({ "metadata": metadata, "spec": { "podCIDR": "x" } });
+    for (labels, fields, is_seen) in [
+        (Some("team"), None, true),
+        (Some("team=east"), Some("spec.podCIDR=x,metadata.name=a"), true),
+        (Some("team=west"), None, false),
+        (Some("team!=east"), None, false),
+        (Some("!team"), None, false),
+        (Some("team notin (east,team)"), None, false),
+        (None, Some("spec.podCIDR=y"), false),
+        (None, Some("spec.podCIDR!=x"), false),
+    ] {
+        let scope =
+            Scope { labels: labels.map(Into::into), fields: fields.map(Into::into), ..Scope::default() };
+        let store = Store::for_management(Arc::new(FakeServer::default()));
+        let table = store.table(&Resource::of::<Node>(), &scope);
+        pass_seconds(1).await;
+        store.record(&Resource::of::<Node>(), node.clone());
+        assert_eq!(names(&table).len(), usize::from(is_seen), "{scope:?}");
+    }
+}
