@@ -11,8 +11,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use keelwright_engine::{Key, KubeServer, Part, Resource, Server};
+use keelwright_client::{KubeServer, Part, Server};
 use keelwright_harness::{TestPlane, peak_kibibytes};
+use keelwright_object::{Key, Resource};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 

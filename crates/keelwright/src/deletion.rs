@@ -6,13 +6,14 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{Node, Secret};
 use keelwright_api::cluster::Cluster;
+use keelwright_client::Scope;
 use keelwright_engine::manager::Superseded;
-use keelwright_engine::{ApiObject, Object, Resource, Scope};
+use keelwright_object::{ApiObject, Object, Resource};
 use kube::api::{DeleteParams, Preconditions};
 
 use crate::management::{GroupKind, Management, Snapshot, Watcher, found};
-use crate::progress::Deadline;
-use crate::{output, progress, saved_kubeconfigs, tree};
+use crate::progress::{self, Deadline};
+use crate::{output, saved_kubeconfigs, tree};
 
 pub(crate) const REMEDY: &str = "The deletion goes on in the background. Repeat the command to follow it.";
 

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::{ApiObject, Key, KubeServer, Object, Resource, Scope, Server};
+use keelwright_client::{KubeServer, Scope, Server};
 use keelwright_local_plane::Plane;
+use keelwright_object::{ApiObject, Key, Object, Resource};
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::{Client, Config};
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use keelwright_engine::Key;
+use keelwright_object::Key;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::management::{Snapshot, Watcher};

@@ -12,8 +12,8 @@ use anyhow::{Context, Result};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_contract::secrets::kubeconfig_name;
-use keelwright_engine::{Key, Resource};
 use keelwright_local_plane::Plane;
+use keelwright_object::{Key, Resource};
 use kube::config::Kubeconfig;
 
 use crate::management::Management;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use keelwright_engine::{Guard, Shard};
+use keelwright_admission::Guard;
+use keelwright_engine::Shard;
 use keelwright_install::{Takeover, Target};
 use kube::Client;
 

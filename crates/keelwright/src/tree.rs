@@ -8,7 +8,7 @@ mod tests;
 
 use keelwright_api::cluster::Cluster;
 use keelwright_api::meta::Condition;
-use keelwright_engine::Key;
+use keelwright_object::Key;
 use serde::Serialize;
 
 pub(crate) use self::build::{build, kinds};

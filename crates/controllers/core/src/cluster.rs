@@ -11,10 +11,12 @@ use std::fmt;
 use k8s_openapi::api::core::v1::{Node, Secret};
 use keelwright_api::cluster::{Cluster, ClusterClass, Machine, MachineDeployment, MachinePool, MachineSet};
 use keelwright_api::meta::{Condition, ConditionGate};
+use keelwright_contract::membership::is_control_plane;
 use keelwright_engine::kubeconfig::{Issue, Secrets};
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View};
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, Unreachable, View};
+use keelwright_object::ApiObject;
 
-use crate::machine::{LastTry, is_control_plane};
+use crate::machine::LastTry;
 use crate::provider::Part;
 use crate::waiting::DELETING;
 use crate::{latecomers, leftover_nodes};

@@ -15,8 +15,9 @@ use keelwright_api::cluster::{Cluster, Machine, MachineHealthCheck};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::{self, HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED};
 use keelwright_engine::{
-    ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View, Wait, Workload, Write,
+    Context, Controller, Effects, Error, Plan, Unreachable, View, Wait, Workload, Write,
 };
+use keelwright_object::ApiObject;
 
 use self::external::{EXTERNALLY_REMEDIATED, External};
 use self::partition::Partition;

@@ -3,8 +3,10 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::Bootstrap;
+use keelwright_contract::owners;
 use keelwright_engine::notes::RESTORE_COMPLETE;
-use keelwright_engine::{ApiObject, Context, Error, Kind, Plan, View, owners};
+use keelwright_engine::{Context, Error, Plan, View};
+use keelwright_object::{ApiObject, Kind};
 
 use crate::provider::Part;
 use crate::waiting::has_elapsed;

@@ -8,7 +8,9 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::annotations::{MACHINE, OWNER_KIND, OWNER_NAME};
 use keelwright_api::cluster::{Cluster, Machine, MachinePool};
-use keelwright_engine::{ApiObject, Context, Error, Kind, Plan, Scope, View, Write};
+use keelwright_client::Scope;
+use keelwright_engine::{Context, Error, Plan, View, Write};
+use keelwright_object::{ApiObject, Kind};
 
 use crate::machine::{LastTry, is_silent};
 
@@ -17,14 +19,19 @@ pub(crate) const LEFT_BY: &str = "keelwright.io/nodes-left-by";
 /// Keeps the annotation far below the API server's limit.
 const MOST_OWNERS: usize = 500;
 
-/// Leaves the Nodes of the plan's object to its Cluster.
-pub(crate) fn hand_over<K: Kind, A>(plan: &mut Plan<K, A>, context: &Context) {
-    let Some(cluster) = &context.cluster else { return };
+/// Leaves the Nodes of the plan's object to its Cluster. The error says why the object must wait instead.
+pub(crate) fn hand_over<K: Kind, A>(plan: &mut Plan<K, A>, context: &Context) -> Result<(), String> {
+    let Some(cluster) = &context.cluster else { return Ok(()) };
     let mut owners = listed_on(cluster);
-    if owners.len() < MOST_OWNERS {
-        owners.insert(entry(&plan.object));
-        plan.update(cluster, |cluster| store(cluster, owners));
+    owners.insert(entry(&plan.object));
+    if owners.len() > MOST_OWNERS {
+        return Err(format!(
+            "The cluster's Nodes are out of reach, and the annotation {LEFT_BY} of Cluster {} is full",
+            cluster.name()
+        ));
     }
+    plan.update(cluster, |cluster| store(cluster, owners));
+    Ok(())
 }
 
 /// The cluster's Nodes, if some were left to it and they are in reach.
@@ -98,6 +105,18 @@ mod tests {
             name,
             json!({ "metadata": metadata, "status": { "conditions": [condition("Ready", ready, "")] } }),
         )
+    }
+
+    #[test]
+    fn an_owner_that_no_longer_fits_on_the_list_waits() {
+        let mut cluster: Cluster = object("c", json!({ "spec": {} }));
+        store(&mut cluster, (0..MOST_OWNERS).map(|index| format!("Machine/m{index}")).collect());
+        for (name, may_go) in [("m7", true), ("another", false)] {
+            let machine: Machine = object(name, json!({ "spec": Machine::default().spec }));
+            let context = Context::new(&machine, Some(cluster.clone()), at(0));
+            let mut plan: Plan<Machine> = Plan::new(&machine, &context);
+            assert_eq!(hand_over(&mut plan, &context).is_ok(), may_go, "{name}");
+        }
     }
 
     #[test]

@@ -15,7 +15,9 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::labels;
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View, owners};
+use keelwright_contract::owners;
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, Unreachable, View};
+use keelwright_object::ApiObject;
 
 pub(crate) use self::deletion::{LastTry, cluster_is_going, is_silent};
 use self::node::Sighting;
@@ -131,10 +133,6 @@ fn join_cluster(machine: &mut Machine, cluster: Option<&Cluster>) {
 pub(crate) fn is_standalone(machine: &Machine) -> bool {
     let managers = [labels::SET_NAME, labels::POOL_NAME, labels::CONTROL_PLANE_NAME];
     owners::controller(machine).is_none() && managers.iter().all(|label| machine.label(label).is_none())
-}
-
-pub(crate) fn is_control_plane(machine: &Machine) -> bool {
-    machine.label(labels::CONTROL_PLANE).is_some()
 }
 
 /// Whether the Machine's status names a Node, which may since have gone.

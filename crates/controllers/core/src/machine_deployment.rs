@@ -15,7 +15,8 @@ use std::convert::Infallible;
 
 use keelwright_api::cluster::{Machine, MachineDeployment, MachineSet};
 use keelwright_api::{annotations, replicas};
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, View, Wait, notes};
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait, notes};
+use keelwright_object::ApiObject;
 
 use self::limits::Limits;
 use self::revision::{differences, revision};

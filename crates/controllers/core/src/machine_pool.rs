@@ -15,7 +15,9 @@ use std::convert::Infallible;
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::{Machine, MachinePool};
 use keelwright_api::meta::Condition;
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Object, Plan, Scope, View};
+use keelwright_client::Scope;
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View};
+use keelwright_object::{ApiObject, Object};
 
 use crate::latecomers::{self, UnownedData};
 use crate::machine::{cluster_is_going, report_bootstrap};

@@ -17,9 +17,9 @@ use std::convert::Infallible;
 use keelwright_api::cluster::{Machine, MachineDeployment, MachineSet};
 use keelwright_api::replicas::{self, Replicas};
 use keelwright_api::{annotations, labels, selector};
-use keelwright_engine::{
-    ApiObject, Context, Controller, Effects, Error, Kind, Object, Plan, View, Wait, owners,
-};
+use keelwright_contract::owners;
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait};
+use keelwright_object::{ApiObject, Kind, Object};
 
 use self::blueprint::{Blueprint, part_refs};
 use self::drafts::Draft;

@@ -17,7 +17,9 @@ use keelwright_api::addons::{ClusterResourceSet, ClusterResourceSetBinding, Clus
 use keelwright_api::cluster::Cluster;
 use keelwright_api::meta::Condition;
 use keelwright_api::selector;
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Object, Plan, View, Write, owners};
+use keelwright_contract::owners;
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Write};
+use keelwright_object::{ApiObject, Object};
 
 pub(crate) use self::binding::BindingController;
 use self::source::Source;

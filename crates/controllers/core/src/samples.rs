@@ -5,8 +5,9 @@ use std::fmt::Display;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::meta::ContractRef;
-use keelwright_engine::contract::{Contract, Missing, Provider};
-use keelwright_engine::{ApiObject, Kind, Object, Plan, Resource};
+use keelwright_contract::provider::{Contract, Missing, Provider};
+use keelwright_engine::Plan;
+use keelwright_object::{ApiObject, Kind, Object, Resource};
 use serde_json::{Value, json};
 
 use crate::provider::Part;

@@ -3,7 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
-use keelwright_engine::{Key, Kind, Plan, Wait};
+use keelwright_engine::{Plan, Wait};
+use keelwright_object::{Key, Kind};
 
 pub(crate) const DELETING: &str = "Deleting";
 

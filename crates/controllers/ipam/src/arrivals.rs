@@ -3,7 +3,8 @@
 //! looks free may be the next one's.
 
 use jiff::Timestamp;
-use keelwright_engine::{ApiObject, Context, notes};
+use keelwright_engine::{Context, notes};
+use keelwright_object::ApiObject;
 
 /// On a pool: the second in which the user said that all holders were there.
 pub(crate) const COMPLETE_NOTE: &str = "complete-at";

@@ -11,7 +11,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use keelwright_api::ipam::AddressReservation;
-use keelwright_engine::{Error, Index, Object, Resource, View};
+use keelwright_engine::{Error, Index, View};
+use keelwright_object::{Object, Resource};
 
 pub(crate) use self::fact::{ADDRESS_NOTE, CLUSTER_ANNOTATION, Fact, POOL_NOTE, RENOUNCED_NOTE, Sign};
 pub(crate) use self::page::{Census, Page, Stage, Terms};

@@ -7,7 +7,8 @@ use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Key, Object, Plan, View};
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View};
+use keelwright_object::{ApiObject, Key, Object};
 
 use self::prospect::{Prospect, Seeker};
 use crate::allocator::Block;

@@ -3,7 +3,7 @@
 use keelwright_api::ipam::{IPAddress, IPAddressClaim, IPAddressSpec, NameRef, metal3};
 use keelwright_api::labels;
 use keelwright_api::meta::{Condition, ContractRef};
-use keelwright_engine::{ApiObject, Kind, Object, Resource};
+use keelwright_object::{ApiObject, Kind, Object, Resource};
 
 use crate::allocator::{Block, Layout, Network};
 use crate::names::{ClaimId, PoolId, PoolKind};

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Namespace;
+use keelwright_admission::{Guard, Verdict};
 use keelwright_api::admission::{Operation, Request};
 use keelwright_api::annotations::DELETE_FOR_MOVE;
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::{ApiObject, Guard, Key, Object, Resource, Scope, Verdict};
+use keelwright_client::Scope;
+use keelwright_object::{ApiObject, Key, Object, Resource};
 
 use crate::allocator::{Block, Layout};
 use crate::book::Fact;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelwright_engine::Object;
+use keelwright_object::Object;
 
 use crate::allocator::{Block, Layout};
 use crate::book::Fact;

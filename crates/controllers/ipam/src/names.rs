@@ -7,7 +7,7 @@ use keelwright_api::ipam::{
     AddressReservation, AddressReservationSpec, GlobalInClusterIPPool, GlobalInClusterPrefixPool,
     InClusterIPPool, InClusterPrefixPool, Party, metal3,
 };
-use keelwright_engine::{ApiObject, Key, Object, Resource};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

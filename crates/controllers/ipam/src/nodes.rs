@@ -9,7 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::Cluster;
 use keelwright_engine::manager::Superseded;
-use keelwright_engine::{ApiObject, Context, Error, Key, Unreachable, View, Wait, notes};
+use keelwright_engine::{Context, Error, Unreachable, View, Wait, notes};
+use keelwright_object::{ApiObject, Key};
 use serde::{Deserialize, Serialize};
 
 use crate::allocator::{Block, Layout};

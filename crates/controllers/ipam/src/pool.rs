@@ -15,8 +15,10 @@ use keelwright_api::ipam::{
 };
 use keelwright_api::labels;
 use keelwright_api::meta::{Condition, Conditions};
+use keelwright_contract::owners;
 use keelwright_engine::notes::{self, RESTORE_COMPLETE};
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Kind, Plan, View, owners};
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View};
+use keelwright_object::{ApiObject, Kind};
 use serde_json::json;
 
 use crate::allocator::Layout;

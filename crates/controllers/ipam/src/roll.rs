@@ -3,7 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelwright_engine::{ApiObject, notes};
+use keelwright_engine::notes;
+use keelwright_object::ApiObject;
 use serde::{Deserialize, Serialize};
 
 use crate::book::Stage;
@@ -59,7 +60,7 @@ impl Roll {
 
 #[cfg(test)]
 mod tests {
-    use keelwright_engine::Key;
+    use keelwright_object::Key;
 
     use super::*;
     use crate::dialect::Dialect;

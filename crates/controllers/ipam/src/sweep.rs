@@ -5,7 +5,9 @@ use std::convert::Infallible;
 use std::marker::PhantomData;
 
 use keelwright_api::ipam::AddressReservation;
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Object, Plan, View, owners};
+use keelwright_contract::owners;
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View};
+use keelwright_object::{ApiObject, Object};
 
 use crate::book::{self, Fact, Page, Sign, Topic};
 use crate::dialect::Speaker;

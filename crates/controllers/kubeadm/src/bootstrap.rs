@@ -19,8 +19,11 @@ use std::fmt;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::Machine;
+use keelwright_contract::membership::is_control_plane;
+use keelwright_contract::owners;
 use keelwright_contract::secrets::Purpose;
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, Unreachable, View, owners};
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, Unreachable, View};
+use keelwright_object::ApiObject;
 
 pub use self::checks::objection;
 pub(crate) use self::checks::supported_version;
@@ -87,7 +90,7 @@ impl Controller for BootstrapController {
         let needs_data = !history::has_had_data(machine);
         let is_initialized = history::is_initialized(cluster);
 
-        if history::is_control_plane(machine) {
+        if is_control_plane(machine) {
             observed.lock = view.get(namespace, &init_lock::name(cluster)).await?;
             observed.key_pairs = KeyPairs::observe(cluster, &Purpose::ALL, view).await?;
             if needs_data && !is_initialized {

@@ -30,7 +30,8 @@ mod tests;
 use std::fmt;
 
 use keelwright_api::control_plane::KubeadmControlPlane;
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Key, Plan, View, kubeconfig};
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, kubeconfig};
+use keelwright_object::{ApiObject, Key};
 use keelwright_pki::KeyPair;
 
 use self::checkup::Checkups;

@@ -2,18 +2,14 @@
 
 use keelwright_api::bootstrap;
 use keelwright_api::cluster::{Cluster, Machine};
-use keelwright_api::labels;
-use keelwright_engine::ApiObject;
+use keelwright_contract::membership::is_control_plane;
+use keelwright_object::ApiObject;
 
 pub(crate) fn is_initialized(cluster: &Cluster) -> bool {
     cluster.status.as_ref().is_some_and(|status| {
         status.initialization.control_plane_initialized == Some(true)
             || status.conditions.is_true("ControlPlaneInitialized")
     })
-}
-
-pub(crate) fn is_control_plane(machine: &Machine) -> bool {
-    machine.label(labels::CONTROL_PLANE).is_some()
 }
 
 pub(crate) fn node_name(machine: &Machine) -> Option<&str> {

@@ -10,8 +10,10 @@ use keelwright_api::bootstrap::{ClusterConfiguration, EncryptionAlgorithm, File}
 use keelwright_api::cluster::Cluster;
 use keelwright_api::replicas::listed;
 use keelwright_contract::key_files::{KeyFiles, key_files};
+use keelwright_contract::owners;
 use keelwright_contract::secrets::Purpose;
-use keelwright_engine::{ApiObject, Context, Effects, Error, Kind, Plan, View, Wait, Write, owners};
+use keelwright_engine::{Context, Effects, Error, Plan, View, Wait, Write};
+use keelwright_object::{ApiObject, Kind};
 use keelwright_pki::{Authority, KeyAlgorithm, KeyPair};
 
 use crate::{blocker, secrets};

@@ -9,7 +9,8 @@ mod secrets;
 mod testing;
 
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::{ApiObject, Engine, Wait};
+use keelwright_engine::{Engine, Wait};
+use keelwright_object::ApiObject;
 
 pub use self::bootstrap::objection;
 pub use self::control_plane::rehearsal::rehearse_control_plane;

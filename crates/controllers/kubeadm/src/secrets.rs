@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use keelwright_api::cluster::{Cluster, SECRET_TYPE};
 use keelwright_api::labels;
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 
 /// The metadata of an object that belongs to `cluster`.
 pub(crate) fn metadata_in(cluster: &Cluster, name: &str) -> ObjectMeta {

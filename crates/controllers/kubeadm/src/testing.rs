@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::labels;
-use keelwright_engine::{ApiObject, Kind, Plan, Step};
+use keelwright_engine::{Plan, Step};
+use keelwright_object::{ApiObject, Kind};
 use serde::de::DeserializeOwned;
 
 use crate::key_pairs::KeyPairs;

@@ -15,7 +15,8 @@ use keelwright_api::cluster::{
     ClusterClassStatusVariableDefinition, ClusterClassVariable,
 };
 use keelwright_api::meta::{Condition, ConditionStatus, ContractRef};
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Engine, Error, Object, Plan, View};
+use keelwright_engine::{Context, Controller, Effects, Engine, Error, Plan, View};
+use keelwright_object::{ApiObject, Object};
 
 pub(crate) use self::fit::{check_fit, check_switch, is_stamped};
 use crate::patches::Patches;

@@ -19,7 +19,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use keelwright_api::cluster::{Cluster, Topology};
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Key, Object, Plan, View, Wait};
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait};
+use keelwright_object::{ApiObject, Key, Object};
 
 use self::blueprint::{Blueprint, Compiler};
 use self::current::{Current, Members};

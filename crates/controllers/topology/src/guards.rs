@@ -9,8 +9,9 @@ mod cluster;
 mod tests;
 mod upgrade;
 
+use keelwright_admission::Guard;
 use keelwright_api::cluster::{Cluster, ClusterClass};
-use keelwright_engine::{Guard, Kind, Object, Resource};
+use keelwright_object::{Kind, Object, Resource};
 use serde_json::Value;
 
 pub fn guards() -> Vec<Guard> {

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use keelwright_admission::registration::installed_crds;
 use keelwright_api::cluster::{Cluster, ClusterClass};
-use keelwright_engine::registration::installed_crds;
-use keelwright_engine::{ApiObject, Key, Object, Resource};
 use keelwright_manifest::{Document, Problem, Problems, Schemas};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 use keelwright_preview::{Edit, STAND_IN_NAMESPACE};
 use kube::api::PatchParams;
 use serde_json::{Value, json};

@@ -1,6 +1,7 @@
 //! The ways of applying. They differ in what becomes of a field that the manifest no longer has.
 
-use keelwright_engine::{APPLY_MANAGER, ApiObject, Object};
+use keelwright_client::APPLY_MANAGER;
+use keelwright_object::{ApiObject, Object};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
@@ -104,7 +105,7 @@ fn mark_dropped(manifest: &mut Value, last: &Value) {
 
 #[cfg(test)]
 mod tests {
-    use keelwright_engine::Resource;
+    use keelwright_object::Resource;
 
     use super::*;
 

@@ -66,7 +66,7 @@ fn reword(cause: &str) -> String {
 
 /// The line number leads to the value, and the value may be a secret.
 fn without_values(cause: &str) -> String {
-    let cause = keelwright_engine::without_values(cause);
+    let cause = keelwright_client::redaction::without_values(cause);
     for label in ["Invalid value", "Unsupported value", "Duplicate value"] {
         let Some(rest) = cause.strip_prefix(label) else { continue };
         let Some(detail) = rest.strip_prefix(": ") else { return label.to_lowercase() + rest };

@@ -1,5 +1,6 @@
 use anyhow::Result;
-use keelwright_engine::{ApiObject, registration};
+use keelwright_admission::registration;
+use keelwright_object::ApiObject;
 
 use super::without::Without;
 use crate::output;

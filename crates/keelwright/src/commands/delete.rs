@@ -3,7 +3,7 @@ use std::time::Duration;
 use anyhow::Result;
 use keelwright_api::cluster::Cluster;
 use keelwright_api::duration;
-use keelwright_engine::Resource;
+use keelwright_object::Resource;
 
 use crate::connection::{self, Connection};
 use crate::deletion::{self, Deletion};

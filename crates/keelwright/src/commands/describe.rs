@@ -3,7 +3,7 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::Resource;
+use keelwright_object::Resource;
 
 use crate::connection::{self, Connection};
 use crate::management::Watcher;

@@ -5,8 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 use keelwright_api::duration;
+use keelwright_client::{Connector, KubeConnector};
 use keelwright_doctor::{CHECKS, Finding, PLANE_CHECKS, Reach, Survey, plane_findings};
-use keelwright_engine::{Clock, Connector, KubeConnector};
+use keelwright_engine::Clock;
 use serde_json::json;
 
 use crate::connection::{Connection, Purpose};

@@ -3,8 +3,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use keelwright_api::cluster::Cluster;
 use keelwright_api::duration;
-use keelwright_engine::{ApiObject, Resource, Scope};
+use keelwright_client::Scope;
 use keelwright_local_plane::Plane;
+use keelwright_object::{ApiObject, Resource};
 
 use super::plane::Launch;
 use crate::connection::{Connection, Purpose};

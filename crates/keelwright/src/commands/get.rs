@@ -1,6 +1,6 @@
 use anyhow::{Result, bail};
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::Resource;
+use keelwright_object::Resource;
 
 use crate::connection::{self, Connection};
 use crate::{output, saved_kubeconfigs};

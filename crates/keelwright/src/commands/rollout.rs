@@ -1,7 +1,8 @@
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use keelwright_api::annotations;
-use keelwright_engine::{ApiObject, Object, Part, Resource};
+use keelwright_client::Part;
+use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::{Value, json};
 
 use crate::connection::{self, Connection};

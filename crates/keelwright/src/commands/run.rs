@@ -8,10 +8,11 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::ValueEnum;
 use futures::future::join_all;
-use keelwright_engine::{
-    Candidate, Engine, Guard, KubeServer, METRICS_PORT, MetricsServer, Shard, WebhookServer,
-};
+use keelwright_admission::{Guard, WebhookServer};
+use keelwright_client::KubeServer;
+use keelwright_engine::{Candidate, Engine, Shard};
 use keelwright_install::Target;
+use keelwright_metrics::{METRICS_PORT, MetricsServer};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -255,7 +256,7 @@ async fn register(args: &Args, client: &kube::Client) -> anyhow::Result<Option<W
     if args.installed {
         return Ok(Some(WebhookServer::behind_service(client.clone(), args.listen, guards, left_out).await?));
     }
-    keelwright_engine::install(client, args.webhook_url.as_deref(), &left_out).await?;
+    keelwright_admission::install(client, args.webhook_url.as_deref(), &left_out).await?;
     let Some(url) = &args.webhook_url else { return Ok(None) };
     let read = |path: &PathBuf| {
         std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))

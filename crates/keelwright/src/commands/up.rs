@@ -11,9 +11,9 @@ use anyhow::{Context, Result, bail};
 use keelwright_api::cluster::Cluster;
 use keelwright_api::duration;
 use keelwright_downloads::{Cache, DEFAULT_KUBERNETES_VERSION};
-use keelwright_engine::{ApiObject, Key, Object};
 use keelwright_local_plane::Plane;
 use keelwright_manifest::Document;
+use keelwright_object::{ApiObject, Key, Object};
 
 use self::classes::BlockerCheck;
 use self::docker::Needs;
@@ -22,9 +22,9 @@ use crate::apply::{self, Batch, Outcome, Reapply};
 use crate::connection::{Choice, Connection, Purpose};
 use crate::management::{Management, Watcher};
 use crate::output::{self, shell_word};
-use crate::progress::Deadline;
+use crate::progress::{self, Deadline};
+use crate::saved_kubeconfigs;
 use crate::tree::{self, Tree};
-use crate::{progress, saved_kubeconfigs};
 
 #[derive(clap::Args)]
 #[command(mut_arg("kubeconfig", |flag| flag.help("A cluster that runs Keelwright, to use instead of the local plane")))]

@@ -1,6 +1,6 @@
 //! The flag that leaves built-in providers out, so that someone else's can take their place.
 
-use keelwright_engine::LeftOut;
+use keelwright_contract::LeftOut;
 
 /// The groups of controllers that are providers.
 const PROVIDERS: [&str; 4] = ["kubeadm", "dev", "ipam", "openstack"];

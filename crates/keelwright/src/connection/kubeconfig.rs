@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::{KubeServer, Resource};
+use keelwright_client::KubeServer;
 use keelwright_local_plane::Plane;
+use keelwright_object::Resource;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use keelwright_api::meta::ContractRef;
-use keelwright_engine::{ApiObject, Key, Object, Resource};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 
 /// A kind at whichever version.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::TryStreamExt;
-use keelwright_engine::{Change, Key, Object, Resource, Scope};
+use keelwright_client::{Change, Scope};
+use keelwright_object::{Key, Object, Resource};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelwright_api::labels;
 use keelwright_api::meta::ContractRef;
-use keelwright_engine::{ApiObject, Key, Object, owners};
+use keelwright_contract::membership::is_control_plane;
+use keelwright_contract::owners;
+use keelwright_object::{ApiObject, Key, Object};
 use serde_json::Value;
 
 use super::Tree;
@@ -82,9 +83,7 @@ impl Builder<'_> {
             let owner = owners::controller(object).map(|owner| format!("{}/{}", owner.kind, owner.name));
             match (owner.filter(|owner| unplaced.contains(owner)), &mut control_plane) {
                 (Some(owner), _) => owned.entry(owner).or_default().push(node),
-                (None, Some(parent)) if object.label(labels::CONTROL_PLANE).is_some() => {
-                    parent.children.insert(0, node)
-                }
+                (None, Some(parent)) if is_control_plane(object) => parent.children.insert(0, node),
                 (None, _) => others.push(node),
             }
         }

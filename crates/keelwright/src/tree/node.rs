@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use keelwright_api::cluster::Cluster;
 use keelwright_api::meta::{Condition, Conditions};
-use keelwright_engine::{ApiObject, Object, PAUSED, WAITING};
+use keelwright_engine::{PAUSED, WAITING};
+use keelwright_object::{ApiObject, Object};
 use serde::Serialize;
 
 /// The reason with which a Machine's infrastructure reports that its bootstrap will never finish.
@@ -130,7 +131,7 @@ impl Node {
                 .metadata
                 .creation_timestamp
                 .is_some()
-                .then(|| keelwright_engine::age::created(object)),
+                .then(|| keelwright_contract::age::created(object)),
             is_current: is_topology_current
                 && observed
                     .map_or(status != Status::Pending, |seen| Some(seen) >= object.metadata.generation),

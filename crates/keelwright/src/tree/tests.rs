@@ -1,5 +1,5 @@
 use clap::Parser;
-use keelwright_engine::{Object, Resource};
+use keelwright_object::{Object, Resource};
 use serde_json::{Value, json};
 
 use super::*;

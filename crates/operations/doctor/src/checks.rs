@@ -9,7 +9,8 @@ use keelwright_api::cluster::{ClusterClass, Machine};
 use keelwright_api::meta::Condition;
 use keelwright_api::openstack::OpenStackFloatingIPPool;
 use keelwright_contract::secrets::{Purpose, cluster_of_kubeconfig};
-use keelwright_engine::{ApiObject, Object, PAUSED, WAITING, notes};
+use keelwright_engine::{PAUSED, WAITING, notes};
+use keelwright_object::{ApiObject, Object};
 
 use crate::{Finding, Survey, clusters, machines, nodes};
 

@@ -9,8 +9,9 @@ use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::{Condition, ContractRef};
 use keelwright_api::{annotations, labels};
 use keelwright_contract::key_files::{KeyFiles, key_files};
+use keelwright_contract::membership::is_control_plane;
 use keelwright_engine::manager::Superseded;
-use keelwright_engine::{ApiObject, Key, Object};
+use keelwright_object::{ApiObject, Key, Object};
 
 use crate::Survey;
 use crate::checks::{Found, about, condition};
@@ -123,8 +124,7 @@ impl Survey {
                 .is::<KubeadmControlPlane>()
                 .then(|| configured.unwrap_or_default());
         }
-        let machines =
-            self.machines_of(cluster).filter(|machine| machine.label(labels::CONTROL_PLANE).is_some());
+        let machines = self.machines_of(cluster).filter(|machine| is_control_plane(*machine));
         let configs = machines.filter_map(|machine| self.referent(machine, "/spec/bootstrap/configRef"));
         let configs: Vec<_> = configs.filter(|config| config.resource.is::<KubeadmConfig>()).collect();
         let configured = configs.iter().find_map(|config| config.field("/spec/clusterConfiguration"));
@@ -157,8 +157,7 @@ pub(crate) fn missing_parts(survey: &Survey) -> Vec<Found> {
             let Some(ContractRef { kind, name, .. }) = survey.missing_part(cluster, pointer) else {
                 continue;
             };
-            let has_machines =
-                survey.machines_of(cluster).any(|machine| machine.label(labels::CONTROL_PLANE).is_some());
+            let has_machines = survey.machines_of(cluster).any(|machine| is_control_plane(machine));
             let remedy = if is_initialized(cluster) && pointer == CONTROL_PLANE && !has_machines {
                 "Its Machines are gone too, and etcd with them. Delete the Cluster, and create it again"
             } else {

@@ -1,9 +1,9 @@
 //! Machines that have failed, before or after they joined.
 
 use jiff::SignedDuration;
-use keelwright_api::labels;
 use keelwright_api::meta::Condition;
-use keelwright_engine::{ApiObject, Object};
+use keelwright_contract::membership::is_control_plane;
+use keelwright_object::{ApiObject, Object};
 
 use crate::Survey;
 use crate::checks::{Found, about, condition, conditions};
@@ -18,10 +18,6 @@ const COMPONENT_STARTUP: SignedDuration = SignedDuration::from_mins(1);
 
 pub(crate) fn node_of(machine: &Object) -> Option<&str> {
     machine.body["status"]["nodeRef"]["name"].as_str()
-}
-
-fn is_control_plane(machine: &Object) -> bool {
-    machine.label(labels::CONTROL_PLANE).is_some()
 }
 
 pub(crate) fn failed_bootstraps(survey: &Survey) -> Vec<Found> {
@@ -56,7 +52,7 @@ fn describe(survey: &Survey, repair: &str, problem: impl Fn(&Object) -> Option<S
 /// Whether most members run without this Machine, so that its removal can finish.
 fn etcd_can_spare(survey: &Survey, cluster: &Object, machine: &Object) -> bool {
     let members =
-        survey.machines_of(cluster).filter(|other| is_control_plane(other) && node_of(other).is_some());
+        survey.machines_of(cluster).filter(|other| is_control_plane(*other) && node_of(other).is_some());
     let members: Vec<_> = members.collect();
     let runs = |member: &Object| condition(member, "NodeReady").is_some_and(|ready| ready.is_true());
     let others: Vec<_> = members.iter().filter(|other| other.name() != machine.name()).collect();

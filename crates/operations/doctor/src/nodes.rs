@@ -7,8 +7,9 @@ use jiff::SignedDuration;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{Node, Secret};
 use keelwright_api::cluster::{Cluster, MachinePool};
+use keelwright_client::{Connector, Scope, Server};
 use keelwright_contract::secrets::kubeconfig_name;
-use keelwright_engine::{ApiObject, Connector, Key, Object, Resource, Scope, Server};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::json;
 
 use crate::Survey;

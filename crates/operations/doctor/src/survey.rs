@@ -7,13 +7,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelwright_admission::registration::GROUPS;
 use keelwright_api::labels;
 use keelwright_api::openstack::OpenStackCluster;
+use keelwright_client::{Connector, Scope, Server, ServerError};
 use keelwright_engine::notes::NOTES;
-use keelwright_engine::registration::GROUPS;
-use keelwright_engine::{
-    ApiObject, Clock, Connector, Key, Object, Resource, Scope, Server, ServerError, kubeconfig,
-};
+use keelwright_engine::{Clock, kubeconfig};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 
 use crate::clusters::Index;
 
@@ -92,7 +92,7 @@ impl Survey {
         let secrets = list(&*server, &Resource::of::<Secret>(), &names_only).await;
         survey.secrets = secrets.ok().map(|all| all.iter().map(Object::key).collect());
         let (resource, scope) =
-            keelwright_engine::Guard::one(Resource::of::<ConfigMap>(), keelwright_transfer::journal_key());
+            (Resource::of::<ConfigMap>(), Scope::named(keelwright_transfer::journal_key()));
         survey.journal = survey.read(&*server, &resource, &scope).await.and_then(|mut all| all.pop());
         survey.now = reach.clock.now();
         if let Some(connector) = reach.workloads {

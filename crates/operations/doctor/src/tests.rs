@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use keelwright_engine::{Key, Object, Resource};
+use keelwright_object::{Key, Object, Resource};
 use serde_json::{Value, json};
 
 use crate::Survey;

@@ -1,4 +1,4 @@
-use keelwright_engine::ServerError;
+use keelwright_client::ServerError;
 
 /// Why a cluster was not brought to the state asked for.
 #[derive(Debug, thiserror::Error)]

@@ -2,13 +2,14 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelwright_admission::is_managed_by_controllers;
+use keelwright_admission::registration::NAME;
 use keelwright_api::ipam::AddressReservation;
+use keelwright_client::{FIELD_MANAGER, Scope};
+use keelwright_contract::SYSTEM_NAMESPACE;
 use keelwright_conversion::CONVERTED_LABEL;
-use keelwright_engine::registration::NAME;
-use keelwright_engine::rehearsal::merge_patch;
-use keelwright_engine::{
-    ApiObject, FIELD_MANAGER, Object, Resource, SYSTEM_NAMESPACE, Scope, is_managed_by_controllers,
-};
+use keelwright_object::json::merge_patch;
+use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::json;
 
 use crate::manifests::{NAME_LABEL, VERSION_LABEL};

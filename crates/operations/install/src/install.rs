@@ -2,8 +2,10 @@
 
 use futures::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use keelwright_engine::registration::NAME;
-use keelwright_engine::{ApiObject, LeftOut, Object, inventory, is_own_crd};
+use keelwright_admission::is_own_crd;
+use keelwright_admission::registration::NAME;
+use keelwright_contract::{LeftOut, inventory};
+use keelwright_object::{ApiObject, Object};
 use semver::Version;
 
 use crate::error::some_of;

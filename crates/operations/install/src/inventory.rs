@@ -1,7 +1,8 @@
 //! Telling `clusterctl` which providers our controllers stand for.
 
-use keelwright_engine::inventory::{self, BUILT_IN};
-use keelwright_engine::{ApiObject, Object, Scope};
+use keelwright_client::Scope;
+use keelwright_contract::inventory::{self, BUILT_IN};
+use keelwright_object::{ApiObject, Object};
 
 use crate::{Error, Target};
 

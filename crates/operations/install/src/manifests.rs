@@ -14,8 +14,11 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use keelwright_engine::registration::{NAME, Registration, installed_crds};
-use keelwright_engine::{ApiObject, Guard, Kind, LeftOut, Object, Resource, SYSTEM_NAMESPACE, Shard};
+use keelwright_admission::Guard;
+use keelwright_admission::registration::{NAME, Registration, installed_crds};
+use keelwright_contract::{LeftOut, SYSTEM_NAMESPACE};
+use keelwright_engine::Shard;
+use keelwright_object::{ApiObject, Kind, Object, Resource};
 use serde_json::{Value, json};
 
 pub(crate) const DOCKER_VOLUME: &str = "docker";

@@ -4,10 +4,12 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelwright_admission::registration::NAME;
 use keelwright_api::cluster::Machine;
 use keelwright_api::labels;
-use keelwright_engine::registration::NAME;
-use keelwright_engine::{ApiObject, Key, Object, Resource, SYSTEM_NAMESPACE, Scope};
+use keelwright_client::Scope;
+use keelwright_contract::SYSTEM_NAMESPACE;
+use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::{Value, json};
 
 use crate::manifests::{NAME_LABEL, namespaced};

@@ -13,11 +13,15 @@ use k8s_openapi::api::admissionregistration::v1::{
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use keelwright_api::admission::{Operation, Request};
+use keelwright_admission::Guard;
+use keelwright_admission::chain::{self, Denial};
+use keelwright_admission::registration::{converter, installed_crds};
 use keelwright_api::labels::PROVIDER;
-use keelwright_engine::registration::{converter, installed_crds};
-use keelwright_engine::rehearsal::merge_patch;
-use keelwright_engine::{ApiObject, FIELD_MANAGER, Guard, Object, Resource, Scope, Shard, inventory};
+use keelwright_client::{FIELD_MANAGER, Scope};
+use keelwright_contract::inventory;
+use keelwright_engine::Shard;
+use keelwright_object::json::merge_patch;
+use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::{Value, json};
 
 pub use self::findings::Takeover;
@@ -94,14 +98,11 @@ impl Target {
     }
 
     async fn refusals_by(&self, guards: &[Guard], kind: &Resource, object: &Value) -> Vec<String> {
-        let request = Request { operation: Operation::Create, object: Some(object), old: None };
-        let mut refusals = Vec::new();
-        for guard in guards.iter().filter(|guard| guard.applies_to(&kind.group, &kind.kind, &request)) {
-            let verdict = guard.ask(&request, &self.server).await;
-            refusals
-                .extend(verdict.unwrap_or_else(|error| Err(format!("it was not checked: {error}"))).err());
+        match chain::check_guards(guards, kind, &chain::request(None, Some(object)), &self.server).await {
+            Ok(_warnings) => Vec::new(),
+            Err(Denial::Invalid(refusal)) => vec![refusal],
+            Err(Denial::Unread(error)) => vec![format!("it was not checked: {error}")],
         }
-        refusals
     }
 
     /// The step before our CRDs are applied over theirs. With a `webhook_url` it is `run` that will apply them.

@@ -6,10 +6,10 @@ use futures::future::try_join_all;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
-use keelwright_engine::registration::{CONVERTED_LABEL, NAME};
-use keelwright_engine::{
-    ApiObject, Key, KubeServer, Object, Part, Resource, SYSTEM_NAMESPACE, Scope, Server,
-};
+use keelwright_admission::registration::{CONVERTED_LABEL, NAME};
+use keelwright_client::{KubeServer, Part, Scope, Server};
+use keelwright_contract::SYSTEM_NAMESPACE;
+use keelwright_object::{ApiObject, Key, Object, Resource};
 use kube::Client;
 use kube::api::{Api, ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};

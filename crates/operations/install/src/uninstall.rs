@@ -4,10 +4,12 @@ use futures::future::try_join_all;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelwright_admission::registration::{AUTHORITY_SECRET, NAME};
 use keelwright_api::cluster::Cluster;
 use keelwright_api::labels::PROVIDER;
-use keelwright_engine::registration::{AUTHORITY_SECRET, NAME};
-use keelwright_engine::{ApiObject, Key, Object, Resource, SYSTEM_NAMESPACE, Scope, inventory};
+use keelwright_client::Scope;
+use keelwright_contract::{SYSTEM_NAMESPACE, inventory};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 use kube::discovery::{self, Discovery, verbs};
 
 use crate::error::some_of;

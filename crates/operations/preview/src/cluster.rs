@@ -4,8 +4,10 @@ mod cast;
 mod pools;
 
 use keelwright_api::cluster::{Cluster, MachinePool};
+use keelwright_client::redaction::without_values;
 use keelwright_engine::rehearsal::{self, Cue, Fate};
-use keelwright_engine::{ApiObject, Context, Error, Key, Resource, Wait};
+use keelwright_engine::{Context, Error, Wait};
+use keelwright_object::{ApiObject, Key, Resource};
 
 use self::cast::{Cast, Owner};
 use crate::reach::Route;
@@ -13,7 +15,6 @@ use crate::rollout::Turnover;
 use crate::sandbox::Author;
 use crate::secrets::SecretValues;
 use crate::{Action, Blocker, ClusterPreview, Theatre, diff};
-use keelwright_engine::without_values;
 
 /// An upgrade takes a few rounds for each version and each MachineDeployment that goes through it.
 const MOST_ROUNDS: usize = 2_000;

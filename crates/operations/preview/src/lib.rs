@@ -18,10 +18,12 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
-use keelwright_api::admission::{Operation, Request};
+use keelwright_admission::Guard;
+use keelwright_admission::chain::{self, Denial};
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachinePool, MachineSet};
+use keelwright_client::Server;
 use keelwright_engine::rehearsal::Stage;
-use keelwright_engine::{ApiObject, Guard, Object, Resource, Server};
+use keelwright_object::{ApiObject, Object, Resource};
 use keelwright_topology::TopologyController;
 use serde_json::json;
 
@@ -109,21 +111,23 @@ pub async fn judge_in_turn(
     edits: &mut [Edit],
 ) -> Result<BTreeMap<usize, String>, Error> {
     let sandbox = Sandbox::new(server, None, Timestamp::now());
-    let unread = |error| Error(format!("cannot look at related objects: {error}"));
+    let unread = |denial: Denial| Error(denial.to_string());
     let mut refusals = BTreeMap::new();
     for (index, edit) in edits.iter_mut().enumerate() {
         let resource = edit.after.resource();
         let (old, mut new) = (edit.before.as_ref().map(|old| json!(old)), json!(edit.after));
-        let (operation, old) =
-            (if old.is_some() { Operation::Update } else { Operation::Create }, old.as_ref());
-        for guard in guards {
-            let request = Request { operation, object: Some(&new), old };
-            if !guard.applies_to(&resource.group, &resource.kind, &request) {
-                continue;
-            }
-            new = guard.fill(&request, &sandbox).await.map_err(unread)?.unwrap_or_else(|| new.clone());
-            let verdict = guard.ask(&Request { operation, object: Some(&new), old }, &sandbox).await;
-            refusals.extend(verdict.map_err(unread)?.err().map(|refusal| (index, refusal)));
+        let request = chain::request(old.as_ref(), Some(&new));
+        if let Some(defaulted) =
+            chain::guard_defaults(guards, &resource, &request, &sandbox).await.map_err(unread)?
+        {
+            new = defaulted;
+        }
+        match chain::check_guards(guards, &resource, &chain::request(old.as_ref(), Some(&new)), &sandbox)
+            .await
+        {
+            Ok(_warnings) => {}
+            Err(Denial::Invalid(refusal)) => drop(refusals.insert(index, refusal)),
+            Err(denial) => return Err(unread(denial)),
         }
         edit.after = Object::from_json(resource, new).map_err(|error| Error(error.to_string()))?;
         sandbox.edit(edit);

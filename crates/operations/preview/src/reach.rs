@@ -8,7 +8,8 @@ use keelwright_api::cluster::{
 };
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::ContractRef;
-use keelwright_engine::{ApiObject, Key, Kind, Object, Resource, Scope, Server, ServerError};
+use keelwright_client::{Scope, Server, ServerError};
+use keelwright_object::{ApiObject, Key, Kind, Object, Resource};
 use serde_json::json;
 
 use crate::sandbox::cluster_of;

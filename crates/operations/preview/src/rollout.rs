@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use keelwright_api::meta::ContractRef;
 use keelwright_engine::rehearsal::{Departure, Forecast};
-use keelwright_engine::{Key, Resource};
+use keelwright_object::{Key, Resource};
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use keelwright_api::labels;
+use keelwright_client::{Server, ServerError};
 use keelwright_conversion::{as_stored, respell};
 use keelwright_engine::rehearsal::Fate;
-use keelwright_engine::{ApiObject, Key, Resource, Server, ServerError};
+use keelwright_object::{ApiObject, Key, Resource};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use keelwright_api::cluster::{Cluster, ClusterClass};
+use keelwright_client::Server;
 use keelwright_engine::rehearsal::{Cue, Stage};
-use keelwright_engine::{ApiObject, Key, Object, Server};
+use keelwright_object::{ApiObject, Key, Object};
 use keelwright_topology::{TopologyController, needs_correction};
 
 use crate::reach::{is_template, reference_in, stored, stored_anywhere};

@@ -1,6 +1,6 @@
 //! Our own kinds are rehearsed in their stored versions, in whichever a manifest or a class names them.
 
-use keelwright_engine::{Object, Resource};
+use keelwright_object::{Object, Resource};
 use serde_json::json;
 
 /// The stored version of a resource, if this is an older one of ours.

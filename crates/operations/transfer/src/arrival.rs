@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::Namespace;
+use keelwright_client::Preconditions;
+use keelwright_engine::PAUSED;
 use keelwright_engine::notes::NOTES;
-use keelwright_engine::{ApiObject, Key, Object, PAUSED, Preconditions, Resource};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::json;
 
 use crate::error::Result;

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::convert::identity;
 
 use jiff::Timestamp;
-use keelwright_engine::{ApiObject, Object, Resource, Server, manager};
+use keelwright_client::Server;
+use keelwright_engine::manager;
+use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::Value;
 
 use crate::catalog::Catalog;

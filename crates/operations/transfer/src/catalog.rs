@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use keelwright_api::ipam::{AddressReservation, metal3};
 use keelwright_api::labels;
-use keelwright_engine::{ApiObject, Object, Resource, inventory};
+use keelwright_contract::inventory;
+use keelwright_object::{ApiObject, Object, Resource};
 
 use crate::{Id, kinds};
 

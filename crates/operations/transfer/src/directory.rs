@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use keelwright_api::cluster::{Cluster, ClusterClass};
-use keelwright_engine::{ApiObject, Object};
 use keelwright_manifest::Source;
+use keelwright_object::{ApiObject, Object};
 use serde_json::Value;
 
 use crate::archive::{MOST_BYTES, parent_of};

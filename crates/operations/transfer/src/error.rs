@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use keelwright_engine::ServerError;
+use keelwright_client::ServerError;
 
 const MOST_LINES: usize = 20;
 

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::Cluster;
 use keelwright_api::labels;
-use keelwright_contract::secrets;
-use keelwright_engine::{ApiObject, Object, Resource, owners};
+use keelwright_contract::{owners, secrets};
+use keelwright_object::{ApiObject, Object, Resource};
 
 use crate::references::{self, Reference};
 use crate::{Id, kinds};

@@ -2,11 +2,13 @@
 //! cannot be forced out.
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use keelwright_admission::{Guard, Verdict};
 use keelwright_api::admission::Request;
 use keelwright_api::annotations::DELETE_FOR_MOVE;
 use keelwright_api::cluster::{Cluster, ClusterClass};
+use keelwright_client::Scope;
 use keelwright_engine::manager::{SUPERSEDED, Superseded};
-use keelwright_engine::{ApiObject, Guard, Object, Resource, Scope, Verdict};
+use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::Value;
 
 use crate::hold::{self, HELD_BY};

@@ -3,7 +3,7 @@
 
 use keelwright_api::annotations::PAUSED;
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::{ApiObject, Object};
+use keelwright_object::{ApiObject, Object};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -11,7 +11,8 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
-use keelwright_engine::{Key, Object, Preconditions, Resource};
+use keelwright_client::Preconditions;
+use keelwright_object::{Key, Object, Resource};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

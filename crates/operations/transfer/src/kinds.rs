@@ -13,7 +13,8 @@ use keelwright_api::ipam::{
     InClusterPrefixPool, metal3,
 };
 use keelwright_api::openstack::OpenStackFloatingIPPool;
-use keelwright_engine::{Object, PAUSED, Resource};
+use keelwright_engine::PAUSED;
+use keelwright_object::{Object, Resource};
 use serde_json::Value;
 
 /// The kinds without a CRD that are transferred.

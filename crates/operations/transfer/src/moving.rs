@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::{Object, Resource, Server};
+use keelwright_client::Server;
+use keelwright_object::{Object, Resource};
 
 use crate::error::Result;
 use crate::graph::Graph;

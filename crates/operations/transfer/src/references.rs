@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use keelwright_api::cluster::ClusterClass;
 use keelwright_api::ipam::metal3;
 use keelwright_api::openstack::OpenStackClusterIdentity;
-use keelwright_engine::{ApiObject, Object, Resource};
+use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::Value;
 
 #[derive(Debug, PartialEq)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::Server;
+use keelwright_client::Server;
 
 use crate::error::Result;
 use crate::journal::{Journal, Phase, Role};

@@ -3,16 +3,16 @@
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelwright_api::annotations::DELETE_FOR_MOVE;
-use keelwright_engine::{
-    ApiObject, Guard, Key, Object, Part, Preconditions, Resource, Scope, Server, ServerError, Verb, Write,
-};
+use keelwright_client::{Part, Preconditions, Scope, Server, ServerError};
+use keelwright_engine::{Verb, Write};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::{Value, json};
 
 use crate::catalog::Catalog;
 use crate::error::Result;
-use crate::journal::{Journal, WRITES_PER_CONFIRMATION};
+use crate::journal::{self, Journal, WRITES_PER_CONFIRMATION};
 use crate::session::Step;
-use crate::{Error, Id, Session, hold, journal, kinds};
+use crate::{Error, Id, Session, hold, kinds};
 
 /// How often an edit is tried while controllers keep writing to its object.
 pub(crate) const MOST_CONFLICTS: usize = 20;
@@ -78,7 +78,7 @@ impl<'a> Side<'a> {
 
     /// The resource version of the latest write, of whichever kind, and the journal as it was then.
     pub(crate) async fn revision(&self) -> Result<(String, Option<Object>)> {
-        let (kind, scope) = Guard::one(Resource::of::<ConfigMap>(), journal::key());
+        let (kind, scope) = (Resource::of::<ConfigMap>(), Scope::named(journal::key()));
         let mut page = self.ask(|| "list configmaps".into(), self.server.list(&kind, &scope, None)).await?;
         Ok((page.resource_version, page.items.pop().map(|json| self.parse(&kind, json)).transpose()?))
     }

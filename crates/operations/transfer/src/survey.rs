@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::{ApiObject, Object, Resource, SYSTEM_NAMESPACE, Scope, inventory, lease_name};
+use keelwright_client::Scope;
+use keelwright_contract::{SYSTEM_NAMESPACE, inventory};
+use keelwright_engine::lease_name;
+use keelwright_object::{ApiObject, Object, Resource};
 
 use crate::catalog::Definition;
 use crate::error::Result;
@@ -125,7 +128,7 @@ fn join_lists(lists: Vec<Result<Vec<Object>>>, ignores_failures: bool) -> Result
 
 #[cfg(test)]
 mod tests {
-    use keelwright_engine::ServerError;
+    use keelwright_client::ServerError;
 
     use super::*;
 

@@ -1,6 +1,6 @@
 //! Objects and kinds for tests, in few words.
 
-use keelwright_engine::{Object, Resource};
+use keelwright_object::{Object, Resource};
 use serde_json::{Value, json};
 
 use crate::catalog::Catalog;

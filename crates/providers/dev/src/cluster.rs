@@ -4,7 +4,8 @@ use std::fmt;
 
 use keelwright_api::annotations;
 use keelwright_api::dev::{DevCluster, DevClusterStatus};
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Key, Plan, View};
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View};
+use keelwright_object::{ApiObject, Key};
 
 use crate::{READY, docker, in_memory, ready};
 

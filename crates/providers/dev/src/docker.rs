@@ -19,7 +19,8 @@ pub mod self_hosting;
 mod testing;
 
 use keelwright_api::meta::{Condition, ConditionStatus};
-use keelwright_engine::{Kind, Plan};
+use keelwright_engine::Plan;
+use keelwright_object::Kind;
 
 pub(crate) use self::action::Action;
 pub(crate) use self::host::Host;

@@ -5,10 +5,10 @@ use std::fmt;
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::{Cluster, Machine, MachinePool};
 use keelwright_api::dev::{DevCluster, DevMachine, DevMachineStatus};
-use keelwright_api::labels;
-use keelwright_engine::{
-    ApiObject, Context, Controller, Effects, Error, Key, Plan, Resource, View, Wait, owners,
-};
+use keelwright_contract::membership::is_control_plane;
+use keelwright_contract::owners;
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait};
+use keelwright_object::{ApiObject, Key, Resource};
 
 use crate::{docker, in_memory, pool, ready};
 
@@ -229,10 +229,6 @@ impl Surroundings {
 pub(crate) fn dev_cluster_name(cluster: &Cluster) -> Option<&str> {
     let (reference, wanted) = (cluster.spec.infrastructure_ref.as_ref()?, Resource::of::<DevCluster>());
     (reference.api_group == wanted.group && reference.kind == wanted.kind).then_some(&reference.name)
-}
-
-pub(crate) fn is_control_plane(machine: &Machine) -> bool {
-    machine.label(labels::CONTROL_PLANE).is_some()
 }
 
 pub(crate) fn status(plan: &mut MachinePlan) -> &mut DevMachineStatus {

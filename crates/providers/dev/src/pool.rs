@@ -13,7 +13,9 @@ use keelwright_api::cluster::MachinePool;
 use keelwright_api::dev::{DevCluster, DevMachinePool};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
-use keelwright_engine::{ApiObject, Context, Controller, Effects, Error, Plan, View, Wait, owners};
+use keelwright_contract::owners;
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait};
+use keelwright_object::ApiObject;
 
 use self::member::Member;
 pub(crate) use self::member::{FAILURE_DOMAIN, VERSION};

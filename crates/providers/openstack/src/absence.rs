@@ -3,7 +3,8 @@
 //! made or its object is let go.
 
 use jiff::SignedDuration;
-use keelwright_engine::{Kind, notes};
+use keelwright_engine::notes;
+use keelwright_object::Kind;
 
 use crate::plan::CloudPlan;
 

@@ -7,7 +7,8 @@ mod tests;
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use keelwright_api::openstack::{IdentityRef, IdentityType, OpenStackClusterIdentity};
 use keelwright_api::{labels, selector};
-use keelwright_engine::{ApiObject, Error, Key, Kind, Plan, View, Wait, notes};
+use keelwright_engine::{Error, Plan, View, Wait, notes};
+use keelwright_object::{ApiObject, Key, Kind};
 
 pub(crate) use self::secrets::SecretController;
 use self::secrets::{FINALIZER, Users};

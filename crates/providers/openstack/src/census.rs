@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use keelwright_api::openstack::{IdentityRef, OpenStackCluster, OpenStackFloatingIPPool, OpenStackServer};
+use keelwright_client::Server;
+use keelwright_engine::Error;
 use keelwright_engine::rehearsal::Stage;
-use keelwright_engine::{ApiObject, Error, Kind, Server};
+use keelwright_object::{ApiObject, Kind};
 
 use crate::access::{Access, has_connected};
 use crate::client::{Cloud, CloudError, Clouds, Entity};

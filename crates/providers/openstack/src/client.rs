@@ -22,7 +22,7 @@ use self::catalog::Token;
 pub(crate) use self::catalog::{Scope, Service};
 pub(crate) use self::error::{CloudError, Refusal};
 pub(crate) use self::profile::Profile;
-pub(crate) use self::record::{Collection, Entity, Record, drop_nulls};
+pub(crate) use self::record::{Collection, Entity, Record};
 pub(crate) use self::request::Request;
 use self::transport::Transport;
 

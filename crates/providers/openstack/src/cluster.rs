@@ -21,7 +21,8 @@ mod zones;
 use keelwright_api::annotations;
 use keelwright_api::meta::{Condition, Conditions};
 use keelwright_api::openstack::{IdentityRef, NamedResource, OpenStackCluster, OpenStackClusterStatus};
-use keelwright_engine::{ApiObject, Context, Error, Object, View, Wait};
+use keelwright_engine::{Context, Error, View, Wait};
+use keelwright_object::{ApiObject, Object};
 
 pub(crate) use self::endpoint::wants_floating_ip;
 use self::observe::Observed;

@@ -1,7 +1,8 @@
 //! The resources of Nova, Glance and Cinder, with the fields that planners read.
 
 use keelwright_api::openstack::ImageParam;
-use keelwright_engine::{Error, Key, Resource, View, Wait};
+use keelwright_engine::{Error, View, Wait};
+use keelwright_object::{Key, Resource};
 use serde::Deserialize;
 use serde_json::json;
 

@@ -6,9 +6,8 @@ use std::marker::PhantomData;
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::meta::{Condition, Conditions};
 use keelwright_api::openstack::IdentityRef;
-use keelwright_engine::{
-    ApiObject, Context, Controller, Effects, Error, Key, Kind, Object, Plan, View, Wait,
-};
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait};
+use keelwright_object::{ApiObject, Key, Kind, Object};
 use parking_lot::Mutex;
 
 use crate::access::Access;

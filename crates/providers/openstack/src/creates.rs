@@ -4,7 +4,8 @@
 //! proves that it made nothing. An error from a gateway or a broken connection says nothing about the service.
 
 use jiff::{SignedDuration, Timestamp};
-use keelwright_engine::{ApiObject, Kind, notes};
+use keelwright_engine::notes;
+use keelwright_object::{ApiObject, Kind};
 use serde::{Deserialize, Serialize};
 
 use crate::client::Request;

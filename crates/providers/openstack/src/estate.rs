@@ -3,7 +3,8 @@
 //! Those resources bear no mark of ours, and get none: a takeover changes nothing in the cloud, so the other provider
 //! can come back. Their IDs are in the object's status. Once noted they count as ours, like any whose mark is lost.
 
-use keelwright_engine::{ApiObject, Kind, Plan, Wait};
+use keelwright_engine::{Plan, Wait};
+use keelwright_object::{ApiObject, Kind};
 
 use crate::access::has_connected;
 use crate::client::{Cloud, CloudError, Entity, Record};

@@ -13,7 +13,9 @@ use keelwright_api::openstack::{
     IdentityRef, OpenStackCluster, OpenStackMachine, OpenStackMachineTemplate, OpenStackServer,
 };
 use keelwright_api::{annotations, labels};
-use keelwright_engine::{ApiObject, Context, Error, Resource, View, Wait, notes, owners};
+use keelwright_contract::owners;
+use keelwright_engine::{Context, Error, View, Wait, notes};
+use keelwright_object::{ApiObject, Resource};
 
 use self::ingress::Ingress;
 pub(crate) use self::server_spec::server_spec;
@@ -97,10 +99,6 @@ impl Observed {
             }
         })
     }
-}
-
-fn is_control_plane(machine: &Machine) -> bool {
-    machine.label(labels::CONTROL_PLANE).is_some()
 }
 
 async fn openstack_cluster(context: &Context, view: &View) -> Result<Option<OpenStackCluster>, Error> {

@@ -10,7 +10,8 @@
 
 mod copies;
 
-use keelwright_engine::{ApiObject, Kind, notes};
+use keelwright_engine::notes;
+use keelwright_object::{ApiObject, Kind};
 use serde_json::{Value, json};
 
 use crate::client::{Cloud, CloudError, Collection, Entity, Query, Record, Request, Service};

@@ -5,7 +5,8 @@ use std::ops::{Deref, DerefMut};
 
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::meta::Condition;
-use keelwright_engine::{ApiObject, Context, Key, Kind, Plan, Wait};
+use keelwright_engine::{Context, Plan, Wait};
+use keelwright_object::{ApiObject, Key, Kind};
 
 use crate::client::{Cloud, Request};
 use crate::controller::READY;

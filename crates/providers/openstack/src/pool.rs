@@ -14,7 +14,8 @@ use keelwright_api::ipam::{IPAddress, IPAddressClaim};
 use keelwright_api::meta::{Conditions, ContractRef};
 use keelwright_api::openstack::{IdentityRef, OpenStackFloatingIPPool};
 use keelwright_engine::manager::Superseded;
-use keelwright_engine::{ApiObject, Context, Error, Object, View, Wait};
+use keelwright_engine::{Context, Error, View, Wait};
+use keelwright_object::{ApiObject, Object};
 
 use crate::client::{Cloud, CloudError, Record};
 use crate::controller::CloudController;

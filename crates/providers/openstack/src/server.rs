@@ -16,7 +16,8 @@ mod volumes;
 
 use keelwright_api::meta::Conditions;
 use keelwright_api::openstack::{IdentityRef, OpenStackServer};
-use keelwright_engine::{ApiObject, Context, Error, View, Wait};
+use keelwright_engine::{Context, Error, View, Wait};
+use keelwright_object::ApiObject;
 
 use self::blueprint::Blueprint;
 pub(crate) use self::plan::INSTANCE_READY;

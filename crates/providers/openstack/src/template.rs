@@ -7,7 +7,9 @@ use keelwright_api::cluster::Cluster;
 use keelwright_api::labels;
 use keelwright_api::meta::Conditions;
 use keelwright_api::openstack::{IdentityRef, OpenStackMachineTemplate, RootVolume};
-use keelwright_engine::{ApiObject, Context, Error, Object, View, Wait, owners};
+use keelwright_contract::owners;
+use keelwright_engine::{Context, Error, View, Wait};
+use keelwright_object::{ApiObject, Object};
 
 use crate::client::Cloud;
 use crate::compute::{Flavor, Image, find_image};

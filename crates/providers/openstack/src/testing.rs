@@ -1,7 +1,8 @@
 //! What the planners' tests share.
 
 use jiff::Timestamp;
-use keelwright_engine::{Context, Kind, Plan, Step};
+use keelwright_engine::{Context, Plan, Step};
+use keelwright_object::Kind;
 use serde_json::Value;
 
 use crate::client::{Cloud, CloudError, Entity, Profile, Record, Refusal, Request, Service};

@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::meta::Condition;
+use keelwright_object::json::to_json;
 use serde_json::{Value, json};
 
 use crate::Wait;
-use crate::object::to_json;
 
 pub const PAUSED: &str = "Paused";
 /// Present, and true, only while something blocks the object. Its message has one line for each blocker.

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::cluster::Cluster;
+use keelwright_object::{ApiObject, Key, Kind, Object};
 
 use crate::notes::Notes;
-use crate::{ApiObject, Effects, Error, Key, Kind, Object, Plan, View};
+use crate::{Effects, Error, Plan, View};
 
 /// Reconciles the objects of one kind: observe, plan, apply.
 ///

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use keelwright_client::{Preconditions, Server, ServerError};
+use keelwright_object::{Key, Object, Resource};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Semaphore;
@@ -10,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::engine::Shared;
 use crate::store::Store;
-use crate::{Error, Key, Object, Preconditions, Resource, Server, ServerError, Verb, Write};
+use crate::{Error, Verb, Write};
 
 /// How steps, and actions that write, reach the API servers. The caches see each write at once.
 pub struct Effects {

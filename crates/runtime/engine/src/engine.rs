@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;
+use keelwright_client::{Connector, KubeConnector, Server};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -11,7 +12,7 @@ use tokio::time::Instant;
 use crate::events::Recorder;
 use crate::store::Store;
 use crate::workload::Connections;
-use crate::{Connector, Controller, KubeConnector, Server, Shard, queue};
+use crate::{Controller, Shard, queue};
 
 /// A set of controllers that share caches and workload connections.
 pub struct Engine {

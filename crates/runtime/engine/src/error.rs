@@ -1,6 +1,7 @@
 //! Why a pass could not observe or act.
 
-use crate::ServerError;
+use keelwright_client::ServerError;
+use keelwright_contract::provider::NoContract;
 
 /// The text of an error goes into the `Waiting` condition, so it must hold no secret value.
 #[derive(Debug, thiserror::Error)]
@@ -12,10 +13,8 @@ pub enum Error {
     Server { action: String, source: ServerError },
     #[error("{object} is malformed: {cause}")]
     Malformed { object: String, cause: String },
-    #[error(
-        "the CRD {0} has no label cluster.x-k8s.io/v1beta2 or cluster.x-k8s.io/v1beta1 to name its API version"
-    )]
-    NoContract(String),
+    #[error(transparent)]
+    NoContract(#[from] NoContract),
     #[error("{0} took too long")]
     Deadline(String),
     #[error("{0}")]

@@ -9,11 +9,13 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::cluster::Machine;
+use keelwright_client::Server;
+use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use crate::conditions::FAILURES;
-use crate::{ApiObject, Object, Resource, Server, Step, Verb, Wait};
+use crate::{Step, Verb, Wait};
 
 const MOST_UNSENT: usize = 1024;
 const LONGEST_MESSAGE: usize = 1024;

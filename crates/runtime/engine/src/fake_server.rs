@@ -6,13 +6,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
+use keelwright_client::{Change, Changes, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel};
+use keelwright_object::{Key, Kind, Resource};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-
-use crate::{
-    Change, Changes, Key, Kind, Page, Part, Preconditions, Resource, Scope, Server, ServerError, Tunnel,
-};
 
 /// Every object is in the namespace `ns`. Clones are handles on one server.
 #[derive(Clone, Default)]

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_api::annotations::{CONVERSION_DATA, MANAGED_NODE_DOMAIN, OLDER_SPELLING};
+use keelwright_contract::owners::SET_ASIDE;
+use keelwright_object::ApiObject;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::ApiObject;
 use crate::notes::{NOTES, RESTORE_COMPLETE};
-use crate::owners::SET_ASIDE;
 use crate::plan::{APPLIED, APPLIED_RESULT};
 
 const INHERITED: &str = "keelwright.io/inherited";

@@ -12,11 +12,13 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::{Cluster, SECRET_TYPE};
 use keelwright_api::labels;
+use keelwright_contract::owners;
 use keelwright_contract::secrets::{Purpose, kubeconfig_name};
+use keelwright_object::{ApiObject, Kind};
 use keelwright_pki::{Authority, KeyAlgorithm, Leaf, Usage};
 use kube::config::Kubeconfig;
 
-use crate::{ApiObject, Context, Effects, Error, Kind, Plan, View, Write, owners};
+use crate::{Context, Effects, Error, Plan, View, Write};
 
 const VALIDITY: Duration = Duration::from_hours(365 * 24);
 const RENEWAL_MARGIN: Duration = Duration::from_hours(182 * 24);

@@ -9,13 +9,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use keelwright_contract::SYSTEM_NAMESPACE;
+use keelwright_metrics::METRICS;
 use kube::api::PostParams;
 use kube::{Api, Client};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::metrics::METRICS;
-use crate::setup::SYSTEM_NAMESPACE;
 use crate::{Engine, Shard};
 
 const EXPIRY: Duration = Duration::from_secs(30);

@@ -14,8 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use self::record::{Record, Verdict};
 pub use self::recorder::Recorder;
+use keelwright_object::{ApiObject, Object};
+
 use crate::workload::has_answered;
-use crate::{ApiObject, Object, View, Wait};
+use crate::{View, Wait};
 
 /// On a Cluster that manages its workload cluster: its claim, as JSON.
 pub const MANAGER: &str = "keelwright.io/manager";

@@ -3,9 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use keelwright_object::ApiObject;
 use serde::{Deserialize, Serialize};
-
-use crate::ApiObject;
 
 pub const NOTES: &str = "keelwright.io/notes";
 /// Set by the user on a restored owner, to say that nothing more will arrive.

@@ -14,14 +14,17 @@ use jiff::Timestamp;
 use self::apply::Applier;
 use self::gate::{Belonging, Gate};
 pub(crate) use self::gate::{cluster_of, pause_of};
+use keelwright_contract::owners;
+use keelwright_metrics::Presence;
+use keelwright_object::{ApiObject, Key, Kind, Object, Resource};
+
 use self::loops::LoopBreaker;
 use self::unconfirmed::UnconfirmedWrites;
 use crate::engine::Shared;
-use crate::metrics::Presence;
 use crate::notes::Notes;
 use crate::store::{Entry, OwnerVersion};
 use crate::wake::Subscription;
-use crate::{ApiObject, Context, Controller, Error, Key, Kind, Object, Plan, Resource, View, Wait, owners};
+use crate::{Context, Controller, Error, Plan, View, Wait};
 
 const OBSERVE_DEADLINE: Duration = Duration::from_secs(90);
 /// A conflict ends by itself once the cache has caught up. One that does not, like the 404 for a namespace that is

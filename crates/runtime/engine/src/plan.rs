@@ -12,9 +12,12 @@ use jiff::Timestamp;
 pub(crate) use self::arrival::Census;
 pub use self::intent::Intent;
 pub(crate) use self::intent::{APPLIED, APPLIED_RESULT};
-pub use self::write::{Step, Verb, Write, merge_patch};
+pub use self::write::{Step, Verb, Write};
+use keelwright_contract::owners;
+use keelwright_object::{ApiObject, Kind, Object, Resource};
+
+use crate::Context;
 use crate::notes::Notes;
-use crate::{ApiObject, Context, Kind, Object, Resource, owners};
 
 /// The steps for one object, its status, and what it waits for.
 ///

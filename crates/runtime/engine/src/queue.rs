@@ -6,16 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use keelwright_client::jittered;
+use keelwright_metrics::METRICS;
+use keelwright_object::{Key, Resource};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::engine::Shared;
-use crate::jitter::jittered;
-use crate::metrics::METRICS;
 use crate::pass::{self, Memory, Outcome};
 use crate::store::Store;
-use crate::{Controller, Key, Resource, View, Waker};
+use crate::{Controller, View, Waker};
 
 /// Not counting those that wait for a workload cluster or an action.
 const MOST_PASSES_AT_ONCE: usize = 64;

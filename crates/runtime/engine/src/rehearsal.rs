@@ -14,20 +14,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::cluster::{Machine, NodeRef};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas;
+use keelwright_client::{Connector, Server};
+use keelwright_object::json::{merge_patch, to_json};
+use keelwright_object::{ApiObject, Key, Kind, Object, Resource};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::engine::Shared;
-use crate::object::to_json;
 use crate::pass::{self, Memory, Outcome};
-pub use crate::plan::merge_patch;
 use crate::store::{Query, Store};
 use crate::view::parse_all;
-use crate::{
-    ApiObject, Clock, Connector, Controller, Error, Key, Kind, Object, Plan, Resource, Server, Step, View,
-    Wait, Waker, Write,
-};
+use crate::{Clock, Controller, Error, Plan, Step, View, Wait, Waker, Write};
 
 /// Caches over one server, and no queue: nothing runs unless it is asked for.
 pub struct Stage {

@@ -1,8 +1,9 @@
 //! The part of a management cluster that one set of controllers looks after.
 
 use keelwright_api::cluster::Cluster;
+use keelwright_object::ApiObject;
 
-use crate::{ApiObject, lease_name};
+use crate::lease_name;
 
 const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
 

@@ -18,15 +18,18 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use self::entry::parse_version;
-pub(crate) use self::entry::{Entry, OwnerVersion, Query, cluster_named_by};
+pub(crate) use self::entry::{Entry, OwnerVersion, Query};
 pub(crate) use self::index::Followed;
 pub use self::index::Index;
 use self::index::Indexes;
 pub(crate) use self::salvage::Leniency;
+use keelwright_client::{Preconditions, Scope, Server, ServerError};
+use keelwright_object::{Key, Resource};
+
 use self::strain::Strain;
 use self::table::Table;
 use crate::turns::Turns;
-use crate::{Error, Key, Preconditions, Resource, Scope, Server, ServerError, Verb, Write};
+use crate::{Error, Verb, Write};
 
 /// The most JSON that one watch on a workload cluster may hold: some thousands of Nodes.
 const WORKLOAD_TABLE_LIMIT: usize = 64 << 20;

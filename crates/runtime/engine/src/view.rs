@@ -10,19 +10,21 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use keelwright_api::cluster::Cluster;
 use keelwright_api::meta::ContractRef;
+use keelwright_client::{Scope, ServerError};
+use keelwright_contract::owners;
+use keelwright_contract::provider::{self, Contract, Definition, Missing, Provider};
 use keelwright_contract::secrets::kubeconfig_name;
+use keelwright_object::{ApiObject, Key, Kind, Object, Resource, plural_of};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::contract::{self, Contract, Definition, Missing, Provider};
 use crate::engine::Shared;
-use crate::resource::plural_of;
 use crate::store::{Entry, Followed, Index, Leniency, OwnerVersion, Query, Store};
 use crate::turns::Turn;
 use crate::wake::Subscription;
 use crate::workload::{Connections, Link, Lost, Reachability, Unreachable, Workload, has_answered};
-use crate::{ApiObject, Error, Intent, Key, Kind, Object, Resource, Scope, ServerError, Waker, owners};
+use crate::{Error, Intent, Waker};
 
 /// The management cluster as cached, including all that this process has written.
 ///
@@ -149,7 +151,7 @@ impl View {
         let Some(crd) = self.crd(&reference.api_group, &reference.kind)? else {
             return Ok(Err(missing(false)));
         };
-        let (resource, contract) = contract::resolve(reference, &crd)?;
+        let (resource, contract) = provider::resolve(reference, &crd)?;
         let object = self.object(&resource, &Key::new(namespace, &reference.name)).await?;
         Ok(object.map(|object| Provider { object, contract }).ok_or_else(|| missing(true)))
     }
@@ -170,7 +172,7 @@ impl View {
             }
         }
         if let Some(crd) = self.crd(api_group, kind)? {
-            self.refresh(&contract::resolve(reference, &crd)?.0, &Key::new(namespace, name)).await?;
+            self.refresh(&provider::resolve(reference, &crd)?.0, &Key::new(namespace, name)).await?;
         }
         self.provider(namespace, reference).await
     }
@@ -216,7 +218,7 @@ impl View {
     ) -> Result<Vec<Object>, Error> {
         let Some(crd) = self.crd(group, kind)? else { return Ok(Vec::new()) };
         let reference = ContractRef { api_group: group.into(), kind: kind.into(), name: String::new() };
-        let (resource, _) = contract::resolve(&reference, &crd)?;
+        let (resource, _) = provider::resolve(&reference, &crd)?;
         let entries = self.whole(&resource, Query::Cluster(cluster.clone())).await?;
         entries.iter().map(|entry| entry.object(&resource)).collect()
     }
@@ -224,7 +226,7 @@ impl View {
     /// The contract that a kind follows at this API version, if its CRD names one.
     pub fn contract_of(&self, resource: &Resource) -> Result<Option<Contract>, Error> {
         let crd = self.crd(&resource.group, &resource.kind)?;
-        Ok(crd.and_then(|crd| contract::of_version(&resource.version, &crd)))
+        Ok(crd.and_then(|crd| provider::of_version(&resource.version, &crd)))
     }
 
     /// What the API server would store for an intent, converted and defaulted, or why it refuses it. Under a

@@ -5,10 +5,8 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use keelwright_object::{Key, fingerprint};
 use tokio::sync::mpsc::UnboundedSender;
-
-use crate::Key;
-use crate::fingerprint::fingerprint;
 
 /// Asks for a pass over one object. Wake-ups that come before that pass starts count as one.
 #[derive(Clone, Debug)]

@@ -17,10 +17,13 @@ use tokio::time::Instant;
 
 use self::link::Prober;
 pub(crate) use self::link::{Link, Lost, Reachability};
+use keelwright_client::{Connector, Scope, Server};
+use keelwright_object::{Key, Kind, Resource};
+
 use crate::store::{Query, Store};
 use crate::view::parse_all;
 use crate::wake::{Source, Subscription, Ticket};
-use crate::{Clock, Connector, Error, Key, Kind, Resource, Scope, Server, View, Waker};
+use crate::{Clock, Error, View, Waker};
 
 /// For this long into an outage, a pass that finds the cluster unreachable writes no status.
 pub const OUTAGE_GRACE: SignedDuration = SignedDuration::from_secs(50);

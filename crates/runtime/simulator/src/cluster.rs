@@ -16,7 +16,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
-use keelwright_engine::{Clock, Key, Part, Resource};
+use keelwright_client::Part;
+use keelwright_engine::Clock;
+use keelwright_object::{Key, Resource};
 use keelwright_pki::KeyPair;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -29,7 +31,7 @@ use self::state::State;
 pub use self::tls::Service;
 use crate::MemoryServer;
 
-/// Answers as a [`Server`](keelwright_engine::Server) while an API server runs and etcd has a quorum.
+/// Answers as a [`Server`](keelwright_client::Server) while an API server runs and etcd has a quorum.
 /// Whatever Kubernetes' own controllers would do about a change is done before the change returns.
 /// Clones are handles on one cluster.
 #[derive(Clone)]

@@ -1,7 +1,7 @@
 //! Reading objects as JSON. A field that is missing or of another type reads as empty.
 
 use jiff::Timestamp;
-use keelwright_engine::Key;
+use keelwright_object::Key;
 use serde_json::Value;
 
 pub(crate) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {

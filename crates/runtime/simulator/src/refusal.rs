@@ -1,6 +1,7 @@
 //! The ways in which an API server says no, with kube-apiserver's codes and wording.
 
-use keelwright_engine::{Resource, ServerError};
+use keelwright_client::ServerError;
+use keelwright_object::Resource;
 use serde_json::{Value, json};
 
 /// A request that was refused, and so changed nothing.

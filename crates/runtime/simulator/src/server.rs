@@ -15,10 +15,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
-use keelwright_engine::{
-    APPLY_MANAGER, Change, Changes, Clock, Key, Page, Part, Preconditions, Resource, Scope, Server,
-    ServerError, Tunnel,
+use keelwright_client::{
+    APPLY_MANAGER, Change, Changes, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel,
 };
+use keelwright_engine::Clock;
+use keelwright_object::{Key, Resource};
 use parking_lot::Mutex;
 use serde_json::Value;
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use keelwright_api::ipam::{AddressReservation, IPAddress, IPAddressClaim, metal3};
-use keelwright_engine::{ApiObject, Object, Resource, notes};
+use keelwright_engine::notes;
+use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::Value;
 
 use crate::Lab;

@@ -5,9 +5,11 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result};
 use futures::FutureExt;
 use jiff::Timestamp;
-use keelwright_api::admission::{self, Operation, Request};
+use keelwright_admission::chain;
 use keelwright_api::meta::Conditions;
-use keelwright_engine::{ApiObject, Clock, Key, Kind, Object, Part, Preconditions, Resource, WAITING};
+use keelwright_client::{Part, Preconditions};
+use keelwright_engine::{Clock, WAITING};
+use keelwright_object::{ApiObject, Key, Kind, Object, Resource};
 use keelwright_provider_dev::in_memory::World;
 use keelwright_simulator::{Deletion, Host, MemoryServer, SimulatedCluster};
 use serde_json::{Value, json};
@@ -32,9 +34,12 @@ impl Lab {
     /// An empty management cluster with our CRDs and admission rules, and a garbage collector.
     pub(crate) fn new(uid_prefix: &str, world: World, clock: Clock) -> Result<Self> {
         let stored = MemoryServer::new(uid_prefix, clock);
-        let server = stored.clone().with_garbage_collector().with_admission(move |resource, old, mut new| {
-            admit(resource, old, new.as_deref_mut())?;
-            guard(&stored, resource, old, new)
+        let guards =
+            [keelwright_ipam::guards(), keelwright_topology::guards(), keelwright_transfer::guards()]
+                .concat();
+        let server = stored.clone().with_garbage_collector().with_admission(move |resource, old, new| {
+            let verdict = chain::admit(&guards, resource, old, new, &stored).now_or_never();
+            verdict.ok_or("the server did not answer at once")?.map(drop).map_err(|denial| denial.to_string())
         });
         for (resource, object) in FURNITURE.iter() {
             server.create_now(resource, object)?;
@@ -148,58 +153,4 @@ fn resource_of(object: &Value) -> Resource {
         object["apiVersion"].as_str().unwrap_or_default(),
         object["kind"].as_str().unwrap_or_default(),
     )
-}
-
-fn guard(
-    server: &MemoryServer,
-    resource: &Resource,
-    old: Option<&Value>,
-    mut new: Option<&mut Value>,
-) -> Result<(), String> {
-    const SLOW: &str = "the server did not answer at once";
-    let operation = match (old, &new) {
-        (None, _) => Operation::Create,
-        (_, Some(_)) => Operation::Update,
-        (_, None) => Operation::Delete,
-    };
-    if let (Operation::Delete, Some(old)) = (operation, old) {
-        let object = Object::from_json(resource.clone(), old.clone()).map_err(|error| error.to_string())?;
-        let verdict = keelwright_engine::judge_deletion(&object, server).now_or_never().ok_or(SLOW)?;
-        verdict.map_err(|error| error.to_string())??;
-    }
-    for guard in
-        [keelwright_ipam::guards(), keelwright_topology::guards(), keelwright_transfer::guards()].concat()
-    {
-        let request = Request { operation, object: new.as_deref(), old };
-        if !guard.applies_to(&resource.group, &resource.kind, &request) {
-            continue;
-        }
-        let filled = guard.fill(&request, server).now_or_never().ok_or(SLOW)?;
-        if let Some((filled, new)) = filled.map_err(|error| error.to_string())?.zip(new.as_deref_mut()) {
-            *new = filled;
-        }
-        let request = Request { operation, object: new.as_deref(), old };
-        guard.ask(&request, server).now_or_never().ok_or(SLOW)?.map_err(|error| error.to_string())??;
-    }
-    Ok(())
-}
-
-fn admit(resource: &Resource, old: Option<&Value>, mut new: Option<&mut Value>) -> Result<(), String> {
-    let all = admission::rules();
-    let Some(rules) = all.iter().find(|rules| rules.group == resource.group && rules.kind == resource.kind)
-    else {
-        return Ok(());
-    };
-    let operation = match (old, &new) {
-        (None, _) => Operation::Create,
-        (_, Some(_)) => Operation::Update,
-        (_, None) if rules.guards_deletion => Operation::Delete,
-        (_, None) => return Ok(()),
-    };
-    if let (Some(mutate), Some(new)) = (rules.mutate, new.as_deref_mut()) {
-        *new =
-            mutate(&Request { operation, object: Some(new), old }).map_err(|refusal| refusal.to_string())?;
-    }
-    let request = Request { operation, object: new.as_deref(), old };
-    rules.validate.map_or(Ok(()), |validate| validate(&request)).map_err(|refusal| refusal.to_string())
 }

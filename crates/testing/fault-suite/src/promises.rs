@@ -7,7 +7,8 @@ use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::dev::DevMachine;
 use keelwright_contract::secrets::Purpose;
-use keelwright_engine::{ApiObject, Context, Key, Object, PAUSED, Resource};
+use keelwright_engine::{Context, PAUSED};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 use keelwright_provider_dev::in_memory::Site;
 use serde_json::Value;
 

@@ -10,7 +10,7 @@ use keelwright_api::cluster::{Cluster, Machine, MachineDeployment};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::dev::DevMachine;
 use keelwright_api::{annotations, labels, replicas, selector};
-use keelwright_engine::{ApiObject, Resource};
+use keelwright_object::{ApiObject, Resource};
 use serde_json::{Value, json};
 
 use crate::Lab;

@@ -2,7 +2,8 @@
 //! old owner UIDs or none.
 
 use anyhow::Result;
-use keelwright_engine::{ApiObject, Object, set_stale_owners_aside};
+use keelwright_admission::set_stale_owners_aside;
+use keelwright_object::{ApiObject, Object};
 
 use crate::Lab;
 use crate::lab::NAMESPACE;

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-
-use keelwright_engine::{Kind, Resource};
+use keelwright_object::{Kind, Resource};
 use tracing_subscriber::filter::LevelFilter;
 
 use crate::Lab;

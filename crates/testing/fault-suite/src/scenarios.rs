@@ -18,7 +18,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment};
 use keelwright_api::labels;
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 use serde_json::json;
 
 use crate::scenario::is_long;
@@ -66,7 +66,7 @@ fn has_machines(control_planes: usize, wanted_workers: usize) -> impl Fn(&Lab) -
         ensure!(machines.iter().all(is_available), "a Machine is not available");
         ensure!(lab.hosts().len() == machines.len(), "there are {} hosts", lab.hosts().len());
         let workload = lab.workload("lab")?;
-        let nodes = workload.api().objects(&keelwright_engine::Resource::named("v1", "Node")).len();
+        let nodes = workload.api().objects(&keelwright_object::Resource::named("v1", "Node")).len();
         ensure!(nodes == machines.len(), "there are {nodes} Nodes");
         ensure!(workload.etcd_members().len() == control_planes, "etcd has {:?}", workload.etcd_members());
         let conditions = lab.get::<Cluster>("lab")?.status.unwrap_or_default().conditions;

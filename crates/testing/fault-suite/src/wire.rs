@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
-use keelwright_engine::{
-    Changes, Connector, Key, Page, Part, Preconditions, Resource, Scope, Server, ServerError, Tunnel,
-};
+use keelwright_client::{Changes, Connector, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel};
+use keelwright_object::{Key, Resource};
 use keelwright_provider_dev::in_memory::World;
 use serde_json::Value;
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::dev::DevMachine;
-use keelwright_engine::{ApiObject, Resource};
+use keelwright_object::{ApiObject, Resource};
 use keelwright_provider_dev::in_memory::SIMULATE;
 use keelwright_simulator::{Network, SimulatedCluster};
 use serde_json::json;

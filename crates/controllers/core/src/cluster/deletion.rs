@@ -8,7 +8,9 @@ use keelwright_api::annotations::{DELETION_PROTECTION, KCP_CLEANUP_HOOK};
 use keelwright_api::cluster::{Cluster, Machine, SECRET_TYPE};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
-use keelwright_engine::{ApiObject, Context, Wait, owners};
+use keelwright_contract::owners;
+use keelwright_engine::{Context, Wait};
+use keelwright_object::ApiObject;
 
 use super::{ClusterPlan, Observed};
 use crate::latecomers;

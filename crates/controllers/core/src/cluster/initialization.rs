@@ -3,7 +3,8 @@
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::Replicas;
-use keelwright_engine::{ApiObject, Context};
+use keelwright_engine::Context;
+use keelwright_object::ApiObject;
 use keelwright_pki::KeyAlgorithm;
 
 use super::{CONTROL_PLANE_INITIALIZED, ClusterPlan, Observed, has_standalone_control_plane};

@@ -10,7 +10,7 @@ use keelwright_api::labels;
 use keelwright_api::meta::{Condition, ConditionStatus, Conditions, Summary};
 use keelwright_api::naming::label_value;
 use keelwright_api::replicas::{self, Replicas, UP_TO_DATE, count_versions, listed};
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 
 use super::initialization::CONTROL_PLANE_AVAILABLE;
 use super::{CONNECTED, CONTROL_PLANE_INITIALIZED, ClusterPlan, Observed, has_standalone_control_plane};

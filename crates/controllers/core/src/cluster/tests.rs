@@ -6,9 +6,11 @@ use keelwright_api::cluster::{
 };
 use keelwright_api::labels;
 use keelwright_api::meta::{ApiEndpoint, Condition};
-use keelwright_engine::contract::Contract;
+use keelwright_contract::owners;
+use keelwright_contract::provider::Contract;
 use keelwright_engine::kubeconfig::Secrets;
-use keelwright_engine::{ApiObject, Context, Controller, Object, Unreachable, owners};
+use keelwright_engine::{Context, Controller, Unreachable};
+use keelwright_object::{ApiObject, Object};
 use serde_json::{Value, from_value, json};
 
 use super::{ClusterController, ClusterPlan, Observed};

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use keelwright_api::cluster::{Machine, MachineHealthCheck, RemediationTemplateRef};
 use keelwright_api::labels;
 use keelwright_api::meta::Condition;
-use keelwright_engine::{ApiObject, Error, Key, Object, Plan, Resource, View, Write, contract, owners};
+use keelwright_contract::{owners, provider};
+use keelwright_engine::{Error, Plan, View, Write};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 
 use super::verdict::Target;
 
@@ -46,7 +48,7 @@ impl External {
         let write = match (self.requests.get(machine.name()), &self.template) {
             (Some(request), _) => Write::update(request, |request| owners::add(request, machine)),
             (None, Some(template)) => {
-                let mut request = contract::instantiate(template, machine.name());
+                let mut request = provider::instantiate(template, machine.name());
                 request.set_label(labels::CLUSTER_NAME, &machine.spec.cluster_name);
                 owners::add(&mut request, machine);
                 Some(Write::create(&request))

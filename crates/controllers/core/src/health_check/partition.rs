@@ -5,7 +5,8 @@
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::annotations::REMEDIATE_MACHINE;
 use keelwright_api::cluster::MachineHealthCheck;
-use keelwright_engine::{ApiObject, Plan, Wait};
+use keelwright_engine::{Plan, Wait};
+use keelwright_object::ApiObject;
 
 use super::verdict::Target;
 use crate::machine::{is_silent, node_condition};

@@ -1,6 +1,7 @@
 use keelwright_api::labels;
-use keelwright_engine::contract::Contract;
-use keelwright_engine::{Step, Verb, owners};
+use keelwright_contract::owners;
+use keelwright_contract::provider::Contract;
+use keelwright_engine::{Step, Verb};
 use serde_json::{Value, json};
 
 use super::*;

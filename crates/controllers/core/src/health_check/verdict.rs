@@ -6,10 +6,10 @@ use keelwright_api::annotations;
 use keelwright_api::cluster::{Cluster, HealthChecks, Machine, MachineHealthCheck};
 use keelwright_api::meta::{Condition, Conditions};
 use keelwright_api::replicas::{self, HEALTH_CHECK_SUCCEEDED};
-use keelwright_engine::ApiObject;
+use keelwright_contract::membership::is_control_plane;
+use keelwright_object::ApiObject;
 
 use crate::cluster::{CONNECTED, CONTROL_PLANE_INITIALIZED};
-use crate::machine::is_control_plane;
 use crate::machine_set::members::{awaits_host, has_reported};
 use crate::provider::{INFRASTRUCTURE_READY, Part};
 

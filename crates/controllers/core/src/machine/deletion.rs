@@ -21,13 +21,15 @@ use keelwright_api::annotations::{
 use keelwright_api::cluster::Machine;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
-use keelwright_engine::{ApiObject, Context, Effects, Unreachable, Wait, Write};
+use keelwright_contract::membership::is_control_plane;
+use keelwright_engine::{Context, Effects, Unreachable, Wait, Write};
+use keelwright_object::ApiObject;
 
 use self::stage::Stage;
 use self::surroundings::Contents;
 pub(super) use self::surroundings::Surroundings;
 use super::node::{self, Sighting};
-use super::{MachinePlan, Observed, is_control_plane};
+use super::{MachinePlan, Observed};
 use crate::machine_set::members::awaits_host;
 use crate::waiting::{DELETING, because, conclude_deletion, has_elapsed};
 use crate::{latecomers, leftover_nodes};
@@ -221,7 +223,7 @@ impl Deletion<'_> {
             match node {
                 // The time may have run out while no controller ran, before any try.
                 Ok(node) => Write::delete(node).into_iter().for_each(|write| plan.act(LastTry(write))),
-                Err(_) => leftover_nodes::hand_over(plan, self.context),
+                Err(_) => leftover_nodes::hand_over(plan, self.context)?,
             }
             return Ok(());
         }

@@ -5,7 +5,8 @@ use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use keelwright_api::cluster::{Machine, NodeRef};
 use keelwright_api::meta::{Condition, ConditionStatus};
 use keelwright_api::replicas::listed;
-use keelwright_engine::{ApiObject, Unreachable};
+use keelwright_engine::Unreachable;
+use keelwright_object::ApiObject;
 
 use super::MachinePlan;
 

@@ -10,8 +10,10 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use keelwright_api::cluster::{Machine, MachineTaint, TaintEffect, TaintPropagation};
 use keelwright_api::replicas::{self, UP_TO_DATE};
 use keelwright_api::{annotations, labels, taints};
+use keelwright_contract::owners;
+use keelwright_engine::Write;
 use keelwright_engine::notes::NOTES;
-use keelwright_engine::{ApiObject, Write, owners};
+use keelwright_object::ApiObject;
 use regex::Regex;
 
 use super::{MachinePlan, is_standalone};

@@ -5,9 +5,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::annotations::CERTIFICATES_EXPIRY;
 use keelwright_api::cluster::{Bootstrap, Machine, MachineInitialization};
 use keelwright_api::meta::{Condition, Conditions};
-use keelwright_engine::ApiObject;
+use keelwright_contract::membership::is_control_plane;
+use keelwright_object::ApiObject;
 
-use super::{MachinePlan, Observed, is_control_plane};
+use super::{MachinePlan, Observed};
 use crate::provider::{INFRASTRUCTURE_READY, Milestone, Part};
 
 pub(crate) const BOOTSTRAP_CONFIG_READY: &str = "BootstrapConfigReady";

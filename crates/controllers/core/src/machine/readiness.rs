@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::cluster::{Machine, MachinePhase};
 use keelwright_api::meta::{Condition, Conditions, Summary};
 use keelwright_api::replicas::HEALTH_CHECK_SUCCEEDED;
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 
 use super::node::{self, NODE_HEALTHY};
 use super::provisioning::BOOTSTRAP_CONFIG_READY;

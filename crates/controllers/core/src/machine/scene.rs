@@ -5,8 +5,10 @@ use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::{Cluster, Machine, MachineStatus};
 use keelwright_api::labels;
 use keelwright_api::meta::Condition;
-use keelwright_engine::contract::Contract;
-use keelwright_engine::{ApiObject, Context, Controller, Object, Step, Unreachable, Verb, owners};
+use keelwright_contract::owners;
+use keelwright_contract::provider::Contract;
+use keelwright_engine::{Context, Controller, Step, Unreachable, Verb};
+use keelwright_object::{ApiObject, Object};
 use serde_json::json;
 
 use super::deletion::Surroundings;

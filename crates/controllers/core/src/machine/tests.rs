@@ -2,8 +2,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::cluster::{Cluster, MachinePhase, MachineSet};
 use keelwright_api::meta::Condition;
 use keelwright_api::{annotations, labels, taints};
-use keelwright_engine::contract::Contract;
-use keelwright_engine::{ApiObject, owners};
+use keelwright_contract::owners;
+use keelwright_contract::provider::Contract;
+use keelwright_object::ApiObject;
 use serde_json::{from_value, json};
 
 use super::scene::{Scene, healthy_node};

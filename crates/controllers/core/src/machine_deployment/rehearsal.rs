@@ -6,7 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use keelwright_api::cluster::{MachineDeployment, MachineSet};
 use keelwright_engine::rehearsal::{self, Effect, Forecast};
-use keelwright_engine::{ApiObject, Context, Controller, Error, Verb, View, Write};
+use keelwright_engine::{Context, Controller, Error, Verb, View, Write};
+use keelwright_object::ApiObject;
 
 use super::limits::Limits;
 use super::revision::{outdated_fields, revision};

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use keelwright_api::cluster::{MachineDeployment, MachineSet, MachineSetSpec};
 use keelwright_api::meta::ContractRef;
 use keelwright_api::{annotations, labels, naming};
-use keelwright_engine::age::{created, note_creation};
-use keelwright_engine::{ApiObject, inherit};
+use keelwright_contract::age::{created, note_creation};
+use keelwright_engine::inherit;
+use keelwright_object::ApiObject;
 
 use super::limits::Limits;
 use crate::machine_set::propagate::copy_in_place_fields;

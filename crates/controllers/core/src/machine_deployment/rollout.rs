@@ -5,18 +5,18 @@ use std::convert::Infallible;
 use jiff::Timestamp;
 use keelwright_api::cluster::{Machine, MachineDeployment};
 use keelwright_api::{annotations, replicas};
-use keelwright_engine::age::created;
-use keelwright_engine::{ApiObject, Context, Plan, WAITING};
+use keelwright_contract::age::created;
+use keelwright_engine::{Context, Plan, WAITING};
+use keelwright_object::ApiObject;
 
 use super::Member;
 use super::limits::Limits;
 use super::revision::{self, Shape, differences, revision};
 use super::scale::{Pool, Pools};
-use crate::machine_set;
 use crate::machine_set::blueprint::{Blueprint, part_refs};
-use crate::machine_set::members;
 use crate::machine_set::order::is_available;
 use crate::machine_set::remediation::{self, Remediation};
+use crate::machine_set::{self, members};
 use crate::waiting::hold;
 
 pub(super) struct Rollout<'a> {

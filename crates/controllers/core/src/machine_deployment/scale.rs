@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 
 use keelwright_api::cluster::Machine;
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 
 use super::Member;
 use super::limits::Limits;

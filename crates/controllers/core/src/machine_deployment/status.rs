@@ -6,7 +6,8 @@ use keelwright_api::cluster::{Machine, MachineDeployment, MachineDeploymentPhase
 use keelwright_api::meta::{Condition, ConditionStatus};
 use keelwright_api::replicas::{Replicas, UP_TO_DATE};
 use keelwright_api::selector;
-use keelwright_engine::{ApiObject, Plan};
+use keelwright_engine::Plan;
+use keelwright_object::ApiObject;
 
 use crate::machine_set::members;
 

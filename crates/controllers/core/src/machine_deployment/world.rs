@@ -7,9 +7,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet, MachineTemplate, NodeRef};
 use keelwright_api::meta::{Condition, ContractRef};
 use keelwright_api::replicas::{HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED};
-use keelwright_engine::{
-    ApiObject, Context, Controller, Kind, Object, Plan, Resource, Step, Verb, Write, owners,
-};
+use keelwright_contract::owners;
+use keelwright_engine::{Context, Controller, Plan, Step, Verb, Write};
+use keelwright_object::{ApiObject, Kind, Object, Resource};
 use serde_json::{Value, json};
 
 use super::{MachineDeploymentController, Member, Observed};

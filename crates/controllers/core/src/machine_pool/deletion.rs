@@ -3,7 +3,8 @@
 use jiff::SignedDuration;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
-use keelwright_engine::{ApiObject, Context, Wait, Write};
+use keelwright_engine::{Context, Wait, Write};
+use keelwright_object::ApiObject;
 
 use super::{Observed, PoolPlan, nodes};
 use crate::machine::is_silent;
@@ -76,8 +77,7 @@ fn delete_nodes(plan: &mut PoolPlan, observed: &Observed, context: &Context) -> 
     let limit = pool.spec.template.spec.deletion.with_defaults().node_deletion_timeout_seconds;
     let limit = limit.filter(|seconds| *seconds > 0).map(|seconds| SignedDuration::from_secs(seconds.into()));
     if limit.is_some_and(|limit| has_elapsed(plan, since, limit, now)) {
-        leftover_nodes::hand_over(plan, context);
-        return Ok(());
+        return leftover_nodes::hand_over(plan, context);
     }
     left.into_iter().for_each(|node| plan.in_workload(Write::delete(node)));
     Err(blocker)

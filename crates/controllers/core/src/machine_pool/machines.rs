@@ -10,7 +10,9 @@ use keelwright_api::meta::{Condition, ContractRef};
 use keelwright_api::replicas::{self, UP_TO_DATE};
 use keelwright_api::version::KubernetesVersion;
 use keelwright_api::{labels, naming};
-use keelwright_engine::{ApiObject, Error, Key, Object, Resource, View, Wait, inherit, owners};
+use keelwright_contract::owners;
+use keelwright_engine::{Error, View, Wait, inherit};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 
 use super::{Observed, PoolPlan};
 use crate::machine_set::members;
@@ -118,7 +120,7 @@ fn hand_down(pool: &MachinePool, machine: &mut Machine, now: Timestamp) {
     let template = &pool.spec.template;
     let labels = template.metadata.labels.clone().into_iter().chain(marks(pool)).collect();
     inherit(machine, &labels, &template.metadata.annotations);
-    keelwright_engine::age::note_creation(machine, now);
+    keelwright_contract::age::note_creation(machine, now);
     copy_in_place_fields(&template.spec, &mut machine.spec);
     machine.spec.deletion = machine.spec.deletion.with_defaults();
     // The provider chose the host's version, and only its Node tells which.

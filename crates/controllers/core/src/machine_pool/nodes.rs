@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::annotations::{CLUSTER_NAME, CLUSTER_NAMESPACE, MACHINE, OWNER_KIND, OWNER_NAME};
 use keelwright_api::cluster::MachinePool;
-use keelwright_engine::{ApiObject, Write};
+use keelwright_engine::Write;
+use keelwright_object::ApiObject;
 
 use super::PoolPlan;
 use crate::machine::{is_silent, sync_taints};

@@ -6,7 +6,7 @@ use keelwright_api::annotations::REPLICAS_MANAGED_BY;
 use keelwright_api::cluster::{Machine, MachinePool, MachinePoolPhase, MachinePoolStatus};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::{self, Replicas, activity, count_versions, counted};
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 
 use super::{Observed, PoolPlan, nodes};
 use crate::machine::{BOOTSTRAP_CONFIG_READY, node_condition};

@@ -4,8 +4,10 @@ use keelwright_api::annotations::{MACHINE, OWNER_KIND, OWNER_NAME, REPLICAS_MANA
 use keelwright_api::cluster::{Cluster, Machine, MachinePool, MachinePoolPhase, MachinePoolStatus};
 use keelwright_api::meta::Condition;
 use keelwright_api::{labels, taints};
-use keelwright_engine::contract::Contract;
-use keelwright_engine::{ApiObject, Context, Controller, Object, Step, Verb, owners};
+use keelwright_contract::owners;
+use keelwright_contract::provider::Contract;
+use keelwright_engine::{Context, Controller, Step, Verb};
+use keelwright_object::{ApiObject, Object};
 use serde_json::{Value, json};
 
 use super::{MachinePoolController, Observed, PoolPlan};

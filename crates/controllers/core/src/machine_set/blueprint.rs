@@ -2,7 +2,9 @@
 
 use keelwright_api::cluster::{Cluster, MachineSpec, MachineTemplate};
 use keelwright_api::meta::ContractRef;
-use keelwright_engine::{ApiObject, Error, Kind, Object, Plan, View, Wait, owners};
+use keelwright_contract::owners;
+use keelwright_engine::{Error, Plan, View, Wait};
+use keelwright_object::{ApiObject, Kind, Object};
 
 use super::preflight;
 

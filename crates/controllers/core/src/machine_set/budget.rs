@@ -6,8 +6,9 @@
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::cluster::Machine;
 use keelwright_api::replicas;
-use keelwright_engine::age::created;
-use keelwright_engine::{ApiObject, Kind, Plan, Wait};
+use keelwright_contract::age::created;
+use keelwright_engine::{Plan, Wait};
+use keelwright_object::{ApiObject, Kind};
 use serde::{Deserialize, Serialize};
 
 use super::order::is_available;

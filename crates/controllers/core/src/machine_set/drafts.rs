@@ -6,7 +6,9 @@ use std::collections::BTreeSet;
 use keelwright_api::cluster::{Machine, MachineSet};
 use keelwright_api::meta::ContractRef;
 use keelwright_api::{labels, naming};
-use keelwright_engine::{ApiObject, Error, Object, Plan, View, Wait, contract, notes, owners};
+use keelwright_contract::{owners, provider};
+use keelwright_engine::{Error, Plan, View, Wait, notes};
+use keelwright_object::{ApiObject, Object};
 use serde_json::json;
 
 use super::blueprint::{self, Blueprint, part_refs};
@@ -46,7 +48,7 @@ pub(super) async fn observe(
         let mut parts = Vec::new();
         for template in &templates {
             parts.extend(
-                blueprint::find(view, set.namespace(), &contract::instance_of(template, &name)).await?,
+                blueprint::find(view, set.namespace(), &provider::instance_of(template, &name)).await?,
             );
         }
         let namesake = view.get::<Machine>(set.namespace(), &name).await?;
@@ -159,7 +161,7 @@ fn finish(
     heritage: &Heritage<'_>,
 ) {
     for template in blueprint.templates.iter().flatten() {
-        let mut part = contract::instantiate(template, name);
+        let mut part = provider::instantiate(template, name);
         if made.iter().all(|made| made.resource != part.resource) {
             heritage.give_metadata(&mut part);
             plan.create(part);
@@ -173,7 +175,7 @@ fn finish(
     let spec = &mut machine.spec;
     spec.cluster_name.clone_from(&set.spec.cluster_name);
     for reference in spec.bootstrap.config_ref.iter_mut().chain([&mut spec.infrastructure_ref]) {
-        *reference = contract::instance_of(reference, name);
+        *reference = provider::instance_of(reference, name);
     }
     heritage.give(&mut machine);
     plan.create(machine);

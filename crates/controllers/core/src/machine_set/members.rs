@@ -6,7 +6,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use keelwright_api::cluster::{Cluster, Machine, MachineTemplate};
 use keelwright_api::meta::Condition;
 use keelwright_api::{labels, replicas, selector};
-use keelwright_engine::{ApiObject, Error, Kind, Plan, Step, View, owners};
+use keelwright_contract::owners;
+use keelwright_engine::{Error, Plan, Step, View};
+use keelwright_object::{ApiObject, Kind};
 
 use crate::provider::{INFRASTRUCTURE_READY, NEVER_SEEN};
 

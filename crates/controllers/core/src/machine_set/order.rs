@@ -2,8 +2,8 @@
 
 use keelwright_api::cluster::{DeletionOrder, Machine, MachineSet};
 use keelwright_api::{annotations, replicas};
-use keelwright_engine::ApiObject;
-use keelwright_engine::age::created;
+use keelwright_contract::age::created;
+use keelwright_object::ApiObject;
 
 use super::members::{has_reported, is_marked};
 use crate::machine::has_joined;

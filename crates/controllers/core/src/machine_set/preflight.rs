@@ -4,12 +4,10 @@ use keelwright_api::cluster::{Cluster, MachineTemplate};
 use keelwright_api::meta::VersionCount;
 use keelwright_api::version::KubernetesVersion;
 use keelwright_api::{annotations, bootstrap};
-use keelwright_engine::{ApiObject, Object};
+use keelwright_contract::skew::KUBELET_LAG;
+use keelwright_object::{ApiObject, Object};
 
 use super::blueprint::Blueprint;
-
-/// How many minor releases a kubelet may be behind the API server.
-const KUBELET_LAG: i64 = 3;
 
 const STABLE: &str = "ControlPlaneIsStable";
 const KUBERNETES_SKEW: &str = "KubernetesVersionSkew";

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use keelwright_api::cluster::{Machine, MachineSet, MachineSpec};
 use keelwright_api::{labels, naming};
-use keelwright_engine::{ApiObject, Object, Plan, age, inherit};
+use keelwright_contract::age;
+use keelwright_engine::{Plan, inherit};
+use keelwright_object::{ApiObject, Object};
 
 use super::members;
 

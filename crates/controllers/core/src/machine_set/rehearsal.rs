@@ -3,7 +3,8 @@
 use keelwright_api::cluster::{Machine, MachineSet};
 use keelwright_api::meta::Condition;
 use keelwright_engine::rehearsal::{self, Effect, Forecast};
-use keelwright_engine::{ApiObject, Context, Controller, Error, Verb, View, WAITING, Write};
+use keelwright_engine::{Context, Controller, Error, Verb, View, WAITING, Write};
+use keelwright_object::ApiObject;
 
 use super::blueprint::Blueprint;
 use super::{MachineSetController, Observed, members};

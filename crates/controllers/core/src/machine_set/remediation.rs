@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use keelwright_api::cluster::{Machine, MachineTemplate};
 use keelwright_api::meta::Condition;
 use keelwright_api::{annotations, replicas};
-use keelwright_engine::age::created;
-use keelwright_engine::{ApiObject, Kind, Plan, Wait};
+use keelwright_contract::age::created;
+use keelwright_engine::{Plan, Wait};
+use keelwright_object::{ApiObject, Kind};
 
 use super::blueprint::part_refs;
 use super::budget::Budget;

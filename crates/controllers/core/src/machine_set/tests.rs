@@ -1,7 +1,9 @@
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::meta::Condition;
 use keelwright_api::{annotations, bootstrap, labels};
-use keelwright_engine::{ApiObject, notes, owners};
+use keelwright_contract::owners;
+use keelwright_engine::notes;
+use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
 use crate::machine_deployment::world::{OLD, World, merge};

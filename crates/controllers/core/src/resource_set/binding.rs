@@ -8,9 +8,9 @@ use keelwright_api::addons::{
     ClusterResourceSet, ClusterResourceSetBinding as Binding, ResourceRecord, ResourceRef, SetRecord,
 };
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::{
-    ApiObject, Context, Controller, Effects, Error, Key, Object, Plan, View, notes, owners,
-};
+use keelwright_contract::owners;
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, notes};
+use keelwright_object::{ApiObject, Key, Object};
 use parking_lot::Mutex;
 
 use super::delivery::{Address, Delivery};

@@ -4,8 +4,10 @@ use std::fmt;
 
 use jiff::Timestamp;
 use keelwright_api::addons::{ResourceRef, ResourceStrategy};
-use keelwright_engine::rehearsal::merge_patch;
-use keelwright_engine::{Key, Part, Server, ServerError, without_values};
+use keelwright_client::redaction::without_values;
+use keelwright_client::{Part, Server, ServerError};
+use keelwright_object::Key;
+use keelwright_object::json::merge_patch;
 use serde_json::{Value, json};
 
 pub(crate) struct Delivery {

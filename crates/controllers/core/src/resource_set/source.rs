@@ -2,8 +2,9 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use keelwright_api::addons::{ClusterResourceSet, ResourceKind, ResourceRef, ResourceStrategy, SetRecord};
-use keelwright_engine::{ApiObject, Error, Object, View, Wait};
+use keelwright_engine::{Error, View, Wait};
 use keelwright_manifest::yaml;
+use keelwright_object::{ApiObject, Object};
 use serde_json::Value;
 
 pub(super) struct Source {

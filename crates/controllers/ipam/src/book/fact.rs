@@ -4,8 +4,9 @@ use jiff::Timestamp;
 use keelwright_api::cluster::Cluster;
 use keelwright_api::ipam::{AddressReservation, AddressReservationSpec, IPAddress, IPAddressClaim, metal3};
 use keelwright_api::labels;
+use keelwright_contract::owners;
 use keelwright_engine::notes::{self, NOTES, RESTORE_COMPLETE};
-use keelwright_engine::{ApiObject, Key, Object, owners};
+use keelwright_object::{ApiObject, Key, Object};
 
 use crate::allocator::Block;
 use crate::arrivals::{created_at, restored_at};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use keelwright_engine::manager::MANAGED_ELSEWHERE;
 use keelwright_engine::notes::{self, NOTES};
-use keelwright_engine::{ApiObject, Key, Object};
+use keelwright_object::{ApiObject, Key, Object};
 use serde_json::json;
 
 use super::Sign;

@@ -3,8 +3,10 @@
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::labels;
 use keelwright_api::meta::Condition;
+use keelwright_contract::owners;
 use keelwright_engine::notes::{self, RESTORE_COMPLETE};
-use keelwright_engine::{ApiObject, Context, Object, Plan, Write, owners};
+use keelwright_engine::{Context, Plan, Write};
+use keelwright_object::{ApiObject, Object};
 
 use super::prospect::{Blocker, Prospect, blocker};
 use super::{ARRIVING, FAILED, NOT_READY, Observed};

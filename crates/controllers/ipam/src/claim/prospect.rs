@@ -3,8 +3,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jiff::Timestamp;
+use keelwright_engine::Context;
 use keelwright_engine::notes::RESTORE_COMPLETE;
-use keelwright_engine::{ApiObject, Context};
+use keelwright_object::ApiObject;
 
 use super::{EXHAUSTED, FAILED, NOT_READY};
 use crate::allocator::{Block, Layout};

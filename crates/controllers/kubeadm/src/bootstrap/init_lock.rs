@@ -6,8 +6,11 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use keelwright_api::bootstrap::{ClusterConfiguration, InitConfiguration, KubeadmConfigSpec};
 use keelwright_api::cluster::{Cluster, Machine};
+use keelwright_contract::membership::is_control_plane;
+use keelwright_contract::owners;
 use keelwright_engine::notes::RESTORE_COMPLETE;
-use keelwright_engine::{ApiObject, Context, Wait, Write, owners};
+use keelwright_engine::{Context, Wait, Write};
+use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
 use super::{ConfigPlan, Observed};
@@ -91,7 +94,7 @@ fn could_be_first(spec: &KubeadmConfigSpec, machine: &Machine) -> bool {
         || spec.init_configuration != InitConfiguration::default();
     let only_joins = spec.join_configuration.control_plane.is_some()
         && (!describes_a_cluster || owners::controller(machine).is_some());
-    history::is_control_plane(machine) && !only_joins
+    is_control_plane(machine) && !only_joins
 }
 
 fn holder(lock: &ConfigMap) -> Option<String> {

@@ -11,7 +11,7 @@ use keelwright_api::bootstrap::{
 use keelwright_api::cluster::{Cluster, NetworkRanges};
 use keelwright_api::taints;
 use keelwright_api::version::KubernetesVersion;
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
 use super::data::compact;

@@ -4,7 +4,10 @@ use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::bootstrap::{Format, KubeadmConfig};
 use keelwright_api::cluster::{Cluster, Machine, MachinePool};
 use keelwright_api::meta::{Condition, Summary};
-use keelwright_engine::{ApiObject, Context, Plan, Wait, owners};
+use keelwright_contract::membership::is_control_plane;
+use keelwright_contract::owners;
+use keelwright_engine::{Context, Plan, Wait};
+use keelwright_object::ApiObject;
 
 use super::data::Inputs;
 use super::{Action, ConfigPlan, Observed, ignition, init_lock, pool, supported_version, token};
@@ -145,7 +148,7 @@ impl Planner<'_> {
             version: supported_version(&config.spec, machine.spec.version.as_deref())?,
             endpoint: provisioned_endpoint(cluster)?,
             cluster,
-            is_control_plane: history::is_control_plane(machine),
+            is_control_plane: is_control_plane(machine),
             key_pairs: &observed.key_pairs,
             sources: &observed.sources,
         };

@@ -8,8 +8,10 @@ use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::annotations::REPLICAS_MANAGED_BY;
 use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::{Cluster, MachinePool};
+use keelwright_contract::owners;
 use keelwright_contract::secrets::Purpose;
-use keelwright_engine::{ApiObject, Context, Error, Unreachable, View, Wait, Write, owners};
+use keelwright_engine::{Context, Error, Unreachable, View, Wait, Write};
+use keelwright_object::ApiObject;
 
 use super::data::Inputs;
 use super::plan::{data_secret, is_data, name_is_taken};

@@ -9,9 +9,10 @@ use keelwright_api::bootstrap::{
 };
 use keelwright_api::cluster::Cluster;
 use keelwright_api::version::KubernetesVersion;
-use keelwright_engine::contract::Missing;
-use keelwright_engine::{ApiObject, Error, View, Wait};
+use keelwright_contract::provider::Missing;
+use keelwright_engine::{Error, View, Wait};
 use keelwright_go_template::{Dialect, Template};
+use keelwright_object::ApiObject;
 use serde_json::json;
 
 use crate::{blocker, secrets};

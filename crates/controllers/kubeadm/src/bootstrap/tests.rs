@@ -8,7 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::bootstrap::{Format, KubeadmConfig};
 use keelwright_api::cluster::{Cluster, Machine};
-use keelwright_engine::{Context, owners};
+use keelwright_contract::owners;
+use keelwright_engine::Context;
 use keelwright_manifest::yaml;
 use serde_json::Value;
 

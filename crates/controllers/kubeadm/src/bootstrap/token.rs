@@ -9,7 +9,9 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::bootstrap::KubeadmConfigSpec;
 use keelwright_api::cluster::{Cluster, Machine};
-use keelwright_engine::{ApiObject, Effects, Error, Scope, Unreachable, View, Wait, Workload, Write};
+use keelwright_client::Scope;
+use keelwright_engine::{Effects, Error, Unreachable, View, Wait, Workload, Write};
+use keelwright_object::ApiObject;
 
 use super::ConfigPlan;
 use crate::{KUBE_SYSTEM, blocker, secrets};

@@ -4,7 +4,8 @@ use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{ConfigMap, PodTemplateSpec};
 use keelwright_api::annotations::{SKIP_COREDNS, SKIP_KUBE_PROXY};
 use keelwright_api::control_plane::KubeadmControlPlane;
-use keelwright_engine::{ApiObject, Error, Wait, Workload, Write};
+use keelwright_engine::{Error, Wait, Workload, Write};
+use keelwright_object::ApiObject;
 
 use super::observed::named;
 use super::survey::Survey;

@@ -4,8 +4,9 @@
 
 use keelwright_api::bootstrap::{ClusterConfiguration, KubeadmConfig};
 use keelwright_api::cluster::Machine;
-use keelwright_contract::key_files;
-use keelwright_engine::{ApiObject, Wait, owners};
+use keelwright_contract::{key_files, owners};
+use keelwright_engine::Wait;
+use keelwright_object::ApiObject;
 
 use super::survey::Survey;
 use super::{ControlPlanePlan, intent, skew};

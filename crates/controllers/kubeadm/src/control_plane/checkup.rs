@@ -8,7 +8,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::replicas;
-use keelwright_engine::{Key, OUTAGE_GRACE};
+use keelwright_engine::OUTAGE_GRACE;
+use keelwright_object::Key;
 
 use super::membership::Membership;
 use super::observed::{Observed, Replica};

@@ -5,11 +5,13 @@ use keelwright_api::annotations::DELETION_PROTECTION;
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
-use keelwright_engine::{ApiObject, Context, Wait};
+use keelwright_contract::membership::is_control_plane;
+use keelwright_engine::{Context, Wait};
+use keelwright_object::ApiObject;
 
 use super::observed::{Observed, is_stray};
 use super::{ControlPlanePlan, machines, status};
-use crate::{blocker, history};
+use crate::blocker;
 
 pub(super) fn plan(
     plan: &mut ControlPlanePlan,
@@ -49,7 +51,7 @@ fn advance(
         return Err(blocker("DeletionProtected", message));
     }
     // Workers need the API server to leave in good order.
-    let workers = observed.others.iter().filter(|machine| !history::is_control_plane(machine));
+    let workers = observed.others.iter().filter(|machine| !is_control_plane(*machine));
     let workers = Vec::from_iter(workers.map(ApiObject::name));
     let cluster_is_deleting = context.cluster.as_ref().is_some_and(ApiObject::is_deleting);
     if cluster_is_deleting && !workers.is_empty() && !observed.replicas.is_empty() {

@@ -6,8 +6,9 @@ use keelwright_api::annotations::{KCP_CLEANUP_HOOK, PRE_TERMINATE_HOOK_PREFIX};
 use keelwright_api::cluster::Machine;
 use keelwright_api::replicas;
 use keelwright_contract::secrets::Purpose;
-use keelwright_engine::{ApiObject, Wait};
+use keelwright_engine::Wait;
 use keelwright_etcd::Member;
+use keelwright_object::ApiObject;
 
 use super::membership::{self, Change, Membership};
 use super::survey::{Assessed, Survey};

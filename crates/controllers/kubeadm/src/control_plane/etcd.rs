@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use keelwright_engine::{Key, Server, ServerError};
+use keelwright_client::{Server, ServerError};
 use keelwright_etcd::{
     AlarmRequest, Call, Client, MemberListRequest, MemberRemoveRequest, MoveLeaderRequest, StatusRequest,
     StatusResponse,
 };
+use keelwright_object::Key;
 use keelwright_pki::{Authority, KeyAlgorithm, KeyPair, Leaf, Usage};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;

@@ -9,7 +9,8 @@ use k8s_openapi::api::core::v1::Pod;
 use keelwright_api::annotations::CERTIFICATES_EXPIRY;
 use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::control_plane::KubeadmControlPlane;
-use keelwright_engine::{ApiObject, Server, ServerError};
+use keelwright_client::{Server, ServerError};
+use keelwright_object::ApiObject;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 

@@ -3,7 +3,8 @@
 use k8s_openapi::api::core::v1::{Node, Pod};
 use keelwright_api::meta::{Condition, ConditionStatus};
 use keelwright_api::replicas;
-use keelwright_engine::{ApiObject, Unreachable};
+use keelwright_engine::Unreachable;
+use keelwright_object::ApiObject;
 
 use super::observed::{Replica, WorkloadState};
 

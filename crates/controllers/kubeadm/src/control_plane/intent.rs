@@ -14,7 +14,8 @@ use keelwright_api::bootstrap::{
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::UP_TO_DATE;
-use keelwright_engine::{ApiObject, Object, age};
+use keelwright_contract::age;
+use keelwright_object::{ApiObject, Object};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

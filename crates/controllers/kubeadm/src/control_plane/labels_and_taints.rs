@@ -4,7 +4,8 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::meta::Condition;
 use keelwright_api::{labels, taints};
-use keelwright_engine::{ApiObject, Unreachable};
+use keelwright_engine::Unreachable;
+use keelwright_object::ApiObject;
 
 use super::health::{self, unknown};
 use super::observed::{Replica, WorkloadState};

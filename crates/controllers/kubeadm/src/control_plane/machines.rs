@@ -7,7 +7,9 @@ use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::{ConditionGate, ContractRef};
 use keelwright_api::version::KubernetesVersion;
 use keelwright_api::{labels, naming, replicas};
-use keelwright_engine::{ApiObject, Object, Wait, age, contract, inherit};
+use keelwright_contract::{age, provider};
+use keelwright_engine::{Wait, inherit};
+use keelwright_object::{ApiObject, Object};
 use serde_json::json;
 
 use super::observed::{Observed, Parts, Replica};
@@ -61,7 +63,7 @@ pub(super) fn create(
     }
     // The provider's webhook is the likeliest to refuse, so its part goes first.
     if parts.infrastructure.is_none() {
-        let mut infrastructure = contract::instantiate(template, &name);
+        let mut infrastructure = provider::instantiate(template, &name);
         pass_down_metadata(&mut infrastructure, control_plane, cluster);
         plan.create(infrastructure);
     }
@@ -76,7 +78,7 @@ pub(super) fn create(
             cluster_name: cluster.name().to_owned(),
             version: Some(spec.version.clone()),
             bootstrap: Bootstrap { config_ref: Some(config_ref), data_secret_name: None },
-            infrastructure_ref: contract::instance_of(&spec.machine_template.spec.infrastructure_ref, &name),
+            infrastructure_ref: provider::instance_of(&spec.machine_template.spec.infrastructure_ref, &name),
             failure_domain,
             ..MachineSpec::default()
         },

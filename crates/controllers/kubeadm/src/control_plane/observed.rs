@@ -11,12 +11,14 @@ use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::ContractRef;
 use keelwright_api::{labels, naming};
+use keelwright_client::Scope;
+use keelwright_client::redaction::log_tail;
+use keelwright_contract::membership::is_control_plane;
+use keelwright_contract::owners;
+use keelwright_contract::provider::{self, Missing};
 use keelwright_contract::secrets::Purpose;
-use keelwright_engine::contract::{self, Missing};
-use keelwright_engine::{
-    ApiObject, Context, Error, Kind, Object, Scope, Unreachable, View, Workload, kubeconfig, log_tail, notes,
-    owners,
-};
+use keelwright_engine::{Context, Error, Unreachable, View, Workload, kubeconfig, notes};
+use keelwright_object::{ApiObject, Kind, Object};
 
 use super::addons::Addons;
 use super::checkup::Checkup;
@@ -89,7 +91,7 @@ impl Replica {
 impl Observed {
     /// The cluster's control plane Machines that are not ours.
     pub(super) fn foreign(&self) -> impl Iterator<Item = &Machine> {
-        self.others.iter().filter(|machine| history::is_control_plane(machine))
+        self.others.iter().filter(|machine| is_control_plane(*machine))
     }
 
     /// The config that started the cluster, if it is still there.
@@ -131,7 +133,7 @@ impl Observed {
         }
         for name in notes::unfinished(control_plane) {
             let parts =
-                Parts::read(namespace, Some(&name), &contract::instance_of(template, &name), view).await?;
+                Parts::read(namespace, Some(&name), &provider::instance_of(template, &name), view).await?;
             observed.unfinished.push((name, parts));
         }
         Ok(observed)

@@ -1,7 +1,9 @@
 //! The order of a control plane's concerns.
 
 use keelwright_api::control_plane::KubeadmControlPlane;
-use keelwright_engine::{ApiObject, Context, Plan, Wait, owners};
+use keelwright_contract::owners;
+use keelwright_engine::{Context, Plan, Wait};
+use keelwright_object::ApiObject;
 
 use super::observed::Observed;
 use super::survey::{HAS_GROWN, INITIALIZED, Survey};

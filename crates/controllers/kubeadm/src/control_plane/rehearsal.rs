@@ -11,9 +11,11 @@ use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::replicas;
+use keelwright_contract::age;
 use keelwright_engine::rehearsal::{self, Effect, Forecast};
-use keelwright_engine::{ApiObject, Context, Error, Unreachable, Verb, View, Write, age};
+use keelwright_engine::{Context, Error, Unreachable, Verb, View, Write};
 use keelwright_etcd::Member;
+use keelwright_object::ApiObject;
 
 use super::checkup::Checkup;
 use super::intent::Drift;

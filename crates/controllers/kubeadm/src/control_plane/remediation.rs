@@ -14,7 +14,8 @@ use keelwright_api::cluster::Machine;
 use keelwright_api::control_plane::LastRemediation;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::{self, HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED, awaits_remediation};
-use keelwright_engine::{ApiObject, Wait};
+use keelwright_engine::Wait;
+use keelwright_object::ApiObject;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

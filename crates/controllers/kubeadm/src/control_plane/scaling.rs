@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use keelwright_api::annotations::DELETE_MACHINE;
 use keelwright_api::replicas;
-use keelwright_engine::{ApiObject, Wait};
+use keelwright_engine::Wait;
+use keelwright_object::ApiObject;
 
 use super::survey::{Assessed, INFRASTRUCTURE_READY, Survey};
 use super::{

@@ -4,14 +4,15 @@ use keelwright_api::cluster::Machine;
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::replicas::listed;
 use keelwright_api::version::KubernetesVersion;
-use keelwright_engine::{ApiObject, Wait};
+use keelwright_contract::membership::is_control_plane;
+use keelwright_contract::skew::KUBELET_LAG;
+use keelwright_engine::Wait;
+use keelwright_object::ApiObject;
 
 use super::survey::Survey;
-use crate::{blocker, history};
+use crate::blocker;
 
 const REASON: &str = "UnsupportedVersionSkew";
-/// How many minor releases a kubelet may be behind its API server. It may never be ahead.
-const KUBELET_LAG: i64 = 3;
 
 pub(super) fn version_of(machine: &Machine) -> Option<KubernetesVersion> {
     let reported = || Some(machine.status.as_ref()?.node_info.as_ref()?.kubelet_version.as_str());
@@ -45,7 +46,7 @@ pub(super) fn require_supported(survey: &Survey) -> Result<(), Wait> {
     // Once a Machine has the new minor release, stopping would protect no worker.
     let lag = |machine| version_of(machine).map(|version| wanted.minor_skew(&version));
     let has_begun = survey.replicas.iter().any(|replica| lag(replica.machine()).is_none_or(|lag| lag == 0));
-    let workers = survey.observed.others.iter().filter(|machine| !history::is_control_plane(machine));
+    let workers = survey.observed.others.iter().filter(|machine| !is_control_plane(*machine));
     let stranded = workers.filter(|worker| lag(worker).is_some_and(|lag| !(0..=KUBELET_LAG).contains(&lag)));
     let stranded = Vec::from_iter(stranded.map(ApiObject::name));
     if has_begun || survey.replicas.is_empty() || stranded.is_empty() {

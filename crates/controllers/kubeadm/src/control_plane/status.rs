@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use keelwright_api::labels;
 use keelwright_api::meta::{Condition, ConditionStatus};
 use keelwright_api::replicas::{Replicas, listed};
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 
 use super::health::{self, ETCD_CLUSTER, unknown};
 use super::observed::Observed;

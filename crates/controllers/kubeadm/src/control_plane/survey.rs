@@ -5,8 +5,10 @@ use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas;
-use keelwright_engine::{ApiObject, Wait, age, notes};
+use keelwright_contract::age;
+use keelwright_engine::{Wait, notes};
 use keelwright_etcd::Member;
+use keelwright_object::ApiObject;
 
 use super::intent::Drift;
 use super::membership::Membership;

@@ -10,7 +10,8 @@ mod scene;
 mod upgrade;
 
 use keelwright_api::annotations::KCP_CLEANUP_HOOK;
-use keelwright_engine::{ApiObject, owners};
+use keelwright_contract::owners;
+use keelwright_object::ApiObject;
 
 use self::scene::Scene;
 use crate::testing::{self, Edit, assert_has, parse, steps, waits};

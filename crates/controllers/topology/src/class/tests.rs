@@ -1,5 +1,6 @@
 use jiff::Timestamp;
-use keelwright_engine::{Resource, owners};
+use keelwright_contract::owners;
+use keelwright_object::Resource;
 use serde_json::json;
 
 use super::*;

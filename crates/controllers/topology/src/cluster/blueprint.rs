@@ -5,8 +5,9 @@ use std::sync::{Arc, Weak};
 
 use keelwright_api::annotations;
 use keelwright_api::cluster::{ClassTemplateRef, Cluster, ClusterClass, ClusterClassSpec, Topology};
-use keelwright_engine::contract::Contract;
-use keelwright_engine::{ApiObject, Key, Object, Resource, View, Wait};
+use keelwright_contract::provider::Contract;
+use keelwright_engine::{View, Wait};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 use parking_lot::Mutex;
 
 use super::{CLASS_NOT_READY, INVALID_VARIABLES, Stop, failed};

@@ -7,8 +7,9 @@ use keelwright_api::cluster::{
 };
 use keelwright_api::labels;
 use keelwright_api::meta::ContractRef;
-use keelwright_engine::contract::Contract;
-use keelwright_engine::{ApiObject, Error, Key, Object, Resource, View};
+use keelwright_contract::provider::Contract;
+use keelwright_engine::{Error, View};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 
 use super::blueprint::{Blueprint, instance_resource};
 use super::ledger;

@@ -7,7 +7,8 @@ use keelwright_api::cluster::{Cluster, GROUP, Topology};
 use keelwright_api::meta::ContractRef;
 use keelwright_api::replicas::listed;
 use keelwright_engine::notes::{self, RESTORE_COMPLETE};
-use keelwright_engine::{ApiObject, Plan, Wait};
+use keelwright_engine::{Plan, Wait};
+use keelwright_object::ApiObject;
 
 use super::current::{Current, Members, reference_to};
 

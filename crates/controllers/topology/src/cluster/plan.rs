@@ -8,7 +8,8 @@ use keelwright_api::meta::ContractRef;
 use keelwright_api::version::KubernetesVersion;
 use keelwright_api::{annotations, labels};
 use keelwright_engine::notes::RESTORE_COMPLETE;
-use keelwright_engine::{ApiObject, Context, Plan, Wait};
+use keelwright_engine::{Context, Plan, Wait};
+use keelwright_object::ApiObject;
 
 use super::current::{Members, reference_to, templates_of};
 use super::ledger::Made;

@@ -14,7 +14,9 @@ use keelwright_api::cluster::{
 };
 use keelwright_api::meta::{ContractRef, TemplateMeta};
 use keelwright_api::{annotations, labels, naming};
-use keelwright_engine::{ApiObject, Intent, Object, Wait, contract, owners};
+use keelwright_contract::{owners, provider};
+use keelwright_engine::{Intent, Wait};
+use keelwright_object::{ApiObject, Object};
 use keelwright_pki::sha256_hex;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -166,7 +168,7 @@ impl<'a> Site<'a> {
 
     /// The object that a template describes, with the Cluster as its controller.
     fn instance(&self, template: &Object, name: &str, metadata: &TemplateMeta) -> Object {
-        let mut object = contract::instantiate(template, name);
+        let mut object = provider::instantiate(template, name);
         let ObjectMeta { labels, annotations, .. } = object.metadata;
         let own =
             TemplateMeta { labels: labels.unwrap_or_default(), annotations: annotations.unwrap_or_default() };

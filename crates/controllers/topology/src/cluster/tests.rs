@@ -8,8 +8,8 @@ mod upgrades;
 use std::sync::Arc;
 
 use keelwright_api::cluster::{Cluster, ClusterClass};
-use keelwright_engine::contract::Contract;
-use keelwright_engine::{Object, Resource};
+use keelwright_contract::provider::Contract;
+use keelwright_object::{Object, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 

@@ -1,7 +1,10 @@
 //! Dry runs: what the API server would make of a rendering.
 
 use keelwright_api::bootstrap::KubeadmConfigTemplate;
-use keelwright_engine::{ApiObject, Error, Intent, Object, ServerError, View, without_values};
+use keelwright_client::ServerError;
+use keelwright_client::redaction::without_values;
+use keelwright_engine::{Error, Intent, View};
+use keelwright_object::{ApiObject, Object};
 use serde_json::Value;
 
 use super::render::Site;
@@ -81,7 +84,7 @@ fn drop_default(value: &mut Value, path: &[&str], default: &str) {
 
 #[cfg(test)]
 mod tests {
-    use keelwright_engine::Resource;
+    use keelwright_object::Resource;
     use serde_json::json;
 
     use super::*;

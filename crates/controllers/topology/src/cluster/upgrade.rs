@@ -14,13 +14,13 @@ use keelwright_api::labels;
 use keelwright_api::meta::VersionCount;
 use keelwright_api::replicas::listed;
 use keelwright_api::version::KubernetesVersion;
-use keelwright_engine::{ApiObject, Object, Wait, notes};
+use keelwright_contract::skew::KUBELET_LAG;
+use keelwright_engine::{Wait, notes};
+use keelwright_object::{ApiObject, Object};
 
 use super::current::Members;
 use super::{failed, title};
 
-/// How many minor releases a kubelet may be behind the API server.
-const KUBELET_LAG: i64 = 3;
 const UPGRADING: &str = "ClusterUpgrading";
 
 #[derive(Debug, Default)]

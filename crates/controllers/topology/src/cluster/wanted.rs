@@ -5,7 +5,8 @@
 use keelwright_api::cluster::{ClassTemplateRef, Cluster};
 use keelwright_api::labels;
 use keelwright_api::meta::ContractRef;
-use keelwright_engine::{ApiObject, Intent, Object, View, Wait};
+use keelwright_engine::{Intent, View, Wait};
+use keelwright_object::{ApiObject, Object};
 
 use super::current::{Current, Members, is_managed, reference_to};
 use super::render::{ControlPlane, Group, Pool, Site, Workers};

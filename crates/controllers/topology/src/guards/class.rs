@@ -1,10 +1,12 @@
 //! Admission of ClusterClasses: sound variables and patches, and no edit or deletion that strands a Cluster.
 
 use k8s_openapi::api::core::v1::Namespace;
+use keelwright_admission::{Guard, Verdict};
 use keelwright_api::admission::{Operation, Refusal, Request};
 use keelwright_api::annotations::DELETE_FOR_MOVE;
 use keelwright_api::cluster::{Cluster, ClusterClass, ClusterClassSpec};
-use keelwright_engine::{ApiObject, Guard, Key, Object, Resource, Scope, Verdict};
+use keelwright_client::Scope;
+use keelwright_object::{ApiObject, Key, Object, Resource};
 
 use super::{of_kind, parse};
 use crate::class::{check_fit, check_switch};

@@ -1,8 +1,10 @@
 //! Admission of a Cluster's topology: its variables get their defaults, and it must fit its class.
 
+use keelwright_admission::{Guard, Verdict};
 use keelwright_api::admission::{Refusal, Request};
 use keelwright_api::cluster::{Cluster, ClusterClass, ClusterClassSpec};
-use keelwright_engine::{ApiObject, Guard, Key, Object, Resource, Scope, Verdict};
+use keelwright_client::Scope;
+use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::{Value, json};
 
 use super::upgrade::Upgrade;

@@ -4,8 +4,11 @@ mod classes;
 mod clusters;
 
 use futures::FutureExt;
+use keelwright_admission::Verdict;
 use keelwright_api::admission::{Operation, Request};
-use keelwright_engine::{Clock, Key, Part, Resource, Verdict};
+use keelwright_client::Part;
+use keelwright_engine::Clock;
+use keelwright_object::{Key, Resource};
 use keelwright_simulator::MemoryServer;
 use serde_json::{Value, json};
 

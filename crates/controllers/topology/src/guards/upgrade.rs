@@ -1,12 +1,14 @@
 //! When a topology's version may change, and to what.
 
+use keelwright_admission::{Guard, Verdict};
 use keelwright_api::annotations::UNSAFE_SKIP_VERSION_CHECK;
 use keelwright_api::cluster::{Cluster, ClusterClassSpec, Machine, MachineDeployment, MachinePool};
 use keelwright_api::labels;
 use keelwright_api::meta::VersionCount;
 use keelwright_api::replicas::listed;
 use keelwright_api::version::KubernetesVersion;
-use keelwright_engine::{ApiObject, Guard, Key, Object, Resource, Scope, Verdict};
+use keelwright_client::Scope;
+use keelwright_object::{ApiObject, Key, Object, Resource};
 
 /// A change of `spec.topology.version`.
 pub(super) struct Upgrade<'a> {

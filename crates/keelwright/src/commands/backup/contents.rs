@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use keelwright_api::cluster::{Cluster, ClusterClass};
 use keelwright_contract::secrets::Purpose;
 use keelwright_engine::manager::Superseded;
-use keelwright_engine::{ApiObject, Object};
+use keelwright_object::{ApiObject, Object};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -117,7 +117,7 @@ impl Entry {
 
 #[cfg(test)]
 mod tests {
-    use keelwright_engine::Resource;
+    use keelwright_object::Resource;
     use serde_json::json;
 
     use super::*;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::ConfigMap;
 use keelwright_api::version::KubernetesVersion;
-use keelwright_engine::Resource;
 use keelwright_manifest::Source;
+use keelwright_object::Resource;
 use serde_json::Value;
 
 use super::settings::Settings;

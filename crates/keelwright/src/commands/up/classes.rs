@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use keelwright_api::meta::Condition;
-use keelwright_engine::Key;
+use keelwright_object::Key;
 use keelwright_preview::{TopologyState, topology_states};
 
 use crate::management::Management;

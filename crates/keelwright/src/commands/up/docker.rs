@@ -8,9 +8,9 @@ use keelwright_api::dev::{
     DevCluster, DevClusterTemplate, DevMachine, DevMachinePool, DevMachinePoolTemplate, DevMachineTemplate,
 };
 use keelwright_downloads::Cache;
-use keelwright_engine::{Key, Resource};
 use keelwright_manifest::{Document, Problems};
 use keelwright_node_image::Docker;
+use keelwright_object::{Key, Resource};
 use serde_json::Value;
 
 use crate::management::Management;

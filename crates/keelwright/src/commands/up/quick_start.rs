@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use keelwright_downloads::DEFAULT_KUBERNETES_VERSION;
-use keelwright_engine::Object;
 use keelwright_manifest::{Source, yaml};
+use keelwright_object::Object;
 use serde_json::{Value, json};
 
 use super::Input;
@@ -47,7 +47,7 @@ fn take_live_values(ours: &mut Value, live: &Value) {
 
 #[cfg(test)]
 mod tests {
-    use keelwright_engine::Resource;
+    use keelwright_object::Resource;
 
     use super::*;
     use crate::apply::OWN_SCHEMAS;

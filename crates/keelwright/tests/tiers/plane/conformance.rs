@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use keelwright_engine::{
-    Change, Clock, Key, KubeServer, Part, Preconditions, Resource, Scope, Server, ServerError,
-};
+use keelwright_client::{Change, KubeServer, Part, Preconditions, Scope, Server, ServerError};
+use keelwright_engine::Clock;
 use keelwright_harness::TestPlane;
+use keelwright_object::{Key, Resource};
 use keelwright_simulator::MemoryServer;
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};

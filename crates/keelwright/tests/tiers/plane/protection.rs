@@ -90,6 +90,7 @@ fn a_protected_cluster_survives_accidents_and_nothing_unrelated_depends_on_our_w
     wait_for("the webhooks to be down", || team("delete --dry-run=server secret b-ca").succeeds());
     team("delete secret unrelated-ca").ok();
     team("delete secret a-ca").fails_with(&["failed calling webhook"]);
+    plane.kubectl("delete crd machines.cluster.x-k8s.io").fails_with(&["failed calling webhook"]);
     plane.kubectl("delete --wait=false namespace empty team").ok();
     wait_for("the namespace's deletion to be refused", || {
         plane.get("namespace team")["status"].to_string().contains("ContentDeletionFailed")

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use keelwright_engine::registration::{AUTHORITY_SECRET, GROUPS, NAME};
-use keelwright_engine::{ApiObject, Object, SYSTEM_NAMESPACE};
+use keelwright_admission::registration::{AUTHORITY_SECRET, GROUPS, NAME};
+use keelwright_contract::SYSTEM_NAMESPACE;
+use keelwright_object::{ApiObject, Object};
 use serde_json::{Value, json};
 
 use super::{global, namespaced};

@@ -3,8 +3,9 @@
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use keelwright_engine::registration::{HEALTH_PATH, NAME, PORT, READINESS_PATH};
-use keelwright_engine::{METRICS_PORT, Object};
+use keelwright_admission::registration::{HEALTH_PATH, NAME, PORT, READINESS_PATH};
+use keelwright_metrics::METRICS_PORT;
+use keelwright_object::Object;
 use serde_json::{Value, json};
 
 use super::{DOCKER_VOLUME, DockerSocket, Installation, NAME_LABEL, namespaced};

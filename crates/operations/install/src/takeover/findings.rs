@@ -9,8 +9,11 @@ use std::fmt;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelwright_admission::is_own_crd;
 use keelwright_api::labels::PROVIDER;
-use keelwright_engine::{ApiObject, Object, Resource, Shard, inventory, is_own_crd};
+use keelwright_contract::inventory;
+use keelwright_engine::Shard;
+use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::Value;
 
 use super::unsupported;

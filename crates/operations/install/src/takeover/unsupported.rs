@@ -3,11 +3,12 @@
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use keelwright_api::admission::{self, Operation, Request, Rules};
+use keelwright_admission::chain;
 use keelwright_api::dev::DevCluster;
+use keelwright_engine::Shard;
 use keelwright_engine::notes::NOTES;
-use keelwright_engine::{ApiObject, Object, Shard};
 use keelwright_manifest::{Schemas, Source};
+use keelwright_object::{ApiObject, Object};
 use serde_json::{Value, json};
 
 use super::findings::items;
@@ -67,20 +68,17 @@ pub(super) fn kind(objects: &[Object]) -> String {
 
 pub(super) struct Inspector {
     schemas: Schemas,
-    rules: Vec<Rules>,
 }
 
 impl Inspector {
     pub(super) fn of<'a>(crds: impl Iterator<Item = &'a CustomResourceDefinition>) -> Self {
-        Self { schemas: Schemas::new(&Vec::from_iter(crds.map(|crd| json!(crd)))), rules: admission::rules() }
+        Self { schemas: Schemas::new(&Vec::from_iter(crds.map(|crd| json!(crd)))) }
     }
 
     /// `stored` is the object in the version that we store.
     pub(super) fn flaws(&self, object: &Object, stored: &Value) -> Vec<String> {
-        let request = Request { operation: Operation::Create, object: Some(stored), old: None };
         let kind = &object.resource;
-        let rules = self.rules.iter().find(|rules| rules.group == kind.group && rules.kind == kind.kind);
-        let refusal = rules.and_then(|rules| rules.validate?(&request).err());
+        let refusal = chain::validate(kind, &chain::request(None, Some(stored))).err();
 
         let mut flaws = self.fields_at_risk(object);
         flaws.extend(refusal.map(|refusal| refusal.to_string()));
@@ -113,7 +111,7 @@ impl Inspector {
 
 #[cfg(test)]
 mod tests {
-    use keelwright_engine::Resource;
+    use keelwright_object::Resource;
 
     use super::*;
     use crate::manifests::tests::SAMPLE;

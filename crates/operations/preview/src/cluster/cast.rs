@@ -7,7 +7,8 @@ use keelwright_api::cluster::{Cluster, MachineDeployment, MachinePool, MachineSe
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::{Conditions, ContractRef};
 use keelwright_engine::rehearsal::{Fate, Forecast};
-use keelwright_engine::{ApiObject, Context, Error, Key, Object, PAUSED, Resource, View, WAITING, Wait};
+use keelwright_engine::{Context, Error, PAUSED, View, WAITING, Wait};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::json;
 
 use super::pools;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use keelwright_api::cluster::MachinePool;
-use keelwright_engine::ApiObject;
 use keelwright_engine::rehearsal::{Fate, Forecast};
+use keelwright_object::ApiObject;
 use serde_json::json;
 
 use crate::{Action, ObjectChange};

@@ -4,12 +4,14 @@
 //! take a dry run, which costs as much as a write. So clusters that make the same change share one.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use keelwright_api::admission::{self, Operation, Request, Rules};
+use keelwright_admission::chain;
+use keelwright_client::ServerError;
+use keelwright_client::redaction::without_values;
 use keelwright_conversion::{as_stored, respell};
-use keelwright_engine::rehearsal::merge_patch;
-use keelwright_engine::{Key, Resource, ServerError, without_values};
+use keelwright_object::json::merge_patch;
+use keelwright_object::{Key, Resource};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -18,8 +20,6 @@ use super::server::refused;
 use super::{Sandbox, cluster_of, key_of};
 use crate::{STAND_IN_NAMESPACE, versions};
 
-static RULES: LazyLock<Vec<Rules>> = LazyLock::new(admission::rules);
-
 pub(super) fn admit(resource: &Resource, old: Option<&Value>, new: &mut Value) -> Result<(), ServerError> {
     if let Some(stored) = versions::stored(resource) {
         let mut admitted = as_stored(new.clone());
@@ -27,19 +27,7 @@ pub(super) fn admit(resource: &Resource, old: Option<&Value>, new: &mut Value) -
         *new = respell(admitted, &resource.api_version());
         return Ok(());
     }
-    let Some(rules) = RULES.iter().find(|rules| rules.group == resource.group && rules.kind == resource.kind)
-    else {
-        return Ok(());
-    };
-    let operation = if old.is_some() { Operation::Update } else { Operation::Create };
-    let invalid = |refusal: admission::Refusal| refused(422, refusal.to_string());
-    if let Some(mutate) = rules.mutate {
-        *new = mutate(&Request { operation, object: Some(new), old }).map_err(invalid)?;
-    }
-    rules
-        .validate
-        .map_or(Ok(()), |validate| validate(&Request { operation, object: Some(new), old }))
-        .map_err(invalid)
+    chain::admit_alone(resource, old, new).map_err(|denial| refused(422, denial.to_string()))
 }
 
 #[derive(Default)]

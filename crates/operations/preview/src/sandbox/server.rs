@@ -6,10 +6,11 @@ use async_trait::async_trait;
 use futures::StreamExt;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use keelwright_conversion::respell;
-use keelwright_engine::{
-    APPLY_MANAGER, Changes, Key, Page, Part, Preconditions, Resource, Scope, Server, ServerError, Tunnel,
+use keelwright_client::{
+    APPLY_MANAGER, Changes, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel,
 };
+use keelwright_conversion::respell;
+use keelwright_object::{Key, Resource};
 use serde_json::{Value, json};
 
 use super::{Author, Draft, Sandbox, admission, key_of};

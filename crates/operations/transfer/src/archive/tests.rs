@@ -1,7 +1,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use age::secrecy::ExposeSecret;
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 use tempfile::TempDir;
 
 use super::*;

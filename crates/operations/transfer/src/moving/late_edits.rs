@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_api::annotations::{DELETE_FOR_MOVE, PAUSED};
+use keelwright_client::Preconditions;
+use keelwright_engine::Write;
 use keelwright_engine::notes::{NOTES, RESTORE_COMPLETE};
-use keelwright_engine::{ApiObject, Object, Preconditions, Write};
+use keelwright_object::{ApiObject, Object};
 
 use crate::Id;
 use crate::error::Result;

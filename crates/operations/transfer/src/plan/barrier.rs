@@ -2,7 +2,7 @@
 
 use keelwright_api::annotations::{BLOCK_MOVE, PAUSED};
 use keelwright_engine::notes::NOTES;
-use keelwright_engine::{ApiObject, Object};
+use keelwright_object::{ApiObject, Object};
 
 use super::selection::Selection;
 use super::{Cargo, replica};

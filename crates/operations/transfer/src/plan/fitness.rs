@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use keelwright_api::cluster::{Cluster, ClusterClass};
 use keelwright_engine::manager::Superseded;
 use keelwright_engine::notes::{self, NOTES};
-use keelwright_engine::{ApiObject, Object};
+use keelwright_object::{ApiObject, Object};
 use semver::Version;
 
 use super::{Cargo, Origin, key_pairs, replica};

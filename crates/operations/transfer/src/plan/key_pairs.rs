@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::SECRET_TYPE;
 use keelwright_contract::secrets::{self, Purpose};
 use keelwright_engine::notes::NOTES;
-use keelwright_engine::{ApiObject, Object, Resource};
+use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::Value;
 
 use crate::Id;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 
 use crate::Id;
 use crate::graph::{Graph, Node, Nodes};

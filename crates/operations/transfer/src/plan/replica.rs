@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectM
 use keelwright_api::annotations::DELETE_FOR_MOVE;
 use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_engine::notes::{self, NOTES, RESTORE_COMPLETE};
-use keelwright_engine::{ApiObject, Object};
+use keelwright_object::{ApiObject, Object};
 use serde_json::{Map, Value, json};
 
 use super::barrier::COLLECTORS_FINALIZERS;

@@ -5,7 +5,7 @@ use std::fmt;
 
 use keelwright_api::cluster::{Cluster, MachineDrainRule};
 use keelwright_api::labels::{CLUSTERCTL, MOVE, MOVE_HIERARCHY};
-use keelwright_engine::Resource;
+use keelwright_object::Resource;
 use serde::{Deserialize, Serialize};
 
 use super::{Cargo, Origin};

@@ -11,8 +11,9 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use keelwright_api::cluster::Machine;
 use keelwright_api::dev::{DevCluster, DevMachine, DockerCluster, DockerLoadBalancer};
 use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, KUBERNETES_VERSIONS};
-use keelwright_engine::{ApiObject, Context, Error, Key, View};
+use keelwright_engine::{Context, Error, View};
 use keelwright_node_image::{self as node_image, Docker};
+use keelwright_object::{ApiObject, Key};
 
 pub(crate) use self::plan::plan;
 use super::objects::{CLUSTER, Container, Network, Role, State};

@@ -8,8 +8,9 @@ use bollard::Docker;
 use bollard::models::{EventMessage, EventMessageTypeEnum};
 use bollard::query_parameters::EventsOptions;
 use futures::StreamExt;
-use keelwright_engine::{Key, Waker};
+use keelwright_engine::Waker;
 use keelwright_node_image::Error;
+use keelwright_object::Key;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 

@@ -129,7 +129,7 @@ pub(super) async fn run(
     };
     match exit_code.await.map_err(Error::docker(&action))? {
         Some(0) => Ok(()),
-        _ => Err(Error::Docker { action, reason: keelwright_engine::log_tail(&said) }),
+        _ => Err(Error::Docker { action, reason: keelwright_client::redaction::log_tail(&said) }),
     }
 }
 

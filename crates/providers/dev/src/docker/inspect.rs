@@ -112,7 +112,7 @@ pub(super) async fn last_words(docker: &Docker, container: &str) -> String {
     let lines = docker
         .logs(container, Some(options))
         .map(|line| line.map(|line| line.to_string()).unwrap_or_default());
-    keelwright_engine::log_tail(&lines.collect::<String>().await)
+    keelwright_client::redaction::log_tail(&lines.collect::<String>().await)
 }
 
 /// Whether this host can open a connection to one of our containers.

@@ -5,8 +5,10 @@ mod plan;
 mod tests;
 
 use keelwright_api::dev::DevMachine;
-use keelwright_engine::{ApiObject, Context, Error, View, log_tail};
+use keelwright_client::redaction::log_tail;
+use keelwright_engine::{Context, Error, View};
 use keelwright_node_image::{self as node_image, Docker};
+use keelwright_object::ApiObject;
 
 pub(crate) use self::plan::plan;
 use super::bootstrap::{self, Outcome};

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum};
 use ipnet::Ipv4Net;
-use keelwright_engine::Key;
+use keelwright_object::Key;
 
 /// The stored identity of the DevCluster or DevMachine that the thing was made for.
 pub(super) const IDENTITY: &str = "keelwright.io/identity";

@@ -1,7 +1,8 @@
 //! Sample objects for the planners' tests.
 
 use keelwright_api::cluster::Machine;
-use keelwright_engine::{Context, Key, Kind, Plan, Step};
+use keelwright_engine::{Context, Plan, Step};
+use keelwright_object::{Key, Kind};
 use serde_json::{Value, json};
 
 use super::objects::{Container, Network, Owner, Role, State};

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use keelwright_api::cluster::Machine;
-use keelwright_engine::{ApiObject, Key};
+use keelwright_object::{ApiObject, Key};
 use keelwright_pki::KeyPair;
 use keelwright_simulator::{Host, Service};
 

@@ -5,7 +5,8 @@ use keelwright_api::cluster::Machine;
 use keelwright_api::dev::{DevCluster, DevMachine};
 use keelwright_api::meta::{ApiEndpoint, Condition};
 use keelwright_contract::secrets::Purpose;
-use keelwright_engine::{ApiObject, Context, Error, View, Wait};
+use keelwright_engine::{Context, Error, View, Wait};
+use keelwright_object::ApiObject;
 use keelwright_pki::KeyPair;
 use keelwright_simulator::Service;
 

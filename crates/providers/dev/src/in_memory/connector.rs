@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use keelwright_engine::{
-    Changes, Connector, Key, Page, Part, Preconditions, Resource, Scope, Server, ServerError, Tunnel,
-};
+use keelwright_client::{Changes, Connector, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel};
+use keelwright_object::{Key, Resource};
 use keelwright_simulator::SimulatedCluster;
 use kube::config::Kubeconfig;
 use serde_json::Value;

@@ -2,14 +2,16 @@
 
 use keelwright_api::dev::DevMachine;
 use keelwright_api::meta::{Condition, MachineAddress, MachineAddressType};
+use keelwright_contract::membership::is_control_plane;
 use keelwright_downloads::DEFAULT_KUBERNETES_VERSION;
-use keelwright_engine::{ApiObject, Context, View, Wait, notes};
+use keelwright_engine::{Context, View, Wait, notes};
+use keelwright_object::ApiObject;
 use keelwright_simulator::{Host, Stage};
 
 use super::action::Resident;
 use super::record::{self, Fault, Record, SIMULATE};
 use super::{Action, World, startup};
-use crate::machine::{MachinePlan, Surroundings, is_control_plane, status};
+use crate::machine::{MachinePlan, Surroundings, status};
 
 /// One for each of [`STAGES`].
 pub(crate) const CONDITIONS: [&str; 4] =

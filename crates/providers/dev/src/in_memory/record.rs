@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 use keelwright_api::dev::DevMachine;
-use keelwright_engine::{ApiObject, notes};
+use keelwright_engine::notes;
+use keelwright_object::ApiObject;
 use keelwright_simulator::{Defect, Host, Stage};
 
 use crate::machine::MachinePlan;

@@ -9,10 +9,9 @@ use k8s_openapi::api::core::v1::{Node, Secret};
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::dev::{DevCluster, DevMachine, GROUP};
 use keelwright_api::{annotations, labels};
-use keelwright_engine::{
-    Clock, Context, Controller, Effects, Engine, Error, Key, Kind, Part, Plan, Preconditions, Resource, View,
-    WAITING,
-};
+use keelwright_client::{Part, Preconditions};
+use keelwright_engine::{Clock, Context, Controller, Effects, Engine, Error, Plan, View, WAITING};
+use keelwright_object::{Key, Kind, Resource};
 use keelwright_simulator::MemoryServer;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;

@@ -5,7 +5,8 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use keelwright_engine::{Clock, Key, Waker};
+use keelwright_engine::{Clock, Waker};
+use keelwright_object::Key;
 use keelwright_simulator::{Front, SimulatedCluster, digest};
 use parking_lot::Mutex;
 
@@ -71,7 +72,7 @@ impl World {
     }
 
     /// A world for simulations. It opens no socket, and is itself the
-    /// [`Connector`](keelwright_engine::Connector) to its clusters. Like a cloud it keeps whatever no
+    /// [`Connector`](keelwright_client::Connector) to its clusters. Like a cloud it keeps whatever no
     /// controller deletes, so that leaks show.
     pub fn detached(clock: Clock) -> Self {
         Self { is_detached: true, ..Self::on_loopback(clock) }

@@ -3,7 +3,9 @@
 use keelwright_api::cluster::{Machine, MachinePool};
 use keelwright_api::dev::{DevInstance, DevMachine, DevMachinePool};
 use keelwright_api::{annotations, labels, naming, replicas};
-use keelwright_engine::{ApiObject, Error, View, owners};
+use keelwright_contract::owners;
+use keelwright_engine::{Error, View};
+use keelwright_object::ApiObject;
 
 /// On a pool's DevMachine: the Kubernetes version that it was made for. Its Machine has none until it has joined.
 pub(crate) const VERSION: &str = "keelwright.io/kubernetes-version";

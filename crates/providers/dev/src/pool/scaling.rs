@@ -6,7 +6,9 @@ use keelwright_api::dev::{
 };
 use keelwright_api::replicas::{counted, listed};
 use keelwright_api::{labels, naming};
-use keelwright_engine::{ApiObject, Wait, Write, owners};
+use keelwright_contract::owners;
+use keelwright_engine::{Wait, Write};
+use keelwright_object::ApiObject;
 use serde_json::json;
 
 use super::member::{FAILURE_DOMAIN, Member, VERSION, is_named_by};

@@ -3,7 +3,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::annotations::DELETE_MACHINE;
 use keelwright_api::cluster::Machine;
 use keelwright_api::dev::DevMachine;
-use keelwright_engine::{Kind, Step, Verb};
+use keelwright_engine::{Step, Verb};
+use keelwright_object::Kind;
 use serde_json::{Value, json};
 
 use super::*;

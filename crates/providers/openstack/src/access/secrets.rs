@@ -8,9 +8,8 @@ use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::openstack::{
     OpenStackCluster, OpenStackFloatingIPPool, OpenStackMachine, OpenStackServer,
 };
-use keelwright_engine::{
-    ApiObject, Context, Controller, Effects, Error, Index, Key, Object, Plan, Resource, View, notes,
-};
+use keelwright_engine::{Context, Controller, Effects, Error, Index, Plan, View, notes};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 
 use super::{CLOUD, PROJECT, SECRET};
 

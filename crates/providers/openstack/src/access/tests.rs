@@ -1,6 +1,7 @@
 use jiff::SignedDuration;
 use keelwright_api::openstack::OpenStackCluster;
-use keelwright_engine::{Context, Controller, Index, Object};
+use keelwright_engine::{Context, Controller, Index};
+use keelwright_object::Object;
 use serde_json::{Value, from_value, json};
 
 use super::*;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
 
+use keelwright_object::json::drop_nulls;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -87,17 +88,6 @@ impl<T: Entity> Record<T> {
         let Collection { service, noun, .. } = T::COLLECTION;
         serde_json::from_value(json)
             .map_err(|error| CloudError::Malformed(service, format!("a {noun}: {error}")))
-    }
-}
-
-pub(crate) fn drop_nulls(json: &mut Value) {
-    match json {
-        Value::Object(fields) => {
-            fields.retain(|_, value| !value.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
     }
 }
 

@@ -5,8 +5,8 @@ use std::fmt;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::record::drop_nulls;
 use super::{Collection, Entity, Record, Service};
+use keelwright_object::json::drop_nulls;
 
 /// Its text is an imperative phrase. Its body may hold user data, and is never printed.
 #[derive(Clone, PartialEq)]

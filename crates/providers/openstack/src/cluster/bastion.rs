@@ -4,7 +4,8 @@ use keelwright_api::labels;
 use keelwright_api::openstack::{
     Bastion, BastionStatus, ManagedGroup, OpenStackClusterSpec, OpenStackServer,
 };
-use keelwright_engine::{ApiObject, Wait};
+use keelwright_engine::Wait;
+use keelwright_object::ApiObject;
 use serde_json::json;
 
 use super::floating::Need;

@@ -1,7 +1,7 @@
 //! Deleting what the cluster made, from the outside in and from any partial state.
 
 use keelwright_api::replicas::listed;
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 use serde_json::json;
 
 use super::ClusterPlan;

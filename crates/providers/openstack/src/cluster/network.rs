@@ -259,7 +259,7 @@ fn ensure_router<'a>(
 ) -> Option<&'a Record<Router>> {
     let ips = Some(plan.require(&observed.references.router_ips)?).filter(|ips| !ips.is_empty());
     let mut gateway = json!({ "network_id": external.id, "external_fixed_ips": ips });
-    crate::client::drop_nulls(&mut gateway);
+    keelwright_object::json::drop_nulls(&mut gateway);
     let fields = json!({ "name": resource_name(observed), "external_gateway_info": gateway });
     let router = plan.ensure(&observed.made.routers, &nodes(), fields)?;
     plan.tag(router, &spec.tags);

@@ -3,7 +3,8 @@
 use futures::try_join;
 use keelwright_api::labels;
 use keelwright_api::openstack::{OpenStackCluster, OpenStackMachine, OpenStackServer};
-use keelwright_engine::{ApiObject, Context, Error, View};
+use keelwright_engine::{Context, Error, View};
+use keelwright_object::ApiObject;
 
 use super::network::{self, Site};
 use super::{ClusterPlan, balancer, checks, endpoint, floating, groups, zones};

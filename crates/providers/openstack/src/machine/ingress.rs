@@ -5,11 +5,13 @@ use std::net::IpAddr;
 
 use keelwright_api::cluster::Machine;
 use keelwright_api::openstack::{OpenStackCluster, OpenStackMachine, OpenStackServer};
-use keelwright_engine::{ApiObject, Context, Error, View, notes};
+use keelwright_contract::membership::is_control_plane;
+use keelwright_engine::{Context, Error, View, notes};
+use keelwright_object::ApiObject;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{MachinePlan, Observed, is_control_plane};
+use super::{MachinePlan, Observed};
 use crate::client::{Cloud, CloudError, Entity, Record, Request};
 use crate::cluster::wants_floating_ip;
 use crate::entities::{FloatingIp, Listener, LoadBalancer, Member, Pool, Port};
@@ -117,7 +119,7 @@ impl Ingress {
                 None => Self::None,
             });
         }
-        let machine = seen.machine.as_ref().filter(|machine| is_control_plane(machine));
+        let machine = seen.machine.as_ref().filter(|machine| is_control_plane(*machine));
         let server = seen
             .own_server(object)
             .filter(|server| server.status.as_ref().is_some_and(|status| status.ready == Some(true)));

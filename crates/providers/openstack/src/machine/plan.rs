@@ -5,10 +5,12 @@ use keelwright_api::meta::{Condition, ConditionStatus, MachineAddressType};
 use keelwright_api::openstack::{
     InstanceAddress, OpenStackMachine, OpenStackMachineTemplate, OpenStackServer, PortSpec, UserDataRef,
 };
-use keelwright_engine::{ApiObject, Context, WAITING, Wait, notes};
+use keelwright_contract::membership::is_control_plane;
+use keelwright_engine::{Context, WAITING, Wait, notes};
+use keelwright_object::ApiObject;
 use serde_json::json;
 
-use super::{CREDENTIALS, MachinePlan, Observed, is_control_plane, server_spec};
+use super::{CREDENTIALS, MachinePlan, Observed, server_spec};
 use crate::controller::READY;
 use crate::server::INSTANCE_READY;
 

@@ -8,7 +8,8 @@ use std::collections::BTreeSet;
 
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-use keelwright_engine::{ApiObject, Kind, notes};
+use keelwright_engine::notes;
+use keelwright_object::{ApiObject, Kind};
 
 use super::{CREATE_NUMBER_KEY, Owned, Role, is_marked_in_metadata, note_of, slot_of};
 use crate::client::{Entity, Record, Service};

@@ -4,7 +4,8 @@ use keelwright_api::ipam::{IPAddress, IPAddressClaim, IPAddressSpec, NameRef};
 use keelwright_api::labels;
 use keelwright_api::meta::Condition;
 use keelwright_api::openstack::OpenStackFloatingIPPool;
-use keelwright_engine::{ApiObject, owners};
+use keelwright_contract::owners;
+use keelwright_object::ApiObject;
 
 use super::{PoolPlan, reference_to};
 use crate::controller::READY;

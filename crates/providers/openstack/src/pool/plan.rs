@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_api::ipam::{IPAddress, IPAddressClaim};
 use keelwright_api::openstack::{NamedResource, OpenStackFloatingIPPool, ReclaimPolicy};
-use keelwright_engine::ApiObject;
 use keelwright_engine::notes::RESTORE_COMPLETE;
+use keelwright_object::ApiObject;
 use serde_json::json;
 
 use super::{Claim, Observed, PoolPlan, claims, recovery, reference_to};

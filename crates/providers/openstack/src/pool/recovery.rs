@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use keelwright_api::ipam::IPAddress;
 use keelwright_api::openstack::OpenStackFloatingIPPool;
+use keelwright_engine::Context;
 use keelwright_engine::notes::RESTORE_COMPLETE;
-use keelwright_engine::{ApiObject, Context};
+use keelwright_object::ApiObject;
 
 use super::plan::{Holders, ROLE_PREFIX, role};
 use super::{Observed, PoolPlan, claims, reference_to};

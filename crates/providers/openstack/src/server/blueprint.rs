@@ -3,7 +3,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::openstack::{OpenStackServer, OpenStackServerSpec, PortSpec, ResolvedFixedIp};
-use keelwright_engine::{ApiObject, Error, View, Wait};
+use keelwright_engine::{Error, View, Wait};
+use keelwright_object::ApiObject;
 use serde_json::json;
 
 use super::{Observed, ports, quota, volumes};

@@ -4,7 +4,8 @@ use keelwright_api::ipam::{IPAddress, IPAddressClaim, IPAddressClaimSpec};
 use keelwright_api::labels;
 use keelwright_api::meta::ContractRef;
 use keelwright_api::openstack::{FloatingIpPoolRef, OpenStackFloatingIPPool, OpenStackServer};
-use keelwright_engine::{ApiObject, Error, Resource, View};
+use keelwright_engine::{Error, View};
+use keelwright_object::{ApiObject, Resource};
 use serde_json::json;
 
 use super::{ServerPlan, ports};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::openstack::{HintType, OpenStackServer};
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

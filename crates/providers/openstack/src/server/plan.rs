@@ -5,7 +5,7 @@ use keelwright_api::meta::{Condition, MachineAddressType};
 use keelwright_api::openstack::{
     InstanceAddress, InstanceStatus, OpenStackServer, PortStatus, ResolvedServer, ServerResources,
 };
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 
 use super::instance::{self, FLAVOR, IMAGE, SERVER_GROUP};
 use super::{Observed, ServerPlan, ports, volumes};

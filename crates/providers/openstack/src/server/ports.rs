@@ -1,7 +1,8 @@
 //! A server's ports and trunks.
 
 use keelwright_api::openstack::{AddressPair, OpenStackServer, PortSpec, ResolvedFixedIp, ResolvedPort};
-use keelwright_engine::{ApiObject, notes};
+use keelwright_engine::notes;
+use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
 use super::blueprint::{Blueprint, PortTarget};

@@ -280,7 +280,7 @@ fn address_pairs_follow_the_spec_and_those_of_others_stay() {
 fn with_claim(port: Option<&str>) -> floating_ip::Claim {
     let mut object = IPAddressClaim::new("a-floating-ip-address", Default::default());
     object.metadata.finalizers = Some(vec![floating_ip::IN_USE.into()]);
-    keelwright_engine::owners::set_controller(&mut object, &server(json!({})));
+    keelwright_contract::owners::set_controller(&mut object, &server(json!({})));
     let ip = record(json!({ "id": "f", "floating_ip_address": "203.0.113.9", "port_id": port }));
     floating_ip::Claim {
         object: Some(object),

@@ -3,7 +3,8 @@
 use keelwright_api::openstack::{
     BlockDevice, BlockDeviceType, OpenStackServer, RootVolume, VolumeOptions, VolumeZoneSource,
 };
-use keelwright_engine::{ApiObject, notes};
+use keelwright_engine::notes;
+use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
 use super::{ServerPlan, instance};

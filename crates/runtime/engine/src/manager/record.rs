@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use keelwright_api::cluster::Cluster;
+use keelwright_client::Scope;
+use keelwright_object::{ApiObject, Key};
 
 use super::{Claim, FORMAT, State};
-use crate::{ApiObject, Error, Guard, Key, Resource, Workload};
+use crate::{Error, Workload};
 
 pub(super) const NAMESPACE: &str = "kube-system";
 
@@ -38,7 +40,7 @@ pub(super) fn key(cluster: &Cluster) -> Key {
 }
 
 pub(super) fn watched(workload: &Workload, cluster: &Cluster) -> Result<Option<ConfigMap>, Error> {
-    let (_, scope) = Guard::one(Resource::of::<ConfigMap>(), key(cluster));
+    let scope = Scope::named(key(cluster));
     Ok(workload.list(&scope)?.pop())
 }
 

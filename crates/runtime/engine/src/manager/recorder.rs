@@ -4,10 +4,11 @@ use std::convert::Infallible;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use keelwright_api::cluster::Cluster;
+use keelwright_object::{ApiObject, Key, Resource};
 
 use super::record::{self, Record, Verdict};
 use super::{Claim, FORMAT, State, TAKE_OVER};
-use crate::{ApiObject, Context, Controller, Effects, Error, Key, Plan, Resource, View, Write};
+use crate::{Context, Controller, Effects, Error, Plan, View, Write};
 
 /// It is apart from the Cluster's own controller, so that a workload cluster that refuses the record holds up
 /// nothing else.

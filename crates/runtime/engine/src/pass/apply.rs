@@ -6,14 +6,16 @@ mod steps;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use keelwright_client::Part;
+use keelwright_object::json::to_json;
+use keelwright_object::{ApiObject, Object};
 
 use self::report::{is_misleading, planned_status};
 use self::steps::{Progress, repair};
 use super::gate::{self, Belonging, Gate};
 use super::{Memory, Outcome, loops};
 use crate::engine::Shared;
-use crate::object::to_json;
-use crate::{ApiObject, Controller, Effects, Error, Object, Part, Plan, Step, Verb, View, Wait, Write};
+use crate::{Controller, Effects, Error, Plan, Step, Verb, View, Wait, Write};
 
 /// A pass that took steps is followed by another at once, so its status would be outdated as it is written.
 /// The limit keeps an object that is always busy from never reporting.

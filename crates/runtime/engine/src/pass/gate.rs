@@ -4,10 +4,12 @@ use std::borrow::Cow;
 
 use keelwright_api::annotations;
 use keelwright_api::cluster::Cluster;
+use keelwright_contract::membership::cluster_named_by;
+use keelwright_contract::owners;
+use keelwright_object::{ApiObject, Key, Object};
 
 use crate::manager::Superseded;
-use crate::store::cluster_named_by;
-use crate::{ApiObject, Context, Controller, Error, Key, Object, Plan, View, Wait, owners};
+use crate::{Context, Controller, Error, Plan, View, Wait};
 
 /// Longer than any real chain, such as infrastructure machine, Machine, MachineSet, MachineDeployment, Cluster.
 const LONGEST_OWNER_CHAIN: usize = 8;

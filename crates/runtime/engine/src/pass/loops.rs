@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
+use keelwright_client::{APPLY_MANAGER, FIELD_MANAGER};
+use keelwright_object::{Key, Resource, fingerprint};
 use serde_json::Value;
 
-use crate::fingerprint::fingerprint;
-use crate::server::FIELD_MANAGER;
-use crate::{APPLY_MANAGER, Key, Resource, Verb, Write};
+use crate::{Verb, Write};
 
 /// How often the same value may be written to the same field in a row before that counts as a loop.
 const TOLERATED_REPEATS: u32 = 8;
@@ -174,10 +174,10 @@ pub(super) fn other_writer(object: &Value, path: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use keelwright_object::ApiObject;
     use serde_json::json;
 
     use super::*;
-    use crate::ApiObject;
     use crate::testing::object;
 
     fn label(value: &str) -> Footprint {

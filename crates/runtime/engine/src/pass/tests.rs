@@ -3,13 +3,14 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::{Cluster, MachineDeployment};
+use keelwright_client::KubeConnector;
 use parking_lot::Mutex;
 use serde_json::json;
 use tracing::span::{Attributes, Id, Record};
 
 use super::*;
 use crate::fake_server::{FakeServer, pass_seconds, refusal};
-use crate::{Clock, Effects, Engine, KubeConnector, WAITING};
+use crate::{Clock, Effects, Engine, WAITING};
 
 /// Labels the Node that the Cluster's label `target` names, and counts its MachineDeployments.
 struct Labeller;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Error, Key, Resource, View};
+use keelwright_object::{Key, Resource};
+
+use crate::{Error, View};
 
 #[derive(Default)]
 pub(super) struct UnconfirmedWrites {

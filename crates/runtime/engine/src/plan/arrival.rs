@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use keelwright_contract::owners;
+use keelwright_object::{ApiObject, Kind, Resource};
+
 use crate::notes::{NOTES, Notes, RESTORE_COMPLETE};
-use crate::{ApiObject, Kind, Plan, Resource, Step, Verb, Wait, owners};
+use crate::{Plan, Step, Verb, Wait};
 
 /// The children that a planner saw.
 #[derive(Debug)]

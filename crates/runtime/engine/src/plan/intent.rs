@@ -4,11 +4,12 @@
 //! that made it. It therefore carries two digests: of that intent, and of what the server made of it. Unlike
 //! a generation, these survive a restore and ignore the fields that others set.
 
+use keelwright_object::json::to_json;
+use keelwright_object::{ApiObject, Object};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::object::to_json;
-use crate::{ApiObject, Object, Write};
+use crate::Write;
 
 /// A [`Record`] of the intent that was last applied.
 pub(crate) const APPLIED: &str = "keelwright.io/applied";
@@ -36,7 +37,7 @@ impl Intent {
     /// The object's owners are applied too, but never call for an apply: [`Plan::adopt`](crate::Plan::adopt)
     /// and [`Plan::share`](crate::Plan::share) keep those right.
     pub fn new(mut object: Object) -> Self {
-        drop_nulls(&mut object.body);
+        drop_null_members(&mut object.body);
         // A copy of another applied object must not pass on its digests.
         object.remove_annotation(APPLIED);
         object.remove_annotation(APPLIED_RESULT);
@@ -164,10 +165,11 @@ fn is_empty(value: &Value) -> bool {
     value == false || value == "" || value == 0 || value.as_array().is_some_and(Vec::is_empty)
 }
 
-fn drop_nulls(value: &mut Value) {
+/// A list is applied whole, so nulls within one are kept.
+fn drop_null_members(value: &mut Value) {
     if let Value::Object(members) = value {
         members.retain(|_, member| !member.is_null());
-        members.values_mut().for_each(drop_nulls);
+        members.values_mut().for_each(drop_null_members);
     }
 }
 
@@ -189,8 +191,10 @@ fn digest(value: &Value) -> String {
 
 #[cfg(test)]
 mod tests {
+    use keelwright_object::Resource;
+
     use super::*;
-    use crate::{Resource, Verb};
+    use crate::Verb;
 
     fn intent(spec: Value) -> Intent {
         let json = json!({ "metadata": { "name": "a", "labels": { "tier": "gold" } }, "spec": spec });

@@ -3,10 +3,12 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use serde_json::{Map, Value, json};
+use keelwright_client::{Part, Preconditions};
+use keelwright_object::json::{merge_patch, to_json};
+use keelwright_object::{ApiObject, Key, Object, Resource};
+use serde_json::{Value, json};
 
-use crate::object::to_json;
-use crate::{ApiObject, Intent, Key, Object, Part, Preconditions, Resource, conditions};
+use crate::{Intent, conditions};
 
 #[derive(Debug, PartialEq)]
 pub enum Step<A> {
@@ -152,37 +154,6 @@ impl Write {
         }
         fields
     }
-}
-
-/// The JSON merge patch from `old` to `new`, or `None` if they mean the same.
-///
-/// Fields that neither side has, because our types do not know them, stay untouched on the server.
-pub fn merge_patch(old: &Value, new: &Value) -> Option<Value> {
-    let (Value::Object(old_members), Value::Object(new_members)) = (old, new) else {
-        return (old != new).then(|| new.clone());
-    };
-    if old_members == new_members {
-        return None;
-    }
-    let mut patch = Map::new();
-    for (name, old_member) in old_members {
-        if !new_members.contains_key(name) && !old_member.is_null() {
-            patch.insert(name.clone(), Value::Null);
-        }
-    }
-    for (name, new_member) in new_members {
-        if let Some(change) = merge_patch(old_members.get(name).unwrap_or(&Value::Null), new_member) {
-            // The server drops these when they are empty, so writing them would never converge.
-            let is_metadata_list =
-                matches!(name.as_str(), "labels" | "annotations" | "finalizers" | "ownerReferences");
-            let adds_nothing =
-                !old_members.contains_key(name) && (change == json!({}) || change == json!([]));
-            if !(is_metadata_list && adds_nothing) {
-                patch.insert(name.clone(), change);
-            }
-        }
-    }
-    (!patch.is_empty()).then_some(Value::Object(patch))
 }
 
 /// Names fields and never values, because the object may be a Secret.

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use keelwright_client::ServerError;
+use keelwright_object::{Key, fingerprint};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{Entry, Query};
-use crate::fingerprint::fingerprint;
 use crate::wake::Subscribers;
-use crate::{Key, ServerError};
 
 /// Is told each entry as it was and as it is.
 type Follower = Box<dyn Fn(Option<&Entry>, Option<&Entry>) + Send>;

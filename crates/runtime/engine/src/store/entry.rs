@@ -2,14 +2,15 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use keelwright_api::cluster::Cluster;
-use keelwright_api::labels;
+use keelwright_contract::membership::cluster_named_by;
+use keelwright_contract::owners;
+use keelwright_object::{Key, Object, Resource, fingerprint};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::salvage::{self, Flaw, Leniency};
-use crate::fingerprint::fingerprint;
+use crate::Error;
 use crate::workload::CONNECTED;
-use crate::{Error, Key, Object, Resource, owners};
 
 /// A way to look objects up, and to be woken when the answer changes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -193,12 +194,6 @@ fn outline(object: &Value) -> Option<Box<str>> {
 /// A copy, because an allocator need not give back the spare room of a string that is shrunk.
 fn compact(object: &Value) -> Box<str> {
     object.to_string().as_str().into()
-}
-
-/// The Cluster that an object names itself, as opposed to through its owners.
-pub(crate) fn cluster_named_by<'a>(metadata: &'a ObjectMeta, spec: &'a Value) -> Option<&'a str> {
-    let label = metadata.labels.as_ref().and_then(|all| all.get(labels::CLUSTER_NAME)).map(String::as_str);
-    [spec["clusterName"].as_str(), label].into_iter().flatten().find(|name| !name.is_empty())
 }
 
 pub(crate) fn parse_version(resource_version: &str) -> u64 {

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use keelwright_object::{Object, Resource};
 use parking_lot::Mutex;
 
 use super::{Entry, Store};
+use crate::Waker;
 use crate::wake::{Source, Subscribers, Subscription, Ticket};
-use crate::{Object, Resource, Waker};
 
 /// A summary of all objects of some kinds, in all namespaces, for passes that cannot afford to list them.
 /// There is one of each type in a process, and [`View::consult`](crate::View::consult) reads it.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use keelwright_client::{Change, Changes, Scope, Server, ServerError, jittered};
+use keelwright_object::Resource;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -12,9 +14,8 @@ use tokio::time::Instant;
 use super::cache::Cache;
 use super::entry::parse_version;
 use super::{Entry, Query};
-use crate::jitter::jittered;
+use crate::Waker;
 use crate::wake::{Source, Subscription, Ticket};
-use crate::{Change, Changes, Resource, Scope, Server, ServerError, Waker};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
@@ -53,7 +54,7 @@ impl Table {
         (ticket.map(|ticket| Subscription::new(self, ticket)), answer)
     }
 
-    pub(crate) fn listen(&self, listener: tokio::sync::mpsc::UnboundedSender<crate::Key>) {
+    pub(crate) fn listen(&self, listener: tokio::sync::mpsc::UnboundedSender<keelwright_object::Key>) {
         self.cache.lock().listen(listener);
     }
 }

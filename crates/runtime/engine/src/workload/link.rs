@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use keelwright_client::{Connector, Server, ServerError, jittered};
+use keelwright_object::Key;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::cause::Cause;
 use super::{OUTAGE_GRACE, Unreachable};
-use crate::jitter::jittered;
 use crate::store::Store;
 use crate::wake::{Subscribers, Ticket};
-use crate::{Clock, Connector, Key, Server, ServerError, Waker};
+use crate::{Clock, Waker};
 
 const HEALTHY_INTERVAL: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(200);

@@ -4,11 +4,12 @@ use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::Machine;
 use keelwright_api::meta::Condition;
+use keelwright_client::ServerError;
 use serde_json::json;
 
 use super::*;
 use crate::fake_server::{FakeServer, pass_seconds, refusal};
-use crate::{Context, Controller, Effects, Engine, Plan, ServerError};
+use crate::{Context, Controller, Effects, Engine, Plan};
 
 /// Knows nothing of any grace. It reports whatever goes wrong at once, on the Cluster and on a Machine.
 struct Reporter;

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
-use keelwright_engine::{Key, Kind, Resource};
+use keelwright_object::{Key, Kind, Resource};
 use serde_json::Value;
 
 use crate::MemoryServer;

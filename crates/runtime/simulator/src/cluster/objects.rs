@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use keelwright_api::labels::NODE_ROLE_CONTROL_PLANE;
-use keelwright_engine::Resource;
+use keelwright_object::Resource;
 use serde_json::{Value, json};
 
 use super::{Host, Stage};

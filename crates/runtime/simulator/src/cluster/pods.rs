@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
-use keelwright_engine::{Key, Part, Resource};
+use keelwright_client::Part;
+use keelwright_object::{Key, Resource};
 use serde_json::{Value, json};
 
 use super::state::State;

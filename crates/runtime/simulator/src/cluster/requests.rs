@@ -3,9 +3,8 @@
 use async_trait::async_trait;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
-use keelwright_engine::{
-    Changes, Key, Page, Part, Preconditions, Resource, Scope, Server, ServerError, Tunnel,
-};
+use keelwright_client::{Changes, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel};
+use keelwright_object::{Key, Resource};
 use serde_json::Value;
 use tokio::io::DuplexStream;
 

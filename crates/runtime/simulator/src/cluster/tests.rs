@@ -4,7 +4,7 @@ use std::time::Duration;
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use keelwright_engine::{Preconditions, Scope, Server, ServerError};
+use keelwright_client::{Preconditions, Scope, Server, ServerError};
 use keelwright_etcd::{
     AlarmRequest, Client, MemberListRequest, MemberRemoveRequest, MoveLeaderRequest, StatusRequest,
 };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Pod;
-use keelwright_engine::Resource;
+use keelwright_object::Resource;
 use serde_json::{Map, Value, json};
 
 use super::request::root;

@@ -12,7 +12,9 @@ use hyper::body::Frame;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use keelwright_engine::{Clock, Part, Preconditions, Resource};
+use keelwright_client::{Part, Preconditions};
+use keelwright_engine::Clock;
+use keelwright_object::Resource;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -8,7 +8,8 @@ use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use keelwright_engine::{Key, Resource, Scope};
+use keelwright_client::Scope;
+use keelwright_object::{Key, Resource};
 use serde_json::Value;
 
 use super::protobuf;

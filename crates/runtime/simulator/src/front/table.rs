@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use keelwright_api::labels::NODE_ROLE_PREFIX;
-use keelwright_engine::Resource;
+use keelwright_object::Resource;
 use serde_json::{Value, json};
 
 use crate::json::{is_deleting, is_ready, items, number, text};

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use keelwright_engine::{
-    Change, Connector, Key, KubeConnector, Part, Preconditions, Resource, Scope, Server, ServerError,
-};
+use keelwright_client::{Change, Connector, KubeConnector, Part, Preconditions, Scope, Server, ServerError};
 use keelwright_etcd::MemberListRequest;
+use keelwright_object::{Key, Resource};
 use keelwright_pki::Authority;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
-use keelwright_engine::{Part, Preconditions};
+use keelwright_client::{Part, Preconditions};
 use serde_json::{Value, json};
 
 use super::MemoryServer;

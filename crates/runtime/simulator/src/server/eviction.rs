@@ -2,7 +2,8 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use keelwright_engine::{Key, Part, Resource};
+use keelwright_client::Part;
+use keelwright_object::{Key, Resource};
 use serde_json::{Value, json};
 
 use super::{Deletion, MemoryServer, Selector, rules};

@@ -4,7 +4,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Node, Pod, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use keelwright_engine::{Part, Preconditions, Resource};
+use keelwright_client::{Part, Preconditions};
+use keelwright_object::Resource;
+use keelwright_object::json::drop_nulls;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -61,17 +63,6 @@ pub(super) fn normalize(resource: &Resource, object: &mut Value) -> Result<(), R
         }
     }
     Ok(())
-}
-
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(members) => {
-            members.retain(|_, member| !member.is_null());
-            members.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(elements) => elements.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }
 
 fn take(object: &mut Value, name: &str) -> Value {

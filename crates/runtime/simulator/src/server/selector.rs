@@ -1,6 +1,6 @@
 //! Label and field selectors.
 
-use keelwright_engine::Scope;
+use keelwright_client::Scope;
 use serde_json::{Value, json};
 
 use crate::Refusal;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use keelwright_engine::{Key, Resource};
+use keelwright_object::{Key, Resource};
 use serde_json::Value;
 use tokio::sync::Notify;
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, StreamExt};
-use keelwright_engine::{Change, Resource, Scope};
+use keelwright_client::{Change, Scope};
+use keelwright_object::Resource;
 use parking_lot::Mutex;
 use serde_json::Value;
 

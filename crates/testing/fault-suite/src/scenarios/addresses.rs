@@ -12,7 +12,7 @@ use keelwright_api::ipam::{
     AddressReservation, GlobalInClusterPrefixPool, IPAddress, IPAddressClaim, InClusterIPPool, PoolUsage,
     metal3,
 };
-use keelwright_engine::{ApiObject, Resource};
+use keelwright_object::{ApiObject, Resource};
 use serde_json::json;
 
 use self::apis::{Api, create, edit, for_each_api, no_address_is_left};

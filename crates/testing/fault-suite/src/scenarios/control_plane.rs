@@ -8,7 +8,8 @@ use keelwright_api::annotations::CERTIFICATES_EXPIRY;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::dev::DevMachine;
-use keelwright_engine::{ApiObject, Key, Kind, Resource, owners};
+use keelwright_contract::owners;
+use keelwright_object::{ApiObject, Key, Kind, Resource};
 use serde_json::{Value, json};
 
 use super::{CLUSTER, has_machines};

@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::control_plane::KubeadmControlPlane;
-use keelwright_engine::{ApiObject, Part};
+use keelwright_client::Part;
+use keelwright_object::ApiObject;
 use keelwright_simulator::Network;
 use serde_json::json;
 

@@ -8,7 +8,7 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::dev::DevMachine;
-use keelwright_engine::{ApiObject, Resource};
+use keelwright_object::{ApiObject, Resource};
 use keelwright_provider_dev::in_memory::SIMULATE;
 use keelwright_simulator::Network;
 use serde_json::{Value, json};
@@ -53,7 +53,7 @@ fn available(lab: &Lab) -> Result<usize> {
     Ok(lab.list::<Machine>()?.iter().filter(|machine| is_available(machine)).count())
 }
 
-fn waits_of<K: keelwright_engine::Kind>(lab: &Lab) -> String {
+fn waits_of<K: keelwright_object::Kind>(lab: &Lab) -> String {
     lab.waits().into_iter().filter(|(object, _)| object.resource.is::<K>()).map(|(_, wait)| wait).collect()
 }
 

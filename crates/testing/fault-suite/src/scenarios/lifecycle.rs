@@ -6,7 +6,9 @@ use keelwright_api::annotations;
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::dev::{DevCluster, DevMachine};
-use keelwright_engine::{ApiObject, PAUSED, Part, Preconditions};
+use keelwright_client::{Part, Preconditions};
+use keelwright_engine::PAUSED;
+use keelwright_object::ApiObject;
 use serde_json::json;
 
 use super::{CLUSTER, a_running_cluster, has_machines, workers};

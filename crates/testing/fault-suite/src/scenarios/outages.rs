@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use keelwright_api::cluster::{Machine, MachineDeployment};
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 use keelwright_simulator::Network;
 use serde_json::json;
 

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use keelwright_api::annotations::DELETION_PROTECTION;
 use keelwright_api::cluster::{Cluster, ClusterClass, Machine, MachinePool, MachinePoolPhase};
 use keelwright_api::dev::{DevMachine, DevMachinePool};
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
 use super::{CLUSTER, has_machines, topology, workers};

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::StreamExt;
 use keelwright_api::cluster::{Cluster, Machine};
-use keelwright_engine::{ApiObject, Change, Object, Resource, Scope, Server, owners};
+use keelwright_client::{Change, Scope, Server};
+use keelwright_contract::owners;
+use keelwright_object::{ApiObject, Object, Resource};
 use keelwright_preview::{Edit, Preview, Rollout};
 use parking_lot::Mutex;
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use keelwright_api::cluster::Machine;
 use keelwright_api::dev::DevMachine;
 use keelwright_api::replicas;
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 use keelwright_provider_dev::in_memory::SIMULATE;
 use serde_json::json;
 

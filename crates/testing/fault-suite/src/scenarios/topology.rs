@@ -9,7 +9,7 @@ use keelwright_api::cluster::{
 };
 use keelwright_api::dev::DevMachineTemplate;
 use keelwright_api::{annotations, labels};
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
 use super::{has_machines, workers};

@@ -11,7 +11,7 @@ use keelwright_api::annotations::{DELETION_PROTECTION, PAUSED};
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment};
 use keelwright_api::dev::{DevMachine, DevMachineTemplate};
 use keelwright_api::ipam::{IPAddress, InClusterIPPool, metal3};
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 use serde_json::json;
 
 use super::{CLUSTER, a_running_cluster, has_machines, scale, workers};

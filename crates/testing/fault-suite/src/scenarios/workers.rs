@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment};
 use keelwright_api::dev::{DevMachine, DevMachineTemplate};
-use keelwright_engine::{ApiObject, Resource};
+use keelwright_object::{ApiObject, Resource};
 use keelwright_simulator::Network;
 use serde_json::json;
 

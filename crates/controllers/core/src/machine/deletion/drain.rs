@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use keelwright_api::cluster::DrainBehavior;
-use keelwright_engine::{ApiObject, Key, Write};
+use keelwright_engine::Write;
+use keelwright_object::{ApiObject, Key};
 
 use super::Contents;
 use super::rules::{Rules, selects};

@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use keelwright_api::cluster::{Cluster, DrainBehavior, Machine, MachineDrainRule};
 use keelwright_api::{labels, selector};
-use keelwright_engine::{ApiObject, owners};
+use keelwright_contract::owners;
+use keelwright_object::ApiObject;
 
 use super::Contents;
 

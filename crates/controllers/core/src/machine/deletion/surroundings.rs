@@ -5,9 +5,11 @@ use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use keelwright_api::cluster::{Machine, MachineDrainRule};
-use keelwright_engine::{ApiObject, Context, Error, Kind, Scope, ServerError, View, Workload};
+use keelwright_client::{Scope, ServerError};
+use keelwright_contract::membership::is_control_plane;
+use keelwright_engine::{Context, Error, View, Workload};
+use keelwright_object::{ApiObject, Kind};
 
-use crate::machine::is_control_plane;
 use crate::provider::Part;
 
 #[derive(Default)]

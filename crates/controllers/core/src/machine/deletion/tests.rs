@@ -2,9 +2,11 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::annotations::{self, KCP_CLEANUP_HOOK};
 use keelwright_api::labels;
-use keelwright_engine::contract::Contract;
+use keelwright_contract::owners;
+use keelwright_contract::provider::Contract;
+use keelwright_engine::Unreachable;
 use keelwright_engine::notes::RESTORE_COMPLETE;
-use keelwright_engine::{ApiObject, Unreachable, owners};
+use keelwright_object::ApiObject;
 use serde_json::{Value, from_value, json};
 
 use crate::leftover_nodes::LEFT_BY;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, Pod};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use keelwright_api::replicas::listed;
-use keelwright_engine::{ApiObject, Key};
+use keelwright_object::{ApiObject, Key};
 
 use super::Contents;
 

@@ -10,7 +10,9 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::labels;
-use keelwright_engine::{Clock, Connector, Engine, Key, Kind, Part, Preconditions, Resource, Server};
+use keelwright_client::{Connector, Part, Preconditions, Server};
+use keelwright_engine::{Clock, Engine};
+use keelwright_object::{Key, Kind, Resource};
 use keelwright_simulator::{Deletion, MemoryServer};
 use serde_json::{Value, json};
 

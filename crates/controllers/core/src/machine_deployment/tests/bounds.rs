@@ -5,7 +5,7 @@
 use keelwright_api::annotations;
 use keelwright_api::cluster::Machine;
 use keelwright_api::replicas::{self, UP_TO_DATE};
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;

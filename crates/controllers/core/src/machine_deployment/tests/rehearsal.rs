@@ -1,8 +1,8 @@
 //! Rehearsals of what the fault suite's clusters are too small or too healthy for.
 
 use keelwright_api::annotations::DELETE_MACHINE;
-use keelwright_engine::ApiObject;
 use keelwright_engine::rehearsal::Forecast;
+use keelwright_object::ApiObject;
 use serde_json::json;
 
 use super::super::rehearsal::play;

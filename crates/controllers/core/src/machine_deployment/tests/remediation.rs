@@ -1,6 +1,6 @@
 use keelwright_api::annotations;
 use keelwright_api::replicas::{self, OWNER_REMEDIATED};
-use keelwright_engine::ApiObject;
+use keelwright_object::ApiObject;
 use serde_json::json;
 
 use super::{mid_rollout, on_delete, rolling};

@@ -1,6 +1,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::cluster::MachineSet;
-use keelwright_engine::{ApiObject, owners};
+use keelwright_contract::owners;
+use keelwright_object::ApiObject;
 use serde_json::json;
 
 use super::{mid_rollout, on_delete, rolling};

@@ -1,7 +1,8 @@
 use keelwright_api::cluster::{Cluster, MachineDeploymentPhase};
 use keelwright_api::replicas::{self, UP_TO_DATE};
 use keelwright_api::{annotations, labels};
-use keelwright_engine::{ApiObject, owners};
+use keelwright_contract::owners;
+use keelwright_object::ApiObject;
 use serde_json::json;
 
 use super::{mid_rollout, on_delete, rolling};

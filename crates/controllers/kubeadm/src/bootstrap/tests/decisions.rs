@@ -3,7 +3,8 @@
 use jiff::SignedDuration;
 use keelwright_contract::secrets::Purpose;
 use keelwright_engine::notes::RESTORE_COMPLETE;
-use keelwright_engine::{ApiObject, Step, Unreachable, Verb};
+use keelwright_engine::{Step, Unreachable, Verb};
+use keelwright_object::ApiObject;
 
 use super::*;
 use crate::bootstrap::{Action, init_lock};

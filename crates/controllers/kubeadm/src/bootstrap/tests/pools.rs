@@ -1,6 +1,7 @@
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::cluster::MachinePool;
-use keelwright_engine::{ApiObject, Step, Unreachable, Verb};
+use keelwright_engine::{Step, Unreachable, Verb};
+use keelwright_object::ApiObject;
 
 use super::*;
 use crate::bootstrap::{Action, pool};

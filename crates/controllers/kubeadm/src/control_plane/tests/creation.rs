@@ -1,9 +1,9 @@
 //! Key pairs, new Machines, status, and what a restore must not cause.
 
 use keelwright_api::cluster::Cluster;
+use keelwright_contract::provider::Missing;
 use keelwright_contract::secrets::Purpose;
 use keelwright_engine::Unreachable;
-use keelwright_engine::contract::Missing;
 
 use super::*;
 

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::replicas;
-use keelwright_engine::contract::Missing;
+use keelwright_contract::provider::Missing;
 
 use super::*;
 

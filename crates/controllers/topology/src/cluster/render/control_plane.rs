@@ -3,8 +3,9 @@
 use keelwright_api::cluster::{ClassTemplateRef, ControlPlaneClass, ControlPlaneTopology};
 use keelwright_api::labels;
 use keelwright_api::meta::TemplateMeta;
-use keelwright_engine::contract::Contract;
-use keelwright_engine::{ApiObject, Intent, Object, Wait};
+use keelwright_contract::provider::Contract;
+use keelwright_engine::{Intent, Wait};
+use keelwright_object::{ApiObject, Object};
 use serde_json::{Value, json};
 
 use super::{Group, Site, deletion, merged, own_or_inherited};

@@ -2,7 +2,7 @@
 
 use keelwright_api::bootstrap::KubeadmConfigTemplate;
 use keelwright_api::control_plane::KubeadmControlPlaneTemplate;
-use keelwright_engine::{Kind, Resource};
+use keelwright_object::{Kind, Resource};
 use serde_json::{Value, json};
 
 /// Takes out the empty lists that mean the same as none. Of other providers' kinds we cannot know which do.

@@ -7,7 +7,9 @@ use keelwright_api::cluster::{
 };
 use keelwright_api::labels;
 use keelwright_api::meta::ContractRef;
-use keelwright_engine::{ApiObject, Intent, Object, Wait, owners};
+use keelwright_contract::owners;
+use keelwright_engine::{Intent, Wait};
+use keelwright_object::{ApiObject, Object};
 use serde_json::json;
 
 use super::{Site, deletion, own_or_inherited, worker_metadata};

@@ -7,7 +7,8 @@ use keelwright_api::cluster::{
 };
 use keelwright_api::labels;
 use keelwright_api::meta::TemplateMeta;
-use keelwright_engine::{ApiObject, Intent, Object, Wait};
+use keelwright_engine::{Intent, Wait};
+use keelwright_object::{ApiObject, Object};
 use serde_json::json;
 
 use super::{Group, Site, deletion, own_or_inherited, selector, worker_metadata};

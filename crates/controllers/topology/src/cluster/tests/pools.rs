@@ -1,7 +1,9 @@
 use keelwright_api::annotations::DEFER_UPGRADE;
 use keelwright_api::cluster::MachinePool;
 use keelwright_api::labels;
-use keelwright_engine::{ApiObject, Wait, owners};
+use keelwright_contract::owners;
+use keelwright_engine::Wait;
+use keelwright_object::ApiObject;
 
 use super::*;
 use crate::cluster::current::Members;

@@ -1,5 +1,7 @@
 use keelwright_api::{annotations, labels};
-use keelwright_engine::{ApiObject, Intent, owners};
+use keelwright_contract::owners;
+use keelwright_engine::Intent;
+use keelwright_object::ApiObject;
 
 use super::*;
 use crate::cluster::render::{ControlPlane, Group, Site, Workers};

@@ -1,8 +1,10 @@
 use jiff::Timestamp;
 use keelwright_api::cluster::{MachineDeployment, MachineSet};
 use keelwright_api::labels;
+use keelwright_contract::owners;
 use keelwright_engine::notes::RESTORE_COMPLETE;
-use keelwright_engine::{ApiObject, Context, Intent, Plan, owners};
+use keelwright_engine::{Context, Intent, Plan};
+use keelwright_object::ApiObject;
 
 use super::*;
 use crate::cluster::current::{Current, Members, reference_to};

@@ -1,7 +1,8 @@
-use keelwright_api::annotations::{DEFER_UPGRADE, HOLD_UPGRADE_SEQUENCE, UPGRADE_CONCURRENCY};
+use keelwright_api::annotations::{self, DEFER_UPGRADE, HOLD_UPGRADE_SEQUENCE, UPGRADE_CONCURRENCY};
 use keelwright_api::cluster::{ClusterClassSpec, MachineDeployment, MachineSet};
-use keelwright_api::{annotations, labels};
-use keelwright_engine::{ApiObject, Wait};
+use keelwright_api::labels;
+use keelwright_engine::Wait;
+use keelwright_object::ApiObject;
 
 use super::*;
 use crate::cluster::current::Members;

@@ -67,7 +67,7 @@ fn their_crd() -> Value {
 fn with_cluster_api() -> BareCluster {
     let cluster = BareCluster::start();
     let lacking = crd("runtime.cluster.x-k8s.io", "ExtensionConfig", &their_crd()["metadata"]["labels"]);
-    let mut inventory = json!(keelwright_engine::inventory::crd());
+    let mut inventory = json!(keelwright_contract::inventory::crd());
     inventory["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] = "Theirs.".into();
     cluster.kubectl("create -f -").stdin(&format!("{}{lacking}{inventory}", their_crd())).ok();
     cluster.kubectl("wait --for condition=Established --timeout 3m crd --all").ok();

@@ -6,7 +6,7 @@ use super::*;
 use crate::manifests::global;
 use crate::manifests::tests::SAMPLE;
 
-fn theirs<K: keelwright_engine::Kind>(name: &str, body: Value) -> Object {
+fn theirs<K: keelwright_object::Kind>(name: &str, body: Value) -> Object {
     let mut part = global::<K>(name, body);
     part.set_label(PROVIDER, "cluster-api");
     part

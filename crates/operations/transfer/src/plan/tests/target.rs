@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use keelwright_engine::notes::RESTORE_COMPLETE;
-use keelwright_engine::{ApiObject, Object};
+use keelwright_object::{ApiObject, Object};
 use serde_json::json;
 
 use super::{names, select};

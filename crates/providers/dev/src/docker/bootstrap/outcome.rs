@@ -1,6 +1,6 @@
 //! How far a node's bootstrap got, from the `state` file that `run.sh` keeps.
 
-use keelwright_engine::log_tail;
+use keelwright_client::redaction::log_tail;
 
 /// What `timeout` exits with after its first signal, and after its last.
 const TIMED_OUT: [&str; 2] = ["124", "137"];

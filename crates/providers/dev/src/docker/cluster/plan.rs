@@ -4,8 +4,10 @@ use ipnet::Ipv4Net;
 use jiff::SignedDuration;
 use keelwright_api::dev::{DevCluster, DockerLoadBalancer};
 use keelwright_api::meta::Condition;
+use keelwright_contract::membership::is_control_plane;
 use keelwright_downloads::DEFAULT_KUBERNETES_VERSION;
-use keelwright_engine::{ApiObject, Context};
+use keelwright_engine::Context;
+use keelwright_object::ApiObject;
 
 use super::{
     LOAD_BALANCER_AVAILABLE, Observed, custom_image, custom_template_name, listener, port_or_default,
@@ -17,7 +19,6 @@ use crate::docker::objects::{Container, Network, Owner, Role, State};
 use crate::docker::{
     Action, Pending, USED_DOCKER, Unreachable, addresses, blocked, deletion, missing_node_image,
 };
-use crate::machine::is_control_plane;
 
 const UNREACHABLE: &str = "LoadBalancerUnreachable";
 /// No event tells when a route to the load balancer appears.
@@ -186,7 +187,7 @@ impl Planner<'_> {
 
     fn render(&self, template: &str, listener: SocketAddrV4) -> Result<String, Pending> {
         let leaving = |node: &Container| {
-            let mut machines = self.observed.machines.iter().filter(|machine| is_control_plane(machine));
+            let mut machines = self.observed.machines.iter().filter(|machine| is_control_plane(*machine));
             machines.any(|machine| {
                 machine.is_deleting() && machine.spec.infrastructure_ref.name == node.owner.object.name
             })

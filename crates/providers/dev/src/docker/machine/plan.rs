@@ -6,7 +6,9 @@ use keelwright_api::cluster::Cluster;
 use keelwright_api::dev::{DevMachine, DockerMachine, Mount};
 use keelwright_api::duration;
 use keelwright_api::meta::{Condition, MachineAddress, MachineAddressType};
-use keelwright_engine::{ApiObject, Context};
+use keelwright_contract::membership::is_control_plane;
+use keelwright_engine::Context;
+use keelwright_object::ApiObject;
 
 use super::{BOOTSTRAP_COMPLETED, CONTAINER_PROVISIONED, Observed, cluster_identity, custom_image};
 use crate::docker::blueprint::{Bind, Blueprint, Node};
@@ -17,7 +19,7 @@ use crate::docker::objects::{Container, Owner, Role, State};
 use crate::docker::{
     Action, Pending, USED_DOCKER, Unreachable, addresses, blocked, deletion, haproxy, missing_node_image,
 };
-use crate::machine::{MachinePlan, Prerequisites, Surroundings, is_control_plane, status};
+use crate::machine::{MachinePlan, Prerequisites, Surroundings, status};
 
 const DEFAULT_BOOTSTRAP_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 /// No event tells when a static pod crashes.

@@ -1,14 +1,15 @@
 //! Writes the status, with the engine's own conditions.
 
 use jiff::Timestamp;
+use keelwright_metrics::METRICS;
+use keelwright_object::Kind;
+use keelwright_object::json::to_json;
 use serde_json::Value;
 
 use super::Applier;
 use crate::events::News;
-use crate::metrics::METRICS;
-use crate::object::to_json;
 use crate::pass::loops::{self, Subject};
-use crate::{Error, Kind, Wait, Write, conditions};
+use crate::{Error, Wait, Write, conditions};
 
 impl Applier<'_> {
     /// Returns false if the loop breaker held the write.

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use keelwright_client::ServerError;
+use keelwright_object::ApiObject;
+
 use super::Applier;
 use crate::events::News;
 use crate::pass::loops::{self, Footprint, Subject};
-use crate::{ApiObject, Controller, Error, ServerError, Step, Verb, Wait, Write};
+use crate::{Controller, Error, Step, Verb, Wait, Write};
 
 const ACTION_DEADLINE: Duration = Duration::from_secs(5 * 60);
 

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use keelwright_api::ipam::{IPAddress, IPAddressClaim, InClusterIPPool, metal3};
 use keelwright_api::meta::Conditions;
-use keelwright_engine::{ApiObject, Key, Object, Part, Preconditions, Resource};
+use keelwright_client::{Part, Preconditions};
+use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::{Value, json};
 
 use crate::lab::NAMESPACE;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use keelwright_api::annotations::DELETE_FOR_MOVE;
 use keelwright_engine::notes::{NOTES, RESTORE_COMPLETE};
-use keelwright_engine::{ApiObject, Object, Resource};
+use keelwright_object::{ApiObject, Object, Resource};
 use parking_lot::Mutex;
 use serde_json::json;
 

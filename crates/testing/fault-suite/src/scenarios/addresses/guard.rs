@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use keelwright_api::cluster::Cluster;
-use keelwright_engine::owners;
+use keelwright_contract::owners;
 use serde_json::json;
 
 use super::apis::{Api, create, create_bare_cluster, for_each_api};

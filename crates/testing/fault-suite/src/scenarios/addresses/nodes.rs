@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use keelwright_api::cluster::Cluster;
+use keelwright_client::{Part, Preconditions};
 use keelwright_engine::manager::TAKE_OVER;
-use keelwright_engine::{Key, Part, Preconditions, Resource};
+use keelwright_object::{Key, Resource};
 use keelwright_simulator::Network;
 use serde_json::{Value, json};
 

@@ -9,8 +9,9 @@ use keelwright_api::bootstrap::KubeadmConfigTemplate;
 use keelwright_api::cluster::{Cluster, ClusterClass, Machine, MachineDeployment};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::dev::DevMachineTemplate;
-use keelwright_engine::rehearsal::merge_patch;
-use keelwright_engine::{ApiObject, Key, Kind, Object, Part, Resource};
+use keelwright_client::Part;
+use keelwright_object::json::merge_patch;
+use keelwright_object::{ApiObject, Key, Kind, Object, Resource};
 use keelwright_preview::Edit;
 use serde_json::{Value, json};
 

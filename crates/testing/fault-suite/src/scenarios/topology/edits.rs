@@ -1,7 +1,8 @@
 //! Edits of a class, of a topology, and of the objects made from them.
 
 use keelwright_api::control_plane::KubeadmControlPlane;
-use keelwright_engine::{Part, notes};
+use keelwright_client::Part;
+use keelwright_engine::notes;
 
 use super::*;
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
-use keelwright_engine::{ApiObject, Clock};
+use keelwright_engine::Clock;
+use keelwright_object::ApiObject;
 use keelwright_provider_dev::in_memory::World;
 use keelwright_transfer::{Error, Move, Outcome, Progress, Report, Session, Subject};
 use serde_json::json;

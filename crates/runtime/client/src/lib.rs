@@ -1,0 +1,20 @@
+//! Requests to a Kubernetes API server.
+
+mod connector;
+mod jitter;
+mod kube_server;
+pub mod nesting;
+pub mod redaction;
+mod server;
+#[cfg(test)]
+mod tests;
+mod throttle;
+mod transport;
+
+pub use connector::KubeConnector;
+pub use jitter::jittered;
+pub use kube_server::KubeServer;
+pub use server::{
+    APPLY_MANAGER, Change, Changes, Connector, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server,
+    ServerError, Tunnel,
+};
