@@ -113,7 +113,7 @@ impl Controller for ClusterController {
     fn plan(cluster: &Cluster, observed: &Observed, context: &Context) -> ClusterPlan {
         let mut plan = Plan::new(cluster, context);
         if cluster.spec.topology.is_some() {
-            plan.leave_waiver();
+            plan.keep_restore_override();
         }
         initialization::plan(&mut plan, observed, context);
         let deleting = if cluster.is_deleting() {

@@ -9,6 +9,7 @@ mod verdict;
 
 use std::convert::Infallible;
 
+use crate::reasons;
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::annotations;
 use keelwright_api::cluster::{Cluster, Machine, MachineHealthCheck};
@@ -74,7 +75,7 @@ impl Controller for HealthCheckController {
         members::join_cluster(&mut plan.object, Some(cluster));
         if let Some(why) = blindness(&mut plan, observed, cluster) {
             let message = format!("No Machine is judged while {why}");
-            let blocker = Wait { reason: "ClusterUnreachable", message };
+            let blocker = Wait { reason: reasons::CLUSTER_UNREACHABLE, message };
             hold(&mut plan, &blocker);
             report(&mut plan, &observed.targets, 0, Err(blocker));
             return plan;

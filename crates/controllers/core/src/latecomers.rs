@@ -4,7 +4,7 @@
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::Bootstrap;
 use keelwright_contract::owners;
-use keelwright_engine::notes::RESTORE_COMPLETE;
+use keelwright_engine::restore::{self, RESTORE_COMPLETE};
 use keelwright_engine::{Context, Error, Plan, View};
 use keelwright_object::{ApiObject, Kind};
 
@@ -31,10 +31,9 @@ pub(crate) struct UnownedData {
 pub(crate) async fn unowned_data(
     owner: &impl Kind,
     bootstrap: &Bootstrap,
-    context: &Context,
     view: &View,
 ) -> Result<Option<UnownedData>, Error> {
-    let is_awaited = bootstrap.config_ref.is_some() && owner.is_deleting() && context.was_restored(owner);
+    let is_awaited = bootstrap.config_ref.is_some() && owner.is_deleting() && restore::was_restored(owner);
     let Some(name) = bootstrap.data_secret_name.as_ref().filter(|_| is_awaited) else { return Ok(None) };
     let secret = view.get::<Secret>(owner.namespace(), name).await?;
     let has_owner =
@@ -97,11 +96,11 @@ fn await_missing<K: Kind, A>(
     missing: Option<String>,
     context: &Context,
 ) -> Result<(), String> {
-    if is_waived(plan) || !context.was_restored(&plan.object) || plan.note(AWAITED).is_some() {
+    if is_waived(plan) || !restore::was_restored(&plan.object) || plan.note(AWAITED).is_some() {
         return Ok(());
     }
     if let Some((part, restored_at)) = missing.zip(plan.object.metadata().creation_timestamp.clone())
-        && !has_elapsed(plan, restored_at.0, Context::RESTORE_PATIENCE, context.now)
+        && !has_elapsed(plan, restored_at.0, restore::TIMEOUT, context.now)
     {
         return Err(format!(
             "It was restored, and {part} is not back yet. The wait ends 10 minutes after the restore"
@@ -112,7 +111,7 @@ fn await_missing<K: Kind, A>(
 }
 
 fn is_waived<K: Kind, A>(plan: &mut Plan<K, A>) -> bool {
-    if plan.object.annotation(RESTORE_COMPLETE).is_some() {
+    if restore::is_overridden(&plan.object) {
         plan.set_note(WAIVED, "true");
     }
     plan.note(WAIVED).is_some()

@@ -9,6 +9,7 @@ mod machine_deployment;
 mod machine_pool;
 mod machine_set;
 mod provider;
+pub mod reasons;
 mod resource_set;
 #[cfg(test)]
 mod samples;

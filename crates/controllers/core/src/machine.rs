@@ -57,7 +57,7 @@ impl Controller for MachineController {
             bootstrap: Part::observe_optional(machine, machine.spec.bootstrap.config_ref.as_ref(), view)
                 .await?,
             infrastructure: Part::observe(machine, &machine.spec.infrastructure_ref, view).await?,
-            unowned_data: latecomers::unowned_data(machine, &machine.spec.bootstrap, context, view).await?,
+            unowned_data: latecomers::unowned_data(machine, &machine.spec.bootstrap, view).await?,
             nodes: Ok(Vec::new()),
             surroundings: deletion::Surroundings::default(),
             node_sync: self.node_sync.clone(),

@@ -13,9 +13,10 @@ pub(crate) mod world;
 
 use std::convert::Infallible;
 
+use crate::reasons;
 use keelwright_api::cluster::{Machine, MachineDeployment, MachineSet};
 use keelwright_api::{annotations, replicas};
-use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait, notes};
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait, restore};
 use keelwright_object::ApiObject;
 
 use self::limits::Limits;
@@ -53,14 +54,14 @@ impl Member {
     fn is_accounted_for(&self) -> bool {
         let known = self.machines.len() + drafts::names(&self.set, &self.machines).len();
         self.set.is_deleting()
-            || (!notes::is_arriving(&self.set) && (known >= self.size() || self.has_reported()))
+            || (!restore::is_pending(&self.set) && (known >= self.size() || self.has_reported()))
     }
 
     /// The set's own pause, during which its Machines are neither made nor deleted.
     fn pause(&self) -> Option<Wait> {
         self.set.annotation(annotations::PAUSED)?;
         let message = format!("MachineSet {} has the annotation {}", self.set.name(), annotations::PAUSED);
-        Some(Wait { reason: "MachineSetPaused", message })
+        Some(Wait { reason: reasons::MACHINE_SET_PAUSED, message })
     }
 
     fn is_spent(&self) -> bool {
@@ -156,5 +157,5 @@ fn delete(plan: &mut Plan<MachineDeployment>, members: &[Member]) {
         }
     }
     let sets = replicas::listed("MachineSet", members.iter().map(|member| member.set.name()));
-    plan.wait("MachineSetsDeleting", format!("The deletion of {sets} has not finished"));
+    plan.wait(reasons::MACHINE_SETS_DELETING, format!("The deletion of {sets} has not finished"));
 }

@@ -64,7 +64,7 @@ impl Controller for MachinePoolController {
             machines,
             hosts,
             nodes: if needs_no_nodes { Ok(Vec::new()) } else { all_nodes(pool, view).await? },
-            unowned_data: latecomers::unowned_data(pool, &spec.bootstrap, context, view).await?,
+            unowned_data: latecomers::unowned_data(pool, &spec.bootstrap, view).await?,
         })
     }
 

@@ -14,6 +14,7 @@ mod tests;
 
 use std::convert::Infallible;
 
+use crate::reasons;
 use keelwright_api::cluster::{Machine, MachineDeployment, MachineSet};
 use keelwright_api::replicas::{self, Replicas};
 use keelwright_api::{annotations, labels, selector};
@@ -86,7 +87,8 @@ impl Controller for MachineSetController {
 
 /// Admission fills in `spec.replicas`. Guessing at it here could delete Machines.
 pub(crate) fn wanted_replicas(replicas: Option<i32>) -> Result<usize, Wait> {
-    let blocker = || Wait { reason: "InvalidSpec", message: "spec.replicas must be set to 0 or more".into() };
+    let blocker =
+        || Wait { reason: reasons::INVALID_SPEC, message: "spec.replicas must be set to 0 or more".into() };
     replicas.and_then(|replicas| usize::try_from(replicas).ok()).ok_or_else(blocker)
 }
 
@@ -116,7 +118,7 @@ fn regulate(plan: &mut Plan<MachineSet>, wanted: usize, observed: &Observed, con
     let is_short = room > 0;
     if set.annotation(annotations::DISABLE_MACHINE_CREATE) == Some("true") {
         let message = format!("The annotation {} forbids new Machines", annotations::DISABLE_MACHINE_CREATE);
-        (room, blockers) = (0, vec![Wait { reason: "CreationDisabled", message }]);
+        (room, blockers) = (0, vec![Wait { reason: reasons::CREATION_DISABLED, message }]);
     }
     let kept = drafts::discard_beyond(plan, drafts, room);
     let heritage = Heritage::of(set, context.now);
@@ -125,7 +127,7 @@ fn regulate(plan: &mut Plan<MachineSet>, wanted: usize, observed: &Observed, con
         blockers.extend(drafts::create(plan, &kept, room, blueprint, &heritage).err());
     }
     if let Some(leaving) = members::named(machines.iter().filter(|machine| machine.is_deleting())) {
-        plan.wait("MachinesDeleting", format!("The deletion of {leaving} has not finished"));
+        plan.wait(reasons::MACHINES_DELETING, format!("The deletion of {leaving} has not finished"));
     }
     if is_short { blockers } else { Vec::new() }
 }
@@ -147,7 +149,7 @@ pub(crate) fn all_known<'a>(
     let unknown = members::named(machines.into_iter().filter(|machine| members::is_unknown(machine)));
     if let Some(unknown) = &unknown {
         plan.wait(
-            "StatusUnknown",
+            reasons::STATUS_UNKNOWN,
             format!(
                 "No Machine is chosen for deletion without the infrastructure machine and a current \
                  status of {unknown}"
@@ -177,7 +179,7 @@ fn remediate(
             "Remediation of {marked} is left to the MachineDeployment in the label {label}. If that is \
              gone for good, remove the label"
         );
-        plan.wait("DeploymentMissing", message);
+        plan.wait(reasons::DEPLOYMENT_MISSING, message);
     }
 }
 

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use crate::reasons;
 use keelwright_api::addons::{ClusterResourceSet, ClusterResourceSetBinding, ClusterResourceSetBindingSpec};
 use keelwright_api::cluster::Cluster;
 use keelwright_api::meta::Condition;
@@ -80,7 +81,7 @@ impl Controller for SetController {
             match seen.bindings.iter().find(|(_, binding)| binding::record_of(binding, set).is_some()) {
                 Some((name, _)) => {
                     plan.wait(
-                        "Deleting",
+                        reasons::DELETING,
                         format!("The binding of Cluster {name} still lists it; is that paused?"),
                     );
                 }
@@ -105,7 +106,7 @@ impl Controller for SetController {
                 false => format!("Cluster {} lacks {lack}", cluster.name()),
             }));
         }
-        behind.iter().take(MOST_NAMED_CLUSTERS).for_each(|message| plan.wait("NotApplied", message));
+        behind.iter().take(MOST_NAMED_CLUSTERS).for_each(|message| plan.wait(reasons::NOT_APPLIED, message));
         let condition = match plan.waits().first() {
             Some(wait) => Condition::new(APPLIED, false, wait.reason).with_message(&wait.message),
             None => Condition::new(APPLIED, true, "Applied"),

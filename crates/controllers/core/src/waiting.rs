@@ -3,13 +3,14 @@
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
+use keelwright_engine::Reason;
 use keelwright_engine::{Plan, Wait};
 use keelwright_object::{Key, Kind};
 
 pub(crate) const DELETING: &str = "Deleting";
 
 /// Turns a stage's account of its blocker into a wait.
-pub(crate) fn because(reason: &'static str) -> impl Fn(String) -> Wait {
+pub(crate) fn because(reason: Reason) -> impl Fn(String) -> Wait {
     move |message| Wait { reason, message }
 }
 

@@ -3,7 +3,7 @@
 //! looks free may be the next one's.
 
 use jiff::Timestamp;
-use keelwright_engine::{Context, notes};
+use keelwright_engine::{restore, state};
 use keelwright_object::ApiObject;
 
 /// On a pool: the second in which the user said that all holders were there.
@@ -13,17 +13,12 @@ pub(crate) fn created_at(object: &impl ApiObject) -> Option<Timestamp> {
     object.metadata().creation_timestamp.as_ref().map(|time| time.0)
 }
 
-/// When the object came here, if it was moved or restored.
-pub(crate) fn restored_at(object: &impl ApiObject) -> Option<Timestamp> {
-    if notes::identity(object) == object.uid() { None } else { created_at(object) }
-}
-
 /// The time up to which the pool knows that no holder is missing.
 pub(crate) fn accounted_until(pool: &impl ApiObject) -> Timestamp {
-    if restored_at(pool).is_some() {
+    if restore::was_restored(pool) {
         return Timestamp::MAX;
     }
-    let second = notes::note(pool, COMPLETE_NOTE).and_then(|text| text.parse().ok());
+    let second = state::note(pool, COMPLETE_NOTE).and_then(|text| text.parse().ok());
     second.and_then(|second| Timestamp::from_second(second).ok()).unwrap_or(Timestamp::MIN)
 }
 
@@ -33,6 +28,5 @@ pub(crate) fn closed_until(
     accounted_until: Timestamp,
     now: Timestamp,
 ) -> Option<Timestamp> {
-    let end = arrival.checked_add(Context::RESTORE_PATIENCE).ok()?;
-    (arrival.as_second() > accounted_until.as_second() && now < end).then_some(end)
+    restore::deadline(arrival, now).filter(|_| arrival.as_second() > accounted_until.as_second())
 }

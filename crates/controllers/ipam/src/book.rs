@@ -50,7 +50,7 @@ pub(crate) fn read<T>(
     topics: &[Topic],
     read: impl FnOnce(&Page) -> T,
 ) -> Result<T, Error> {
-    view.consult(topics, |book: &Book| read(book.pages.get(pool).unwrap_or(&book.blank)))
+    view.read_index(topics, |book: &Book| read(book.pages.get(pool).unwrap_or(&book.blank)))
 }
 
 impl Index for Book {

@@ -7,6 +7,8 @@ use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use crate::reasons;
+use keelwright_engine::Reason;
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, View};
 use keelwright_object::{ApiObject, Key, Object};
 
@@ -17,10 +19,10 @@ use crate::dialect::{Speaker, address_name};
 use crate::names::{ClaimId, PoolId};
 
 // The first three are the contract's reasons for a claim that is not ready.
-pub(crate) const EXHAUSTED: &str = "PoolExhausted";
-pub(crate) const FAILED: &str = "AllocationFailed";
-const NOT_READY: &str = "PoolNotReady";
-const ARRIVING: &str = "AddressNotArrived";
+pub(crate) const EXHAUSTED: Reason = reasons::POOL_EXHAUSTED;
+pub(crate) const FAILED: Reason = reasons::ALLOCATION_FAILED;
+const NOT_READY: Reason = reasons::POOL_NOT_READY;
+const ARRIVING: Reason = reasons::ADDRESS_NOT_ARRIVED;
 
 pub(crate) struct ClaimController<S>(pub(crate) PhantomData<S>);
 
@@ -134,7 +136,7 @@ async fn look_ahead<C: crate::dialect::Claim>(
             return Ok(reserved);
         }
         // Passes that ran side by side would all try for the same address.
-        Prospect::Unreserved(_) if seeker.held.is_none() => view.take_turn(&pool.to_string()).await,
+        Prospect::Unreserved(_) if seeker.held.is_none() => view.lock(&pool.to_string()).await,
         Prospect::Unreserved(_) | Prospect::Blocked(_) | Prospect::Idle(_) => {}
     }
     look(&[Topic::Release(pool.clone())])

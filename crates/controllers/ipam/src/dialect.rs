@@ -128,7 +128,7 @@ impl Claim for metal3::IPClaim {
         let address = address.map(|name| reference(self.namespace(), name));
         let status = self.status.get_or_insert_default();
         // Metal3's infrastructure provider takes any message here for a failure, so mere waits stay out.
-        let has_failed = matches!(ready.reason.as_str(), crate::claim::EXHAUSTED | crate::claim::FAILED);
+        let has_failed = ready.reason == crate::claim::EXHAUSTED || ready.reason == crate::claim::FAILED;
         status.error_message = has_failed.then(|| ready.message.clone());
         status.conditions.set(ready);
         status.address = address.or(status.address.take());

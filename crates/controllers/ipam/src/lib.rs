@@ -21,6 +21,7 @@ mod inspection;
 mod names;
 mod nodes;
 mod pool;
+pub mod reasons;
 mod roll;
 mod sweep;
 

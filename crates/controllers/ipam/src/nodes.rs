@@ -9,12 +9,13 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::Cluster;
 use keelwright_engine::manager::Superseded;
-use keelwright_engine::{Context, Error, Unreachable, View, Wait, notes};
+use keelwright_engine::restore::{self, restored_at};
+use keelwright_engine::{Error, Unreachable, View, Wait, state};
 use keelwright_object::{ApiObject, Key};
 use serde::{Deserialize, Serialize};
 
 use crate::allocator::{Block, Layout};
-use crate::arrivals::{created_at, restored_at};
+use crate::arrivals::created_at;
 use crate::book::Census;
 
 pub(crate) const NODES_NOTE: &str = "node-addresses";
@@ -79,9 +80,8 @@ impl Served {
     /// A cluster's own claims wait whenever it may have Nodes that cannot be read. Other clusters' claims wait only
     /// for a first look at it, and never for one that is known not to answer.
     pub(crate) fn waiters(&self, pool: &impl ApiObject, now: Timestamp) -> Option<Waiters> {
-        let is_recent = |time: Option<Timestamp>| {
-            time.is_some_and(|time| now.duration_since(time) < Context::RESTORE_PATIENCE)
-        };
+        let is_recent =
+            |time: Option<Timestamp>| time.is_some_and(|time| now.duration_since(time) < restore::TIMEOUT);
         let Some(cluster) = &self.cluster else {
             return is_recent(restored_at(pool)).then_some(Waiters::OfPool);
         };
@@ -113,7 +113,7 @@ pub(crate) struct NodeAddresses(BTreeMap<String, BTreeSet<String>>);
 
 impl NodeAddresses {
     pub(crate) fn of(pool: &impl ApiObject) -> Self {
-        notes::note(pool, NODES_NOTE).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+        state::note(pool, NODES_NOTE).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
     }
 
     pub(crate) fn to_note(&self) -> Option<String> {

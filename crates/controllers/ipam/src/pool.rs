@@ -7,6 +7,7 @@ use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use crate::reasons;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::cluster::Cluster;
@@ -16,7 +17,8 @@ use keelwright_api::ipam::{
 use keelwright_api::labels;
 use keelwright_api::meta::{Condition, Conditions};
 use keelwright_contract::owners;
-use keelwright_engine::notes::{self, RESTORE_COMPLETE};
+use keelwright_engine::Reason;
+use keelwright_engine::restore::{self, RESTORE_COMPLETE};
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, View};
 use keelwright_object::{ApiObject, Kind};
 use serde_json::json;
@@ -95,7 +97,7 @@ fn serve<P: Pool>(
     census: &Census,
     served: &[Served],
     context: &Context,
-) -> Result<Option<String>, (&'static str, String)> {
+) -> Result<Option<String>, (Reason, String)> {
     let layout = plan.object.layout();
     if plan.object.is_deleting() {
         if census.holders.is_empty() {
@@ -105,7 +107,7 @@ fn serve<P: Pool>(
         if let Ok(layout) = &layout {
             plan.object.report_usage(layout, census, context.now);
         }
-        return Err(("Deleting", format!("It stays while it has {}", in_use(census.holders.iter()))));
+        return Err((reasons::DELETING, format!("It stays while it has {}", in_use(census.holders.iter()))));
     }
     if let Some(cluster) = &context.cluster {
         plan.object.join(cluster);
@@ -116,10 +118,10 @@ fn serve<P: Pool>(
     let roll = Roll::of(&plan.object);
     if let Some(missing) = still_to_arrive(&plan.object, roll.as_ref(), census) {
         let remedy = format!("annotate it with {RESTORE_COMPLETE}=true once no more will come");
-        return Err(("RestoreIncomplete", format!("{missing}. It takes no new claims; {remedy}")));
+        return Err((reasons::RESTORE_INCOMPLETE, format!("{missing}. It takes no new claims; {remedy}")));
     }
-    let layout = layout.map_err(|flaw| ("InvalidSpec", flaw))?;
-    if plan.object.annotation(RESTORE_COMPLETE).is_some() {
+    let layout = layout.map_err(|flaw| (reasons::INVALID_SPEC, flaw))?;
+    if restore::is_overridden(&plan.object) {
         plan.set_note(COMPLETE_NOTE, context.now.as_second().to_string());
     }
     let on_nodes = NodeAddresses::next(&plan.object, served, &layout, census, context.now);
@@ -164,8 +166,8 @@ fn admit<P: Pool>(
 
 fn still_to_arrive<P: Pool>(pool: &P, roll: Option<&Roll>, census: &Census) -> Option<String> {
     match roll {
-        _ if pool.annotation(RESTORE_COMPLETE).is_some() => None,
-        Some(roll) if notes::is_arriving(pool) => {
+        _ if restore::is_overridden(pool) => None,
+        Some(roll) if restore::is_pending(pool) => {
             let (here, all) = roll.attendance(&census.stages);
             (here < all).then(|| format!("It was restored or moved, and {here} of its {all} claims are here"))
         }

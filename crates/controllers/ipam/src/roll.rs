@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelwright_engine::notes;
+use keelwright_engine::state;
 use keelwright_object::ApiObject;
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +30,7 @@ pub(crate) struct Roll {
 
 impl Roll {
     pub(crate) fn of(pool: &impl ApiObject) -> Option<Self> {
-        serde_json::from_str(&notes::note(pool, ROLL_NOTE)?).ok()
+        serde_json::from_str(&state::note(pool, ROLL_NOTE)?).ok()
     }
 
     pub(crate) fn to_note(&self) -> String {

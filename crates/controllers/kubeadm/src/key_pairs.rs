@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use crate::reasons;
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::bootstrap::{ClusterConfiguration, EncryptionAlgorithm, File};
 use keelwright_api::cluster::Cluster;
@@ -12,6 +13,8 @@ use keelwright_api::replicas::listed;
 use keelwright_contract::key_files::{KeyFiles, key_files};
 use keelwright_contract::owners;
 use keelwright_contract::secrets::Purpose;
+use keelwright_engine::Reason;
+use keelwright_engine::restore;
 use keelwright_engine::{Context, Effects, Error, Plan, View, Wait, Write};
 use keelwright_object::{ApiObject, Kind};
 use keelwright_pki::{Authority, KeyAlgorithm, KeyPair};
@@ -19,7 +22,7 @@ use keelwright_pki::{Authority, KeyAlgorithm, KeyPair};
 use crate::{blocker, secrets};
 
 /// The reason of every wait for a key pair.
-pub(crate) const UNAVAILABLE: &str = "CertificatesUnavailable";
+pub(crate) const UNAVAILABLE: Reason = reasons::CERTIFICATES_UNAVAILABLE;
 
 const CERTIFICATE: &str = "tls.crt";
 const KEY: &str = "tls.key";
@@ -137,9 +140,9 @@ impl KeyPairs {
 /// still be on their way. They may also never have been made, so that wait ends.
 pub(crate) fn begin_minting<K: Kind, A>(plan: &mut Plan<K, A>, context: &Context) -> Result<(), Wait> {
     const BEGUN: &str = "key-pairs-begun";
-    let was_restored = plan.note(BEGUN).is_some() && context.was_restored(&plan.object);
+    let was_restored = plan.note(BEGUN).is_some() && restore::was_restored(&plan.object);
     let restored_at = plan.object.metadata().creation_timestamp.as_ref().filter(|_| was_restored);
-    let until = restored_at.and_then(|time| time.0.checked_add(Context::RESTORE_PATIENCE).ok());
+    let until = restored_at.and_then(|time| time.0.checked_add(restore::TIMEOUT).ok());
     if let Some(until) = until.filter(|until| *until > context.now) {
         plan.recheck_at(until);
         let message = "It was restored while its key pairs were being made, and not all are back. The missing \

@@ -4,11 +4,13 @@ mod bootstrap;
 mod control_plane;
 mod history;
 mod key_pairs;
+pub mod reasons;
 mod secrets;
 #[cfg(test)]
 mod testing;
 
 use keelwright_api::cluster::Cluster;
+use keelwright_engine::Reason;
 use keelwright_engine::{Engine, Wait};
 use keelwright_object::ApiObject;
 
@@ -24,7 +26,7 @@ pub fn register(engine: &mut Engine) {
     engine.register(control_plane::ControlPlaneController::default());
 }
 
-fn blocker(reason: &'static str, message: impl ToString) -> Wait {
+fn blocker(reason: Reason, message: impl ToString) -> Wait {
     Wait { reason, message: message.to_string() }
 }
 
@@ -33,10 +35,10 @@ fn provisioned_endpoint(cluster: &Cluster) -> Result<String, Wait> {
     let status = cluster.status.as_ref();
     if status.and_then(|status| status.initialization.infrastructure_provisioned) != Some(true) {
         let message = format!("The infrastructure of Cluster {} is not provisioned yet", cluster.name());
-        return Err(blocker("WaitingForClusterInfrastructure", message));
+        return Err(blocker(reasons::WAITING_FOR_CLUSTER_INFRASTRUCTURE, message));
     }
     cluster.spec.control_plane_endpoint.authority().ok_or_else(|| {
         let message = format!("Cluster {} has no spec.controlPlaneEndpoint yet", cluster.name());
-        blocker("WaitingForControlPlaneEndpoint", message)
+        blocker(reasons::WAITING_FOR_CONTROL_PLANE_ENDPOINT, message)
     })
 }

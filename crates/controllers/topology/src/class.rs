@@ -10,6 +10,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 
+use crate::reasons;
 use keelwright_api::cluster::{
     ClassTemplateRef, ClusterClass, ClusterClassStatus, ClusterClassStatusVariable,
     ClusterClassStatusVariableDefinition, ClusterClassVariable,
@@ -69,7 +70,7 @@ impl Controller for ClassController {
         let mut owned = BTreeSet::new();
         for template in templates {
             match &template.object {
-                Err(why) => plan.wait("TemplateMissing", why),
+                Err(why) => plan.wait(reasons::TEMPLATE_MISSING, why),
                 Ok(object) if !template.is_paused && owned.insert(object.uid()) => plan.share(object),
                 Ok(_) => {}
             }
@@ -79,13 +80,13 @@ impl Controller for ClassController {
         let variables_ready = match Variables::prepare(&class.spec.variables) {
             Ok(_) => Condition::new(ClusterClass::VARIABLES_READY, true, "VariablesReady"),
             Err(refusal) => {
-                plan.wait("InvalidVariables", &refusal);
+                plan.wait(reasons::INVALID_VARIABLES, &refusal);
                 Condition::new(ClusterClass::VARIABLES_READY, false, "VariableDiscoveryFailed")
                     .with_message(refusal.to_string())
             }
         };
         if let Err(refusal) = Patches::prepare(&class.spec) {
-            plan.wait("InvalidPatches", refusal);
+            plan.wait(reasons::INVALID_PATCHES, refusal);
         }
 
         let ClusterClassStatus { conditions, variables, .. } = plan.object.status.get_or_insert_default();

@@ -18,7 +18,9 @@ mod wanted;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use crate::reasons;
 use keelwright_api::cluster::{Cluster, Topology};
+use keelwright_engine::Reason;
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait};
 use keelwright_object::{ApiObject, Key, Object};
 
@@ -28,13 +30,13 @@ use self::render::Site;
 use self::upgrade::Upgrade;
 use self::wanted::Wanted;
 
-const FAILED: &str = "ReconcileFailed";
-const INVALID_VARIABLES: &str = "InvalidVariables";
-const CLASS_NOT_READY: &str = "ClusterClassNotReconciled";
+const FAILED: Reason = reasons::RECONCILE_FAILED;
+const INVALID_VARIABLES: Reason = reasons::INVALID_VARIABLES;
+const CLASS_NOT_READY: Reason = reasons::CLUSTER_CLASS_NOT_RECONCILED;
 
 /// Whether this reason of `TopologyReconciled` means that nothing is changed until the user corrects something.
 pub fn needs_correction(reason: &str) -> bool {
-    [FAILED, INVALID_VARIABLES, CLASS_NOT_READY].contains(&reason)
+    [FAILED, INVALID_VARIABLES, CLASS_NOT_READY].iter().any(|failure| *failure == reason)
 }
 
 /// Makes the objects of each Cluster that has a `spec.topology`, and keeps them as its class says.
@@ -86,7 +88,7 @@ impl Controller for TopologyController {
     type Observed = Observed;
     type Action = Infallible;
 
-    const GUEST_CONDITION: Option<&'static str> = Some(Cluster::TOPOLOGY_RECONCILED);
+    const SECONDARY_CONDITION: Option<&'static str> = Some(Cluster::TOPOLOGY_RECONCILED);
     /// Every Machine that changes also changes the Cluster's status, and rendering is not free.
     const PACE: Duration = Duration::from_millis(250);
 

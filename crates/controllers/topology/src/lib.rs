@@ -4,6 +4,7 @@ mod class;
 mod cluster;
 mod guards;
 mod patches;
+pub mod reasons;
 mod variables;
 
 use keelwright_engine::Engine;

@@ -5,6 +5,7 @@ pub mod admission;
 pub mod annotations;
 pub mod bootstrap;
 pub mod cluster;
+pub mod condition_types;
 pub mod control_plane;
 mod crds;
 pub mod dev;

@@ -9,7 +9,7 @@ use keelwright_api::cluster::{ClusterClass, Machine};
 use keelwright_api::meta::Condition;
 use keelwright_api::openstack::OpenStackFloatingIPPool;
 use keelwright_contract::secrets::{Purpose, cluster_of_kubeconfig};
-use keelwright_engine::{PAUSED, WAITING, notes};
+use keelwright_engine::{PAUSED, WAITING, state};
 use keelwright_object::{ApiObject, Object};
 
 use crate::{Finding, Survey, clusters, machines, nodes};
@@ -265,7 +265,7 @@ fn unclaimed_resources(survey: &Survey) -> Vec<Found> {
     if survey.unread.iter().any(|(subject, _)| subject.starts_with("The openstack")) {
         return Vec::new();
     }
-    let identities = BTreeSet::from_iter(survey.objects.iter().map(notes::identity));
+    let identities = BTreeSet::from_iter(survey.objects.iter().map(state::identity));
     let remedy = "Delete it in OpenStack, unless another management cluster uses that project or a restore is to come. If it is a copy of yours, such as a restored volume, remove its mark instead";
     let unclaimed = survey.marked.iter().filter(|(identity, _)| !identities.contains(identity));
     unclaimed

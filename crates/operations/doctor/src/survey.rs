@@ -11,7 +11,7 @@ use keelwright_admission::registration::GROUPS;
 use keelwright_api::labels;
 use keelwright_api::openstack::OpenStackCluster;
 use keelwright_client::{Connector, Scope, Server, ServerError};
-use keelwright_engine::notes::NOTES;
+use keelwright_engine::state::STATE_ANNOTATION;
 use keelwright_engine::{Clock, kubeconfig};
 use keelwright_object::{ApiObject, Key, Object, Resource};
 
@@ -64,7 +64,8 @@ impl Survey {
             // The second look reports a failure.
             for object in list(&*server, kind, &names_only).await.unwrap_or_default() {
                 survey.earlier.1.insert(object.uid().into(), object.metadata.generation.unwrap_or_default());
-                uses_openstack |= kind.kind.starts_with("OpenStack") && object.annotation(NOTES).is_some();
+                uses_openstack |=
+                    kind.kind.starts_with("OpenStack") && object.annotation(STATE_ANNOTATION).is_some();
             }
         }
         // An object is stored before its resources are made, so the cloud must be read before the objects.

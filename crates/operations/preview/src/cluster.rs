@@ -167,11 +167,9 @@ impl Rehearsal<'_> {
                 preview.rollouts.extend(turnover.report(&resource, &key, sandbox));
             }
             match ending {
-                Ok(waits) => preview.waiting.extend(
-                    waits
-                        .iter()
-                        .map(|wait| Blocker::new(&resource.kind, &key.name, wait.reason, &wait.message)),
-                ),
+                Ok(waits) => preview.waiting.extend(waits.iter().map(|wait| {
+                    Blocker::new(&resource.kind, &key.name, wait.reason.as_str(), &wait.message)
+                })),
                 Err(cause) => preview.unforeseen.push(format!(
                     "What becomes of the Machines of {} {} is unknown, because {cause}",
                     resource.kind, key.name

@@ -6,6 +6,7 @@
 mod cluster;
 mod diff;
 mod reach;
+pub mod reasons;
 mod report;
 mod rollout;
 mod sandbox;

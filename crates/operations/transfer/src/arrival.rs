@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1::Namespace;
 use keelwright_client::Preconditions;
 use keelwright_engine::PAUSED;
-use keelwright_engine::notes::NOTES;
+use keelwright_engine::state::STATE_ANNOTATION;
 use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::json;
 
@@ -145,7 +145,7 @@ async fn call_roll(target: &Side<'_>, copies: impl Iterator<Item = &Object>) -> 
     let answers = |object: &&Object| {
         let kind = &object.resource;
         kinds::is_ours_to_report_on(kind)
-            || (object.annotation(NOTES).is_some() && kinds::reports_pause(object))
+            || (object.annotation(STATE_ANNOTATION).is_some() && kinds::reports_pause(object))
     };
     let witnesses: BTreeMap<_, _> = copies.filter(answers).map(|object| (&object.resource, object)).collect();
     let calls = witnesses.values().map(|witness| async move {

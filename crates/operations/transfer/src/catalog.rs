@@ -35,7 +35,7 @@ impl Catalog {
         };
         let all = (crds.iter().filter_map(Definition::of))
             .chain(kinds::built_in().map(|resource| built_in(resource, true)))
-            .chain(kinds::built_in_dependents().map(|resource| built_in(resource, false)));
+            .chain(kinds::built_in_dependents().into_iter().map(|resource| built_in(resource, false)));
         Self(
             all.map(|kind| ((kind.resource.group.to_string(), kind.resource.kind.to_string()), kind))
                 .collect(),

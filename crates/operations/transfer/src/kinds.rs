@@ -1,6 +1,6 @@
 //! The parts that kinds play in a transfer.
 
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Endpoints, Secret};
 use keelwright_api::addons::ClusterResourceSet;
 use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::{
@@ -23,23 +23,37 @@ pub(crate) fn built_in() -> [Resource; 2] {
 }
 
 /// The kinds without a CRD that are not transferred, and that a moved object may own.
-pub(crate) fn built_in_dependents() -> [Resource; 13] {
-    [
+pub(crate) fn built_in_dependents() -> Vec<Resource> {
+    let regular = [
+        ("v1", "LimitRange"),
+        ("v1", "Pod"),
+        ("v1", "PodTemplate"),
+        ("v1", "ReplicationController"),
+        ("v1", "ResourceQuota"),
         ("v1", "Service"),
         ("v1", "ServiceAccount"),
         ("v1", "PersistentVolumeClaim"),
+        ("apps/v1", "ControllerRevision"),
         ("apps/v1", "DaemonSet"),
         ("apps/v1", "Deployment"),
+        ("apps/v1", "ReplicaSet"),
         ("apps/v1", "StatefulSet"),
+        ("autoscaling/v2", "HorizontalPodAutoscaler"),
         ("batch/v1", "CronJob"),
         ("batch/v1", "Job"),
+        ("coordination.k8s.io/v1", "Lease"),
+        ("discovery.k8s.io/v1", "EndpointSlice"),
         ("networking.k8s.io/v1", "Ingress"),
         ("networking.k8s.io/v1", "NetworkPolicy"),
         ("policy/v1", "PodDisruptionBudget"),
         ("rbac.authorization.k8s.io/v1", "Role"),
         ("rbac.authorization.k8s.io/v1", "RoleBinding"),
-    ]
-    .map(|(api_version, kind)| Resource::named(api_version, kind))
+        ("resource.k8s.io/v1", "ResourceClaim"),
+        ("resource.k8s.io/v1", "ResourceClaimTemplate"),
+        ("storage.k8s.io/v1", "CSIStorageCapacity"),
+    ];
+    let regular = regular.map(|(api_version, kind)| Resource::named(api_version, kind));
+    regular.into_iter().chain([Resource::of::<Endpoints>()]).collect()
 }
 
 pub(crate) fn our_pools() -> [Resource; 6] {

@@ -18,8 +18,10 @@ pub mod self_hosting;
 #[cfg(test)]
 mod testing;
 
+use crate::reasons;
 use keelwright_api::meta::{Condition, ConditionStatus};
 use keelwright_engine::Plan;
+use keelwright_engine::Reason;
 use keelwright_object::Kind;
 
 pub(crate) use self::action::Action;
@@ -38,13 +40,13 @@ enum Pending {
     Action(Box<Action>),
     /// Something else must happen first.
     Blocked {
-        reason: &'static str,
+        reason: Reason,
         message: String,
     },
     Unreachable(String),
 }
 
-fn blocked(reason: &'static str, message: impl ToString) -> Pending {
+fn blocked(reason: Reason, message: impl ToString) -> Pending {
     Pending::Blocked { reason, message: message.to_string() }
 }
 
@@ -72,7 +74,7 @@ impl Pending {
                 return condition;
             }
             Self::Blocked { reason, message } => (ConditionStatus::False, reason, message),
-            Self::Unreachable(message) => (ConditionStatus::Unknown, "DockerUnreachable", message),
+            Self::Unreachable(message) => (ConditionStatus::Unknown, reasons::DOCKER_UNREACHABLE, message),
         };
         plan.wait(reason, &message);
         Condition::new(type_, status, reason).with_message(message)
@@ -107,5 +109,5 @@ fn missing_node_image(version: &str) -> Pending {
     let message = format!(
         "Docker has no current image {image}; run `keelwright node-image build --kubernetes-version {version}`"
     );
-    blocked("WaitingForNodeImage", message)
+    blocked(reasons::WAITING_FOR_NODE_IMAGE, message)
 }

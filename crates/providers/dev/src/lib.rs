@@ -8,6 +8,7 @@ mod docker;
 pub mod in_memory;
 mod machine;
 mod pool;
+pub mod reasons;
 
 use keelwright_api::meta::{Condition, Conditions, Summary};
 use keelwright_engine::Engine;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::reasons;
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::{Cluster, Machine, MachinePool};
 use keelwright_api::dev::{DevCluster, DevMachine, DevMachineStatus};
@@ -179,7 +180,7 @@ impl Surroundings {
         let wait = |reason, message: String| Wait { reason, message };
         let (Some(cluster), Some(machine)) = (&context.cluster, &self.machine) else {
             return Err(wait(
-                "WaitingForMachine",
+                reasons::WAITING_FOR_MACHINE,
                 format!("No Machine owns DevMachine {} yet", object.name()),
             ));
         };
@@ -194,31 +195,32 @@ impl Surroundings {
                     format!("Cluster {} must name a DevCluster in spec.infrastructureRef", cluster.name())
                 }
             };
-            return Err(wait("WaitingForClusterInfrastructureReady", message));
+            return Err(wait(reasons::WAITING_FOR_CLUSTER_INFRASTRUCTURE_READY, message));
         };
         if dev_cluster.spec.backend.docker.is_some() != object.spec.backend.docker.is_some() {
             let message =
                 format!("spec.backend must be of the same sort as that of DevCluster {}", dev_cluster.name());
-            return Err(wait("BackendMismatch", message));
+            return Err(wait(reasons::BACKEND_MISMATCH, message));
         }
         if machine.is_deleting() {
-            return Err(wait("Deleting", format!("Machine {} is being deleted", machine.name())));
+            return Err(wait(reasons::DELETING, format!("Machine {} is being deleted", machine.name())));
         }
         let Some(bootstrap_data) = &self.bootstrap_data else {
             return Err(match self.data_secret_name() {
-                Some(name) => {
-                    wait("WaitingForBootstrapData", format!("Waiting for the key value in Secret {name}"))
-                }
+                Some(name) => wait(
+                    reasons::WAITING_FOR_BOOTSTRAP_DATA,
+                    format!("Waiting for the key value in Secret {name}"),
+                ),
                 None if !is_control_plane(machine) && milestones.control_plane_initialized != Some(true) => {
                     let message = format!(
                         "Waiting for the control plane of Cluster {} to be initialized",
                         cluster.name()
                     );
-                    wait("WaitingForControlPlaneInitialized", message)
+                    wait(reasons::WAITING_FOR_CONTROL_PLANE_INITIALIZED, message)
                 }
                 None => {
                     let message = format!("Waiting for the bootstrap data of Machine {}", machine.name());
-                    wait("WaitingForBootstrapData", message)
+                    wait(reasons::WAITING_FOR_BOOTSTRAP_DATA, message)
                 }
             });
         };

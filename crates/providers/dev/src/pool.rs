@@ -9,6 +9,7 @@ mod tests;
 
 use std::convert::Infallible;
 
+use crate::reasons;
 use keelwright_api::cluster::MachinePool;
 use keelwright_api::dev::{DevCluster, DevMachinePool};
 use keelwright_api::meta::Condition;
@@ -94,7 +95,7 @@ fn delete(plan: &mut PoolPlan, members: &[Member]) -> Result<(), Wait> {
         }
     }
     let message = format!("{} must be deleted first", listed("DevMachine", members.iter().map(Member::name)));
-    Err(Wait { reason: "Deleting", message })
+    Err(Wait { reason: reasons::DELETING, message })
 }
 
 fn report(plan: &mut PoolPlan, members: &[Member], outcome: Result<(), Wait>) {

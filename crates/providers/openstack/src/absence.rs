@@ -2,8 +2,9 @@
 //! gateway answers 404 for the service. Unless we asked for the deletion, its absence must last before another is
 //! made or its object is let go.
 
+use crate::reasons;
 use jiff::SignedDuration;
-use keelwright_engine::notes;
+use keelwright_engine::state;
 use keelwright_object::Kind;
 
 use crate::plan::CloudPlan;
@@ -43,14 +44,14 @@ impl<K: Kind> CloudPlan<K> {
             "The {type_} in the role {role} cannot be found. It counts as gone once that has lasted {} seconds",
             LASTING.as_secs()
         );
-        self.wait("ConfirmingAbsence", message);
+        self.wait(reasons::CONFIRMING_ABSENCE, message);
         self.recheck_in(POLL);
         false
     }
 
     /// As [`is_gone`](Self::is_gone), for all slots that start with `prefix`.
     pub(crate) fn are_gone(&mut self, prefix: &str) -> bool {
-        let missing = notes::notes_under(&self.outcome(), NOTE);
+        let missing = state::notes_under(&self.outcome(), NOTE);
         missing.keys().filter(|slot| slot.starts_with(prefix)).all(|slot| self.is_gone(slot))
     }
 }

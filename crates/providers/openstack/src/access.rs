@@ -4,10 +4,12 @@ mod secrets;
 #[cfg(test)]
 mod tests;
 
+use crate::reasons;
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use keelwright_api::openstack::{IdentityRef, IdentityType, OpenStackClusterIdentity};
 use keelwright_api::{labels, selector};
-use keelwright_engine::{Error, Plan, View, Wait, notes};
+use keelwright_engine::Reason;
+use keelwright_engine::{Error, Plan, View, Wait, state};
 use keelwright_object::{ApiObject, Key, Kind};
 
 pub(crate) use self::secrets::SecretController;
@@ -41,21 +43,22 @@ impl Access {
         let key = secret.key();
         let cloud = match profile(&secret, reference).and_then(|profile| clouds.open(profile)) {
             Ok(cloud) => cloud,
-            Err(cause) => return Ok(Err(wait("CredentialsInvalid", format!("Secret {key}: {cause}")))),
+            Err(cause) => {
+                return Ok(Err(wait(reasons::CREDENTIALS_INVALID, format!("Secret {key}: {cause}"))));
+            }
         };
         let scope = match cloud.scope().await {
             Err(error) if error.is_refusal() => {
                 let message = format!("The credentials in Secret {key} do not work: {error}");
-                return Ok(Err(wait("OpenStackAuthenticationFailed", message)));
+                return Ok(Err(wait(reasons::OPEN_STACK_AUTHENTICATION_FAILED, message)));
             }
             scope => scope?,
         };
         let cloud_name = reference.cloud_name.clone();
         let of_others = match has_connected(object) {
             true => Vec::new(),
-            false => {
-                view.consult(std::slice::from_ref(&key), |users: &Users| users.projects(&key, &cloud_name))?
-            }
+            false => view
+                .read_index(std::slice::from_ref(&key), |users: &Users| users.projects(&key, &cloud_name))?,
         };
         Ok(check_scope(object, &scope, &of_others, &key).map(|()| Self { cloud, scope, secret, cloud_name }))
     }
@@ -81,7 +84,7 @@ impl Access {
 
 /// An object that never has cannot have made anything.
 pub(crate) fn has_connected(object: &impl ApiObject) -> bool {
-    notes::note(object, PROJECT).is_some()
+    state::note(object, PROJECT).is_some()
 }
 
 /// A new object is held to the project of the others that use the same credentials.
@@ -96,11 +99,11 @@ fn check_scope(
             "Secret {secret} now leads to {what} {found}, but {what} {recorded} is in use. Nothing is done until \
              it leads there again"
         );
-        Err(wait(if what == "project" { "ProjectChanged" } else { "RegionChanged" }, message))
+        Err(wait(if what == "project" { reasons::PROJECT_CHANGED } else { reasons::REGION_CHANGED }, message))
     };
-    let project = notes::note(object, PROJECT);
+    let project = state::note(object, PROJECT);
     let expected = project.as_ref().or(of_others.first().filter(|_| !of_others.contains(&found.project)));
-    match (expected, notes::note(object, REGION)) {
+    match (expected, state::note(object, REGION)) {
         (Some(project), _) if *project != found.project => differs("project", project, &found.project),
         (_, Some(region)) if region != found.region => differs("region", &region, &found.region),
         _ => Ok(()),
@@ -123,7 +126,7 @@ async fn find_secret(
         };
     }
     let secret = view.get(&key.namespace, &key.name).await?;
-    Ok(secret.ok_or_else(|| wait("CredentialsMissing", format!("Secret {key} does not exist"))))
+    Ok(secret.ok_or_else(|| wait(reasons::CREDENTIALS_MISSING, format!("Secret {key} does not exist"))))
 }
 
 fn secret_of(
@@ -132,7 +135,8 @@ fn secret_of(
     namespace: &str,
     labelled: Option<Namespace>,
 ) -> Result<Key, Wait> {
-    let missing = || wait("CredentialsMissing", format!("OpenStackClusterIdentity {name} does not exist"));
+    let missing =
+        || wait(reasons::CREDENTIALS_MISSING, format!("OpenStackClusterIdentity {name} does not exist"));
     let spec = &identity.ok_or_else(missing)?.spec;
     let labels = labelled.map(|namespace| namespace.metadata.labels.unwrap_or_default());
     // A namespace that the cache has not seen yet matches nothing, not even a selector that only excludes.
@@ -141,7 +145,7 @@ fn secret_of(
         let message = format!(
             "The namespaceSelector of OpenStackClusterIdentity {name} excludes namespace {namespace}"
         );
-        return Err(wait("IdentityNotAllowed", message));
+        return Err(wait(reasons::IDENTITY_NOT_ALLOWED, message));
     }
     Ok(Key::new(&spec.secret_ref.namespace, &spec.secret_ref.name))
 }
@@ -152,6 +156,6 @@ fn profile(secret: &Secret, reference: &IdentityRef) -> Result<Profile, String> 
     Profile::parse(file, &reference.cloud_name, reference.region.as_deref(), value("cacert"))
 }
 
-fn wait(reason: &'static str, message: String) -> Wait {
+fn wait(reason: Reason, message: String) -> Wait {
     Wait { reason, message }
 }

@@ -1,5 +1,6 @@
 //! The resources of Nova, Glance and Cinder, with the fields that planners read.
 
+use crate::reasons;
 use keelwright_api::openstack::ImageParam;
 use keelwright_engine::{Error, View, Wait};
 use keelwright_object::{Key, Resource};
@@ -96,7 +97,7 @@ pub(crate) async fn find_image(
     match object.as_ref().and_then(|object| object.body["status"]["id"].as_str()) {
         Some(id) => Ok(cloud.find("image.imageRef", &json!({ "id": id }), &[]).await?),
         None => Ok(Err(Wait {
-            reason: "ReferenceNotFound",
+            reason: reasons::REFERENCE_NOT_FOUND,
             message: format!(
                 "image.imageRef needs the OpenStack Resource Controller to give Image {} an ID",
                 reference.name

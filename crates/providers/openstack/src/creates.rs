@@ -3,8 +3,9 @@
 //! Each is noted on the object before it is sent, so it stays in doubt across a crash or a move. Only a refusal
 //! proves that it made nothing. An error from a gateway or a broken connection says nothing about the service.
 
+use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
-use keelwright_engine::notes;
+use keelwright_engine::state;
 use keelwright_object::{ApiObject, Kind};
 use serde::{Deserialize, Serialize};
 
@@ -52,7 +53,7 @@ impl Create {
 
 /// Oldest first.
 pub(crate) fn noted(owner: &impl ApiObject) -> Vec<Create> {
-    notes::note(owner, NOTE).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+    state::note(owner, NOTE).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
 }
 
 impl<K: Kind> CloudPlan<K> {
@@ -116,7 +117,7 @@ impl<K: Kind> CloudPlan<K> {
              does, or until {:.0}",
             create.doubted_until(patience, self.now)
         );
-        self.wait("RequestInDoubt", message);
+        self.wait(reasons::REQUEST_IN_DOUBT, message);
         self.recheck_in(POLL);
         false
     }

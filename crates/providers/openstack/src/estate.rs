@@ -3,6 +3,7 @@
 //! Those resources bear no mark of ours, and get none: a takeover changes nothing in the cloud, so the other provider
 //! can come back. Their IDs are in the object's status. Once noted they count as ours, like any whose mark is lost.
 
+use crate::reasons;
 use keelwright_engine::{Plan, Wait};
 use keelwright_object::{ApiObject, Kind};
 
@@ -83,7 +84,7 @@ impl Estate {
                  finish, and move with `keelwright move`, which keeps status. If nothing exists for it in the cloud, \
                  remove its finalizer"
             );
-            return Err(Wait { reason: "MadeElsewhere", message });
+            return Err(Wait { reason: reasons::MADE_ELSEWHERE, message });
         }
         self.notes.iter().for_each(|(name, value)| plan.set_note(name, value));
         Ok(())

@@ -19,6 +19,7 @@ mod machine;
 mod ownership;
 mod plan;
 mod pool;
+pub mod reasons;
 mod refusals;
 mod server;
 mod template;

@@ -1,5 +1,6 @@
 //! Finding what a spec refers to, by `id` or by `filter`.
 
+use crate::reasons;
 use keelwright_engine::Wait;
 use serde::Serialize;
 use serde_json::Value;
@@ -46,11 +47,11 @@ pub(crate) fn only<T: Entity>(field: &str, mut records: Vec<Record<T>>) -> Found
     match records.pop() {
         Some(record) if count == 1 => Ok(record),
         Some(_) => Err(Wait {
-            reason: "AmbiguousReference",
+            reason: reasons::AMBIGUOUS_REFERENCE,
             message: format!("{field} matches {count} {noun}s; name one by its ID"),
         }),
         None => Err(Wait {
-            reason: "ReferenceNotFound",
+            reason: reasons::REFERENCE_NOT_FOUND,
             message: format!(
                 "{field} matches no {noun} that the project can see; create it, or correct the field"
             ),

@@ -7,6 +7,7 @@ mod server_spec;
 #[cfg(test)]
 mod tests;
 
+use crate::reasons;
 use keelwright_api::cluster::Machine;
 use keelwright_api::meta::Conditions;
 use keelwright_api::openstack::{
@@ -14,7 +15,7 @@ use keelwright_api::openstack::{
 };
 use keelwright_api::{annotations, labels};
 use keelwright_contract::owners;
-use keelwright_engine::{Context, Error, View, Wait, notes};
+use keelwright_engine::{Context, Error, View, Wait, state};
 use keelwright_object::{ApiObject, Resource};
 
 use self::ingress::Ingress;
@@ -53,7 +54,7 @@ impl CloudController for MachineController {
     ) -> Result<Result<IdentityRef, Wait>, Error> {
         let found = credentials_of(object.spec.identity_ref.as_ref(), context, view).await?;
         let noted =
-            || serde_json::from_str(&notes::note(object, CREDENTIALS).filter(|_| object.is_deleting())?).ok();
+            || serde_json::from_str(&state::note(object, CREDENTIALS).filter(|_| object.is_deleting())?).ok();
         Ok(found.or_else(|wait| noted().ok_or(wait)))
     }
 
@@ -123,7 +124,7 @@ pub(crate) async fn credentials_of(
         Some(own) => Ok(own.clone()),
         None => {
             openstack_cluster(context, view).await?.map(|cluster| cluster.spec.identity_ref).ok_or(Wait {
-                reason: "WaitingForClusterInfrastructure",
+                reason: reasons::WAITING_FOR_CLUSTER_INFRASTRUCTURE,
                 message: "It has no identityRef, and its Cluster has no OpenStackCluster yet".into(),
             })
         }

@@ -10,7 +10,8 @@
 
 mod copies;
 
-use keelwright_engine::notes;
+use crate::reasons;
+use keelwright_engine::state;
 use keelwright_object::{ApiObject, Kind};
 use serde_json::{Value, json};
 
@@ -112,7 +113,7 @@ impl<T: Entity> Owned<T> {
 
     /// Adds those of `records` that `owner` has noted, and that bear no mark.
     pub(crate) fn with_noted(mut self, owner: &impl ApiObject, records: &[Record<T>]) -> Self {
-        for (role, id) in notes::notes_under(owner, &note_of::<T>("")) {
+        for (role, id) in state::notes_under(owner, &note_of::<T>("")) {
             if !self.iter().any(|(_, record)| record.id == id) {
                 self.ours.extend(
                     records.iter().find(|record| record.id == id).map(|record| (role, record.clone())),
@@ -133,13 +134,13 @@ impl<T: Entity> Owned<T> {
 
     /// The one that a plan for `owner` will keep in this role.
     pub(crate) fn chosen(&self, owner: &impl ApiObject, role: &Role) -> Option<&Record<T>> {
-        let noted = notes::note(owner, &note_of::<T>(&role.name));
+        let noted = state::note(owner, &note_of::<T>(&role.name));
         self.in_role(role).find(|record| Some(&record.id) == noted.as_ref()).or(self.in_role(role).next())
     }
 
     /// Whether `owner` has had one in this role.
     pub(crate) fn was_kept(owner: &impl ApiObject, role: &Role) -> bool {
-        notes::note(owner, &note_of::<T>(&role.name)).is_some()
+        state::note(owner, &note_of::<T>(&role.name)).is_some()
     }
 
     fn in_role<'a>(&'a self, role: &Role) -> impl Iterator<Item = &'a Record<T>> {
@@ -154,7 +155,7 @@ impl Cloud {
         owner: &impl ApiObject,
         roles: &[Role],
     ) -> Result<Owned<T>, CloudError> {
-        let identity = notes::identity(owner);
+        let identity = state::identity(owner);
         let mut records = Vec::new();
         for filters in searches::<T>(&identity, roles) {
             let query: Vec<_> = filters.iter().map(|(name, value)| (*name, value.as_str())).collect();
@@ -162,7 +163,7 @@ impl Cloud {
         }
         let mut owned = Owned::among(records, &identity);
         for role in roles {
-            let Some(id) = notes::note(owner, &note_of::<T>(&role.name)) else { continue };
+            let Some(id) = state::note(owner, &note_of::<T>(&role.name)) else { continue };
             if !owned.iter().any(|(_, record)| record.id == id) {
                 owned.ours.extend(self.get(&id).await?.map(|record| (role.name.clone(), record)));
             }
@@ -284,7 +285,7 @@ impl<K: Kind> CloudPlan<K> {
 
     fn discard<T: Entity>(&mut self, record: &Record<T>) {
         match record.busy_with() {
-            Some(state) => self.poll("Deleting", format!("The {record} is still {state}")),
+            Some(state) => self.poll(reasons::DELETING, format!("The {record} is still {state}")),
             None => self.send(Request::delete(record)),
         }
     }

@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::meta::Condition;
+use keelwright_engine::Reason;
 use keelwright_engine::{Context, Plan, Wait};
 use keelwright_object::{ApiObject, Key, Kind};
 
@@ -66,13 +67,13 @@ impl<K: Kind> CloudPlan<K> {
     }
 
     /// Waits for something that the cloud is working on.
-    pub(crate) fn poll(&mut self, reason: &'static str, message: impl ToString) {
+    pub(crate) fn poll(&mut self, reason: Reason, message: impl ToString) {
         self.plan.wait(reason, message);
         self.recheck_in(QUICK_POLL);
     }
 
     /// Waits for something that a person must put right. The message names the remedy.
-    pub(crate) fn blocked(&mut self, reason: &'static str, message: impl ToString) {
+    pub(crate) fn blocked(&mut self, reason: Reason, message: impl ToString) {
         self.plan.wait(reason, message);
         self.recheck_in(SLOW_RETRY);
     }

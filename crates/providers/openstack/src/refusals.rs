@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
+use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
+use keelwright_engine::Reason;
 use keelwright_engine::Wait;
 
 use crate::client::{CloudError, Refusal, Request};
@@ -68,7 +70,7 @@ impl Setbacks {
         let (reason, remedy, delay) = match error {
             _ if !error.is_refusal() => return,
             CloudError::Answered(_, refusal) => diagnose(refusal),
-            _ => ("RequestRefused", "", SLOW_RETRY),
+            _ => (reasons::REQUEST_REFUSED, "", SLOW_RETRY),
         };
         let wait = Wait { reason, message: format!("Cannot {request}: {error}{remedy}") };
         let until = now.saturating_add(delay).unwrap_or(now);
@@ -89,22 +91,22 @@ impl Setbacks {
     }
 }
 
-fn diagnose(refusal: &Refusal) -> (&'static str, &'static str, SignedDuration) {
+fn diagnose(refusal: &Refusal) -> (Reason, &'static str, SignedDuration) {
     let is_over_quota = refusal.status == 413 || refusal.message.to_lowercase().contains("quota");
     match refusal.kind.as_str() {
         // It comes as a 404, and says nothing about whether the floating IP exists.
         "ExternalGatewayForFloatingIPNotFound" => (
-            "NoRouteToExternalNetwork",
+            reasons::NO_ROUTE_TO_EXTERNAL_NETWORK,
             ". Join the subnet to the external network with a router, or do without the floating IP",
             SLOW_RETRY,
         ),
         "IpAddressGenerationFailure" | "ExternalIpAddressExhausted" => {
-            ("AddressesExhausted", ". Free an address there, or have a subnet added", SLOW_RETRY)
+            (reasons::ADDRESSES_EXHAUSTED, ". Free an address there, or have a subnet added", SLOW_RETRY)
         }
         _ if is_over_quota => {
-            ("QuotaExceeded", ". Free some, or have the project's quota raised", SLOW_RETRY)
+            (reasons::QUOTA_EXCEEDED, ". Free some, or have the project's quota raised", SLOW_RETRY)
         }
-        _ if refusal.status == 409 => ("Conflict", "", AFTER_CONFLICT),
-        _ => ("RequestRefused", "", SLOW_RETRY),
+        _ if refusal.status == 409 => (reasons::CONFLICT, "", AFTER_CONFLICT),
+        _ => (reasons::REQUEST_REFUSED, "", SLOW_RETRY),
     }
 }

@@ -72,5 +72,5 @@ pub(crate) fn steps<K: Kind>(plan: &CloudPlan<K>) -> Vec<String> {
 }
 
 pub(crate) fn reasons<K: Kind>(plan: &CloudPlan<K>) -> Vec<&'static str> {
-    plan.waits().iter().map(|wait| wait.reason).collect()
+    plan.waits().iter().map(|wait| wait.reason.as_str()).collect()
 }

@@ -22,8 +22,8 @@ use tower::BoxError;
 use crate::throttle::{Sort, Throttle};
 use crate::transport::{Body, Transport};
 use crate::{
-    APPLY_MANAGER, Change, Changes, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server, ServerError,
-    Tunnel, nesting,
+    APPLY_MANAGER, Change, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel,
+    WatchEvents, nesting,
 };
 
 const PAGE_SIZE: &str = "250";
@@ -174,7 +174,7 @@ impl KubeServer {
         resource: &Resource,
         scope: &Scope,
         since: &str,
-    ) -> Result<Changes, ServerError> {
+    ) -> Result<WatchEvents, ServerError> {
         let seconds = self.watch_request.as_secs().to_string();
         let parameters = [
             ("watch", Some("true")),
@@ -212,7 +212,7 @@ struct Watch {
     version: String,
     began: Instant,
     /// The request under way, and when it was sent.
-    changes: (Changes, Instant),
+    changes: (WatchEvents, Instant),
 }
 
 impl Watch {
@@ -266,7 +266,12 @@ impl Server for KubeServer {
         Ok(Page { items, resource_version, next })
     }
 
-    async fn watch(&self, resource: &Resource, scope: &Scope, since: &str) -> Result<Changes, ServerError> {
+    async fn watch(
+        &self,
+        resource: &Resource,
+        scope: &Scope,
+        since: &str,
+    ) -> Result<WatchEvents, ServerError> {
         let began = Instant::now();
         let watch = Watch {
             changes: (self.open_watch(resource, scope, since).await?, began),

@@ -15,6 +15,6 @@ pub use connector::KubeConnector;
 pub use jitter::jittered;
 pub use kube_server::KubeServer;
 pub use server::{
-    APPLY_MANAGER, Change, Changes, Connector, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server,
-    ServerError, Tunnel,
+    APPLY_MANAGER, Change, Connector, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server, ServerError,
+    Tunnel, WatchEvents,
 };

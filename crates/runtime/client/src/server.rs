@@ -54,7 +54,12 @@ pub trait Server: Send + Sync {
     }
 
     /// The changes after resource version `since`. The stream may end at any time.
-    async fn watch(&self, resource: &Resource, scope: &Scope, since: &str) -> Result<Changes, ServerError>;
+    async fn watch(
+        &self,
+        resource: &Resource,
+        scope: &Scope,
+        since: &str,
+    ) -> Result<WatchEvents, ServerError>;
 
     async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, ServerError>;
 
@@ -176,7 +181,7 @@ pub struct Page {
     pub next: Option<String>,
 }
 
-pub type Changes = BoxStream<'static, Result<Change, ServerError>>;
+pub type WatchEvents = BoxStream<'static, Result<Change, ServerError>>;
 
 #[derive(Clone, Debug)]
 pub enum Change {

@@ -1,5 +1,6 @@
 //! The parts of a condition that no planner sets, and the two conditions that the engine owns.
 
+use crate::{Reason, reasons};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::meta::Condition;
@@ -13,8 +14,13 @@ pub const PAUSED: &str = "Paused";
 pub const WAITING: &str = "Waiting";
 
 /// The engine's own reasons for a wait that is not part of ordinary work.
-pub(crate) const FAILURES: [&str; 5] =
-    ["StepFailed", "ObserveFailed", "WriteLoop", "Malformed", "NotesUnreadable"];
+pub(crate) const FAILURES: [Reason; 5] = [
+    reasons::STEP_FAILED,
+    reasons::OBSERVE_FAILED,
+    reasons::WRITE_LOOP,
+    reasons::MALFORMED,
+    reasons::NOTES_UNREADABLE,
+];
 
 /// Well below the API's limit of 32 KiB, since a message may quote a workload cluster.
 const LONGEST_MESSAGE: usize = 10 * 1024;
@@ -67,7 +73,7 @@ pub(crate) fn tells_of_a_standstill(status: &Value) -> bool {
 }
 
 /// Puts a guest's one condition into a status.
-pub(crate) fn report_as_guest(status: &mut Value, type_: &str, waits: &[Wait]) {
+pub(crate) fn report_as_secondary(status: &mut Value, type_: &str, waits: &[Wait]) {
     let condition = match waits.first() {
         Some(first) => Condition::new(type_, false, first.reason).with_message(summary(waits)),
         None => Condition::new(type_, true, "ReconcileSucceeded"),
@@ -129,14 +135,14 @@ mod tests {
 
     #[test]
     fn reporting_the_same_again_changes_nothing() {
-        let waits = [Wait::new("Slow", "Machine a is slow")];
+        let waits = [Wait::new(Reason::declared("Slow"), "Machine a is slow")];
         let first = reported(&Value::Null, 0, &waits);
         assert_eq!(reported(&first, 60, &waits), first);
     }
 
     #[test]
     fn a_wait_disappears_with_its_blocker() {
-        let waiting = reported(&Value::Null, 0, &[Wait::new("Slow", "Machine a is slow")]);
+        let waiting = reported(&Value::Null, 0, &[Wait::new(Reason::declared("Slow"), "Machine a is slow")]);
         assert_eq!(waiting["conditions"][1]["message"], "Machine a is slow");
         assert_eq!(reported(&waiting, 60, &[]), reported(&Value::Null, 0, &[]));
     }
@@ -153,7 +159,8 @@ mod tests {
 
     #[test]
     fn a_long_message_is_cut_between_characters() {
-        let status = reported(&Value::Null, 0, &[Wait::new("Long", "€".repeat(LONGEST_MESSAGE))]);
+        let status =
+            reported(&Value::Null, 0, &[Wait::new(Reason::declared("Long"), "€".repeat(LONGEST_MESSAGE))]);
         assert_eq!(status["conditions"][1]["message"], "€".repeat(LONGEST_MESSAGE / 3));
     }
 }

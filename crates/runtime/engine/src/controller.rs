@@ -4,11 +4,11 @@ use std::fmt::Display;
 use std::future::Future;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use keelwright_api::cluster::Cluster;
 use keelwright_object::{ApiObject, Key, Kind, Object};
 
-use crate::notes::Notes;
+use crate::state::{Declared, State};
 use crate::{Effects, Error, Plan, View};
 
 /// Reconciles the objects of one kind: observe, plan, apply.
@@ -28,6 +28,10 @@ pub trait Controller: Send + Sync + 'static {
     /// deleted gets no pass.
     const FINALIZER: Option<&'static str> = None;
 
+    /// Every field that the planner stores. An object with a value that is not of its field's type waits, since to
+    /// take that for absent could make a second machine or give an address away.
+    const STATE: &'static [&'static dyn Declared] = &[];
+
     /// False if an object may belong to no Cluster at all. One that does belong is gated like any other.
     const NEEDS_CLUSTER: bool = true;
 
@@ -41,7 +45,7 @@ pub trait Controller: Send + Sync + 'static {
     /// Set by a guest: a second controller for a kind that has one. It has no finalizer, and leaves `Paused`,
     /// `Waiting` and `observedGeneration` to the first. What it waits for goes into this condition, which is
     /// true while it waits for nothing. The two share their notes, and each keeps the other's values.
-    const GUEST_CONDITION: Option<&'static str> = None;
+    const SECONDARY_CONDITION: Option<&'static str> = None;
 
     /// The least time between two passes over one object, so that one write covers many changes.
     const PACE: Duration = Duration::ZERO;
@@ -97,16 +101,7 @@ pub struct Context {
 }
 
 impl Context {
-    /// How long after its own arrival a restored object waits for what it cannot count. A backup may lack that
-    /// altogether, so the wait must end.
-    pub const RESTORE_PATIENCE: SignedDuration = SignedDuration::from_mins(10);
-
     pub fn new(object: &impl ApiObject, cluster: Option<Cluster>, now: Timestamp) -> Self {
-        Self { now, cluster, identity: Notes::of(object).identity }
-    }
-
-    /// Whether the pass's object came from a move or a backup.
-    pub fn was_restored(&self, object: &impl ApiObject) -> bool {
-        self.identity != object.uid()
+        Self { now, cluster, identity: State::of(object).identity }
     }
 }

@@ -1,6 +1,7 @@
 //! Why a pass could not observe or act.
 
 use keelwright_client::ServerError;
+use keelwright_client::redaction::without_values;
 use keelwright_contract::provider::NoContract;
 
 /// The text of an error goes into the `Waiting` condition, so it must hold no secret value.
@@ -28,11 +29,29 @@ impl Error {
     }
 
     pub(crate) fn server(action: impl ToString, source: ServerError) -> Self {
+        let source = match source {
+            ServerError::Refused { code, message } => {
+                ServerError::Refused { code, message: without_values(&message) }
+            }
+            unanswered @ ServerError::Unanswered(_) => unanswered,
+        };
         Self::Server { action: action.to_string(), source }
     }
 
     /// Whether the pass only acted on an outdated view, which the next pass corrects.
     pub(crate) fn is_stale_view(&self) -> bool {
         matches!(self, Self::Server { source: ServerError::Refused { code: 404 | 409, .. }, .. })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_loses_the_values_that_it_quotes() {
+        let message = r#"spec.password: Invalid value: "hunter2": too short"#.into();
+        let error = Error::server("create Vm a", ServerError::Refused { code: 422, message });
+        assert_eq!(error.to_string(), "cannot create Vm a: spec.password: Invalid value: too short");
     }
 }

@@ -48,7 +48,7 @@ impl News {
     pub(crate) fn of_wait(wait: &Wait, earlier: &Value) -> Option<Self> {
         let mut conditions = earlier["conditions"].as_array().into_iter().flatten();
         let is_new = FAILURES.contains(&wait.reason) && !conditions.any(|old| old["reason"] == wait.reason);
-        is_new.then(|| Self { type_: "Warning", reason: wait.reason, message: wait.message.clone() })
+        is_new.then(|| Self { type_: "Warning", reason: wait.reason.as_str(), message: wait.message.clone() })
     }
 }
 
@@ -94,12 +94,15 @@ impl Recorder {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::reasons;
 
     #[test]
     fn a_failure_is_news_once_and_an_ordinary_wait_never() {
         let reported = json!({ "conditions": [{ "type": "Waiting", "reason": "StepFailed" }] });
         let is_news = |reason, earlier| News::of_wait(&Wait::new(reason, "why"), earlier).is_some();
-        assert!(is_news("StepFailed", &Value::Null) && is_news("WriteLoop", &reported));
-        assert!(!is_news("StepFailed", &reported) && !is_news("ScalingUp", &Value::Null));
+        assert!(is_news(reasons::STEP_FAILED, &Value::Null) && is_news(reasons::WRITE_LOOP, &reported));
+        assert!(
+            !is_news(reasons::STEP_FAILED, &reported) && !is_news(reasons::CLUSTER_MISSING, &Value::Null)
+        );
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
-use keelwright_client::{Change, Changes, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel};
+use keelwright_client::{Change, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvents};
 use keelwright_object::{Key, Kind, Resource};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -106,7 +106,7 @@ impl Server for FakeServer {
         Ok(Page { items, resource_version: self.0.lock().history.len().to_string(), next: None })
     }
 
-    async fn watch(&self, resource: &Resource, _: &Scope, since: &str) -> Result<Changes, ServerError> {
+    async fn watch(&self, resource: &Resource, _: &Scope, since: &str) -> Result<WatchEvents, ServerError> {
         self.receive("watch", &resource.kind)?;
         let (mut state, (watch, mut changes)) = (self.0.lock(), unbounded_channel());
         let missed = state.history.iter().skip(since.parse().unwrap());

@@ -8,8 +8,9 @@ use keelwright_object::ApiObject;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::notes::{NOTES, RESTORE_COMPLETE};
 use crate::plan::{APPLIED, APPLIED_RESULT};
+use crate::restore::RESTORE_COMPLETE;
+use crate::state::STATE_ANNOTATION;
 
 const INHERITED: &str = "keelwright.io/inherited";
 
@@ -19,7 +20,7 @@ const PERSONAL: [&str; 9] = [
     OLDER_SPELLING,
     APPLIED,
     APPLIED_RESULT,
-    NOTES,
+    STATE_ANNOTATION,
     RESTORE_COMPLETE,
     SET_ASIDE,
     INHERITED,

@@ -6,6 +6,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::reasons;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
@@ -78,7 +79,7 @@ impl Secrets {
                 authority.name(),
                 secret.name()
             );
-            return plan.wait("CannotSignKubeconfig", message);
+            return plan.wait(reasons::CANNOT_SIGN_KUBECONFIG, message);
         };
         let (cluster, exists) = (cluster.name().to_owned(), self.kubeconfig.is_some());
         plan.act(
@@ -263,6 +264,6 @@ mod tests {
         let mut authority = authority();
         authority.data.as_mut().unwrap().remove("tls.key");
         let plan = plan(&Secrets { kubeconfig: None, authority: Some(authority) }, Timestamp::now());
-        assert_eq!((plan.steps().len(), plan.waits()[0].reason), (0, "CannotSignKubeconfig"));
+        assert_eq!((plan.steps().len(), plan.waits()[0].reason.as_str()), (0, "CannotSignKubeconfig"));
     }
 }

@@ -9,6 +9,8 @@ mod recorder;
 #[cfg(test)]
 mod tests;
 
+use crate::Reason;
+use crate::reasons;
 use keelwright_api::cluster::Cluster;
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +29,7 @@ pub const SUPERSEDED: &str = "keelwright.io/superseded";
 pub const TAKE_OVER: &str = "keelwright.io/take-over";
 
 /// The reason of a pool that serves a Cluster that was taken over.
-pub const MANAGED_ELSEWHERE: &str = "ManagedElsewhere";
+pub const MANAGED_ELSEWHERE: Reason = reasons::MANAGED_ELSEWHERE;
 
 /// Of the record and the annotation.
 const FORMAT: u32 = 1;

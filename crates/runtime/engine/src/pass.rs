@@ -14,6 +14,7 @@ use jiff::Timestamp;
 use self::apply::Applier;
 use self::gate::{Belonging, Gate};
 pub(crate) use self::gate::{cluster_of, pause_of};
+use crate::reasons;
 use keelwright_contract::owners;
 use keelwright_metrics::Presence;
 use keelwright_object::{ApiObject, Key, Kind, Object, Resource};
@@ -21,7 +22,7 @@ use keelwright_object::{ApiObject, Key, Kind, Object, Resource};
 use self::loops::LoopBreaker;
 use self::unconfirmed::UnconfirmedWrites;
 use crate::engine::Shared;
-use crate::notes::Notes;
+use crate::state::State;
 use crate::store::{Entry, OwnerVersion};
 use crate::wake::Subscription;
 use crate::{Context, Controller, Error, Plan, View, Wait};
@@ -132,7 +133,9 @@ pub(crate) async fn reconcile<C: Controller>(
         Ok(Decision::Paused(why)) => applier.only_report(Some(&why), &[]).await,
         Ok(Decision::Blocked(wait)) => applier.only_report(None, &[wait]).await,
         Ok(Decision::Apply { stored, plan }) => applier.apply(controller, &stored, *plan).await,
-        Err(error) => applier.only_report(None, &[Wait::new("ObserveFailed", &error)]).await.and(Err(error)),
+        Err(error) => {
+            applier.only_report(None, &[Wait::new(reasons::OBSERVE_FAILED, &error)]).await.and(Err(error))
+        }
     }
 }
 
@@ -159,13 +162,15 @@ async fn decide<C: Controller>(
         Gate::Paused(why) => return Ok(Decision::Paused(why)),
         Gate::Blocked(wait) => return Ok(Decision::Blocked(wait)),
     }
-    if let Err(unreadable) = Notes::stored(object) {
-        return Ok(Decision::Blocked(Wait::new("NotesUnreadable", unreadable)));
+    if let Err(unreadable) =
+        State::stored(object).and_then(|state| state.map_or(Ok(()), |state| state.check(C::STATE)))
+    {
+        return Ok(Decision::Blocked(Wait::new(reasons::NOTES_UNREADABLE, unreadable)));
     }
     let stored: C::Object = match entry.parse(&object.resource) {
         Ok(stored) => stored,
         Err(error) => {
-            return Ok(Decision::Blocked(Wait::new("Malformed", error)));
+            return Ok(Decision::Blocked(Wait::new(reasons::MALFORMED, error)));
         }
     };
     view.subject.get_or_init(|| OwnerVersion::new(object.uid(), &object.resource.api_version()));

@@ -1,23 +1,23 @@
 //! What a planner returns.
 
-mod arrival;
 mod intent;
 mod write;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
 use jiff::Timestamp;
 
-pub(crate) use self::arrival::Census;
 pub use self::intent::Intent;
 pub(crate) use self::intent::{APPLIED, APPLIED_RESULT};
 pub use self::write::{Step, Verb, Write};
+use crate::{Reason, Wait};
 use keelwright_contract::owners;
 use keelwright_object::{ApiObject, Kind, Object, Resource};
 
 use crate::Context;
-use crate::notes::Notes;
+use crate::restore::ExpectedChildren;
+use crate::state::{Family, Field, State};
 
 /// The steps for one object, its status, and what it waits for.
 ///
@@ -36,23 +36,10 @@ pub struct Plan<K, A = Infallible> {
     pub(crate) releases: bool,
     pub(crate) is_provisional: bool,
     pub(crate) is_interim: bool,
-    pub(crate) leaves_waiver: bool,
-    pub(crate) notes: Notes,
-    pub(crate) census: Option<Census>,
+    pub(crate) keeps_restore_override: bool,
+    pub(crate) state: State,
+    pub(crate) children: Option<ExpectedChildren>,
     now: Timestamp,
-}
-
-/// Something that keeps an object from being as its spec asks.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Wait {
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl Wait {
-    pub(crate) fn new(reason: &'static str, message: impl ToString) -> Self {
-        Self { reason, message: message.to_string() }
-    }
 }
 
 impl<K: Kind, A> Plan<K, A> {
@@ -66,9 +53,9 @@ impl<K: Kind, A> Plan<K, A> {
             releases: false,
             is_provisional: false,
             is_interim: false,
-            leaves_waiver: false,
-            notes: Notes::of(object),
-            census: None,
+            keeps_restore_override: false,
+            state: State::of(object),
+            children: None,
             now: context.now,
         }
     }
@@ -152,12 +139,12 @@ impl<K: Kind, A> Plan<K, A> {
     pub fn counts<'a, T: Kind>(&mut self, children: impl IntoIterator<Item = &'a T>, expected: usize) {
         let mut present = BTreeSet::new();
         for child in children {
-            self.notes.unfinished.remove(child.name());
+            self.state.unfinished.remove(child.name());
             if !child.is_deleting() {
                 present.insert(child.name().to_owned());
             }
         }
-        self.census = Some(Census { resource: Resource::of::<T>(), present, expected });
+        self.children = Some(ExpectedChildren { resource: Resource::of::<T>(), present, expected });
     }
 
     /// Takes a name for a new child. `name_with` gets a five-character suffix that is as good as random. The name is
@@ -167,7 +154,7 @@ impl<K: Kind, A> Plan<K, A> {
     /// Keep the name out of the status. A restored owner stores no name while it waits for its children, and each
     /// write of its status would then lead to another name, and to another write.
     pub fn reserve<E>(&mut self, name_with: impl FnOnce(&str) -> Result<String, E>) -> Result<String, E> {
-        // Notes from an older backup would lead to the names of hosts that were made since, and still run. A restore
+        // State from an older backup would lead to the names of hosts that were made since, and still run. A restore
         // of objects changes the UID, and after one of etcd the resource versions take another course.
         let version = self.object.metadata().resource_version.as_deref().unwrap_or_default();
         self.reserve_from(&format!("{} {version}", self.object.uid()), name_with)
@@ -188,48 +175,65 @@ impl<K: Kind, A> Plan<K, A> {
         seed: &str,
         name_with: impl FnOnce(&str) -> Result<String, E>,
     ) -> Result<String, E> {
-        let mut notes = self.notes.clone();
+        let mut notes = self.state.clone();
         let name = name_with(&notes.next_suffix(seed))?;
         notes.unfinished.insert(name.clone());
-        self.notes = notes;
+        self.state = notes;
         Ok(name)
     }
 
     /// Reserved names whose child does not exist yet.
     pub fn unfinished(&self) -> Vec<String> {
-        self.notes.unfinished.iter().cloned().collect()
+        self.state.unfinished.iter().cloned().collect()
     }
 
     /// Whether an [unfinished](Self::unfinished) name came back with a restore. A host may have been made under it
     /// since the backup, so it is to be abandoned.
     pub fn may_be_taken(&self, name: &str) -> bool {
-        let is_arriving = self.notes.uid != self.object.uid();
-        self.notes.restored.contains(name)
-            || (is_arriving && Notes::of(&self.object).unfinished.contains(name))
+        let is_arriving = self.state.uid != self.object.uid();
+        self.state.restored.contains(name)
+            || (is_arriving && State::of(&self.object).unfinished.contains(name))
     }
 
     /// Gives up a reserved name. Do so only once no part of that child is observed.
     pub fn abandon(&mut self, name: &str) {
-        self.notes.unfinished.remove(name);
+        self.state.unfinished.remove(name);
+    }
+
+    /// A value of the object's persisted state, with this plan's changes.
+    pub fn state<T>(&self, field: &Field<T>) -> Option<T> {
+        (field.decode)(self.state.values.get(&*field.name)?)
+    }
+
+    /// As [`state`](Self::state), for all fields of a family, by suffix.
+    pub fn states<T>(&self, family: &Family<T>) -> BTreeMap<String, T> {
+        family.among(&self.state)
+    }
+
+    /// Stores a value on the object, before any step. It survives moves and restores, and must be no secret.
+    pub fn set_state<T>(&mut self, field: &Field<T>, value: &T) {
+        self.state.values.insert(field.name.to_string(), (field.encode)(value));
+    }
+
+    pub fn clear_state<T>(&mut self, field: &Field<T>) {
+        self.state.values.remove(&*field.name);
     }
 
     pub fn note(&self, name: &str) -> Option<&str> {
-        self.notes.values.get(name).map(String::as_str)
+        self.state.values.get(name).map(String::as_str)
     }
 
     /// Remembers a value on the object, before any step and over moves and restores. Never a secret.
     pub fn set_note(&mut self, name: &str, value: impl Into<String>) {
-        self.notes.values.insert(name.to_owned(), value.into());
+        self.state.values.insert(name.to_owned(), value.into());
     }
 
     pub fn remove_note(&mut self, name: &str) {
-        self.notes.values.remove(name);
+        self.state.values.remove(name);
     }
 
-    /// Names a blocker in the `Waiting` condition. `reason` is one CamelCase word. `message` is a sentence
-    /// without its full stop that names the blocking object, and the remedy if the user must act. Keep
-    /// countdowns out of it: every change is a write.
-    pub fn wait(&mut self, reason: &'static str, message: impl ToString) {
+    /// Names a blocker in the `Waiting` condition. [`Wait`] says how to word it.
+    pub fn wait(&mut self, reason: Reason, message: impl ToString) {
         self.waits.push(Wait::new(reason, message));
     }
 
@@ -239,7 +243,7 @@ impl<K: Kind, A> Plan<K, A> {
     }
 
     /// Leaves no mark on the object yet: neither the finalizer nor the notes are stored, so a restored object
-    /// stays [arriving](crate::notes::is_arriving). The steps must make nothing that the finalizer has to
+    /// stays [arriving](crate::restore::is_pending). The steps must make nothing that the finalizer has to
     /// clean up.
     pub fn provisional(&mut self) {
         self.is_provisional = true;
@@ -251,10 +255,10 @@ impl<K: Kind, A> Plan<K, A> {
         self.is_interim = true;
     }
 
-    /// Leaves it to the object's [guest](crate::Controller::GUEST_CONDITION) to use up the user's
-    /// [waiver](crate::notes::RESTORE_COMPLETE).
-    pub fn leave_waiver(&mut self) {
-        self.leaves_waiver = true;
+    /// Leaves it to the object's [guest](crate::Controller::SECONDARY_CONDITION) to use up the user's
+    /// [waiver](crate::restore::RESTORE_COMPLETE).
+    pub fn keep_restore_override(&mut self) {
+        self.keeps_restore_override = true;
     }
 
     /// Lets the deleted object go, once the steps have succeeded.
@@ -285,7 +289,7 @@ impl<K: Kind, A> Plan<K, A> {
     /// The object with its notes, as the next pass will see it if this plan is applied.
     pub fn outcome(&self) -> K {
         let mut object = self.object.clone();
-        self.notes.store(&mut object);
+        self.state.store(&mut object);
         object
     }
 }

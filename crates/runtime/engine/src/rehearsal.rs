@@ -154,7 +154,7 @@ impl Forecast {
         self.departures.push(Departure { machine: machine.name().to_owned(), fields });
     }
 
-    /// Notes the fate of each object that differs between two lists.
+    /// State the fate of each object that differs between two lists.
     pub fn compare<'a, T: ApiObject + 'a>(
         &mut self,
         before: impl IntoIterator<Item = &'a T>,
@@ -188,8 +188,8 @@ pub struct Effect<K> {
 
 impl<K: Kind> Effect<K> {
     pub fn of<A>(mut plan: Plan<K, A>, stored: &K) -> Self {
-        if !plan.hold_for_arrivals(stored, false) {
-            plan.record_notes(true);
+        if !plan.hold_for_restore(stored, false) {
+            plan.record_state(true);
         }
         let writes = plan.steps.into_iter().filter_map(|step| match step {
             Step::Write(write) | Step::Adopt(write) => Some(write),

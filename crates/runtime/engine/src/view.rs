@@ -100,7 +100,11 @@ impl View {
     }
 
     /// Reads an [`Index`]. Only a change to one of `topics` wakes this pass's object.
-    pub fn consult<I: Index, T>(&self, topics: &[I::Topic], read: impl FnOnce(&I) -> T) -> Result<T, Error> {
+    pub fn read_index<I: Index, T>(
+        &self,
+        topics: &[I::Topic],
+        read: impl FnOnce(&I) -> T,
+    ) -> Result<T, Error> {
         let index = self.store.index::<I>();
         if !index.lock().is_complete {
             for resource in I::kinds() {
@@ -126,7 +130,7 @@ impl View {
     /// Waits until no other pass of this process has the turn called `name`, and keeps it until this pass
     /// ends. That saves conflicts between passes that would all pick the same thing. It makes nothing safe:
     /// other processes do not take part.
-    pub async fn take_turn(&self, name: &str) {
+    pub async fn lock(&self, name: &str) {
         let turn = self.store.turns.take(name).await;
         self.turns.lock().push(turn);
     }

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 use keelwright_client::{
-    APPLY_MANAGER, Change, Changes, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel,
+    APPLY_MANAGER, Change, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvents,
 };
 use keelwright_engine::Clock;
 use keelwright_object::{Key, Resource};
@@ -329,7 +329,12 @@ impl Server for MemoryServer {
         Ok(Page { items, resource_version: version.to_string(), next: None })
     }
 
-    async fn watch(&self, resource: &Resource, scope: &Scope, since: &str) -> Result<Changes, ServerError> {
+    async fn watch(
+        &self,
+        resource: &Resource,
+        scope: &Scope,
+        since: &str,
+    ) -> Result<WatchEvents, ServerError> {
         Ok(self.events(resource, scope, since)?.map_ok(Change::from).err_into().boxed())
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use keelwright_api::ipam::{AddressReservation, IPAddress, IPAddressClaim, metal3};
-use keelwright_engine::notes;
+use keelwright_engine::state;
 use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::Value;
 
@@ -20,8 +20,8 @@ impl Holders {
     pub(crate) fn one_address_one_holder(&mut self, lab: &Lab) -> Result<()> {
         let mut signs = Vec::new();
         for claim in claims(lab)? {
-            let Some(address) = notes::note(&claim, "address") else { continue };
-            let first = self.given.entry(notes::identity(&claim)).or_insert_with(|| address.clone());
+            let Some(address) = state::note(&claim, "address") else { continue };
+            let first = self.given.entry(state::identity(&claim)).or_insert_with(|| address.clone());
             ensure!(
                 *first == address,
                 "promise 4: the address of {claim:?} changed from {first} to {address}"
@@ -51,7 +51,7 @@ impl Holders {
 
 /// At rest, the ledger says exactly what the claims do.
 pub(crate) fn ledger_matches_claims(lab: &Lab) -> Result<()> {
-    let noted = |claim: &Object| Some((claim.uid().to_owned(), notes::note(claim, "address")?));
+    let noted = |claim: &Object| Some((claim.uid().to_owned(), state::note(claim, "address")?));
     let mut noted: Vec<_> = claims(lab)?.iter().filter_map(noted).collect();
     let ledger = lab.list::<AddressReservation>()?.into_iter();
     let mut reserved: Vec<_> = ledger.map(|entry| (entry.spec.claim_uid, entry.spec.address)).collect();
@@ -63,10 +63,10 @@ pub(crate) fn ledger_matches_claims(lab: &Lab) -> Result<()> {
 
 /// Whether the object is a pool that was backed up after a claim went and before it noted that.
 pub(crate) fn counts_a_released_claim(pool: &Object, backup: &[Object]) -> Result<bool> {
-    let Some(roll) = notes::note(pool, "roll") else { return Ok(false) };
+    let Some(roll) = state::note(pool, "roll") else { return Ok(false) };
     let held = serde_json::from_str::<Value>(&roll)?["held"].as_u64().context("the roll has no count")?;
     let name = format!("{} {}", pool.resource.kind, pool.key());
-    let saved = backup.iter().filter(|claim| notes::note(*claim, "pool").as_ref() == Some(&name)).count();
+    let saved = backup.iter().filter(|claim| state::note(*claim, "pool").as_ref() == Some(&name)).count();
     Ok(held > saved as u64)
 }
 

@@ -10,8 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use keelwright_api::cluster::Cluster;
 use keelwright_api::dev::DevMachine;
 use keelwright_client::{Part, ServerError};
-use keelwright_engine::notes::{self, RESTORE_COMPLETE};
-use keelwright_engine::{Clock, Engine};
+use keelwright_engine::restore::RESTORE_COMPLETE;
+use keelwright_engine::{Clock, Engine, state};
 use keelwright_object::{ApiObject, Key, Object, Resource};
 use keelwright_provider_dev::in_memory::World;
 use parking_lot::Mutex;
@@ -306,7 +306,7 @@ impl<'a> Run<'a> {
         for (owner, _) in lab.waits().iter().filter(|(_, wait)| wait.starts_with("RestoreIncomplete")) {
             let is_saved = |saved: &&Object| saved.resource == owner.resource && saved.key() == owner.key();
             let saved = backup.iter().find(is_saved).context("an object that was not restored waits")?;
-            if notes::unfinished(saved).is_empty() && !counts_a_released_claim(saved, &backup)? {
+            if state::unfinished(saved).is_empty() && !counts_a_released_claim(saved, &backup)? {
                 bail!("promise 7: {owner:?} still waits, though everything has arrived");
             }
             let waiver = json!({ "metadata": { "annotations": { RESTORE_COMPLETE: "true" } } });

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
-use keelwright_client::{Changes, Connector, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel};
+use keelwright_client::{
+    Connector, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvents,
+};
 use keelwright_object::{Key, Resource};
 use keelwright_provider_dev::in_memory::World;
 use serde_json::Value;
@@ -123,7 +125,12 @@ impl Server for Wire {
         in_time(self.server.list(resource, scope, next)).await
     }
 
-    async fn watch(&self, resource: &Resource, scope: &Scope, since: &str) -> Result<Changes, ServerError> {
+    async fn watch(
+        &self,
+        resource: &Resource,
+        scope: &Scope,
+        since: &str,
+    ) -> Result<WatchEvents, ServerError> {
         let (weather, watched) = (self.weather.clone(), resource.clone());
         let changes = in_time(self.server.watch(resource, scope, since)).await?.map(move |change| {
             let arrival = weather.lag(&watched).map(tokio::time::sleep);

@@ -2,6 +2,7 @@
 //!
 //! Members are found by the Cluster's name, so one that has lost its owners still goes.
 
+use crate::reasons;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use keelwright_api::annotations::{DELETION_PROTECTION, KCP_CLEANUP_HOOK};
@@ -27,18 +28,20 @@ fn advance(plan: &mut ClusterPlan, observed: &Observed, context: &Context) -> Re
     if plan.object.annotation(DELETION_PROTECTION).is_some() {
         let message =
             format!("It has the annotation {DELETION_PROTECTION}. Remove that to let the deletion begin");
-        return Err(Wait { reason: "DeletionProtected", message });
+        return Err(Wait { reason: reasons::DELETION_PROTECTED, message });
     }
     let parts = observed.infrastructure.iter().chain(&observed.control_plane);
-    latecomers::await_parts(plan, parts, context).map_err(because("WaitingForRestore"))?;
-    delete_workers(plan, observed).map_err(because("WaitingForWorkersDeletion"))?;
-    delete_control_plane(plan, observed).map_err(because("WaitingForControlPlaneDeletion"))?;
+    latecomers::await_parts(plan, parts, context).map_err(because(reasons::WAITING_FOR_RESTORE))?;
+    delete_workers(plan, observed).map_err(because(reasons::WAITING_FOR_WORKERS_DELETION))?;
+    delete_control_plane(plan, observed).map_err(because(reasons::WAITING_FOR_CONTROL_PLANE_DELETION))?;
     let infrastructure = observed.infrastructure.as_ref().map_or(Ok(()), |part| part.delete(plan));
-    infrastructure.map_err(because("WaitingForInfrastructureDeletion"))?;
+    infrastructure.map_err(because(reasons::WAITING_FOR_INFRASTRUCTURE_DELETION))?;
     let cluster = plan.object.clone();
     let generated = observed.remaining_secrets.iter().filter(|secret| is_generated(secret, &cluster));
     match delete_all(plan, generated) {
-        Some(left) => Err(because("WaitingForSecretDeletion")(format!("{left} must be deleted first"))),
+        Some(left) => {
+            Err(because(reasons::WAITING_FOR_SECRET_DELETION)(format!("{left} must be deleted first")))
+        }
         None => Ok(()),
     }
 }

@@ -5,11 +5,13 @@
 
 use std::collections::BTreeSet;
 
+use crate::reasons;
 use keelwright_api::cluster::{Cluster, ClusterPhase, ClusterReplicas, ClusterStatus, Machine, MachineSet};
 use keelwright_api::labels;
 use keelwright_api::meta::{Condition, ConditionStatus, Conditions, Summary};
 use keelwright_api::naming::label_value;
 use keelwright_api::replicas::{self, Replicas, UP_TO_DATE, count_versions, listed};
+use keelwright_engine::Reason;
 use keelwright_object::ApiObject;
 
 use super::initialization::CONTROL_PLANE_AVAILABLE;
@@ -226,40 +228,40 @@ fn available(cluster: &Cluster, observed: &Observed, conditions: &Conditions) ->
 }
 
 /// What the topology's controller waits for, so that `Waiting` is the one place to look.
-fn topology_blocker(cluster: &Cluster, conditions: &Conditions) -> Option<(&'static str, String)> {
+fn topology_blocker(cluster: &Cluster, conditions: &Conditions) -> Option<(Reason, String)> {
     cluster.spec.topology.as_ref()?;
     let unmet = conditions.get(Cluster::TOPOLOGY_RECONCILED).filter(|found| !found.is_true())?;
-    let reason = if unmet.reason == "RestoreIncomplete" { "RestoreIncomplete" } else { "WaitingForTopology" };
+    let reason = if unmet.reason == reasons::RESTORE_INCOMPLETE {
+        reasons::RESTORE_INCOMPLETE
+    } else {
+        reasons::WAITING_FOR_TOPOLOGY
+    };
     Some((reason, unmet.message.clone()))
 }
 
 /// The earliest thing that keeps the Cluster from being Available. All that follows it waits too.
-fn blocker(
-    cluster: &Cluster,
-    observed: &Observed,
-    conditions: &Conditions,
-) -> Option<(&'static str, String)> {
+fn blocker(cluster: &Cluster, observed: &Observed, conditions: &Conditions) -> Option<(Reason, String)> {
     let unmet =
         |type_| conditions.get(type_).filter(|found| !found.is_true()).map(|found| found.message.clone());
     let provisioned =
         cluster.status.as_ref().and_then(|status| status.initialization.infrastructure_provisioned);
     if provisioned != Some(true) || !conditions.is_true(INFRASTRUCTURE_READY) {
         let of_part = observed.infrastructure.as_ref().map(|part| part.blocker("is not ready"));
-        return Some(("WaitingForInfrastructure", of_part.or_else(|| unmet(INFRASTRUCTURE_READY))?));
+        return Some((reasons::WAITING_FOR_INFRASTRUCTURE, of_part.or_else(|| unmet(INFRASTRUCTURE_READY))?));
     }
     if has_standalone_control_plane(cluster) && cluster.spec.control_plane_endpoint.authority().is_none() {
         return Some((
-            "WaitingForEndpoint",
+            reasons::WAITING_FOR_ENDPOINT,
             "No provider supplies spec.controlPlaneEndpoint. Set its host and port".into(),
         ));
     }
     if let Some(message) = unmet(CONTROL_PLANE_INITIALIZED).or_else(|| unmet(CONTROL_PLANE_AVAILABLE)) {
         let of_part = observed.control_plane.as_ref().map(|part| part.blocker("is not available"));
-        return Some(("WaitingForControlPlane", of_part.unwrap_or(message)));
+        return Some((reasons::WAITING_FOR_CONTROL_PLANE, of_part.unwrap_or(message)));
     }
-    (unmet(CONNECTED).map(|message| ("WaitingForConnection", message)))
-        .or_else(|| unmet(WORKERS_AVAILABLE).map(|message| ("WaitingForWorkers", message)))
-        .or_else(|| unmet(AVAILABLE).map(|message| ("WaitingForCondition", first_point(&message))))
+    (unmet(CONNECTED).map(|message| (reasons::WAITING_FOR_CONNECTION, message)))
+        .or_else(|| unmet(WORKERS_AVAILABLE).map(|message| (reasons::WAITING_FOR_WORKERS, message)))
+        .or_else(|| unmet(AVAILABLE).map(|message| (reasons::WAITING_FOR_CONDITION, first_point(&message))))
 }
 
 fn phase(cluster: &Cluster) -> ClusterPhase {

@@ -335,7 +335,10 @@ fn a_protected_cluster_loses_nothing_to_a_deletion_that_got_past_admission() {
     mark_deleted(&mut scene.cluster);
     scene.cluster.set_annotation(DELETION_PROTECTION, "");
     let plan = scene.pass();
-    assert_eq!((steps(&plan), plan.releases(), plan.waits()[0].reason), (vec![], false, "DeletionProtected"));
+    assert_eq!(
+        (steps(&plan), plan.releases(), plan.waits()[0].reason.as_str()),
+        (vec![], false, "DeletionProtected")
+    );
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::reasons;
 use keelwright_api::cluster::{Machine, MachineHealthCheck, RemediationTemplateRef};
 use keelwright_api::labels;
 use keelwright_api::meta::Condition;
@@ -55,7 +56,7 @@ impl External {
             }
             (None, None) => {
                 let (reason, RemediationTemplateRef { kind, name, .. }) =
-                    ("RemediationTemplateNotFound", &self.reference);
+                    (reasons::REMEDIATION_TEMPLATE_NOT_FOUND, &self.reference);
                 let message = format!("{kind} {name} does not exist");
                 plan.wait(reason, &message);
                 return (Condition::new(EXTERNALLY_REMEDIATED, false, reason).with_message(message), None);

@@ -2,6 +2,7 @@
 //!
 //! Only one of their Machines is then replaced. If its replacement joins, the network works and the rest follow.
 
+use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::annotations::REMEDIATE_MACHINE;
 use keelwright_api::cluster::MachineHealthCheck;
@@ -47,7 +48,7 @@ impl Partition {
     pub(super) fn objection(&self, target: &Target) -> Option<Wait> {
         let is_asked_for = target.machine.annotation(REMEDIATE_MACHINE).is_some();
         (has_silent_node(target) && target.machine.name() != self.first && !is_asked_for).then(|| Wait {
-            reason: "AllNodesSilent",
+            reason: reasons::ALL_NODES_SILENT,
             message: format!(
                 "The Nodes stopped reporting together, which points to the network. No Machine but {} is \
                  remediated until some Node has been Ready for a minute. To replace another now, annotate it \

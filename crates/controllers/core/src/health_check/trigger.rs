@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use crate::reasons;
 use keelwright_api::cluster::RemediationTrigger;
 use keelwright_engine::Wait;
 
@@ -25,14 +26,14 @@ pub(super) fn headroom(trigger: &RemediationTrigger, total: usize, unhealthy: us
         "{unhealthy} of {total} Machines are unhealthy or not yet started, and \
          spec.remediation.triggerIf.{field} allows remediation for {least} to {most}"
     );
-    Err(Wait { reason: "TooManyUnhealthy", message })
+    Err(Wait { reason: reasons::TOO_MANY_UNHEALTHY, message })
 }
 
 fn parse_range(text: &str) -> Result<RangeInclusive<usize>, Wait> {
     let bounds = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')?.split_once('-'));
     let range = bounds.and_then(|(least, most)| Some(least.parse().ok()?..=most.parse().ok()?));
     range.filter(|range| !range.is_empty()).ok_or_else(|| Wait {
-        reason: "InvalidSpec",
+        reason: reasons::INVALID_SPEC,
         message: "unhealthyInRange must look like [1-3], with the smaller number first".into(),
     })
 }

@@ -12,6 +12,7 @@ mod wake_tests;
 
 use std::fmt;
 
+use crate::reasons;
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::annotations::{
@@ -22,6 +23,7 @@ use keelwright_api::cluster::Machine;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
 use keelwright_contract::membership::is_control_plane;
+use keelwright_engine::restore;
 use keelwright_engine::{Context, Effects, Unreachable, Wait, Write};
 use keelwright_object::ApiObject;
 
@@ -89,33 +91,34 @@ impl Deletion<'_> {
     fn advance(&self, plan: &mut MachinePlan) -> Result<(), Wait> {
         let Observed { infrastructure, bootstrap, unowned_data, .. } = self.observed;
         latecomers::await_all(plan, infrastructure, bootstrap.as_ref(), unowned_data.as_ref(), self.context)
-            .map_err(because("WaitingForRestore"))?;
+            .map_err(because(reasons::WAITING_FOR_RESTORE))?;
         let runs_without_object = self.may_run_without_object(plan);
         if runs_without_object {
-            latecomers::await_running_hosts(plan, infrastructure).map_err(because("WaitingForRestore"))?;
+            latecomers::await_running_hosts(plan, infrastructure)
+                .map_err(because(reasons::WAITING_FOR_RESTORE))?;
         }
         let tends_node = self.has_node() && !self.control_plane_is_going();
         if tends_node && !Stage::PreDrainHooks.is_finished(plan) {
             self.hooks(plan, Stage::PreDrainHooks, PRE_DRAIN_HOOK_PREFIX)
-                .map_err(because("WaitingForPreDrainHook"))?;
+                .map_err(because(reasons::WAITING_FOR_PRE_DRAIN_HOOK))?;
         }
         // Pods cannot end in good order on a host that is already being taken away.
         let host_stays =
             runs_without_object || infrastructure.object().is_some_and(|host| !host.is_deleting());
         if tends_node && host_stays {
-            self.drain(plan).map_err(because("DrainingNode"))?;
-            self.detach_volumes(plan).map_err(because("WaitingForVolumeDetach"))?;
+            self.drain(plan).map_err(because(reasons::DRAINING_NODE))?;
+            self.detach_volumes(plan).map_err(because(reasons::WAITING_FOR_VOLUME_DETACH))?;
             // With or without hooks, this records that the stages above are over.
             Stage::PreTerminateHooks.begin(plan, self.context.now);
         }
         self.hooks(plan, Stage::PreTerminateHooks, PRE_TERMINATE_HOOK_PREFIX)
-            .map_err(because("WaitingForPreTerminateHook"))?;
-        infrastructure.delete(plan).map_err(because("WaitingForInfrastructureDeletion"))?;
+            .map_err(because(reasons::WAITING_FOR_PRE_TERMINATE_HOOK))?;
+        infrastructure.delete(plan).map_err(because(reasons::WAITING_FOR_INFRASTRUCTURE_DELETION))?;
         if let Some(config) = bootstrap {
-            config.delete(plan).map_err(because("WaitingForBootstrapDeletion"))?;
+            config.delete(plan).map_err(because(reasons::WAITING_FOR_BOOTSTRAP_DELETION))?;
         }
         // Last, because a kubelet that still runs would register its Node again.
-        if tends_node { self.delete_node(plan).map_err(because("DeletingNode")) } else { Ok(()) }
+        if tends_node { self.delete_node(plan).map_err(because(reasons::DELETING_NODE)) } else { Ok(()) }
     }
 
     /// Whether the provider's object is missing without having been deleted, and the Node does not show that the
@@ -131,7 +134,7 @@ impl Deletion<'_> {
         let may_have_one = match self.sighting {
             Sighting::Absent => false,
             // Outside a restore, only a cluster that has never come up has no kubeconfig.
-            Sighting::Unreachable(Unreachable::NoKubeconfig) => self.context.was_restored(self.machine),
+            Sighting::Unreachable(Unreachable::NoKubeconfig) => restore::was_restored(self.machine),
             _ => true,
         };
         may_have_one || node::name(self.machine).is_some()

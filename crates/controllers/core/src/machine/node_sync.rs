@@ -12,7 +12,7 @@ use keelwright_api::replicas::{self, UP_TO_DATE};
 use keelwright_api::{annotations, labels, taints};
 use keelwright_contract::owners;
 use keelwright_engine::Write;
-use keelwright_engine::notes::NOTES;
+use keelwright_engine::state::STATE_ANNOTATION;
 use keelwright_object::ApiObject;
 use regex::Regex;
 
@@ -56,7 +56,7 @@ impl NodeSync {
 
     fn carries_annotation(&self, key: &str) -> bool {
         const BOOKKEEPING: [&str; 4] = [
-            NOTES,
+            STATE_ANNOTATION,
             annotations::LABELS_FROM_MACHINE,
             annotations::ANNOTATIONS_FROM_MACHINE,
             annotations::TAINTS_FROM_MACHINE,

@@ -1,5 +1,6 @@
 //! Takes over what the bootstrap and infrastructure providers report.
 
+use crate::reasons;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::annotations::CERTIFICATES_EXPIRY;
@@ -85,7 +86,7 @@ fn take_certificate_expiry(plan: &mut MachinePlan, config: Option<&Part>) {
     match text.map(str::parse::<Timestamp>).transpose() {
         Ok(expiry) => plan.object.status.get_or_insert_default().certificates_expiry_date = expiry.map(Time),
         Err(_) => plan.wait(
-            "InvalidCertificatesExpiry",
+            reasons::INVALID_CERTIFICATES_EXPIRY,
             format!(
                 "The annotation {CERTIFICATES_EXPIRY} on the Machine or its bootstrap config is not a time such as \
                  2030-01-31T12:00:00Z. Correct or remove it"

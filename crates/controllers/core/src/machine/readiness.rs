@@ -1,10 +1,12 @@
 //! Sums a Machine up: Ready, Available, its phase, and what it waits for.
 
+use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::cluster::{Machine, MachinePhase};
 use keelwright_api::meta::{Condition, Conditions, Summary};
 use keelwright_api::replicas::HEALTH_CHECK_SUCCEEDED;
+use keelwright_engine::Reason;
 use keelwright_object::ApiObject;
 
 use super::node::{self, NODE_HEALTHY};
@@ -62,7 +64,7 @@ fn availability(plan: &mut MachinePlan, ready_since: Timestamp, now: Timestamp) 
     if seconds <= 0 || has_elapsed(plan, ready_since, SignedDuration::from_secs(seconds.into()), now) {
         return Condition::new(AVAILABLE, true, AVAILABLE);
     }
-    let reason = "WaitingForMinReadySeconds";
+    let reason = reasons::WAITING_FOR_MIN_READY_SECONDS;
     plan.wait(reason, format!("It has not yet been Ready for the {seconds} s of spec.minReadySeconds"));
     Condition::new(AVAILABLE, false, reason)
 }
@@ -73,27 +75,27 @@ fn blocker(
     observed: &Observed,
     conditions: &Conditions,
     ready: &Condition,
-) -> Option<(&'static str, String)> {
+) -> Option<(Reason, String)> {
     let host = &observed.infrastructure;
     if let Some(config) = &observed.bootstrap
         && (machine.spec.bootstrap.data_secret_name.is_none() || !conditions.is_true(BOOTSTRAP_CONFIG_READY))
     {
-        return Some(("WaitingForBootstrapData", config.blocker("is not ready")));
+        return Some((reasons::WAITING_FOR_BOOTSTRAP_DATA, config.blocker("is not ready")));
     }
     if host.has_reached(Milestone::Provisioned) && machine.spec.provider_id.is_none() {
-        return Some(("WaitingForInfrastructure", host.blocker("has not set spec.providerID")));
+        return Some((reasons::WAITING_FOR_INFRASTRUCTURE, host.blocker("has not set spec.providerID")));
     }
     if machine.spec.provider_id.is_none() || !conditions.is_true(INFRASTRUCTURE_READY) {
-        return Some(("WaitingForInfrastructure", host.blocker("is not ready")));
+        return Some((reasons::WAITING_FOR_INFRASTRUCTURE, host.blocker("is not ready")));
     }
     if let Some(health) = conditions.get(NODE_HEALTHY).filter(|health| !health.is_true()) {
         let message = match node::name(machine).filter(|_| health.message.starts_with("* ")) {
             Some(name) => format!("Node {name} is not healthy: {}", first_point(&health.message)),
             None => health.message.clone(),
         };
-        return Some(("WaitingForNode", message));
+        return Some((reasons::WAITING_FOR_NODE, message));
     }
-    (!ready.is_true()).then(|| ("WaitingForCondition", first_point(&ready.message)))
+    (!ready.is_true()).then(|| (reasons::WAITING_FOR_CONDITION, first_point(&ready.message)))
 }
 
 fn phase(machine: &Machine) -> MachinePhase {

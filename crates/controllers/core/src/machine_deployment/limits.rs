@@ -1,5 +1,6 @@
 //! A MachineDeployment's limits, as numbers of Machines.
 
+use crate::reasons;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use keelwright_api::cluster::{MachineDeploymentSpec, RolloutStrategyType};
 use keelwright_engine::Wait;
@@ -73,7 +74,7 @@ pub(crate) fn share(
         }
     };
     number.ok_or_else(|| Wait {
-        reason: "InvalidSpec",
+        reason: reasons::INVALID_SPEC,
         message: format!(
             "{field} must be a number such as 2, or a percentage such as \"25%\", and not negative"
         ),

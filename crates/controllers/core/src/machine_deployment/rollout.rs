@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 
+use crate::reasons;
 use jiff::Timestamp;
 use keelwright_api::cluster::{Machine, MachineDeployment};
 use keelwright_api::{annotations, replicas};
@@ -67,7 +68,7 @@ impl<'a> Rollout<'a> {
         }
         if let Some(unsettled) = self.all().find(|member| !member.is_accounted_for()) {
             plan.wait(
-                "StatusUnknown",
+                reasons::STATUS_UNKNOWN,
                 format!("MachineSet {} has not counted its Machines yet", unsettled.set.name()),
             );
         } else {
@@ -190,7 +191,7 @@ impl<'a> Rollout<'a> {
             if is_paused(self.deployment) {
                 let name = self.deployment.name();
                 plan.wait(
-                    "RolloutPaused",
+                    reasons::ROLLOUT_PAUSED,
                     format!("spec.paused is set; run `keelwright rollout resume machinedeployment/{name}`"),
                 );
             }
@@ -199,19 +200,22 @@ impl<'a> Rollout<'a> {
         with_work.filter_map(Member::pause).for_each(|pause| hold(plan, &pause));
         for Member { set, .. } in self.all() {
             if let Some(waiting) = set.status.as_ref().and_then(|status| status.conditions.get(WAITING)) {
-                plan.wait("MachineSetWaiting", format!("MachineSet {}: {}", set.name(), waiting.message));
+                plan.wait(
+                    reasons::MACHINE_SET_WAITING,
+                    format!("MachineSet {}: {}", set.name(), waiting.message),
+                );
             }
         }
         let Some(outdated) = outdated.filter(|_| self.is_rolling) else { return };
         let new = self.current.iter().flat_map(|current| &current.machines);
         if self.limits.is_on_delete {
             plan.wait(
-                "OutdatedMachinesRemain",
+                reasons::OUTDATED_MACHINES_REMAIN,
                 format!("The strategy is OnDelete, so delete {outdated} to go on"),
             );
         } else if let Some(starting) = members::named(new.filter(|machine| !is_available(machine))) {
             plan.wait(
-                "MachinesNotAvailable",
+                reasons::MACHINES_NOT_AVAILABLE,
                 format!("The rollout waits for {starting} to become available"),
             );
         }

@@ -1,5 +1,6 @@
 //! Deleting a MachinePool: the provider's pool, any Machines that it left, the bootstrap config, the Nodes.
 
+use crate::reasons;
 use jiff::SignedDuration;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
@@ -31,20 +32,24 @@ pub(super) fn plan(plan: &mut PoolPlan, observed: &Observed, context: &Context) 
 fn advance(plan: &mut PoolPlan, observed: &Observed, context: &Context) -> Result<(), Wait> {
     let Observed { infrastructure, bootstrap, machines, unowned_data, .. } = observed;
     latecomers::await_all(plan, infrastructure, bootstrap.as_ref(), unowned_data.as_ref(), context)
-        .map_err(because("WaitingForRestore"))?;
+        .map_err(because(reasons::WAITING_FOR_RESTORE))?;
     if runs_without_object(plan, observed) {
-        latecomers::await_running_hosts(plan, infrastructure).map_err(because("WaitingForRestore"))?;
+        latecomers::await_running_hosts(plan, infrastructure)
+            .map_err(because(reasons::WAITING_FOR_RESTORE))?;
     }
     // First, because the provider would replace any host that went before it.
-    infrastructure.delete(plan).map_err(because("WaitingForInfrastructureDeletion"))?;
+    infrastructure.delete(plan).map_err(because(reasons::WAITING_FOR_INFRASTRUCTURE_DELETION))?;
     if let Some(left) = members::named(machines) {
         machines.iter().for_each(|machine| plan.delete(machine));
-        return Err(Wait { reason: "MachinesDeleting", message: format!("{left} must be deleted first") });
+        return Err(Wait {
+            reason: reasons::MACHINES_DELETING,
+            message: format!("{left} must be deleted first"),
+        });
     }
     if let Some(config) = bootstrap {
-        config.delete(plan).map_err(because("WaitingForBootstrapDeletion"))?;
+        config.delete(plan).map_err(because(reasons::WAITING_FOR_BOOTSTRAP_DELETION))?;
     }
-    delete_nodes(plan, observed, context).map_err(because("DeletingNodes"))
+    delete_nodes(plan, observed, context).map_err(because(reasons::DELETING_NODES))
 }
 
 /// Whether the provider's pool is missing without having been deleted, while one of its Nodes reports.

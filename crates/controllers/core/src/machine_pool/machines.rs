@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
+use crate::reasons;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use keelwright_api::cluster::{Machine, MachinePool, MachineSpec};
@@ -58,7 +59,7 @@ pub(super) fn plan(plan: &mut PoolPlan, observed: &Observed, now: Timestamp) {
         machines.iter().filter(|machine| has_lost_its_host(machine)).for_each(|machine| plan.delete(machine));
         let absence = infrastructure
             .absence()
-            .map(|why| Wait { reason: "WaitingForInfrastructure", message: why.into() });
+            .map(|why| Wait { reason: reasons::WAITING_FOR_INFRASTRUCTURE, message: why.into() });
         Remediation {
             machines: machines.iter().collect(),
             max_in_flight: usize::MAX,

@@ -1,11 +1,13 @@
 //! Sums a MachinePool up: counters, conditions, its phase, and what it waits for.
 
+use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Node, ObjectReference};
 use keelwright_api::annotations::REPLICAS_MANAGED_BY;
 use keelwright_api::cluster::{Machine, MachinePool, MachinePoolPhase, MachinePoolStatus};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::{self, Replicas, activity, count_versions, counted};
+use keelwright_engine::Reason;
 use keelwright_object::ApiObject;
 
 use super::{Observed, PoolPlan, nodes};
@@ -141,17 +143,17 @@ fn phase(pool: &MachinePool, status: &MachinePoolStatus, desired: i32) -> Machin
 }
 
 /// The earliest thing that keeps the pool from being as its spec asks. All that follows it waits too.
-fn blocker(status: &MachinePoolStatus, observed: &Observed) -> Option<(&'static str, String)> {
+fn blocker(status: &MachinePoolStatus, observed: &Observed) -> Option<(Reason, String)> {
     let Observed { bootstrap, infrastructure, machines, nodes, .. } = observed;
     let conditions = &status.conditions;
     let has_data = status.initialization.bootstrap_data_secret_created == Some(true);
     if let Some(config) =
         bootstrap.as_ref().filter(|_| !has_data || !conditions.is_true(BOOTSTRAP_CONFIG_READY))
     {
-        return Some(("WaitingForBootstrapData", config.blocker("is not ready")));
+        return Some((reasons::WAITING_FOR_BOOTSTRAP_DATA, config.blocker("is not ready")));
     }
     if !is_provisioned(status) || infrastructure.absence().is_some() {
-        return Some(("WaitingForInfrastructure", infrastructure.blocker("is not provisioned")));
+        return Some((reasons::WAITING_FOR_INFRASTRUCTURE, infrastructure.blocker("is not provisioned")));
     }
     for (type_, state) in [
         ("ScalingUp", "has too few hosts"),
@@ -159,15 +161,21 @@ fn blocker(status: &MachinePoolStatus, observed: &Observed) -> Option<(&'static 
         ("RollingOut", "has hosts of another Kubernetes version"),
     ] {
         if conditions.is_true(type_) {
-            return Some(("WaitingForInfrastructure", infrastructure.blocker(state)));
+            return Some((reasons::WAITING_FOR_INFRASTRUCTURE, infrastructure.blocker(state)));
         }
     }
     if let Some(cause) = nodes.as_ref().err().filter(|_| !observed.has_machines()) {
-        return Some(("WaitingForConnection", format!("The Nodes cannot be inspected, because {cause}")));
+        return Some((
+            reasons::WAITING_FOR_CONNECTION,
+            format!("The Nodes cannot be inspected, because {cause}"),
+        ));
     }
     let lack = conditions.get(AVAILABLE).filter(|found| !found.is_true())?;
     Some(match members::named(machines.iter().filter(|machine| !replicas::is_true(machine, AVAILABLE))) {
-        Some(named) => ("WaitingForMachines", format!("Not available: {named}")),
-        None => ("WaitingForNodes", infrastructure.blocker(&format!("lacks Ready Nodes: {}", lack.message))),
+        Some(named) => (reasons::WAITING_FOR_MACHINES, format!("Not available: {named}")),
+        None => (
+            reasons::WAITING_FOR_NODES,
+            infrastructure.blocker(&format!("lacks Ready Nodes: {}", lack.message)),
+        ),
     })
 }

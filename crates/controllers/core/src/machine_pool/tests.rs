@@ -285,7 +285,10 @@ fn nodes_count_by_their_readiness_its_age_and_their_version() {
         let mut scene = Scene::running();
         edit(&mut scene);
         let plan = scene.pass();
-        assert_eq!((scene.counts(), plan.waits().first().map_or("", |wait| wait.reason)), (counts, reason));
+        assert_eq!(
+            (scene.counts(), plan.waits().first().map_or("", |wait| wait.reason.as_str())),
+            (counts, reason)
+        );
         assert_eq!(plan.recheck(), (counts[2] == 0).then(|| at(30)));
     }
 }
@@ -420,7 +423,7 @@ fn a_deleted_pool_keeps_nodes_that_still_report_while_the_providers_pool_is_not_
     (scene.pool.status, scene.group, scene.config) = (None, None, None);
     let plan = scene.pass();
     assert!(plan.steps().is_empty() && waits(&plan).starts_with("WaitingForRestore"));
-    scene.pool.set_annotation(keelwright_engine::notes::RESTORE_COMPLETE, "true");
+    scene.pool.set_annotation(keelwright_engine::restore::RESTORE_COMPLETE, "true");
     assert_eq!(scene.pass().steps().len(), 2);
 }
 

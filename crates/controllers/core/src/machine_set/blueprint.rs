@@ -1,5 +1,6 @@
 //! The objects that new Machines depend on: two templates and a control plane.
 
+use crate::reasons;
 use keelwright_api::cluster::{Cluster, MachineSpec, MachineTemplate};
 use keelwright_api::meta::ContractRef;
 use keelwright_contract::owners;
@@ -50,7 +51,7 @@ impl Blueprint {
 
     pub(crate) fn missing_templates(&self) -> Vec<Wait> {
         let missing = self.templates.iter().filter_map(|template| template.as_ref().err());
-        missing.map(|why| Wait { reason: "TemplateMissing", message: why.clone() }).collect()
+        missing.map(|why| Wait { reason: reasons::TEMPLATE_MISSING, message: why.clone() }).collect()
     }
 
     /// All that keeps `owner` from making a Machine from `template` now.
@@ -61,10 +62,13 @@ impl Blueprint {
         cluster: Option<&Cluster>,
     ) -> Vec<Wait> {
         let Some(cluster) = cluster.filter(|cluster| !cluster.is_deleting()) else {
-            return vec![Wait { reason: "ClusterDeleting", message: "The Cluster is being deleted".into() }];
+            return vec![Wait {
+                reason: reasons::CLUSTER_DELETING,
+                message: "The Cluster is being deleted".into(),
+            }];
         };
         let failed = preflight::failures(owner, template, self, cluster).into_iter();
-        let failed = failed.map(|message| Wait { reason: "PreflightCheckFailed", message });
+        let failed = failed.map(|message| Wait { reason: reasons::PREFLIGHT_CHECK_FAILED, message });
         self.missing_templates().into_iter().chain(failed).collect()
     }
 }

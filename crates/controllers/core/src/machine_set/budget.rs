@@ -3,6 +3,7 @@
 //! Remediation goes in rounds. Machines from before the latest round are covered by it, so a wide outage
 //! is one round and a crash repeats none. Replacing a Machine made since then starts the next round.
 
+use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::cluster::Machine;
 use keelwright_api::replicas;
@@ -77,7 +78,7 @@ impl Budget {
         let owner = format!("{} {}", plan.object.resource().kind, plan.object.name());
         let limit: Option<u32> =
             plan.object.annotation(RETRIES).map(str::parse).transpose().map_err(|_| Wait {
-                reason: "InvalidSpec",
+                reason: reasons::INVALID_SPEC,
                 message: format!("The annotation {RETRIES} of {owner} must be a whole number"),
             })?;
         if limit.is_some_and(|limit| spent >= limit) {
@@ -86,7 +87,7 @@ impl Budget {
                  template, or for another try annotate {owner} with {RETRIES}={}",
                 spent.saturating_add(1)
             );
-            return Err(Wait { reason: "RemediationBudgetSpent", message });
+            return Err(Wait { reason: reasons::REMEDIATION_BUDGET_SPENT, message });
         }
         let verdict = replicas::condition(machine, replicas::HEALTH_CHECK_SUCCEEDED);
         let failed = verdict.and_then(|verdict| verdict.last_transition_time.as_ref());
@@ -97,7 +98,7 @@ impl Budget {
             plan.recheck_at(due);
             let retry = spent.saturating_add(1);
             let message = format!("A replacement has failed too; retry {retry} is due at {due}");
-            return Err(Wait { reason: "RemediationBackOff", message });
+            return Err(Wait { reason: reasons::REMEDIATION_BACK_OFF, message });
         }
         Ok(())
     }

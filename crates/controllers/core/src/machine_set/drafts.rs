@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use crate::reasons;
 use keelwright_api::cluster::{Machine, MachineSet};
 use keelwright_api::meta::ContractRef;
 use keelwright_api::{labels, naming};
 use keelwright_contract::{owners, provider};
-use keelwright_engine::{Error, Plan, View, Wait, notes};
+use keelwright_engine::{Error, Plan, View, Wait, state};
 use keelwright_object::{ApiObject, Object};
 use serde_json::json;
 
@@ -30,7 +31,7 @@ pub(crate) struct Draft {
 
 /// The set's reserved names that none of its Machines has.
 pub(crate) fn names(set: &MachineSet, machines: &[Machine]) -> BTreeSet<String> {
-    let mut names = notes::unfinished(set);
+    let mut names = state::unfinished(set);
     for machine in machines {
         names.remove(machine.name());
     }
@@ -63,7 +64,7 @@ fn templates_of(set: &MachineSet) -> Vec<ContractRef> {
 }
 
 fn drafted_from(set: &MachineSet) -> Vec<ContractRef> {
-    let noted = notes::note(set, DRAFTED_FROM).and_then(|text| serde_json::from_str(&text).ok());
+    let noted = state::note(set, DRAFTED_FROM).and_then(|text| serde_json::from_str(&text).ok());
     noted.unwrap_or_else(|| templates_of(set))
 }
 
@@ -92,7 +93,7 @@ pub(super) fn discard_beyond<'a>(
         for part in ours {
             plan.delete(part);
             plan.wait(
-                "PartsDeleting",
+                reasons::PARTS_DELETING,
                 format!("The unused {} {} is being deleted", part.resource.kind, part.name()),
             );
         }
@@ -147,7 +148,7 @@ fn machine_name(set: &MachineSet, random: &str) -> Result<String, Wait> {
         Err(error) => error.to_string(),
     };
     Err(Wait {
-        reason: "InvalidSpec",
+        reason: reasons::INVALID_SPEC,
         message: format!("spec.machineNaming.template is unusable: {problem}"),
     })
 }

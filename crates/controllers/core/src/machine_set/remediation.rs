@@ -5,6 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use crate::reasons;
 use jiff::Timestamp;
 use keelwright_api::cluster::{Machine, MachineTemplate};
 use keelwright_api::meta::Condition;
@@ -49,7 +50,7 @@ impl Remediation<'_> {
             let permit = match self.blockers.first() {
                 Some(blocker) => Err(blocker.clone()),
                 None if room == 0 => Err(Wait {
-                    reason: "RemediationDeferred",
+                    reason: reasons::REMEDIATION_DEFERRED,
                     message: format!("spec.remediation.maxInFlight allows {} at a time", self.max_in_flight),
                 }),
                 None => budget.spend(plan, machine),

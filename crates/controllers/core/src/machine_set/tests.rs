@@ -2,7 +2,7 @@ use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::meta::Condition;
 use keelwright_api::{annotations, bootstrap, labels};
 use keelwright_contract::owners;
-use keelwright_engine::notes;
+use keelwright_engine::state;
 use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
@@ -80,7 +80,7 @@ fn parts_of_a_machine_that_cannot_be_made_go_when_it_is_no_longer_wanted() {
             ending(&mut world);
             world.settle();
             assert!(world.made_parts().is_empty());
-            assert!(world.sets.values().all(|set| !set.is_deleting() && notes::unfinished(set).is_empty()));
+            assert!(world.sets.values().all(|set| !set.is_deleting() && state::unfinished(set).is_empty()));
         }
     }
 }
@@ -90,9 +90,9 @@ fn a_machine_that_was_begun_before_a_restore_is_made_under_another_name() {
     let mut world = World { refused: Some("Machine"), ..World::with_set(1) };
     world.settle();
     let set = world.sets.get_mut("s").unwrap();
-    let begun = notes::unfinished(set).pop_first().unwrap();
+    let begun = state::unfinished(set).pop_first().unwrap();
     set.metadata.uid = Some("restored".into());
-    set.set_annotation(notes::RESTORE_COMPLETE, "true");
+    set.set_annotation(keelwright_engine::restore::RESTORE_COMPLETE, "true");
     world.refused = None;
     world.settle();
     assert!(world.machines.len() == 1 && !world.machines.contains_key(&begun));

@@ -9,7 +9,7 @@ use keelwright_api::addons::{
 };
 use keelwright_api::cluster::Cluster;
 use keelwright_contract::owners;
-use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, notes};
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, state};
 use keelwright_object::{ApiObject, Key, Object};
 use parking_lot::Mutex;
 
@@ -56,7 +56,7 @@ pub(super) fn obstacle(
     set: &ClusterResourceSet,
     resource: &ResourceRef,
 ) -> Option<String> {
-    notes::note(binding, &obstacle_note(set.name(), resource))
+    state::note(binding, &obstacle_note(set.name(), resource))
 }
 
 fn obstacle_note(set: &str, resource: &ResourceRef) -> String {
@@ -94,7 +94,7 @@ impl Controller for BindingController {
             return plan;
         };
         owners::add(&mut plan.object, cluster);
-        notes::notes_under(binding, OBSTACLE)
+        state::notes_under(binding, OBSTACLE)
             .keys()
             .for_each(|name| plan.remove_note(&format!("{OBSTACLE}{name}")));
         for (set, sources) in &seen.sets {

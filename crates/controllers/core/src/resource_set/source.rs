@@ -1,5 +1,6 @@
 //! The ConfigMaps and Secrets that hold a set's manifests.
 
+use crate::reasons;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use keelwright_api::addons::{ClusterResourceSet, ResourceKind, ResourceRef, ResourceStrategy, SetRecord};
 use keelwright_engine::{Error, View, Wait};
@@ -31,8 +32,12 @@ impl Source {
                 }
                 ResourceKind::Secret => view.get(namespace, name).await?.map(Contents::of_secret),
             };
-            let missing =
-                || Err(Wait { reason: "ResourceMissing", message: format!("{reference} does not exist") });
+            let missing = || {
+                Err(Wait {
+                    reason: reasons::RESOURCE_MISSING,
+                    message: format!("{reference} does not exist"),
+                })
+            };
             sources.push(Self { reference: reference.clone(), found: found.unwrap_or_else(missing) });
         }
         Ok(sources)
@@ -66,7 +71,7 @@ impl Contents {
         if secret.type_.as_deref() != Some(ClusterResourceSet::SECRET_TYPE) {
             let message =
                 format!("Secret {} is not of the type {}", secret.name(), ClusterResourceSet::SECRET_TYPE);
-            return Err(Wait { reason: "WrongSecretType", message });
+            return Err(Wait { reason: reasons::WRONG_SECRET_TYPE, message });
         }
         let holder = Object::of(&secret);
         Ok(Self::new(holder, secret.data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0)).collect()))

@@ -5,11 +5,12 @@ use keelwright_api::cluster::Cluster;
 use keelwright_api::ipam::{AddressReservation, AddressReservationSpec, IPAddress, IPAddressClaim, metal3};
 use keelwright_api::labels;
 use keelwright_contract::owners;
-use keelwright_engine::notes::{self, NOTES, RESTORE_COMPLETE};
+use keelwright_engine::restore::{self, restored_at};
+use keelwright_engine::state::{self, STATE_ANNOTATION};
 use keelwright_object::{ApiObject, Key, Object};
 
 use crate::allocator::Block;
-use crate::arrivals::{created_at, restored_at};
+use crate::arrivals::created_at;
 use crate::dialect::Dialect;
 use crate::names::{ClaimId, PoolId, PoolKind};
 
@@ -139,15 +140,15 @@ fn cluster_of(object: &Object) -> Option<String> {
 
 fn sign_of_claim(claim: &Object, dialect: Dialect, pool: &PoolId) -> Sign {
     let is_foreign = claim.has_finalizer(dialect.claim_finalizer())
-        && claim.annotation(NOTES).is_none()
-        && claim.annotation(RESTORE_COMPLETE).is_none();
-    let is_from_this_pool = |_: &String| notes::note(claim, POOL_NOTE) == Some(pool.to_string());
+        && claim.annotation(STATE_ANNOTATION).is_none()
+        && !restore::is_overridden(claim);
+    let is_from_this_pool = |_: &String| state::note(claim, POOL_NOTE) == Some(pool.to_string());
     Sign::Claim {
         uid: claim.uid().into(),
-        noted: notes::note(claim, ADDRESS_NOTE)
+        noted: state::note(claim, ADDRESS_NOTE)
             .filter(is_from_this_pool)
             .and_then(|text| Block::parse(&text)),
-        renounced: notes::note(claim, RENOUNCED_NOTE)
+        renounced: state::note(claim, RENOUNCED_NOTE)
             .unwrap_or_default()
             .split_whitespace()
             .map(Into::into)

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use keelwright_engine::manager::MANAGED_ELSEWHERE;
-use keelwright_engine::notes::{self, NOTES};
+use keelwright_engine::restore;
+use keelwright_engine::state::STATE_ANNOTATION;
 use keelwright_object::{ApiObject, Key, Object};
 use serde_json::json;
 
@@ -33,13 +34,13 @@ impl Terms {
         let body = json!({ "spec": { "clusterName": spec["clusterName"] } });
         let mut head = Object { resource: pool.resource(), metadata: pool.metadata.clone(), body };
         head.metadata.resource_version = None;
-        head.remove_annotation(NOTES);
+        head.remove_annotation(STATE_ANNOTATION);
         let mut conditions = pool.body["status"]["conditions"].as_array().into_iter().flatten();
         let is_managed_elsewhere = conditions.any(|condition| condition["reason"] == MANAGED_ELSEWHERE);
         Self {
             head,
             layout: kind.layout(spec),
-            is_open: Roll::of(pool).is_some() && !notes::is_arriving(pool) && !is_managed_elsewhere,
+            is_open: Roll::of(pool).is_some() && !restore::is_pending(pool) && !is_managed_elsewhere,
             accounted_until: accounted_until(pool),
         }
     }

@@ -1,10 +1,11 @@
 //! The steps that give a claim its address, and take it back.
 
+use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::labels;
 use keelwright_api::meta::Condition;
 use keelwright_contract::owners;
-use keelwright_engine::notes::{self, RESTORE_COMPLETE};
+use keelwright_engine::restore::{self};
 use keelwright_engine::{Context, Plan, Write};
 use keelwright_object::{ApiObject, Object};
 
@@ -27,7 +28,7 @@ pub(super) fn plan<C: Claim>(plan: &mut Plan<C>, observed: &Observed, context: &
         Some(why) => {
             plan.provisional();
             if plan.object.is_deleting() || !is_served {
-                plan.wait("PoolPaused", format!("Its pool stands still: {why}"));
+                plan.wait(reasons::POOL_PAUSED, format!("Its pool stands still: {why}"));
             }
         }
         None if plan.object.is_deleting() => release(plan, observed, context.now),
@@ -123,8 +124,8 @@ fn draft<C: Claim>(
         ));
     }
     let is_restored = observed.noted.is_some()
-        && notes::is_arriving(&plan.object)
-        && plan.object.annotation(RESTORE_COMPLETE).is_none();
+        && restore::is_pending(&plan.object)
+        && !restore::is_overridden(&plan.object);
     if is_restored && is_younger_than(plan, SignedDuration::from_mins(ARRIVAL_MINUTES), now) {
         let outlook = format!("which is made anew if it does not arrive within {ARRIVAL_MINUTES} minutes");
         return Err(blocker(
@@ -181,7 +182,10 @@ fn release<C: Claim>(plan: &mut Plan<C>, observed: &Observed, now: Timestamp) {
     if let Some(user) =
         metadata.finalizers.iter().flatten().find(is_user).filter(|_| dialect != Dialect::InCluster)
     {
-        return plan.wait("AddressInUse", format!("It keeps its address while it has the finalizer {user}"));
+        return plan.wait(
+            reasons::ADDRESS_IN_USE,
+            format!("It keeps its address while it has the finalizer {user}"),
+        );
     }
     let terms = observed.terms.as_ref().filter(|terms| !terms.head.is_deleting());
     let grace = terms.and_then(|terms| terms.layout.as_ref().ok()).map_or(0, |layout| layout.grace_seconds);
@@ -190,8 +194,10 @@ fn release<C: Claim>(plan: &mut Plan<C>, observed: &Observed, now: Timestamp) {
         .and_then(|time| time.0.checked_add(SignedDuration::from_secs(grace.into())).ok());
     if let Some(end) = end.filter(|end| grace > 0 && now < *end && !observed.addresses.is_empty()) {
         plan.recheck_at(end);
-        return plan
-            .wait("ReuseGracePeriod", format!("{} keeps its address from reuse until {end}", observed.pool));
+        return plan.wait(
+            reasons::REUSE_GRACE_PERIOD,
+            format!("{} keeps its address from reuse until {end}", observed.pool),
+        );
     }
     for (_, address) in &observed.addresses {
         plan.update(address, |address| {

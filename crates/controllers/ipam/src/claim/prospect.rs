@@ -4,12 +4,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jiff::Timestamp;
 use keelwright_engine::Context;
-use keelwright_engine::notes::RESTORE_COMPLETE;
+use keelwright_engine::Reason;
+use keelwright_engine::restore::{self, RESTORE_COMPLETE, restored_at};
 use keelwright_object::ApiObject;
 
 use super::{EXHAUSTED, FAILED, NOT_READY};
 use crate::allocator::{Block, Layout};
-use crate::arrivals::{closed_until, restored_at};
+use crate::arrivals::closed_until;
 use crate::book::{Page, Sign, Terms};
 use crate::dialect::{Claim, Dialect};
 use crate::names::{ClaimId, PoolId};
@@ -34,13 +35,13 @@ pub(super) enum Prospect {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Blocker {
-    pub(super) reason: &'static str,
+    pub(super) reason: Reason,
     pub(super) message: String,
     /// When it ends, if it does with time alone.
     pub(super) until: Option<Timestamp>,
 }
 
-pub(super) fn blocker(reason: &'static str, message: impl Into<String>) -> Blocker {
+pub(super) fn blocker(reason: Reason, message: impl Into<String>) -> Blocker {
     Blocker { reason, message: message.into(), until: None }
 }
 
@@ -148,7 +149,7 @@ impl<C: Claim> Seeker<'_, C> {
             "{} is new here, but {what} was moved or restored, so more holders may follow. It waits until none has \
              come for {} minutes; if all are here, annotate it with {RESTORE_COMPLETE}=true",
             self.pool,
-            Context::RESTORE_PATIENCE.as_mins()
+            restore::TIMEOUT.as_mins()
         );
         Err(Blocker { until: Some(until), ..blocker(NOT_READY, message) })
     }

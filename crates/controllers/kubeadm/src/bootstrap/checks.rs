@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::reasons;
 use keelwright_api::bootstrap::{ClusterConfiguration, EncryptionAlgorithm, File, Format, KubeadmConfigSpec};
 use keelwright_api::version::KubernetesVersion;
 use keelwright_engine::Wait;
@@ -20,17 +21,17 @@ pub(crate) fn supported_version(
 ) -> Result<KubernetesVersion, Wait> {
     let version = version.ok_or_else(|| invalid("The Machine", "needs a spec.version"))?;
     let version =
-        KubernetesVersion::parse(version).map_err(|error| blocker("InvalidConfiguration", error))?;
+        KubernetesVersion::parse(version).map_err(|error| blocker(reasons::INVALID_CONFIGURATION, error))?;
     let is_before = |minor| (version.major(), version.minor()) < (1, minor);
     if is_before(OLDEST_MINOR) {
         let message =
             format!("spec.version is {version}, but only v1.{OLDEST_MINOR} and newer are supported");
-        return Err(blocker("NotSupported", message));
+        return Err(blocker(reasons::NOT_SUPPORTED, message));
     }
     if let Some(field) = new_in_1_34(&spec.cluster_configuration).filter(|_| is_before(34)) {
         let message =
             format!("clusterConfiguration.{field} needs v1.34 or newer, but the version is {version}");
-        return Err(blocker("NotSupported", message));
+        return Err(blocker(reasons::NOT_SUPPORTED, message));
     }
     check(spec)?;
     Ok(version)
@@ -113,5 +114,5 @@ pub(super) fn mode(file: &File) -> Result<u32, Wait> {
 }
 
 pub(super) fn invalid(subject: &str, cause: &str) -> Wait {
-    blocker("InvalidConfiguration", format!("{subject} {cause}"))
+    blocker(reasons::INVALID_CONFIGURATION, format!("{subject} {cause}"))
 }

@@ -1,5 +1,6 @@
 //! Puts the bootstrap data together: key pairs, the user's files, kubeadm's configuration and its command.
 
+use crate::reasons;
 use keelwright_api::bootstrap::{File, Format, KubeadmConfigSpec, User};
 use keelwright_api::cluster::Cluster;
 use keelwright_api::version::KubernetesVersion;
@@ -102,7 +103,7 @@ impl Inputs<'_> {
             let message = format!(
                 "The bootstrap data exceeds the {MAX_BYTES} bytes that fit a Secret; shorten spec.files"
             );
-            return Err(blocker("InvalidConfiguration", message));
+            return Err(blocker(reasons::INVALID_CONFIGURATION, message));
         }
         Ok(data)
     }
@@ -114,7 +115,7 @@ pub(super) fn sudo_rule(user: &User) -> Option<&str> {
 }
 
 pub(super) fn to_yaml(document: &Value) -> Result<String, Wait> {
-    yaml::to_string(document).map_err(|error| blocker("InvalidConfiguration", error))
+    yaml::to_string(document).map_err(|error| blocker(reasons::INVALID_CONFIGURATION, error))
 }
 
 /// Leaves out an object's members that are null or empty.

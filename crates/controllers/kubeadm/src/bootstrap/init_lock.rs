@@ -3,13 +3,14 @@
 //! A ConfigMap decides between Machines that are present. After a restore the ConfigMap, or the Machine that
 //! started the cluster, may be still to come, so a config also remembers that it was not the first.
 
+use crate::reasons;
 use k8s_openapi::api::core::v1::ConfigMap;
 use keelwright_api::bootstrap::{ClusterConfiguration, InitConfiguration, KubeadmConfigSpec};
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_contract::membership::is_control_plane;
 use keelwright_contract::owners;
-use keelwright_engine::notes::RESTORE_COMPLETE;
-use keelwright_engine::{Context, Wait, Write};
+use keelwright_engine::restore::{self, RESTORE_COMPLETE};
+use keelwright_engine::{Wait, Write};
 use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
@@ -50,12 +51,11 @@ pub(super) fn claim(
     machine: &Machine,
     cluster: &Cluster,
     observed: &Observed,
-    context: &Context,
 ) -> Result<Claim, Wait> {
     let waiting = |detail: String| {
         let message =
             format!("The control plane of Cluster {} is not initialized yet{detail}", cluster.name());
-        Err(blocker("WaitingForControlPlaneInitialization", message))
+        Err(blocker(reasons::WAITING_FOR_CONTROL_PLANE_INITIALIZATION, message))
     };
     if !could_be_first(&plan.object.spec, machine) {
         return waiting(String::new());
@@ -70,9 +70,9 @@ pub(super) fn claim(
         return waiting(format!("; Machine {} goes first", peer.name()));
     }
     // Unless this config was restored, a peer that is not here any more has been deleted.
-    let was_restored = context.was_restored(&plan.object);
+    let was_restored = restore::was_restored(&plan.object);
     let is_preceded = plan.note(PRECEDED).is_some_and(|by| by == BY_THE_CLUSTER || was_restored);
-    if is_preceded && plan.object.annotation(RESTORE_COMPLETE).is_none() {
+    if is_preceded && !restore::is_overridden(&plan.object) {
         return waiting(format!(
             ", or the Machine that started it has not been restored. To start it anew from Machine {}, \
              annotate this KubeadmConfig with {RESTORE_COMPLETE}=true",

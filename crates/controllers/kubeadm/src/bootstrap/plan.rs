@@ -1,5 +1,6 @@
 //! When a Machine gets its bootstrap data, and whether that starts the cluster or joins it.
 
+use crate::reasons;
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::bootstrap::{Format, KubeadmConfig};
 use keelwright_api::cluster::{Cluster, Machine, MachinePool};
@@ -36,10 +37,11 @@ fn no_owner(config: &KubeadmConfig) -> Wait {
     let machine = owners::name_of::<Machine>(config).map(|name| format!("Machine {name}"));
     match machine.or_else(|| owners::name_of::<MachinePool>(config).map(|name| format!("MachinePool {name}")))
     {
-        Some(owner) => blocker("WaitingForOwner", format!("Its owner, {owner}, does not exist")),
-        None => {
-            blocker("WaitingForOwner", "No Machine or MachinePool names it in its bootstrap.configRef yet")
-        }
+        Some(owner) => blocker(reasons::WAITING_FOR_OWNER, format!("Its owner, {owner}, does not exist")),
+        None => blocker(
+            reasons::WAITING_FOR_OWNER,
+            "No Machine or MachinePool names it in its bootstrap.configRef yet",
+        ),
     }
 }
 
@@ -54,7 +56,7 @@ pub(super) fn name_is_taken(config: &KubeadmConfig) -> Wait {
         "Secret {} holds something else, and the bootstrap data needs its name; rename one of the two",
         config.name()
     );
-    blocker("DataSecretNameTaken", message)
+    blocker(reasons::DATA_SECRET_NAME_TAKEN, message)
 }
 
 /// The config's data Secret, still without the data.
@@ -95,7 +97,7 @@ impl Planner<'_> {
             plan.delete(left_over);
             let message =
                 format!("Secret {} is from an earlier KubeadmConfig and must go first", config.name());
-            return Err(blocker("DataSecretNameTaken", message));
+            return Err(blocker(reasons::DATA_SECRET_NAME_TAKEN, message));
         }
         if let Some(data) = data {
             plan.adopt(data);
@@ -104,12 +106,12 @@ impl Planner<'_> {
         match &machine.spec.bootstrap.data_secret_name {
             Some(name) => {
                 if name == config.name() && data.is_none() && machine.spec.provider_id.is_none() {
-                    plan.wait("DataSecretMissing", self.lost_data());
+                    plan.wait(reasons::DATA_SECRET_MISSING, self.lost_data());
                 }
                 Ok(Some(name.clone()))
             }
             None if data.is_some() => Ok(Some(config.name().to_owned())),
-            None if has_had_data => Err(blocker("DataSecretMissing", self.lost_data())),
+            None if has_had_data => Err(blocker(reasons::DATA_SECRET_MISSING, self.lost_data())),
             None => self.generate(plan).map(|()| None),
         }
     }
@@ -138,7 +140,10 @@ impl Planner<'_> {
     fn generate(&self, plan: &mut ConfigPlan) -> Result<(), Wait> {
         let Self { config, cluster, machine, observed, context } = *self;
         if machine.is_deleting() {
-            return Err(blocker("OwnerDeleting", format!("Machine {} is being deleted", machine.name())));
+            return Err(blocker(
+                reasons::OWNER_DELETING,
+                format!("Machine {} is being deleted", machine.name()),
+            ));
         }
         if observed.data.is_some() {
             return Err(name_is_taken(config));
@@ -158,7 +163,7 @@ impl Planner<'_> {
                 machine.name(),
                 keelwright_api::labels::CONTROL_PLANE
             );
-            return Err(blocker("InvalidConfiguration", message));
+            return Err(blocker(reasons::INVALID_CONFIGURATION, message));
         }
 
         let mut secret = data_secret(config, cluster, context);
@@ -175,7 +180,7 @@ impl Planner<'_> {
 
     fn init(&self, plan: &mut ConfigPlan, inputs: &Inputs) -> Result<String, Wait> {
         let Self { config, cluster, machine, observed, context } = *self;
-        let claim = init_lock::claim(plan, machine, cluster, observed, context)?;
+        let claim = init_lock::claim(plan, machine, cluster, observed)?;
         if cluster.spec.control_plane_ref.is_none() {
             // The claim has shown that no Machine of this cluster has booted.
             let mint = observed.key_pairs.mint(cluster, &config.spec.cluster_configuration, config, false)?;
@@ -207,7 +212,7 @@ impl Planner<'_> {
                 // A faulty config gets no token.
                 inputs.join(None)?;
                 plan.act(Action::CreateToken(token::Create::new(&self.context.identity, self.context.now)));
-                Err(blocker("WaitingForBootstrapToken", "A bootstrap token is being created"))
+                Err(blocker(reasons::WAITING_FOR_BOOTSTRAP_TOKEN, "A bootstrap token is being created"))
             }
         }
     }

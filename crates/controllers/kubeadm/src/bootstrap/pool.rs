@@ -3,6 +3,7 @@
 //! The provider may start a host at any time, so the data always holds a valid token, and follows the spec.
 //! Tokens are short-lived and replaced in turn. While a host has yet to join, they are extended instead.
 
+use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::annotations::REPLICAS_MANAGED_BY;
@@ -10,6 +11,7 @@ use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::{Cluster, MachinePool};
 use keelwright_contract::owners;
 use keelwright_contract::secrets::Purpose;
+use keelwright_engine::Reason;
 use keelwright_engine::{Context, Error, Unreachable, View, Wait, Write};
 use keelwright_object::ApiObject;
 
@@ -24,7 +26,7 @@ use crate::{blocker, history, provisioned_endpoint, secrets};
 const MARGIN: SignedDuration = SignedDuration::from_secs(450);
 /// The key under which the data Secret names the token that it held before.
 const PREVIOUS_KEY: &str = "previous-token-id";
-const CREATING_TOKEN: &str = "WaitingForBootstrapToken";
+const CREATING_TOKEN: Reason = reasons::WAITING_FOR_BOOTSTRAP_TOKEN;
 
 pub(super) struct Observed {
     pub(super) pool: MachinePool,
@@ -92,15 +94,18 @@ fn render(
 ) -> Result<Secret, Wait> {
     let (config, pool) = (&plan.object.clone(), &observed.pool);
     if pool.is_deleting() {
-        return Err(blocker("OwnerDeleting", format!("MachinePool {} is being deleted", pool.name())));
+        return Err(blocker(
+            reasons::OWNER_DELETING,
+            format!("MachinePool {} is being deleted", pool.name()),
+        ));
     }
     if config.spec.join_configuration.control_plane.is_some() {
         let message = "spec.joinConfiguration.controlPlane is set, but a MachinePool has only workers";
-        return Err(blocker("InvalidConfiguration", message));
+        return Err(blocker(reasons::INVALID_CONFIGURATION, message));
     }
     let Some(version) = &pool.spec.template.spec.version else {
         let message = format!("MachinePool {} needs a spec.template.spec.version", pool.name());
-        return Err(blocker("InvalidConfiguration", message));
+        return Err(blocker(reasons::INVALID_CONFIGURATION, message));
     };
     let mut spec = config.spec.clone();
     let supplied = spec.join_configuration.discovery.bootstrap_token.token.take();
@@ -115,7 +120,7 @@ fn render(
     };
     if !history::is_initialized(cluster) {
         let message = format!("The control plane of Cluster {} is not initialized yet", cluster.name());
-        return Err(blocker("WaitingForControlPlaneInitialization", message));
+        return Err(blocker(reasons::WAITING_FOR_CONTROL_PLANE_INITIALIZATION, message));
     }
     // First, so that a faulty config gets no token.
     let mut data = inputs.join(None)?;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::reasons;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::bootstrap::{
@@ -81,7 +82,8 @@ impl Sources {
 
     fn value(&self, source: &SecretSource) -> Result<&[u8], Wait> {
         let SecretKey { name, key } = &source.secret;
-        let waiting = |problem: String| blocker("WaitingForSecret", format!("Secret {name} {problem}"));
+        let waiting =
+            |problem: String| blocker(reasons::WAITING_FOR_SECRET, format!("Secret {name} {problem}"));
         let secret = self.secrets.get(name).ok_or_else(|| waiting("does not exist".to_owned()))?;
         secrets::bytes(secret, key).ok_or_else(|| waiting(format!("has no key {key}")))
     }
@@ -89,7 +91,7 @@ impl Sources {
     fn render(&self, file: &File) -> Result<String, Wait> {
         let variables = match &self.control_plane_version {
             None => json!({}),
-            Some(Err(missing)) => return Err(blocker("WaitingForControlPlane", missing)),
+            Some(Err(missing)) => return Err(blocker(reasons::WAITING_FOR_CONTROL_PLANE, missing)),
             Some(Ok(version)) => {
                 let version =
                     KubernetesVersion::parse(version).map_or(version.clone(), |parsed| parsed.to_string());
@@ -105,7 +107,10 @@ impl Sources {
                 }
                 _ => error.to_string(),
             };
-            blocker("InvalidConfiguration", format!("The file {} cannot be rendered: {cause}", file.path))
+            blocker(
+                reasons::INVALID_CONFIGURATION,
+                format!("The file {} cannot be rendered: {cause}", file.path),
+            )
         })
     }
 }
@@ -116,5 +121,5 @@ pub(super) fn is_template(file: &File) -> bool {
 
 fn not_text(source: &SecretSource) -> Wait {
     let SecretKey { name, key } = &source.secret;
-    blocker("InvalidConfiguration", format!("The key {key} of Secret {name} must hold UTF-8 text"))
+    blocker(reasons::INVALID_CONFIGURATION, format!("The key {key} of Secret {name} must hold UTF-8 text"))
 }

@@ -5,6 +5,7 @@
 
 use std::fmt;
 
+use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::bootstrap::KubeadmConfigSpec;
@@ -117,7 +118,7 @@ pub(super) fn maintain(
         return match ours {
             Some((id, secret)) => plan.in_workload(Write::create(&token_secret(id, secret, now))),
             None => plan.wait(
-                "BootstrapTokenMissing",
+                reasons::BOOTSTRAP_TOKEN_MISSING,
                 "The workload cluster lacks the token in spec.joinConfiguration.discovery.bootstrapToken.token; \
                  create it there with `kubeadm token create`",
             ),
@@ -147,7 +148,7 @@ pub(super) fn keep_alive(plan: &mut ConfigPlan, token: &Secret, now: Timestamp) 
 }
 
 pub(super) fn unreachable_for_token(unreachable: &Unreachable) -> Wait {
-    blocker("WaitingForWorkloadCluster", format!("A bootstrap token is needed, but {unreachable}"))
+    blocker(reasons::WAITING_FOR_WORKLOAD_CLUSTER, format!("A bootstrap token is needed, but {unreachable}"))
 }
 
 fn secret_name(id: &str) -> String {

@@ -1,5 +1,6 @@
 //! kube-proxy and CoreDNS, whose images follow the spec once every Machine does.
 
+use crate::reasons;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{ConfigMap, PodTemplateSpec};
 use keelwright_api::annotations::{SKIP_COREDNS, SKIP_KUBE_PROXY};
@@ -105,7 +106,7 @@ fn update_coredns(
             "CoreDNS is not changed to {wanted}, because {cause}. Check the Corefile and set that image on \
              Deployment {KUBE_SYSTEM}/{COREDNS} yourself, or add the annotation {SKIP_COREDNS}"
         );
-        blocker("CannotMigrateCorefile", message)
+        blocker(reasons::CANNOT_MIGRATE_COREFILE, message)
     })?;
     *image = wanted;
     settings::publish(plan, survey)?;

@@ -2,6 +2,7 @@
 //!
 //! Nothing is remembered between passes. Whatever is still foreign is checked and taken again.
 
+use crate::reasons;
 use keelwright_api::bootstrap::{ClusterConfiguration, KubeadmConfig};
 use keelwright_api::cluster::Machine;
 use keelwright_contract::{key_files, owners};
@@ -23,7 +24,7 @@ pub(super) fn check<'a>(survey: &Survey<'a>) -> Result<Vec<&'a Machine>, Wait> {
     let objections = Vec::from_iter(foreign.iter().filter_map(objection));
     if !objections.is_empty() {
         let message = format!("Nothing is adopted, created or deleted: {}", objections.join("; "));
-        return Err(blocker("CannotAdopt", message));
+        return Err(blocker(reasons::CANNOT_ADOPT, message));
     }
     if foreign.is_empty() {
         return Ok(foreign);

@@ -1,5 +1,6 @@
 //! Deleting the whole control plane. etcd's quorum no longer matters, so nothing here needs the cluster.
 
+use crate::reasons;
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::annotations::DELETION_PROTECTION;
 use keelwright_api::control_plane::KubeadmControlPlane;
@@ -36,7 +37,7 @@ fn advance(
 ) -> Result<(), Wait> {
     if control_plane.has_finalizer("orphan") {
         return Err(blocker(
-            "WaitingForGarbageCollector",
+            reasons::WAITING_FOR_GARBAGE_COLLECTOR,
             "The garbage collector has yet to orphan the Machines",
         ));
     }
@@ -48,7 +49,7 @@ fn advance(
             "Cluster {} has the annotation {DELETION_PROTECTION}. Remove that to let the deletion begin",
             cluster.name()
         );
-        return Err(blocker("DeletionProtected", message));
+        return Err(blocker(reasons::DELETION_PROTECTED, message));
     }
     // Workers need the API server to leave in good order.
     let workers = observed.others.iter().filter(|machine| !is_control_plane(*machine));
@@ -56,7 +57,7 @@ fn advance(
     let cluster_is_deleting = context.cluster.as_ref().is_some_and(ApiObject::is_deleting);
     if cluster_is_deleting && !workers.is_empty() && !observed.replicas.is_empty() {
         let message = format!("Workers go first: {}", listed("Machine", workers));
-        return Err(blocker("WaitingForWorkersDeletion", message));
+        return Err(blocker(reasons::WAITING_FOR_WORKERS_DELETION, message));
     }
 
     // Nobody would be left to lift the hook from an orphan.
@@ -75,7 +76,7 @@ fn advance(
     if left.is_empty() {
         return delete_secrets(plan, control_plane, observed);
     }
-    Err(blocker("WaitingForMachineDeletion", format!("Deleting {}", listed("Machine", left))))
+    Err(blocker(reasons::WAITING_FOR_MACHINE_DELETION, format!("Deleting {}", listed("Machine", left))))
 }
 
 /// Deletes those that the garbage collector would. If it lagged, a control plane that is made again would take
@@ -97,5 +98,5 @@ fn delete_secrets(
     }
     secrets.iter().for_each(|secret| plan.delete(*secret));
     let names = listed("Secret", secrets.iter().map(|secret| secret.name()));
-    Err(blocker("WaitingForSecretDeletion", format!("Deleting {names}")))
+    Err(blocker(reasons::WAITING_FOR_SECRET_DELETION, format!("Deleting {names}")))
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing is remembered between passes. Each step follows from live membership, so a crash loses nothing.
 
+use crate::reasons;
 use keelwright_api::annotations::{KCP_CLEANUP_HOOK, PRE_TERMINATE_HOOK_PREFIX};
 use keelwright_api::cluster::Machine;
 use keelwright_api::replicas;
@@ -67,7 +68,7 @@ fn waits_only_for_us(machine: &Machine) -> bool {
 }
 
 fn still_deleting(replica: &Assessed) -> Wait {
-    blocker("WaitingForMachineDeletion", format!("Machine {} is being deleted", replica.name()))
+    blocker(reasons::WAITING_FOR_MACHINE_DELETION, format!("Machine {} is being deleted", replica.name()))
 }
 
 /// `None` once the Machine may go.
@@ -102,7 +103,10 @@ pub(super) fn safe_change(survey: &Survey, leaving: &Assessed) -> Result<Option<
     let membership = survey.membership()?;
     let mut others = survey.replicas.iter().filter(|other| other.name() != leaving.name());
     if !others.clone().any(|other| other.has(health::API_SERVER_POD)) {
-        return Err(blocker("WaitingForHealthyMachines", "No other Machine runs a healthy API server"));
+        return Err(blocker(
+            reasons::WAITING_FOR_HEALTHY_MACHINES,
+            "No other Machine runs a healthy API server",
+        ));
     }
     // Nothing would be left to fall back on if the last successor turned out to be broken.
     if let [successor] = others.clone().collect::<Vec<_>>()[..]
@@ -119,7 +123,7 @@ pub(super) fn safe_change(survey: &Survey, leaving: &Assessed) -> Result<Option<
     // A sound member waits for the newcomer. A broken one may be what keeps the newcomer out.
     if let Some(joining) = others.find(lacks_a_vote).filter(|_| membership.problem(member).is_none()) {
         let message = format!("Machine {} does not vote in etcd yet", joining.name());
-        return Err(blocker("WaitingForEtcd", message));
+        return Err(blocker(reasons::WAITING_FOR_ETCD, message));
     }
     retire(survey, membership, member).map(Some)
 }
@@ -139,7 +143,7 @@ fn member_of<'a>(
         Some(other) => {
             let member = membership::label(unclaimed);
             Err(blocker(
-                "WaitingForEtcd",
+                reasons::WAITING_FOR_ETCD,
                 format!("etcd member {member} may be its own or that of Machine {}", other.name()),
             ))
         }
@@ -160,7 +164,7 @@ pub(super) fn remove_leftover_member(plan: &mut ControlPlanePlan, survey: &Surve
         let name = &leftover.name;
         let message =
             format!("etcd member {name} belongs to no Machine. Restore its Machine, or delete Node {name}");
-        return Err(blocker("UnknownEtcdMember", message));
+        return Err(blocker(reasons::UNKNOWN_ETCD_MEMBER, message));
     }
     change_etcd(plan, survey, retire(survey, membership, leftover)?).map(|()| true)
 }

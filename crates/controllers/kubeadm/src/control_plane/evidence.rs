@@ -2,6 +2,7 @@
 //!
 //! A Machine that works goes only once its replacement is Ready. One that does not goes only once that has lasted.
 
+use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas;
@@ -68,7 +69,7 @@ fn require_stalled_join(survey: &Survey, joining: &Assessed, patience: SignedDur
     if after(last_progress(survey, joining), patience) <= survey.now {
         return Ok(());
     }
-    Err(blocker("WaitingForJoin", format!("Machine {} may still be joining", joining.name())))
+    Err(blocker(reasons::WAITING_FOR_JOIN, format!("Machine {} may still be joining", joining.name())))
 }
 
 /// A restore starts this clock again, as it does those of the conditions.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::reasons;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
@@ -101,7 +102,7 @@ pub(super) fn watch(plan: &mut ControlPlanePlan, survey: &Survey) {
             "spec.rollout.before.certificatesExpiryDays has no effect unless it is less than the {validity} \
              days for which new certificates last"
         );
-        plan.wait("InvalidConfiguration", message);
+        plan.wait(reasons::INVALID_CONFIGURATION, message);
     }
     for replica in &observed.replicas {
         if let Some(due) = due(control_plane, replica).filter(|due| *due > now) {
@@ -110,7 +111,7 @@ pub(super) fn watch(plan: &mut ControlPlanePlan, survey: &Survey) {
         if let Some(Err(cause)) = reading(survey, replica) {
             let name = replica.machine.name();
             let message = format!("The API server of Machine {name} does not show its certificate: {cause}");
-            plan.wait("CertificatesExpiryUnknown", message);
+            plan.wait(reasons::CERTIFICATES_EXPIRY_UNKNOWN, message);
             plan.recheck_at(now.saturating_add(RETRY).unwrap_or(now));
         }
     }

@@ -1,5 +1,6 @@
 //! Making a control plane Machine with its parts, and keeping what can change in place.
 
+use crate::reasons;
 use keelwright_api::annotations::KCP_CLEANUP_HOOK;
 use keelwright_api::bootstrap::{self, KubeadmConfig};
 use keelwright_api::cluster::{Bootstrap, Cluster, Machine, MachineSpec};
@@ -28,8 +29,11 @@ pub(super) fn require_creatable<'a>(survey: &Survey<'a>) -> Result<(KubernetesVe
     let spec = &survey.control_plane.spec;
     let version = supported_version(&spec.kubeadm_config_spec, Some(&spec.version))?;
     skew::require_supported(survey)?;
-    let template =
-        survey.observed.template.as_ref().map_err(|missing| blocker("WaitingForTemplate", missing))?;
+    let template = survey
+        .observed
+        .template
+        .as_ref()
+        .map_err(|missing| blocker(reasons::WAITING_FOR_TEMPLATE, missing))?;
     Ok((version, template))
 }
 
@@ -51,7 +55,7 @@ pub(super) fn create(
         Some((name, _)) => {
             discard_unfinished(plan, observed);
             return Err(blocker(
-                "DiscardingParts",
+                reasons::DISCARDING_PARTS,
                 format!("The outdated parts of Machine {name} must go first"),
             ));
         }
@@ -109,7 +113,7 @@ fn reserve_name(
         }
     };
     plan.reserve(name_with).map_err(|cause| {
-        blocker("InvalidConfiguration", format!("spec.machineNaming.template is unusable: {cause}"))
+        blocker(reasons::INVALID_CONFIGURATION, format!("spec.machineNaming.template is unusable: {cause}"))
     })
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use crate::reasons;
 use keelwright_engine::Wait;
 use keelwright_etcd::{AlarmMember, AlarmType, Member};
 
@@ -68,7 +69,7 @@ impl Membership {
             let cause =
                 if problems.is_empty() { "it is the only voter".to_owned() } else { problems.join(", ") };
             let message = format!("Removing etcd member {} would cost the quorum: {cause}", label(leaving));
-            return Err(blocker("WaitingForEtcdQuorum", message));
+            return Err(blocker(reasons::WAITING_FOR_ETCD_QUORUM, message));
         };
         // Only the leader can hand over, and one on a host without a Node cannot be reached. The others then elect.
         Ok(if self.leader == leaving.id && self.responsive.contains(&leaving.id) {

@@ -17,7 +17,7 @@ use keelwright_contract::membership::is_control_plane;
 use keelwright_contract::owners;
 use keelwright_contract::provider::{self, Missing};
 use keelwright_contract::secrets::Purpose;
-use keelwright_engine::{Context, Error, Unreachable, View, Workload, kubeconfig, notes};
+use keelwright_engine::{Context, Error, Unreachable, View, Workload, kubeconfig, state};
 use keelwright_object::{ApiObject, Kind, Object};
 
 use super::addons::Addons;
@@ -131,7 +131,7 @@ impl Observed {
             let parts = Parts::read(namespace, config, &machine.spec.infrastructure_ref, view).await?;
             observed.replicas.push(Replica { machine, parts, node: None });
         }
-        for name in notes::unfinished(control_plane) {
+        for name in state::unfinished(control_plane) {
             let parts =
                 Parts::read(namespace, Some(&name), &provider::instance_of(template, &name), view).await?;
             observed.unfinished.push((name, parts));
@@ -280,7 +280,7 @@ pub(super) fn is_upgrading<'a>(
 /// Until the cluster has answered, its workers may be the only sign that it has run.
 pub(super) fn workers_matter(own: &[Machine], control_plane: &KubeadmControlPlane) -> bool {
     own.is_empty()
-        || notes::note(control_plane, INITIALIZED).is_none()
+        || state::note(control_plane, INITIALIZED).is_none()
         || control_plane.is_deleting()
         || is_upgrading(own, control_plane)
 }

@@ -1,5 +1,6 @@
 //! The order of a control plane's concerns.
 
+use crate::reasons;
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_contract::owners;
 use keelwright_engine::{Context, Plan, Wait};
@@ -54,7 +55,7 @@ pub(super) fn plan(
     expiry::watch(&mut plan, &survey);
     checkup::schedule(&mut plan, &survey);
     if desired_replicas(control_plane) == 0 {
-        plan.wait("NotSupported", "spec.replicas must be at least 1, so one Machine is kept");
+        plan.wait(reasons::NOT_SUPPORTED, "spec.replicas must be at least 1, so one Machine is kept");
     }
     plan
 }
@@ -84,14 +85,17 @@ fn advance(plan: &mut ControlPlanePlan, survey: &Survey, context: &Context) -> R
 fn require_reference(survey: &Survey) -> Result<(), Wait> {
     let Survey { control_plane, cluster, .. } = *survey;
     if cluster.is_deleting() {
-        return Err(blocker("ClusterDeleting", format!("Cluster {} is being deleted", cluster.name())));
+        return Err(blocker(
+            reasons::CLUSTER_DELETING,
+            format!("Cluster {} is being deleted", cluster.name()),
+        ));
     }
     let reference = cluster.spec.control_plane_ref.as_ref();
     if !reference.is_some_and(|named| {
         named.kind == control_plane.resource().kind && named.name == control_plane.name()
     }) {
         let message = format!("Cluster {} does not name it in spec.controlPlaneRef", cluster.name());
-        return Err(blocker("NotReferenced", message));
+        return Err(blocker(reasons::NOT_REFERENCED, message));
     }
     Ok(())
 }

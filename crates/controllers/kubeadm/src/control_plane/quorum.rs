@@ -1,5 +1,6 @@
 //! Naming a lost quorum. Without one the API server cannot lead us to etcd, so the hosts must tell.
 
+use crate::reasons;
 use keelwright_api::replicas::{self, listed};
 use keelwright_engine::Wait;
 
@@ -29,5 +30,5 @@ pub(super) fn require(survey: &Survey) -> Result<(), Wait> {
          InfrastructureReady conditions name: {}. Delete no Machine, since each holds a copy of the cluster's data",
         listed("Machine", down)
     );
-    Err(blocker("QuorumLost", message))
+    Err(blocker(reasons::QUORUM_LOST, message))
 }

@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 
+use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::annotations::{
@@ -14,6 +15,7 @@ use keelwright_api::cluster::Machine;
 use keelwright_api::control_plane::LastRemediation;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::{self, HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED, awaits_remediation};
+use keelwright_engine::Reason;
 use keelwright_engine::Wait;
 use keelwright_object::ApiObject;
 use serde::{Deserialize, Serialize};
@@ -24,8 +26,8 @@ use super::{ControlPlanePlan, departure, desired_replicas, evidence, health, mac
 
 const DEFAULT_MIN_HEALTHY_SECONDS: i32 = 3600;
 
-const DEFERRED: &str = "RemediationDeferred";
-const IMPOSSIBLE: &str = "CannotBeRemediated";
+const DEFERRED: Reason = reasons::REMEDIATION_DEFERRED;
+const IMPOSSIBLE: Reason = reasons::CANNOT_BE_REMEDIATED;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,12 +49,12 @@ impl Attempt {
 
 /// Why a Machine is not deleted now.
 struct Hold {
-    reason: &'static str,
+    reason: Reason,
     cause: String,
     until: Option<Timestamp>,
 }
 
-fn hold(reason: &'static str, cause: impl ToString) -> Hold {
+fn hold(reason: Reason, cause: impl ToString) -> Hold {
     Hold { reason, cause: cause.to_string(), until: None }
 }
 
@@ -199,7 +201,7 @@ pub(super) fn condition(survey: &Survey, replica: &Assessed) -> Option<Condition
     let Hold { reason, cause, .. } = match is_wanted(replica) {
         true => attempt(survey, replica).err()?,
         false if awaits_remediation(replica.machine()) && !replica.is_staying() => {
-            hold("MachineDeleting", "The Machine is being deleted")
+            hold(reasons::MACHINE_DELETING, "The Machine is being deleted")
         }
         false => return None,
     };

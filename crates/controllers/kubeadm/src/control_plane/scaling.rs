@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use crate::reasons;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use keelwright_api::annotations::DELETE_MACHINE;
 use keelwright_api::replicas;
@@ -118,7 +119,7 @@ fn start_again(plan: &mut ControlPlanePlan, survey: &Survey, first: &Assessed) -
         }
         message.push_str(". It was made from an earlier spec; delete it to start again from the present one");
     }
-    Err(blocker("WaitingForKubeadmInit", message))
+    Err(blocker(reasons::WAITING_FOR_KUBEADM_INIT, message))
 }
 
 fn grow(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
@@ -143,7 +144,7 @@ fn grow(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
              Cluster and create it again",
             survey.cluster.name()
         );
-        return Err(blocker("ControlPlaneLost", message));
+        return Err(blocker(reasons::CONTROL_PLANE_LOST, message));
     }
     let load = |domain: &&str| {
         let placed = in_domain(survey, Some(domain));

@@ -2,6 +2,7 @@
 //!
 //! The ConfigMap `kubelet-config` needs nothing: every supported release reads the same one.
 
+use crate::reasons;
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::api::rbac::v1::{ClusterRoleBinding, RoleRef, Subject};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -51,7 +52,7 @@ pub(super) fn publish(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<()
     let version = supported_version(spec, Some(&control_plane.spec.version))?;
     let unusable = |cause: String| {
         let message = format!("ConfigMap kube-system/{KUBEADM_CONFIG} in the cluster {cause}; repair it");
-        blocker("KubeadmConfigUnusable", message)
+        blocker(reasons::KUBEADM_CONFIG_UNUSABLE, message)
     };
     let config_map = workload.kubeadm_config.as_ref().ok_or_else(|| unusable("is missing".to_owned()))?;
     let wanted = for_version(&spec.cluster_configuration, &version);

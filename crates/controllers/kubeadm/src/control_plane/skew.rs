@@ -1,18 +1,20 @@
 //! Kubernetes' version skew rules. Admission sees one edit at a time; these see what is running.
 
+use crate::reasons;
 use keelwright_api::cluster::Machine;
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::replicas::listed;
 use keelwright_api::version::KubernetesVersion;
 use keelwright_contract::membership::is_control_plane;
 use keelwright_contract::skew::KUBELET_LAG;
+use keelwright_engine::Reason;
 use keelwright_engine::Wait;
 use keelwright_object::ApiObject;
 
 use super::survey::Survey;
 use crate::blocker;
 
-const REASON: &str = "UnsupportedVersionSkew";
+const REASON: Reason = reasons::UNSUPPORTED_VERSION_SKEW;
 
 pub(super) fn version_of(machine: &Machine) -> Option<KubernetesVersion> {
     let reported = || Some(machine.status.as_ref()?.node_info.as_ref()?.kubelet_version.as_str());

@@ -1,12 +1,13 @@
 //! The judgements about a control plane that its decisions and its status share.
 
+use crate::reasons;
 use jiff::Timestamp;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas;
 use keelwright_contract::age;
-use keelwright_engine::{Wait, notes};
+use keelwright_engine::{Wait, state};
 use keelwright_etcd::Member;
 use keelwright_object::ApiObject;
 
@@ -74,7 +75,7 @@ impl<'a> Assessed<'a> {
         match self.health.iter().find(|condition| !condition.is_true()) {
             Some(problem) => {
                 let message = format!("Machine {} is not healthy yet: {}", self.name(), problem.message);
-                Err(blocker("WaitingForHealthyMachines", message))
+                Err(blocker(reasons::WAITING_FOR_HEALTHY_MACHINES, message))
             }
             None => Ok(()),
         }
@@ -96,7 +97,7 @@ impl<'a> Assessed<'a> {
             None => "It has no status",
         };
         Err(blocker(
-            "WaitingForHealthyMachines",
+            reasons::WAITING_FOR_HEALTHY_MACHINES,
             format!("Machine {} is not Ready yet: {cause}", self.name()),
         ))
     }
@@ -153,7 +154,7 @@ impl<'a> Survey<'a> {
     }
 
     pub(super) fn is_initialized(&self) -> bool {
-        notes::note(self.control_plane, INITIALIZED).is_some()
+        state::note(self.control_plane, INITIALIZED).is_some()
             || self.is_reported_initialized()
             || (!self.replicas.is_empty()
                 && (self.has_kubeadm_config() || history::is_initialized(self.cluster)))
@@ -176,13 +177,13 @@ impl<'a> Survey<'a> {
     /// A second Machine gets its bootstrap data only once the first has started the cluster.
     pub(super) fn has_grown(&self) -> bool {
         self.replicas.iter().filter(|replica| history::has_had_data(replica.machine())).count() > 1
-            || notes::note(self.control_plane, HAS_GROWN).is_some()
+            || state::note(self.control_plane, HAS_GROWN).is_some()
     }
 
     /// Whether all there is to lose is our own attempt at `kubeadm init`. A Machine that came from elsewhere
     /// may run a cluster that we merely cannot reach.
     pub(super) fn is_unfinished_start(&self) -> bool {
-        let first = notes::note(self.control_plane, FIRST_MACHINE);
+        let first = state::note(self.control_plane, FIRST_MACHINE);
         matches!(&self.replicas[..], [only] if first.as_deref() == Some(only.name())) && !self.has_run()
     }
 
@@ -220,7 +221,7 @@ impl<'a> Survey<'a> {
 
     pub(super) fn workload(&self) -> Result<&'a WorkloadState, Wait> {
         let wait = |unreachable| {
-            blocker("WaitingForWorkloadCluster", format!("Nothing changes while {unreachable}"))
+            blocker(reasons::WAITING_FOR_WORKLOAD_CLUSTER, format!("Nothing changes while {unreachable}"))
         };
         self.observed.workload.as_ref().map_err(wait)
     }
@@ -239,11 +240,11 @@ impl<'a> Survey<'a> {
             if let Drift::Unknown(cause) = &replica.drift
                 && !is_excused(replica)
             {
-                return Err(blocker("WaitingForMachineParts", cause));
+                return Err(blocker(reasons::WAITING_FOR_MACHINE_PARTS, cause));
             }
             if replica.machine().status.as_ref().is_none_or(|status| status.observed_generation.is_none()) {
                 let message = format!("Machine {} has no status yet", replica.name());
-                return Err(blocker("WaitingForMachineParts", message));
+                return Err(blocker(reasons::WAITING_FOR_MACHINE_PARTS, message));
             }
         }
         Ok(())
@@ -256,9 +257,9 @@ impl<'a> Survey<'a> {
             _ if !has_stacked_etcd(self.control_plane) => Ok(None),
             Some(Ok(membership)) => Ok(Some(membership)),
             Some(Err(cause)) => {
-                Err(blocker("WaitingForEtcd", format!("etcd's members are unknown: {cause}")))
+                Err(blocker(reasons::WAITING_FOR_ETCD, format!("etcd's members are unknown: {cause}")))
             }
-            None => Err(blocker("WaitingForEtcd", "etcd's members have not been read yet")),
+            None => Err(blocker(reasons::WAITING_FOR_ETCD, "etcd's members have not been read yet")),
         }
     }
 

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
+use crate::reasons;
 use keelwright_api::cluster::{Cluster, GROUP, Topology};
 use keelwright_api::meta::ContractRef;
 use keelwright_api::replicas::listed;
-use keelwright_engine::notes::{self, RESTORE_COMPLETE};
-use keelwright_engine::{Plan, Wait};
+use keelwright_engine::restore::{self, RESTORE_COMPLETE};
+use keelwright_engine::{Plan, Wait, state};
 use keelwright_object::ApiObject;
 
 use super::current::{Current, Members, reference_to};
@@ -30,8 +31,8 @@ pub(super) struct Made {
 
 impl Made {
     pub(super) fn of(cluster: &Cluster) -> Self {
-        let listed = notes::note(cluster, UID).map(|_| made(cluster).into_iter().collect());
-        Self { listed, removed: notes::note(cluster, REMOVED).unwrap_or_default() }
+        let listed = state::note(cluster, UID).map(|_| made(cluster).into_iter().collect());
+        Self { listed, removed: state::note(cluster, REMOVED).unwrap_or_default() }
     }
 
     pub(super) fn includes(&self, object: &ContractRef) -> bool {
@@ -52,7 +53,7 @@ pub(super) fn record_removal(plan: &mut Plan<Cluster>, made: &Made, removed: &BT
 
 /// Whether the user has said that what is missing will not come, and may be made anew.
 pub(super) fn is_waived(cluster: &Cluster) -> bool {
-    cluster.annotation(RESTORE_COMPLETE).is_some()
+    restore::is_overridden(cluster)
 }
 
 pub(super) fn remedy() -> String {
@@ -61,19 +62,19 @@ pub(super) fn remedy() -> String {
 
 /// Whether the object's name was noted, and the object has not been seen since.
 pub(super) fn is_unfinished(cluster: &Cluster, object: &ContractRef) -> bool {
-    notes::unfinished(cluster).contains(&draft_name(object))
+    state::unfinished(cluster).contains(&draft_name(object))
 }
 
 /// The group and kind of each sort of template that was ever made.
 pub(super) fn template_kinds(cluster: &Cluster) -> Vec<(String, String)> {
-    let kinds = notes::notes_under(cluster, MADE).into_keys().filter_map(|kind| split(&kind));
+    let kinds = state::notes_under(cluster, MADE).into_keys().filter_map(|kind| split(&kind));
     kinds.filter(|(_, kind)| kind.ends_with("Template")).collect()
 }
 
 /// The same for the parts of MachinePools: what is left beside templates and the Cluster's own parts.
 pub(super) fn pool_part_kinds(cluster: &Cluster) -> Vec<(String, String)> {
     let own = Vec::from_iter(cluster.spec.infrastructure_ref.iter().chain(&cluster.spec.control_plane_ref));
-    let kinds = notes::notes_under(cluster, MADE).into_keys().filter_map(|kind| split(&kind));
+    let kinds = state::notes_under(cluster, MADE).into_keys().filter_map(|kind| split(&kind));
     let is_part = |(group, kind): &(String, String)| {
         group != GROUP && !kind.ends_with("Template") && own.iter().all(|own| own.kind != *kind)
     };
@@ -88,7 +89,7 @@ pub(super) fn has_arrived(
     current: &Current,
 ) -> Result<(), Wait> {
     let mut awaited = BTreeMap::<String, Vec<String>>::new();
-    match notes::note(cluster, UID) {
+    match state::note(cluster, UID) {
         _ if is_waived(cluster) => {}
         Some(uid) if uid == cluster.uid() => {}
         Some(_) => {
@@ -119,7 +120,7 @@ pub(super) fn has_arrived(
         Vec::from_iter(awaited).join("; "),
         remedy()
     );
-    Err(Wait { reason: "RestoreIncomplete", message })
+    Err(Wait { reason: reasons::RESTORE_INCOMPLETE, message })
 }
 
 /// The topology's objects that are here to stay, as far as their own metadata tells.
@@ -137,7 +138,7 @@ pub(super) fn present(members: &Members, current: &Current) -> BTreeSet<Contract
 
 /// Notes the objects that the Cluster has once the plan is carried out, and which of them are `new`.
 pub(super) fn record(plan: &mut Plan<Cluster>, all: &BTreeSet<ContractRef>, new: &BTreeSet<ContractRef>) {
-    let mut names = notes::notes_under(&plan.object, MADE);
+    let mut names = state::notes_under(&plan.object, MADE);
     names.values_mut().for_each(String::clear);
     for ContractRef { api_group, kind, name } in all {
         let list = names.entry(format!("{kind}.{api_group}")).or_default();
@@ -156,7 +157,7 @@ pub(super) fn record(plan: &mut Plan<Cluster>, all: &BTreeSet<ContractRef>, new:
 
 fn made(cluster: &Cluster) -> Vec<ContractRef> {
     let mut made = Vec::new();
-    for (kind, names) in notes::notes_under(cluster, MADE) {
+    for (kind, names) in state::notes_under(cluster, MADE) {
         let Some((api_group, kind)) = split(&kind) else { continue };
         let named =
             |name: &str| ContractRef { api_group: api_group.clone(), kind: kind.clone(), name: name.into() };

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use crate::reasons;
 use jiff::SignedDuration;
 use keelwright_api::cluster::{Cluster, MachineDeployment, UpgradeStep};
 use keelwright_api::meta::ContractRef;
 use keelwright_api::version::KubernetesVersion;
 use keelwright_api::{annotations, labels};
-use keelwright_engine::notes::RESTORE_COMPLETE;
+use keelwright_engine::restore::RESTORE_COMPLETE;
 use keelwright_engine::{Context, Plan, Wait};
 use keelwright_object::ApiObject;
 
@@ -169,7 +170,7 @@ fn remove_surplus(
             removed.extend(remove(plan, made, deployment));
         } else if deployment.is_deleting() {
             let message = format!("{} will be made anew once it is deleted", title(deployment));
-            plan.wait("MachineDeploymentsCreatePending", message);
+            plan.wait(reasons::MACHINE_DEPLOYMENTS_CREATE_PENDING, message);
         }
     }
 
@@ -178,7 +179,7 @@ fn remove_surplus(
             removed.extend(remove(plan, made, pool));
         } else if pool.is_deleting() {
             plan.wait(
-                "MachinePoolsCreatePending",
+                reasons::MACHINE_POOLS_CREATE_PENDING,
                 format!("{} will be made anew once it is deleted", title(pool)),
             );
         } else {

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::reasons;
 use keelwright_api::annotations::{
     BEFORE_UPGRADE_HOOK_PREFIX, DEFER_UPGRADE, HOLD_UPGRADE_SEQUENCE, UPGRADE_CONCURRENCY, UPGRADE_STEP,
 };
@@ -15,13 +16,14 @@ use keelwright_api::meta::VersionCount;
 use keelwright_api::replicas::listed;
 use keelwright_api::version::KubernetesVersion;
 use keelwright_contract::skew::KUBELET_LAG;
-use keelwright_engine::{Wait, notes};
+use keelwright_engine::Reason;
+use keelwright_engine::{Wait, restore};
 use keelwright_object::{ApiObject, Object};
 
 use super::current::Members;
 use super::{failed, title};
 
-const UPGRADING: &str = "ClusterUpgrading";
+const UPGRADING: Reason = reasons::CLUSTER_UPGRADING;
 
 #[derive(Debug, Default)]
 pub(super) struct Upgrade {
@@ -165,8 +167,8 @@ impl Upgrade {
     ) {
         let workers = Vec::from_iter(workers.iter().filter(|workers| workers.sort == sort));
         let (kind, deferral) = match sort {
-            Sort::Deployment => ("MachineDeployment", "MachineDeploymentsUpgradeDeferred"),
-            Sort::Pool => ("MachinePool", "MachinePoolsUpgradeDeferred"),
+            Sort::Deployment => ("MachineDeployment", reasons::MACHINE_DEPLOYMENTS_UPGRADE_DEFERRED),
+            Sort::Pool => ("MachinePool", reasons::MACHINE_POOLS_UPGRADE_DEFERRED),
         };
         let mut busy = workers.iter().filter(|workers| workers.is_busy).count();
         let (mut upgrading, mut pending, mut deferred) = (Vec::new(), Vec::new(), Vec::new());
@@ -304,7 +306,8 @@ fn workers_route(
 
 /// `None` until the control plane has said what it runs, knowing all of its Machines.
 fn oldest_running(control_plane: &Object) -> Option<KubernetesVersion> {
-    if notes::is_arriving(control_plane) && control_plane.field::<i64>("/status/observedGeneration").is_none()
+    if restore::is_pending(control_plane)
+        && control_plane.field::<i64>("/status/observedGeneration").is_none()
     {
         return None;
     }

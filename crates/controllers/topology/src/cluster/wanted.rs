@@ -2,6 +2,7 @@
 //!
 //! Each live object is read at the API version of its rendering, so no two versions are ever compared.
 
+use crate::reasons;
 use keelwright_api::cluster::{ClassTemplateRef, Cluster};
 use keelwright_api::labels;
 use keelwright_api::meta::ContractRef;
@@ -211,7 +212,9 @@ impl Gatherer<'_> {
         }
         let now = self.view.get::<Cluster>(cluster.namespace(), cluster.name()).await?;
         if now.is_some_and(|now| now.has_finalizer(Cluster::FINALIZER)) {
-            return Err(Wait { reason: "ClusterChanged", message: "It is being read again".into() }.into());
+            return Err(
+                Wait { reason: reasons::CLUSTER_CHANGED, message: "It is being read again".into() }.into()
+            );
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use keelwright_admission::chain;
 use keelwright_api::dev::DevCluster;
 use keelwright_engine::Shard;
-use keelwright_engine::notes::NOTES;
+use keelwright_engine::state::STATE_ANNOTATION;
 use keelwright_manifest::{Schemas, Source};
 use keelwright_object::{ApiObject, Object};
 use serde_json::{Value, json};
@@ -83,7 +83,7 @@ impl Inspector {
         let mut flaws = self.fields_at_risk(object);
         flaws.extend(refusal.map(|refusal| refusal.to_string()));
         flaws.extend(keelwright_kubeadm::objection(stored));
-        if kind.is::<DevCluster>() && object.annotation(NOTES).is_none() {
+        if kind.is::<DevCluster>() && object.annotation(STATE_ANNOTATION).is_none() {
             flaws
                 .push("the containers or the simulation that another controller made are not adopted".into());
         }

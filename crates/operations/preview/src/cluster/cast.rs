@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::reasons;
 use jiff::Timestamp;
 use keelwright_api::cluster::{Cluster, MachineDeployment, MachinePool, MachineSet};
 use keelwright_api::control_plane::KubeadmControlPlane;
@@ -155,7 +156,10 @@ impl Owner {
 
     pub(super) async fn forecast(&self, context: &Context, view: Arc<View>) -> Result<Forecast, Error> {
         if let Some(message) = view.pause_of(&self.object).await? {
-            return Ok(Forecast { waits: vec![Wait { reason: PAUSED, message }], ..Forecast::default() });
+            return Ok(Forecast {
+                waits: vec![Wait { reason: reasons::PAUSED, message }],
+                ..Forecast::default()
+            });
         }
         let (mut forecast, after) = match &self.player {
             Player::ControlPlane(control_plane) => (
@@ -186,5 +190,5 @@ impl Owner {
 
 fn scheduled(after: Timestamp, now: Timestamp) -> Option<Wait> {
     let message = format!("At {after}, spec.rollout.after will have all Machines replaced");
-    (after > now).then_some(Wait { reason: "RolloutScheduled", message })
+    (after > now).then_some(Wait { reason: reasons::ROLLOUT_SCHEDULED, message })
 }

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_client::{
-    APPLY_MANAGER, Changes, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel,
+    APPLY_MANAGER, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvents,
 };
 use keelwright_conversion::respell;
 use keelwright_object::{Key, Resource};
@@ -68,7 +68,7 @@ impl Server for Sandbox {
     }
 
     /// Whoever writes here tells the caches.
-    async fn watch(&self, _: &Resource, _: &Scope, _since: &str) -> Result<Changes, ServerError> {
+    async fn watch(&self, _: &Resource, _: &Scope, _since: &str) -> Result<WatchEvents, ServerError> {
         Ok(futures::stream::pending().boxed())
     }
 

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use keelwright_api::annotations::{DELETE_FOR_MOVE, PAUSED};
 use keelwright_client::Preconditions;
 use keelwright_engine::Write;
-use keelwright_engine::notes::{NOTES, RESTORE_COMPLETE};
+use keelwright_engine::restore::RESTORE_COMPLETE;
+use keelwright_engine::state::STATE_ANNOTATION;
 use keelwright_object::{ApiObject, Object};
 
 use crate::Id;
@@ -80,7 +81,7 @@ impl<'a> Originals<'a> {
     async fn carry(&self, original: &Object) -> Result<Option<String>> {
         let Some(copy) = self.target.get(&original.resource, &original.key()).await? else { return Ok(None) };
         // One that was applied again after its removal lacks what the controllers had filled in.
-        if copy.annotation(NOTES) != original.annotation(NOTES) {
+        if copy.annotation(STATE_ANNOTATION) != original.annotation(STATE_ANNOTATION) {
             return Ok(None);
         }
         match self.target.update(copy, |copy| take_edits(copy, original)).await {

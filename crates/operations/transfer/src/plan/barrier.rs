@@ -1,7 +1,7 @@
 //! When the source stands still.
 
 use keelwright_api::annotations::{BLOCK_MOVE, PAUSED};
-use keelwright_engine::notes::NOTES;
+use keelwright_engine::state::STATE_ANNOTATION;
 use keelwright_object::{ApiObject, Object};
 
 use super::selection::Selection;
@@ -45,7 +45,8 @@ pub(crate) fn outdated_reports(selection: &Selection) -> Vec<String> {
     let graph = &selection.cargo.graph;
     let is_paused = |object: &Object| hold::is_paused(object) || object.annotation(PAUSED).is_some();
     let is_outdated = |Vertex { object, clusters, .. }: &&Vertex| {
-        let is_ours = kinds::is_ours_to_report_on(&object.resource) || object.annotation(NOTES).is_some();
+        let is_ours =
+            kinds::is_ours_to_report_on(&object.resource) || object.annotation(STATE_ANNOTATION).is_some();
         let has_cause =
             is_paused(object) || clusters.iter().any(|cluster| is_paused(&graph[*cluster].object));
         is_ours && has_paused(object) && !has_cause && !is_left_alone(object)

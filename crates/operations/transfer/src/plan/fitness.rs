@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_api::cluster::{Cluster, ClusterClass};
 use keelwright_engine::manager::Superseded;
-use keelwright_engine::notes::{self, NOTES};
+use keelwright_engine::state::{self, STATE_ANNOTATION};
 use keelwright_object::{ApiObject, Object};
 use semver::Version;
 
@@ -151,5 +151,5 @@ fn pool_of(graph: &Graph, node: Node) -> Option<Node> {
 
 /// Another controller's objects have no identity but their name.
 fn has_same_identity(saved: &Object, there: &Object) -> bool {
-    saved.annotation(NOTES).is_none() || notes::identity(saved) == notes::identity(there)
+    saved.annotation(STATE_ANNOTATION).is_none() || state::identity(saved) == state::identity(there)
 }

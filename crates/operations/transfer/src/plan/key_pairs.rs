@@ -6,7 +6,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::SECRET_TYPE;
 use keelwright_contract::secrets::{self, Purpose};
-use keelwright_engine::notes::NOTES;
+use keelwright_engine::state::STATE_ANNOTATION;
 use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::Value;
 
@@ -31,7 +31,7 @@ pub(crate) fn objection(graph: &Graph, cluster: Node, live: &BTreeMap<Id, Object
         return Some(format!("{id} is being deleted"));
     }
     // Keelwright's own Clusters have an identity, which the caller compares.
-    let mut is_the_same = saved.annotation(NOTES).is_some() || saved.uid() == there.uid();
+    let mut is_the_same = saved.annotation(STATE_ANNOTATION).is_some() || saved.uid() == there.uid();
     // Client certificates are renewed under the same authority, so they show nothing.
     let lasting = Purpose::ALL.into_iter().filter(|purpose| *purpose != Purpose::EtcdClient);
     let kubeconfig = secrets::kubeconfig_name(&id.name);

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta, OwnerReference};
 use keelwright_api::annotations::DELETE_FOR_MOVE;
 use keelwright_api::bootstrap::KubeadmConfig;
-use keelwright_engine::notes::{self, NOTES, RESTORE_COMPLETE};
+use keelwright_engine::restore::{self, RESTORE_COMPLETE};
+use keelwright_engine::state::STATE_ANNOTATION;
 use keelwright_object::{ApiObject, Object};
 use serde_json::{Map, Value, json};
 
@@ -176,9 +177,9 @@ fn arrives_whole(original: &Object, origin: Origin) -> bool {
     };
     // On a KubeadmConfig the waiver is leave to start a cluster anew.
     let counts_children = !original.resource.is::<KubeadmConfig>()
-        && original.annotation(NOTES).is_some()
+        && original.annotation(STATE_ANNOTATION).is_some()
         && kinds::reports_pause(original);
-    is_all_there && counts_children && !notes::is_arriving(original)
+    is_all_there && counts_children && !restore::is_pending(original)
 }
 
 fn renumber(value: &mut Value, current: Option<i64>, new: Option<i64>) {

@@ -1,5 +1,6 @@
 //! A DevCluster in memory: a simulated cluster on a loopback port.
 
+use crate::reasons;
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::Machine;
 use keelwright_api::dev::{DevCluster, DevMachine};
@@ -85,7 +86,7 @@ pub(crate) fn plan(plan: &mut ClusterPlan, observed: &Observed, context: &Contex
 fn delete(plan: &mut ClusterPlan, observed: &Observed, context: &Context) -> Result<Condition, Wait> {
     if let Some(machine) = observed.dev_machines.iter().find(|machine| Record::of(machine).is_some()) {
         let message = format!("Waiting for DevMachine {} to be deleted", machine.name());
-        return Err(Wait { reason: "WaitingForMachines", message });
+        return Err(Wait { reason: reasons::WAITING_FOR_MACHINES, message });
     }
     if observed.is_built {
         plan.act(Action::Destroy { site: context.identity.clone() }.into());
@@ -130,7 +131,7 @@ fn wanted_endpoint(object: &DevCluster, context: &Context) -> Result<(String, Op
         let message = format!(
             "A simulated cluster listens on 127.0.0.1, not on {other}; remove spec.controlPlaneEndpoint"
         );
-        return Err(Wait { reason: "InvalidEndpoint", message });
+        return Err(Wait { reason: reasons::INVALID_ENDPOINT, message });
     }
     let host =
         endpoints.clone().find_map(|endpoint| endpoint.host.clone()).unwrap_or_else(|| HOSTS[0].into());
@@ -150,7 +151,7 @@ fn all_have_arrived(observed: &Observed) -> Result<(), Wait> {
                 "Waiting for DevMachine {name}; if it will not come back, delete Machine {}",
                 machine.name()
             );
-            return Err(Wait { reason: "WaitingForMachines", message });
+            return Err(Wait { reason: reasons::WAITING_FOR_MACHINES, message });
         }
     }
     Ok(())

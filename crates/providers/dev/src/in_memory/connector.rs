@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use keelwright_client::{Changes, Connector, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel};
+use keelwright_client::{
+    Connector, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvents,
+};
 use keelwright_object::{Key, Resource};
 use keelwright_simulator::SimulatedCluster;
 use kube::config::Kubeconfig;
@@ -48,7 +50,12 @@ impl Server for Endpoint {
         self.cluster()?.list(resource, scope, next).await
     }
 
-    async fn watch(&self, resource: &Resource, scope: &Scope, since: &str) -> Result<Changes, ServerError> {
+    async fn watch(
+        &self,
+        resource: &Resource,
+        scope: &Scope,
+        since: &str,
+    ) -> Result<WatchEvents, ServerError> {
         self.cluster()?.watch(resource, scope, since).await
     }
 

@@ -1,10 +1,12 @@
 //! A DevMachine in memory: a host in its DevCluster's simulation.
 
+use crate::reasons;
 use keelwright_api::dev::DevMachine;
 use keelwright_api::meta::{Condition, MachineAddress, MachineAddressType};
 use keelwright_contract::membership::is_control_plane;
 use keelwright_downloads::DEFAULT_KUBERNETES_VERSION;
-use keelwright_engine::{Context, View, Wait, notes};
+use keelwright_engine::Reason;
+use keelwright_engine::{Context, View, Wait, state};
 use keelwright_object::ApiObject;
 use keelwright_simulator::{Host, Stage};
 
@@ -17,7 +19,7 @@ use crate::machine::{MachinePlan, Surroundings, status};
 pub(crate) const CONDITIONS: [&str; 4] =
     ["VMProvisioned", "NodeProvisioned", "EtcdProvisioned", "APIServerProvisioned"];
 const STAGES: [Stage; 4] = [Stage::Vm, Stage::Node, Stage::Etcd, Stage::ApiServer];
-const BOOTSTRAP_FAILED: &str = "Failed";
+const BOOTSTRAP_FAILED: Reason = reasons::FAILED;
 
 pub(crate) struct Observed {
     /// The identity of the cluster's simulation, once that is built.
@@ -35,7 +37,7 @@ pub(crate) fn observe(
     context: &Context,
     view: &View,
 ) -> Observed {
-    let identity = surroundings.dev_cluster.as_ref().map(notes::identity);
+    let identity = surroundings.dev_cluster.as_ref().map(state::identity);
     let site = identity.and_then(|identity| world.site_for(&identity, object.key(), view.waker()));
     let host = site.as_ref().and_then(|site| site.cluster.host(&context.identity));
     Observed { site: site.map(|site| site.identity), host, exists: world.has_host(&object.key()) }
@@ -99,7 +101,7 @@ fn delete(plan: &mut MachinePlan, surroundings: &Surroundings, observed: &Observ
 
 fn not_built() -> Wait {
     let message = "Waiting for the DevCluster to build the simulated cluster".into();
-    Wait { reason: "WaitingForClusterInfrastructureReady", message }
+    Wait { reason: reasons::WAITING_FOR_CLUSTER_INFRASTRUCTURE_READY, message }
 }
 
 fn begin(
@@ -125,27 +127,27 @@ fn advance(
     is_built: bool,
     context: &Context,
 ) -> Result<(), Wait> {
-    let invalid = |message| Wait { reason: "InvalidSpec", message };
+    let invalid = |message| Wait { reason: reasons::INVALID_SPEC, message };
     let simulated = |reason, what| Wait {
         reason,
         message: format!("The annotation {SIMULATE} keeps the machine {what}"),
     };
     let fault = record::fault(&plan.object).map_err(invalid)?;
     if fault == Some(Fault::PoweredOff) {
-        return Err(simulated("PoweredOff", "powered off"));
+        return Err(simulated(reasons::POWERED_OFF, "powered off"));
     }
     let spec = plan.object.spec.backend.in_memory.clone().unwrap_or_default();
     let reached = record.stage;
     let schedule = startup::schedule(&spec, &context.identity, record.is_control_plane).map_err(invalid)?;
     for (stage, delay) in schedule.into_iter().filter(|(stage, _)| *stage > reached) {
         if stage == Stage::Node && fault == Some(Fault::NeverJoins) {
-            return Err(simulated("NeverJoins", "from joining"));
+            return Err(simulated(reasons::NEVER_JOINS, "from joining"));
         }
         let due = record.started.saturating_add(delay).unwrap_or(jiff::Timestamp::MAX);
         if context.now < due {
             plan.recheck_at(due);
             let message = format!("The simulated startup takes until {due:.0}");
-            return Err(Wait { reason: "WaitingForStartupTimeout", message });
+            return Err(Wait { reason: reasons::WAITING_FOR_STARTUP_TIMEOUT, message });
         }
         if !is_built {
             return Err(not_built());
@@ -161,7 +163,7 @@ fn advance(
 /// The first part that is not up tells of the blocker, and the later ones of what they need.
 fn report(plan: &mut MachinePlan, reached: Stage, is_control_plane: bool, mut blocker: Option<Wait>) {
     if let Some(Wait { reason, message }) = &blocker {
-        plan.wait(reason, message);
+        plan.wait(*reason, message);
     }
     let later = match reached {
         Stage::Created => "WaitingForVMProvisioned",

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use keelwright_api::dev::DevMachine;
-use keelwright_engine::notes;
+use keelwright_engine::state;
 use keelwright_object::ApiObject;
 use keelwright_simulator::{Defect, Host, Stage};
 
@@ -62,7 +62,7 @@ pub(super) struct Record {
 
 impl Record {
     pub(super) fn of(object: &DevMachine) -> Option<Self> {
-        let note = |name| notes::note(object, name);
+        let note = |name| state::note(object, name);
         Some(Self {
             started: note(STARTED)?.parse().ok()?,
             stage: by_name(&STAGES, &note(STAGE)?)?,
@@ -85,7 +85,7 @@ impl Record {
     pub(super) fn host(&self, object: &DevMachine) -> Host {
         let (name, fault) = (object.name(), fault(object).ok().flatten());
         Host {
-            identity: notes::identity(object),
+            identity: state::identity(object),
             name: name.to_owned(),
             provider_id: object.spec.provider_id.clone().unwrap_or_else(|| format!("in-memory:////{name}")),
             version: self.version.clone(),

@@ -277,7 +277,7 @@ impl Controller for Watcher {
     fn plan(object: &Machine, answers: &bool, context: &Context) -> Plan<Machine> {
         let mut plan = Plan::new(object, context);
         if !answers {
-            plan.wait("Unreachable", "The cluster does not answer");
+            plan.wait(keelwright_engine::Reason::declared("Unreachable"), "The cluster does not answer");
         }
         plan
     }

@@ -1,5 +1,6 @@
 //! Which hosts a pool makes and removes. Outdated ones are replaced one at a time, each by way of a spare.
 
+use crate::reasons;
 use keelwright_api::cluster::MachinePool;
 use keelwright_api::dev::{
     DevMachine, DevMachineBackend, DevMachinePool, DevMachineSpec, DockerMachine, InMemoryMachine,
@@ -7,6 +8,7 @@ use keelwright_api::dev::{
 use keelwright_api::replicas::{counted, listed};
 use keelwright_api::{labels, naming};
 use keelwright_contract::owners;
+use keelwright_engine::Reason;
 use keelwright_engine::{Wait, Write};
 use keelwright_object::ApiObject;
 use serde_json::json;
@@ -24,31 +26,37 @@ pub(super) struct Order<'a> {
     backend: DevMachineBackend,
 }
 
-fn wait(reason: &'static str, message: impl Into<String>) -> Wait {
+fn wait(reason: Reason, message: impl Into<String>) -> Wait {
     Wait { reason, message: message.into() }
 }
 
 impl<'a> Order<'a> {
     pub(super) fn of(object: &DevMachinePool, observed: &'a Observed) -> Result<Self, Wait> {
         let pool = observed.pool.as_ref().filter(|pool| is_named_by(object, pool)).ok_or_else(|| {
-            wait("WaitingForMachinePool", "No MachinePool names it in spec.template.spec.infrastructureRef")
+            wait(
+                reasons::WAITING_FOR_MACHINE_POOL,
+                "No MachinePool names it in spec.template.spec.infrastructureRef",
+            )
         })?;
         if pool.is_deleting() {
-            return Err(wait("Deleting", format!("MachinePool {} is being deleted", pool.name())));
+            return Err(wait(reasons::DELETING, format!("MachinePool {} is being deleted", pool.name())));
         }
         let replicas = pool.spec.replicas.and_then(|count| usize::try_from(count).ok()).ok_or_else(|| {
-            wait("InvalidSpec", format!("spec.replicas of MachinePool {} must be 0 or more", pool.name()))
+            wait(
+                reasons::INVALID_SPEC,
+                format!("spec.replicas of MachinePool {} must be 0 or more", pool.name()),
+            )
         })?;
         let dev_cluster = observed.dev_cluster.as_ref().ok_or_else(|| {
             let message = format!("Waiting for the DevCluster of Cluster {}", pool.spec.cluster_name);
-            wait("WaitingForClusterInfrastructureReady", message)
+            wait(reasons::WAITING_FOR_CLUSTER_INFRASTRUCTURE_READY, message)
         })?;
         let backend = match (&dev_cluster.spec.backend.docker, object.spec.backend.docker.clone()) {
             (None, None) => DevMachineBackend { docker: None, in_memory: Some(InMemoryMachine::default()) },
             (None, Some(_)) => {
                 let message =
                     format!("DevCluster {} is in memory, so leave out spec.backend", dev_cluster.name());
-                return Err(wait("BackendMismatch", message));
+                return Err(wait(reasons::BACKEND_MISMATCH, message));
             }
             (Some(_), own) => {
                 let own = own.unwrap_or_default();
@@ -75,10 +83,15 @@ impl<'a> Order<'a> {
             (!names.is_empty()).then(|| listed("DevMachine", names))
         };
         if let Some(leaving) = named(|member| member.is_leaving()) {
-            return Err(wait("MachinesDeleting", format!("The deletion of {leaving} has not finished")));
+            return Err(wait(
+                reasons::MACHINES_DELETING,
+                format!("The deletion of {leaving} has not finished"),
+            ));
         }
         match named(|member| member.host.spec.provider_id.is_none()) {
-            Some(starting) => Err(wait("WaitingForMachines", format!("Not provisioned: {starting}"))),
+            Some(starting) => {
+                Err(wait(reasons::WAITING_FOR_MACHINES, format!("Not provisioned: {starting}")))
+            }
             None => Ok(()),
         }
     }
@@ -100,7 +113,7 @@ impl<'a> Order<'a> {
             Vec::from_iter(staying.iter().filter(|one| one.machine.is_none()).map(|one| one.name()));
         if !unknown.is_empty() {
             return Err(wait(
-                "WaitingForMachines",
+                reasons::WAITING_FOR_MACHINES,
                 format!("No Machine stands for {} yet", listed("DevMachine", unknown)),
             ));
         }
@@ -122,11 +135,14 @@ impl<'a> Order<'a> {
                     member.name(),
                     listed("Machine", lacking)
                 );
-                return Err(wait("RollingOut", message));
+                return Err(wait(reasons::ROLLING_OUT, message));
             }
             member.machine.iter().for_each(|machine| plan.delete(machine));
         }
-        Err(wait("ScalingDown", format!("Scaling down from {} to {} hosts", staying.len(), self.replicas)))
+        Err(wait(
+            reasons::SCALING_DOWN,
+            format!("Scaling down from {} to {} hosts", staying.len(), self.replicas),
+        ))
     }
 
     fn grow(&self, plan: &mut PoolPlan, members: &[Member], staying: &[&Member]) -> Result<(), Wait> {
@@ -144,7 +160,7 @@ impl<'a> Order<'a> {
         }
         if self.pool.spec.template.spec.bootstrap.data_secret_name.is_none() {
             let message = format!("Waiting for the bootstrap data of MachinePool {}", self.pool.name());
-            return Err(wait("WaitingForBootstrapData", message));
+            return Err(wait(reasons::WAITING_FOR_BOOTSTRAP_DATA, message));
         }
         while names.len() < room {
             let name = plan.reserve(|random| {
@@ -153,7 +169,7 @@ impl<'a> Order<'a> {
                     &json!({ "pool": self.pool.name(), "random": random }),
                 )
             });
-            names.push(name.map_err(|error| wait("InvalidSpec", error.to_string()))?);
+            names.push(name.map_err(|error| wait(reasons::INVALID_SPEC, error.to_string()))?);
         }
         let mut taken = Vec::from_iter(staying.iter().filter_map(|one| one.host.annotation(FAILURE_DOMAIN)));
         for name in &names {
@@ -164,7 +180,7 @@ impl<'a> Order<'a> {
             owners::add(&mut host, &plan.object);
             plan.write(Write::create(&host));
         }
-        Err(wait("ScalingUp", format!("Creating {}", counted(names.len(), "DevMachine"))))
+        Err(wait(reasons::SCALING_UP, format!("Creating {}", counted(names.len(), "DevMachine"))))
     }
 
     fn emptiest_domain(&self, taken: &[&str]) -> Option<&'a str> {

@@ -84,7 +84,7 @@ fn deleted(plan: &PoolPlan) -> String {
 }
 
 fn reason(plan: &PoolPlan) -> &str {
-    plan.waits().first().map_or("", |wait| wait.reason)
+    plan.waits().first().map_or("", |wait| wait.reason.as_str())
 }
 
 #[test]

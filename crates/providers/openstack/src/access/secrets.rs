@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::openstack::{
     OpenStackCluster, OpenStackFloatingIPPool, OpenStackMachine, OpenStackServer,
 };
-use keelwright_engine::{Context, Controller, Effects, Error, Index, Plan, View, notes};
+use keelwright_engine::{Context, Controller, Effects, Error, Index, Plan, View, state};
 use keelwright_object::{ApiObject, Key, Object, Resource};
 
 use super::{CLOUD, PROJECT, SECRET};
@@ -34,9 +34,9 @@ impl Users {
 }
 
 fn use_of(object: &Object) -> Option<(Key, (String, String))> {
-    let secret = notes::note(object, SECRET)?;
+    let secret = state::note(object, SECRET)?;
     let (namespace, name) = secret.split_once('/')?;
-    Some((Key::new(namespace, name), (notes::note(object, CLOUD)?, notes::note(object, PROJECT)?)))
+    Some((Key::new(namespace, name), (state::note(object, CLOUD)?, state::note(object, PROJECT)?)))
 }
 
 impl Index for Users {
@@ -92,7 +92,7 @@ impl Controller for SecretController {
     }
 
     async fn observe(&self, secret: &Secret, _: &Context, view: &View) -> Result<bool, Error> {
-        view.consult(&[secret.key()], |users: &Users| users.has_any(&secret.key()))
+        view.read_index(&[secret.key()], |users: &Users| users.has_any(&secret.key()))
     }
 
     fn plan(secret: &Secret, is_used: &bool, context: &Context) -> Plan<Secret> {

@@ -40,7 +40,7 @@ fn credentials_of_another_project_or_region_stop_old_objects_and_new_ones() {
         (&new, scope("q", "r"), &["p".to_owned()], Some("ProjectChanged")),
     ] {
         let verdict = check_scope(object, &found, of_others, &Key::new("ns", "cloud"));
-        assert_eq!(verdict.err().map(|wait| wait.reason), reason, "{found:?} {of_others:?}");
+        assert_eq!(verdict.err().map(|wait| wait.reason.as_str()), reason, "{found:?} {of_others:?}");
     }
 }
 
@@ -94,7 +94,7 @@ fn an_identity_serves_only_the_namespaces_that_it_selects() {
             json!({ "secretRef": { "namespace": "vault", "name": "cloud" }, "namespaceSelector": selector });
         let identity = from_value(json!({ "metadata": {}, "spec": spec })).unwrap();
         let namespace = labels.map(|labels| from_value(json!({ "metadata": { "labels": labels } })).unwrap());
-        secret_of("shared", Some(&identity), "ns", namespace).map_err(|wait| wait.reason)
+        secret_of("shared", Some(&identity), "ns", namespace).map_err(|wait| wait.reason.as_str())
     };
     let (team, not_guests) = (
         json!({ "matchLabels": { "team": "a" } }),

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use crate::reasons;
 use ipnet::IpNet;
 use keelwright_api::openstack::{LoadBalancerStatus, ManagedLoadBalancer, OpenStackCluster};
 use keelwright_engine::Wait;
@@ -44,7 +45,7 @@ impl Observed {
             let message =
                 "The cloud has no Octavia; create the cluster without spec.apiServer.managedLoadBalancer";
             return Ok(Self {
-                own: Err(Wait { reason: "NoLoadBalancerService", message: message.into() }),
+                own: Err(Wait { reason: reasons::NO_LOAD_BALANCER_SERVICE, message: message.into() }),
                 ..observed
             });
         }
@@ -103,7 +104,10 @@ pub(super) fn plan(
     };
     if balancer.provisioning_status == "ERROR" {
         let remedy = "Have it failed over, or delete it and another is made with the same address";
-        plan.blocked("LoadBalancerFailed", format!("The {balancer} is in the state ERROR. {remedy}"));
+        plan.blocked(
+            reasons::LOAD_BALANCER_FAILED,
+            format!("The {balancer} is in the state ERROR. {remedy}"),
+        );
         return None;
     }
     if balancer.vip_port_id.is_empty() || balancer.provisioning_status == "PENDING_CREATE" {
@@ -217,7 +221,10 @@ fn serve(
 }
 
 fn wait_for(plan: &mut ClusterPlan, balancer: &Record<LoadBalancer>) {
-    plan.poll("WaitingForLoadBalancer", format!("The {balancer} is {}", balancer.provisioning_status));
+    plan.poll(
+        reasons::WAITING_FOR_LOAD_BALANCER,
+        format!("The {balancer} is {}", balancer.provisioning_status),
+    );
 }
 
 fn ports(wanted: &ManagedLoadBalancer, api_port: u16) -> BTreeSet<i32> {
@@ -240,7 +247,7 @@ fn range(text: &str) -> Option<IpNet> {
 
 pub(super) fn given_cidrs(wanted: &ManagedLoadBalancer) -> Result<Vec<IpNet>, Wait> {
     let invalid = |text| Wait {
-        reason: "InvalidSpec",
+        reason: reasons::INVALID_SPEC,
         message: format!(
             "spec.apiServer.managedLoadBalancer.allowedCIDRs has {text:?}, which is no address or range"
         ),

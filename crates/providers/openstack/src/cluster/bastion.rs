@@ -1,5 +1,6 @@
 //! The bastion: an OpenStackServer, and a floating IP that outlives its replacements.
 
+use crate::reasons;
 use keelwright_api::labels;
 use keelwright_api::openstack::{
     Bastion, BastionStatus, ManagedGroup, OpenStackClusterSpec, OpenStackServer,
@@ -63,7 +64,7 @@ pub(super) fn plan(
         server.status.clone().map(|status| (status.ready == Some(true), status.instance)).unwrap_or_default();
     let port = instance.resources.ports.first().filter(|_| is_ready);
     if port.is_none() {
-        plan.wait("WaitingForBastion", format!("OpenStackServer {} is not ready", server.name()));
+        plan.wait(reasons::WAITING_FOR_BASTION, format!("OpenStackServer {} is not ready", server.name()));
     }
     let ours = observed.made.floating_ips.chosen(&plan.object, &bastion());
     let is_outdated = ours.zip(set(&wanted.floating_ip)).is_some_and(|(ours, given)| ours.address != given);
@@ -88,15 +89,17 @@ pub(super) fn plan(
 
 fn retire(plan: &mut ClusterPlan, server: &OpenStackServer) {
     plan.delete(server);
-    plan.wait("WaitingForBastion", format!("OpenStackServer {} is being deleted", server.name()));
+    plan.wait(reasons::WAITING_FOR_BASTION, format!("OpenStackServer {} is being deleted", server.name()));
 }
 
 fn draft(plan: &ClusterPlan, wanted: &Bastion, observed: &Observed) -> Result<OpenStackServer, Wait> {
     let group = plan.object.status.as_ref().and_then(|status| status.bastion_security_group.as_ref());
     let (group, mut machine) =
         (group.map(|group| group.id.as_str()), wanted.spec.clone().unwrap_or_default());
-    let mut spec = server_spec(&machine, &plan.object, group)
-        .map_err(|cause| Wait { reason: "InvalidSpec", message: format!("spec.bastion.spec: {cause}") })?;
+    let mut spec = server_spec(&machine, &plan.object, group).map_err(|cause| Wait {
+        reason: reasons::INVALID_SPEC,
+        message: format!("spec.bastion.spec: {cause}"),
+    })?;
     spec.availability_zone = set(&wanted.availability_zone).map(str::to_owned);
     machine.identity_ref = None;
     let intent = json!([machine, spec.availability_zone, group]).to_string();

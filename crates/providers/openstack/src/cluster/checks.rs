@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::reasons;
 use ipnet::IpNet;
 use keelwright_api::openstack::OpenStackClusterSpec;
 use keelwright_engine::Wait;
@@ -79,7 +80,7 @@ pub(super) fn before_spending(
             Need { role: api(), request: &observed.api_address, site: &site, alternative }
                 .check(plan, observed)?;
         } else if external.is_none() {
-            plan.blocked("NoExternalNetwork", no_external_network(alternative));
+            plan.blocked(reasons::NO_EXTERNAL_NETWORK, no_external_network(alternative));
             return None;
         }
     }
@@ -115,7 +116,7 @@ fn fits(needs: &[(&str, usize)], quota: &Quota) -> Result<(), Wait> {
     }
     let message =
         format!("The project's quota is too small for {}. Free some, or have it raised", short.join(", "));
-    Err(Wait { reason: "QuotaExceeded", message })
+    Err(Wait { reason: reasons::QUOTA_EXCEEDED, message })
 }
 
 fn consistent(spec: &OpenStackClusterSpec) -> Result<(), Wait> {
@@ -132,5 +133,5 @@ fn consistent(spec: &OpenStackClusterSpec) -> Result<(), Wait> {
     } else {
         return Ok(());
     };
-    Err(Wait { reason: "InvalidSpec", message: cause.into() })
+    Err(Wait { reason: reasons::INVALID_SPEC, message: cause.into() })
 }

@@ -1,5 +1,6 @@
 //! Deleting what the cluster made, from the outside in and from any partial state.
 
+use crate::reasons;
 use keelwright_api::replicas::listed;
 use keelwright_object::ApiObject;
 use serde_json::json;
@@ -14,11 +15,14 @@ pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed) {
     let made = &observed.made;
     if !observed.machines.is_empty() {
         let machines = listed("OpenStackMachine", observed.machines.iter().map(String::as_str));
-        return plan.wait("WaitingForMachines", format!("{machines} must be deleted first"));
+        return plan.wait(reasons::WAITING_FOR_MACHINES, format!("{machines} must be deleted first"));
     }
     if let Some(bastion) = &observed.bastion {
         plan.delete(bastion);
-        plan.wait("WaitingForBastion", format!("OpenStackServer {} must be deleted first", bastion.name()));
+        plan.wait(
+            reasons::WAITING_FOR_BASTION,
+            format!("OpenStackServer {} must be deleted first", bastion.name()),
+        );
     }
     let is_bare = plan.remove(&made.floating_ips) & plan.remove(&made.balancers) & plan.remove(&made.probes);
     if !is_bare || observed.bastion.is_some() {
@@ -55,7 +59,7 @@ fn leave_network(plan: &mut ClusterPlan, observed: &Observed) -> bool {
             "The {port}{user} is on network {}, and is not ours to delete; remove it",
             port.network_id
         );
-        plan.wait("NetworkInUse", message);
+        plan.wait(reasons::NETWORK_IN_USE, message);
         plan.recheck_in(jiff::SignedDuration::from_secs(15));
     }
     for port in interfaces.iter().filter(|_| foreign.is_empty()) {

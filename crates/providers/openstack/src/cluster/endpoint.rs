@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use crate::reasons;
 use jiff::SignedDuration;
 use keelwright_api::openstack::{OpenStackCluster, OpenStackClusterSpec};
 use keelwright_engine::Wait;
@@ -67,7 +68,7 @@ pub(super) async fn resolve(host: &str) -> Result<String, Wait> {
     let found = tokio::time::timeout(DNS_DEADLINE, tokio::net::lookup_host((host, 0))).await;
     let addresses = found.into_iter().flatten().flatten().map(|socket| socket.ip());
     addresses.min().as_ref().map(IpAddr::to_string).ok_or_else(|| Wait {
-        reason: "EndpointUnresolved",
+        reason: reasons::ENDPOINT_UNRESOLVED,
         message: format!("spec.controlPlaneEndpoint.host {host} does not resolve to an address"),
     })
 }
@@ -100,7 +101,7 @@ pub(super) fn plan(
 
 pub(super) fn given_host(spec: &OpenStackClusterSpec) -> Result<&str, Wait> {
     set(&spec.control_plane_endpoint.host).or(set(&spec.api_server.fixed_ip)).ok_or_else(|| Wait {
-        reason: "NoEndpoint",
+        reason: reasons::NO_ENDPOINT,
         message: "With neither a load balancer nor a floating IP, set spec.apiServer.fixedIP or spec.controlPlaneEndpoint".into(),
     })
 }

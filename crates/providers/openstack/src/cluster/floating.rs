@@ -1,5 +1,6 @@
 //! The floating IPs of the endpoint and the bastion, and the route that they need.
 
+use crate::reasons;
 use keelwright_engine::Wait;
 use serde_json::json;
 
@@ -105,7 +106,7 @@ impl Need<'_> {
             return None;
         }
         let Some(external) = plan.require(&observed.references.external)? else {
-            plan.blocked("NoExternalNetwork", no_external_network(alternative));
+            plan.blocked(reasons::NO_EXTERNAL_NETWORK, no_external_network(alternative));
             return None;
         };
         let route =
@@ -115,7 +116,7 @@ impl Need<'_> {
                 "No router joins {subnet} to the external {external}, so a floating IP could not be attached. \
                  Add such a router, or {alternative}"
             );
-            plan.blocked("NoRouteToExternalNetwork", message);
+            plan.blocked(reasons::NO_ROUTE_TO_EXTERNAL_NETWORK, message);
             return None;
         }
         Some((external, route == Route::Present))
@@ -149,7 +150,7 @@ impl Need<'_> {
             (Some(_), Some(other)) if ours.is_none() => {
                 let message =
                     format!("Floating IP {} is in use on port {other}; detach it there", found.address);
-                plan.blocked("FloatingIPInUse", message);
+                plan.blocked(reasons::FLOATING_IPIN_USE, message);
             }
             (Some(port), _) => {
                 self.check(plan, observed)?;

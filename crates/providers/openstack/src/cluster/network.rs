@@ -1,10 +1,11 @@
 //! The nodes' network, its subnets and its router: made by us, or found.
 
+use crate::reasons;
 use keelwright_api::openstack::{
     NetworkStatus, NeutronParam, OpenStackCluster, OpenStackClusterSpec, RouterStatus, SubnetParam,
     SubnetStatus,
 };
-use keelwright_engine::{Wait, notes};
+use keelwright_engine::{Wait, state};
 use serde_json::{Value, json};
 
 use super::observe::{Observed, nodes};
@@ -85,7 +86,7 @@ async fn external(
     if object.spec.enable_external_network == Some(false) {
         return Ok(Ok(None));
     }
-    let chosen = notes::note(object, CHOSEN_EXTERNAL).map(|id| NeutronParam { id: Some(id), filter: None });
+    let chosen = state::note(object, CHOSEN_EXTERNAL).map(|id| NeutronParam { id: Some(id), filter: None });
     let reference = object.spec.external_network.clone().or(chosen);
     let mut found = cloud.find_all::<Network>(&reference, &[("router:external", "true")]).await?;
     found.retain(|network| network.is_external);
@@ -133,7 +134,7 @@ impl Existing {
         }
         Ok(match found_network {
             Some(network) if found.is_empty() => Err(Wait {
-                reason: "ReferenceNotFound",
+                reason: reasons::REFERENCE_NOT_FOUND,
                 message: format!("The {network} has no subnet; create one"),
             }),
             network => Ok(network.map(|network| Self { network, subnets: found })),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::reasons;
 use ipnet::IpNet;
 use keelwright_api::openstack::{
     EtherType, ManagedGroup, OpenStackClusterSpec, RuleDirection, SecurityGroupRule,
@@ -125,7 +126,7 @@ fn no_bastion(rule: &SecurityGroupRule) -> Wait {
         "The security group rule {:?} names the bastion's group, but no bastion is enabled",
         rule.name
     );
-    Wait { reason: "InvalidSpec", message }
+    Wait { reason: reasons::INVALID_SPEC, message }
 }
 
 /// One form for all the spellings that Neutron treats as the same rule, or stores as one another.

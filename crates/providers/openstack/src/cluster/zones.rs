@@ -5,9 +5,10 @@
 
 use std::collections::BTreeSet;
 
+use crate::reasons;
 use keelwright_api::meta::FailureDomain;
 use keelwright_api::openstack::{OpenStackCluster, OpenStackClusterSpec};
-use keelwright_engine::notes;
+use keelwright_engine::state;
 use serde_json::json;
 
 use super::observe::Observed;
@@ -17,7 +18,7 @@ use crate::client::{Cloud, CloudError, Service};
 const ZONES: &str = "openstack/zones";
 
 fn noted(object: &OpenStackCluster) -> BTreeSet<String> {
-    notes::note(object, ZONES).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+    state::note(object, ZONES).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
 }
 
 /// Those that are available now. Nova is asked only if that can change anything.
@@ -48,6 +49,6 @@ pub(super) fn plan(plan: &mut ClusterPlan, spec: &OpenStackClusterSpec, observed
     let Some(unknown) = listed.iter().find(|zone| !zones.contains(*zone)) else { return Some(()) };
     let message =
         format!("spec.controlPlaneAvailabilityZones names {unknown}, which Nova does not offer; take it out");
-    plan.blocked("UnknownAvailabilityZone", message);
+    plan.blocked(reasons::UNKNOWN_AVAILABILITY_ZONE, message);
     None
 }

@@ -3,10 +3,11 @@
 
 use std::net::IpAddr;
 
+use crate::reasons;
 use keelwright_api::cluster::Machine;
 use keelwright_api::openstack::{OpenStackCluster, OpenStackMachine, OpenStackServer};
 use keelwright_contract::membership::is_control_plane;
-use keelwright_engine::{Context, Error, View, notes};
+use keelwright_engine::{Context, Error, View, state};
 use keelwright_object::ApiObject;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -110,7 +111,7 @@ impl Ingress {
         cloud: &Cloud,
     ) -> Result<Self, Error> {
         let noted: Option<Membership> =
-            notes::note(object, MEMBERSHIP).and_then(|text| serde_json::from_str(&text).ok());
+            state::note(object, MEMBERSHIP).and_then(|text| serde_json::from_str(&text).ok());
         if object.is_deleting() {
             // The members then go with their load balancer, even with one that has failed and takes no change.
             let is_balancer_doomed = context.cluster.as_ref().is_some_and(ApiObject::is_deleting);
@@ -168,7 +169,7 @@ impl Ingress {
             (Self::Floating(floating), Some(machine)) => floating.join(machine, plan, addresses),
             _ if seen.cluster.as_ref().is_some_and(is_expected) => {
                 plan.wait(
-                    "WaitingForClusterInfrastructure",
+                    reasons::WAITING_FOR_CLUSTER_INFRASTRUCTURE,
                     "Waiting for its OpenStackCluster to report the API endpoint",
                 );
                 false
@@ -226,7 +227,7 @@ impl Balanced {
         let Membership { balancer: id, address, subnet } = &self.membership;
         let Some(balancer) = self.balancer.as_ref().filter(|_| !self.pools.is_empty()) else {
             plan.blocked(
-                "WaitingForLoadBalancer",
+                reasons::WAITING_FOR_LOAD_BALANCER,
                 format!("The load balancer {id} is missing, or has no pool yet"),
             );
             return false;
@@ -253,7 +254,7 @@ impl Balanced {
 /// Octavia takes one change at a time.
 fn change(balancer: &Record<LoadBalancer>, request: Request, plan: &mut MachinePlan) {
     match balancer.busy_with() {
-        Some(state) => plan.poll("WaitingForLoadBalancer", format!("The {balancer} is {state}")),
+        Some(state) => plan.poll(reasons::WAITING_FOR_LOAD_BALANCER, format!("The {balancer} is {state}")),
         None => plan.send(request),
     }
 }
@@ -263,7 +264,7 @@ impl Floating {
     fn join(&self, machine: &Machine, plan: &mut MachinePlan, addresses: &mut Vec<String>) -> bool {
         let Some(ip) = &self.ip else {
             let message = format!("The API endpoint {} is no floating IP of this project", self.address);
-            plan.blocked("FloatingIPNotFound", message);
+            plan.blocked(reasons::FLOATING_IP_NOT_FOUND, message);
             return false;
         };
         if ip.port_id.as_ref() == Some(&self.own_port) {

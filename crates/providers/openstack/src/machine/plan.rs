@@ -1,12 +1,13 @@
 //! A machine's OpenStackServer, and what the machine reports of it.
 
+use crate::reasons;
 use keelwright_api::labels;
 use keelwright_api::meta::{Condition, ConditionStatus, MachineAddressType};
 use keelwright_api::openstack::{
     InstanceAddress, OpenStackMachine, OpenStackMachineTemplate, OpenStackServer, PortSpec, UserDataRef,
 };
 use keelwright_contract::membership::is_control_plane;
-use keelwright_engine::{Context, WAITING, Wait, notes};
+use keelwright_engine::{Context, WAITING, Wait, restore};
 use keelwright_object::ApiObject;
 use serde_json::json;
 
@@ -59,22 +60,25 @@ fn new_server(
     let wait = |reason, message: String| Wait { reason, message };
     let name = object.name();
     if seen.server.is_some() {
-        return Err(wait("NameTaken", format!("OpenStackServer {name} belongs to something else")));
+        return Err(wait(reasons::NAME_TAKEN, format!("OpenStackServer {name} belongs to something else")));
     }
     if object.spec.provider_id.is_some() || plan.note(HAD_SERVER).is_some() {
-        return Err(match notes::is_arriving(object) {
-            true => wait("WaitingForServer", format!("OpenStackServer {name} has not arrived yet")),
+        return Err(match restore::is_pending(object) {
+            true => wait(reasons::WAITING_FOR_SERVER, format!("OpenStackServer {name} has not arrived yet")),
             false => wait(
-                "InstanceDeleted",
+                reasons::INSTANCE_DELETED,
                 format!("OpenStackServer {name} is gone, and is not made again; replace the machine"),
             ),
         });
     }
     let Some((cluster, machine)) = context.cluster.as_ref().zip(seen.machine.as_ref()) else {
-        return Err(wait("WaitingForMachine", format!("No Machine owns OpenStackMachine {name} yet")));
+        return Err(wait(
+            reasons::WAITING_FOR_MACHINE,
+            format!("No Machine owns OpenStackMachine {name} yet"),
+        ));
     };
     if machine.is_deleting() {
-        return Err(wait("Deleting", format!("Machine {} is being deleted", machine.name())));
+        return Err(wait(reasons::DELETING, format!("Machine {} is being deleted", machine.name())));
     }
     let with_infrastructure = || {
         let infrastructure = seen.cluster.as_ref()?;
@@ -91,11 +95,11 @@ fn new_server(
     };
     let Some(mut spec) = with_infrastructure() else {
         let message = format!("Waiting for the network and security groups of Cluster {}", cluster.name());
-        return Err(wait("WaitingForClusterInfrastructure", message));
+        return Err(wait(reasons::WAITING_FOR_CLUSTER_INFRASTRUCTURE, message));
     };
     let Some(secret) = &machine.spec.bootstrap.data_secret_name else {
         let message = format!("Waiting for the bootstrap data of Machine {}", machine.name());
-        return Err(wait("WaitingForBootstrapData", message));
+        return Err(wait(reasons::WAITING_FOR_BOOTSTRAP_DATA, message));
     };
     spec.availability_zone.clone_from(&machine.spec.failure_domain);
     spec.user_data_ref = Some(UserDataRef { name: Some(secret.clone()) });
@@ -146,13 +150,16 @@ fn follow(server: &OpenStackServer, plan: &mut MachinePlan) -> Condition {
     let blocker = status.conditions.get(WAITING).map(|waiting| waiting.message.as_str());
     let Some(ready) = status.conditions.get(READY) else {
         let message = format!("OpenStackServer {} has not reported yet", server.name());
-        plan.wait("WaitingForServer", blocker.map_or(message.clone(), |why| format!("{message}: {why}")));
+        plan.wait(
+            reasons::WAITING_FOR_SERVER,
+            blocker.map_or(message.clone(), |why| format!("{message}: {why}")),
+        );
         return Condition::new(INSTANCE_READY, ConditionStatus::Unknown, "WaitingForServer")
             .with_message(message);
     };
     if !ready.is_true() {
         plan.wait(
-            "WaitingForServer",
+            reasons::WAITING_FOR_SERVER,
             format!("OpenStackServer {}: {}", server.name(), blocker.unwrap_or(&ready.message)),
         );
     } else if let Some(id) = &status.instance.instance_id {
@@ -172,7 +179,7 @@ fn delete(server: Option<&OpenStackServer>, seen: &Observed, plan: &mut MachineP
             let blocker = server.status.as_ref().and_then(|status| status.conditions.get(WAITING));
             let why = blocker.map(|waiting| format!(": {}", waiting.message)).unwrap_or_default();
             plan.wait(
-                "Deleting",
+                reasons::DELETING,
                 format!("Waiting for OpenStackServer {} to be deleted{why}", server.name()),
             );
         }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-use keelwright_engine::notes;
+use keelwright_engine::{restore, state};
 use keelwright_object::{ApiObject, Kind};
 
 use super::{CREATE_NUMBER_KEY, Owned, Role, is_marked_in_metadata, note_of, slot_of};
@@ -27,11 +27,11 @@ fn copies_note<T: Entity>() -> String {
 impl<T: Entity> Owned<T> {
     /// Sets aside what `owner` did not make.
     pub(crate) fn without_copies(self, owner: &impl ApiObject) -> Self {
-        let (records, mut creates) = (notes::notes_under(owner, &note_of::<T>("")), creates::noted(owner));
-        let known_copies = notes::note(owner, &copies_note::<T>()).unwrap_or_default();
+        let (records, mut creates) = (state::notes_under(owner, &note_of::<T>("")), creates::noted(owner));
+        let known_copies = state::note(owner, &copies_note::<T>()).unwrap_or_default();
         // A backup may be older than the replacement of a failed resource. A volume's data is not risked on that.
         let may_be_outdated =
-            notes::is_arriving(owner) && !owner.is_deleting() && T::COLLECTION.service != Service::Volume;
+            restore::is_pending(owner) && !owner.is_deleting() && T::COLLECTION.service != Service::Volume;
         let is_recorded = |role: &str, record: &Record<T>| records.get(role) == Some(&record.id);
         let mut filled: BTreeSet<String> = self
             .iter()
@@ -90,7 +90,7 @@ impl<K: Kind> CloudPlan<K> {
     /// Notes what was found of one type: the resource in each role, the duplicates, the copies, and what is
     /// missing. Call it for each type before any decision, whether or not the object is being deleted.
     pub(crate) fn record<T: Entity>(&mut self, owned: &Owned<T>) {
-        let recorded = notes::notes_under(&self.object, &note_of::<T>(""));
+        let recorded = state::notes_under(&self.object, &note_of::<T>(""));
         let found = BTreeSet::from_iter(owned.iter().map(|(role, _)| role));
         for role in recorded.keys().filter(|role| !found.contains(role.as_str())) {
             self.note_absence(&slot_of::<T>(role));

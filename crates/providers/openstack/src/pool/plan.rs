@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::reasons;
 use keelwright_api::ipam::{IPAddress, IPAddressClaim};
 use keelwright_api::openstack::{NamedResource, OpenStackFloatingIPPool, ReclaimPolicy};
-use keelwright_engine::notes::RESTORE_COMPLETE;
+use keelwright_engine::restore::{self, RESTORE_COMPLETE};
 use keelwright_object::ApiObject;
 use serde_json::json;
 
@@ -39,7 +40,7 @@ pub(super) fn plan(pool: &OpenStackFloatingIPPool, seen: &Observed, plan: &mut P
     }
     let Ok(mut holders) = plan.note(HOLDERS).map_or(Ok(Holders::new()), serde_json::from_str) else {
         return plan.wait(
-            "NotesUnreadable",
+            reasons::NOTES_UNREADABLE,
             "Its note of who holds which address is damaged; put it back from a backup",
         );
     };
@@ -57,7 +58,7 @@ pub(super) fn plan(pool: &OpenStackFloatingIPPool, seen: &Observed, plan: &mut P
     if let Some(message) = &arrivals {
         for claim in seekers.drain(..) {
             claims::refuse(claim, "PoolNotReady", message, plan);
-            plan.wait("HoldersArriving", message);
+            plan.wait(reasons::HOLDERS_ARRIVING, message);
         }
     }
 
@@ -93,7 +94,7 @@ pub(super) fn plan(pool: &OpenStackFloatingIPPool, seen: &Observed, plan: &mut P
             match &ip.port_id {
                 None => drop(plan.remove_role(&owned, role)),
                 Some(port) => plan.blocked(
-                    "FloatingIPInUse",
+                    reasons::FLOATING_IPIN_USE,
                     format!(
                         "No claim holds {}, but it is on the port {port}; detach it to have it deleted",
                         ip.address
@@ -173,13 +174,13 @@ fn settle<'a>(
     let is_present = |name: &str| {
         answers.contains_key(name) || seen.claims.iter().any(|claim| claim.object.name() == name)
     };
-    if pool.annotation(RESTORE_COMPLETE).is_some() {
+    if restore::is_overridden(pool) {
         holders.retain(|name, _| is_present(name));
     }
     for (name, address) in holders.iter().filter(|(name, _)| !is_present(name)) {
         let remedy = format!("If it will not come back, annotate the pool with {RESTORE_COMPLETE}=true");
         plan.wait(
-            "ClaimMissing",
+            reasons::CLAIM_MISSING,
             format!("{address} is kept for IPAddressClaim {name}, which is missing. {remedy}"),
         );
     }
@@ -230,7 +231,7 @@ fn allocate(
         let earlier = plan.waits().len();
         plan.ensure(owned, &role, json!({ "floating_network_id": network.id }));
         if let Some(wait) = plan.waits().get(earlier).cloned() {
-            let is_passing = matches!(wait.reason, "RequestInDoubt" | "ConfirmingAbsence");
+            let is_passing = matches!(wait.reason, reasons::REQUEST_IN_DOUBT | reasons::CONFIRMING_ABSENCE);
             let reason = if is_passing { "PoolNotReady" } else { "AllocationFailed" };
             claims::refuse(claim, reason, &wait.message, plan);
         }
@@ -246,7 +247,7 @@ fn allocate(
     };
     for claim in unserved {
         claims::refuse(claim, "PoolExhausted", &message, plan);
-        plan.wait("MaxIPsReached", &message);
+        plan.wait(reasons::MAX_IPS_REACHED, &message);
     }
 }
 
@@ -256,7 +257,7 @@ fn finish(seen: &Observed, holders: &Holders, is_empty: bool, plan: &mut PoolPla
         .filter(|claim| holders.contains_key(claim.name()) || claim.has_finalizer(claims::FINALIZER))
         .collect();
     for claim in &users {
-        plan.wait("PoolInUse", format!("Waiting for IPAddressClaim {} to be deleted", claim.name()));
+        plan.wait(reasons::POOL_IN_USE, format!("Waiting for IPAddressClaim {} to be deleted", claim.name()));
     }
     if is_empty && holders.is_empty() && users.is_empty() {
         plan.release();

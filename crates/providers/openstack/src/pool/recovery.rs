@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use keelwright_api::ipam::IPAddress;
 use keelwright_api::openstack::OpenStackFloatingIPPool;
-use keelwright_engine::Context;
-use keelwright_engine::notes::RESTORE_COMPLETE;
+use keelwright_engine::restore::{self, RESTORE_COMPLETE};
 use keelwright_object::ApiObject;
 
 use super::plan::{Holders, ROLE_PREFIX, role};
@@ -45,7 +44,7 @@ pub(super) fn find_holders(
             plan.set_note(LAST_ARRIVAL, arrival.as_second().to_string());
         }
     }
-    if pool.annotation(RESTORE_COMPLETE).is_some() {
+    if restore::is_overridden(pool) {
         plan.remove_note(LAST_ARRIVAL);
     }
 }
@@ -75,8 +74,7 @@ fn last_arrival(plan: &PoolPlan) -> Option<Timestamp> {
 
 /// While holders turn up that the pool did not know of, any address that looks free may be the next one's.
 pub(super) fn awaits_holders(plan: &mut PoolPlan) -> Option<String> {
-    let end =
-        last_arrival(plan)?.checked_add(Context::RESTORE_PATIENCE).ok().filter(|end| plan.now < *end)?;
+    let end = last_arrival(plan)?.checked_add(restore::TIMEOUT).ok().filter(|end| plan.now < *end)?;
     plan.recheck_at(end);
     Some(format!(
         "Pool {} has found holders that it did not know of, and waits for more until {end}. If all are here, \

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use keelwright_engine::notes::RESTORE_COMPLETE;
+use keelwright_engine::restore::RESTORE_COMPLETE;
 use keelwright_engine::{Step, Verb};
 use serde_json::{Value, from_value, json};
 
@@ -118,8 +118,10 @@ impl World {
 fn a_pool_that_another_management_cluster_has_too_gives_out_and_deletes_nothing() {
     let mut world = World::new("Delete", None);
     world.claim(&["a", "b"]);
-    world.seen.takeover =
-        Some(keelwright_engine::Wait { reason: "ManagedElsewhere", message: "It was taken over".into() });
+    world.seen.takeover = Some(keelwright_engine::Wait {
+        reason: keelwright_engine::reasons::MANAGED_ELSEWHERE,
+        message: "It was taken over".into(),
+    });
     world.release("b");
     let plan = world.claim(&["c"]);
     assert_eq!(

@@ -1,8 +1,10 @@
 //! What a new server needs from the cloud, looked up before anything is spent.
 
+use crate::reasons;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::openstack::{OpenStackServer, OpenStackServerSpec, PortSpec, ResolvedFixedIp};
+use keelwright_engine::Reason;
 use keelwright_engine::{Error, View, Wait};
 use keelwright_object::ApiObject;
 use serde_json::json;
@@ -41,7 +43,7 @@ pub(super) struct PortTarget {
 pub(super) struct Problems(pub(super) Vec<Wait>);
 
 impl Problems {
-    pub(super) fn add(&mut self, reason: &'static str, message: impl Into<String>) {
+    pub(super) fn add(&mut self, reason: Reason, message: impl Into<String>) {
         self.0.push(Wait { reason, message: message.into() });
     }
 
@@ -53,7 +55,7 @@ impl Problems {
         let Some(image) = self.take(found) else { return String::new() };
         if image.status != "active" {
             self.add(
-                "ImageNotActive",
+                reasons::IMAGE_NOT_ACTIVE,
                 format!("The {image} is {}; only an active image can boot", image.status),
             );
         }
@@ -64,19 +66,22 @@ impl Problems {
         if !exists {
             let message =
                 format!("sshKeyName: the OpenStack user has no key pair {name}; create it as that user");
-            self.add("KeyPairNotFound", message);
+            self.add(reasons::KEY_PAIR_NOT_FOUND, message);
         }
     }
 
     pub(super) fn user_data(&mut self, name: &str, secret: Option<Secret>) -> Option<String> {
         let Some(data) = secret.and_then(|secret| secret.data?.remove("value")) else {
-            self.add("WaitingForUserData", format!("Waiting for the key value in Secret {name}"));
+            self.add(reasons::WAITING_FOR_USER_DATA, format!("Waiting for the key value in Secret {name}"));
             return None;
         };
         let encoded = BASE64_STANDARD.encode(data.0);
         if encoded.len() > LONGEST_USER_DATA {
             let size = format!("{} bytes in base64, and Nova takes {LONGEST_USER_DATA}", encoded.len());
-            self.add("UserDataTooLarge", format!("The user data in Secret {name} has {size}; shorten it"));
+            self.add(
+                reasons::USER_DATA_TOO_LARGE,
+                format!("The user data in Secret {name} has {size}; shorten it"),
+            );
         }
         Some(encoded)
     }
@@ -109,17 +114,19 @@ impl Blueprint {
             blueprint.ports.push(PortTarget::observe(spec, index, port, cloud, &mut problems).await?);
         }
         if options.ports.is_empty() {
-            problems.add("InvalidSpec", "ports is empty, and a server needs at least one");
+            problems.add(reasons::INVALID_SPEC, "ports is empty, and a server needs at least one");
         }
         if options.ports.iter().any(|port| port.options.profile.trusted_vf == Some(true)) {
             blueprint.has_trusted_attribute = ports::has_extension(cloud, "port-trusted-vif").await?;
         }
         if ports::wants_trunks(object) && !ports::has_extension(cloud, ports::TRUNKS).await? {
-            problems
-                .add("NotOffered", "trunk needs Neutron's extension of that name, which this cloud lacks");
+            problems.add(
+                reasons::NOT_OFFERED,
+                "trunk needs Neutron's extension of that name, which this cloud lacks",
+            );
         }
         if !volumes::wanted(object).is_empty() && !cloud.offers(Service::Volume).await? {
-            problems.add("NotOffered", "Volumes need Cinder, which is not in this cloud's catalog");
+            problems.add(reasons::NOT_OFFERED, "Volumes need Cinder, which is not in this cloud's catalog");
         }
         if let Some(flavor) = flavor.filter(|_| problems.0.is_empty()) {
             let demands = quota::demands(object, &flavor, seen);
@@ -146,7 +153,8 @@ impl PortTarget {
                 target.network = network.id;
             }
             None if port.fixed_ips.iter().any(|ip| ip.subnet.is_some()) => {}
-            None => problems.add("InvalidSpec", format!("{field} needs a network, or a subnet in fixedIPs")),
+            None => problems
+                .add(reasons::INVALID_SPEC, format!("{field} needs a network, or a subnet in fixedIPs")),
         }
         for (index, ip) in port.fixed_ips.iter().enumerate() {
             let mut resolved = ResolvedFixedIp { subnet: None, ip_address: ip.ip_address.clone() };

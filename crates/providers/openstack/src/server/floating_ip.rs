@@ -1,5 +1,6 @@
 //! The floating IP that a server claims from a pool, through the IPAM contract.
 
+use crate::reasons;
 use keelwright_api::ipam::{IPAddress, IPAddressClaim, IPAddressClaimSpec};
 use keelwright_api::labels;
 use keelwright_api::meta::ContractRef;
@@ -78,7 +79,7 @@ impl Claim {
         }
         match &self.address {
             Some(address) if self.floating_ip.is_none() => plan.blocked(
-                "FloatingIPNotFound",
+                reasons::FLOATING_IP_NOT_FOUND,
                 format!("IPAddressClaim {name} holds {address}, which is no floating IP of this project"),
             ),
             Some(_) => {}
@@ -88,7 +89,7 @@ impl Claim {
                     refusal.filter(|ready| ready.is_false()).map(|ready| format!(": {}", ready.message));
                 let message =
                     format!("Waiting for {} {} to answer IPAddressClaim {name}", pool.kind, pool.name);
-                plan.wait("WaitingForIPAddressClaim", message + &why.unwrap_or_default());
+                plan.wait(reasons::WAITING_FOR_IP_ADDRESS_CLAIM, message + &why.unwrap_or_default());
             }
         }
         self.floating_ip.as_ref()
@@ -105,7 +106,7 @@ impl Claim {
             Some(holder) if ports.iter().any(|port| port.id == *holder) => return true,
             // Neutron would move it without complaint.
             Some(holder) => plan.blocked(
-                "FloatingIPInUse",
+                reasons::FLOATING_IPIN_USE,
                 format!(
                     "The floating IP {} is on the port {holder} of something else; detach it",
                     ip.address

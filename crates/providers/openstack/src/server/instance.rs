@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::openstack::{HintType, OpenStackServer};
 use keelwright_object::ApiObject;
@@ -68,7 +69,10 @@ pub(super) fn create(
             // That server is gone for certain, and Nova does not try again to free its ports.
             return plan.send(Request::update(port, json!({ "device_id": "", "device_owner": "" })));
         }
-        return plan.poll("PortInUse", format!("The {port} still belongs to the device {}", port.device_id));
+        return plan.poll(
+            reasons::PORT_IN_USE,
+            format!("The {port} still belongs to the device {}", port.device_id),
+        );
     }
     let options = &object.spec.options;
     let metadata: BTreeMap<_, _> =
@@ -123,14 +127,14 @@ pub(super) fn follow(
             retry(server, fault, servers, now, plan);
         }
         "BUILD" | "REBUILD" | "REBOOT" | "HARD_REBOOT" | "RESIZE" | "REVERT_RESIZE" => {
-            plan.poll("InstanceNotReady", format!("The {server} is in the state {}", server.status));
+            plan.poll(reasons::INSTANCE_NOT_READY, format!("The {server} is in the state {}", server.status));
         }
         "ERROR" => plan.blocked(
-            "InstanceStateError",
+            reasons::INSTANCE_STATE_ERROR,
             format!("The {server} has failed: {fault}. Repair it, or replace the machine"),
         ),
         other => plan.blocked(
-            "InstanceStopped",
+            reasons::INSTANCE_STOPPED,
             format!("The {server} is in the state {other}. Bring it back, or replace the machine"),
         ),
     }
@@ -154,7 +158,7 @@ fn retry(
     }
     let fault = if fault.is_empty() { "no reason was given" } else { fault };
     plan.wait(
-        "InstanceCreateFailed",
+        reasons::INSTANCE_CREATE_FAILED,
         format!(
             "Nova could not build the {server}: {fault}. It will be replaced; delete it to retry at once"
         ),
@@ -173,7 +177,7 @@ pub(super) fn remove(servers: &Owned<Server>, plan: &mut ServerPlan) -> bool {
     };
     plan.expect_deletion(servers);
     if kept.busy_with().is_some() {
-        plan.poll("Deleting", format!("The {kept} is still being deleted"));
+        plan.poll(reasons::DELETING, format!("The {kept} is still being deleted"));
     } else {
         let mut request =
             Request::put(kept, "action", json!({ "forceDelete": null }), format!("delete {kept} for good"));

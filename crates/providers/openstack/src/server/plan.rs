@@ -1,5 +1,6 @@
 //! The order in which a server's parts are made and deleted, and what it reports.
 
+use crate::reasons;
 use jiff::Timestamp;
 use keelwright_api::meta::{Condition, MachineAddressType};
 use keelwright_api::openstack::{
@@ -31,7 +32,7 @@ pub(super) fn plan(object: &OpenStackServer, seen: &Observed, now: Timestamp, pl
         let message = format!(
             "The server {id} was deleted by someone else, and is not made again; replace the machine"
         );
-        plan.blocked("InstanceDeleted", message);
+        plan.blocked(reasons::INSTANCE_DELETED, message);
     } else {
         build(object, seen, plan);
     }

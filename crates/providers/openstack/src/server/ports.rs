@@ -1,7 +1,8 @@
 //! A server's ports and trunks.
 
+use crate::reasons;
 use keelwright_api::openstack::{AddressPair, OpenStackServer, PortSpec, ResolvedFixedIp, ResolvedPort};
-use keelwright_engine::notes;
+use keelwright_engine::state;
 use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
@@ -38,7 +39,7 @@ pub(super) async fn observe_trunks(
     object: &OpenStackServer,
     cloud: &Cloud,
 ) -> Result<Owned<Trunk>, CloudError> {
-    let has_begun = notes::note(object, instance::FLAVOR).is_some();
+    let has_begun = state::note(object, instance::FLAVOR).is_some();
     match wants_trunks(object) && (has_begun || has_extension(cloud, TRUNKS).await?) {
         true => cloud.owned(object, &roles(object)).await,
         false => Ok(Owned::default()),
@@ -66,7 +67,7 @@ pub(super) fn plan<'a>(
         let Some(port) = port else {
             if !seen.servers.is_empty() {
                 plan.blocked(
-                    "PortLost",
+                    reasons::PORT_LOST,
                     format!("The port {name} was deleted by someone else; replace the machine"),
                 );
             }

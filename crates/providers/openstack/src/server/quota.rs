@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::reasons;
 use keelwright_api::openstack::OpenStackServer;
 use keelwright_engine::Wait;
 use serde_json::Value;
@@ -69,7 +70,7 @@ pub(super) fn shortfalls(demands: &[Demand], reports: &BTreeMap<Service, Value>)
         // A negative limit is none.
         let (limit, used) = (number(limit).filter(|limit| *limit >= 0)?, number(used)?);
         (used.saturating_add(*amount) > limit).then(|| Wait {
-            reason: "QuotaExceeded",
+            reason: reasons::QUOTA_EXCEEDED,
             message: format!(
                 "The project uses {used} of its {limit} {unit}, and the server needs {amount}. Free some, or have \
                  the quota in {service} raised"

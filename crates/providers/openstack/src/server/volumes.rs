@@ -1,9 +1,10 @@
 //! A server's disks.
 
+use crate::reasons;
 use keelwright_api::openstack::{
     BlockDevice, BlockDeviceType, OpenStackServer, RootVolume, VolumeOptions, VolumeZoneSource,
 };
-use keelwright_engine::notes;
+use keelwright_engine::state;
 use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
@@ -65,10 +66,10 @@ impl<'a> Wanted<'a> {
             "available" => return Some(volume.id.clone()),
             "error" => self.retry(volume, volumes, plan),
             failed if failed.starts_with("error") => plan.blocked(
-                "VolumeFailed",
+                reasons::VOLUME_FAILED,
                 format!("The {volume} is in the state {failed}; delete it to have it made again"),
             ),
-            other => plan.poll("WaitingForVolume", format!("The {volume} is {other}")),
+            other => plan.poll(reasons::WAITING_FOR_VOLUME, format!("The {volume} is {other}")),
         }
         None
     }
@@ -80,7 +81,7 @@ impl<'a> Wanted<'a> {
         plan.set_note(&note, format!("{prefix}{since}"));
         let message =
             format!("Cinder could not make the {volume}. It will be replaced; delete it to retry sooner");
-        plan.blocked("VolumeFailed", message);
+        plan.blocked(reasons::VOLUME_FAILED, message);
         if now.saturating_sub(since) >= RETRY_SECONDS {
             plan.remove_role(volumes, &self.role);
         }
@@ -100,7 +101,7 @@ pub(super) fn wanted(object: &OpenStackServer) -> Vec<Wanted<'_>> {
 pub(super) async fn observe(object: &OpenStackServer, cloud: &Cloud) -> Result<Owned<Volume>, CloudError> {
     let roles: Vec<_> = wanted(object).into_iter().map(|volume| volume.role).collect();
     // A cloud without Cinder has no volumes, but one whose catalog has lost Cinder still has them.
-    match notes::note(object, instance::FLAVOR).is_some() || cloud.offers(Service::Volume).await? {
+    match state::note(object, instance::FLAVOR).is_some() || cloud.offers(Service::Volume).await? {
         true => cloud.owned(object, &roles).await,
         false => Ok(Owned::default()),
     }

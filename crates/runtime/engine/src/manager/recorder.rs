@@ -30,7 +30,7 @@ impl Controller for Recorder {
     const RECORDS_MANAGER: bool = true;
 
     async fn observe(&self, cluster: &Cluster, _: &Context, view: &View) -> Result<Option<Observed>, Error> {
-        if cluster.annotation(TAKE_OVER).is_some() || super::Superseded::of(cluster).is_some() {
+        if cluster.annotation(TAKE_OVER) == Some("true") || super::Superseded::of(cluster).is_some() {
             return Ok(None);
         }
         let Ok(workload) = view.workload(cluster.namespace(), cluster.name()).await? else { return Ok(None) };
@@ -57,7 +57,7 @@ impl Controller for Recorder {
         // The notes are for the Cluster's own controller to write.
         plan.provisional();
         let state = Claim::own(cluster).map(|claim| claim.state);
-        if cluster.annotation(TAKE_OVER).is_some() {
+        if cluster.annotation(TAKE_OVER) == Some("true") {
             if let Some(State::Elsewhere { was_paused, .. }) = state {
                 plan.object.spec.paused = was_paused;
             }

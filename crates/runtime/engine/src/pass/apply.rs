@@ -5,6 +5,7 @@ mod steps;
 
 use std::time::Duration;
 
+use crate::reasons;
 use jiff::Timestamp;
 use keelwright_client::Part;
 use keelwright_object::json::to_json;
@@ -34,7 +35,7 @@ pub(super) struct Applier<'a> {
     refusals: Vec<Wait>,
     finalizer: Option<&'static str>,
     gate: fn(&Object, &Belonging) -> Gate,
-    guest_condition: Option<&'static str>,
+    secondary_condition: Option<&'static str>,
     reports: bool,
     /// Whether the status may be held back.
     is_interim: bool,
@@ -61,7 +62,7 @@ impl<'a> Applier<'a> {
             refusals: Vec::new(),
             finalizer: C::FINALIZER,
             gate: gate::of::<C>,
-            guest_condition: C::GUEST_CONDITION,
+            secondary_condition: C::SECONDARY_CONDITION,
             reports: C::HAS_STATUS && grace_ends.is_none(),
             is_interim: false,
             grace_ends,
@@ -87,7 +88,7 @@ impl<'a> Applier<'a> {
         stored: &C::Object,
         mut plan: Plan<C::Object, C::Action>,
     ) -> Result<Outcome, Error> {
-        let is_waiting_for_arrivals = self.prepare::<C>(stored, &mut plan);
+        let awaits_restore = self.prepare::<C>(stored, &mut plan);
         let (old, new) = (to_json(stored), to_json(&plan.object));
         let own = Write::replace(stored, &old, &new);
         let mut progress = self.take_steps(controller, own, std::mem::take(&mut plan.steps)).await;
@@ -111,15 +112,15 @@ impl<'a> Applier<'a> {
             return Ok(AGAIN_NOW);
         }
 
-        let mut waits = Vec::from_iter(progress.as_ref().err().map(|error| Wait::new("StepFailed", error)));
+        let mut waits =
+            Vec::from_iter(progress.as_ref().err().map(|error| Wait::new(reasons::STEP_FAILED, error)));
         waits.extend(self.refusals.iter().cloned());
         waits.extend(self.loop_reports().await);
         self.is_interim = plan.is_interim && waits.is_empty() && !is_misleading(&old);
         waits.append(&mut plan.waits);
         // A provisional plan writes a status only to say what it waits for, or to take that back.
         self.reports &= !plan.is_provisional || !waits.is_empty() || self.object.body["status"].is_object();
-        let status =
-            planned_status::<C::Object>(new, !is_waiting_for_arrivals && self.guest_condition.is_none());
+        let status = planned_status::<C::Object>(new, !awaits_restore && self.secondary_condition.is_none());
         if !self.report(&old["status"], status, None, &waits).await? {
             let stored = self.object.body["status"].clone();
             self.report(&stored, stored.clone(), None, &waits).await?;
@@ -142,12 +143,12 @@ impl<'a> Applier<'a> {
         let has_our_finalizer = C::FINALIZER.is_some_and(|ours| stored.has_finalizer(ours));
         let came_from_elsewhere =
             has_our_finalizer && self.object.body.pointer("/status/observedGeneration").is_none();
-        let is_held = plan.hold_for_arrivals(stored, came_from_elsewhere);
+        let is_held = plan.hold_for_restore(stored, came_from_elsewhere);
         let only_releases = plan.releases && plan.steps.is_empty();
-        if self.guest_condition.is_some() {
-            plan.record_guest_notes();
+        if self.secondary_condition.is_some() {
+            plan.record_secondary_state();
         } else if !is_held && !plan.is_provisional && !only_releases {
-            plan.record_notes(C::FINALIZER.is_some());
+            plan.record_state(C::FINALIZER.is_some());
             if let Some(ours) = C::FINALIZER.filter(|_| !has_our_finalizer) {
                 plan.object.metadata_mut().finalizers.get_or_insert_default().push(ours.to_owned());
             }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::reasons;
 use keelwright_api::annotations;
 use keelwright_api::cluster::Cluster;
 use keelwright_contract::membership::cluster_named_by;
@@ -102,10 +103,10 @@ fn decide(object: &impl ApiObject, belonging: &Belonging, finalizer: Option<&str
     }
     match belonging {
         Belonging::Unknown if !object.is_deleting() => {
-            Gate::Blocked(Wait::new("NoCluster", "No Cluster or Machine refers to it yet"))
+            Gate::Blocked(Wait::new(reasons::NO_CLUSTER, "No Cluster or Machine refers to it yet"))
         }
         Belonging::Missing(name) if !object.is_deleting() => {
-            Gate::Blocked(Wait::new("ClusterMissing", format!("Cluster {name} does not exist")))
+            Gate::Blocked(Wait::new(reasons::CLUSTER_MISSING, format!("Cluster {name} does not exist")))
         }
         _ => Gate::Open,
     }
@@ -183,7 +184,7 @@ mod tests {
     #[test]
     fn a_missing_cluster_blocks_creation_and_not_release() {
         let missing = Belonging::Missing("c".into());
-        let wait = Wait::new("ClusterMissing", "Cluster c does not exist");
+        let wait = Wait::new(reasons::CLUSTER_MISSING, "Cluster c does not exist");
         assert_eq!(decide(&object("a", "uid"), &missing, Some("ours")), Gate::Blocked(wait));
         assert_eq!(decide(&deleted(&["ours"]), &missing, Some("ours")), Gate::Open);
     }

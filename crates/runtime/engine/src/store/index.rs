@@ -13,7 +13,7 @@ use crate::Waker;
 use crate::wake::{Source, Subscribers, Subscription, Ticket};
 
 /// A summary of all objects of some kinds, in all namespaces, for passes that cannot afford to list them.
-/// There is one of each type in a process, and [`View::consult`](crate::View::consult) reads it.
+/// There is one of each type in a process, and [`View::read_index`](crate::View::read_index) reads it.
 pub trait Index: Default + Send + 'static {
     /// A part of the index that a pass can depend on.
     type Topic: Hash;

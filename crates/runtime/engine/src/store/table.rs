@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use keelwright_client::{Change, Changes, Scope, Server, ServerError, jittered};
+use keelwright_client::{Change, Scope, Server, ServerError, WatchEvents, jittered};
 use keelwright_object::Resource;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
@@ -147,7 +147,7 @@ impl Reflector {
         Ok(parse_version(&page.resource_version) < parse_version(reached))
     }
 
-    async fn follow(&self, mut changes: Changes, version: &mut String) -> Result<(), ServerError> {
+    async fn follow(&self, mut changes: WatchEvents, version: &mut String) -> Result<(), ServerError> {
         while let Some(change) = changes.next().await {
             let (entry, exists) = match change? {
                 Change::Applied(object) => (self.entry(object), true),

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
-use keelwright_client::{Changes, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel};
+use keelwright_client::{Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvents};
 use keelwright_object::{Key, Resource};
 use serde_json::Value;
 use tokio::io::DuplexStream;
@@ -85,7 +85,12 @@ impl Server for SimulatedCluster {
         self.api().list(resource, scope, next).await
     }
 
-    async fn watch(&self, resource: &Resource, scope: &Scope, since: &str) -> Result<Changes, ServerError> {
+    async fn watch(
+        &self,
+        resource: &Resource,
+        scope: &Scope,
+        since: &str,
+    ) -> Result<WatchEvents, ServerError> {
         self.reach().await?;
         Ok(self.api().watch(resource, scope, since).await?.take_until(self.clone().outage()).boxed())
     }

@@ -14,7 +14,7 @@ use keelwright_object::{ApiObject, Object, Resource};
 use keelwright_preview::{Edit, Preview, Rollout};
 use parking_lot::Mutex;
 
-use self::edits::{Changes, Shape};
+use self::edits::{Shape, WatchEvents};
 use crate::random::Random;
 use crate::{Lab, Scenario};
 
@@ -62,7 +62,7 @@ fn case(shape: Shape, seed: u64) -> Result<usize> {
         scenario = scenario.given(move |lab| {
             let mut witness = witness.lock();
             witness.compare(lab)?;
-            let mut changes = Changes::new(lab, shape, step);
+            let mut changes = WatchEvents::new(lab, shape, step);
             if step < RANDOM_STEPS {
                 changes.at_random(&mut witness.random)?
             } else {
@@ -112,7 +112,7 @@ async fn watch(lab: Lab, witness: Arc<Mutex<Witness>>) -> Result<()> {
 }
 
 impl Witness {
-    fn preview_and_apply(&mut self, lab: &Lab, changes: Changes) -> Result<()> {
+    fn preview_and_apply(&mut self, lab: &Lab, changes: WatchEvents) -> Result<()> {
         let version = lab.server.version();
         let preview = preview(lab, changes.dry_run()?)?;
         ensure!(lab.server.version() == version, "the preview has written");

@@ -5,7 +5,7 @@ use keelwright_api::labels;
 use keelwright_contract::owners;
 use keelwright_contract::provider::Contract;
 use keelwright_engine::Unreachable;
-use keelwright_engine::notes::RESTORE_COMPLETE;
+use keelwright_engine::restore::RESTORE_COMPLETE;
 use keelwright_object::ApiObject;
 use serde_json::{Value, from_value, json};
 

@@ -79,7 +79,7 @@ fn places_do_not_pass_to_the_new_set_while_old_machines_are_still_arriving() {
             }
         }
         let plan = world.plan_deployment().unwrap();
-        assert_eq!((steps(&plan), plan.waits()[0].reason), (Vec::new(), "StatusUnknown"));
+        assert_eq!((steps(&plan), plan.waits()[0].reason.as_str()), (Vec::new(), "StatusUnknown"));
     }
 }
 

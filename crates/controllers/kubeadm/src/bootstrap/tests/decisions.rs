@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 use keelwright_contract::secrets::Purpose;
-use keelwright_engine::notes::RESTORE_COMPLETE;
+use keelwright_engine::restore::RESTORE_COMPLETE;
 use keelwright_engine::{Step, Unreachable, Verb};
 use keelwright_object::ApiObject;
 

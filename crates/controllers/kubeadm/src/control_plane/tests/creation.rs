@@ -175,7 +175,7 @@ fn a_machine_that_was_begun_before_a_restore_is_made_under_another_name() {
     scene.pass();
     let begun = scene.pass_cut_short(2).unfinished().remove(0);
     scene.control_plane.metadata.uid = Some("restored".into());
-    scene.control_plane.set_annotation(keelwright_engine::notes::RESTORE_COMPLETE, "true");
+    scene.control_plane.set_annotation(keelwright_engine::restore::RESTORE_COMPLETE, "true");
     assert_eq!(scene.settle().0, "create m1, m1 joins");
     assert_ne!(scene.replica("m1").machine.name(), begun);
 }

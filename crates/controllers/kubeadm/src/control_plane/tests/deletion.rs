@@ -71,7 +71,7 @@ fn the_control_plane_of_a_protected_cluster_loses_nothing_to_a_deletion_that_got
     scene.cluster.set_annotation(keelwright_api::annotations::DELETION_PROTECTION, "");
     let plan = scene.plan();
     assert_eq!(
-        (steps(&plan).len(), plan.releases(), plan.waits()[0].reason),
+        (steps(&plan).len(), plan.releases(), plan.waits()[0].reason.as_str()),
         (0, false, "DeletionProtected")
     );
 }

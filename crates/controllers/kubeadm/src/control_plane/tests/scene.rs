@@ -9,7 +9,7 @@ use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::{Condition, Conditions};
 use keelwright_api::replicas;
 use keelwright_contract::secrets::Purpose;
-use keelwright_engine::{Context, Step, Verb, Write, kubeconfig, notes};
+use keelwright_engine::{Context, Step, Verb, Write, kubeconfig, state};
 use keelwright_etcd::Member;
 use keelwright_object::{Object, Resource};
 use serde::Serialize;
@@ -144,7 +144,7 @@ impl Scene {
             let Parts { config, infrastructure } = self.loose_parts.entry(name.clone()).or_default();
             (name, Parts { config: config.clone(), infrastructure: infrastructure.clone() })
         };
-        self.observed.unfinished = notes::unfinished(&self.control_plane).into_iter().map(parts_of).collect();
+        self.observed.unfinished = state::unfinished(&self.control_plane).into_iter().map(parts_of).collect();
         self.observed.checkup = self.checkups.get(&self.control_plane.key());
         if self.observed.workload.is_ok() {
             self.workload().etcd = None;

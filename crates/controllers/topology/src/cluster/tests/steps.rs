@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use keelwright_api::cluster::{MachineDeployment, MachineSet};
 use keelwright_api::labels;
 use keelwright_contract::owners;
-use keelwright_engine::notes::RESTORE_COMPLETE;
+use keelwright_engine::restore::RESTORE_COMPLETE;
 use keelwright_engine::{Context, Intent, Plan};
 use keelwright_object::ApiObject;
 

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use keelwright_engine::notes::RESTORE_COMPLETE;
+use keelwright_engine::restore::{self};
 use keelwright_object::{ApiObject, Object};
 use serde_json::json;
 
@@ -143,7 +143,7 @@ fn whatever_no_cluster_stops_arrives_held_and_only_a_whole_cargo_ends_the_wait_f
         names(cargo.graph.vertices().map(|vertex| &vertex.id).filter(fits))
     };
     assert_eq!(having(Origin::Directory, hold::is_paused), "a class pool stray");
-    let is_waived = |copy: &Object| copy.annotation(RESTORE_COMPLETE).is_some();
+    let is_waived = |copy: &Object| restore::is_overridden(copy);
     assert_eq!([Origin::Move, Origin::Directory].map(|origin| having(origin, is_waived)), ["a", ""]);
 }
 

@@ -1,5 +1,6 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
+use crate::reasons;
 use ipnet::Ipv4Net;
 use jiff::SignedDuration;
 use keelwright_api::dev::{DevCluster, DockerLoadBalancer};
@@ -7,6 +8,7 @@ use keelwright_api::meta::Condition;
 use keelwright_contract::membership::is_control_plane;
 use keelwright_downloads::DEFAULT_KUBERNETES_VERSION;
 use keelwright_engine::Context;
+use keelwright_engine::Reason;
 use keelwright_object::ApiObject;
 
 use super::{
@@ -20,7 +22,7 @@ use crate::docker::{
     Action, Pending, USED_DOCKER, Unreachable, addresses, blocked, deletion, missing_node_image,
 };
 
-const UNREACHABLE: &str = "LoadBalancerUnreachable";
+const UNREACHABLE: Reason = reasons::LOAD_BALANCER_UNREACHABLE;
 /// No event tells when a route to the load balancer appears.
 const PROBE_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
 
@@ -64,7 +66,7 @@ pub(crate) fn plan(plan: &mut ClusterPlan, observed: &Result<Observed, Unreachab
 fn leftover(observed: &Observed) -> Option<Pending> {
     if let Some(key) = observed.dev_machines.first() {
         return Some(blocked(
-            "WaitingForMachines",
+            reasons::WAITING_FOR_MACHINES,
             format!("Waiting for DevMachine {} to be deleted", key.name),
         ));
     }
@@ -95,7 +97,7 @@ impl Planner<'_> {
             }
             State::Paused => {
                 return Err(blocked(
-                    "NotAvailable",
+                    reasons::NOT_AVAILABLE,
                     format!("The load balancer is paused; run `docker unpause {container}`"),
                 ));
             }
@@ -165,13 +167,13 @@ impl Planner<'_> {
         let Some(address) = self.promised_address() else {
             let message =
                 "Docker networks and the host's routes leave no private /24 free; remove unused networks";
-            return addresses::free_subnet(&taken).ok_or_else(|| blocked("NoFreeSubnet", message));
+            return addresses::free_subnet(&taken).ok_or_else(|| blocked(reasons::NO_FREE_SUBNET, message));
         };
         let subnet = addresses::subnet_of(address);
         taken.iter().find(|other| addresses::overlap(subnet, **other)).map_or(Ok(subnet), |other| {
             let message =
                 format!("spec.controlPlaneEndpoint.host needs the subnet {subnet}, but {other} is in use");
-            Err(blocked("NoFreeSubnet", message))
+            Err(blocked(reasons::NO_FREE_SUBNET, message))
         })
     }
 
@@ -181,7 +183,7 @@ impl Planner<'_> {
             let message = format!(
                 "Waiting for the key value in ConfigMap {name}, which customHAProxyConfigTemplateRef names"
             );
-            blocked("WaitingForTemplate", message)
+            blocked(reasons::WAITING_FOR_TEMPLATE, message)
         })
     }
 
@@ -207,7 +209,7 @@ impl Planner<'_> {
             self.context.cluster.as_ref().and_then(|cluster| cluster.spec.cluster_network.api_server_port);
         haproxy::render(template, listener.port(), port_or_default(server_port), &servers).map_err(|error| {
             blocked(
-                "InvalidTemplate",
+                reasons::INVALID_TEMPLATE,
                 format!("The template that customHAProxyConfigTemplateRef names fails: {error}"),
             )
         })

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use crate::reasons;
 use ipnet::Ipv4Net;
 use jiff::SignedDuration;
 use keelwright_api::cluster::Cluster;
@@ -104,7 +105,7 @@ impl<'a> Planner<'a> {
         let Some(container) = &self.observed.container else {
             if let Some(id) = &self.object.spec.provider_id {
                 let message = format!("The container of {id} is gone. {}", self.how_to_replace());
-                return Err(blocked("ContainerDeleted", message));
+                return Err(blocked(reasons::CONTAINER_DELETED, message));
             }
             return Err(self.create()?.into());
         };
@@ -113,7 +114,7 @@ impl<'a> Planner<'a> {
             State::Running => Ok(container),
             State::Created => Err(self.start(container)?.into()),
             State::Paused => Err(blocked(
-                "ContainerPaused",
+                reasons::CONTAINER_PAUSED,
                 format!("The container is paused; run `docker unpause {name}`"),
             )),
             State::Removing => Err(Action::RemoveContainer(name.clone()).into()),
@@ -122,7 +123,7 @@ impl<'a> Planner<'a> {
                 if self.observed.bootstrap != Outcome::Succeeded {
                     message = format!("{message}. Its log ends:\n{}", self.observed.last_words);
                 }
-                Err(blocked("ContainerStopped", message))
+                Err(blocked(reasons::CONTAINER_STOPPED, message))
             }
         }
     }
@@ -163,7 +164,7 @@ impl<'a> Planner<'a> {
         else {
             let message =
                 format!("Docker has no network and load balancer for DevCluster {}", dev_cluster.name());
-            return Err(blocked("WaitingForClusterInfrastructureReady", message));
+            return Err(blocked(reasons::WAITING_FOR_CLUSTER_INFRASTRUCTURE_READY, message));
         };
 
         let (identity, cluster) =
@@ -171,7 +172,7 @@ impl<'a> Planner<'a> {
         let owner = Owner { identity, cluster, object: self.object.key() };
         let taken: Vec<_> = site.neighbours.iter().map(|other| other.address).collect();
         let address = addresses::free_host(network.subnet, &taken, &owner.identity).ok_or_else(|| {
-            blocked("NoFreeAddress", format!("Every address in {} is in use", network.subnet))
+            blocked(reasons::NO_FREE_ADDRESS, format!("Every address in {} is in use", network.subnet))
         })?;
         let node = Some(Node { hostname: self.hostname(&owner), pods, services, binds });
         let role = if is_control_plane(machine) { Role::ControlPlane } else { Role::Worker };
@@ -199,13 +200,13 @@ impl<'a> Planner<'a> {
     /// Once the bootstrap has succeeded, a remark on what it left out.
     fn bootstrap(self, container: &Container) -> Result<String, Pending> {
         let log = format!("{}/log", bootstrap::FOLDER);
-        let failed = |what: &str| blocked("Failed", format!("The bootstrap {what}"));
+        let failed = |what: &str| blocked(reasons::FAILED, format!("The bootstrap {what}"));
         match &self.observed.bootstrap {
             Outcome::NotStarted => {
                 let config = self.observed.site.load_balancer_config.as_deref().unwrap_or_default();
                 if container.role == Role::ControlPlane && !haproxy::lists(config, &container.name) {
                     return Err(blocked(
-                        "WaitingForLoadBalancer",
+                        reasons::WAITING_FOR_LOAD_BALANCER,
                         "Waiting for the load balancer to list this node",
                     ));
                 }
@@ -213,11 +214,11 @@ impl<'a> Planner<'a> {
                 Err(Action::Bootstrap(Launch { container: container.name.clone(), images, timeout }).into())
             }
             Outcome::Running if !self.observed.last_words.is_empty() => Err(blocked(
-                "NotCompleted",
+                reasons::NOT_COMPLETED,
                 format!("The bootstrap is running, but {}", self.observed.last_words),
             )),
             Outcome::Running => Err(blocked(
-                "NotCompleted",
+                reasons::NOT_COMPLETED,
                 format!("The bootstrap is running; `docker exec {} cat {log}` shows it", container.name),
             )),
             Outcome::Interrupted => {
@@ -258,7 +259,7 @@ impl<'a> Planner<'a> {
             systemd: self.observed.site.image == Some(Flavor::Kind),
         };
         bootstrap::scripts(data, &instance).map_err(|error| {
-            blocked("InvalidBootstrapData", format!("The bootstrap data cannot be run: {error}"))
+            blocked(reasons::INVALID_BOOTSTRAP_DATA, format!("The bootstrap data cannot be run: {error}"))
         })
     }
 
@@ -275,7 +276,7 @@ impl<'a> Planner<'a> {
 }
 
 fn invalid(message: String) -> Pending {
-    blocked("InvalidSpec", message)
+    blocked(reasons::INVALID_SPEC, message)
 }
 
 fn missing_image(version: &str) -> Pending {

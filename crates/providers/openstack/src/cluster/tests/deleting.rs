@@ -19,7 +19,7 @@ fn deletion_finishes_from_any_partial_state_even_if_no_reference_resolves() {
     for present in 0..1 << 6 {
         let mut scene = deleted(Scene::settled(json!({})));
         scene.observed.references.external =
-            Err(Wait { reason: "ReferenceNotFound", message: String::new() });
+            Err(Wait { reason: crate::reasons::REFERENCE_NOT_FOUND, message: String::new() });
         scene.observed.made.groups = ours("worker", json!({ "id": "g" }));
         let take = |scene: &mut Scene, id: &str| {
             let made = &mut scene.observed.made;

@@ -71,7 +71,7 @@ fn the_conditions_clear_once_dns_or_octavia_is_back() {
     let mut without_dns = Scene { object: healthy.object.clone(), ..Scene::settled(json!({})) };
     without_dns.observed.made.floating_ips = Owned::default();
     without_dns.observed.api_address =
-        Request::Unresolved(Wait { reason: "EndpointUnresolved", message: String::new() });
+        Request::Unresolved(Wait { reason: crate::reasons::ENDPOINT_UNRESOLVED, message: String::new() });
     let mut failed = Scene { object: healthy.object.clone(), ..Scene::settled(json!({})) };
     failed.observed.made.balancers = ours("api", balancer("ERROR"));
     for (broken, reason) in [(without_dns, "EndpointUnresolved"), (failed, "LoadBalancerFailed")] {

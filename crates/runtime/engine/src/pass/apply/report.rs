@@ -1,5 +1,6 @@
 //! Writes the status, with the engine's own conditions.
 
+use crate::reasons;
 use jiff::Timestamp;
 use keelwright_metrics::METRICS;
 use keelwright_object::Kind;
@@ -23,13 +24,13 @@ impl Applier<'_> {
         self.memory.unreported = 0;
         let withheld_since = self.memory.withheld_since.take();
         self.memory.waiting =
-            waits.first().map(|wait| METRICS.waits(&self.object.resource.kind, wait.reason));
+            waits.first().map(|wait| METRICS.waits(&self.object.resource.kind, wait.reason.as_str()));
         if !self.reports {
             return Ok(true);
         }
-        match self.guest_condition {
+        match self.secondary_condition {
             Some(_) if pause.is_some() => return Ok(true),
-            Some(type_) => conditions::report_as_guest(&mut new, type_, waits),
+            Some(type_) => conditions::report_as_secondary(&mut new, type_, waits),
             None => conditions::report(&mut new, pause, waits),
         }
         let Some(write) = Write::replace_status(&self.object, old, new, self.now()) else { return Ok(true) };
@@ -67,7 +68,7 @@ impl Applier<'_> {
                     )
                 }
             };
-            reports.push(Wait::new("WriteLoop", format!("{what}. Retries are slowed down")));
+            reports.push(Wait::new(reasons::WRITE_LOOP, format!("{what}. Retries are slowed down")));
         }
         reports
     }

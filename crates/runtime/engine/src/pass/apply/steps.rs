@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::reasons;
 use keelwright_client::ServerError;
 use keelwright_object::ApiObject;
 
@@ -79,7 +80,7 @@ impl Applier<'_> {
                     if write.verb == Verb::Evict && !matches!(code, 404 | 409) =>
                 {
                     self.refusals.push(Wait::new(
-                        "EvictionRefused",
+                        reasons::EVICTION_REFUSED,
                         format!("Pod {} was not evicted: {message}", write.key),
                     ));
                     return Ok(());

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use keelwright_api::annotations::DELETE_FOR_MOVE;
-use keelwright_engine::notes::{NOTES, RESTORE_COMPLETE};
+use keelwright_engine::restore::RESTORE_COMPLETE;
+use keelwright_engine::state::STATE_ANNOTATION;
 use keelwright_object::{ApiObject, Object, Resource};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -27,7 +28,7 @@ impl Luggage {
                 lab,
                 kind,
                 name,
-                json!({ "metadata": { "annotations": { NOTES: null, DELETE_FOR_MOVE: "" } } }),
+                json!({ "metadata": { "annotations": { STATE_ANNOTATION: null, DELETE_FOR_MOVE: "" } } }),
             )?;
         }
         for object in &objects {
@@ -42,7 +43,7 @@ impl Luggage {
 
     /// As if upstream's controllers had made them.
     fn forget_notes(&self) {
-        self.0.lock().iter_mut().for_each(|object| object.remove_annotation(NOTES));
+        self.0.lock().iter_mut().for_each(|object| object.remove_annotation(STATE_ANNOTATION));
     }
 
     /// Brings back the pool, or the claim or IPAddress of `claim`, with no status and no owners.

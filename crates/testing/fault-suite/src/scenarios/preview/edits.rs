@@ -64,7 +64,7 @@ fn next_version(version: &Value) -> Value {
 }
 
 /// Objects as they are stored and as they are wanted, to be applied together.
-pub(super) struct Changes<'a> {
+pub(super) struct WatchEvents<'a> {
     lab: &'a Lab,
     shape: Shape,
     /// Makes this step's names and values differ from all earlier ones.
@@ -72,7 +72,7 @@ pub(super) struct Changes<'a> {
     objects: BTreeMap<(Resource, Key), (Option<Value>, Value)>,
 }
 
-impl<'a> Changes<'a> {
+impl<'a> WatchEvents<'a> {
     pub(super) fn new(lab: &'a Lab, shape: Shape, step: usize) -> Self {
         Self { lab, shape, mark: format!("step-{step}"), objects: BTreeMap::new() }
     }

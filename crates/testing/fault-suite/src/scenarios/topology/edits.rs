@@ -2,7 +2,7 @@
 
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_client::Part;
-use keelwright_engine::notes;
+use keelwright_engine::state;
 
 use super::*;
 
@@ -83,7 +83,10 @@ fn a_cluster_that_other_controllers_made_is_taken_over_as_it_is() -> Result<()> 
             let finalizers = deployment.metadata.finalizers.clone();
             lab.patch::<MachineDeployment>(deployment.name(), theirs("machinedeployment", finalizers))?;
             lab.patch::<MachineSet>(set.name(), theirs("machineset", set.metadata.finalizers.clone()))?;
-            lab.patch::<Cluster>("lab", json!({ "metadata": { "annotations": { notes::NOTES: null } } }))
+            lab.patch::<Cluster>(
+                "lab",
+                json!({ "metadata": { "annotations": { state::STATE_ANNOTATION: null } } }),
+            )
         })
         .then(|lab| {
             let finalizers =

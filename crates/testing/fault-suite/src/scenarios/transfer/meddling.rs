@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret, Service};
 use keelwright_engine::Clock;
 use keelwright_object::ApiObject;
 use keelwright_provider_dev::in_memory::World;
@@ -119,17 +119,19 @@ fn an_edit_just_before_the_deletion_goes_along() -> Result<()> {
 }
 
 #[test]
-fn a_service_that_a_moved_object_owns_is_not_collected_with_it() -> Result<()> {
+fn a_built_in_object_that_a_moved_object_owns_is_not_collected_with_it() -> Result<()> {
     let source = Lab::new("source", World::detached(Clock::System), Clock::System)?;
     source.create(&secret("a"))?;
     let owner =
         json!({ "apiVersion": "v1", "kind": "Secret", "name": "a", "uid": source.get::<Secret>("a")?.uid() });
     let metadata = json!({ "name": "endpoint", "ownerReferences": [owner] });
-    source.create(&json!({ "apiVersion": "v1", "kind": "Service", "metadata": metadata }).to_string())?;
+    for kind in ["Service", "Pod"] {
+        source.create(&json!({ "apiVersion": "v1", "kind": kind, "metadata": metadata }).to_string())?;
+    }
     let report =
         finish(moving(&source, &Session::new(Duration::ZERO, |_| {})?).run(&source.fresh("target")?.server))?;
     ensure!(report.left_behind.iter().any(|left| left.object.name == "endpoint"), "{report:?}");
-    source.get::<Service>("endpoint").map(drop)
+    source.get::<Service>("endpoint").and(source.get::<Pod>("endpoint")).map(drop)
 }
 
 #[test]

@@ -66,8 +66,9 @@ fn the_earlier_manager_stops_and_can_take_the_cluster_back() -> Result<()> {
         let refusal = restore(&old, back_up(&new).await?).await.unwrap_err().to_string();
         ensure!(refusal.contains("stale Cluster default/lab") && refusal.contains(TAKE_OVER), "{refusal}");
 
-        // Resuming it is not taking it back.
+        // Neither of these takes it back.
         old.patch::<Cluster>("lab", json!({ "spec": { "paused": false } }))?;
+        old.annotate::<Cluster>("lab", TAKE_OVER, "false")?;
         scale(3)(&old)?;
         settle(&[&old, &new]).await?;
         ensure!(has_stopped(&old)? && old.list::<Machine>()?.len() == 3);

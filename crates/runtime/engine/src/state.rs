@@ -1,20 +1,22 @@
 //! What a controller must remember about an object, kept in an annotation because status and UIDs do not
 //! survive moves and restores.
 
+mod field;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_object::ApiObject;
 use serde::{Deserialize, Serialize};
 
-pub const NOTES: &str = "keelwright.io/notes";
-/// Set by the user on a restored owner, to say that nothing more will arrive.
-pub const RESTORE_COMPLETE: &str = "keelwright.io/restore-complete";
+pub use self::field::{Declared, Family, Field};
+
+pub const STATE_ANNOTATION: &str = "keelwright.io/notes";
 
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Notes {
+pub(crate) struct State {
     format: u32,
     /// Kind, namespace and name, so that a cloned manifest inherits nothing.
     of: String,
@@ -43,13 +45,13 @@ fn is_zero(number: &u64) -> bool {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Unreadable {
-    #[error("the annotation {NOTES} is damaged ({0}); put it back from a backup")]
+    #[error("the annotation {STATE_ANNOTATION} is damaged ({0}); put it back from a backup")]
     Damaged(String),
-    #[error("the annotation {NOTES} has format {0}, from a newer Keelwright; upgrade this one")]
+    #[error("the annotation {STATE_ANNOTATION} has format {0}, from a newer Keelwright; upgrade this one")]
     Newer(u32),
 }
 
-impl Notes {
+impl State {
     /// The object's notes, or the first notes of an object that has none.
     pub(crate) fn of(object: &impl ApiObject) -> Self {
         Self::stored(object).ok().flatten().unwrap_or_else(|| Self::first(object))
@@ -61,7 +63,7 @@ impl Notes {
     }
 
     pub(crate) fn stored(object: &impl ApiObject) -> Result<Option<Self>, Unreadable> {
-        let Some(text) = object.annotation(NOTES) else { return Ok(None) };
+        let Some(text) = object.annotation(STATE_ANNOTATION) else { return Ok(None) };
         let notes: Self =
             serde_json::from_str(text).map_err(|error| Unreadable::Damaged(error.to_string()))?;
         if notes.format > FORMAT {
@@ -73,8 +75,19 @@ impl Notes {
         Ok((notes.of == binding(object)).then_some(notes))
     }
 
+    /// Fails if a value is not of the type that its field declares.
+    pub(crate) fn check(&self, fields: &[&dyn Declared]) -> Result<(), Unreadable> {
+        let is_damaged = |(name, text): &(&String, &String)| {
+            fields.iter().any(|field| field.covers(name) && !field.accepts(text))
+        };
+        match self.values.iter().find(is_damaged) {
+            Some((name, _)) => Err(Unreadable::Damaged(format!("its value {name} cannot be read"))),
+            None => Ok(()),
+        }
+    }
+
     pub(crate) fn store(&self, object: &mut impl ApiObject) {
-        object.set_annotation(NOTES, serde_json::to_string(self).unwrap_or_default());
+        object.set_annotation(STATE_ANNOTATION, serde_json::to_string(self).unwrap_or_default());
     }
 
     /// Five characters that look random, follow from the seed, and for one seed do not repeat within 14 million calls.
@@ -100,29 +113,24 @@ fn binding(object: &impl ApiObject) -> String {
 
 /// The [identity](crate::Context::identity) of any object.
 pub fn identity(object: &impl ApiObject) -> String {
-    Notes::of(object).identity
+    State::of(object).identity
 }
 
 /// A value that the object's planner stored with [`Plan::set_note`](crate::Plan::set_note).
 pub fn note(object: &impl ApiObject, name: &str) -> Option<String> {
-    Notes::of(object).values.remove(name)
+    State::of(object).values.remove(name)
 }
 
 /// Each [`note`] whose name starts with `prefix`, by the rest of its name.
 pub fn notes_under(object: &impl ApiObject, prefix: &str) -> BTreeMap<String, String> {
-    let values = Notes::of(object).values.into_iter();
+    let values = State::of(object).values.into_iter();
     values.filter_map(|(name, value)| Some((name.strip_prefix(prefix)?.to_owned(), value))).collect()
 }
 
 /// The names that the object's planner took with [`Plan::reserve`](crate::Plan::reserve) and has neither seen
 /// as children nor abandoned.
 pub fn unfinished(object: &impl ApiObject) -> BTreeSet<String> {
-    Notes::of(object).unfinished
-}
-
-/// Whether the object was restored or moved and has not yet resumed work, so its children may be incomplete.
-pub fn is_arriving(object: &impl ApiObject) -> bool {
-    Notes::of(object).uid != object.uid()
+    State::of(object).unfinished
 }
 
 #[cfg(test)]
@@ -133,14 +141,14 @@ mod tests {
     #[test]
     fn a_restored_object_keeps_its_identity_and_a_clone_does_not() {
         let mut original = object("a", "uid-1");
-        Notes::of(&original).store(&mut original);
+        State::of(&original).store(&mut original);
         let mut restored = original.clone();
         restored.metadata.uid = Some("uid-2".into());
         let mut clone = restored.clone();
         clone.metadata.name = Some("b".into());
 
-        assert_eq!(Notes::of(&restored).identity, "uid-1");
-        assert_eq!(Notes::of(&clone).identity, "uid-2");
+        assert_eq!(State::of(&restored).identity, "uid-1");
+        assert_eq!(State::of(&clone).identity, "uid-2");
     }
 
     #[test]
@@ -148,8 +156,8 @@ mod tests {
         let mut stored = object("a", "uid-2");
         let text = r#"{"format":1,"of":"ConfigMap/ns/a","identity":"id","uid":"uid-1","made":2,"serial":2,
             "unfinished":["a-x"],"values":{"k":"v"}}"#;
-        stored.set_annotation(NOTES, text);
-        let mut notes = Notes::of(&stored);
+        stored.set_annotation(STATE_ANNOTATION, text);
+        let mut notes = State::of(&stored);
         assert_eq!((notes.identity.as_str(), notes.uid.as_str(), notes.made), ("id", "uid-1", Some(2)));
         assert_eq!(note(&stored, "k").as_deref(), Some("v"));
         assert_eq!(unfinished(&stored), ["a-x".to_owned()].into());
@@ -160,16 +168,16 @@ mod tests {
     fn damaged_and_newer_notes_are_not_mistaken_for_none() {
         let mut stored = object("a", "uid");
         for text in ["{", "{}", "[1]"] {
-            stored.set_annotation(NOTES, text);
-            assert!(matches!(Notes::stored(&stored), Err(Unreadable::Damaged(_))), "{text}");
+            stored.set_annotation(STATE_ANNOTATION, text);
+            assert!(matches!(State::stored(&stored), Err(Unreadable::Damaged(_))), "{text}");
         }
-        stored.set_annotation(NOTES, r#"{"format":2}"#);
-        assert_eq!(Notes::stored(&stored), Err(Unreadable::Newer(2)));
+        stored.set_annotation(STATE_ANNOTATION, r#"{"format":2}"#);
+        assert_eq!(State::stored(&stored), Err(Unreadable::Newer(2)));
     }
 
     #[test]
     fn suffixes_do_not_repeat() {
-        let mut notes = Notes::first(&object("a", "uid"));
+        let mut notes = State::first(&object("a", "uid"));
         let suffixes: BTreeSet<String> = (0..50_000).map(|_| notes.next_suffix("uid")).collect();
         assert_eq!(suffixes.len(), 50_000);
     }
