@@ -3,7 +3,6 @@
 use keelwright_api::bootstrap;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_contract::membership::is_control_plane;
-use keelwright_object::ApiObject;
 
 pub(crate) fn is_initialized(cluster: &Cluster) -> bool {
     cluster.status.as_ref().is_some_and(|status| {

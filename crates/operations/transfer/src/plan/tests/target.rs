@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use keelwright_engine::restore::{self};
-use keelwright_object::{ApiObject, Object};
+use keelwright_object::Object;
 use serde_json::json;
 
 use super::{names, select};
