@@ -2,5 +2,7 @@
 #![cfg(test)]
 
 mod fields;
+mod layers;
+mod manual;
 mod plane;
 mod real;

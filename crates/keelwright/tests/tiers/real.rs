@@ -49,3 +49,10 @@ fn down_leaves_nothing(plane: &TestPlane, cluster: &docker::Cluster) {
     }
     assert!(!plane.status().running);
 }
+
+#[test]
+#[ignore = "long, real"]
+fn the_commands_of_the_tutorial_run() {
+    let _turn = docker::turn();
+    crate::manual::follow(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/tutorial.md").as_ref());
+}

@@ -115,12 +115,10 @@ fn only_these_fields_have_no_counterpart() {
 }
 
 #[test]
+#[ignore = "shared"]
 fn the_schemas_of_all_versions_accept_what_the_reference_accepts() {
     let tool = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../../shared/tools/schema-diff");
-    if !tool.exists() {
-        // Not `eprintln!`, whose output the test harness hides.
-        return writeln!(std::io::stderr(), "SKIPPED, for want of {}", tool.display()).unwrap();
-    }
+    assert!(tool.exists(), "this test needs {}", tool.display());
     let mut crds = Vec::from_iter(crds(Default::default()));
     crds.retain(|crd| crd.spec.group != "keelwright.io");
     let mut input = tempfile::tempfile().unwrap();

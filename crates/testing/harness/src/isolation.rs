@@ -32,13 +32,12 @@ pub fn again(launcher: Run, arguments: impl IntoIterator<Item: AsRef<OsStr>>) ->
         TestPlane::programs(&package);
     }
     let mut again = launcher.arg(std::env::current_exe().unwrap()).env(INSIDE, "1").env("NO_PROXY", "*");
-    // For the notices of skips, which a test writes there.
     again.0.args(arguments).stderr(Stdio::inherit());
     again
 }
 
 /// Runs the calling test [`again`], and asserts that it passes there.
 pub fn repeat_test(launcher: Run) {
-    let report = again(launcher, ["--exact", std::thread::current().name().unwrap()]).ok();
+    let report = again(launcher, ["--include-ignored", "--exact", std::thread::current().name().unwrap()]).ok();
     assert!(report.contains("1 passed"), "{report}");
 }

@@ -96,6 +96,19 @@ impl TestPlane {
             .env("KUBECONFIG", self.scratch("none"))
     }
 
+    /// Runs a script that stops at its first failure, with `keelwright` and the pinned `kubectl` on its path.
+    pub fn shell(&self, script: &str) -> Run {
+        let folders = [Path::new(&*KEELWRIGHT), &KUBECTL].map(|program| program.parent().unwrap().to_owned());
+        let usual = std::env::var_os("PATH").unwrap_or_default();
+        let path = std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&usual))).unwrap();
+        Run::new("bash", "-euxo pipefail -c")
+            .arg(script)
+            .env("PATH", path)
+            .env("KEELWRIGHT_HOME", self.home())
+            .env("KUBECONFIG", self.scratch("none"))
+            .env("KUBECACHEDIR", self.scratch("kubectl-cache"))
+    }
+
     /// Starts a program in the background. Its log is `logs/NAME.log` in the plane's folder.
     pub fn tether(&self, name: &str, program: &Run) -> Tethered {
         Tethered::start(program, fs::File::create(self.home().join(format!("logs/{name}.log"))).unwrap())

@@ -12,7 +12,7 @@ use keelwright_manifest::yaml;
 use keelwright_pki::{Authority, KeyAlgorithm, Leaf, Usage};
 use serde_json::{Value, json};
 
-use crate::{BareCluster, Run, TestPlane, Tethered, is_long, isolation, report_skip, skip, wait_for};
+use crate::{BareCluster, Run, TestPlane, Tethered, isolation, wait_for};
 
 const FOLDER: &str = "KEELWRIGHT_UPSTREAM";
 const ALGORITHM: KeyAlgorithm = KeyAlgorithm::EcdsaP256;
@@ -41,17 +41,12 @@ pub struct Upstream(PathBuf);
 
 /// Runs the calling test again in a namespace of its own, and there runs `test`.
 pub fn with_upstream(test: impl FnOnce(&Upstream)) {
-    if !is_long() {
-        return;
-    }
-    let Some(upstream) = Upstream::from_env() else { return report_skip(FOLDER) };
+    let upstream = Upstream::from_env().expect("this test needs KEELWRIGHT_UPSTREAM");
     if isolation::is_inside() {
-        test(&upstream);
-    } else if isolation::launcher().arg("true").0.output().is_ok_and(|output| output.status.success()) {
-        isolation::repeat_test(isolation::launcher());
-    } else {
-        skip("user namespaces and ip");
+        return test(&upstream);
     }
+    assert!(isolation::launcher().arg("true").succeeds(), "this test needs user namespaces and ip");
+    isolation::repeat_test(isolation::launcher());
 }
 
 impl Upstream {

@@ -84,8 +84,9 @@ fn pools_in_use_are_guarded_and_still_go_with_their_cluster_or_namespace() {
 }
 
 #[test]
+#[ignore = "shared"]
 fn upstreams_samples_are_served() {
-    let Some(samples) = shared("reference/manifests/ipam") else { return };
+    let samples = shared("reference/manifests/ipam");
     let plane = TestPlane::start();
     for sample in std::fs::read_dir(samples).unwrap() {
         let text = std::fs::read_to_string(sample.unwrap().path()).unwrap();

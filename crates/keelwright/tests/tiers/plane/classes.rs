@@ -1,6 +1,6 @@
 //! ClusterClasses and their admission, on a real API server.
 
-use keelwright_harness::{Run, TestPlane, is_long, shared, wait_for};
+use keelwright_harness::{Run, TestPlane, shared, wait_for};
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
@@ -31,8 +31,9 @@ fn machines(plane: &TestPlane) -> String {
 }
 
 #[test]
+#[ignore = "shared"]
 fn cluster_apis_own_in_memory_class_runs_unchanged() {
-    let Some(folder) = shared("reference/manifests/dev") else { return };
+    let folder = shared("reference/manifests/dev");
     let plane = TestPlane::new();
     let cluster =
         (plane.keelwright("generate yaml --from").arg(folder.join("cluster-template-in-memory.yaml")))
@@ -148,10 +149,8 @@ fn an_upgrade_is_judged_without_a_scan_of_etcd(plane: &TestPlane) {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_class_serves_other_namespaces_and_does_not_keep_its_own_from_being_deleted() {
-    if !is_long() {
-        return;
-    }
     let plane = TestPlane::start();
     let (class, cluster) = example();
     plane.kubectl("create namespace catalog").ok();

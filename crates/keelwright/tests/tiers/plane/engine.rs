@@ -1,7 +1,7 @@
 //! The engine's promises, where they depend on a real API server and garbage collector.
 
 use keelwright_harness::fleet::items;
-use keelwright_harness::{TestPlane, is_long, kill, wait_for, wait_for_value};
+use keelwright_harness::{TestPlane, kill, wait_for, wait_for_value};
 use serde_json::{Value, json};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/in-memory.yaml");
@@ -119,10 +119,8 @@ fn a_field_that_another_writer_keeps_undoing_is_named_with_that_writer() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_second_replica_takes_over_from_a_killed_leader() {
-    if !is_long() {
-        return;
-    }
     let plane = TestPlane::new();
     plane.keelwright("plane start --no-controllers").ok();
     let first = plane.controllers("first", "");

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 
-use keelwright_harness::{Run, TestPlane, is_long, wait_for, wait_for_value};
+use keelwright_harness::{Run, TestPlane, wait_for, wait_for_value};
 use serde_json::{Value, json};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/in-memory.yaml");
@@ -120,10 +120,8 @@ fn a_cluster_scales_and_rolls_and_frees_its_port_when_deleted() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_restart_rebuilds_a_cluster_without_a_write_and_outwaits_a_taken_port() {
-    if !is_long() {
-        return;
-    }
     let example = Example::up(3);
     let plane = &example.0;
     plane.apply(HEALTH_CHECK);
@@ -175,10 +173,8 @@ fn a_budget_holds_up_a_drain_until_it_is_lifted() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_dead_worker_is_remediated_and_a_dead_etcd_member_can_be_deleted() {
-    if !is_long() {
-        return;
-    }
     let example = Example::up(3);
     example.0.apply(HEALTH_CHECK);
     let machines = example.settled(6);

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, ETCD, Package, kubernetes};
-use keelwright_harness::{Run, TestPlane, is_long, kill, wait_for};
+use keelwright_harness::{Run, TestPlane, kill, wait_for};
 use keelwright_pki::KeyPair;
 use serde_json::{Value, json};
 
@@ -182,10 +182,8 @@ fn a_plane_is_private() {
 }
 
 #[test]
+#[ignore = "long"]
 fn two_starts_at_once_give_one_plane_whose_controllers_can_be_switched() {
-    if !is_long() {
-        return;
-    }
     let plane = TestPlane::new();
     std::thread::scope(|threads| {
         for _ in 0..2 {
@@ -264,10 +262,8 @@ fn data_and_address_survive_a_stop_and_every_kind_of_kill() {
 }
 
 #[test]
+#[ignore = "long"]
 fn taken_ports_are_replaced_and_the_data_stays() {
-    if !is_long() {
-        return;
-    }
     let plane = TestPlane::start();
     store(&plane, "kept");
     plane.keelwright("plane stop").ok();
@@ -281,10 +277,8 @@ fn taken_ports_are_replaced_and_the_data_stays() {
 }
 
 #[test]
+#[ignore = "long"]
 fn two_planes_run_side_by_side_and_one_ends_with_its_folder() {
-    if !is_long() {
-        return;
-    }
     let (first, second) = (TestPlane::start(), TestPlane::start());
     store(&first, "first");
     store(&second, "second");
@@ -296,10 +290,8 @@ fn two_planes_run_side_by_side_and_one_ends_with_its_folder() {
 }
 
 #[test]
+#[ignore = "long"]
 fn frozen_children_are_reported_and_replaced() {
-    if !is_long() {
-        return;
-    }
     let plane = TestPlane::start();
     store(&plane, "kept");
     let frozen = ["etcd", "controllers"];
@@ -317,10 +309,8 @@ fn frozen_children_are_reported_and_replaced() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_child_whose_program_has_left_the_cache_is_downloaded_again() {
-    if !is_long() {
-        return;
-    }
     let plane = TestPlane::new();
     let packages = plane.scratch("cache/packages");
     fs::create_dir_all(&packages).unwrap();

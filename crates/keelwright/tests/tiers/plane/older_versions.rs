@@ -94,10 +94,20 @@ fn a_v1beta1_cluster_runs_reads_back_as_written_and_is_rewritten_in_v1beta2_with
 
 #[test]
 fn classes_that_name_v1beta1_templates_go_quiet_and_naming_v1beta2_changes_nothing() {
+    v1beta1_classes_go_quiet(None);
+}
+
+#[test]
+#[ignore = "shared"]
+fn so_does_the_v1beta1_class_that_cluster_api_publishes() {
+    v1beta1_classes_go_quiet(Some(shared("reference/manifests/dev-v1beta1")));
+}
+
+fn v1beta1_classes_go_quiet(published: Option<std::path::PathBuf>) {
     let plane = TestPlane::start();
     plane.apply(OPENSTACK_CLASS);
     let mut upstreams = None;
-    if let Some(folder) = shared("reference/manifests/dev-v1beta1") {
+    if let Some(folder) = published {
         let flags = "theirs --kubernetes-version v1.33.4 --worker-machine-count 1 --from";
         let generate = plane.keelwright(&format!("generate cluster {flags}"));
         let cluster = generate.arg(folder.join("cluster-template-in-memory.yaml")).ok();

@@ -1,6 +1,6 @@
 //! MachinePools on a real API server: scaling, the older version, `describe` and `plan`.
 
-use keelwright_harness::{TestPlane, is_long, wait_for};
+use keelwright_harness::{TestPlane, wait_for};
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
@@ -33,10 +33,8 @@ fn from_class(version: &str) -> String {
 }
 
 #[test]
+#[ignore = "long"]
 fn pools_scale_read_in_the_older_version_and_show_in_describe_and_plan() {
-    if !is_long() {
-        return;
-    }
     let plane = TestPlane::new();
     let extra = POOL.replace("clusterName: in-memory", "clusterName: demo");
     plane.keelwright("up -f -").stdin(&format!("{}---\n{extra}", from_class("v1.33.4"))).ok();

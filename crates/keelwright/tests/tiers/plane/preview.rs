@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keelwright_harness::{Run, TestPlane, is_long, wait_for};
+use keelwright_harness::{Run, TestPlane, wait_for};
 use serde_json::{Value, json};
 
 const PLAIN: &str = include_str!("../../../../../examples/in-memory.yaml");
@@ -145,10 +145,8 @@ fn a_plan_for_a_plain_cluster_names_its_machines_hides_secrets_and_stores_nothin
 }
 
 #[test]
+#[ignore = "long"]
 fn a_class_edit_shows_every_cluster_and_those_whose_variables_it_makes_invalid() {
-    if !is_long() {
-        return;
-    }
     let plane = TestPlane::new();
     let small = CLASS.replace("replicas: 3", "replicas: 1");
     let (class, cluster) = small.rsplit_once("---\n").unwrap();

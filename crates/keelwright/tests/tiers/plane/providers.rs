@@ -5,7 +5,7 @@ mod stand_in;
 use std::path::Path;
 
 use keelwright_harness::fleet::{condition, items};
-use keelwright_harness::{TestPlane, is_long, shared, wait_for};
+use keelwright_harness::{TestPlane, shared, wait_for};
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
@@ -123,8 +123,9 @@ fn published(plane: &TestPlane, files: [&Path; 2], values: &[(&str, &str)]) -> V
 }
 
 #[test]
+#[ignore = "long, shared"]
 fn the_vsphere_and_metal3_classes_stamp_clusters_that_start_their_first_machine() {
-    let Some(folder) = is_long().then(|| shared("reference/manifests")).flatten() else { return };
+    let folder = shared("reference/manifests");
     let plane = TestPlane::start();
     let providers = [("v1beta2", "VSphere"), ("v1beta1", "Metal3")].map(|(contract, prefix)| StandIn {
         contract,

@@ -1,14 +1,12 @@
 //! One management cluster, shared with other controllers: by provider, by label and by namespace.
 
 use keelwright_harness::fleet::{condition, items, manifest};
-use keelwright_harness::{TestPlane, is_long, wait_for};
+use keelwright_harness::{TestPlane, wait_for};
 use serde_json::{Value, json};
 
 #[test]
+#[ignore = "long"]
 fn two_shards_run_at_once_and_each_looks_after_its_own_clusters_only() {
-    if !is_long() {
-        return;
-    }
     let plane = TestPlane::new();
     plane.keelwright("plane start --no-controllers").ok();
     plane.kubectl("create namespace team").ok();
@@ -41,11 +39,9 @@ fn two_shards_run_at_once_and_each_looks_after_its_own_clusters_only() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_provider_that_is_left_out_makes_way_for_another_and_stays_out() {
     const CRD: &str = "openstackclusters.infrastructure.cluster.x-k8s.io";
-    if !is_long() {
-        return;
-    }
     let plane = TestPlane::new();
     plane.keelwright("plane start --without ipam").ok();
     let crds = plane.kubectl("get crds -o name").ok();

@@ -6,7 +6,7 @@ mod clusterctl;
 use std::collections::BTreeMap;
 
 use keelwright_harness::fleet::{available, condition, is_at_work, items, manifest, move_to};
-use keelwright_harness::{TestPlane, is_long, wait_for};
+use keelwright_harness::{TestPlane, wait_for};
 use serde_json::{Value, json};
 
 const POOLS: &str = include_str!("../../../../../examples/address-pool.yaml");
@@ -195,10 +195,8 @@ fn a_cluster_with_addresses_from_both_kinds_of_pool_moves_after_every_kind_of_se
 }
 
 #[test]
+#[ignore = "long"]
 fn one_cluster_of_a_class_moves_with_its_field_ownership_and_the_class_stays() {
-    if !is_long() {
-        return;
-    }
     let (source, target) = (TestPlane::new(), TestPlane::start());
     let labelled = "class: general\n          metadata: {labels: {tier: web}}\n          replicas: 1";
     let manifest = CLASS

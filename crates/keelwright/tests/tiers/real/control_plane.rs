@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{fs, thread};
 
-use keelwright_harness::{Run, TestPlane, is_long, shared, wait_for, wait_for_value};
+use keelwright_harness::{Run, TestPlane, shared, wait_for, wait_for_value};
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
@@ -19,8 +19,9 @@ const ONLY_CONTROL_PLANE: &str = "-l cluster.x-k8s.io/control-plane";
 const MOST_CHANGES: usize = 200;
 
 #[test]
+#[ignore = "long, real"]
 fn three_control_planes_upgrade_across_a_crash_without_losing_a_write_and_replace_a_killed_member() {
-    let Some(_turn) = long_turn() else { return };
+    let _turn = docker::turn();
     let plane = TestPlane::with_clusters();
     let (cluster, old) = three_old_control_planes(&plane);
     let key_pairs = cluster.key_pairs();
@@ -57,8 +58,9 @@ fn three_control_planes_upgrade_across_a_crash_without_losing_a_write_and_replac
 }
 
 #[test]
+#[ignore = "long, real"]
 fn an_upgrade_whose_first_replacement_fails_keeps_all_three_old_machines_and_finishes_after_the_correction() {
-    let Some(_turn) = long_turn() else { return };
+    let _turn = docker::turn();
     let plane = TestPlane::with_clusters();
     let (cluster, old) = three_old_control_planes(&plane);
 
@@ -85,8 +87,9 @@ fn an_upgrade_whose_first_replacement_fails_keeps_all_three_old_machines_and_fin
 }
 
 #[test]
+#[ignore = "long, real"]
 fn a_mistyped_flag_is_quoted_and_undone_by_its_correction() {
-    let Some(_turn) = long_turn() else { return };
+    let _turn = docker::turn();
     let plane = TestPlane::with_clusters();
     plane.keelwright("up").ok();
     let cluster = Cluster::of(&plane, "quick-start");
@@ -114,9 +117,10 @@ fn a_mistyped_flag_is_quoted_and_undone_by_its_correction() {
 }
 
 #[test]
+#[ignore = "long, real, shared"]
 fn a_standalone_machine_is_adopted_without_replacement_and_then_scaled_and_rolled() {
-    let Some(template) = shared("reference/manifests/dev/cluster-before-adoption.yaml") else { return };
-    let Some(_turn) = long_turn() else { return };
+    let template = shared("reference/manifests/dev/cluster-before-adoption.yaml");
+    let _turn = docker::turn();
     let plane = TestPlane::with_clusters();
     fs::write(plane.scratch("before.yaml"), before_adoption(&plane, &template)).unwrap();
     plane.keelwright("up -f").arg(plane.scratch("before.yaml")).ok();
@@ -168,10 +172,6 @@ fn three_old_control_planes(plane: &TestPlane) -> (Cluster<'_>, BTreeSet<String>
     cluster.change(json!({ "replicas": 3 }));
     let old = cluster.settles_with(3);
     (cluster, old)
-}
-
-pub(super) fn long_turn() -> Option<fs::File> {
-    is_long().then(docker::turn).flatten()
 }
 
 /// Cluster API's own manifest, with the backend that its DevCluster lacks.

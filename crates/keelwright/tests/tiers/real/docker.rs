@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use keelwright_harness::{Run, TestPlane, skip, wait_for, wait_for_value};
+use keelwright_harness::{Run, TestPlane, wait_for, wait_for_value};
 use serde_json::Value;
 
 use super::items;
@@ -24,16 +24,12 @@ pub(super) fn remove(container: &str) {
     wait_for(&format!("{container} to go"), || !run("container inspect").arg(&id).succeeds());
 }
 
-/// Waits for this test's turn, since real nodes are too heavy to run side by side. Without Docker it reports
-/// a skip and returns `None`, or fails if skips are forbidden.
-pub(super) fn turn() -> Option<File> {
-    if !run("version").0.output().is_ok_and(|output| output.status.success()) {
-        skip("Docker");
-        return None;
-    }
+/// Waits for this test's turn, since real nodes are too heavy to run side by side.
+pub(super) fn turn() -> File {
+    assert!(run("version").0.output().is_ok_and(|output| output.status.success()), "this test needs Docker");
     let lock = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("real-tier.lock")).unwrap();
     lock.lock().unwrap();
-    Some(lock)
+    lock
 }
 
 /// What Docker holds for one DevCluster.

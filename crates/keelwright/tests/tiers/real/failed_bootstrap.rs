@@ -7,8 +7,9 @@ use keelwright_harness::{TestPlane, wait_for, wait_for_value};
 use super::{condition, docker, down_leaves_nothing};
 
 #[test]
+#[ignore = "real"]
 fn a_failed_bootstrap_is_explained_and_everything_can_still_be_deleted() {
-    let Some(_turn) = docker::turn() else { return };
+    let _turn = docker::turn();
     let (plane, image) = (TestPlane::with_clusters(), EmptyImage::new());
     let shared = plane.scratch("shared folder");
     fs::create_dir(&shared).unwrap();

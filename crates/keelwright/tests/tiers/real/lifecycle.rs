@@ -15,8 +15,9 @@ const WORKERS: &str = "machinedeployment/quick-start-workers";
 const NOT_CONTROL_PLANE: &str = "-l !cluster.x-k8s.io/control-plane";
 
 #[test]
+#[ignore = "real"]
 fn the_quick_start_survives_crashes_serves_rests_scales_rolls_heals_and_goes() {
-    let Some(_turn) = docker::turn() else { return };
+    let _turn = docker::turn();
     let plane = TestPlane::with_clusters();
     let cluster = QuickStart::up_despite_crashes(&plane);
     cluster.a_pod_on_the_worker_reaches_a_service_by_name();

@@ -3,13 +3,14 @@
 use keelwright_harness::{TestPlane, shared};
 use serde_json::json;
 
-use super::control_plane::{Cluster, NEW, is_ready, long_turn};
+use super::control_plane::{Cluster, NEW, is_ready};
 use super::{down_leaves_nothing, items, name};
 
 #[test]
+#[ignore = "long, real, shared"]
 fn cluster_apis_quick_start_class_runs_a_pool_of_real_nodes_and_replaces_a_deleted_one() {
-    let Some(folder) = shared("reference/manifests/dev") else { return };
-    let Some(_turn) = long_turn() else { return };
+    let folder = shared("reference/manifests/dev");
+    let _turn = docker::turn();
     let plane = TestPlane::with_clusters();
     plane.keelwright(&format!("node-image build --kubernetes-version {NEW}")).ok();
     // The class names kind's images, which would have to be pulled. Nothing else is changed.

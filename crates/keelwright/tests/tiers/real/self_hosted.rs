@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use keelwright_harness::{Run, TestPlane, wait_for, wait_for_value};
 use serde_json::{Value, json};
 
-use super::control_plane::long_turn;
 use super::{condition, docker, down_leaves_nothing, items, name};
 
 const CLUSTER: &str = include_str!("../../../../../examples/self-hosted.yaml");
@@ -16,8 +15,9 @@ const WORKERS: &str = "machinedeployment/self-hosted-workers";
 const ALL_ADDRESSES: &str = "ipaddresses.ipam.cluster.x-k8s.io,ipaddresses.ipam.metal3.io";
 
 #[test]
+#[ignore = "long, real"]
 fn a_cluster_is_restored_into_a_new_plane_and_then_manages_itself() {
-    let Some(_turn) = long_turn() else { return };
+    let _turn = docker::turn();
     let plane = TestPlane::with_clusters();
     plane.keelwright("up -f -").stdin(CLUSTER).ok();
     plane.apply(POOLS);

@@ -3,7 +3,7 @@
 use keelwright_harness::TestPlane;
 use serde_json::{Value, json};
 
-use super::control_plane::{Cluster, NEW, OLD, is_ready, long_turn};
+use super::control_plane::{Cluster, NEW, OLD, is_ready};
 use super::{condition, down_leaves_nothing, items, name};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/class-docker.yaml");
@@ -18,8 +18,9 @@ fn is_new(machine: &Value) -> bool {
 }
 
 #[test]
+#[ignore = "long, real"]
 fn the_example_class_makes_a_real_cluster_and_upgrades_its_control_plane_before_its_worker() {
-    let Some(_turn) = long_turn() else { return };
+    let _turn = docker::turn();
     let plane = TestPlane::with_clusters();
     plane.keelwright(&format!("node-image build --kubernetes-version {NEW}")).ok();
     // The example ends within the Cluster's topology.

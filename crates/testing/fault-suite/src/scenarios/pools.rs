@@ -1,7 +1,5 @@
 //! MachinePools, by themselves and from a class.
 
-use std::io::Write;
-
 use anyhow::{Result, ensure};
 use keelwright_api::annotations::DELETION_PROTECTION;
 use keelwright_api::cluster::{Cluster, ClusterClass, Machine, MachinePool, MachinePoolPhase};
@@ -88,15 +86,6 @@ fn holds_or_survives_faults(scenario: &Scenario) -> Result<()> {
     if is_long() { scenario.survives_faults() } else { scenario.holds() }
 }
 
-fn survives_faults_if_long(scenario: &Scenario) -> Result<()> {
-    if is_long() {
-        return scenario.survives_faults();
-    }
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    // Not `eprintln!`, whose output is hidden when a test passes.
-    Ok(writeln!(std::io::stderr(), "SKIPPED, for want of KEELWRIGHT_LONG: {test}")?)
-}
-
 #[test]
 fn a_pool_gets_each_host_and_machine_exactly_once() -> Result<()> {
     holds_or_survives_faults(
@@ -105,8 +94,9 @@ fn a_pool_gets_each_host_and_machine_exactly_once() -> Result<()> {
 }
 
 #[test]
+#[ignore = "long"]
 fn scaling_a_pool_up_adds_only_the_difference() -> Result<()> {
-    survives_faults_if_long(&a_pool().when(edit(json!({ "replicas": 3 }))).creating(1).then(runs(3, OLD)))
+    a_pool().when(edit(json!({ "replicas": 3 }))).creating(1).then(runs(3, OLD)).survives_faults()
 }
 
 #[test]
@@ -115,6 +105,7 @@ fn scaling_a_pool_down_removes_only_the_difference() -> Result<()> {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_new_version_replaces_each_host_of_a_pool_once_by_way_of_one_spare() -> Result<()> {
     let scenario = a_pool()
         .when(edit(json!({ "template": { "spec": { "version": NEW } } })))
@@ -125,15 +116,16 @@ fn a_new_version_replaces_each_host_of_a_pool_once_by_way_of_one_spare() -> Resu
             ensure!((2..=3).contains(&running), "promise 6: {running} hosts run for 2 replicas");
             Ok(())
         });
-    survives_faults_if_long(&scenario.then(runs(2, NEW)))
+    scenario.then(runs(2, NEW)).survives_faults()
 }
 
 #[test]
+#[ignore = "long"]
 fn a_powered_off_host_of_a_pool_is_replaced_and_the_healthy_one_stays() -> Result<()> {
     let scenario = a_pool().given(|lab| lab.create(HEALTH_CHECK)).when(|lab| {
         lab.annotate::<DevMachine>(workers(lab)?[0].name(), "keelwright.io/simulate", "powered-off")
     });
-    survives_faults_if_long(&scenario.creating(1).deleting(1).then(runs(2, OLD)))
+    scenario.creating(1).deleting(1).then(runs(2, OLD)).survives_faults()
 }
 
 #[test]
@@ -144,22 +136,25 @@ fn deleting_a_pool_leaves_nothing_of_it() -> Result<()> {
 }
 
 #[test]
+#[ignore = "long"]
 fn deleting_a_cluster_takes_its_pool_along() -> Result<()> {
     let scenario = a_pool().when(|lab| lab.delete::<Cluster>("lab")).deleting(3).then(|lab| {
         ensure!(lab.objects().is_empty() && lab.world.sites().is_empty(), "{:?} are left", lab.objects());
         Ok(())
     });
-    survives_faults_if_long(&scenario)
+    scenario.survives_faults()
 }
 
 #[test]
+#[ignore = "long"]
 fn a_pool_is_moved_with_its_hosts() -> Result<()> {
-    survives_faults_if_long(&a_pool().when_moved(Some("lab")).then(runs(2, OLD)))
+    a_pool().when_moved(Some("lab")).then(runs(2, OLD)).survives_faults()
 }
 
 #[test]
+#[ignore = "long"]
 fn a_pool_is_restored_with_its_hosts() -> Result<()> {
-    survives_faults_if_long(&a_pool().when_restored().then(runs(2, OLD)))
+    a_pool().when_restored().then(runs(2, OLD)).survives_faults()
 }
 
 /// A Cluster without workers, whose class offers pools.
@@ -184,13 +179,13 @@ fn ask_for_a_pool(lab: &Lab) -> Result<()> {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_pool_is_made_from_its_class_exactly_once() -> Result<()> {
-    survives_faults_if_long(
-        &a_class_based_control_plane().when(ask_for_a_pool).creating(1).then(runs(1, OLD)),
-    )
+    a_class_based_control_plane().when(ask_for_a_pool).creating(1).then(runs(1, OLD)).survives_faults()
 }
 
 #[test]
+#[ignore = "long"]
 fn a_pool_is_upgraded_after_the_control_plane() -> Result<()> {
     let scenario = a_class_based_control_plane()
         .given(ask_for_a_pool)
@@ -204,14 +199,15 @@ fn a_pool_is_upgraded_after_the_control_plane() -> Result<()> {
             ensure!(!is_due || !lab.list::<Machine>()?.iter().any(is_old), "the pool went first");
             Ok(())
         });
-    survives_faults_if_long(&scenario.then(runs(1, NEW)))
+    scenario.then(runs(1, NEW)).survives_faults()
 }
 
 #[test]
+#[ignore = "long"]
 fn a_pool_that_leaves_the_topology_leaves_nothing() -> Result<()> {
     let scenario =
         a_class_based_control_plane().given(ask_for_a_pool).when(topology::edit(json!({ "workers": null })));
-    survives_faults_if_long(&scenario.deleting(1).then(has_no_pool))
+    scenario.deleting(1).then(has_no_pool).survives_faults()
 }
 
 #[test]

@@ -149,13 +149,14 @@ async fn kubeadm_accepts_its_configuration() {
 }
 
 #[test]
+#[ignore = "validators"]
 fn cloud_init_accepts_the_data_and_passes_text_on_unchanged() {
     #[derive(Deserialize)]
     struct Host {
         files: BTreeMap<String, Vec<u8>>,
         scripts: [String; 2],
     }
-    let Some(python) = validator("cloud-init-python", "python3", &["-c", "import cloudinit"]) else { return };
+    let python = validator("cloud-init-python", "python3", &["-c", "import cloudinit"]);
     let folder = Folder::new();
     let read = |data: &str| folder.run(&python, &["-c", include_str!("read_cloud_config.py")], data);
     for mut scene in maximal_scenes() {
@@ -215,8 +216,9 @@ fn as_version_3(mut config: Value) -> Value {
 }
 
 #[test]
+#[ignore = "validators"]
 fn ignitions_validator_has_no_remark() {
-    let Some(program) = validator("ignition-validate", "ignition-validate", &["-version"]) else { return };
+    let program = validator("ignition-validate", "ignition-validate", &["-version"]);
     let folder = Folder::new();
     for scene in ignition_scenes() {
         assert_has(&printed(&folder.run(&program, &[], scene.data())), "unsupported config version");

@@ -1,6 +1,7 @@
 //! The classes that Cluster API and its providers publish, where `../shared` has them.
 
-use std::{fs, io::Write, path::Path};
+use std::fs;
+use std::path::Path;
 
 use keelwright_manifest::{Source, variables};
 
@@ -70,13 +71,10 @@ fn cluster_of(class: &ClusterClassSpec, values: &str) -> Cluster {
 }
 
 #[test]
+#[ignore = "shared"]
 fn every_inline_patch_of_the_published_classes_renders() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../../shared/reference/manifests");
-    if !folder.exists() {
-        // Not `eprintln!`, whose output is hidden when a test passes.
-        return writeln!(std::io::stderr(), "SKIPPED, for want of ../shared: the published classes' patches")
-            .unwrap();
-    }
+    assert!(folder.exists(), "this test needs {}", folder.display());
     let files = fs::read_dir(&folder).unwrap().flat_map(|it| fs::read_dir(it.unwrap().path()).unwrap());
     let with_patches = files
         .filter(|file| fs::read_to_string(file.as_ref().unwrap().path()).unwrap().contains("jsonPatches:"));

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use keelwright_harness::{TestPlane, is_long, wait_for};
+use keelwright_harness::{TestPlane, wait_for};
 
 use super::background::Background;
 use super::{example_path, names, small_cluster, up, without_docker};
@@ -67,10 +67,8 @@ fn one_up_finishes_while_another_waits() {
 }
 
 #[test]
+#[ignore = "long"]
 fn up_waits_for_a_rollout_and_a_paused_one_cannot_be_restarted() {
-    if !is_long() {
-        return;
-    }
     let plane = TestPlane::new();
     up(&plane, "", &small_cluster()).ok();
     for target in ["machinedeployment/in-memory-workers", "kubeadmcontrolplane/in-memory-control-plane"] {
@@ -93,10 +91,8 @@ fn up_waits_for_a_rollout_and_a_paused_one_cannot_be_restarted() {
 }
 
 #[test]
+#[ignore = "long"]
 fn an_interrupted_up_is_continued_by_the_next_and_shuts_out_down() {
-    if !is_long() {
-        return;
-    }
     let plane = TestPlane::new();
     let mut first = Background::start(up(&plane, "", &small_cluster()));
     first.wait_for_line("Starting the local plane");
@@ -123,10 +119,8 @@ fn an_interrupted_up_is_continued_by_the_next_and_shuts_out_down() {
 }
 
 #[test]
+#[ignore = "long"]
 fn down_names_what_blocks_it_and_up_works_again_afterwards() {
-    if !is_long() {
-        return;
-    }
     let plane = TestPlane::new();
     up(&plane, "", &small_cluster()).ok();
     let protection = "annotate cluster in-memory keelwright.io/deletion-protection";
@@ -154,10 +148,8 @@ fn down_names_what_blocks_it_and_up_works_again_afterwards() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_failed_bootstrap_ends_up_unless_it_predates_a_change() {
-    if !is_long() {
-        return;
-    }
     let manifest = "
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use keelwright_harness::{Run, TestPlane, is_long};
+use keelwright_harness::{Run, TestPlane, };
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
@@ -76,10 +76,8 @@ fn a_provider_in_the_configuration_gives_its_newest_release_unless_one_is_named(
 }
 
 #[test]
+#[ignore = "long"]
 fn the_simulated_template_makes_a_cluster_and_a_config_map_can_hold_another() {
-    if !is_long() {
-        return;
-    }
     let plane = TestPlane::new();
     let manifests = generate(&plane, "east -i in-memory --worker-machine-count 1").ok();
     super::up(&plane, "", &manifests).ok();

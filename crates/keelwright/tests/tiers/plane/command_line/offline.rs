@@ -64,12 +64,13 @@ fn a_reader_that_has_gone_away_is_no_failure() {
 }
 
 #[test]
+#[ignore = "shared"]
 fn the_crds_accept_whatever_the_reference_accepts() {
     let crds = TestPlane::new().keelwright("crds").ok();
     let documents = yaml::parse_all(&crds).unwrap();
     let names = Vec::from_iter(documents.iter().map(|crd| crd["metadata"]["name"].as_str().unwrap()));
     assert!(names.len() >= 12 && names.contains(&"machinehealthchecks.cluster.x-k8s.io"), "{names:?}");
-    let Some(tool) = shared("tools/schema-diff") else { return };
+    let tool = shared("tools/schema-diff");
     let (report, _) = Run::new(tool, "").stdin(&crds).exits_with(1);
     let differences =
         Vec::from_iter(report.lines().filter(|line| !line.ends_with("CRDs match the reference")));

@@ -100,6 +100,7 @@ fn stop(cluster: &BareCluster) {
 }
 
 #[test]
+#[ignore = "long, upstream"]
 fn clusters_are_taken_over_and_handed_back_and_no_machine_is_replaced() {
     with_upstream(|upstream| {
         let cluster = &BareCluster::start();

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use keelwright_harness::{TestPlane, is_long, wait_for};
+use keelwright_harness::{TestPlane, wait_for};
 use keelwright_pki::{Authority, KeyAlgorithm, Leaf, Usage};
 
 use super::{assert_finds, assert_nothing_is_wrong, assert_runs_once, pids, store, stored};
@@ -49,10 +49,8 @@ fn a_running_plane_renews_its_certificates_and_keeps_the_users_namespace() {
 }
 
 #[test]
+#[ignore = "long"]
 fn certificates_that_ended_or_were_lost_while_the_plane_was_stopped_are_reported_with_their_remedy() {
-    if !is_long() {
-        return;
-    }
     let plane = TestPlane::start();
     store(&plane, "kept");
     let end = || shorten(&plane, Duration::ZERO);

@@ -3,7 +3,7 @@
 use std::fs;
 
 use keelwright_downloads::ETCD;
-use keelwright_harness::{Run, TestPlane, is_long, isolation, kill, skip, wait_for};
+use keelwright_harness::{Run, TestPlane, isolation, kill, wait_for};
 use serde_json::json;
 
 use super::{assert_finds, assert_nothing_is_wrong, binaries, findings, store, stored};
@@ -64,10 +64,8 @@ fn an_etcd_that_is_full_of_history_is_reported_starts_and_heals_while_it_runs() 
 }
 
 #[test]
+#[ignore = "long"]
 fn an_etcd_that_is_full_of_objects_serves_their_deletion_and_then_heals() {
-    if !is_long() {
-        return;
-    }
     let (plane, start) = small_plane();
     // The first time, dropping the history may make room for a few more.
     let mut attempt = 0;
@@ -90,15 +88,11 @@ fn an_etcd_that_is_full_of_objects_serves_their_deletion_and_then_heals() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_plane_on_a_full_disk_says_so_and_goes_on_once_there_is_room() {
-    if !is_long() {
-        return;
-    }
     if !isolation::is_inside() {
         let launcher = || isolation::launcher().arg("unshare").arg("--mount");
-        if !launcher().arg("true").succeeds() {
-            return skip("user namespaces");
-        }
+        assert!(launcher().arg("true").succeeds(), "this test needs user namespaces");
         return isolation::repeat_test(launcher());
     }
     let plane = TestPlane::new();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use keelwright_downloads::PREVIOUS_ETCD;
 use keelwright_harness::fleet::{available, condition, is_at_work, items, manifest};
-use keelwright_harness::{Run, TestPlane, is_long, previous_release, wait_for};
+use keelwright_harness::{Run, TestPlane, previous_release, wait_for};
 use serde_json::{Value, json};
 
 use super::{assert_nothing_is_wrong, assert_stopped, binaries, processes, settings, store, stored};
@@ -112,17 +112,14 @@ struct Release {
 }
 
 impl Release {
-    fn with_clusters() -> Option<Self> {
-        if !is_long() {
-            return None;
-        }
-        let release = Self { program: previous_release()?, plane: TestPlane::new() };
+    fn with_clusters() -> Self {
+        let release = Self { program: previous_release(), plane: TestPlane::new() };
         let pool = POOL.replace("clusterName: in-memory", "clusterName: east");
         let class = CLASS.replace("replicas: 3", "replicas: 1");
         release.run("up -f -").stdin(&[manifest("east", 1), pool, class].join("\n---\n")).ok();
         wait_for_rest(&release.plane);
         assert_eq!(settings(&release.plane)["format"], 1);
-        Some(release)
+        release
     }
 
     fn run(&self, arguments: &str) -> Run {
@@ -168,8 +165,9 @@ fn assert_takes_over(plane: &TestPlane, before: &BTreeMap<String, Value>) {
 }
 
 #[test]
+#[ignore = "long, previous-release"]
 fn a_running_plane_of_the_last_release_is_upgraded_with_no_machine_replaced_and_has_a_way_back() {
-    let Some(release) = Release::with_clusters() else { return };
+    let release = Release::with_clusters();
     let (plane, before) = (&release.plane, holdings(&release.plane));
     plane.keelwright("plane start").ok();
     wait_for_upgraded_data(plane);
@@ -189,8 +187,9 @@ fn a_running_plane_of_the_last_release_is_upgraded_with_no_machine_replaced_and_
 }
 
 #[test]
+#[ignore = "long, previous-release"]
 fn a_plane_of_the_last_release_survives_an_upgrade_that_is_killed_with_no_machine_replaced() {
-    let Some(release) = Release::with_clusters() else { return };
+    let release = Release::with_clusters();
     let (plane, before) = (&release.plane, holdings(&release.plane));
     kill_a_start_when(plane, COPYING);
     assert_stopped(plane);
@@ -213,8 +212,9 @@ fn a_plane_of_the_last_release_survives_an_upgrade_that_is_killed_with_no_machin
 }
 
 #[test]
+#[ignore = "long, previous-release"]
 fn a_backup_of_the_last_release_is_restored_with_no_machine_replaced() {
-    let Some(release) = Release::with_clusters() else { return };
+    let release = Release::with_clusters();
     let (before, new) = (holdings(&release.plane), TestPlane::new());
     release.run("backup --to").arg(new.scratch("backup")).ok();
     drop(release);

@@ -11,19 +11,21 @@ fn in_package(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-fn program(name: &str) -> Option<PathBuf> {
+fn program(name: &str) -> PathBuf {
     validator(name, name, &["--version"])
 }
 
 #[test]
+#[ignore = "validators"]
 fn each_alert_fires_for_its_fault_and_none_for_ordinary_work() {
-    let Some(promtool) = program("promtool") else { return };
+    let promtool = program("promtool");
     Run::new(promtool, "test rules").arg(in_package("tests/tiers/plane/operations/alert-cases.yaml")).ok();
 }
 
 #[test]
+#[ignore = "validators"]
 fn prometheus_scrapes_the_controllers_and_notices_a_damaged_object_and_their_end() {
-    let (Some(prometheus), Some(promtool)) = (program("prometheus"), program("promtool")) else { return };
+    let (prometheus, promtool) = (program("prometheus"), program("promtool"));
     let (plane, metrics, api) = (TestPlane::new(), free_address(), free_address());
     plane.keelwright("plane start --no-controllers").ok();
     let mut controllers = plane.controllers("scraped", &format!("--metrics-address {metrics}"));

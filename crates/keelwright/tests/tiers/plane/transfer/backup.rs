@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use age::secrecy::ExposeSecret;
 use keelwright_harness::fleet::{available, is_at_work, items, move_to};
-use keelwright_harness::{TestPlane, is_long, wait_for};
+use keelwright_harness::{TestPlane, wait_for};
 
 use super::{holdings, is_untouched, plane_with_a_cluster, takes_over};
 
@@ -54,10 +54,8 @@ fn an_encrypted_backup_outlives_its_plane_and_a_damaged_one_is_refused_before_an
 }
 
 #[test]
+#[ignore = "long"]
 fn a_restore_beside_a_running_plane_stops_that_one_and_its_objects_can_be_dropped() {
-    if !is_long() {
-        return;
-    }
     let (old, new) = (plane_with_a_cluster(), TestPlane::start());
     let (backup, before) = (new.scratch("backup"), holdings(&old));
     old.keelwright("backup --to").arg(&backup).ok();
@@ -80,10 +78,8 @@ fn a_restore_beside_a_running_plane_stops_that_one_and_its_objects_can_be_droppe
 }
 
 #[test]
+#[ignore = "long"]
 fn a_folder_carries_a_cluster_as_with_clusterctl() {
-    if !is_long() {
-        return;
-    }
     let (source, target) = (plane_with_a_cluster(), TestPlane::start());
     let (folder, before) = (target.scratch("objects"), holdings(&source));
     source.keelwright("move --to-directory").arg(&folder).ok();

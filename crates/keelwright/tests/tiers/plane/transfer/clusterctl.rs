@@ -37,6 +37,7 @@ fn arrives(plane: &TestPlane, clusters: usize, before: &[BTreeMap<String, Value>
 }
 
 #[test]
+#[ignore = "long, upstream"]
 fn clusterctl_moves_a_cluster_with_its_addresses_between_two_planes_and_describes_it() {
     with_upstream(|upstream| {
         let (first, second) = (TestPlane::new(), TestPlane::start());
@@ -61,6 +62,7 @@ fn clusterctl_moves_a_cluster_with_its_addresses_between_two_planes_and_describe
 }
 
 #[test]
+#[ignore = "long, upstream"]
 fn clusterctl_adds_a_further_provider_and_nothing_else() {
     with_upstream(|upstream| {
         let plane = TestPlane::start();
@@ -90,6 +92,7 @@ fn clusterctl_adds_a_further_provider_and_nothing_else() {
 }
 
 #[test]
+#[ignore = "long, upstream"]
 fn clusters_move_from_cluster_apis_controllers_and_back_with_either_command() {
     with_upstream(|upstream| {
         let (bare, ours) = (BareCluster::start(), TestPlane::start());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use keelwright_harness::{TestPlane, is_long, wait_for};
+use keelwright_harness::{TestPlane, wait_for};
 use serde_json::{Value, json};
 
 use super::in_lab;
@@ -45,6 +45,7 @@ fn sent(scene: &Scene, wanted: &str) -> usize {
 }
 
 #[test]
+#[ignore = "real"]
 fn with_no_route_no_floating_ip_is_allocated_a_router_heals_it_and_only_ours_are_deleted() {
     in_lab(|| {
         let scene = Scene::new();
@@ -112,10 +113,8 @@ fn with_no_route_no_floating_ip_is_allocated_a_router_heals_it_and_only_ours_are
 }
 
 #[test]
+#[ignore = "long, real"]
 fn a_route_that_another_project_hides_is_decided_by_neutron_and_costs_no_floating_ip() {
-    if !is_long() {
-        return;
-    }
     in_lab(|| {
         let (scene, landlord) = (Scene::new(), Project::new());
         let (network, subnet) = island(&landlord.user);
@@ -138,6 +137,7 @@ fn a_route_that_another_project_hides_is_decided_by_neutron_and_costs_no_floatin
 }
 
 #[test]
+#[ignore = "real"]
 fn a_lost_reply_a_crash_and_failing_tags_leave_one_floating_ip_and_deletion_none() {
     in_lab(|| {
         let scene = Scene::new();
@@ -198,10 +198,8 @@ fn a_lost_reply_a_crash_and_failing_tags_leave_one_floating_ip_and_deletion_none
 }
 
 #[test]
+#[ignore = "long, real"]
 fn credentials_may_be_rotated_but_not_swapped_and_are_held_until_their_last_user_is_gone() {
-    if !is_long() {
-        return;
-    }
     in_lab(|| {
         let (scene, stranger) = (Scene::new(), Project::new());
         let before = scene.project.inventory();
@@ -256,6 +254,7 @@ fn credentials_may_be_rotated_but_not_swapped_and_are_held_until_their_last_user
 }
 
 #[test]
+#[ignore = "real"]
 fn a_cluster_that_lacks_quota_or_its_network_makes_nothing_and_can_be_deleted() {
     in_lab(|| {
         let scene = Scene::new();
@@ -285,10 +284,8 @@ fn a_cluster_that_lacks_quota_or_its_network_makes_nothing_and_can_be_deleted() 
 }
 
 #[test]
+#[ignore = "long, real"]
 fn a_cluster_moved_in_mid_creation_goes_on_with_no_second_resource() {
-    if !is_long() {
-        return;
-    }
     in_lab(|| {
         let (mut scene, target) = (Scene::new(), TestPlane::start());
         let before = scene.project.inventory();

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::process::Child;
 use std::sync::{Arc, Mutex};
 
-use keelwright_harness::{TestPlane, is_long};
+use keelwright_harness::{TestPlane, };
 
 use super::in_lab;
 use super::proxy::{Fate, Request};
@@ -35,10 +35,8 @@ struct Life {
 }
 
 #[test]
+#[ignore = "long, real"]
 fn with_every_request_struck_creation_converges_to_the_same_inventory_and_deletion_to_none() {
-    if !is_long() {
-        return;
-    }
     in_lab(|| {
         let undisturbed = life(Fault::None);
         for kind in ["floatingips", "servers"] {

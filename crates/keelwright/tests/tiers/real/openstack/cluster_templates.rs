@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelwright_harness::{is_long, shared, wait_for};
+use keelwright_harness::{shared, wait_for};
 use serde_json::{Value, json};
 
 use super::in_lab;
@@ -14,6 +14,7 @@ use super::proxy::Service::{Nova, Octavia};
 use super::scene::{Scene, shape, text};
 
 #[test]
+#[ignore = "real"]
 fn the_example_gives_a_first_machine_behind_its_endpoint_then_rests_and_leaves_nothing() {
     in_lab(|| {
         let scene = Scene::new();
@@ -22,11 +23,9 @@ fn the_example_gives_a_first_machine_behind_its_endpoint_then_rests_and_leaves_n
 }
 
 #[test]
+#[ignore = "long, real, shared"]
 fn the_reference_templates_work_unchanged() {
-    if !is_long() {
-        return;
-    }
-    let Some(reference) = shared("reference/manifests/openstack") else { return };
+    let reference = shared("reference/manifests/openstack");
     in_lab(|| {
         let scene = Scene::new();
         scene.project.user.call("POST", Nova, "/v2.1/os-keypairs", json!({ "keypair": { "name": "key" } }));

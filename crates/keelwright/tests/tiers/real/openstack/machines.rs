@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use keelwright_harness::{TestPlane, is_long, wait_for, wait_for_value};
+use keelwright_harness::{TestPlane, wait_for, wait_for_value};
 use serde_json::{Value, json};
 
 use super::lab::in_lab;
@@ -176,10 +176,8 @@ fn delete_everything(site: &Site) {
 }
 
 #[test]
+#[ignore = "long, real"]
 fn a_machine_gets_all_its_parts_outlasts_swapped_credentials_and_leaves_nothing_behind() {
-    if !is_long() {
-        return;
-    }
     in_lab(|| {
         let site = Site::new();
         let machine = make_a_full_machine(&site);
@@ -229,6 +227,7 @@ fn a_machine_gets_all_its_parts_outlasts_swapped_credentials_and_leaves_nothing_
 }
 
 #[test]
+#[ignore = "real"]
 fn servers_that_cannot_start_spend_nothing_or_keep_one_port_and_can_be_deleted() {
     in_lab(|| {
         let site = Site::new();
@@ -270,22 +269,22 @@ fn servers_that_cannot_start_spend_nothing_or_keep_one_port_and_can_be_deleted()
 }
 
 fn survives(fate: fn() -> Fate) {
-    if is_long() {
         in_lab(|| {
             let site = Site::new();
             site.strike_once(fate);
             make_a_full_machine(&site);
             delete_everything(&site);
         });
-    }
 }
 
 #[test]
+#[ignore = "long, real"]
 fn a_machine_is_the_same_and_leaves_nothing_when_each_request_first_fails() {
     survives(|| Fate::fails(500));
 }
 
 #[test]
+#[ignore = "long, real"]
 fn a_machine_is_the_same_and_leaves_nothing_when_each_first_reply_is_lost() {
     survives(|| Fate::LosesReply);
 }
@@ -293,9 +292,6 @@ fn a_machine_is_the_same_and_leaves_nothing_when_each_first_reply_is_lost() {
 /// Makes two control plane machines while replies get lost, and deletes the first. `reached` gives the private
 /// addresses that the endpoint leads to.
 fn the_endpoint_follows_the_machines(api_server: Value, at_first: &[&str], reached: fn(&Site) -> Vec<Value>) {
-    if !is_long() {
-        return;
-    }
     in_lab(|| {
         let site = Site::new();
         site.strike_once(|| Fate::LosesReply);
@@ -313,6 +309,7 @@ fn the_endpoint_follows_the_machines(api_server: Value, at_first: &[&str], reach
 }
 
 #[test]
+#[ignore = "long, real"]
 fn control_planes_join_and_leave_the_load_balancer() {
     the_endpoint_follows_the_machines(
         json!({ "managedLoadBalancer": {} }),
@@ -327,6 +324,7 @@ fn control_planes_join_and_leave_the_load_balancer() {
 }
 
 #[test]
+#[ignore = "long, real"]
 fn the_api_floating_ip_passes_to_the_next_control_plane() {
     the_endpoint_follows_the_machines(json!({}), &["10.6.0.201"], |site| {
         let all = site.project.user.get(Neutron, "/v2.0/floatingips")["floatingips"].take();

@@ -1,6 +1,6 @@
 //! Resources that appear late, and resources that only bear our mark.
 
-use keelwright_harness::{is_long, wait_for};
+use keelwright_harness::{wait_for};
 use serde_json::{Value, json};
 
 use super::in_lab;
@@ -22,6 +22,7 @@ fn carry_out(project: &Project, request: &Request) {
 }
 
 #[test]
+#[ignore = "real"]
 fn copies_of_a_server_s_volume_and_port_are_reported_and_outlive_it() {
     in_lab(|| {
         let site = Site::new();
@@ -55,6 +56,7 @@ fn copies_of_a_server_s_volume_and_port_are_reported_and_outlive_it() {
 }
 
 #[test]
+#[ignore = "real"]
 fn a_server_that_lands_after_a_502_and_a_restart_is_neither_made_twice_nor_left_behind() {
     in_lab(|| {
         let site = Site::new();
@@ -90,11 +92,9 @@ fn a_server_that_lands_after_a_502_and_a_restart_is_neither_made_twice_nor_left_
 }
 
 #[test]
+#[ignore = "long, real"]
 fn creates_that_land_after_they_were_repeated_leave_no_duplicate() {
     const CREATES: [&str; 2] = ["POST /v2.0/ports", "POST /v3/volumes"];
-    if !is_long() {
-        return;
-    }
     in_lab(|| {
         let site = Site::new();
         let (project, mut to_fail) = (&site.project, CREATES.to_vec());

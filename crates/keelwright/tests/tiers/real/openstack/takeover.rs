@@ -1,7 +1,7 @@
 //! Taking the place of Cluster API's own OpenStack provider. That does not run here: we make the resources, and
 //! then take from them and their objects all that it would not have written.
 
-use keelwright_harness::{is_long, wait_for};
+use keelwright_harness::{wait_for};
 use serde_json::{Value, json};
 
 use super::in_lab;
@@ -69,10 +69,8 @@ fn remove_our_traces(scene: &Scene) {
 }
 
 #[test]
+#[ignore = "long, real"]
 fn what_another_controller_made_is_kept_as_it_is_and_deleted_in_the_end() {
-    if !is_long() {
-        return;
-    }
     in_lab(|| {
         let scene = Scene::new();
         let (plane, empty) = (&scene.plane, scene.project.inventory());

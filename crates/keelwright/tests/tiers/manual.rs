@@ -1,0 +1,102 @@
+//! The manual is complete where that can be checked, and its commands run.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use keelwright_harness::TestPlane;
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+fn pages_in(folder: &Path) -> Vec<PathBuf> {
+    let mut pages = Vec::new();
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            pages.extend(pages_in(&path));
+        } else if path.extension().is_some_and(|extension| extension == "md") {
+            pages.push(path);
+        }
+    }
+    pages.sort();
+    pages
+}
+
+/// A page's text outside of its fenced blocks, and the `sh` blocks as one script.
+fn prose_and_script(page: &Path) -> (String, String) {
+    let text = fs::read_to_string(page).unwrap();
+    let parts = text.split("```");
+    let script = parts.clone().skip(1).step_by(2).filter_map(|block| block.strip_prefix("sh\n"));
+    (parts.step_by(2).collect(), script.collect())
+}
+
+fn anchors(page: &Path) -> Vec<String> {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.chars().filter(|letter| letter.is_alphanumeric() || "-_".contains(*letter)).collect()
+    };
+    prose_and_script(page).0.lines().filter(|line| line.starts_with('#')).map(anchor).collect()
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    let mut pages = pages_in(&root().join("docs"));
+    pages.extend(["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|name| root().join(name)));
+    let mut broken = Vec::new();
+    for page in &pages {
+        let (prose, _) = prose_and_script(page);
+        let links = prose.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            if !target.exists() || !(anchor.is_empty() || anchors(&target).contains(&anchor.to_owned())) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
+
+#[test]
+fn troubleshooting_explains_every_waiting_reason_and_no_other() {
+    let declared = [
+        keelwright_engine::reasons::ALL,
+        keelwright_core::reasons::ALL,
+        keelwright_topology::reasons::ALL,
+        keelwright_kubeadm::reasons::ALL,
+        keelwright_ipam::reasons::ALL,
+        keelwright_provider_dev::reasons::ALL,
+        keelwright_provider_openstack::reasons::ALL,
+    ];
+    let declared: BTreeSet<&str> = declared.concat().into_iter().map(|reason| reason.as_str()).collect();
+    let page = fs::read_to_string(root().join("docs/troubleshooting.md")).unwrap();
+    let heads = page.split("\n- ").filter(|item| item.starts_with('`')).filter_map(|item| item.split_once('('));
+    let explained: BTreeSet<&str> = heads.flat_map(|(head, _)| head.split('`').skip(1).step_by(2)).collect();
+    assert_eq!(&declared - &explained, BTreeSet::new(), "not explained");
+    assert_eq!(&explained - &declared, BTreeSet::new(), "explained, but not declared");
+}
+
+/// Runs the page's `sh` blocks as one script, in an empty folder with the examples.
+pub(crate) fn follow(page: &Path) {
+    let (_, script) = prose_and_script(page);
+    assert!(script.contains("keelwright "), "{} has no commands", page.display());
+    let plane = TestPlane::with_clusters();
+    let folder = plane.scratch("reader");
+    fs::create_dir(&folder).unwrap();
+    std::os::unix::fs::symlink(root().join("examples"), folder.join("examples")).unwrap();
+    // A page may start further planes, each in a folder NAME-plane.
+    let stop_others = r#"trap 'for home in *-plane; do KEELWRIGHT_HOME=$PWD/$home keelwright plane stop || :; done' ERR"#;
+    let mut shell = plane.shell(&format!("{stop_others}\n{script}"));
+    shell.0.current_dir(folder);
+    shell.ok();
+    assert!(!plane.status().running, "{} leaves the plane running", page.display());
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_commands_of_every_guide_run() {
+    let guides = pages_in(&root().join("docs/guides"));
+    assert!(!guides.is_empty());
+    guides.iter().for_each(|guide| follow(guide));
+}
