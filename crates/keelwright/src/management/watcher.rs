@@ -4,17 +4,16 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::TryStreamExt;
-use keelwright_client::{Change, Scope};
+use keelwright_client::reflector::{Failure, Reflector, Sink};
+use keelwright_client::{Scope, ServerError};
 use keelwright_object::{Key, Object, Resource};
+use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::{GroupKind, Management, Snapshot, object};
 use crate::{output, tree};
 
-/// The pause after a failure, which is the only time that anything is polled.
-const RETRY: Duration = Duration::from_secs(1);
 const BACKLOG: usize = 1024;
 
 /// Watches the kinds that make up the trees of some clusters, and any others on request.
@@ -39,8 +38,8 @@ enum Update {
 impl Watcher {
     /// Returns with a snapshot that holds every write made before the call.
     pub(crate) async fn start(management: &Management, clusters: &[Key]) -> Result<Self> {
-        let mut namespaces = BTreeSet::from_iter(clusters.iter().map(|key| key.namespace.clone()));
-        let namespace = namespaces.pop_first().filter(|_| namespaces.is_empty());
+        let mut namespaces = clusters.iter().map(|key| key.namespace.clone()).collect::<BTreeSet<_>>();
+        let namespace = if namespaces.len() == 1 { namespaces.pop_first() } else { None };
         let (sender, updates) = mpsc::channel(BACKLOG);
         let mut watcher = Self {
             management: management.clone(),
@@ -68,19 +67,21 @@ impl Watcher {
         self.add(resource, Scope { metadata_only: true, ..self.scope.clone() }).await
     }
 
-    /// Waits for a change, and takes in all that have arrived.
+    /// Waits for a change, and records all that have arrived.
     pub(crate) async fn changed(&mut self) {
         let mut updates = Vec::new();
         self.updates.recv_many(&mut updates, BACKLOG).await;
-        updates.into_iter().for_each(|update| self.take_in(update));
+        for update in updates {
+            self.record(update);
+        }
         if !self.is_cut_off
             && let Err(error) = self.add_tree_kinds().await
         {
-            self.take_in(Update::Failed(error));
+            self.record(Update::Failed(error));
         }
     }
 
-    fn take_in(&mut self, update: Update) {
+    fn record(&mut self, update: Update) {
         let was_cut_off = std::mem::replace(&mut self.is_cut_off, matches!(update, Update::Failed(_)));
         match update {
             Update::Listed(kind, objects) => {
@@ -94,7 +95,7 @@ impl Watcher {
         }
     }
 
-    /// A kind that is not served is passed over for good.
+    /// A kind that is not served is never asked for again.
     async fn add_tree_kinds(&mut self) -> Result<()> {
         for kind in &tree::kinds(&self.snapshot) - &self.watched {
             if let Some(resource) = self.management.resolve(&kind).await? {
@@ -112,48 +113,61 @@ impl Watcher {
         let (objects, version) = self.management.list(&resource, &scope).await?;
         self.snapshot.extend(objects);
         self.watched.insert((&resource).into());
-        let feed = Feed { management: self.management.clone(), resource, scope, sender: self.sender.clone() };
-        self.tasks.spawn(feed.run(version));
+        let sink = Feed { resource: resource.clone(), sender: self.sender.clone() };
+        let reflector = Reflector { server: self.management.server.clone(), resource, scope, sink };
+        self.tasks.spawn(reflector.run(Some(version)));
         Ok(())
     }
 }
 
-/// The changes to one kind.
+/// Sends the changes to one kind to the [`Watcher`].
 struct Feed {
-    management: Management,
     resource: Resource,
-    scope: Scope,
     sender: mpsc::Sender<Update>,
 }
 
-impl Feed {
-    async fn run(self, mut version: String) {
-        loop {
-            // Whatever ends a watch, a new list repairs it. Only a list that fails is worth a word.
-            let (_, ()) = tokio::join!(self.watch(&version), tokio::time::sleep(RETRY));
-            version = loop {
-                match self.management.list(&self.resource, &self.scope).await {
-                    Ok((objects, version)) => {
-                        self.send(Update::Listed((&self.resource).into(), objects)).await;
-                        break version;
-                    }
-                    Err(error) => self.send(Update::Failed(error)).await,
-                }
-                tokio::time::sleep(RETRY).await;
-            };
-        }
-    }
+impl Sink for Feed {
+    type List = Vec<Object>;
 
-    async fn watch(&self, since: &str) -> Result<()> {
-        let mut changes = self.management.server.watch(&self.resource, &self.scope, since).await?;
-        while let Some(change) = changes.try_next().await? {
-            match change {
-                Change::Applied(json) => self.send(Update::Applied(object(&self.resource, json)?)).await,
-                Change::Deleted(json) => self.send(Update::Deleted(object(&self.resource, json)?)).await,
-                Change::Bookmark(_) => {}
-            }
+    /// Every failure leads to a list, which also tells the watcher that an outage is over.
+    const LONGEST_STALENESS: Duration = Duration::ZERO;
+    /// A user is waiting.
+    const SLOWEST_RETRY: Duration = Duration::from_secs(1);
+
+    fn add_page(&self, list: &mut Vec<Object>, objects: Vec<Value>) -> Result<(), ServerError> {
+        for json in objects {
+            list.push(self.parse(json)?);
         }
         Ok(())
+    }
+
+    async fn listed(&self, list: Vec<Object>, _: &str) {
+        self.send(Update::Listed((&self.resource).into(), list)).await;
+    }
+
+    async fn applied(&self, json: Value) -> Result<(), ServerError> {
+        self.send(Update::Applied(self.parse(json)?)).await;
+        Ok(())
+    }
+
+    async fn deleted(&self, json: Value) -> Result<(), ServerError> {
+        self.send(Update::Deleted(self.parse(json)?)).await;
+        Ok(())
+    }
+
+    async fn failed(&self, failure: Failure) {
+        // A broken watch is routine. The user hears of it only if the list after it fails too.
+        if failure.is_of_list {
+            let error =
+                anyhow::Error::new(failure.error).context(format!("cannot list {}", self.resource.plural));
+            self.send(Update::Failed(error)).await;
+        }
+    }
+}
+
+impl Feed {
+    fn parse(&self, json: Value) -> Result<Object, ServerError> {
+        object(&self.resource, json).map_err(|error| ServerError::Unanswered(format!("{error:#}")))
     }
 
     async fn send(&self, update: Update) {

@@ -28,7 +28,7 @@ pub(crate) async fn connect(
     in_cluster: Option<kube::Config>,
 ) -> Result<Arc<dyn Server>, String> {
     let kubeconfig = str::from_utf8(kubeconfig).ok().and_then(parse).ok_or("it is not a kubeconfig")?;
-    if let Some(field) = reach_into_this_host(&kubeconfig) {
+    if let Some(field) = field_that_uses_this_host(&kubeconfig) {
         return Err(format!("it sets {field}, and only embedded credentials are allowed"));
     }
     let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
@@ -79,7 +79,7 @@ async fn identity(cluster: &KubeServer) -> Option<String> {
 }
 
 /// Whoever can write a Secret must not thereby run programs or read files with the controllers' rights.
-fn reach_into_this_host(kubeconfig: &Kubeconfig) -> Option<&'static str> {
+fn field_that_uses_this_host(kubeconfig: &Kubeconfig) -> Option<&'static str> {
     let users = kubeconfig.auth_infos.iter().filter_map(|user| user.auth_info.as_ref()).flat_map(|user| {
         [
             ("exec", user.exec.is_some()),

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use keelwright_object::fingerprint;
 
-/// Between half of `delay` and all of it. It follows from who retries and for which time, and not from chance, so
-/// that a seed repeats a simulation.
+/// Between half of `delay` and all of it. It is derived from `retry`, which names the retrier and the attempt, and is
+/// not random, so that simulations are repeatable.
 pub fn jittered(delay: Duration, retry: &impl Hash) -> Duration {
     const STEPS: u32 = 1024;
     let step = u32::try_from(fingerprint(retry) % u64::from(STEPS)).unwrap_or_default();

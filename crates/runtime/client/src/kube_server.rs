@@ -19,7 +19,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 use tower::BoxError;
 
-use crate::throttle::{Sort, Throttle};
+use crate::throttle::{RequestClass, Throttle};
 use crate::transport::{Body, Transport};
 use crate::{
     APPLY_MANAGER, Change, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel,
@@ -33,8 +33,9 @@ const LARGEST_WORKLOAD_RESPONSE: usize = 16 << 20;
 const LONGEST_MESSAGE: usize = 2048;
 const LARGEST_WATCH_EVENT: usize = 8 << 20;
 const WATCH_LIFETIME: Duration = Duration::from_secs(280);
-/// A watch on the management cluster is a chain of requests that the server is to end after this long. That it does
-/// shows that it is alive, whatever proxies are in the way. Workload clusters are probed instead.
+/// A watch on the management cluster is a chain of requests, each of which asks the server to end it after this long.
+/// A request that ends on time proves that the connection is alive, whatever proxies are in the way. Workload
+/// clusters are probed instead.
 const MANAGEMENT_WATCH_REQUEST: Duration = Duration::from_secs(30);
 /// A watch request that stays open for this much longer than it asked for has died.
 const WATCH_SLACK: Duration = Duration::from_secs(10);
@@ -57,14 +58,14 @@ pub struct KubeServer {
     deadline: Duration,
     largest_response: usize,
     watch_request: Duration,
-    slots: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     throttle: Arc<Throttle>,
 }
 
 impl KubeServer {
     /// Makes a configuration fit for [`new`](Self::new).
     pub fn adjust(mut config: kube::Config) -> kube::Config {
-        // The client would repeat creates, and sit out every refused eviction.
+        // kube's retries would repeat creates, and wait after every refused eviction.
         config.default_retry = false;
         // As with kubectl, HTTPS_PROXY does not apply to this machine.
         if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
@@ -84,30 +85,29 @@ impl KubeServer {
             deadline: MANAGEMENT_DEADLINE,
             largest_response: LARGEST_RESPONSE,
             watch_request: MANAGEMENT_WATCH_REQUEST,
-            slots: Semaphore::new(MOST_REQUESTS_AT_ONCE).into(),
+            permits: Semaphore::new(MOST_REQUESTS_AT_ONCE).into(),
             throttle: Arc::default(),
         }
     }
 
     /// A workload cluster is trusted with less time and memory.
     pub(crate) fn for_workload(transport: Transport) -> Self {
-        let (deadline, largest_response) = (WORKLOAD_DEADLINE, LARGEST_WORKLOAD_RESPONSE);
         Self {
             role: "workload",
-            deadline,
-            largest_response,
+            deadline: WORKLOAD_DEADLINE,
+            largest_response: LARGEST_WORKLOAD_RESPONSE,
             watch_request: WATCH_LIFETIME,
             ..Self::over(transport)
         }
     }
 
-    async fn in_time<T>(
+    async fn with_deadline<T>(
         &self,
         request: impl Future<Output = Result<T, ServerError>>,
     ) -> Result<T, ServerError> {
         let late = || ServerError::Unanswered(format!("no answer within {} s", self.deadline.as_secs()));
         let queued = async {
-            let _slot = self.slots.acquire().await;
+            let _permit = self.permits.acquire().await;
             request.await
         };
         tokio::time::timeout(self.deadline, queued).await.map_err(|_| late())?
@@ -120,14 +120,15 @@ impl KubeServer {
         accept: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Response<Body>, ServerError> {
-        let sort = Sort::of(&method, &url);
-        self.granted(&method, sort, self.transport.send(request(&method, url, accept, body)?).await).await
+        let class = RequestClass::of(&method, &url);
+        self.check_status(&method, class, self.transport.send(request(&method, url, accept, body)?).await)
+            .await
     }
 
-    async fn granted(
+    async fn check_status(
         &self,
         method: &Method,
-        sort: Option<Sort>,
+        class: Option<RequestClass>,
         response: Result<Response<Body>, BoxError>,
     ) -> Result<Response<Body>, ServerError> {
         let code = response.as_ref().ok().map(|answer| answer.status().as_u16());
@@ -137,7 +138,7 @@ impl KubeServer {
         if code.is_success() {
             return Ok(response);
         }
-        self.throttle.record(sort, &response);
+        self.throttle.record(class, &response);
         let status: Value = serde_json::from_slice(&self.read(response).await?).unwrap_or_default();
         Err(refusal(code.as_u16(), &status))
     }
@@ -154,12 +155,13 @@ impl KubeServer {
         accept: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Value, ServerError> {
-        let sort = Sort::of(&method, &url);
-        self.throttle.wait(sort.as_ref(), &url).await;
+        let class = RequestClass::of(&method, &url);
+        self.throttle.wait(class.as_ref(), &url).await;
         let envelope =
-            if sort.is_some_and(|sort| method == Method::GET && !sort.names_an_object()) { 2 } else { 0 };
-        let bytes =
-            self.in_time(async { self.read(self.open(method, url, accept, body).await?).await }).await?;
+            if class.is_some_and(|class| method == Method::GET && !class.names_an_object) { 2 } else { 0 };
+        let bytes = self
+            .with_deadline(async { self.read(self.open(method, url, accept, body).await?).await })
+            .await?;
         let answer = nesting::parse(&bytes, envelope).map_err(unanswered)?;
         if answer.is_object() {
             Ok(answer)
@@ -168,7 +170,7 @@ impl KubeServer {
         }
     }
 
-    /// One request, whose changes end in an error if the server does not end them in time.
+    /// One request, whose events end in an error if the server does not end them in time.
     async fn open_watch(
         &self,
         resource: &Resource,
@@ -183,24 +185,26 @@ impl KubeServer {
             ("timeoutSeconds", Some(&*seconds)),
         ];
         let url = collection_url(resource, scope, &parameters);
-        let sort = Sort::of(&Method::GET, &url);
-        self.throttle.wait(sort.as_ref(), &url).await;
+        let class = RequestClass::of(&Method::GET, &url);
+        self.throttle.wait(class.as_ref(), &url).await;
         let request = request(&Method::GET, url, if scope.metadata_only { METADATA } else { JSON }, None)?;
         let response = self
-            .in_time(async { self.granted(&Method::GET, sort, self.transport.watch(request).await).await })
+            .with_deadline(async {
+                self.check_status(&Method::GET, class, self.transport.watch(request).await).await
+            })
             .await?;
         let bytes = StreamReader::new(response.into_body().into_data_stream());
         // Many watches never see an event, and need no buffer.
         let lines = FramedRead::with_capacity(bytes, LinesCodec::new_with_max_length(LARGEST_WATCH_EVENT), 0);
         let overdue = Instant::now() + self.watch_request + WATCH_SLACK;
-        let changes = stream::unfold(Some(lines), move |lines| async move {
+        let events = stream::unfold(Some(lines), move |lines| async move {
             let mut lines = lines?;
             Some(match timeout_at(overdue, lines.next()).await {
-                Ok(line) => (line?.map_err(unanswered).and_then(|line| parse_change(&line)), Some(lines)),
+                Ok(line) => (line?.map_err(unanswered).and_then(|line| parse_event(&line)), Some(lines)),
                 Err(_) => (Err(ServerError::Unanswered("the watch has fallen silent".into())), None),
             })
         });
-        Ok(changes.boxed())
+        Ok(events.boxed())
     }
 }
 
@@ -211,30 +215,24 @@ struct Watch {
     scope: Scope,
     version: String,
     began: Instant,
-    /// The request under way, and when it was sent.
-    changes: (WatchEvents, Instant),
+    /// Of the request under way.
+    events: WatchEvents,
+    sent: Instant,
 }
 
 impl Watch {
     async fn next(&mut self) -> Result<Option<Change>, ServerError> {
         loop {
-            if let Some(change) = self.changes.0.next().await.transpose()? {
-                let reached = match &change {
-                    Change::Applied(object) | Change::Deleted(object) => {
-                        object["metadata"]["resourceVersion"].as_str()
-                    }
-                    Change::Bookmark(version) => Some(version.as_str()),
-                };
-                reached.unwrap_or_default().clone_into(&mut self.version);
-                return Ok(Some(change));
+            if let Some(event) = self.events.next().await.transpose()? {
+                event.resource_version().clone_into(&mut self.version);
+                return Ok(Some(event));
             }
             // A server that ends it early is going down, which is for the caller to deal with.
-            if self.changes.1.elapsed() < self.server.watch_request || self.began.elapsed() >= WATCH_LIFETIME
-            {
+            if self.sent.elapsed() < self.server.watch_request || self.began.elapsed() >= WATCH_LIFETIME {
                 return Ok(None);
             }
-            let sent = Instant::now();
-            self.changes = (self.server.open_watch(&self.resource, &self.scope, &self.version).await?, sent);
+            self.sent = Instant::now();
+            self.events = self.server.open_watch(&self.resource, &self.scope, &self.version).await?;
         }
     }
 }
@@ -274,17 +272,18 @@ impl Server for KubeServer {
     ) -> Result<WatchEvents, ServerError> {
         let began = Instant::now();
         let watch = Watch {
-            changes: (self.open_watch(resource, scope, since).await?, began),
+            events: self.open_watch(resource, scope, since).await?,
+            sent: began,
             server: self.clone(),
             resource: resource.clone(),
             scope: scope.clone(),
             version: since.to_owned(),
             began,
         };
-        let changes = stream::try_unfold(watch, |mut watch| async move {
-            Ok::<_, ServerError>(watch.next().await?.map(|change| (change, watch)))
+        let events = stream::try_unfold(watch, |mut watch| async move {
+            Ok::<_, ServerError>(watch.next().await?.map(|event| (event, watch)))
         });
-        Ok(changes.boxed())
+        Ok(events.boxed())
     }
 
     async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, ServerError> {
@@ -369,14 +368,15 @@ impl Server for KubeServer {
 
     async fn ping(&self) -> Result<(), ServerError> {
         // Not `/readyz`: an API server that is unready for some check of its own still serves all that we need.
-        self.in_time(async { self.read(self.open(Method::GET, "/".into(), "*/*", None).await?).await })
+        self.with_deadline(async { self.read(self.open(Method::GET, "/".into(), "*/*", None).await?).await })
             .await
             .map(drop)
     }
 
     async fn previous_log(&self, pod: &Key, lines: u16) -> Result<String, ServerError> {
         let url = format!("{}/log?previous=true&tailLines={lines}", object_url(&Resource::of::<Pod>(), pod));
-        let log = self.in_time(async { self.read(self.open(Method::GET, url, "*/*", None).await?).await });
+        let log =
+            self.with_deadline(async { self.read(self.open(Method::GET, url, "*/*", None).await?).await });
         Ok(String::from_utf8_lossy(&log.await?).into_owned())
     }
 
@@ -386,7 +386,7 @@ impl Server for KubeServer {
             &escape(&pod.namespace),
         );
         let mut forwarder = self
-            .in_time(async { pods.portforward(&escape(&pod.name), &[port]).await.map_err(unanswered) })
+            .with_deadline(async { pods.portforward(&escape(&pod.name), &[port]).await.map_err(unanswered) })
             .await?;
         let stream = forwarder
             .take_stream(port)
@@ -432,7 +432,7 @@ fn escape(segment: &str) -> String {
     form_urlencoded::byte_serialize(segment.as_bytes()).collect()
 }
 
-fn parse_change(line: &str) -> Result<Change, ServerError> {
+fn parse_event(line: &str) -> Result<Change, ServerError> {
     let mut event = nesting::parse(line.as_bytes(), 1).map_err(unanswered)?;
     let Some(object) = event.get_mut("object").map(Value::take) else {
         return Err(ServerError::Unanswered("a watch event has no object".into()));

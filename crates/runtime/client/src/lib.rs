@@ -5,6 +5,7 @@ mod jitter;
 mod kube_server;
 pub mod nesting;
 pub mod redaction;
+pub mod reflector;
 mod server;
 #[cfg(test)]
 mod tests;
@@ -16,5 +17,5 @@ pub use jitter::jittered;
 pub use kube_server::KubeServer;
 pub use server::{
     APPLY_MANAGER, Change, Connector, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server, ServerError,
-    Tunnel, WatchEvents,
+    Tunnel, WatchEvents, parse_version,
 };

@@ -150,7 +150,7 @@ pub struct Scope {
 impl Scope {
     /// The one object with this key.
     pub fn named(Key { namespace, name }: Key) -> Self {
-        let namespace = Some(namespace).filter(|namespace| !namespace.is_empty());
+        let namespace = (!namespace.is_empty()).then_some(namespace);
         Self { namespace, fields: Some(format!("metadata.name={name}")), ..Self::default() }
     }
 
@@ -190,6 +190,23 @@ pub enum Change {
     Deleted(Value),
     /// Nothing changed up to this resource version.
     Bookmark(String),
+}
+
+impl Change {
+    /// The version from which a watch can go on after this event.
+    pub(crate) fn resource_version(&self) -> &str {
+        match self {
+            Self::Applied(object) | Self::Deleted(object) => {
+                object["metadata"]["resourceVersion"].as_str().unwrap_or_default()
+            }
+            Self::Bookmark(version) => version,
+        }
+    }
+}
+
+/// A resource version as a number, to compare it with others of the same kind. 0 if it is none.
+pub fn parse_version(resource_version: &str) -> u64 {
+    resource_version.parse().unwrap_or(0)
 }
 
 /// An object has two parts that are written separately.

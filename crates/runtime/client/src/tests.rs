@@ -80,7 +80,7 @@ async fn retry_after_delays_requests_of_that_sort_and_a_disruption_budget_delays
         server.evict(&Key::new("ns", name), "uid").await.unwrap_err();
     }
     assert!(server.watch(&nodes, &all, "1").await.is_err());
-    let seconds = Vec::from_iter(log.lock().iter().map(|(second, _)| *second));
+    let seconds = log.lock().iter().map(|(second, _)| *second).collect::<Vec<_>>();
     assert!(matches!(seconds[..], [0, 0, 0, 0, 8..=12]), "{seconds:?}");
 }
 
@@ -94,6 +94,66 @@ async fn a_whole_list_waits_for_a_cache_that_is_being_filled_but_not_for_ever() 
         });
         assert_eq!(server.list_all(&Resource::of::<Node>(), &Scope::default()).await.is_ok(), is_served);
     }
+}
+
+/// Resumes no watch, and writes down what it is told.
+struct Journal(Arc<Mutex<Vec<String>>>);
+
+impl reflector::Sink for Journal {
+    type List = Vec<Value>;
+
+    const LONGEST_STALENESS: Duration = Duration::ZERO;
+    const SLOWEST_RETRY: Duration = Duration::from_secs(1);
+
+    fn add_page(&self, list: &mut Vec<Value>, objects: Vec<Value>) -> Result<(), ServerError> {
+        list.extend(objects);
+        Ok(())
+    }
+
+    async fn listed(&self, list: Vec<Value>, version: &str) {
+        self.0.lock().push(format!("listed {} at {version}", list.len()));
+    }
+
+    async fn applied(&self, _: Value) -> Result<(), ServerError> {
+        self.0.lock().push("applied".into());
+        Ok(())
+    }
+
+    async fn deleted(&self, _: Value) -> Result<(), ServerError> {
+        self.0.lock().push("deleted".into());
+        Ok(())
+    }
+
+    async fn failed(&self, failure: reflector::Failure) {
+        self.0.lock().push(if failure.is_of_list { "list failed" } else { "watch failed" }.into());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sink_that_allows_no_staleness_gets_a_whole_list_after_every_failure() {
+    let recovers = Instant::now() + Duration::from_secs(10);
+    let (server, log) = management(move |url| match url {
+        _ if Instant::now() < recovers => Reply { code: 503, ..ok("{}") },
+        _ if url.contains("watch=true") => {
+            Reply { lasts: Duration::from_secs(30), ..ok("{\"type\":\"DELETED\",\"object\":{}}\n") }
+        }
+        _ if url.contains("continue=more") => {
+            ok(json!({ "metadata": { "resourceVersion": "9" }, "items": [{}] }))
+        }
+        _ => ok(json!({ "metadata": { "continue": "more" }, "items": [{}] })),
+    });
+    let told = Arc::<Mutex<Vec<String>>>::default();
+    let reflector = reflector::Reflector {
+        server: Arc::new(server),
+        resource: Resource::of::<Node>(),
+        scope: Scope::default(),
+        sink: Journal(told.clone()),
+    };
+    tokio::time::timeout(Duration::from_secs(12), reflector.run(Some("5".into()))).await.unwrap_err();
+
+    told.lock().dedup();
+    assert_eq!(*told.lock(), ["watch failed", "list failed", "listed 2 at 9", "deleted"]);
+    assert!(log.lock()[0].1.contains("resourceVersion=5"));
 }
 
 #[tokio::test]

@@ -12,16 +12,19 @@ use crate::jittered;
 
 const LONGEST_WAIT: Duration = Duration::from_mins(1);
 
-/// Until when each sort of request waits. They wait apart, because a server also sends the header for a single kind
-/// whose conversion webhook is down.
+/// Until when each class of request waits. Classes wait separately, because a server also sends the header for a
+/// single kind whose conversion webhook is down.
 #[derive(Default)]
-pub(crate) struct Throttle(Mutex<BTreeMap<Sort, (Instant, Duration)>>);
+pub(crate) struct Throttle(Mutex<BTreeMap<RequestClass, (Instant, Duration)>>);
 
-/// A method and a kind, and whether the request names one object.
+/// Requests that one `Retry-After` delays together.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Sort(String, bool);
+pub(crate) struct RequestClass {
+    method_and_kind: String,
+    pub(crate) names_an_object: bool,
+}
 
-impl Sort {
+impl RequestClass {
     /// `None` for an eviction, whose refusal is about one disruption budget, and for what is not about objects.
     pub(crate) fn of(method: &Method, url: &str) -> Option<Self> {
         let segments: Vec<&str> = url.split('?').next()?.split('/').skip(1).collect();
@@ -32,35 +35,32 @@ impl Sort {
         };
         match rest {
             [] | ["namespaces", _, "pods", _, "eviction"] => None,
-            ["namespaces", _, plural, name @ ..] | [plural, name @ ..] => {
-                Some(Self(format!("{method} {plural}.{group}"), !name.is_empty()))
-            }
+            ["namespaces", _, plural, name @ ..] | [plural, name @ ..] => Some(Self {
+                method_and_kind: format!("{method} {plural}.{group}"),
+                names_an_object: !name.is_empty(),
+            }),
         }
-    }
-
-    pub(crate) fn names_an_object(&self) -> bool {
-        self.1
     }
 }
 
 impl Throttle {
-    /// The requests that wait do not all set off at the same moment.
-    pub(crate) async fn wait(&self, sort: Option<&Sort>, url: &str) {
-        while let Some((until, delay)) = sort.and_then(|sort| self.in_force(sort)) {
+    /// The requests that wait are released at different moments.
+    pub(crate) async fn wait(&self, class: Option<&RequestClass>, url: &str) {
+        while let Some((until, delay)) = class.and_then(|class| self.in_force(class)) {
             tokio::time::sleep_until(until + delay - jittered(delay, &url)).await;
         }
     }
 
-    fn in_force(&self, sort: &Sort) -> Option<(Instant, Duration)> {
-        self.0.lock().get(sort).copied().filter(|(until, _)| Instant::now() < *until)
+    fn in_force(&self, class: &RequestClass) -> Option<(Instant, Duration)> {
+        self.0.lock().get(class).copied().filter(|(until, _)| Instant::now() < *until)
     }
 
-    pub(crate) fn record<B>(&self, sort: Option<Sort>, refusal: &Response<B>) {
+    pub(crate) fn record<B>(&self, class: Option<RequestClass>, refusal: &Response<B>) {
         let seconds = refusal.headers().get(RETRY_AFTER).and_then(|text| text.to_str().ok()?.parse().ok());
-        if let (Some(sort), Some(seconds)) = (sort, seconds) {
+        if let (Some(class), Some(seconds)) = (class, seconds) {
             let delay = Duration::from_secs(seconds).min(LONGEST_WAIT);
             let mut waits = self.0.lock();
-            let wait = waits.entry(sort).or_insert((Instant::now(), delay));
+            let wait = waits.entry(class).or_insert((Instant::now(), delay));
             *wait = (*wait).max((Instant::now() + delay, delay));
         }
     }

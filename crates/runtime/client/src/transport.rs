@@ -97,14 +97,14 @@ impl Transport {
         request: Request<kube::client::Body>,
     ) -> Result<Response<Body>, BoxError> {
         let Self::Shared(shared) = self else { return self.send(request).await };
-        let Ok(place) = shared.watches.clone().try_acquire_owned() else {
+        let Ok(permit) = shared.watches.clone().try_acquire_owned() else {
             return Self::Plain(self.plain()?).send(request).await;
         };
-        let holding_the_place = move |frame| {
-            let _ = &place;
+        let holding_the_permit = move |frame| {
+            let _ = &permit;
             frame
         };
-        Ok(self.send(request).await?.map(|body| body.map_frame(holding_the_place).boxed_unsync()))
+        Ok(self.send(request).await?.map(|body| body.map_frame(holding_the_permit).boxed_unsync()))
     }
 }
 

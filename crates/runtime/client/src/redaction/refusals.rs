@@ -22,7 +22,8 @@ fn without_mistyped_values(message: &str) -> String {
             cause.starts_with("expected ") || cause == "field not declared in schema"
         })
     };
-    let (mut kept, mut is_in_value) = (Vec::new(), false);
+    let mut kept = Vec::new();
+    let mut is_in_value = false;
     for line in message.split('\n') {
         if !is_in_value || begins_a_fault(line) {
             let cut = line.split_once(", got ");
@@ -34,7 +35,9 @@ fn without_mistyped_values(message: &str) -> String {
 }
 
 fn without_labelled_values(message: &str) -> String {
-    let (mut kept, mut rest, mut last_value) = (String::new(), message, "");
+    let mut kept = String::new();
+    let mut rest = message;
+    let mut last_value = "";
     loop {
         let mut ends = rest.match_indices(" value: ").map(|(at, _)| at + " value".len());
         let label_end = ends.find(|end| LABELS.iter().any(|label| rest[..*end].ends_with(label)));
@@ -57,7 +60,9 @@ fn without_labelled_values(message: &str) -> String {
 /// The length of the value with which `text` begins, in JSON or in Go's notation. `None` if it begins with the cause,
 /// as it does where a server leaves the value out.
 fn value_length(text: &str, has_cause: bool) -> Option<usize> {
-    let (mut depth, mut is_quoted, mut is_escaped) = (0_usize, false, false);
+    let mut depth = 0_usize;
+    let mut is_quoted = false;
+    let mut is_escaped = false;
     for (at, character) in text.char_indices() {
         let ends_a_word = text[at + character.len_utf8()..].chars().next().is_none_or(char::is_whitespace);
         match character {
@@ -70,7 +75,7 @@ fn value_length(text: &str, has_cause: bool) -> Option<usize> {
             _ if depth > 0 => {}
             ':' if ends_a_word => return Some(at),
             ' ' if text[at..].starts_with(" {}") => {}
-            ',' | ']' if ends_a_word => return Some(at).filter(|_| !(has_cause && is_word(&text[..at]))),
+            ',' | ']' if ends_a_word => return (!(has_cause && is_word(&text[..at]))).then_some(at),
             ' ' | '\n' => return text[..at].ends_with(['"', '}', ']']).then_some(at),
             _ => {}
         }
