@@ -1,15 +1,14 @@
 //! The parts of a condition that no planner sets, and the two conditions that the engine owns.
 
-use crate::{Reason, reasons};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use keelwright_api::condition_types::PAUSED;
 use keelwright_api::meta::Condition;
 use keelwright_object::json::to_json;
 use serde_json::{Value, json};
 
-use crate::Wait;
+use crate::{Reason, Wait, reasons};
 
-pub const PAUSED: &str = "Paused";
 /// Present, and true, only while something blocks the object. Its message has one line for each blocker.
 pub const WAITING: &str = "Waiting";
 
@@ -26,7 +25,7 @@ pub(crate) const FAILURES: [Reason; 5] = [
 const LONGEST_MESSAGE: usize = 10 * 1024;
 const MOST_WAITS: usize = 10;
 
-/// Completes the conditions that were set anew, which are those with no time.
+/// Fills in the time and generation of each condition that was just set, which shows by its missing time.
 ///
 /// A condition keeps its time while its status holds, so an unchanged condition is no change at all.
 pub(crate) fn stamp(old_status: &Value, new_status: &mut Value, generation: Option<i64>, now: Timestamp) {
@@ -66,13 +65,13 @@ pub(crate) fn report(status: &mut Value, pause: Option<&str>, waits: &[Wait]) {
     status["conditions"] = conditions.into();
 }
 
-/// Whether a status says that the object is paused, or that its pass fails.
-pub(crate) fn tells_of_a_standstill(status: &Value) -> bool {
+/// Whether a status says that the object is paused, or that reconciling it fails.
+pub(crate) fn reports_pause_or_failure(status: &Value) -> bool {
     let mut reasons = status["conditions"].as_array().into_iter().flatten().map(|each| &each["reason"]);
     reasons.any(|reason| reason == PAUSED || FAILURES.iter().any(|failure| reason == failure))
 }
 
-/// Puts a guest's one condition into a status.
+/// Puts a secondary controller's one condition into a status.
 pub(crate) fn report_as_secondary(status: &mut Value, type_: &str, waits: &[Wait]) {
     let condition = match waits.first() {
         Some(first) => Condition::new(type_, false, first.reason).with_message(summary(waits)),
@@ -81,21 +80,6 @@ pub(crate) fn report_as_secondary(status: &mut Value, type_: &str, waits: &[Wait
     let mut conditions = take_conditions(status);
     put(&mut conditions, &condition);
     status["conditions"] = conditions.into();
-}
-
-/// Cluster API's controllers keep a second status for v1beta1. Left as it is, that would hide the live one from older
-/// clients for ever. It shows by a condition that only the object's own controller would write.
-pub(crate) fn drop_predecessors_status(status: &mut Value) {
-    let types = |list: &Value| {
-        Vec::from_iter(list.as_array().into_iter().flatten().map(|condition| condition["type"].clone()))
-    };
-    let (older, newer) =
-        (types(&status["deprecated"]["v1beta1"]["conditions"]), types(&status["conditions"]));
-    if older.iter().any(|type_| type_ == "Ready" || newer.contains(type_))
-        && let Some(fields) = status.as_object_mut()
-    {
-        fields.remove("deprecated");
-    }
 }
 
 fn take_conditions(status: &mut Value) -> Vec<Value> {
@@ -145,16 +129,6 @@ mod tests {
         let waiting = reported(&Value::Null, 0, &[Wait::new(Reason::declared("Slow"), "Machine a is slow")]);
         assert_eq!(waiting["conditions"][1]["message"], "Machine a is slow");
         assert_eq!(reported(&waiting, 60, &[]), reported(&Value::Null, 0, &[]));
-    }
-
-    #[test]
-    fn an_older_status_goes_if_it_was_the_controllers_and_stays_if_it_is_anyone_elses() {
-        for (older, stays) in [("Ready", false), ("Available", false), ("Patched", true)] {
-            let deprecated = json!({ "v1beta1": { "conditions": [{ "type": older }] } });
-            let mut status = json!({ "conditions": [{ "type": "Available" }], "deprecated": deprecated });
-            drop_predecessors_status(&mut status);
-            assert_eq!(status.get("deprecated").is_some(), stays, "{older}");
-        }
     }
 
     #[test]

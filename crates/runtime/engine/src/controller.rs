@@ -4,18 +4,16 @@ use std::fmt::Display;
 use std::future::Future;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use keelwright_api::cluster::Cluster;
-use keelwright_object::{ApiObject, Key, Kind, Object};
+use keelwright_object::{Key, Kind, Object};
 
-use crate::state::{Declared, State};
-use crate::{Effects, Error, Plan, View};
+use crate::state::Declared;
+use crate::{Context, Effects, Error, Plan, View};
 
 /// Reconciles the objects of one kind: observe, plan, apply.
 ///
-/// A pass runs whenever the object or anything that its last pass read through the [`View`] changes, and
-/// again after every pass that took a step. The engine calls none of these methods for an object that is
-/// paused or being moved, nor for one whose Cluster is missing unless the object is being deleted.
+/// An object is reconciled whenever it changes, whenever anything changes that its last reconcile read through the
+/// [`View`], and again after every reconcile that took a step. The engine calls none of these methods for an object
+/// that is paused or being moved, nor for one whose Cluster is missing unless the object is being deleted.
 pub trait Controller: Send + Sync + 'static {
     type Object: Kind;
     /// Everything that the planner needs, as plain data.
@@ -24,8 +22,8 @@ pub trait Controller: Send + Sync + 'static {
     /// Its text is logged and shown in conditions: an imperative phrase with no secret in it.
     type Action: Display + Send;
 
-    /// Added before the first step and removed by [`Plan::release`]. Without one, an object that is being
-    /// deleted gets no pass.
+    /// Added before the first step and removed by [`Plan::release`]. Without one, an object that is being deleted is
+    /// not reconciled.
     const FINALIZER: Option<&'static str> = None;
 
     /// Every field that the planner stores. An object with a value that is not of its field's type waits, since to
@@ -38,16 +36,16 @@ pub trait Controller: Send + Sync + 'static {
     /// False if the kind has no status to report in. Failures are then only logged.
     const HAS_STATUS: bool = true;
 
-    /// True if the objects are our own bookkeeping, which bears nobody's labels. Every [`Shard`](crate::Shard)
-    /// then looks after all of them, so the plans must be safe to run in several processes at once.
+    /// True if the objects are our own bookkeeping and have no watch-filter label. Every [`Shard`](crate::Shard) then
+    /// reconciles all of them, so the plans must be safe to run in several processes at once.
     const IN_EVERY_SHARD: bool = false;
 
-    /// Set by a guest: a second controller for a kind that has one. It has no finalizer, and leaves `Paused`,
-    /// `Waiting` and `observedGeneration` to the first. What it waits for goes into this condition, which is
-    /// true while it waits for nothing. The two share their notes, and each keeps the other's values.
+    /// Set by a secondary controller, which is a second one for a kind. It has no finalizer, and leaves `Paused`,
+    /// `Waiting` and `observedGeneration` to the primary one. It reports in this condition, which is true while it
+    /// waits for nothing. Both store their state in one annotation, and each keeps the other's values.
     const SECONDARY_CONDITION: Option<&'static str> = None;
 
-    /// The least time between two passes over one object, so that one write covers many changes.
+    /// The least time between two reconciles of one object, so that one write covers many changes.
     const PACE: Duration = Duration::ZERO;
 
     /// True only for the [`Recorder`](crate::manager::Recorder), which must also work on a Cluster that is being
@@ -85,23 +83,4 @@ pub trait Controller: Send + Sync + 'static {
 
     /// Drops what this process holds for an object that no longer exists, whether deleted or moved away.
     fn forget(&self, _key: &Key) {}
-}
-
-/// What the engine knows about the object of a pass.
-#[derive(Clone, Debug)]
-pub struct Context {
-    pub now: Timestamp,
-    /// The object's Cluster; for a Cluster, itself. `None` only while the object is being deleted, or if it
-    /// [needs none](Controller::NEEDS_CLUSTER). Of its status, only `initialization`, `failureDomains` and the
-    /// conditions `InfrastructureReady`, `ControlPlaneInitialized` and `RemoteConnectionProbe` are here.
-    pub cluster: Option<Cluster>,
-    /// Unique to this object, kept over moves and restores, and stored before any step that makes
-    /// something. Put it into whatever is made outside the API server, and look things up by it.
-    pub identity: String,
-}
-
-impl Context {
-    pub fn new(object: &impl ApiObject, cluster: Option<Cluster>, now: Timestamp) -> Self {
-        Self { now, cluster, identity: State::of(object).identity }
-    }
 }

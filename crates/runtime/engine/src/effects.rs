@@ -1,4 +1,4 @@
-//! Writing during a pass.
+//! Writing during a reconcile.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use crate::engine::Shared;
+use crate::shared::Shared;
 use crate::store::Store;
 use crate::{Error, Verb, Write};
 
@@ -19,17 +19,22 @@ pub struct Effects {
     management: Arc<Store>,
     workload: Option<Arc<Store>>,
     cores: Arc<Semaphore>,
-    /// For each object written in this pass, the version that the planner saw and the version it has now.
+    /// For each object written in this reconcile, the version that the planner saw and the version it has now.
     /// A second write to an object is not stale merely because of the first.
-    versions: Mutex<BTreeMap<(Resource, Key, String), String>>,
+    versions: Mutex<BTreeMap<ObservedVersion, String>>,
     /// Objects whose write failed. The cache may be wrong about them.
-    doubts: Mutex<Vec<(Resource, Key)>>,
+    unconfirmed: Mutex<Vec<(Resource, Key)>>,
 }
 
 impl Effects {
     pub(crate) fn new(shared: &Shared, workload: Option<Arc<Store>>) -> Self {
-        let (management, cores) = (shared.store.clone(), shared.cores.clone());
-        Self { management, workload, cores, versions: Mutex::default(), doubts: Mutex::default() }
+        Self {
+            management: shared.store.clone(),
+            workload,
+            cores: shared.cores.clone(),
+            versions: Mutex::default(),
+            unconfirmed: Mutex::default(),
+        }
     }
 
     /// Runs slow work, such as making a key, on a thread of its own. No more run at once than there are cores, or
@@ -48,11 +53,11 @@ impl Effects {
 
     /// Writes to the management cluster.
     pub async fn write(&self, write: &Write) -> Result<(), Error> {
-        self.write_listing_losses(write).await.map(drop)
+        self.write_and_find_dropped_fields(write).await.map(drop)
     }
 
-    /// Returns the fields of an apply that the server took and did not keep.
-    pub(crate) async fn write_listing_losses(&self, write: &Write) -> Result<Vec<String>, Error> {
+    /// Returns the fields of an apply that the server accepted and did not store.
+    pub(crate) async fn write_and_find_dropped_fields(&self, write: &Write) -> Result<Vec<String>, Error> {
         let answer = self.write_returning(write).await?;
         let (Verb::Apply { intent, .. }, Some(answer)) = (&write.verb, answer) else { return Ok(Vec::new()) };
         let answer = Object::from_json(write.resource.clone(), answer).map_err(Error::other)?;
@@ -62,61 +67,75 @@ impl Effects {
         Ok(intent.lost_in(&answer))
     }
 
-    /// Writes to the workload cluster that the pass observed.
+    /// Writes to the workload cluster that the reconcile observed.
     pub async fn write_in_workload(&self, write: &Write) -> Result<(), Error> {
         self.send(self.workload_store()?, write).await.map(drop)
     }
 
-    /// The workload cluster that the pass observed.
+    /// The workload cluster that the reconcile observed.
     pub fn workload(&self) -> Result<Arc<dyn Server>, Error> {
         Ok(self.workload_store()?.server.clone())
     }
 
     pub(crate) async fn write_returning(&self, write: &Write) -> Result<Option<Value>, Error> {
-        let (store, Write { resource, key, .. }) = (&self.management, write);
-        // Several controllers write to one Machine. Of two writes that met at the server, one would be refused.
-        let _turn = store.turns.take(&format!("write {} {key}", resource.kind)).await;
-        if store.has_overtaken(resource, key, &self.preconditions(write)) {
+        let store = &self.management;
+        let Write { resource, key, .. } = write;
+        // Several controllers write to one Machine. Of two concurrent writes, the server would refuse one.
+        let _lock = store.locks.lock(&format!("write {} {key}", resource.kind)).await;
+        if store.has_newer_version(resource, key, &self.preconditions(write)) {
             let message = "the object has changed since it was read".into();
             return Err(Error::server(write, ServerError::Refused { code: 409, message }));
         }
-        // Doubted before it is sent, because a deadline may drop this future at any point.
-        let (target, start) = ((resource.clone(), key.clone()), Instant::now());
-        self.doubts.lock().push(target.clone());
+        // Marked as unconfirmed before it is sent, because a deadline may drop this future at any point.
+        let target = (resource.clone(), key.clone());
+        let start = Instant::now();
+        self.unconfirmed.lock().push(target.clone());
         let object = self.send(store, write).await?;
-        store.strain.record(start.elapsed());
-        self.doubts.lock().retain(|doubt| *doubt != target);
+        store.latency.record(start.elapsed());
+        self.unconfirmed.lock().retain(|other| *other != target);
         Ok(object)
     }
 
     async fn send(&self, store: &Store, write: &Write) -> Result<Option<Value>, Error> {
-        let only_if = self.preconditions(write);
-        let object = store.write(write, &only_if).await.map_err(|source| Error::server(write, source))?;
+        let preconditions = self.preconditions(write);
+        let object =
+            store.write(write, &preconditions).await.map_err(|source| Error::server(write, source))?;
         if let Some(version) =
             object.as_ref().and_then(|object| object["metadata"]["resourceVersion"].as_str())
         {
-            self.versions.lock().insert(seen(write), version.to_owned());
+            self.versions.lock().insert(ObservedVersion::of(write), version.to_owned());
         }
         Ok(object)
     }
 
     fn preconditions(&self, write: &Write) -> Preconditions {
-        let mut only_if = write.observed.clone();
-        if let Some(current) = self.versions.lock().get(&seen(write)) {
-            only_if.resource_version = Some(current.clone());
+        let mut preconditions = write.observed.clone();
+        if let Some(current) = self.versions.lock().get(&ObservedVersion::of(write)) {
+            preconditions.resource_version = Some(current.clone());
         }
-        only_if
+        preconditions
     }
 
     fn workload_store(&self) -> Result<&Store, Error> {
         self.workload.as_deref().ok_or_else(|| Error::other("the workload cluster is not connected"))
     }
 
-    pub(crate) fn take_doubts(&self) -> Vec<(Resource, Key)> {
-        std::mem::take(&mut self.doubts.lock())
+    pub(crate) fn take_unconfirmed(&self) -> Vec<(Resource, Key)> {
+        std::mem::take(&mut self.unconfirmed.lock())
     }
 }
 
-fn seen(write: &Write) -> (Resource, Key, String) {
-    (write.resource.clone(), write.key.clone(), write.observed.resource_version.clone().unwrap_or_default())
+/// An object, at the resource version that the planner saw.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ObservedVersion {
+    resource: Resource,
+    key: Key,
+    version: String,
+}
+
+impl ObservedVersion {
+    fn of(write: &Write) -> Self {
+        let version = write.observed.resource_version.clone().unwrap_or_default();
+        Self { resource: write.resource.clone(), key: write.key.clone(), version }
+    }
 }

@@ -1,4 +1,4 @@
-//! Why a pass could not observe or act.
+//! Why a reconcile could not observe or act.
 
 use keelwright_client::ServerError;
 use keelwright_client::redaction::without_values;
@@ -7,7 +7,7 @@ use keelwright_contract::provider::NoContract;
 /// The text of an error goes into the `Waiting` condition, so it must hold no secret value.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The pass ends without a trace, and runs again once the cache is filled.
+    /// The reconcile ends without a write or a report, and runs again once the cache is filled.
     #[error("a cache is still loading")]
     Loading,
     #[error("cannot {action}: {source}")]
@@ -38,7 +38,7 @@ impl Error {
         Self::Server { action: action.to_string(), source }
     }
 
-    /// Whether the pass only acted on an outdated view, which the next pass corrects.
+    /// Whether the reconcile only acted on an outdated view, which the next reconcile corrects.
     pub(crate) fn is_stale_view(&self) -> bool {
         matches!(self, Self::Server { source: ServerError::Refused { code: 404 | 409, .. }, .. })
     }

@@ -1,7 +1,7 @@
 //! Kubernetes events: the history that conditions do not keep.
 //!
-//! Each costs a write, so there are few: a Machine made or deleted, and a pass that began to fail. They are sent
-//! beside the passes, and lost rather than hold one up.
+//! Each costs a write, so there are few: a Machine made or deleted, and a reconcile that began to fail. They are sent
+//! in the background, and dropped if the queue is full.
 
 use std::sync::Arc;
 
@@ -22,17 +22,17 @@ const LONGEST_MESSAGE: usize = 1024;
 
 /// By default it records nothing.
 #[derive(Clone, Default)]
-pub(crate) struct Recorder(Option<mpsc::Sender<Value>>);
+pub(crate) struct EventRecorder(Option<mpsc::Sender<Value>>);
 
-/// Something worth an event.
+/// An event that is yet to be recorded.
 #[derive(Debug, PartialEq)]
-pub(crate) struct News {
+pub(crate) struct NewEvent {
     type_: &'static str,
     reason: &'static str,
     message: String,
 }
 
-impl News {
+impl NewEvent {
     pub(crate) fn of_step<A>(step: &Step<A>) -> Option<Self> {
         let Step::Write(write) = step else { return None };
         let (reason, done) = match write.verb {
@@ -52,7 +52,7 @@ impl News {
     }
 }
 
-impl Recorder {
+impl EventRecorder {
     /// Its task ends with its last clone.
     pub(crate) fn sending_to(server: Arc<dyn Server>) -> Self {
         let (sender, mut unsent) = mpsc::channel(MOST_UNSENT);
@@ -66,9 +66,9 @@ impl Recorder {
         Self(Some(sender))
     }
 
-    pub(crate) fn record(&self, object: &Object, news: Option<News>, now: Timestamp) {
-        let (Some(sender), Some(News { type_, reason, message })) = (&self.0, news) else { return };
-        let namespace = Some(object.namespace()).filter(|name| !name.is_empty()).unwrap_or("default");
+    pub(crate) fn record(&self, object: &Object, event: Option<NewEvent>, now: Timestamp) {
+        let (Some(sender), Some(NewEvent { type_, reason, message })) = (&self.0, event) else { return };
+        let namespace = if object.namespace().is_empty() { "default" } else { object.namespace() };
         let _ = sender.try_send(json!({
             "apiVersion": "v1",
             "kind": "Event",
@@ -97,12 +97,12 @@ mod tests {
     use crate::reasons;
 
     #[test]
-    fn a_failure_is_news_once_and_an_ordinary_wait_never() {
+    fn a_failure_is_an_event_once_and_an_ordinary_wait_never() {
         let reported = json!({ "conditions": [{ "type": "Waiting", "reason": "StepFailed" }] });
-        let is_news = |reason, earlier| News::of_wait(&Wait::new(reason, "why"), earlier).is_some();
-        assert!(is_news(reasons::STEP_FAILED, &Value::Null) && is_news(reasons::WRITE_LOOP, &reported));
+        let is_event = |reason, earlier| NewEvent::of_wait(&Wait::new(reason, "why"), earlier).is_some();
+        assert!(is_event(reasons::STEP_FAILED, &Value::Null) && is_event(reasons::WRITE_LOOP, &reported));
         assert!(
-            !is_news(reasons::STEP_FAILED, &reported) && !is_news(reasons::CLUSTER_MISSING, &Value::Null)
+            !is_event(reasons::STEP_FAILED, &reported) && !is_event(reasons::CLUSTER_MISSING, &Value::Null)
         );
     }
 }

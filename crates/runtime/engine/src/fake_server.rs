@@ -27,7 +27,7 @@ struct State {
     failures: BTreeMap<&'static str, ServerError>,
 }
 
-pub(crate) async fn pass_seconds(seconds: u64) {
+pub(crate) async fn sleep_seconds(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
 }
 

@@ -1,12 +1,11 @@
 //! A cluster's kubeconfig Secret: made from the cluster's CA, and renewed before its certificate ends or when
 //! the endpoint changes.
 //!
-//! Whoever stands for the control plane keeps it: a KubeadmControlPlane, or else the Cluster itself.
+//! The KubeadmControlPlane owns it, or the Cluster if it has no control plane object.
 
 use std::fmt;
 use std::time::Duration;
 
-use crate::reasons;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
@@ -19,7 +18,7 @@ use keelwright_object::{ApiObject, Kind};
 use keelwright_pki::{Authority, KeyAlgorithm, Leaf, Usage};
 use kube::config::Kubeconfig;
 
-use crate::{Context, Effects, Error, Plan, View, Write};
+use crate::{Context, Effects, Error, Plan, View, Write, reasons};
 
 const VALIDITY: Duration = Duration::from_hours(365 * 24);
 const RENEWAL_MARGIN: Duration = Duration::from_hours(182 * 24);
@@ -81,7 +80,8 @@ impl Secrets {
             );
             return plan.wait(reasons::CANNOT_SIGN_KUBECONFIG, message);
         };
-        let (cluster, exists) = (cluster.name().to_owned(), self.kubeconfig.is_some());
+        let cluster = cluster.name().to_owned();
+        let exists = self.kubeconfig.is_some();
         plan.act(
             Issue { secret: Box::new(secret), exists, cluster, server, certificate, key, algorithm }.into(),
         );

@@ -18,13 +18,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Engine, Shard};
 
-const EXPIRY: Duration = Duration::from_secs(30);
+const LEASE_DURATION: Duration = Duration::from_secs(30);
 /// A leader that could not renew for this long stops, well before another may start.
-const ABDICATION: Duration = Duration::from_secs(20);
-const RENEWAL: Duration = Duration::from_secs(8);
-const RETRY: Duration = Duration::from_secs(2);
+const RENEW_DEADLINE: Duration = Duration::from_secs(20);
+const RENEW_INTERVAL: Duration = Duration::from_secs(8);
+const RETRY_PERIOD: Duration = Duration::from_secs(2);
 
-/// A process that stands for election.
+/// A process that takes part in leader election.
 pub struct Candidate {
     leases: Api<Lease>,
     identity: String,
@@ -33,25 +33,20 @@ pub struct Candidate {
     anchor: Option<String>,
 }
 
-/// The Lease, in [`SYSTEM_NAMESPACE`], that names the leader of a group of controllers with no [`Shard`].
-pub fn lease_name(group: &str) -> String {
-    format!("keelwright-{group}")
-}
-
 fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
 /// The version of a Lease that a candidate last saw, and since when.
 #[derive(Default)]
-struct Sighting(Option<(Option<String>, Instant)>);
+struct ObservedLease(Option<(Option<String>, Instant)>);
 
-impl Sighting {
+impl ObservedLease {
     fn is_open_to(&mut self, identity: &str, lease: &Lease, now: Instant) -> bool {
         let version = &lease.metadata.resource_version;
         self.0.take_if(|(seen, _)| seen != version);
         let (_, since) = self.0.get_or_insert_with(|| (version.clone(), now));
-        holder(lease).is_none_or(|holder| holder == identity) || now >= *since + EXPIRY
+        holder(lease).is_none_or(|holder| holder == identity) || now >= *since + LEASE_DURATION
     }
 }
 
@@ -61,7 +56,8 @@ impl Candidate {
         Self { leases: Api::namespaced(client, SYSTEM_NAMESPACE), identity, shard, anchor: None }
     }
 
-    /// Stands for other groups only while it leads `group`, so that equal replicas never split the groups.
+    /// Competes for other groups only while it leads `group`, so that equal replicas never split the groups between
+    /// them.
     pub fn anchored_to(self, group: &str) -> Self {
         Self { anchor: Some(self.shard.lease_name(group)), ..self }
     }
@@ -70,55 +66,55 @@ impl Candidate {
     pub async fn lead(&self, group: &str, engine: impl Fn() -> Engine, stop: &CancellationToken) {
         let name = self.shard.lease_name(group);
         stop.run_until_cancelled(self.serve_terms(group, &name, engine)).await;
-        // Giving the Lease up only spares a successor the wait.
-        let _ = timeout(RETRY, self.release(&name)).await;
+        // Releasing may fail: the next leader then waits for the Lease to expire.
+        let _ = timeout(RETRY_PERIOD, self.release(&name)).await;
     }
 
     async fn serve_terms(&self, group: &str, name: &str, engine: impl Fn() -> Engine) -> Infallible {
         loop {
-            let won_at = self.win(name).await;
+            let acquired_at = self.acquire(name).await;
             tracing::info!("running the {group} controllers");
             let _leading = METRICS.leads(group);
             tokio::select! {
                 () = engine().run() => {}
-                () = self.hold(name, won_at) => {}
+                () = self.keep_renewing(name, acquired_at) => {}
             }
             tracing::warn!("the {group} controllers stand still, because their Lease could not be renewed");
         }
     }
 
     /// Returns a time before the write that took the Lease.
-    async fn win(&self, name: &str) -> Instant {
-        let mut sighting = Sighting::default();
+    async fn acquire(&self, name: &str) -> Instant {
+        let mut observed = ObservedLease::default();
         loop {
             let start = Instant::now();
-            match timeout(RENEWAL, self.claim(name, &mut sighting)).await {
+            match timeout(RENEW_INTERVAL, self.try_acquire(name, &mut observed)).await {
                 Ok(Ok(true)) => return start,
                 Ok(Err(error)) => tracing::warn!("cannot take the Lease {name}: {error}"),
                 Ok(Ok(false)) | Err(_) => {}
             }
-            sleep(RETRY).await;
+            sleep(RETRY_PERIOD).await;
         }
     }
 
-    async fn hold(&self, name: &str, mut renewed_at: Instant) {
+    async fn keep_renewing(&self, name: &str, mut renewed_at: Instant) {
         loop {
-            tokio::time::sleep_until(renewed_at + RENEWAL).await;
-            let Ok(time) = timeout_at(renewed_at + ABDICATION, self.win(name)).await else { return };
+            tokio::time::sleep_until(renewed_at + RENEW_INTERVAL).await;
+            let Ok(time) = timeout_at(renewed_at + RENEW_DEADLINE, self.acquire(name)).await else { return };
             renewed_at = time;
         }
     }
 
-    async fn claim(&self, name: &str, sighting: &mut Sighting) -> Result<bool, kube::Error> {
+    async fn try_acquire(&self, name: &str, observed: &mut ObservedLease) -> Result<bool, kube::Error> {
         let spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
-            lease_duration_seconds: EXPIRY.as_secs().try_into().ok(),
+            lease_duration_seconds: LEASE_DURATION.as_secs().try_into().ok(),
             renew_time: Some(MicroTime(Timestamp::now())),
             ..LeaseSpec::default()
         });
         let stored = self.leases.get_opt(name).await?;
         let is_open =
-            stored.as_ref().is_none_or(|lease| sighting.is_open_to(&self.identity, lease, Instant::now()));
+            stored.as_ref().is_none_or(|lease| observed.is_open_to(&self.identity, lease, Instant::now()));
         if !is_open || !self.may_take(name).await? {
             return Ok(false);
         }
@@ -167,17 +163,17 @@ mod tests {
 
     #[test]
     fn a_lease_expires_only_by_staying_unchanged_whatever_its_holders_clock_says() {
-        let (mut sighting, start) = (Sighting::default(), Instant::now());
+        let (mut observed, start) = (ObservedLease::default(), Instant::now());
         for version in 0..3 {
-            assert!(!sighting.is_open_to("us", &held_by("them", version), start + EXPIRY * version));
+            assert!(!observed.is_open_to("us", &held_by("them", version), start + LEASE_DURATION * version));
         }
-        assert!(sighting.is_open_to("us", &held_by("them", 2), start + EXPIRY * 3));
+        assert!(observed.is_open_to("us", &held_by("them", 2), start + LEASE_DURATION * 3));
     }
 
     #[test]
     fn a_released_lease_and_our_own_are_open_at_once() {
         for holder in ["", "us"] {
-            assert!(Sighting::default().is_open_to("us", &held_by(holder, 1), Instant::now()));
+            assert!(ObservedLease::default().is_open_to("us", &held_by(holder, 1), Instant::now()));
         }
     }
 }

@@ -3,8 +3,23 @@
 //! A [`Controller`] reads through a [`View`] and returns a [`Plan`]. The engine keeps the caches and queues,
 //! applies the plan, and enforces the rules that hold for all controllers: pause, finalizers, ownership,
 //! restores, and no write that changes nothing or never converges.
+//!
+//! The modules form layers, and each imports only from those before it:
+//!
+//! | Layer | Modules |
+//! |---|---|
+//! | Basics | `clock`, `error`, `locks`, `wake`, `shard`, `wait`, `reasons`, `conditions`, `state` |
+//! | Plans, as plain data | `write`, `context`, `plan`, `restore`, `propagation`, `adoption` |
+//! | Caches and connections | `store`, `workload`, `events`, `shared` |
+//! | What a controller uses | `view`, `effects`, `controller`, `kubeconfig` |
+//! | Running controllers | `manager`, `reconcile`, `queue`, `engine`, `leader` |
+//!
+//! Start with `controller.rs` and `plan.rs`, and then follow one reconcile through `reconcile.rs`.
 
+mod adoption;
+mod clock;
 mod conditions;
+mod context;
 mod controller;
 mod effects;
 mod engine;
@@ -12,38 +27,44 @@ mod error;
 mod events;
 #[cfg(test)]
 mod fake_server;
-mod inherit;
 pub mod kubeconfig;
 mod leader;
+mod locks;
 pub mod manager;
-mod pass;
 mod plan;
+mod propagation;
 mod queue;
 pub mod reasons;
+mod reconcile;
 pub mod rehearsal;
 pub mod restore;
 mod shard;
+mod shared;
 pub mod state;
 mod store;
 #[cfg(test)]
 mod testing;
-mod turns;
 mod view;
 mod wait;
 mod wake;
 mod workload;
+mod write;
 
-pub use conditions::{PAUSED, WAITING};
-pub use controller::{Context, Controller};
+pub use clock::Clock;
+pub use conditions::WAITING;
+pub use context::Context;
+pub use controller::Controller;
 pub use effects::Effects;
-pub use engine::{Clock, Engine};
+pub use engine::Engine;
 pub use error::Error;
-pub use inherit::inherit;
-pub use leader::{Candidate, lease_name};
-pub use plan::{Intent, Plan, Step, Verb, Write};
-pub use shard::Shard;
+pub use keelwright_api::condition_types::PAUSED;
+pub use leader::Candidate;
+pub use plan::Plan;
+pub use propagation::inherit;
+pub use shard::{Shard, lease_name};
 pub use store::Index;
-pub use view::View;
+pub use view::{View, Workload};
 pub use wait::{Reason, Wait};
 pub use wake::Waker;
-pub use workload::{OUTAGE_GRACE, Unreachable, Workload};
+pub use workload::{OUTAGE_GRACE, Unreachable};
+pub use write::{Intent, Step, Verb, Write};

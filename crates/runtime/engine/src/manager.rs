@@ -1,25 +1,22 @@
 //! One manager for each workload cluster.
 //!
 //! A workload cluster holds a record that names one Cluster object by its UID. Every move or restore, by whichever
-//! tool, gives the copy a new UID, and the copy then takes the record over. A Cluster that finds another named
-//! there notes that in an annotation, so that it stays stopped when the workload cluster is out of reach.
+//! tool, gives the copy a new UID, and the copy then takes the record over. A Cluster that finds another named there
+//! stores that in an annotation, so that it stays stopped when the workload cluster is out of reach.
 
 mod record;
 mod recorder;
 #[cfg(test)]
 mod tests;
 
-use crate::Reason;
-use crate::reasons;
 use keelwright_api::cluster::Cluster;
+use keelwright_object::{ApiObject, Object};
 use serde::{Deserialize, Serialize};
 
 use self::record::{Record, Verdict};
 pub use self::recorder::Recorder;
-use keelwright_object::{ApiObject, Object};
-
 use crate::workload::has_answered;
-use crate::{View, Wait};
+use crate::{Reason, View, Wait, reasons};
 
 /// On a Cluster that manages its workload cluster: its claim, as JSON.
 pub const MANAGER: &str = "keelwright.io/manager";
@@ -31,7 +28,7 @@ pub const TAKE_OVER: &str = "keelwright.io/take-over";
 /// The reason of a pool that serves a Cluster that was taken over.
 pub const MANAGED_ELSEWHERE: Reason = reasons::MANAGED_ELSEWHERE;
 
-/// Of the record and the annotation.
+/// The format version of the record and the annotation.
 const FORMAT: u32 = 1;
 
 /// The content of [`MANAGER`] or [`SUPERSEDED`].
@@ -81,7 +78,7 @@ impl Claim {
     }
 }
 
-/// Takes back the pause that a takeover has set. It is no wish of the user's, and must not come back with a backup.
+/// Undoes the pause that a takeover has set. The user did not ask for it, so a backup must not restore it.
 pub fn lift_pause(cluster: &mut Object) {
     if let Some(Claim { state: State::Elsewhere { was_paused, .. }, .. }) = Claim::own(cluster)
         && let Some(spec) = cluster.body["spec"].as_object_mut()
@@ -99,7 +96,7 @@ pub struct Superseded {
 }
 
 impl Superseded {
-    /// `None` unless this very Cluster has noted a takeover.
+    /// `None` unless this Cluster, and not the original of which it is a copy, has recorded a takeover.
     pub fn of(cluster: &impl ApiObject) -> Option<Self> {
         match Claim::own(cluster)?.state {
             State::Elsewhere { management_cluster, since, .. } => {
@@ -118,10 +115,10 @@ impl Superseded {
             cluster.key(),
             cluster.namespace()
         );
-        Some(Wait::new(MANAGED_ELSEWHERE, message))
+        Some(Wait::new(reasons::MANAGED_ELSEWHERE, message))
     }
 
-    /// Asks the workload cluster's record, which a process that has just started may not have noted yet.
+    /// Reads the workload cluster's record, which the Cluster's annotation may not reflect yet after a restart.
     ///
     /// A cluster that cannot be asked holds nothing up. While the first answer is awaited, the view is incomplete.
     pub(crate) async fn by_the_record(cluster: &Cluster, view: &View) -> Option<Self> {

@@ -1,30 +1,21 @@
 //! What a planner returns.
 
-mod intent;
-mod write;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
 use jiff::Timestamp;
-
-pub use self::intent::Intent;
-pub(crate) use self::intent::{APPLIED, APPLIED_RESULT};
-pub use self::write::{Step, Verb, Write};
-use crate::{Reason, Wait};
 use keelwright_contract::owners;
 use keelwright_object::{ApiObject, Kind, Object, Resource};
 
-use crate::Context;
-use crate::restore::ExpectedChildren;
 use crate::state::{Family, Field, State};
+use crate::{Context, Intent, Reason, Step, Wait, Write};
 
 /// The steps for one object, its status, and what it waits for.
 ///
-/// The engine applies a plan in this order, and stops at the first failure: the object's own metadata, spec
-/// and notes in one write; the steps; then either the release of the finalizer or the status. Any write may
-/// be the last before a crash, and the status may be left to the next pass. So a status must follow from
-/// what can be observed, and what cannot be observed goes into a note.
+/// The engine applies a plan in this order, and stops at the first failure: the object's own metadata, spec and
+/// persisted state in one write; the steps; then either the release of the finalizer or the status. Any write may be
+/// the last before a crash, and the status may be left to the next reconcile. So a status must follow from what can
+/// be observed, and what cannot be observed goes into the [state](Self::set_state).
 #[derive(Debug)]
 pub struct Plan<K, A = Infallible> {
     /// The object as it should be: edit its metadata, spec and status here. The engine fills in
@@ -40,6 +31,14 @@ pub struct Plan<K, A = Infallible> {
     pub(crate) state: State,
     pub(crate) children: Option<ExpectedChildren>,
     now: Timestamp,
+}
+
+/// The children that a planner saw.
+#[derive(Debug)]
+pub(crate) struct ExpectedChildren {
+    pub(crate) resource: Resource,
+    pub(crate) present: BTreeSet<String>,
+    pub(crate) expected: usize,
 }
 
 impl<K: Kind, A> Plan<K, A> {
@@ -94,8 +93,9 @@ impl<K: Kind, A> Plan<K, A> {
         self.steps.extend(write.into().map(Step::Write));
     }
 
-    /// A write to the workload cluster, which this pass must have reached through [`View::workload`](crate::View::workload).
-    /// A refused eviction is reported as a wait and tried again, and does not stop the steps after it.
+    /// A write to the workload cluster, which this reconcile must have reached through
+    /// [`View::workload`](crate::View::workload). A refused eviction is reported as a wait and tried again, and does
+    /// not stop the steps after it.
     pub fn in_workload(&mut self, write: impl Into<Option<Write>>) {
         self.steps.extend(write.into().map(Step::Workload));
     }
@@ -123,15 +123,17 @@ impl<K: Kind, A> Plan<K, A> {
         }
     }
 
-    /// Adopts and counts the children whose number this object regulates. Call it once in every pass, even
+    /// Adopts and counts the children whose number this object regulates. Call it once in every reconcile, even
     /// with no children, and before [`unfinished`](Self::unfinished).
     ///
-    /// The count is noted. After a restore the engine takes no step but adoptions, and leaves
-    /// `observedGeneration` alone, until as many children are back. An object that other controllers
-    /// managed before has no note, and waits for `expected` children instead.
+    /// The count is stored. After a restore the engine takes no step but adoptions, and leaves `observedGeneration`
+    /// alone, until as many children are back. An object that other controllers managed before has no stored count,
+    /// and waits for `expected` children instead.
     pub fn owns<'a, T: Kind>(&mut self, children: impl IntoIterator<Item = &'a T>, expected: usize) {
-        let children = Vec::from_iter(children);
-        children.iter().for_each(|child| self.adopt(*child));
+        let children: Vec<&T> = children.into_iter().collect();
+        for child in &children {
+            self.adopt(*child);
+        }
         self.counts(children, expected);
     }
 
@@ -154,8 +156,9 @@ impl<K: Kind, A> Plan<K, A> {
     /// Keep the name out of the status. A restored owner stores no name while it waits for its children, and each
     /// write of its status would then lead to another name, and to another write.
     pub fn reserve<E>(&mut self, name_with: impl FnOnce(&str) -> Result<String, E>) -> Result<String, E> {
-        // State from an older backup would lead to the names of hosts that were made since, and still run. A restore
-        // of objects changes the UID, and after one of etcd the resource versions take another course.
+        // The seed must change with every restore, or state from an older backup would give the names of hosts that
+        // were made since and still run. Restoring objects changes the UID, and restoring etcd leads to other
+        // resource versions.
         let version = self.object.metadata().resource_version.as_deref().unwrap_or_default();
         self.reserve_from(&format!("{} {version}", self.object.uid()), name_with)
     }
@@ -175,10 +178,10 @@ impl<K: Kind, A> Plan<K, A> {
         seed: &str,
         name_with: impl FnOnce(&str) -> Result<String, E>,
     ) -> Result<String, E> {
-        let mut notes = self.state.clone();
-        let name = name_with(&notes.next_suffix(seed))?;
-        notes.unfinished.insert(name.clone());
-        self.state = notes;
+        let mut state = self.state.clone();
+        let name = name_with(&state.next_suffix(seed))?;
+        state.unfinished.insert(name.clone());
+        self.state = state;
         Ok(name)
     }
 
@@ -190,9 +193,9 @@ impl<K: Kind, A> Plan<K, A> {
     /// Whether an [unfinished](Self::unfinished) name came back with a restore. A host may have been made under it
     /// since the backup, so it is to be abandoned.
     pub fn may_be_taken(&self, name: &str) -> bool {
-        let is_arriving = self.state.uid != self.object.uid();
+        let is_restore_pending = self.state.uid != self.object.uid();
         self.state.restored.contains(name)
-            || (is_arriving && State::of(&self.object).unfinished.contains(name))
+            || (is_restore_pending && State::of(&self.object).unfinished.contains(name))
     }
 
     /// Gives up a reserved name. Do so only once no part of that child is observed.
@@ -237,31 +240,30 @@ impl<K: Kind, A> Plan<K, A> {
         self.waits.push(Wait::new(reason, message));
     }
 
-    /// Asks for a pass at this time. Only what depends on the clock needs it; the earliest time wins.
+    /// Asks for a reconcile at this time. Only what depends on the clock needs it; the earliest time wins.
     pub fn recheck_at(&mut self, time: Timestamp) {
         self.recheck = Some(self.recheck.map_or(time, |earlier| earlier.min(time)));
     }
 
-    /// Leaves no mark on the object yet: neither the finalizer nor the notes are stored, so a restored object
-    /// stays [arriving](crate::restore::is_pending). The steps must make nothing that the finalizer has to
-    /// clean up.
+    /// Stores neither the finalizer nor the state yet, so a restore stays [pending](crate::restore::is_pending). The
+    /// steps must make nothing that the finalizer has to clean up.
     pub fn provisional(&mut self) {
         self.is_provisional = true;
     }
 
-    /// Says that the status only tells of work under way, with no news that another controller waits for. The
-    /// engine may then hold it back for some seconds, so that a later one takes its place.
+    /// Marks the status as mere progress that no other controller waits for. The engine may then delay it for some
+    /// seconds, so that a later one takes its place.
     pub fn interim(&mut self) {
         self.is_interim = true;
     }
 
-    /// Leaves it to the object's [guest](crate::Controller::SECONDARY_CONDITION) to use up the user's
-    /// [waiver](crate::restore::RESTORE_COMPLETE).
+    /// Keeps the user's [override](crate::restore::RESTORE_COMPLETE) on the object, for its [secondary
+    /// controller](crate::Controller::SECONDARY_CONDITION) to remove.
     pub fn keep_restore_override(&mut self) {
         self.keeps_restore_override = true;
     }
 
-    /// Lets the deleted object go, once the steps have succeeded.
+    /// Removes the finalizer from an object that is being deleted, once the steps have succeeded.
     pub fn release(&mut self) {
         self.releases = true;
     }
@@ -286,7 +288,7 @@ impl<K: Kind, A> Plan<K, A> {
         self.releases
     }
 
-    /// The object with its notes, as the next pass will see it if this plan is applied.
+    /// The object with its state, as the next reconcile will see it if this plan is applied.
     pub fn outcome(&self) -> K {
         let mut object = self.object.clone();
         self.state.store(&mut object);

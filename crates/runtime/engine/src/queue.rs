@@ -1,4 +1,5 @@
-//! When each object of a controller gets its pass: never two at once, wake-ups coalesced, failures backed off.
+//! The work queue of one controller. No object is reconciled twice at once, wake-ups are coalesced, and failures back
+//! off.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::AssertUnwindSafe;
@@ -13,23 +14,23 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::engine::Shared;
-use crate::pass::{self, Memory, Outcome};
+use crate::reconcile::{self, Memory, Outcome};
+use crate::shared::Shared;
 use crate::store::Store;
 use crate::{Controller, View, Waker};
 
 /// Not counting those that wait for a workload cluster or an action.
-const MOST_PASSES_AT_ONCE: usize = 64;
+const MOST_CONCURRENT_RECONCILES: usize = 64;
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
-/// A change may be the cure, so it cuts a back-off short. It may also be an effect of the failing pass, so
-/// not to nothing.
+/// A change may fix a failure, so it shortens the back-off to this. Some delay stays, because the failing reconcile
+/// may itself have caused the change.
 const SLOWEST_WAKE: Duration = Duration::from_secs(1);
-/// After a pass that read many objects, changes gather for a while in proportion. Otherwise each of a thousand
-/// Machines would have their owner read all of them again.
-const RESPITE_PER_OBJECT: Duration = Duration::from_millis(1);
-const OBJECTS_WITHOUT_RESPITE: usize = 50;
-const LONGEST_RESPITE: Duration = Duration::from_secs(10);
+/// After a reconcile that read many objects, changes are debounced in proportion. Otherwise each of a thousand
+/// Machines would make their owner read all of them again.
+const DEBOUNCE_PER_OBJECT: Duration = Duration::from_millis(1);
+const OBJECTS_WITHOUT_DEBOUNCE: usize = 50;
+const LONGEST_DEBOUNCE: Duration = Duration::from_secs(10);
 /// How often a busy controller drops what it no longer needs to remember.
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(20);
 
@@ -40,22 +41,22 @@ pub(crate) async fn run<C: Controller>(controller: Arc<C>, shared: Shared) {
     table.listen(sender.clone());
 
     let mut queue = Queue { pace: C::PACE, ..Queue::default() };
-    let mut passes = JoinSet::new();
-    let seats = Arc::new(Semaphore::new(MOST_PASSES_AT_ONCE));
+    let mut running = JoinSet::new();
+    let permits = Arc::new(Semaphore::new(MOST_CONCURRENT_RECONCILES));
     let mut swept = Instant::now();
     loop {
         let next_due = queue.next_due();
-        let seat_when_due = async {
+        let permit_when_due = async {
             let due = next_due?;
             // Even a sleep that is over would wait for the timer's next tick.
             if due > Instant::now() {
                 tokio::time::sleep_until(due).await;
             }
-            seats.clone().acquire_owned().await.ok()
+            permits.clone().acquire_owned().await.ok()
         };
-        let seat = tokio::select! {
+        let permit = tokio::select! {
             biased;
-            Some(Ok((key, memory, outcome))) = passes.join_next() => {
+            Some(Ok((key, memory, outcome))) = running.join_next() => {
                 queue.finish(key, memory, outcome, Instant::now());
                 continue;
             }
@@ -63,23 +64,25 @@ pub(crate) async fn run<C: Controller>(controller: Arc<C>, shared: Shared) {
                 queue.wake(key, Instant::now());
                 continue;
             }
-            Some(seat) = seat_when_due => seat,
+            Some(permit) = permit_when_due => permit,
         };
         let start = Instant::now();
         if start >= swept + BETWEEN_SWEEPS {
             let now = shared.clock.now();
-            queue.slots.values_mut().for_each(|slot| slot.memory.sweep(now));
+            for slot in queue.slots.values_mut() {
+                slot.memory.sweep(now);
+            }
             swept = start;
         }
         let Some((key, mut memory)) = queue.start_next(start) else { continue };
         let delay = start.saturating_duration_since(next_due.unwrap_or(start));
-        let view = View::new(&shared, Waker::new(key.clone(), sender.clone()), seat);
+        let view = View::new(&shared, Waker::new(key.clone(), sender.clone()), permit);
         let (controller, shared) = (controller.clone(), shared.clone());
-        passes.spawn(async move {
-            // A bug that one object triggers must not stop the passes of all others.
-            let pass = AssertUnwindSafe(pass::run(&*controller, &shared, &key, view, &mut memory));
-            let outcome = pass.catch_unwind().await.unwrap_or(Outcome::Failed);
-            METRICS.passed(
+        running.spawn(async move {
+            // A bug that one object triggers must not stop the reconciles of all others.
+            let guarded = AssertUnwindSafe(reconcile::run(&*controller, &shared, &key, view, &mut memory));
+            let outcome = guarded.catch_unwind().await.unwrap_or(Outcome::Failed);
+            METRICS.reconciled(
                 &Resource::of::<C::Object>().kind,
                 outcome == Outcome::Failed,
                 delay,
@@ -102,8 +105,8 @@ struct Slot {
     memory: Memory,
     due: Option<Instant>,
     not_before: Option<Instant>,
-    /// Until then a change does not bring on a pass.
-    respite_ends: Option<Instant>,
+    /// Until then a change triggers no reconcile.
+    debounce_ends: Option<Instant>,
     is_running: bool,
     woken_while_running: bool,
     failures: u32,
@@ -124,7 +127,7 @@ impl Queue {
         if slot.is_running {
             slot.woken_while_running = true;
         } else {
-            let time = (now + slot.back_off().min(SLOWEST_WAKE)).max(slot.respite_ends.unwrap_or(now));
+            let time = (now + slot.back_off().min(SLOWEST_WAKE)).max(slot.debounce_ends.unwrap_or(now));
             self.schedule(key, time);
         }
     }
@@ -145,19 +148,22 @@ impl Queue {
     }
 
     fn start_next(&mut self, now: Instant) -> Option<(Key, Memory)> {
-        self.next_due().filter(|due| *due <= now)?;
+        if self.next_due()? > now {
+            return None;
+        }
         let (_, key) = self.due.pop_first()?;
         let slot = self.slots.get_mut(&key)?;
-        (slot.due, slot.is_running) = (None, true);
+        slot.due = None;
+        slot.is_running = true;
         Some((key, std::mem::take(&mut slot.memory)))
     }
 
     fn finish(&mut self, key: Key, memory: Memory, outcome: Outcome, now: Instant) {
         let Some(finished) = self.slots.remove(&key) else { return };
         let failures = if outcome == Outcome::Failed { finished.failures.saturating_add(1) } else { 0 };
-        let (not_before, respite_ends) =
-            (now.checked_add(self.pace), Some(now + respite(memory.objects_read)));
-        let slot = Slot { memory, failures, not_before, respite_ends, ..Slot::default() };
+        let not_before = now.checked_add(self.pace);
+        let debounce_ends = Some(now + debounce(memory.objects_read));
+        let slot = Slot { memory, failures, not_before, debounce_ends, ..Slot::default() };
         let delay = match outcome {
             Outcome::Gone => None,
             Outcome::Done { again_in } => again_in,
@@ -175,9 +181,9 @@ impl Queue {
     }
 }
 
-fn respite(objects_read: usize) -> Duration {
-    let excess = u32::try_from(objects_read.saturating_sub(OBJECTS_WITHOUT_RESPITE)).unwrap_or(u32::MAX);
-    RESPITE_PER_OBJECT.saturating_mul(excess).min(LONGEST_RESPITE)
+fn debounce(objects_read: usize) -> Duration {
+    let excess = u32::try_from(objects_read.saturating_sub(OBJECTS_WITHOUT_DEBOUNCE)).unwrap_or(u32::MAX);
+    DEBOUNCE_PER_OBJECT.saturating_mul(excess).min(LONGEST_DEBOUNCE)
 }
 
 #[cfg(test)]
@@ -188,7 +194,7 @@ mod tests {
         Key::new("ns", "a")
     }
 
-    fn run_pass(queue: &mut Queue, outcome: Outcome) -> Instant {
+    fn run_reconcile(queue: &mut Queue, outcome: Outcome) -> Instant {
         let now = queue.next_due().unwrap();
         let (key, memory) = queue.start_next(now).unwrap();
         queue.finish(key, memory, outcome, now);
@@ -196,7 +202,7 @@ mod tests {
     }
 
     #[test]
-    fn wakes_during_a_pass_give_one_more_pass_after_it() {
+    fn wakes_during_a_reconcile_give_one_more_reconcile_after_it() {
         let (mut queue, now) = (Queue::default(), Instant::now());
         queue.wake(key(), now);
         let (_, memory) = queue.start_next(now).unwrap();
@@ -204,22 +210,22 @@ mod tests {
         assert!(queue.start_next(now).is_none());
 
         queue.finish(key(), memory, Outcome::Done { again_in: None }, now);
-        assert_eq!(run_pass(&mut queue, Outcome::Gone), now);
+        assert_eq!(run_reconcile(&mut queue, Outcome::Gone), now);
         assert!(queue.slots.is_empty() && queue.due.is_empty());
     }
 
     #[test]
-    fn a_pace_delays_every_pass_but_the_first() {
+    fn a_pace_delays_every_reconcile_but_the_first() {
         let (pace, now) = (Duration::from_secs(1), Instant::now());
         let mut queue = Queue { pace, ..Queue::default() };
         queue.wake(key(), now);
-        assert_eq!(run_pass(&mut queue, Outcome::Done { again_in: Some(Duration::ZERO) }), now);
+        assert_eq!(run_reconcile(&mut queue, Outcome::Done { again_in: Some(Duration::ZERO) }), now);
         queue.wake(key(), now);
         assert_eq!(queue.next_due(), Some(now + pace));
     }
 
     #[test]
-    fn a_pass_that_read_much_holds_up_changes_and_not_its_own_next_step() {
+    fn a_reconcile_that_read_much_holds_up_changes_and_not_its_own_next_step() {
         let cases =
             [(50, None, 0), (1_050, None, 1), (1_000_000, None, 10), (1_050, Some(Duration::ZERO), 0)];
         for (objects_read, again_in, seconds) in cases {
@@ -237,7 +243,7 @@ mod tests {
     fn failures_back_off_to_a_limit_and_a_change_cuts_that_short() {
         let mut queue = Queue::default();
         queue.wake(key(), Instant::now());
-        let last = (0..100).map(|_| run_pass(&mut queue, Outcome::Failed)).max().unwrap();
+        let last = (0..100).map(|_| run_reconcile(&mut queue, Outcome::Failed)).max().unwrap();
         assert!((last + SLOWEST_RETRY / 2..=last + SLOWEST_RETRY).contains(&queue.next_due().unwrap()));
         queue.wake(key(), last);
         assert_eq!(queue.next_due(), Some(last + SLOWEST_WAKE));

@@ -9,7 +9,6 @@ mod barrier;
 use jiff::{SignedDuration, Timestamp};
 use keelwright_object::ApiObject;
 
-pub(crate) use self::barrier::ExpectedChildren;
 use crate::state::State;
 
 /// Set to `true` by the user, to say that nothing more will be restored.
@@ -29,9 +28,9 @@ pub fn restored_at(object: &impl ApiObject) -> Option<Timestamp> {
     was_restored(object).then_some(created.0)
 }
 
-/// When a wait for what may follow something that arrived at this time ends, if that is still ahead.
-pub fn deadline(arrival: Timestamp, now: Timestamp) -> Option<Timestamp> {
-    arrival.checked_add(TIMEOUT).ok().filter(|end| now < *end)
+/// When the wait for more objects ends, counted from one that was `restored` at this time. `None` if it has ended.
+pub fn deadline(restored: Timestamp, now: Timestamp) -> Option<Timestamp> {
+    restored.checked_add(TIMEOUT).ok().filter(|end| now < *end)
 }
 
 /// Whether the object was restored and its controller has not yet resumed work, so its children may be incomplete.

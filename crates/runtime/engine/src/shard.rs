@@ -3,12 +3,15 @@
 use keelwright_api::cluster::Cluster;
 use keelwright_object::ApiObject;
 
-use crate::lease_name;
-
 const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
 
-/// By default, everything. It limits what gets a pass, not what a pass can read: classes and pools serve
-/// other namespaces too.
+/// The Lease, in the system namespace, that names the leader of a group of controllers with no [`Shard`].
+pub fn lease_name(group: &str) -> String {
+    format!("keelwright-{group}")
+}
+
+/// By default, everything. It limits what is reconciled, not what a reconcile can read: classes and pools serve other
+/// namespaces too.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Shard {
     pub namespace: Option<String>,
@@ -30,15 +33,16 @@ impl Shard {
 
     pub(crate) fn includes(&self, object: &impl ApiObject, cluster: Option<&Cluster>) -> bool {
         let is_in_namespace = |ours: &String| [ours, ""].contains(&object.namespace());
-        let passes = |ours: &String| match object
+        let matches_filter = |ours: &String| match object
             .label(WATCH_FILTER)
             .or(cluster.and_then(|found| found.label(WATCH_FILTER)))
         {
             Some(label) => label == ours,
-            // The Cluster that said whose it is has gone, and someone must let it go too.
+            // The Cluster that had the label is gone, and some shard must still remove the finalizer.
             None => cluster.is_none() && object.is_deleting(),
         };
-        self.namespace.as_ref().is_none_or(is_in_namespace) && self.watch_filter.as_ref().is_none_or(passes)
+        self.namespace.as_ref().is_none_or(is_in_namespace)
+            && self.watch_filter.as_ref().is_none_or(matches_filter)
     }
 }
 
@@ -54,7 +58,9 @@ mod tests {
     }
 
     fn labelled<T: ApiObject>(mut object: T, value: Option<&str>) -> T {
-        value.into_iter().for_each(|value| object.set_label(WATCH_FILTER, value));
+        if let Some(value) = value {
+            object.set_label(WATCH_FILTER, value);
+        }
         object
     }
 
@@ -100,7 +106,7 @@ mod tests {
         let names =
             [Shard::default(), by_namespace, filter("a"), filter("A_")].map(|shard| shard.lease_name("dev"));
         assert_eq!(names[0], "keelwright-dev");
-        assert_eq!(std::collections::BTreeSet::from_iter(&names).len(), names.len());
+        assert_eq!(names.iter().collect::<std::collections::BTreeSet<_>>().len(), names.len());
         assert!(names.iter().all(|name| keelwright_api::naming::is_dns_subdomain(name)));
     }
 }

@@ -21,7 +21,7 @@ pub(crate) struct State {
     /// Kind, namespace and name, so that a cloned manifest inherits nothing.
     of: String,
     pub(crate) identity: String,
-    /// The object's UID when the notes were last written. Another UID means that it was restored.
+    /// The object's UID when the state was last written. Another UID means that it was restored.
     pub(crate) uid: String,
     /// How many children the object has, counting the unfinished ones.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -52,7 +52,7 @@ pub(crate) enum Unreadable {
 }
 
 impl State {
-    /// The object's notes, or the first notes of an object that has none.
+    /// The object's stored state, or the initial state if it has none.
     pub(crate) fn of(object: &impl ApiObject) -> Self {
         Self::stored(object).ok().flatten().unwrap_or_else(|| Self::first(object))
     }
@@ -64,15 +64,15 @@ impl State {
 
     pub(crate) fn stored(object: &impl ApiObject) -> Result<Option<Self>, Unreadable> {
         let Some(text) = object.annotation(STATE_ANNOTATION) else { return Ok(None) };
-        let notes: Self =
+        let state: Self =
             serde_json::from_str(text).map_err(|error| Unreadable::Damaged(error.to_string()))?;
-        if notes.format > FORMAT {
-            return Err(Unreadable::Newer(notes.format));
+        if state.format > FORMAT {
+            return Err(Unreadable::Newer(state.format));
         }
-        if notes.of.is_empty() || notes.identity.is_empty() {
+        if state.of.is_empty() || state.identity.is_empty() {
             return Err(Unreadable::Damaged("it has no identity".into()));
         }
-        Ok((notes.of == binding(object)).then_some(notes))
+        Ok((state.of == binding(object)).then_some(state))
     }
 
     /// Fails if a value is not of the type that its field declares.
@@ -157,15 +157,15 @@ mod tests {
         let text = r#"{"format":1,"of":"ConfigMap/ns/a","identity":"id","uid":"uid-1","made":2,"serial":2,
             "unfinished":["a-x"],"values":{"k":"v"}}"#;
         stored.set_annotation(STATE_ANNOTATION, text);
-        let mut notes = State::of(&stored);
-        assert_eq!((notes.identity.as_str(), notes.uid.as_str(), notes.made), ("id", "uid-1", Some(2)));
-        assert_eq!(note(&stored, "k").as_deref(), Some("v"));
+        let mut state = State::of(&stored);
+        assert_eq!((state.identity.as_str(), state.uid.as_str(), state.made), ("id", "uid-1", Some(2)));
+        assert_eq!(Field::<String>::text("k").of(&stored).as_deref(), Some("v"));
         assert_eq!(unfinished(&stored), ["a-x".to_owned()].into());
-        assert_eq!(notes.next_suffix("id"), "rq2xn");
+        assert_eq!(state.next_suffix("id"), "rq2xn");
     }
 
     #[test]
-    fn damaged_and_newer_notes_are_not_mistaken_for_none() {
+    fn damaged_and_newer_state_is_not_mistaken_for_none() {
         let mut stored = object("a", "uid");
         for text in ["{", "{}", "[1]"] {
             stored.set_annotation(STATE_ANNOTATION, text);
@@ -177,8 +177,8 @@ mod tests {
 
     #[test]
     fn suffixes_do_not_repeat() {
-        let mut notes = State::first(&object("a", "uid"));
-        let suffixes: BTreeSet<String> = (0..50_000).map(|_| notes.next_suffix("uid")).collect();
+        let mut state = State::first(&object("a", "uid"));
+        let suffixes: BTreeSet<String> = (0..50_000).map(|_| state.next_suffix("uid")).collect();
         assert_eq!(suffixes.len(), 50_000);
     }
 }

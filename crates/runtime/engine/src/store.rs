@@ -3,8 +3,8 @@
 mod cache;
 mod entry;
 mod index;
-mod salvage;
-mod strain;
+mod latency;
+mod lenient;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -14,21 +14,19 @@ use std::sync::{Arc, Weak};
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelwright_client::{Preconditions, Scope, Server, ServerError, parse_version};
+use keelwright_object::{Key, Resource};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use self::entry::parse_version;
 pub(crate) use self::entry::{Entry, OwnerVersion, Query};
-pub(crate) use self::index::Followed;
 pub use self::index::Index;
 use self::index::Indexes;
-pub(crate) use self::salvage::Leniency;
-use keelwright_client::{Preconditions, Scope, Server, ServerError};
-use keelwright_object::{Key, Resource};
-
-use self::strain::Strain;
+pub(crate) use self::index::SharedIndex;
+use self::latency::WriteLatency;
+pub(crate) use self::lenient::Leniency;
 use self::table::Table;
-use crate::turns::Turns;
+use crate::locks::NamedLocks;
 use crate::{Error, Verb, Write};
 
 /// The most JSON that one watch on a workload cluster may hold: some thousands of Nodes.
@@ -38,11 +36,11 @@ pub(crate) struct Store {
     pub(crate) server: Arc<dyn Server>,
     size_limit: usize,
     tables: Mutex<BTreeMap<Resource, BTreeMap<Scope, Weak<Table>>>>,
-    /// A watch on a whole kind is shared widely and stays. A narrower one lives while a pass subscribes to it.
+    /// A watch on a whole kind is shared widely and stays. A narrower one lives while a reconcile subscribes to it.
     permanent: Mutex<Vec<Arc<Table>>>,
     indexes: Indexes,
-    pub(crate) turns: Turns,
-    pub(crate) strain: Strain,
+    pub(crate) locks: NamedLocks,
+    pub(crate) latency: WriteLatency,
 }
 
 impl Store {
@@ -53,8 +51,8 @@ impl Store {
             tables: Mutex::default(),
             permanent: Mutex::default(),
             indexes: Indexes::default(),
-            turns: Turns::default(),
-            strain: Strain::default(),
+            locks: NamedLocks::default(),
+            latency: WriteLatency::default(),
         }
     }
 
@@ -116,7 +114,7 @@ impl Store {
     }
 
     /// Whether a cache has a later version of the object than `seen`, so that the server would refuse a write.
-    pub(crate) fn has_overtaken(&self, resource: &Resource, key: &Key, seen: &Preconditions) -> bool {
+    pub(crate) fn has_newer_version(&self, resource: &Resource, key: &Key, seen: &Preconditions) -> bool {
         let (Some(uid), Some(version)) = (&seen.uid, &seen.resource_version) else { return false };
         let is_later = |entry: &Arc<Entry>| entry.uid == *uid && entry.version > parse_version(version);
         self.tables_of(resource).iter().any(|(_, table)| table.cache.lock().get(key).is_some_and(is_later))
@@ -126,23 +124,23 @@ impl Store {
     pub(crate) async fn write(
         &self,
         write: &Write,
-        only_if: &Preconditions,
+        preconditions: &Preconditions,
     ) -> Result<Option<Value>, ServerError> {
         let Write { resource, key, verb, .. } = write;
-        let uid = only_if.uid.as_deref().unwrap_or_default();
+        let uid = preconditions.uid.as_deref().unwrap_or_default();
         let object = match verb {
             Verb::Create(object) => Some(self.server.create(resource, object).await?),
             Verb::Patch(part, patch) => {
                 let mut patch = patch.clone();
-                patch["metadata"]["resourceVersion"] = json!(only_if.resource_version);
+                patch["metadata"]["resourceVersion"] = json!(preconditions.resource_version);
                 Some(self.server.patch(resource, key, *part, &patch).await?)
             }
             Verb::Apply { intent, .. } => {
                 let mut object = intent.request();
-                json_patch::merge(&mut object["metadata"], &json!(only_if));
+                json_patch::merge(&mut object["metadata"], &json!(preconditions));
                 Some(self.server.apply(resource, key, &object, false).await?)
             }
-            Verb::Delete => self.server.delete(resource, key, only_if).await?,
+            Verb::Delete => self.server.delete(resource, key, preconditions).await?,
             Verb::Evict => {
                 self.server.evict(key, uid).await?;
                 self.server.get(resource, key).await?

@@ -1,4 +1,6 @@
-//! Reading during a pass. Every read is also a subscription, so every wait has a wake-up.
+//! Reading during a reconcile. Every read is also a subscription, so every wait has a wake-up.
+
+mod workload;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -19,11 +21,12 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::engine::Shared;
-use crate::store::{Entry, Followed, Index, Leniency, OwnerVersion, Query, Store};
-use crate::turns::Turn;
+pub use self::workload::Workload;
+use crate::locks::LockGuard;
+use crate::shared::Shared;
+use crate::store::{Entry, Index, Leniency, OwnerVersion, Query, SharedIndex, Store};
 use crate::wake::Subscription;
-use crate::workload::{Connections, Link, Lost, Reachability, Unreachable, Workload, has_answered};
+use crate::workload::{Connections, Link, Lost, Reachability, Subscribed, Unreachable, has_answered};
 use crate::{Error, Intent, Waker};
 
 /// The management cluster as cached, including all that this process has written.
@@ -33,37 +36,37 @@ use crate::{Error, Intent, Waker};
 pub struct View {
     pub(crate) store: Arc<Store>,
     connections: Arc<Connections>,
-    seat: Mutex<Option<OwnedSemaphorePermit>>,
+    permit: Mutex<Option<OwnedSemaphorePermit>>,
     waker: Waker,
     subscriptions: Mutex<Vec<Subscription>>,
     objects_read: AtomicUsize,
     incomplete: AtomicBool,
-    turns: Mutex<Vec<Turn>>,
-    /// The workload cluster that this pass reached.
+    held_locks: Mutex<Vec<LockGuard>>,
+    /// The workload cluster that this reconcile reached.
     workload: Mutex<Option<(Arc<Link>, Arc<Store>)>>,
-    /// Whether something that this pass asked of that cluster may have gone unanswered.
+    /// Whether something that this reconcile asked of that cluster may have gone unanswered.
     may_have_missed_workload: AtomicBool,
-    /// When the grace ends, if this pass found a workload cluster unreachable.
+    /// When the grace ends, if this reconcile found a workload cluster unreachable.
     grace_ends: Mutex<Option<Timestamp>>,
-    /// Objects that the caches may be wrong about, and whether this pass has read each.
+    /// Objects that the caches may be wrong about, and whether this reconcile has read each.
     unconfirmed: Mutex<BTreeMap<(Resource, Key), bool>>,
-    /// The pass's object.
+    /// The reconcile's object.
     pub(crate) subject: OnceLock<OwnerVersion>,
-    /// Those of its dependents that this pass has read, and that name it at another API version.
+    /// Those of its dependents that this reconcile has read, and that name it at another API version.
     pub(crate) outdated_dependents: Mutex<BTreeMap<(Resource, Key), Arc<Entry>>>,
 }
 
 impl View {
-    pub(crate) fn new(shared: &Shared, waker: Waker, seat: OwnedSemaphorePermit) -> Self {
+    pub(crate) fn new(shared: &Shared, waker: Waker, permit: OwnedSemaphorePermit) -> Self {
         Self {
             store: shared.store.clone(),
             connections: shared.connections.clone(),
-            seat: Mutex::new(Some(seat)),
+            permit: Mutex::new(Some(permit)),
             waker,
             subscriptions: Mutex::default(),
             objects_read: AtomicUsize::default(),
             incomplete: AtomicBool::default(),
-            turns: Mutex::default(),
+            held_locks: Mutex::default(),
             workload: Mutex::default(),
             may_have_missed_workload: AtomicBool::default(),
             grace_ends: Mutex::default(),
@@ -99,7 +102,7 @@ impl View {
         self.typed(Query::Namespace(namespace.to_owned())).await
     }
 
-    /// Reads an [`Index`]. Only a change to one of `topics` wakes this pass's object.
+    /// Reads an [`Index`]. Only a change to one of `topics` wakes this reconcile's object.
     pub fn read_index<I: Index, T>(
         &self,
         topics: &[I::Topic],
@@ -116,7 +119,7 @@ impl View {
         for ((resource, _), is_read) in self.unconfirmed.lock().iter_mut() {
             *is_read |= I::kinds().contains(resource);
         }
-        let (subscriptions, answer) = Followed::read(index, topics, &self.waker, read);
+        let (subscriptions, answer) = SharedIndex::read(index, topics, &self.waker, read);
         self.subscriptions.lock().extend(subscriptions);
         Ok(answer)
     }
@@ -127,22 +130,12 @@ impl View {
         self.store.fetch(resource, key).await.map(drop)
     }
 
-    /// Waits until no other pass of this process has the turn called `name`, and keeps it until this pass
-    /// ends. That saves conflicts between passes that would all pick the same thing. It makes nothing safe:
-    /// other processes do not take part.
+    /// Takes the lock called `name`, and keeps it until this reconcile ends. That avoids conflicts between reconciles
+    /// that would all pick the same thing. Correctness must not depend on it, because other processes do not see the
+    /// lock.
     pub async fn lock(&self, name: &str) {
-        let turn = self.store.turns.take(name).await;
-        self.turns.lock().push(turn);
-    }
-
-    /// The Cluster that another object belongs to, as [`Context::cluster`](crate::Context::cluster) shows it.
-    pub async fn cluster_of(&self, object: &Object) -> Result<Option<Cluster>, Error> {
-        crate::pass::cluster_of(object, self).await
-    }
-
-    /// Why the gate keeps controllers away from another object, if that is paused or being moved.
-    pub async fn pause_of(&self, object: &Object) -> Result<Option<String>, Error> {
-        crate::pass::pause_of(object, self).await
+        let guard = self.store.locks.lock(name).await;
+        self.held_locks.lock().push(guard);
     }
 
     /// Follows a reference to a provider's kind, at the API version that its CRD names for the contract.
@@ -234,7 +227,7 @@ impl View {
     }
 
     /// What the API server would store for an intent, converted and defaulted, or why it refuses it. Under a
-    /// name that no object has, that is a create. Nothing wakes a pass when the answer would change.
+    /// name that no object has, that is a create. Nothing wakes a reconcile when the answer would change.
     pub async fn dry_run(&self, intent: &Intent) -> Result<Result<Object, String>, Error> {
         let (resource, key) = (&intent.object().resource, intent.object().key());
         match self.store.server.apply(resource, &key, &intent.request(), true).await {
@@ -256,7 +249,7 @@ impl View {
         }))
     }
 
-    /// As [`workload`](Self::workload), for the engine's own questions, which no status reports on.
+    /// As [`workload`](Self::workload), for the engine's own reads. An outage that they meet holds back no status.
     pub(crate) async fn reach(
         &self,
         namespace: &str,
@@ -268,9 +261,10 @@ impl View {
         };
         let key = Key::new(namespace, cluster);
         let has_answered = self.cluster(key.clone())?.as_ref().is_some_and(has_answered);
-        let (subscription, link, state) = self.connections.get(key, kubeconfig.0, has_answered, &self.waker);
+        let Subscribed { subscription, link, reachability } =
+            self.connections.get(key, kubeconfig.0, has_answered, &self.waker);
         self.subscriptions.lock().extend(subscription);
-        match state {
+        match reachability {
             Reachability::Undecided => Err(self.loading()),
             Reachability::Connected(store) => {
                 *self.workload.lock() = Some((link, store.clone()));
@@ -284,20 +278,20 @@ impl View {
         self.workload.lock().as_ref().map(|(_, store)| store.clone())
     }
 
-    pub(crate) fn may_have_missed_workload(&self) {
+    fn may_have_missed_workload(&self) {
         self.may_have_missed_workload.store(true, Ordering::Relaxed);
     }
 
-    /// Drops the pass if it may have seen an outage before the probes did. It would blame whatever it was asking
-    /// about, such as etcd.
+    /// Drops the reconcile if it may have met an outage before the probes did. Otherwise it would report the outage
+    /// as a failure of whatever it was reading, such as etcd.
     pub(crate) async fn confirm_workload(&self) -> Result<(), Error> {
         if !self.may_have_missed_workload.load(Ordering::Relaxed) || self.is_incomplete() {
             return Ok(());
         }
         let Some((link, store)) = self.workload.lock().clone() else { return Ok(()) };
-        self.give_up_seat();
+        self.release_permit();
         store.server.ping().await.map_err(|_| {
-            link.doubt(&store);
+            link.probe_again(&store);
             self.loading()
         })
     }
@@ -306,43 +300,45 @@ impl View {
         *self.grace_ends.lock()
     }
 
-    /// Has [`unconfirmed_reads`](Self::unconfirmed_reads) look out for these objects.
-    pub(crate) fn distrust(&self, objects: impl IntoIterator<Item = (Resource, Key)>) {
+    /// Marks objects that the caches may be wrong about, for [`unconfirmed_reads`](Self::unconfirmed_reads).
+    pub(crate) fn track_unconfirmed(&self, objects: impl IntoIterator<Item = (Resource, Key)>) {
         self.unconfirmed.lock().extend(objects.into_iter().map(|object| (object, false)));
     }
 
-    /// The distrusted objects that were, or might have been, in the answer to a read.
+    /// The unconfirmed objects that were, or might have been, in the answer to a read.
     pub(crate) fn unconfirmed_reads(&self) -> Vec<(Resource, Key)> {
         let unconfirmed = self.unconfirmed.lock();
         unconfirmed.iter().filter(|(_, is_read)| **is_read).map(|(object, _)| object.clone()).collect()
     }
 
-    /// Drops the pass, and asks for another.
+    /// Drops the reconcile, and asks for another.
     pub(crate) fn start_over(&self) -> Error {
         self.waker.wake();
         self.loading()
     }
 
-    /// The objects of one kind in a workload cluster that the pass can do without, so that its outage neither drops
-    /// the pass nor holds back the status. The pass goes on after any error, even [`Error::Loading`], and another
-    /// follows when the answer changes. No other read may run at the same time.
+    /// The objects of one kind in a workload cluster that the reconcile can do without, so that its outage neither
+    /// drops the reconcile nor holds back the status. The reconcile goes on after any error, even [`Error::Loading`],
+    /// and another follows when the answer changes. No other read may run at the same time.
     pub async fn list_if_reachable<K: Kind>(
         &self,
         cluster: &Key,
     ) -> Result<Result<Vec<K>, Unreachable>, Error> {
         let flags = [&self.incomplete, &self.may_have_missed_workload];
-        let (before, workload) =
-            (flags.map(|flag| flag.load(Ordering::Relaxed)), self.workload.lock().clone());
+        let before = flags.map(|flag| flag.load(Ordering::Relaxed));
+        let workload = self.workload.lock().clone();
         let answer = self.reach(&cluster.namespace, &cluster.name).await.and_then(|reached| match reached {
             Ok(workload) => workload.list(&Scope::default()).map(Ok),
             Err(lost) => Ok(Err(lost.why)),
         });
-        flags.into_iter().zip(before).for_each(|(flag, value)| flag.store(value, Ordering::Relaxed));
+        for (flag, value) in flags.into_iter().zip(before) {
+            flag.store(value, Ordering::Relaxed);
+        }
         *self.workload.lock() = workload;
         answer
     }
 
-    /// Asks for another pass when something changes that the engine cannot watch.
+    /// Asks for another reconcile when something changes that the engine cannot watch.
     pub fn waker(&self) -> Waker {
         self.waker.clone()
     }
@@ -421,9 +417,9 @@ impl View {
             .map_err(|source| Error::server(format!("list {}", resource.plural), source))
     }
 
-    /// Lets another pass start, because this one is about to wait for something that may hang.
-    pub(crate) fn give_up_seat(&self) {
-        self.seat.lock().take();
+    /// Lets another reconcile start, because this one is about to wait for something that may hang.
+    pub(crate) fn release_permit(&self) {
+        self.permit.lock().take();
     }
 
     fn loading(&self) -> Error {
@@ -431,12 +427,12 @@ impl View {
         Error::Loading
     }
 
-    /// Whether a read came too early. The pass must then be dropped, even if the controller went on.
+    /// Whether a read came too early. The reconcile must then be dropped, even if the controller went on.
     pub(crate) fn is_incomplete(&self) -> bool {
         self.incomplete.load(Ordering::Relaxed)
     }
 
-    /// Asking the same again does not count.
+    /// Repeating a read does not add to the count.
     pub(crate) fn objects_read(&self) -> usize {
         self.objects_read.load(Ordering::Relaxed)
     }

@@ -20,8 +20,8 @@ impl Wait {
     }
 }
 
-/// The reason of a `Waiting` condition. Each crate declares its own with [`declare_reasons!`](crate::declare_reasons), and a test
-/// checks that the troubleshooting page explains them all.
+/// The reason of a `Waiting` condition. Each crate declares its own with
+/// [`declare_reasons!`](crate::declare_reasons), and a test checks that the troubleshooting page explains them all.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Reason(&'static str);
 

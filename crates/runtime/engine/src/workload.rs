@@ -1,4 +1,4 @@
-//! Connections to workload clusters. Each is probed in the background, so no pass waits for a dead one.
+//! Connections to workload clusters. Each is probed in the background, so no reconcile waits for a dead one.
 
 mod cause;
 mod link;
@@ -9,29 +9,23 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::Cluster;
+use keelwright_api::condition_types::REMOTE_CONNECTION_PROBE;
+use keelwright_client::Connector;
+use keelwright_object::Key;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use self::link::Prober;
 pub(crate) use self::link::{Link, Lost, Reachability};
-use keelwright_client::{Connector, Scope, Server};
-use keelwright_object::{Key, Kind, Resource};
+use crate::wake::{Source, Subscription, SubscriptionId};
+use crate::{Clock, Waker};
 
-use crate::store::{Query, Store};
-use crate::view::parse_all;
-use crate::wake::{Source, Subscription, Ticket};
-use crate::{Clock, Error, View, Waker};
-
-/// For this long into an outage, a pass that finds the cluster unreachable writes no status.
+/// For this long into an outage, a reconcile that finds the cluster unreachable writes no status.
 pub const OUTAGE_GRACE: SignedDuration = SignedDuration::from_secs(50);
-/// For this long into an outage, what was last known of each Node stands.
+/// For this long into an outage, each Node is taken to be as it was last seen.
 const NODE_GRACE: SignedDuration = SignedDuration::from_mins(5);
-
-/// The Cluster's condition that says whether its API server answers.
-pub(crate) const CONNECTED: &str = "RemoteConnectionProbe";
 
 /// A planner reports this as it is. The engine keeps a short outage out of every status.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -53,75 +47,24 @@ impl Unreachable {
     }
 }
 
-/// A workload cluster that answered its last probe.
-pub struct Workload<'a> {
-    view: &'a View,
-    store: Arc<Store>,
-}
-
-impl<'a> Workload<'a> {
-    pub(crate) fn new(view: &'a View, store: Arc<Store>) -> Self {
-        Self { view, store }
-    }
-
-    /// The objects in a scope, from a watch. One with a selector ends when no pass reads it any more.
-    pub fn list<K: Kind>(&self, scope: &Scope) -> Result<Vec<K>, Error> {
-        self.read(scope, Query::All)
-    }
-
-    /// One object, from a watch on all of its kind in that namespace. Meant for Nodes and other small sets.
-    pub fn get<K: Kind>(&self, namespace: &str, name: &str) -> Result<Option<K>, Error> {
-        let scope =
-            Scope { namespace: (!namespace.is_empty()).then(|| namespace.to_owned()), ..Scope::default() };
-        self.get_among(&scope, name)
-    }
-
-    /// One object, from the watch that [`list`](Self::list) uses. Changes to the others wake nobody.
-    pub fn get_among<K: Kind>(&self, scope: &Scope, name: &str) -> Result<Option<K>, Error> {
-        let key = Key::new(scope.namespace.as_deref().unwrap_or_default(), name);
-        Ok(self.read(scope, Query::Name(key))?.pop())
-    }
-
-    pub fn nodes_with_provider_id(&self, provider_id: &str) -> Result<Vec<Node>, Error> {
-        self.read(&Scope::default(), Query::ProviderId(provider_id.to_owned()))
-    }
-
-    /// One object, by a request of its own. A change to it wakes nobody.
-    pub async fn fetch<K: Kind>(&self, namespace: &str, name: &str) -> Result<Option<K>, Error> {
-        self.begin_request();
-        let resource = Resource::of::<K>();
-        let entry = self.store.fetch(&resource, &Key::new(namespace, name)).await?;
-        entry.map(|entry| entry.parse(&resource)).transpose()
-    }
-
-    /// For requests that are not about objects, such as a port-forward.
-    pub fn server(&self) -> Arc<dyn Server> {
-        self.begin_request();
-        self.store.server.clone()
-    }
-
-    fn begin_request(&self) {
-        self.view.give_up_seat();
-        self.view.may_have_missed_workload();
-    }
-
-    fn read<K: Kind>(&self, scope: &Scope, query: Query) -> Result<Vec<K>, Error> {
-        let resource = Resource::of::<K>();
-        let entries = self.view.read(&self.store, &resource, scope, query);
-        parse_all(&resource, &entries.inspect_err(|_| self.view.may_have_missed_workload())?)
-    }
-}
-
 pub(crate) fn has_answered(cluster: &Cluster) -> bool {
-    cluster.status.as_ref().is_some_and(|status| status.conditions.is_true(CONNECTED))
+    cluster.status.as_ref().is_some_and(|status| status.conditions.is_true(REMOTE_CONNECTION_PROBE))
 }
 
 pub(crate) struct Connections {
     connector: Arc<dyn Connector>,
     clock: Clock,
     start: Instant,
-    /// The subscriptions of passes keep a connection alive.
+    /// The subscriptions of reconciles keep a connection alive.
     open: Mutex<BTreeMap<Key, Weak<Connection>>>,
+}
+
+/// A workload cluster's connection, as a reconcile finds it.
+pub(crate) struct Subscribed {
+    /// `None` if the reconcile has subscribed before.
+    pub(crate) subscription: Option<Subscription>,
+    pub(crate) link: Arc<Link>,
+    pub(crate) reachability: Reachability,
 }
 
 struct Connection {
@@ -131,8 +74,8 @@ struct Connection {
 }
 
 impl Source for Connection {
-    fn unsubscribe(&self, ticket: Ticket) {
-        self.link.unsubscribe(ticket);
+    fn unsubscribe(&self, id: SubscriptionId) {
+        self.link.unsubscribe(id);
     }
 }
 
@@ -148,11 +91,12 @@ impl Connections {
         kubeconfig: Vec<u8>,
         has_answered: bool,
         waker: &Waker,
-    ) -> (Option<Subscription>, Arc<Link>, Reachability) {
+    ) -> Subscribed {
         let connection = self.connection(cluster, kubeconfig, has_answered);
         let link = connection.link.clone();
-        let (ticket, reachability) = link.subscribe(waker);
-        (ticket.map(|ticket| Subscription::new(connection, ticket)), link, reachability)
+        let (id, reachability) = link.subscribe(waker);
+        let subscription = id.map(|id| Subscription::new(connection, id));
+        Subscribed { subscription, link, reachability }
     }
 
     fn connection(&self, cluster: Key, kubeconfig: Vec<u8>, has_answered: bool) -> Arc<Connection> {

@@ -20,7 +20,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 pub struct Metrics {
     registry: Registry,
-    passes: Family<Labels, Counter>,
+    reconciles: Family<Labels, Counter>,
     durations: Timings,
     delays: Timings,
     waiting: Family<Labels, Gauge>,
@@ -54,7 +54,7 @@ impl Metrics {
         let mut registry = Registry::with_prefix("keelwright");
         let all = &mut registry;
         Self {
-            passes: add(all, "passes", "Passes over an object", Family::default()),
+            reconciles: add(all, "passes", "Passes over an object", Family::default()),
             durations: add(all, "pass_duration_seconds", "How long a pass took", timings()),
             delays: add(
                 all,
@@ -74,12 +74,12 @@ impl Metrics {
         }
     }
 
-    pub fn passed(&self, kind: &str, has_failed: bool, delay: Duration, duration: Duration) {
+    pub fn reconciled(&self, kind: &str, has_failed: bool, delay: Duration, duration: Duration) {
         let mut labels = vec![("kind", kind.to_owned())];
         self.delays.get_or_create(&labels).observe(delay.as_secs_f64());
         self.durations.get_or_create(&labels).observe(duration.as_secs_f64());
         labels.push(("outcome", if has_failed { "failed" } else { "done" }.into()));
-        self.passes.get_or_create(&labels).inc();
+        self.reconciles.get_or_create(&labels).inc();
     }
 
     /// `code` is `None` if there was no answer.

@@ -1,4 +1,4 @@
-//! The controller that keeps a workload cluster's record, and its Cluster's note of what that says.
+//! The controller that maintains a workload cluster's record, and the annotation that mirrors it on the Cluster.
 
 use std::convert::Infallible;
 
@@ -34,7 +34,7 @@ impl Controller for Recorder {
             return Ok(None);
         }
         let Ok(workload) = view.workload(cluster.namespace(), cluster.name()).await? else { return Ok(None) };
-        // The watch wakes this pass when it works again.
+        // The watch wakes this reconcile when it works again.
         let Ok(mut stored) = record::watched(&workload, cluster) else { return Ok(None) };
         if stored.is_none() {
             // The watch may not show our own write yet.
@@ -46,7 +46,7 @@ impl Controller for Recorder {
         {
             let system =
                 view.store.fetch(&Resource::of::<Namespace>(), &Key::new("", record::NAMESPACE)).await;
-            // Nothing rests on it, so controllers that may not read namespaces do without.
+            // The UID is only for messages, so controllers that may not read namespaces do without.
             management_cluster = system.ok().flatten().map_or("unknown".into(), |entry| entry.uid.clone());
         }
         Ok(Some(Observed { stored, management_cluster }))
@@ -54,7 +54,7 @@ impl Controller for Recorder {
 
     fn plan(cluster: &Cluster, observed: &Option<Observed>, context: &Context) -> Plan<Cluster> {
         let mut plan = Plan::new(cluster, context);
-        // The notes are for the Cluster's own controller to write.
+        // Only the Cluster's own controller writes the persisted state.
         plan.provisional();
         let state = Claim::own(cluster).map(|claim| claim.state);
         if cluster.annotation(TAKE_OVER) == Some("true") {
@@ -96,14 +96,15 @@ fn follow_the_record(plan: &mut Plan<Cluster>, observed: &Observed, context: &Co
                 None => {
                     let Key { namespace, name } = record::key(&plan.object);
                     let mut new = ConfigMap { data, ..ConfigMap::default() };
-                    (new.metadata.namespace, new.metadata.name) = (Some(namespace), Some(name));
+                    new.metadata.namespace = Some(namespace);
+                    new.metadata.name = Some(name);
                     Some(Write::create(&new))
                 }
             });
         }
         Verdict::Theirs => {
             let Some(Record { term, management_cluster, since, .. }) = found else { return };
-            // Other providers' controllers stop for nothing else.
+            // `spec.paused` is the only way to stop other providers' controllers.
             let was_paused = plan.object.spec.paused.replace(true);
             Claim::store(&mut plan.object, term, State::Elsewhere { management_cluster, since, was_paused });
         }

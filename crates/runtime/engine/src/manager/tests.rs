@@ -32,7 +32,7 @@ fn stored(data: &[(&str, &str)]) -> ConfigMap {
     ConfigMap { data: Some(data), ..ConfigMap::default() }
 }
 
-fn after_a_pass(cluster: &Cluster, record: Option<Record>) -> Cluster {
+fn after_a_reconcile(cluster: &Cluster, record: Option<Record>) -> Cluster {
     let observed = record.map(|record| Observed {
         stored: Some(ConfigMap { data: Some(record.data()), ..ConfigMap::default() }),
         management_cluster: String::new(),
@@ -47,7 +47,12 @@ fn the_latest_copy_of_a_cluster_is_its_manager() {
     let newer = Record { format: 2, ..record("theirs", 0, 0) };
     for (case, claim, record, verdict) in [
         ("a new cluster", None, None, write(1)),
-        ("a crash before the claim was noted", None, Some(record("ours", 1, 100)), Verdict::Ours { term: 1 }),
+        (
+            "a crash before the claim was stored",
+            None,
+            Some(record("ours", 1, 100)),
+            Verdict::Ours { term: 1 },
+        ),
         ("at rest", here(), Some(record("ours", 2, 100)), Verdict::Ours { term: 2 }),
         ("a deleted record", here(), None, write(2)),
         ("a record from an etcd snapshot", here(), Some(record("theirs", 1, 0)), write(2)),
@@ -76,14 +81,15 @@ fn the_latest_copy_of_a_cluster_is_its_manager() {
 
 #[test]
 fn a_superseded_cluster_stays_paused_until_it_is_taken_back() {
-    let mut stopped = after_a_pass(&cluster(Some(("ours", 1, State::Here))), Some(record("theirs", 2, 200)));
+    let mut stopped =
+        after_a_reconcile(&cluster(Some(("ours", 1, State::Here))), Some(record("theirs", 2, 200)));
     assert_eq!(stopped.spec.paused, Some(true));
     stopped.spec.paused = Some(false);
-    let mut stopped = after_a_pass(&stopped, None);
+    let mut stopped = after_a_reconcile(&stopped, None);
     assert!(stopped.spec.paused == Some(true) && Superseded::of(&stopped).is_some());
 
     stopped.set_annotation(TAKE_OVER, "true");
-    let back = after_a_pass(&stopped, None);
+    let back = after_a_reconcile(&stopped, None);
     assert_eq!((back.spec.paused, back.annotation(TAKE_OVER), Superseded::of(&back)), (None, None, None));
 }
 
@@ -101,10 +107,10 @@ fn the_first_format_stays_readable_and_a_damaged_record_counts_as_none() {
     assert_eq!(Record::parse(&stored(&[("format", "1")])), None);
     assert!(Record::parse(&stored(&[("format", "2")])).is_some());
 
-    let mut noted = cluster(None);
+    let mut superseded = cluster(None);
     let claim = r#"{"format":1,"uid":"ours","term":2,"state":"Elsewhere","managementCluster":"there","since":"noon"}"#;
-    noted.set_annotation(SUPERSEDED, claim);
-    assert!(Superseded::of(&noted).unwrap().problem.contains("over at noon"));
-    noted.metadata.uid = Some("a copy".into());
-    assert_eq!(Superseded::of(&noted), None);
+    superseded.set_annotation(SUPERSEDED, claim);
+    assert!(Superseded::of(&superseded).unwrap().problem.contains("over at noon"));
+    superseded.metadata.uid = Some("a copy".into());
+    assert_eq!(Superseded::of(&superseded), None);
 }

@@ -2,43 +2,35 @@
 
 use std::collections::BTreeSet;
 
-use crate::reasons;
 use keelwright_contract::owners;
-use keelwright_object::{ApiObject, Kind, Resource};
+use keelwright_object::{ApiObject, Kind};
 
+use crate::plan::ExpectedChildren;
 use crate::restore::{self, RESTORE_COMPLETE};
 use crate::state::{STATE_ANNOTATION, State};
-use crate::{Plan, Step, Verb, Wait};
-
-/// The children that a planner saw.
-#[derive(Debug)]
-pub(crate) struct ExpectedChildren {
-    pub(crate) resource: Resource,
-    pub(crate) present: BTreeSet<String>,
-    pub(crate) expected: usize,
-}
+use crate::{Plan, Step, Verb, Wait, reasons};
 
 impl<K: Kind, A> Plan<K, A> {
     /// Cuts the plan of a restored owner down to its adoptions while children are still to arrive.
     ///
-    /// `came_from_elsewhere` says that the object has our finalizer and no status: some controller has
-    /// worked on it, and not in this management cluster.
+    /// [`came_from_elsewhere`](crate::adoption::came_from_elsewhere) matters only for an object with no persisted
+    /// state.
     pub(crate) fn hold_for_restore(&mut self, stored: &K, came_from_elsewhere: bool) -> bool {
         let Some(children) = &self.children else { return false };
-        let notes = State::of(stored);
-        let awaited = if notes.uid != stored.uid() {
-            notes.made.unwrap_or(0)
+        let state = State::of(stored);
+        let awaited = if state.uid != stored.uid() {
+            state.made.unwrap_or(0)
         } else if came_from_elsewhere && stored.annotation(STATE_ANNOTATION).is_none() {
             children.expected
         } else {
             0
         };
-        let arrived = children.present.len();
-        if arrived >= awaited || stored.is_deleting() || restore::is_overridden(stored) {
+        let present = children.present.len();
+        if present >= awaited || stored.is_deleting() || restore::is_overridden(stored) {
             return false;
         }
         let message = format!(
-            "It was restored or moved, and {arrived} of its {awaited} {}s are here. If no more will come, \
+            "It was restored or moved, and {present} of its {awaited} {}s are here. If no more will come, \
              annotate it with {RESTORE_COMPLETE}=true",
             children.resource.kind
         );
@@ -51,7 +43,7 @@ impl<K: Kind, A> Plan<K, A> {
         true
     }
 
-    /// Puts the notes on the object if there is anything to remember, or if a step is about to make something.
+    /// Puts the state on the object if there is anything to remember, or if a step is about to make something.
     pub(crate) fn record_state(&mut self, has_finalizer: bool) {
         self.state.made =
             self.children.as_ref().map(|children| self.children_afterwards(children)).or(self.state.made);
@@ -67,13 +59,14 @@ impl<K: Kind, A> Plan<K, A> {
         if has_finalizer || makes_something || has_content {
             self.state.store(&mut self.object);
         }
-        // A waiver is for one restore, and must not travel with the next backup.
+        // The override is for one restore, and must not end up in the next backup.
         if !self.keeps_restore_override {
             self.object.remove_annotation(RESTORE_COMPLETE);
         }
     }
 
-    /// A guest shares the identity and adds its own values. Whether the object has arrived is not for it to say.
+    /// Stores a secondary controller's values. The stored UID stays, because only the primary controller may declare
+    /// a restore complete.
     pub(crate) fn record_secondary_state(&mut self) {
         if self.state != State::of(&self.object) {
             self.state.store(&mut self.object);
@@ -111,7 +104,9 @@ mod tests {
         for _ in children.len() + plan.unfinished().len()..2 {
             plan.reserve(|suffix| Ok::<_, Infallible>(suffix.to_owned())).unwrap();
         }
-        plan.unfinished().iter().for_each(|name| plan.create(object(name, "")));
+        for name in plan.unfinished() {
+            plan.create(object(&name, ""));
+        }
         children.iter().skip(2).for_each(|child| plan.delete(child));
         plan
     }
@@ -138,14 +133,14 @@ mod tests {
     }
 
     #[test]
-    fn a_waiver_ends_the_wait_and_is_used_up() {
+    fn the_override_ends_the_wait_and_is_used_up() {
         let mut owner = restored();
         owner.set_annotation(RESTORE_COMPLETE, "true");
-        let mut waived = plan(&owner, &[]);
-        assert!(!waived.hold_for_restore(&owner, false));
-        waived.record_state(false);
-        assert_eq!(waived.object.annotation(RESTORE_COMPLETE), None);
-        assert_eq!(State::of(&waived.object).uid, "new");
+        let mut overridden = plan(&owner, &[]);
+        assert!(!overridden.hold_for_restore(&owner, false));
+        overridden.record_state(false);
+        assert_eq!(overridden.object.annotation(RESTORE_COMPLETE), None);
+        assert_eq!(State::of(&overridden.object).uid, "new");
     }
 
     #[test]
@@ -163,7 +158,7 @@ mod tests {
     }
 
     #[test]
-    fn the_count_is_noted_as_it_will_be_after_the_steps() {
+    fn the_count_is_stored_as_it_will_be_after_the_steps() {
         for present in 0..4 {
             let mut plan = plan(&object("owner", "uid"), &children(present));
             plan.record_state(false);
@@ -177,7 +172,8 @@ mod tests {
         let since = plan(&saved, &[]).unfinished();
         for (uid, version) in [("restored as an object", "1"), (saved.uid(), "7")] {
             let mut owner = saved.clone();
-            (owner.metadata.uid, owner.metadata.resource_version) = (Some(uid.into()), Some(version.into()));
+            owner.metadata.uid = Some(uid.into());
+            owner.metadata.resource_version = Some(version.into());
             let names = plan(&owner, &[]).unfinished();
             assert!(names.len() == 2 && names.iter().all(|name| !since.contains(name)), "{uid}: {names:?}");
         }
@@ -191,9 +187,9 @@ mod tests {
         assert!(!saved.may_be_taken(&name));
 
         saved.object.metadata.uid = Some("new".into());
-        let mut arriving = plan(&saved.object, &[]);
-        arriving.record_state(false);
-        let mut later = plan(&arriving.object, &[]);
+        let mut resumed = plan(&saved.object, &[]);
+        resumed.record_state(false);
+        let mut later = plan(&resumed.object, &[]);
         let mut suspects = later.unfinished();
         suspects.retain(|name| later.may_be_taken(name));
         assert_eq!((suspects, later.unfinished().len()), (vec![name.clone()], 2));
@@ -204,7 +200,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pass_after_a_crash_uses_the_reserved_names_again() {
+    fn a_reconcile_after_a_crash_uses_the_reserved_names_again() {
         let mut first = plan(&object("owner", "uid"), &[]);
         first.record_state(false);
         first.object.metadata.resource_version = Some("2".into());

@@ -10,7 +10,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::{Entry, Query};
 use crate::wake::Subscribers;
 
-/// Is told each entry as it was and as it is.
+/// Is called with the old and the new entry on each change.
 type Follower = Box<dyn Fn(Option<&Entry>, Option<&Entry>) + Send>;
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub(super) struct Cache {
     entries: BTreeMap<Key, Arc<Entry>>,
     /// By the fingerprint of a query, the entries that it may find, in the order of their keys.
     index: BTreeMap<u64, Vec<Arc<Entry>>>,
-    /// UIDs that we know to be gone, until the watch says so too. Its earlier news must not bring them back.
+    /// UIDs that we know to be deleted, until the watch confirms it. Its older events must not bring them back.
     gone: BTreeSet<String>,
     /// The version up to which the watch has told us everything.
     watched: u64,
@@ -79,12 +79,14 @@ impl Cache {
             self.replace(&key, None);
         }
         self.gone.retain(|uid| !has_gone_back && uids.contains(uid));
-        entries.into_iter().for_each(|entry| self.accept(Arc::new(entry)));
+        for entry in entries {
+            self.accept(Arc::new(entry));
+        }
         self.watched = version;
         self.set_listed(Ok(()));
     }
 
-    /// A cache that was filled once serves on for a while: planners must cope with a stale view anyway.
+    /// A cache that was filled once keeps answering for a while, since planners must cope with stale reads anyway.
     pub(super) fn failed(&mut self, error: ServerError, is_too_stale: bool) {
         if self.listed.as_ref().is_none_or(|listed| listed.is_ok() && is_too_stale) {
             self.set_listed(Err(error));
@@ -108,7 +110,7 @@ impl Cache {
         }
     }
 
-    /// Takes in the answer to a request of ours, unless the watch has overtaken it.
+    /// Records the answer to one of our requests, unless the watch is already past it.
     pub(super) fn answered(&mut self, entry: Arc<Entry>) {
         if entry.version > self.watched || self.entries.contains_key(&entry.key) {
             self.accept(entry);

@@ -2,15 +2,18 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use keelwright_api::cluster::Cluster;
+use keelwright_api::condition_types::{
+    CONTROL_PLANE_INITIALIZED, INFRASTRUCTURE_READY, REMOTE_CONNECTION_PROBE,
+};
+use keelwright_client::parse_version;
 use keelwright_contract::membership::cluster_named_by;
 use keelwright_contract::owners;
 use keelwright_object::{Key, Object, Resource, fingerprint};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::salvage::{self, Flaw, Leniency};
-use crate::Error;
-use crate::workload::CONNECTED;
+use super::lenient::{self, BadField, Leniency};
+use crate::{Error, adoption};
 
 /// A way to look objects up, and to be woken when the answer changes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,8 +56,8 @@ pub(crate) struct Entry {
     pub(crate) is_whole: bool,
     /// The queries that need an index.
     pub(crate) indexed: Box<[Query]>,
-    /// Of a Cluster, the JSON of what its members' planners see. Its counters and summaries change with every
-    /// Machine, and would wake every other.
+    /// For a Cluster, the part that its members' planners see. It leaves out the counters and summaries, which change
+    /// with every Machine and would wake all the others.
     pub(crate) outline: Option<Box<str>>,
     owner_versions: Box<[OwnerVersion]>,
     json: Box<str>,
@@ -78,7 +81,7 @@ impl Entry {
         if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut)
             && let Some(writers) = metadata.remove("managedFields")
         {
-            crate::inherit::recall(metadata, &writers);
+            adoption::record_propagated_metadata(metadata, &writers);
         }
         let text = |pointer: &str| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
         let key = Key::new(text("/metadata/namespace"), text("/metadata/name"));
@@ -88,7 +91,7 @@ impl Entry {
         let owners = owners::all(&metadata);
         let is_orphan = owners.iter().all(|owner| owner.controller != Some(true));
         let cluster_name = cluster_named_by(&metadata, &object["spec"]);
-        let orphan = cluster_name.filter(|_| is_orphan).map(|name| Query::Orphans(beside(name)));
+        let orphan = if is_orphan { cluster_name.map(|name| Query::Orphans(beside(name))) } else { None };
         let owners = owners.into_iter().map(|owner| Query::Owner {
             group: owners::group_of(&owner).to_owned(),
             key: beside(&owner.name),
@@ -149,7 +152,7 @@ impl Entry {
 
     pub(crate) fn object(&self, resource: &Resource) -> Result<Object, Error> {
         Object::from_json(resource.clone(), self.parse(resource)?)
-            .map_err(|cause| self.malformed(resource, &Flaw { field: "metadata".into(), cause }))
+            .map_err(|cause| self.malformed(resource, &BadField { field: "metadata".into(), cause }))
     }
 
     fn parse_text<T: DeserializeOwned>(
@@ -158,11 +161,11 @@ impl Entry {
         resource: &Resource,
         leniency: Leniency,
     ) -> Result<T, Error> {
-        let parsed = serde_json::from_str(json).or_else(|_| salvage::parse(json, leniency));
-        parsed.map_err(|flaw| self.malformed(resource, &flaw))
+        let parsed = serde_json::from_str(json).or_else(|_| lenient::parse(json, leniency));
+        parsed.map_err(|bad_field| self.malformed(resource, &bad_field))
     }
 
-    fn malformed(&self, resource: &Resource, Flaw { field, cause }: &Flaw) -> Error {
+    fn malformed(&self, resource: &Resource, BadField { field, cause }: &BadField) -> Error {
         // The parser quotes the value that it could not take.
         let cause = if resource.kind == "Secret" { "it cannot be decoded".into() } else { cause.to_string() };
         let cause = cause.split(" at line ").next().unwrap_or_default();
@@ -183,7 +186,7 @@ fn outline(object: &Value) -> Option<Box<str>> {
             conditions.retain(|each| {
                 matches!(
                     each["type"].as_str(),
-                    Some("InfrastructureReady" | "ControlPlaneInitialized" | CONNECTED)
+                    Some(INFRASTRUCTURE_READY | CONTROL_PLANE_INITIALIZED | REMOTE_CONNECTION_PROBE)
                 )
             });
         }
@@ -194,8 +197,4 @@ fn outline(object: &Value) -> Option<Box<str>> {
 /// A copy, because an allocator need not give back the spare room of a string that is shrunk.
 fn compact(object: &Value) -> Box<str> {
     object.to_string().as_str().into()
-}
-
-pub(crate) fn parse_version(resource_version: &str) -> u64 {
-    resource_version.parse().unwrap_or(0)
 }

@@ -1,27 +1,20 @@
 //! A cache, and the task that keeps it current by listing and watching.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
-use keelwright_client::{Change, Scope, Server, ServerError, WatchEvents, jittered};
+use keelwright_client::reflector::{Failure, Reflector, Sink};
+use keelwright_client::{Scope, Server, ServerError, parse_version};
 use keelwright_object::Resource;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
 
 use super::cache::Cache;
-use super::entry::parse_version;
 use super::{Entry, Query};
 use crate::Waker;
-use crate::wake::{Source, Subscription, Ticket};
+use crate::wake::{Source, Subscription, SubscriptionId};
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const SLOWEST_RETRY: Duration = Duration::from_secs(5);
-const LONGEST_STALENESS: Duration = Duration::from_secs(30);
-/// Short, because what has killed a watch may have killed the idle connections too.
-const VERSION_DEADLINE: Duration = Duration::from_secs(4);
 /// Counted against the size limit, so that a list of endless empty pages ends.
 const PAGE_OVERHEAD: usize = 64 << 10;
 
@@ -42,16 +35,22 @@ impl Table {
     ) -> Self {
         let cache = Arc::<Mutex<Cache>>::default();
         let mut reflector = JoinSet::new();
-        reflector.spawn(Reflector { server, resource, scope, size_limit, cache: cache.clone() }.run());
+        let sink = CacheSink {
+            resource: resource.clone(),
+            is_whole: !scope.metadata_only,
+            size_limit,
+            cache: cache.clone(),
+        };
+        reflector.spawn(Reflector { server, resource, scope, sink }.run(None));
         Self { cache, _reflector: reflector }
     }
 
     pub(crate) fn read(self: Arc<Self>, query: &Query, waker: &Waker) -> (Option<Subscription>, Answer) {
         let mut cache = self.cache.lock();
         let answer = cache.read(query);
-        let ticket = cache.subscribers.add(query, waker);
+        let id = cache.subscribers.add(query, waker);
         drop(cache);
-        (ticket.map(|ticket| Subscription::new(self, ticket)), answer)
+        (id.map(|id| Subscription::new(self, id)), answer)
     }
 
     pub(crate) fn listen(&self, listener: tokio::sync::mpsc::UnboundedSender<keelwright_object::Key>) {
@@ -60,138 +59,70 @@ impl Table {
 }
 
 impl Source for Table {
-    fn unsubscribe(&self, ticket: Ticket) {
-        self.cache.lock().subscribers.remove(ticket);
+    fn unsubscribe(&self, id: SubscriptionId) {
+        self.cache.lock().subscribers.remove(id);
     }
 }
 
-struct Reflector {
-    server: Arc<dyn Server>,
+/// Fills a cache, and keeps it within its size limit.
+struct CacheSink {
     resource: Resource,
-    scope: Scope,
+    is_whole: bool,
     size_limit: usize,
     cache: Arc<Mutex<Cache>>,
 }
 
-/// How far the cache has come.
-struct Position {
-    /// Where a watch goes on from. `None` if it takes a list.
-    version: Option<String>,
-    /// When the cache was last known to follow the server.
-    current_at: Instant,
-    /// Whether the server may have been started anew since then.
-    was_cut_off: bool,
+#[derive(Default)]
+struct PartialList {
+    entries: Vec<Entry>,
+    size: usize,
 }
 
-impl Reflector {
-    async fn run(self) {
-        let mut position = Position { version: None, current_at: Instant::now(), was_cut_off: false };
-        let (mut delay, mut failures) = (FIRST_RETRY, 0_u32);
-        loop {
-            let start = Instant::now();
-            let Err(error) = self.keep_current(&mut position).await;
-            if position.current_at > start + SLOWEST_RETRY {
-                delay = FIRST_RETRY;
-            }
-            if delay == FIRST_RETRY {
-                tracing::warn!("cannot watch {}: {error}", self.resource.plural);
-            }
-            let is_too_stale = position.current_at.elapsed() >= LONGEST_STALENESS;
-            if is_too_stale || !error.is_transient() {
-                position.version = None;
-            }
-            position.was_cut_off |= !matches!(error, ServerError::Refused { code: 429, .. });
-            self.cache.lock().failed(error, is_too_stale);
-            (delay, failures) = (SLOWEST_RETRY.min(delay * 2), failures.wrapping_add(1));
-            tokio::time::sleep(jittered(delay, &(&self.resource.plural, failures))).await;
-        }
-    }
+impl Sink for CacheSink {
+    type List = PartialList;
 
-    async fn keep_current(&self, position: &mut Position) -> Result<Infallible, ServerError> {
-        let Position { version, current_at, was_cut_off } = position;
-        if let Some(reached) = version.as_deref()
-            && *was_cut_off
-            && self.has_gone_back(reached).await?
-        {
-            *version = None;
-        }
-        *was_cut_off = false;
-        let version = match version {
-            Some(reached) => reached,
-            None => {
-                let listed = self.list().await?;
-                *current_at = Instant::now();
-                version.insert(listed)
-            }
-        };
-        loop {
-            let (start, before) = (Instant::now(), version.clone());
-            let changes = self.server.watch(&self.resource, &self.scope, version).await?;
-            let ending = self.follow(changes, version).await;
-            // A watch that breaks at once, each time at the same event, must end in a list.
-            if ending.is_ok() || *version != before || start.elapsed() > SLOWEST_RETRY {
-                *current_at = Instant::now();
-            }
-            ending?;
-            tokio::time::sleep(FIRST_RETRY).await;
-        }
-    }
+    const LONGEST_STALENESS: Duration = Duration::from_secs(30);
+    const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 
-    /// After a restore of etcd, a watch from a version that is yet to come would stay silent. A list that matches
-    /// nothing tells the server's version, from its memory.
-    async fn has_gone_back(&self, reached: &str) -> Result<bool, ServerError> {
-        let nothing = Scope { fields: Some("metadata.name=-".into()), may_lag: true, ..self.scope.clone() };
-        let page =
-            tokio::time::timeout(VERSION_DEADLINE, self.server.list(&self.resource, &nothing, None)).await;
-        let page = page.map_err(|_| ServerError::Unanswered("no answer in time".into()))??;
-        Ok(parse_version(&page.resource_version) < parse_version(reached))
-    }
-
-    async fn follow(&self, mut changes: WatchEvents, version: &mut String) -> Result<(), ServerError> {
-        while let Some(change) = changes.next().await {
-            let (entry, exists) = match change? {
-                Change::Applied(object) => (self.entry(object), true),
-                Change::Deleted(object) => (self.entry(object), false),
-                Change::Bookmark(reached) => {
-                    *version = reached;
-                    continue;
-                }
-            };
-            *version = entry.version.to_string();
-            let mut cache = self.cache.lock();
-            if exists {
-                self.check_size(cache.size)?;
-                cache.watched(entry);
-            } else {
-                cache.watched_deletion(&entry);
-            }
+    fn add_page(&self, list: &mut PartialList, objects: Vec<Value>) -> Result<(), ServerError> {
+        list.size += PAGE_OVERHEAD;
+        self.check_size(list.size)?;
+        for object in objects {
+            let entry = Entry::new(object, self.is_whole);
+            list.size += entry.size();
+            self.check_size(list.size)?;
+            list.entries.push(entry);
         }
         Ok(())
     }
 
-    async fn list(&self) -> Result<String, ServerError> {
-        let (mut entries, mut size, mut next) = (Vec::new(), 0, None);
-        loop {
-            let page = self.server.list(&self.resource, &self.scope, next.as_deref()).await?;
-            size += PAGE_OVERHEAD;
-            self.check_size(size)?;
-            for entry in page.items.into_iter().map(|object| self.entry(object)) {
-                size += entry.size();
-                self.check_size(size)?;
-                entries.push(entry);
-            }
-            next = page.next;
-            if next.is_none() {
-                self.cache.lock().listed(entries, parse_version(&page.resource_version));
-                return Ok(page.resource_version);
-            }
+    async fn listed(&self, list: PartialList, version: &str) {
+        self.cache.lock().listed(list.entries, parse_version(version));
+    }
+
+    async fn applied(&self, object: Value) -> Result<(), ServerError> {
+        let entry = Entry::new(object, self.is_whole);
+        let mut cache = self.cache.lock();
+        self.check_size(cache.size)?;
+        cache.watched(entry);
+        Ok(())
+    }
+
+    async fn deleted(&self, object: Value) -> Result<(), ServerError> {
+        let entry = Entry::new(object, self.is_whole);
+        self.cache.lock().watched_deletion(&entry);
+        Ok(())
+    }
+
+    async fn failed(&self, failure: Failure) {
+        if failure.is_first {
+            tracing::warn!("cannot watch {}: {}", self.resource.plural, failure.error);
         }
+        self.cache.lock().failed(failure.error, failure.is_too_stale);
     }
+}
 
-    fn entry(&self, object: serde_json::Value) -> Entry {
-        Entry::new(object, !self.scope.metadata_only)
-    }
-
+impl CacheSink {
     fn check_size(&self, size: usize) -> Result<(), ServerError> {
         if size <= self.size_limit {
             return Ok(());

@@ -1,14 +1,14 @@
 use k8s_openapi::api::core::v1::Node;
 
 use super::*;
-use crate::fake_server::{FakeServer, pass_seconds, refusal};
+use crate::fake_server::{FakeServer, refusal, sleep_seconds};
 
 async fn watching_two_nodes() -> (FakeServer, Arc<Table>) {
     let server = FakeServer::default();
     ["a", "b"].into_iter().for_each(|name| server.put::<Node>(name, json!({})));
     let table =
         Store::for_management(Arc::new(server.clone())).table(&Resource::of::<Node>(), &Scope::default());
-    pass_seconds(1).await;
+    sleep_seconds(1).await;
     (server, table)
 }
 
@@ -28,10 +28,10 @@ async fn a_broken_watch_resumes_and_only_an_expired_one_lists_again() {
         server.break_watches(&error);
         server.put::<Node>("c", json!({}));
         if error.is_transient() {
-            pass_seconds(10).await;
+            sleep_seconds(10).await;
         }
         server.recover();
-        pass_seconds(6).await;
+        sleep_seconds(6).await;
         assert_eq!((names(&table).join(" ").as_str(), server.count("list")), ("a b c", lists), "{error}");
     }
 }
@@ -41,7 +41,7 @@ async fn a_watch_does_not_resume_on_a_server_whose_etcd_was_restored() {
     let (server, table) = watching_two_nodes().await;
     server.break_watches(&ServerError::Unanswered("reset".into()));
     server.go_back_to(1);
-    pass_seconds(1).await;
+    sleep_seconds(1).await;
     assert_eq!(names(&table), ["a"]);
 }
 
@@ -51,10 +51,10 @@ async fn a_cache_that_was_cut_off_for_long_says_so_and_then_serves_again() {
     let cut = ServerError::Unanswered("refused".into());
     server.fail("", cut.clone());
     server.break_watches(&cut);
-    pass_seconds(40).await;
+    sleep_seconds(40).await;
     assert_eq!(table.cache.lock().failure(), Some(&cut));
     server.recover();
-    pass_seconds(6).await;
+    sleep_seconds(6).await;
     assert_eq!(names(&table), ["a", "b"]);
 }
 
@@ -76,7 +76,7 @@ async fn a_cache_with_a_selector_sees_our_own_create_at_once_if_it_is_sure_to_ma
             Scope { labels: labels.map(Into::into), fields: fields.map(Into::into), ..Scope::default() };
         let store = Store::for_management(Arc::new(FakeServer::default()));
         let table = store.table(&Resource::of::<Node>(), &scope);
-        pass_seconds(1).await;
+        sleep_seconds(1).await;
         store.record(&Resource::of::<Node>(), node.clone());
         assert_eq!(names(&table).len(), usize::from(is_seen), "{scope:?}");
     }

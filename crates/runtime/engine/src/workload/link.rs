@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::cause::Cause;
 use super::{OUTAGE_GRACE, Unreachable};
 use crate::store::Store;
-use crate::wake::{Subscribers, Ticket};
+use crate::wake::{Subscribers, SubscriptionId};
 use crate::{Clock, Waker};
 
 const HEALTHY_INTERVAL: Duration = Duration::from_secs(10);
@@ -23,12 +23,12 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 const TOLERATED_FAILURES: u32 = 5;
 /// The same for probes that take long to fail.
 const TOLERATED_SILENCE: SignedDuration = SignedDuration::from_secs(15);
-/// How long a connection is kept whose probes pass while its watches fail.
-const FAILING_WATCH_PATIENCE: Duration = Duration::from_mins(1);
+/// How long a connection is kept whose probes succeed while its watches fail.
+const TOLERATED_WATCH_FAILURE: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Default)]
 pub(crate) enum Reachability {
-    /// The caches may be behind, and the cluster is not known to be away. Passes wait for the verdict.
+    /// The caches may be stale, and no outage is confirmed. Reconciles wait for the next probe.
     #[default]
     Undecided,
     Connected(Arc<Store>),
@@ -42,50 +42,57 @@ pub(crate) struct Lost {
     pub(crate) grace_ends: Option<Timestamp>,
 }
 
+/// What a [`Prober`] and the reconciles that use its cluster share.
 #[derive(Default)]
 pub(crate) struct Link {
-    state: Mutex<(Reachability, Subscribers)>,
+    state: Mutex<LinkState>,
     /// Cuts the wait between failing probes short.
     retry_now: Notify,
     /// Cuts the wait after a good probe short.
     check_now: Notify,
 }
 
+#[derive(Default)]
+struct LinkState {
+    reachability: Reachability,
+    subscribers: Subscribers,
+}
+
 impl Link {
-    pub(super) fn subscribe(&self, waker: &Waker) -> (Option<Ticket>, Reachability) {
+    pub(super) fn subscribe(&self, waker: &Waker) -> (Option<SubscriptionId>, Reachability) {
         let mut state = self.state.lock();
-        if matches!(state.0, Reachability::Lost(_)) {
+        if matches!(state.reachability, Reachability::Lost(_)) {
             // Something in this cluster changed, and it may be that its API server has come up.
             self.retry_now.notify_waiters();
         }
-        (state.1.add(&(), waker), state.0.clone())
+        (state.subscribers.add(&(), waker), state.reachability.clone())
     }
 
-    pub(super) fn unsubscribe(&self, ticket: Ticket) {
-        self.state.lock().1.remove(ticket);
+    pub(super) fn unsubscribe(&self, id: SubscriptionId) {
+        self.state.lock().subscribers.remove(id);
     }
 
-    /// Takes in that a request through `store` had no answer. Subscribers are woken by the next verdict, or have been
-    /// by a later one than theirs.
-    pub(crate) fn doubt(&self, store: &Arc<Store>) {
+    /// Asks for a probe at once, because a request through `store` had no answer. Its result wakes the subscribers.
+    /// If `store` is no longer current, a later probe has woken them already.
+    pub(crate) fn probe_again(&self, store: &Arc<Store>) {
         let mut state = self.state.lock();
-        if matches!(&state.0, Reachability::Connected(current) if Arc::ptr_eq(current, store)) {
-            state.0 = Reachability::Undecided;
+        if matches!(&state.reachability, Reachability::Connected(current) if Arc::ptr_eq(current, store)) {
+            state.reachability = Reachability::Undecided;
             self.check_now.notify_one();
         }
     }
 
     fn publish(&self, reachability: Reachability) {
         let mut state = self.state.lock();
-        let is_news = match (&state.0, &reachability) {
+        let has_changed = match (&state.reachability, &reachability) {
             (_, Reachability::Undecided) => false,
             (Reachability::Connected(old), Reachability::Connected(new)) => !Arc::ptr_eq(old, new),
             (Reachability::Lost(old), Reachability::Lost(new)) => old != new,
             _ => true,
         };
-        state.0 = reachability;
-        if is_news {
-            state.1.wake_all();
+        state.reachability = reachability;
+        if has_changed {
+            state.subscribers.wake_all();
         }
     }
 }
@@ -127,7 +134,8 @@ impl Prober {
                 }
             };
             if ending.has_answered {
-                (has_answered, ongoing) = (true, None);
+                has_answered = true;
+                ongoing = None;
             }
             let Some((sent, error)) = ending.failure else { continue };
             let outage = ongoing.get_or_insert(Outage { since: sent, failures: 0, cause: Cause::default() });
@@ -142,7 +150,8 @@ impl Prober {
     }
 
     async fn keep_using(&self, server: Arc<dyn Server>) -> Ending {
-        let (dialled, mut caches) = (Instant::now(), None);
+        let dialled = Instant::now();
+        let mut caches = None;
         loop {
             let sent = self.clock.now();
             if let Err(error) = server.ping().await {
@@ -150,7 +159,7 @@ impl Prober {
             }
             let store = caches.get_or_insert_with(|| Arc::new(Store::for_workload(server.clone())));
             // An API server that has lost its etcd still answers probes.
-            if dialled.elapsed() >= FAILING_WATCH_PATIENCE && store.has_failing_watch() {
+            if dialled.elapsed() >= TOLERATED_WATCH_FAILURE && store.has_failing_watch() {
                 return Ending { has_answered: true, failure: None };
             }
             self.link.publish(Reachability::Connected(store.clone()));

@@ -1,15 +1,15 @@
 use std::convert::Infallible;
 
 use async_trait::async_trait;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Node, Secret};
 use keelwright_api::cluster::Machine;
 use keelwright_api::meta::Condition;
-use keelwright_client::ServerError;
+use keelwright_client::{Scope, Server, ServerError};
 use serde_json::json;
 
 use super::*;
-use crate::fake_server::{FakeServer, pass_seconds, refusal};
-use crate::{Context, Controller, Effects, Engine, Plan};
+use crate::fake_server::{FakeServer, refusal, sleep_seconds};
+use crate::{Context, Controller, Effects, Engine, Error, Plan, View};
 
 /// Knows nothing of any grace. It reports whatever goes wrong at once, on the Cluster and on a Machine.
 struct Reporter;
@@ -32,7 +32,7 @@ impl Controller for Reporter {
 
     fn plan(cluster: &Cluster, (machine, problem): &Self::Observed, context: &Context) -> Plan<Cluster> {
         let mut plan = Plan::new(cluster, context);
-        let condition = Condition::new(CONNECTED, problem.is_none(), "Seen")
+        let condition = Condition::new(REMOTE_CONNECTION_PROBE, problem.is_none(), "Seen")
             .with_message(problem.clone().unwrap_or_default());
         plan.update_status(machine, |machine| {
             machine.status.get_or_insert_default().conditions.set(condition.clone());
@@ -70,13 +70,13 @@ async fn managing(backends: &[FakeServer]) -> FakeServer {
         Engine::with(Arc::new(management.clone()), balancer, Clock::simulated(Timestamp::UNIX_EPOCH));
     engine.register(Reporter);
     tokio::spawn(engine.run());
-    pass_seconds(1).await;
+    sleep_seconds(1).await;
     management
 }
 
 fn problem(management: &FakeServer) -> String {
     let cluster: Cluster = serde_json::from_value(management.stored::<Cluster>("demo")).unwrap();
-    cluster.status.unwrap().conditions.get(CONNECTED).unwrap().message.clone()
+    cluster.status.unwrap().conditions.get(REMOTE_CONNECTION_PROBE).unwrap().message.clone()
 }
 
 fn silence(cause: &str) -> ServerError {
@@ -84,19 +84,19 @@ fn silence(cause: &str) -> ServerError {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_outage_shows_in_no_status_for_50_seconds_even_if_a_pass_meets_it_before_the_probe() {
+async fn an_outage_shows_in_no_status_for_50_seconds_even_if_a_reconcile_meets_it_before_the_probe() {
     let backend = FakeServer::default();
     let management = managing(std::slice::from_ref(&backend)).await;
     let writes = management.count("patch");
     backend.fail("", silence("refused"));
-    management.put::<Cluster>("demo", json!({ "metadata": { "labels": { "wakes": "the pass" } } }));
-    pass_seconds(49).await;
+    management.put::<Cluster>("demo", json!({ "metadata": { "labels": { "wakes": "the reconcile" } } }));
+    sleep_seconds(49).await;
     assert_eq!((management.count("patch"), problem(&management).as_str()), (writes, ""));
 
-    pass_seconds(2).await;
+    sleep_seconds(2).await;
     assert_eq!(problem(&management), "the cluster's API server does not answer: refused");
     backend.recover();
-    pass_seconds(6).await;
+    sleep_seconds(6).await;
     assert_eq!(problem(&management), "");
 }
 
@@ -110,7 +110,7 @@ async fn a_cluster_that_has_never_answered_has_no_grace_and_shows_its_latest_err
     let writes = management.count("patch Cluster");
     for seconds in 0..600 {
         backend.fail("", silence(&format!("the certificate expired {seconds} s ago")));
-        pass_seconds(1).await;
+        sleep_seconds(1).await;
     }
     assert!(problem(&management).contains("the certificate expired"));
     assert_eq!(management.count("patch Cluster"), writes + 1);
@@ -123,7 +123,7 @@ async fn one_bad_api_server_behind_a_balancer_is_left_for_another() {
         let management = managing(&backends).await;
         backends[0].fail(failing, refusal(500, "etcd is away"));
         backends[0].break_watches(&refusal(410, "too old"));
-        pass_seconds(90).await;
+        sleep_seconds(90).await;
         assert_eq!((problem(&management).as_str(), backends[1].count("list")), ("", 1), "{failing:?} fails");
     }
 }

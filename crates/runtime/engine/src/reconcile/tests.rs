@@ -9,7 +9,7 @@ use serde_json::json;
 use tracing::span::{Attributes, Id, Record};
 
 use super::*;
-use crate::fake_server::{FakeServer, pass_seconds, refusal};
+use crate::fake_server::{FakeServer, refusal, sleep_seconds};
 use crate::{Clock, Effects, Engine, WAITING};
 
 /// Labels the Node that the Cluster's label `target` names, and counts its MachineDeployments.
@@ -29,7 +29,9 @@ impl Controller for Labeller {
 
     fn plan(cluster: &Cluster, (node, deployments): &Self::Observed, context: &Context) -> Plan<Cluster> {
         let mut plan = Plan::new(cluster, context);
-        node.iter().for_each(|node| plan.update(node, |node| node.set_label("seen", "yes")));
+        if let Some(node) = node {
+            plan.update(node, |node| node.set_label("seen", "yes"));
+        }
         plan.object.set_label("deployments", deployments.to_string());
         if cluster.is_deleting() {
             plan.release();
@@ -47,10 +49,10 @@ async fn run_on(server: &FakeServer) {
     let mut engine = Engine::with(Arc::new(server.clone()), Arc::new(KubeConnector), clock);
     engine.register(Labeller);
     tokio::spawn(engine.run());
-    pass_seconds(10).await;
+    sleep_seconds(10).await;
 }
 
-fn aim(server: &FakeServer, target: &str) {
+fn set_target(server: &FakeServer, target: &str) {
     server.put::<Cluster>("demo", json!({ "metadata": { "labels": { "target": target } }, "spec": {} }));
 }
 
@@ -64,8 +66,10 @@ fn waiting(server: &FakeServer) -> String {
 #[tokio::test(start_paused = true)]
 async fn a_failed_write_whose_target_cannot_be_read_holds_up_only_plans_that_need_it() {
     let server = FakeServer::default();
-    ["broken", "sound"].into_iter().for_each(|name| server.put::<Node>(name, json!({})));
-    aim(&server, "broken");
+    for name in ["broken", "sound"] {
+        server.put::<Node>(name, json!({}));
+    }
+    set_target(&server, "broken");
     server.fail("patch Node", refusal(500, "the webhook is down"));
     server.fail("get Node", refusal(500, "conversion is down"));
     run_on(&server).await;
@@ -75,14 +79,14 @@ async fn a_failed_write_whose_target_cannot_be_read_holds_up_only_plans_that_nee
     server.recover();
     server.fail("get Node", refusal(500, "conversion is down"));
     let reads = server.count("get Node");
-    aim(&server, "sound");
-    pass_seconds(2).await;
+    set_target(&server, "sound");
+    sleep_seconds(2).await;
     assert_eq!(server.stored::<Node>("sound")["metadata"]["labels"]["seen"], "yes");
     assert_eq!((waiting(&server).as_str(), server.count("get Node")), ("", reads));
 
     server.recover();
-    aim(&server, "broken");
-    pass_seconds(2).await;
+    set_target(&server, "broken");
+    sleep_seconds(2).await;
     assert_eq!(server.stored::<Node>("broken")["metadata"]["labels"]["seen"], "yes");
 }
 
@@ -95,19 +99,19 @@ async fn an_object_that_cannot_be_parsed_is_still_counted_and_can_be_deleted() {
         &json!({ "clusterName": "demo", "rollout": { "after": "9999-12-31T23:59:59Z" } }),
     );
     server.put::<MachineDeployment>("odd", json!({ "spec": spec }));
-    aim(&server, "nothing");
+    set_target(&server, "nothing");
     run_on(&server).await;
     assert_eq!(server.stored::<Cluster>("demo")["metadata"]["labels"]["deployments"], "1");
 
     server.put::<Cluster>("demo", json!({ "spec": { "controlPlaneEndpoint": { "port": 1_u64 << 40 } } }));
-    pass_seconds(2).await;
+    sleep_seconds(2).await;
     assert!(
         waiting(&server).contains("is malformed: spec.controlPlaneEndpoint.port: "),
         "{}",
         waiting(&server)
     );
     server.put::<Cluster>("demo", json!({ "metadata": { "deletionTimestamp": "2026-01-01T00:00:00Z" } }));
-    pass_seconds(2).await;
+    sleep_seconds(2).await;
     assert_eq!(server.stored::<Cluster>("demo")["metadata"]["finalizers"], json!([]));
 }
 
@@ -120,7 +124,7 @@ async fn a_reference_at_an_old_api_version_is_renewed_once_though_the_planner_do
     };
     let metadata = json!({ "labels": { "seen": "yes" }, "ownerReferences": owner("v1alpha3") });
     server.put::<Node>("a", json!({ "metadata": metadata }));
-    aim(&server, "a");
+    set_target(&server, "a");
     run_on(&server).await;
     assert_eq!(server.stored::<Node>("a")["metadata"]["ownerReferences"], owner("v1beta2"));
     assert_eq!(server.count("patch Node"), 1);
@@ -159,7 +163,7 @@ async fn a_404_that_repeats_is_logged_and_named() {
     {
         let server = FakeServer::default();
         server.put::<Node>("a", json!({}));
-        aim(&server, "a");
+        set_target(&server, "a");
         server.fail(requests, refusal(404, message));
         run_on(&server).await;
         assert!(warnings.lock().iter().any(|warning| warning.ends_with(message)), "{message}");

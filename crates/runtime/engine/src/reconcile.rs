@@ -1,4 +1,4 @@
-//! One pass over one object: gate, observe, plan, apply, report.
+//! Reconciling one object: gate, observe, plan, apply, report.
 
 mod apply;
 mod gate;
@@ -10,42 +10,39 @@ mod unconfirmed;
 use std::time::Duration;
 
 use jiff::Timestamp;
-
-use self::apply::Applier;
-use self::gate::{Belonging, Gate};
-pub(crate) use self::gate::{cluster_of, pause_of};
-use crate::reasons;
 use keelwright_contract::owners;
 use keelwright_metrics::Presence;
 use keelwright_object::{ApiObject, Key, Kind, Object, Resource};
 
+use self::apply::Applier;
+use self::gate::{ClusterLookup, Gate};
 use self::loops::LoopBreaker;
 use self::unconfirmed::UnconfirmedWrites;
-use crate::engine::Shared;
+use crate::shared::Shared;
 use crate::state::State;
 use crate::store::{Entry, OwnerVersion};
 use crate::wake::Subscription;
-use crate::{Context, Controller, Error, Plan, View, Wait};
+use crate::{Context, Controller, Error, Plan, View, Wait, reasons};
 
 const OBSERVE_DEADLINE: Duration = Duration::from_secs(90);
 /// A conflict ends by itself once the cache has caught up. One that does not, like the 404 for a namespace that is
 /// missing, is a failure like any other.
 const MOST_UNREPORTED_CONFLICTS: u32 = 8;
 
-/// What one pass leaves for the next over the same object. Losing it is harmless.
+/// What is kept in memory between the reconciles of one object. Losing it is harmless.
 #[derive(Default)]
 pub(crate) struct Memory {
     subscriptions: Vec<Subscription>,
     pub(crate) objects_read: usize,
     unconfirmed: UnconfirmedWrites,
     loops: LoopBreaker,
-    /// Passes in a row that left the status to the next one.
+    /// Reconciles in a row that left the status to the next one.
     unreported: u32,
     /// Since when an interim status has been held back.
     withheld_since: Option<Timestamp>,
-    /// Passes in a row that were refused as if they had acted on an outdated view.
+    /// Reconciles in a row that were refused as if they had acted on an outdated view.
     conflicts: u32,
-    /// Counts the object among those that wait.
+    /// Counts the object in the metric of waiting objects.
     waiting: Option<Presence>,
 }
 
@@ -54,7 +51,7 @@ impl Memory {
         self.loops.sweep(now);
     }
 
-    /// Whether the next pass is likely to mend the error, so that it is worth no word.
+    /// Whether the next reconcile is likely to fix the error, so that it is neither logged nor reported.
     fn expects(&self, error: &Error) -> bool {
         error.is_stale_view() && self.conflicts < MOST_UNREPORTED_CONFLICTS
     }
@@ -62,12 +59,16 @@ impl Memory {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
+    /// The object no longer exists, or is not for this controller.
     Gone,
-    Done { again_in: Option<Duration> },
+    Done {
+        again_in: Option<Duration>,
+    },
+    /// It is retried with back-off.
     Failed,
 }
 
-/// How far a pass gets without writing.
+/// What a reconcile decides before it writes anything.
 enum Decision<C: Controller> {
     Nothing,
     Paused(String),
@@ -75,6 +76,7 @@ enum Decision<C: Controller> {
     Apply { stored: C::Object, plan: Box<Plan<C::Object, C::Action>> },
 }
 
+/// Reconciles [`once`], logs a failure, and keeps the subscriptions that trigger the next reconcile.
 pub(crate) async fn run<C: Controller>(
     controller: &C,
     shared: &Shared,
@@ -83,7 +85,7 @@ pub(crate) async fn run<C: Controller>(
     memory: &mut Memory,
 ) -> Outcome {
     tracing::trace!("pass over {} {key}", Resource::of::<C::Object>().kind);
-    let outcome = match reconcile(controller, shared, key, &view, memory).await {
+    let outcome = match once(controller, shared, key, &view, memory).await {
         Ok(outcome) => {
             memory.conflicts = 0;
             outcome
@@ -102,7 +104,8 @@ pub(crate) async fn run<C: Controller>(
     outcome
 }
 
-pub(crate) async fn reconcile<C: Controller>(
+/// Gates, observes, plans and applies. If the view is incomplete afterwards, the result means nothing.
+pub(crate) async fn once<C: Controller>(
     controller: &C,
     shared: &Shared,
     key: &Key,
@@ -150,14 +153,14 @@ async fn decide<C: Controller>(
     if !C::concerns(object) {
         return Ok(Decision::Nothing);
     }
-    let belonging = Belonging::of(object, view).await?;
-    if !C::IN_EVERY_SHARD && !shared.shard.includes(object, belonging.cluster()) {
+    let lookup = ClusterLookup::of(object, view).await?;
+    if !C::IN_EVERY_SHARD && !shared.shard.includes(object, lookup.cluster()) {
         controller.forget(&object.key());
         return Ok(Decision::Nothing);
     }
-    match gate::of::<C>(object, &belonging) {
+    match gate::of::<C>(object, &lookup) {
         Gate::Open => {}
-        Gate::Blocked(_) if !C::NEEDS_CLUSTER && matches!(belonging, Belonging::Unknown) => {}
+        Gate::Blocked(_) if !C::NEEDS_CLUSTER && matches!(lookup, ClusterLookup::Unknown) => {}
         Gate::HandsOff => return Ok(Decision::Nothing),
         Gate::Paused(why) => return Ok(Decision::Paused(why)),
         Gate::Blocked(wait) => return Ok(Decision::Blocked(wait)),
@@ -174,7 +177,7 @@ async fn decide<C: Controller>(
         }
     };
     view.subject.get_or_init(|| OwnerVersion::new(object.uid(), &object.resource.api_version()));
-    let mut context = Context::new(&stored, belonging.into_cluster(), shared.clock.now());
+    let mut context = Context::new(&stored, lookup.into_cluster(), shared.clock.now());
     let observed = controller.observe(&stored, &context, view).await;
     view.confirm_workload().await?;
     let observed = observed?;
@@ -182,19 +185,19 @@ async fn decide<C: Controller>(
     context.now = shared.clock.now();
     let mut plan = Box::new(C::plan(&stored, &observed, &context));
     if shared.reaches_workloads
-        && let Some(why) = gate::veto::<C>(&plan, &context, view).await
+        && let Some(why) = gate::superseded::<C>(&plan, &context, view).await
     {
         return Ok(Decision::Paused(why));
     }
-    rejoin_owners(&mut plan.object, view).await?;
+    restore_owner_references(&mut plan.object, view).await?;
     if plan.steps.is_empty() && !stored.is_deleting() && !view.outdated_dependents.lock().is_empty() {
-        renew_references(&mut plan, view)?;
+        update_owner_api_versions(&mut plan, view)?;
     }
     Ok(Decision::Apply { stored, plan })
 }
 
-/// Brings the API version up to date in the references to the pass's object that its planner has left alone.
-fn renew_references<K: Kind, A>(plan: &mut Plan<K, A>, view: &View) -> Result<(), Error> {
+/// Updates the API version in the owner references that point to the reconciled object, where its planner has not.
+fn update_owner_api_versions<K: Kind, A>(plan: &mut Plan<K, A>, view: &View) -> Result<(), Error> {
     let owner = plan.object.clone();
     for ((resource, _), entry) in view.outdated_dependents.lock().iter() {
         plan.update(&entry.object(resource)?, |dependent| owners::add(dependent, &owner));
@@ -202,9 +205,9 @@ fn renew_references<K: Kind, A>(plan: &mut Plan<K, A>, view: &View) -> Result<()
     Ok(())
 }
 
-/// Puts back the owner references that were set aside, once their owners exist. Other providers' controllers
-/// know nothing of that annotation, so their children must find them.
-async fn rejoin_owners(object: &mut impl ApiObject, view: &View) -> Result<(), Error> {
+/// Puts back the owner references that admission moved into an annotation, once their owners exist. Other providers'
+/// controllers do not read that annotation, so each child must restore its own references.
+async fn restore_owner_references(object: &mut impl ApiObject, view: &View) -> Result<(), Error> {
     for mut reference in owners::set_aside(object.metadata()) {
         let owner = view.owner(object.namespace(), &reference).await?;
         if let Some(owner) = owner.filter(|owner| !owner.is_deleting()) {

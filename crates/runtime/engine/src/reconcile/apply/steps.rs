@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use crate::reasons;
 use keelwright_client::ServerError;
 use keelwright_object::ApiObject;
 
 use super::Applier;
-use crate::events::News;
-use crate::pass::loops::{self, Footprint, Subject};
-use crate::{Controller, Error, Step, Verb, Wait, Write};
+use crate::events::NewEvent;
+use crate::reconcile::loops::{self, Footprint, Subject};
+use crate::{Controller, Error, Step, Verb, Wait, Write, reasons};
 
 const ACTION_DEADLINE: Duration = Duration::from_secs(5 * 60);
 
@@ -20,6 +19,8 @@ pub(super) enum Progress {
     Made,
     /// The loop breaker or a pause stopped them.
     Held,
+    /// An eviction was refused, which does not stop the steps after it.
+    Refused,
 }
 
 impl Applier<'_> {
@@ -66,14 +67,15 @@ impl Applier<'_> {
         step: Step<C::Action>,
         footprint: Footprint,
     ) -> Result<(), Error> {
-        let (text, news) = (step.to_string(), News::of_step(&step));
+        let (text, event) = (step.to_string(), NewEvent::of_step(&step));
         if matches!(step, Step::Workload(_) | Step::Act(_)) {
-            self.view.give_up_seat();
+            self.view.release_permit();
         }
-        let mut futile = Footprint::new();
+        let mut dropped = Footprint::new();
         match step {
             Step::Write(write) | Step::Adopt(write) => {
-                futile = loops::applied_fields(&write, &self.effects.write_listing_losses(&write).await?);
+                dropped =
+                    loops::applied_fields(&write, &self.effects.write_and_find_dropped_fields(&write).await?);
             }
             Step::Workload(write) => match self.effects.write_in_workload(&write).await {
                 Err(Error::Server { source: ServerError::Refused { code, message }, .. })
@@ -94,9 +96,9 @@ impl Applier<'_> {
             }
         }
         tracing::info!("{:?}: {text}", self.object);
-        self.shared.events.record(&self.object, news, self.now());
+        self.shared.events.record(&self.object, event, self.now());
         self.memory.loops.record(footprint, self.now());
-        self.memory.loops.trip(futile, self.now());
+        self.memory.loops.record_dropped(dropped, self.now());
         Ok(())
     }
 
@@ -114,8 +116,8 @@ impl Applier<'_> {
     }
 }
 
-/// The step, if it applies to an object that exists. Later steps do not rest on that, so one field that is
-/// fought over need not hold them up.
+/// The write, if the step is a server-side apply to an object that exists. Later steps do not depend on it, so they
+/// go ahead even if the loop breaker holds it.
 pub(super) fn repair<A>(step: &Step<A>) -> Option<&Write> {
     match step {
         Step::Write(write @ Write { verb: Verb::Apply { .. }, .. }) if !write.creates() => Some(write),

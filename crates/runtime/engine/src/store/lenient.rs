@@ -7,27 +7,28 @@ use serde_json::Value;
 /// Each costs another parse.
 const MOST_DROPPED_FIELDS: usize = 16;
 
-/// What a reader can do without.
+/// Which fields may be dropped if they cannot be parsed.
 #[derive(Clone, Copy)]
 pub(crate) enum Leniency {
-    /// A status, which is rebuilt. Of an object that is being deleted also the spec, from which nothing is made any more.
+    /// Those of the status, which is rebuilt anyway. Those of the spec too, if the object is being deleted.
     Status,
-    /// The reader only counts and selects.
+    /// Those of the spec too, for a reader that only counts and selects.
     AnyField,
 }
 
 /// The first field that had to stay and could not be parsed.
 #[derive(Debug)]
-pub(super) struct Flaw {
+pub(super) struct BadField {
     pub(super) field: String,
     pub(super) cause: serde_json::Error,
 }
 
-pub(super) fn parse<T: DeserializeOwned>(json: &str, leniency: Leniency) -> Result<T, Flaw> {
-    let unplaced = |cause| Flaw { field: String::new(), cause };
+pub(super) fn parse<T: DeserializeOwned>(json: &str, leniency: Leniency) -> Result<T, BadField> {
+    let unplaced = |cause| BadField { field: String::new(), cause };
     let mut object: Value = serde_json::from_str(json).map_err(unplaced)?;
     let is_deleting = object["metadata"]["deletionTimestamp"].is_string();
-    let (mut first, mut dropped) = (None, 0);
+    let mut first = None;
+    let mut dropped = 0;
     loop {
         // With one field to a line, the line of an error tells its field.
         let cause = match serde_json::from_str(&format!("{object:#}")) {
@@ -36,17 +37,17 @@ pub(super) fn parse<T: DeserializeOwned>(json: &str, leniency: Leniency) -> Resu
         };
         let mut path = Vec::new();
         find_line(&object, &mut cause.line().saturating_sub(usize::from(cause.column() == 0)), &mut path);
-        let flaw = Flaw { field: path.join("."), cause };
+        let bad_field = BadField { field: path.join("."), cause };
         let may_go = match path.first().map(String::as_str) {
             Some("status") => true,
             Some("spec") => path.len() > 1 && (is_deleting || matches!(leniency, Leniency::AnyField)),
             _ => false,
         };
         if !may_go || dropped == MOST_DROPPED_FIELDS {
-            return Err(first.unwrap_or(flaw));
+            return Err(first.unwrap_or(bad_field));
         }
         remove(&mut object, &path);
-        first.get_or_insert(flaw);
+        first.get_or_insert(bad_field);
         dropped += 1;
     }
 }
@@ -109,7 +110,7 @@ mod tests {
     }
 
     #[test]
-    fn a_flaw_in_a_spec_is_named_unless_the_object_is_only_counted_or_is_being_deleted() {
+    fn a_bad_field_in_a_spec_is_named_unless_the_object_is_only_counted_or_is_being_deleted() {
         let mut pod = json!({ "spec": { "containers": [], "nodeName": "n", "priority": 1_u64 << 40 } });
         assert_eq!(parse::<Pod>(&pod.to_string(), Leniency::Status).unwrap_err().field, "spec.priority");
         let node =

@@ -1,6 +1,5 @@
 //! Writes the status, with the engine's own conditions.
 
-use crate::reasons;
 use jiff::Timestamp;
 use keelwright_metrics::METRICS;
 use keelwright_object::Kind;
@@ -8,11 +7,59 @@ use keelwright_object::json::to_json;
 use serde_json::Value;
 
 use super::Applier;
-use crate::events::News;
-use crate::pass::loops::{self, Subject};
-use crate::{Error, Wait, Write, conditions};
+use crate::events::NewEvent;
+use crate::reconcile::loops::{self, Subject};
+use crate::{Error, Plan, Wait, Write, adoption, conditions, reasons};
+
+/// When a status that has changed is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum StatusWrite {
+    Immediate,
+    /// It may wait, so that a later one takes its place. See [`Plan::interim`].
+    Deferred,
+    Skipped,
+}
 
 impl Applier<'_> {
+    /// What went wrong in applying a plan. It is reported before what the planner waits for.
+    pub(super) async fn failures(&self, step_error: Option<&Error>) -> Vec<Wait> {
+        let mut failures = Vec::new();
+        failures.extend(step_error.map(|error| Wait::new(reasons::STEP_FAILED, error)));
+        failures.extend(self.refusals.iter().cloned());
+        failures.extend(self.loop_reports().await);
+        failures
+    }
+
+    pub(super) fn status_write_for<K, A>(
+        &self,
+        plan: &Plan<K, A>,
+        failures: &[Wait],
+        stored: &Value,
+    ) -> StatusWrite {
+        // A provisional plan writes a status only to say what it waits for, or to take that back.
+        let has_nothing_to_say = plan.is_provisional
+            && failures.is_empty()
+            && plan.waits.is_empty()
+            && !self.object.body["status"].is_object();
+        if self.status_write == StatusWrite::Skipped || has_nothing_to_say {
+            StatusWrite::Skipped
+        } else if plan.is_interim && failures.is_empty() && !is_misleading(stored) {
+            StatusWrite::Deferred
+        } else {
+            StatusWrite::Immediate
+        }
+    }
+
+    /// Writes the engine's own conditions, and leaves the rest of the status as it is stored.
+    pub(super) async fn report_conditions(
+        &mut self,
+        pause: Option<&str>,
+        waits: &[Wait],
+    ) -> Result<(), Error> {
+        let stored = self.object.body["status"].clone();
+        self.report(&stored, stored.clone(), pause, waits).await.map(drop)
+    }
+
     /// Returns false if the loop breaker held the write.
     pub(super) async fn report(
         &mut self,
@@ -25,7 +72,7 @@ impl Applier<'_> {
         let withheld_since = self.memory.withheld_since.take();
         self.memory.waiting =
             waits.first().map(|wait| METRICS.waits(&self.object.resource.kind, wait.reason.as_str()));
-        if !self.reports {
+        if self.status_write == StatusWrite::Skipped {
             return Ok(true);
         }
         match self.secondary_condition {
@@ -34,22 +81,25 @@ impl Applier<'_> {
             None => conditions::report(&mut new, pause, waits),
         }
         let Some(write) = Write::replace_status(&self.object, old, new, self.now()) else { return Ok(true) };
-        self.memory.withheld_since = self.is_interim.then(|| withheld_since.unwrap_or(self.now()));
+        if self.status_write == StatusWrite::Deferred {
+            self.memory.withheld_since = Some(withheld_since.unwrap_or(self.now()));
+        }
         if self.status_due().is_some_and(|due| self.now() < due) {
             return Ok(true);
         }
         let is_written = self.write_own(&write).await?;
         self.memory.withheld_since = None;
-        let news = waits.first().filter(|_| is_written).and_then(|wait| News::of_wait(wait, old));
-        self.shared.events.record(&self.object, news, self.now());
+        if is_written && let Some(wait) = waits.first() {
+            self.shared.events.record(&self.object, NewEvent::of_wait(wait, old), self.now());
+        }
         Ok(is_written)
     }
 
     pub(super) fn status_due(&self) -> Option<Timestamp> {
-        self.memory.withheld_since?.checked_add(self.shared.store.strain.patience()).ok()
+        self.memory.withheld_since?.checked_add(self.shared.store.latency.interim_delay()).ok()
     }
 
-    pub(super) async fn loop_reports(&self) -> Vec<Wait> {
+    async fn loop_reports(&self) -> Vec<Wait> {
         let mut reports = Vec::new();
         for subject in self.memory.loops.loops() {
             let what = match subject {
@@ -75,10 +125,10 @@ impl Applier<'_> {
 }
 
 /// Whether the stored status is about an earlier spec, or about a pause or a failure that has ended.
-pub(super) fn is_misleading(object: &Value) -> bool {
+fn is_misleading(object: &Value) -> bool {
     let (status, generation) = (&object["status"], &object["metadata"]["generation"]);
     let is_outdated = status.get("observedGeneration").is_some_and(|observed| observed != generation);
-    is_outdated || conditions::tells_of_a_standstill(status)
+    is_outdated || conditions::reports_pause_or_failure(status)
 }
 
 /// The planner's status, with `observedGeneration` if it is to advance and the kind has such a field.
@@ -90,7 +140,7 @@ pub(super) fn planned_status<K: Kind>(mut object: Value, has_observed: bool) -> 
     }
     let mut status = object["status"].take();
     if has_observed {
-        conditions::drop_predecessors_status(&mut status);
+        adoption::drop_upstream_status(&mut status);
     }
     status
 }

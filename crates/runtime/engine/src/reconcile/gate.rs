@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use crate::reasons;
 use keelwright_api::annotations;
 use keelwright_api::cluster::Cluster;
 use keelwright_contract::membership::cluster_named_by;
@@ -10,7 +9,7 @@ use keelwright_contract::owners;
 use keelwright_object::{ApiObject, Key, Object};
 
 use crate::manager::Superseded;
-use crate::{Context, Controller, Error, Plan, View, Wait};
+use crate::{Context, Controller, Error, Plan, View, Wait, reasons};
 
 /// Longer than any real chain, such as infrastructure machine, Machine, MachineSet, MachineDeployment, Cluster.
 const LONGEST_OWNER_CHAIN: usize = 8;
@@ -25,13 +24,13 @@ pub(super) enum Gate {
 }
 
 /// The Cluster that an object belongs to.
-pub(super) enum Belonging {
+pub(super) enum ClusterLookup {
     Unknown,
     Missing(String),
     Found(Box<Cluster>),
 }
 
-impl Belonging {
+impl ClusterLookup {
     pub(super) async fn of(object: &Object, view: &View) -> Result<Self, Error> {
         let Some(name) = cluster_name(object, view).await? else { return Ok(Self::Unknown) };
         let cluster = view.cluster(Key::new(object.namespace(), &name))?;
@@ -67,19 +66,19 @@ async fn cluster_name(object: &Object, view: &View) -> Result<Option<String>, Er
     Ok(None)
 }
 
-/// The gate for one controller's pass over an object.
-pub(super) fn of<C: Controller>(object: &Object, belonging: &Belonging) -> Gate {
+/// Whether this controller may work on the object.
+pub(super) fn of<C: Controller>(object: &Object, lookup: &ClusterLookup) -> Gate {
     if !C::RECORDS_MANAGER {
-        return decide(object, belonging, C::FINALIZER);
+        return decide(object, lookup, C::FINALIZER);
     }
-    let cluster = belonging.cluster();
+    let cluster = lookup.cluster();
     let is_paused_by_others = Superseded::of(object).is_none() && pause(object, cluster).is_some();
     if is_moving(object, cluster) || is_paused_by_others { Gate::HandsOff } else { Gate::Open }
 }
 
 /// Why a plan may not run although the gate was open: the workload cluster names another manager, and the Cluster
-/// has yet to note that. Plans without effects do not ask, so a fleet at rest costs nothing.
-pub(super) fn veto<'a, C: Controller>(
+/// does not record that yet. Only plans with effects ask, so a fleet at rest makes no requests.
+pub(super) fn superseded<'a, C: Controller>(
     plan: &Plan<C::Object, C::Action>,
     context: &'a Context,
     view: &'a View,
@@ -89,8 +88,8 @@ pub(super) fn veto<'a, C: Controller>(
     async move { Superseded::by_the_record(cluster?, view).await.map(|why| why.to_string()) }
 }
 
-fn decide(object: &impl ApiObject, belonging: &Belonging, finalizer: Option<&str>) -> Gate {
-    let cluster = belonging.cluster();
+fn decide(object: &impl ApiObject, lookup: &ClusterLookup, finalizer: Option<&str>) -> Gate {
+    let cluster = lookup.cluster();
     // While `orphan` is there, the garbage collector is still detaching children that must survive.
     let is_not_ours_to_finalize =
         object.has_finalizer("orphan") || !finalizer.is_some_and(|ours| object.has_finalizer(ours));
@@ -101,25 +100,31 @@ fn decide(object: &impl ApiObject, belonging: &Belonging, finalizer: Option<&str
         let will_end = object.is_deleting() && cluster.and_then(Superseded::of).is_none();
         return Gate::Paused(if will_end { format!("{why}; deletion waits until that ends") } else { why });
     }
-    match belonging {
-        Belonging::Unknown if !object.is_deleting() => {
+    match lookup {
+        ClusterLookup::Unknown if !object.is_deleting() => {
             Gate::Blocked(Wait::new(reasons::NO_CLUSTER, "No Cluster or Machine refers to it yet"))
         }
-        Belonging::Missing(name) if !object.is_deleting() => {
+        ClusterLookup::Missing(name) if !object.is_deleting() => {
             Gate::Blocked(Wait::new(reasons::CLUSTER_MISSING, format!("Cluster {name} does not exist")))
         }
         _ => Gate::Open,
     }
 }
 
-pub(crate) async fn cluster_of(object: &Object, view: &View) -> Result<Option<Cluster>, Error> {
-    Ok(Belonging::of(object, view).await?.into_cluster())
-}
+impl View {
+    /// The Cluster that another object belongs to, as [`Context::cluster`] shows it.
+    pub async fn cluster_of(&self, object: &Object) -> Result<Option<Cluster>, Error> {
+        Ok(ClusterLookup::of(object, self).await?.into_cluster())
+    }
 
-pub(crate) async fn pause_of(object: &Object, view: &View) -> Result<Option<String>, Error> {
-    let cluster = cluster_of(object, view).await?;
-    let moving = || format!("{} {} is being moved", object.resource.kind, object.name());
-    Ok(is_moving(object, cluster.as_ref()).then(moving).or_else(|| pause(object, cluster.as_ref())))
+    /// Why the gate keeps controllers away from another object, if that is paused or being moved.
+    pub async fn pause_of(&self, object: &Object) -> Result<Option<String>, Error> {
+        let cluster = self.cluster_of(object).await?;
+        if is_moving(object, cluster.as_ref()) {
+            return Ok(Some(format!("{} {} is being moved", object.resource.kind, object.name())));
+        }
+        Ok(pause(object, cluster.as_ref()))
+    }
 }
 
 fn is_moving(object: &impl ApiObject, cluster: Option<&Cluster>) -> bool {
@@ -154,10 +159,10 @@ mod tests {
     use super::*;
     use crate::testing::object;
 
-    fn cluster(paused: bool) -> Belonging {
+    fn cluster(paused: bool) -> ClusterLookup {
         let mut cluster = Cluster::new("c", Default::default());
         cluster.spec.paused = Some(paused);
-        Belonging::Found(cluster.into())
+        ClusterLookup::Found(cluster.into())
     }
 
     fn deleted(finalizers: &[&str]) -> ConfigMap {
@@ -183,7 +188,7 @@ mod tests {
 
     #[test]
     fn a_missing_cluster_blocks_creation_and_not_release() {
-        let missing = Belonging::Missing("c".into());
+        let missing = ClusterLookup::Missing("c".into());
         let wait = Wait::new(reasons::CLUSTER_MISSING, "Cluster c does not exist");
         assert_eq!(decide(&object("a", "uid"), &missing, Some("ours")), Gate::Blocked(wait));
         assert_eq!(decide(&deleted(&["ours"]), &missing, Some("ours")), Gate::Open);
@@ -193,7 +198,7 @@ mod tests {
     fn nothing_is_cleaned_up_for_an_object_that_a_move_deletes() {
         let mut moved = deleted(&["ours"]);
         moved.set_annotation(annotations::DELETE_FOR_MOVE, "");
-        assert_eq!(decide(&moved, &Belonging::Missing("c".into()), Some("ours")), Gate::HandsOff);
+        assert_eq!(decide(&moved, &ClusterLookup::Missing("c".into()), Some("ours")), Gate::HandsOff);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use keelwright_object::{ApiObject, Object};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::Write;
+use super::Write;
 
 /// A [`Record`] of the intent that was last applied.
 pub(crate) const APPLIED: &str = "keelwright.io/applied";
@@ -38,7 +38,7 @@ impl Intent {
     /// and [`Plan::share`](crate::Plan::share) keep those right.
     pub fn new(mut object: Object) -> Self {
         drop_null_members(&mut object.body);
-        // A copy of another applied object must not pass on its digests.
+        // A copy of another applied object must not carry its digests.
         object.remove_annotation(APPLIED);
         object.remove_annotation(APPLIED_RESULT);
         let record = Record {
@@ -143,9 +143,11 @@ impl Comparison {
 /// Go's encoder leaves out empty values, so the absence of one loses nothing.
 fn find_lost(path: &str, wanted: &Value, live: &Value, lost: &mut Vec<String>) {
     match (wanted, live) {
-        (Value::Object(members), _) => members
-            .iter()
-            .for_each(|(name, member)| find_lost(&format!("{path}.{name}"), member, &live[name], lost)),
+        (Value::Object(members), _) => {
+            for (name, member) in members {
+                find_lost(&format!("{path}.{name}"), member, &live[name], lost);
+            }
+        }
         (Value::Array(items), Value::Array(stored)) => {
             // Where other writers share a list, or the server sorts it, positions say nothing.
             let has_field = |name: &String| stored.iter().any(|item| !item[name].is_null());

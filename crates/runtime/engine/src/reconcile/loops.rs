@@ -11,10 +11,10 @@ use crate::{Verb, Write};
 
 /// How often the same value may be written to the same field in a row before that counts as a loop.
 const TOLERATED_REPEATS: u32 = 8;
-/// The length of a streak that is known to be hopeless, which earns the longest delay.
-const FUTILE: u32 = u32::MAX;
+/// The streak length for a field that the server drops. It gets the longest delay at once.
+const DROPPED: u32 = u32::MAX;
 /// A write that was needed again only after this long had converged in between.
-const CALM: SignedDuration = SignedDuration::from_mins(1);
+const QUIET_PERIOD: SignedDuration = SignedDuration::from_mins(1);
 const FIRST_DELAY: SignedDuration = SignedDuration::from_secs(5);
 const LONGEST_DELAY: SignedDuration = SignedDuration::from_mins(5);
 
@@ -57,7 +57,7 @@ fn field(write: &Write, path: String) -> Subject {
     Subject::Field { resource: write.resource.clone(), key: write.key.clone(), path }
 }
 
-/// The recent steps of one object's passes, by the fingerprints of their subjects.
+/// The recent steps of one object's reconciles, by the fingerprints of their subjects.
 #[derive(Default)]
 pub(super) struct LoopBreaker(BTreeMap<u64, Streak>);
 
@@ -65,7 +65,8 @@ struct Streak {
     value: u64,
     length: u32,
     last: Timestamp,
-    /// Only of a loop or an action. Nearly all streaks are single writes, which nobody asks about.
+    /// Kept only for a loop or an action, to save memory. Nearly all streaks are single writes, which are never
+    /// reported.
     subject: Option<Box<Subject>>,
 }
 
@@ -83,7 +84,7 @@ impl Streak {
     }
 
     fn expiry(&self) -> Timestamp {
-        self.next_allowed().saturating_add(CALM).unwrap_or(self.last)
+        self.next_allowed().saturating_add(QUIET_PERIOD).unwrap_or(self.last)
     }
 }
 
@@ -105,22 +106,22 @@ impl LoopBreaker {
         }
     }
 
-    /// Trips at once, for fields that the server's own answer lacked.
-    pub(super) fn trip(&mut self, futile: Footprint, now: Timestamp) {
-        for (subject, value) in futile {
-            self.0.insert(fingerprint(&subject), Streak::new(subject, value, FUTILE, now));
+    /// Starts the longest delay at once, for fields that the server dropped from an apply.
+    pub(super) fn record_dropped(&mut self, dropped: Footprint, now: Timestamp) {
+        for (subject, value) in dropped {
+            self.0.insert(fingerprint(&subject), Streak::new(subject, value, DROPPED, now));
         }
     }
 
-    /// Such a field is missing all the time, so it is no trouble as soon as no step asks for it.
+    /// Forgets the dropped fields that no step asks for any more.
     pub(super) fn reset_unless_planned(&mut self, planned: &Footprint) {
         self.0.retain(|id, streak| {
-            streak.length != FUTILE || planned.iter().any(|(subject, _)| fingerprint(subject) == *id)
+            streak.length != DROPPED || planned.iter().any(|(subject, _)| fingerprint(subject) == *id)
         });
     }
 
-    /// Forgets the streaks that have ended. Nobody undoes an action behind our back and wakes us, so an
-    /// action has converged as soon as it is no longer planned.
+    /// Forgets the streaks that have ended. An action has converged as soon as it is no longer planned, since no
+    /// other writer can undo it and trigger a reconcile.
     pub(super) fn expire(&mut self, planned_actions: &[String], now: Timestamp) {
         self.0.retain(|_, streak| {
             now < streak.expiry()
@@ -128,11 +129,11 @@ impl LoopBreaker {
         });
     }
 
-    /// Frees the memory of ordinary writes, when no pass has come to [`expire`](Self::expire) them.
+    /// Frees the memory of ordinary writes, when no reconcile has come to [`expire`](Self::expire) them.
     pub(super) fn sweep(&mut self, now: Timestamp) {
         self.0.retain(|_, streak| streak.length >= TOLERATED_REPEATS || now < streak.expiry());
         if self.0.is_empty() {
-            // An emptied map keeps its root.
+            // An emptied `BTreeMap` keeps its root node allocated.
             self.0 = BTreeMap::new();
         }
     }
@@ -148,7 +149,7 @@ impl LoopBreaker {
     /// When a held step may be tried again, or a loop ends.
     pub(super) fn next_change(&self, now: Timestamp) -> Option<Timestamp> {
         let times = self.looping().flat_map(|streak| [streak.next_allowed(), streak.expiry()]);
-        // A loop that ended during this pass is still reported, so one more must follow.
+        // A loop that ended during this reconcile is still reported, so one more must follow.
         times.filter(|time| *time > now).min().or_else(|| self.looping().map(Streak::expiry).max())
     }
 }
@@ -212,7 +213,7 @@ mod tests {
     #[test]
     fn a_field_that_the_server_drops_is_held_at_once_and_only_while_it_is_wanted() {
         let mut breaker = LoopBreaker::default();
-        breaker.trip(label("gold"), at(0));
+        breaker.record_dropped(label("gold"), at(0));
         breaker.reset_unless_planned(&label("gold"));
         assert_eq!([299, 300].map(|second| breaker.allows(&label("gold"), at(second))), [false, true]);
         assert_eq!(breaker.loops().len(), 1);

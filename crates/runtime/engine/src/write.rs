@@ -1,5 +1,7 @@
 //! Steps: what a plan does, as printable data.
 
+mod intent;
+
 use std::fmt;
 
 use jiff::Timestamp;
@@ -8,7 +10,9 @@ use keelwright_object::json::{merge_patch, to_json};
 use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::{Value, json};
 
-use crate::{Intent, conditions};
+pub use self::intent::Intent;
+pub(crate) use self::intent::{APPLIED, APPLIED_RESULT};
+use crate::conditions;
 
 #[derive(Debug, PartialEq)]
 pub enum Step<A> {
@@ -143,7 +147,9 @@ impl Write {
         fn walk<'a>(path: &str, value: &'a Value, fields: &mut Vec<(String, &'a Value)>) {
             match value.as_object().filter(|members| !members.is_empty()) {
                 Some(members) => {
-                    members.iter().for_each(|(name, member)| walk(&format!("{path}.{name}"), member, fields))
+                    for (name, member) in members {
+                        walk(&format!("{path}.{name}"), member, fields);
+                    }
                 }
                 None => fields.push((path.trim_start_matches('.').to_owned(), value)),
             }

@@ -1,4 +1,5 @@
-//! Writes that failed, and may have happened all the same. No plan rests on their targets until those are read afresh.
+//! Writes that failed, and may have happened all the same. Their targets are read from the API server again before a
+//! plan may depend on them.
 
 use std::collections::BTreeSet;
 
@@ -9,12 +10,12 @@ use crate::{Error, View};
 #[derive(Default)]
 pub(super) struct UnconfirmedWrites {
     pub(super) recent: Vec<(Resource, Key)>,
-    /// Targets that could not be read either. They hold up only a pass that needs them.
+    /// Targets that could not be read either. They hold up only a reconcile that needs them.
     unreadable: BTreeSet<(Resource, Key)>,
 }
 
 impl UnconfirmedWrites {
-    /// Comes before a pass reads anything.
+    /// Reads the targets of the latest failed writes. Call it before a reconcile reads anything.
     pub(super) async fn read_back(&mut self, view: &View) {
         while let Some(target @ (resource, key)) = self.recent.last() {
             if view.refresh(resource, key).await.is_err() {
@@ -22,10 +23,10 @@ impl UnconfirmedWrites {
             }
             self.recent.pop();
         }
-        view.distrust(self.unreadable.iter().cloned());
+        view.track_unconfirmed(self.unreadable.iter().cloned());
     }
 
-    /// Fails if the pass has read a target that is still unconfirmed.
+    /// Fails if the reconcile has read a target that is still unconfirmed.
     pub(super) async fn check_reads(&mut self, view: &View) -> Result<(), Error> {
         let needed = view.unconfirmed_reads();
         for target @ (resource, key) in &needed {

@@ -2,20 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelwright_api::annotations::{CONVERSION_DATA, MANAGED_NODE_DOMAIN, OLDER_SPELLING};
+use keelwright_api::annotations::{CONVERSION_DATA, OLDER_SPELLING};
 use keelwright_contract::owners::SET_ASIDE;
 use keelwright_object::ApiObject;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
 
-use crate::plan::{APPLIED, APPLIED_RESULT};
 use crate::restore::RESTORE_COMPLETE;
 use crate::state::STATE_ANNOTATION;
+use crate::write::{APPLIED, APPLIED_RESULT};
 
-const INHERITED: &str = "keelwright.io/inherited";
+/// Holds an [`Inherited`], as JSON.
+pub(crate) const INHERITED: &str = "keelwright.io/inherited";
 
 /// Annotations about one object, which would be wrong on any other.
-const PERSONAL: [&str; 9] = [
+const NOT_PROPAGATED: [&str; 9] = [
     CONVERSION_DATA,
     OLDER_SPELLING,
     APPLIED,
@@ -27,30 +27,22 @@ const PERSONAL: [&str; 9] = [
     "kubectl.kubernetes.io/last-applied-configuration",
 ];
 
-/// The field managers with which Cluster API's controllers hand metadata down.
-const PREDECESSORS: [&str; 5] = [
-    "capi-kubeadmcontrolplane",
-    "capi-kubeadmcontrolplane-metadata",
-    "capi-machinedeployment",
-    "capi-machineset",
-    "capi-machineset-metadata",
-];
-
+/// The keys that an object got from its parent.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Inherited {
+pub(crate) struct Inherited {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    labels: BTreeSet<String>,
+    pub(crate) labels: BTreeSet<String>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    annotations: BTreeSet<String>,
+    pub(crate) annotations: BTreeSet<String>,
 }
 
 impl Inherited {
-    fn read(text: Option<&str>) -> Self {
+    pub(crate) fn read(text: Option<&str>) -> Self {
         text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 
-    fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
     }
 }
@@ -64,44 +56,16 @@ pub fn inherit(
 ) {
     let earlier = Inherited::read(child.annotation(INHERITED));
     let metadata = child.metadata_mut();
-    let heritable = annotations.iter().filter(|(name, _)| !PERSONAL.contains(&name.as_str()));
+    let propagated = annotations.iter().filter(|(name, _)| !NOT_PROPAGATED.contains(&name.as_str()));
     let now = Inherited {
         labels: replace(&mut metadata.labels, &earlier.labels, labels.iter()),
-        annotations: replace(&mut metadata.annotations, &earlier.annotations, heritable),
+        annotations: replace(&mut metadata.annotations, &earlier.annotations, propagated),
     };
     if now.labels.is_empty() && now.annotations.is_empty() {
         child.remove_annotation(INHERITED);
     } else {
         child.set_annotation(INHERITED, now.text());
     }
-}
-
-/// Adds what Cluster API's controllers handed down to the record in a cached copy, since only `managed_fields` tell of
-/// it and the cache drops those. A name leaves them when [`inherit`] takes it away.
-pub(crate) fn recall(metadata: &mut Map<String, Value>, managed_fields: &Value) {
-    let writers = managed_fields.as_array().into_iter().flatten();
-    let theirs = writers.filter(|entry| PREDECESSORS.iter().any(|name| entry["manager"] == *name));
-    let names = |map: &str| {
-        let owned = theirs.clone().filter_map(|entry| entry["fieldsV1"]["f:metadata"][map].as_object());
-        let names = owned.flat_map(Map::keys).filter_map(|field| field.strip_prefix("f:"));
-        Vec::from_iter(names.filter(|name| is_the_users(name)).map(str::to_owned))
-    };
-    let (labels, annotations) = (names("f:labels"), names("f:annotations"));
-    if labels.is_empty() && annotations.is_empty() {
-        return;
-    }
-    if let Some(all) = metadata.entry("annotations").or_insert(json!({})).as_object_mut() {
-        let mut record = Inherited::read(all.get(INHERITED).and_then(Value::as_str));
-        record.labels.extend(labels);
-        record.annotations.extend(annotations);
-        all.insert(INHERITED.to_owned(), record.text().into());
-    }
-}
-
-/// Controllers set names of their own by the same field managers, such as a hook, and those must stay.
-fn is_the_users(name: &str) -> bool {
-    let domain = name.split_once('/').map_or("", |(domain, _)| domain);
-    domain.ends_with(MANAGED_NODE_DOMAIN) || !(domain.ends_with(".x-k8s.io") || domain == "keelwright.io")
 }
 
 fn replace<'a>(
@@ -122,6 +86,8 @@ fn replace<'a>(
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::testing::object;
 
@@ -159,9 +125,9 @@ mod tests {
     }
 
     #[test]
-    fn notes_never_reach_a_child() {
+    fn annotations_about_the_parent_never_reach_a_child() {
         let mut child = object("child", "c");
-        inherit(&mut child, &map(&[]), &map(&PERSONAL));
+        inherit(&mut child, &map(&[]), &map(&NOT_PROPAGATED));
         assert_eq!(child.metadata.annotations, None);
     }
 }
