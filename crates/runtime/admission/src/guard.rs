@@ -26,12 +26,12 @@ pub struct Guard {
     reads: Reads,
     judge: fn(&Request, &[Object]) -> Verdict,
     defaults: Option<(Reads, Fill)>,
-    pub(crate) heeds: Option<&'static str>,
+    pub(crate) trigger_annotation: Option<&'static str>,
 }
 
 impl Guard {
     pub fn new(resource: Resource, reads: Reads, judge: fn(&Request, &[Object]) -> Verdict) -> Self {
-        Self { resource, reads, judge, defaults: None, heeds: None }
+        Self { resource, reads, judge, defaults: None, trigger_annotation: None }
     }
 
     /// Also fills in defaults that come from other objects.
@@ -43,7 +43,7 @@ impl Guard {
     /// Also judges each update of a stored object with this annotation, whatever the update changes.
     #[must_use]
     pub fn heeding(self, annotation: &'static str) -> Self {
-        Self { heeds: Some(annotation), ..self }
+        Self { trigger_annotation: Some(annotation), ..self }
     }
 
     /// The read of a single object.
@@ -57,13 +57,13 @@ impl Guard {
 
     /// Refusing an update that leaves the spec alone could keep a finalizer in place for ever.
     pub fn applies_to(&self, group: &str, kind: &str, request: &Request) -> bool {
-        let is_heeded = self
-            .heeds
+        let is_triggered = self
+            .trigger_annotation
             .zip(request.old)
             .is_some_and(|(name, old)| old["metadata"]["annotations"].get(name).is_some());
         self.resource.group == group
             && self.resource.kind == kind
-            && (request.operation != Operation::Update || !request.keeps_spec() || is_heeded)
+            && (request.operation != Operation::Update || !request.keeps_spec() || is_triggered)
     }
 
     /// The object with its defaults, if this guard has any for it. That comes before [`ask`](Self::ask).
@@ -72,7 +72,7 @@ impl Guard {
         request: &Request<'_>,
         server: &dyn Server,
     ) -> Result<Option<Value>, ServerError> {
-        let Some((reads, fill)) = self.defaults.filter(|_| request.object.is_some()) else { return Ok(None) };
+        let (Some((reads, fill)), Some(_)) = (self.defaults, request.object) else { return Ok(None) };
         Ok(fill(request, &look_up(reads, request, server).await?))
     }
 
@@ -86,7 +86,8 @@ async fn look_up(
     request: &Request<'_>,
     server: &dyn Server,
 ) -> Result<Vec<Object>, ServerError> {
-    let (mut found, mut asked) = (Vec::new(), BTreeSet::new());
+    let mut found = Vec::new();
+    let mut asked = BTreeSet::new();
     loop {
         let mut lists = reads(request, &found);
         lists.retain(|list| asked.insert(list.clone()));

@@ -1,7 +1,7 @@
 //! Deletion protection for the objects that a protected Cluster cannot do without.
 //!
-//! They bear no mark of their own. The Cluster is read for each deletion, so its annotation holds from the moment
-//! that it is set, also while the Cluster is paused.
+//! They carry no annotation of their own. The Cluster is read for each deletion, so its annotation takes effect as
+//! soon as it is set, even while the Cluster is paused.
 
 use std::collections::BTreeSet;
 
@@ -27,10 +27,10 @@ pub(crate) async fn judge_deletion(object: &Object, server: &dyn Server) -> Resu
     } else {
         !object.resource.is::<Namespace>() && object.label(labels::CLUSTER_NAME).is_some()
     };
-    match protector(object, server).await {
+    match protected_cluster_needing(object, server).await {
         Ok(Some(cluster)) => Ok(Err(refusal(object, &cluster))),
         Err(error) if is_ours => Err(error),
-        // What may have nothing to do with Cluster API must not depend on it.
+        // A failed read must not block the deletion of an object that may not be Cluster API's.
         Ok(None) | Err(_) => Ok(Ok(Vec::new())),
     }
 }
@@ -46,7 +46,10 @@ fn refusal(object: &Object, cluster: &Object) -> String {
 }
 
 /// The protected Cluster that needs the object, if there is one.
-async fn protector(object: &Object, server: &dyn Server) -> Result<Option<Object>, ServerError> {
+async fn protected_cluster_needing(
+    object: &Object,
+    server: &dyn Server,
+) -> Result<Option<Object>, ServerError> {
     if object.is_deleting() || object.annotation(DELETE_FOR_MOVE).is_some() {
         return Ok(None);
     }
@@ -54,14 +57,15 @@ async fn protector(object: &Object, server: &dyn Server) -> Result<Option<Object
         return Ok(protected_clusters(object.name(), None, server).await?.pop());
     }
     if object.resource.is::<CustomResourceDefinition>() {
-        return protector_of_kind(object, server).await;
+        return protected_cluster_using_kind(object, server).await;
     }
     let named = key_pair_of(object).or_else(|| cluster_named_by(&object.metadata, &object.body["spec"]));
     let mut clusters = protected_clusters(object.namespace(), named, server).await?;
     if clusters.is_empty() {
         return Ok(None);
     }
-    // A namespace's deletion gets past admission while our pods are down. Nothing could be made again in it.
+    // A namespace can be deleted while our webhooks are down. Nothing can be created again in it, so everything that
+    // is left there is protected.
     let namespace = get(Resource::of::<Namespace>(), &Key::new("", object.namespace()), server).await?;
     if !namespace.is_some_and(|namespace| namespace.is_deleting()) {
         let owner = owner(object, server).await?;
@@ -71,7 +75,10 @@ async fn protector(object: &Object, server: &dyn Server) -> Result<Option<Object
 }
 
 /// Deleting a CRD deletes all of its objects, and admission is not asked about those.
-async fn protector_of_kind(crd: &Object, server: &dyn Server) -> Result<Option<Object>, ServerError> {
+async fn protected_cluster_using_kind(
+    crd: &Object,
+    server: &dyn Server,
+) -> Result<Option<Object>, ServerError> {
     let text = |pointer: &str| crd.field::<String>(pointer).unwrap_or_default().into();
     let mut versions = crd.body["spec"]["versions"].as_array().into_iter().flatten();
     let stored =
@@ -94,7 +101,7 @@ async fn protector_of_kind(crd: &Object, server: &dyn Server) -> Result<Option<O
         let is_part = kind.group.ends_with("cluster.x-k8s.io")
             || owners::name_of::<Cluster>(&member).is_some()
             || owners::name_of::<Machine>(&member).is_some();
-        if let Some(cluster) = member.label(labels::CLUSTER_NAME).filter(|_| is_part) {
+        if is_part && let Some(cluster) = member.label(labels::CLUSTER_NAME) {
             affected.insert(Key::new(member.namespace(), cluster));
         }
     }
@@ -132,8 +139,8 @@ fn is_needed(object: &Object, owner: Option<&Object>, cluster: &Object) -> bool 
     }
 }
 
-/// Whether it is a control plane Machine that has yet to leave in good order. Deleting its host directly would
-/// bypass all that guards etcd's quorum.
+/// Whether it is a control plane Machine that has not yet left etcd. Deleting its host directly would bypass the
+/// checks of quorum.
 fn is_in_control_plane(owner: &Object) -> bool {
     let mut annotations = owner.metadata.annotations.iter().flatten();
     owner.resource.is::<Machine>()
@@ -144,7 +151,10 @@ fn is_in_control_plane(owner: &Object) -> bool {
 /// False only for workers that were made from an entry that the user has since taken out of the topology.
 fn is_in_topology(workers: &Object, label: &str, list: &str, cluster: &Object) -> bool {
     let topology = &cluster.body["spec"]["topology"];
-    let Some(entry) = workers.label(label).filter(|_| topology.is_object()) else { return true };
+    if !topology.is_object() {
+        return true;
+    }
+    let Some(entry) = workers.label(label) else { return true };
     topology["workers"][list].as_array().into_iter().flatten().any(|listed| listed["name"] == entry)
 }
 

@@ -4,11 +4,13 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::admissionregistration::v1::{
-    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+    self as v1, MatchCondition, MutatingWebhook, MutatingWebhookConfiguration, RuleWithOperations,
+    ValidatingWebhook, ValidatingWebhookConfiguration,
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, WebhookClientConfig,
+    CustomResourceDefinition, ServiceReference, WebhookClientConfig,
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement, ObjectMeta};
 use keelwright_api::admission::{self, Rules};
 use keelwright_api::labels;
 use keelwright_client::FIELD_MANAGER;
@@ -16,8 +18,6 @@ use keelwright_contract::secrets::Purpose;
 use keelwright_contract::{LeftOut, SYSTEM_NAMESPACE, inventory};
 pub use keelwright_conversion::CONVERTED_LABEL;
 use keelwright_object::Resource;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 
 use crate::Guard;
 use crate::conversion::CONVERT;
@@ -47,21 +47,35 @@ pub const GROUPS: [&str; 7] = [
 
 /// Every CRD, as an installation has it.
 pub fn installed_crds() -> Vec<CustomResourceDefinition> {
-    let mut crds = Vec::from_iter(keelwright_conversion::crds(converter(None)));
-    crds.push(inventory::crd());
-    crds
+    keelwright_conversion::crds(converter(None)).chain([inventory::crd()]).collect()
 }
 
 /// Where CRDs send their objects to be converted: to a URL, or else to an installation's Service.
 pub fn converter(url: Option<&str>) -> WebhookClientConfig {
-    serde_json::from_value(destination(url, CONVERT)).expect("CRDs and webhooks name a destination alike")
+    let v1::WebhookClientConfig { url, service, ca_bundle } = client_config(url, CONVERT);
+    let service = service.map(|v1::ServiceReference { namespace, name, port, path }| ServiceReference {
+        namespace,
+        name,
+        port,
+        path,
+    });
+    WebhookClientConfig { url, service, ca_bundle }
 }
 
-fn destination(url: Option<&str>, path: &str) -> Value {
+fn client_config(url: Option<&str>, path: &str) -> v1::WebhookClientConfig {
     match url {
-        Some(url) => json!({ "url": format!("{}{path}", url.trim_end_matches('/')) }),
+        Some(url) => v1::WebhookClientConfig {
+            url: Some(format!("{}{path}", url.trim_end_matches('/'))),
+            ..Default::default()
+        },
         None => {
-            json!({ "service": { "namespace": SYSTEM_NAMESPACE, "name": NAME, "port": PORT, "path": path } })
+            let service = v1::ServiceReference {
+                namespace: SYSTEM_NAMESPACE.into(),
+                name: NAME.into(),
+                port: Some(PORT.into()),
+                path: Some(path.into()),
+            };
+            v1::WebhookClientConfig { service: Some(service), ..Default::default() }
         }
     }
 }
@@ -78,16 +92,20 @@ impl Registration<'_> {
         let all = self.rules();
         let defaulted =
             all.iter().filter(|rules| rules.mutate.is_some()).map(|rules| rule(rules, &["CREATE", "UPDATE"]));
-        let created = |groups: &[&str], resources: &[&str]| json!({ "apiGroups": groups, "apiVersions": ["*"], "resources": resources, "operations": ["CREATE"] });
-        let mut labelled = self.owners_hook("secret-owners", created(&[""], &["secrets", "configmaps"]));
-        labelled["objectSelector"] =
-            json!({ "matchExpressions": [{ "key": labels::CLUSTER_NAME, "operator": "Exists" }] });
-        configuration(&[
+        let secrets = rule_for_any_version(&[""], &["secrets", "configmaps"], "CREATE");
+        let hooks = with_rules([
             self.hook("defaults", MUTATE, defaulted.collect()),
             self.guards_hook("guard-defaults", GUARD_DEFAULTS, Guard::has_defaults, &["CREATE", "UPDATE"]),
-            self.owners_hook("owners", created(&GROUPS, &["*"])),
-            labelled,
-        ])
+            self.owners_hook("owners", rule_for_any_version(&GROUPS, &["*"], "CREATE")),
+            ValidatingWebhook {
+                object_selector: Some(has_cluster_label()),
+                ..self.owners_hook("secret-owners", secrets)
+            },
+        ]);
+        MutatingWebhookConfiguration {
+            metadata: metadata(),
+            webhooks: Some(hooks.map(into_mutating).collect()),
+        }
     }
 
     pub fn validating(&self) -> ValidatingWebhookConfiguration {
@@ -97,32 +115,32 @@ impl Registration<'_> {
         let all = self.rules();
         let validated =
             all.iter().filter(|rules| rules.validate.is_some()).map(|rules| rule(rules, operations(rules)));
-        configuration(&[
+        let hooks = with_rules([
             self.hook("validation", VALIDATE, validated.collect()),
             self.guards_hook("guards", GUARD, |_| true, &["CREATE", "UPDATE", "DELETE"]),
             self.labelled_protection_hook(),
             self.crd_protection_hook(),
             self.unlabelled_protection_hook(),
-        ])
+        ]);
+        ValidatingWebhookConfiguration { metadata: metadata(), webhooks: Some(hooks.collect()) }
     }
 
     /// For the objects with a cluster's label that are Cluster API's. A provider's kind may be in any group.
-    fn labelled_protection_hook(&self) -> Value {
+    fn labelled_protection_hook(&self) -> ValidatingWebhook {
         let mut hook = self.hook("protection", PROTECTION, vec![rule_for("*", "*", "*", &["DELETE"])]);
-        hook["objectSelector"] =
-            json!({ "matchExpressions": [{ "key": labels::CLUSTER_NAME, "operator": "Exists" }] });
+        hook.object_selector = Some(has_cluster_label());
         let expression = format!(
             "request.kind.group.endsWith('cluster.x-k8s.io') || {} || (request.kind.group.contains('.') \
              && has(oldObject.metadata.ownerReferences) && oldObject.metadata.ownerReferences.exists(owner, \
              owner.apiVersion.startsWith('cluster.x-k8s.io/')))",
             is_secret_of_a_cluster()
         );
-        hook["matchConditions"] = json!([{ "name": "is-cluster-api", "expression": expression }]);
+        hook.match_conditions = Some(vec![condition("is-cluster-api", expression)]);
         hook
     }
 
     /// For the CRDs of Cluster API and its providers. Deleting one deletes its objects with no further admission.
-    fn crd_protection_hook(&self) -> Value {
+    fn crd_protection_hook(&self) -> ValidatingWebhook {
         let rule = rule_for("apiextensions.k8s.io", "*", "customresourcedefinitions", &["DELETE"]);
         let mut hook = self.hook("crd-protection", PROTECTION, vec![rule]);
         let expression = format!(
@@ -132,28 +150,28 @@ impl Registration<'_> {
             labels::CONTRACT_V1BETA2,
             labels::PROVIDER
         );
-        hook["matchConditions"] = json!([{ "name": "is-cluster-api", "expression": expression }]);
+        hook.match_conditions = Some(vec![condition("is-cluster-api", expression)]);
         hook
     }
 
     /// For namespaces and other CRDs, and for what may belong to a cluster without saying so. Most of that is not ours, so a
     /// deletion goes ahead if we do not answer.
-    fn unlabelled_protection_hook(&self) -> Value {
-        let deleted = |groups: &[&str], resources: &[&str]| json!({ "apiGroups": groups, "apiVersions": ["*"], "resources": resources, "operations": ["DELETE"] });
+    fn unlabelled_protection_hook(&self) -> ValidatingWebhook {
         let rules = vec![
-            deleted(&[""], &["namespaces", "secrets"]),
-            deleted(&["apiextensions.k8s.io"], &["customresourcedefinitions"]),
-            deleted(&GROUPS, &["*"]),
+            rule_for_any_version(&[""], &["namespaces", "secrets"], "DELETE"),
+            rule_for_any_version(&["apiextensions.k8s.io"], &["customresourcedefinitions"], "DELETE"),
+            rule_for_any_version(&GROUPS, &["*"], "DELETE"),
         ];
         let mut hook = self.hook("unlabelled-protection", PROTECTION, rules);
-        (hook["failurePolicy"], hook["timeoutSeconds"]) = ("Ignore".into(), 5.into());
+        hook.failure_policy = Some("Ignore".into());
+        hook.timeout_seconds = Some(5);
         let expression = format!(
             "request.kind.kind == 'Namespace' || ((request.kind.group != '' || {}) \
              && !(has(oldObject.metadata.labels) && '{}' in oldObject.metadata.labels))",
             is_secret_of_a_cluster(),
             labels::CLUSTER_NAME
         );
-        hook["matchConditions"] = json!([{ "name": "may-be-needed", "expression": expression }]);
+        hook.match_conditions = Some(vec![condition("may-be-needed", expression)]);
         hook
     }
 
@@ -163,8 +181,14 @@ impl Registration<'_> {
         rules
     }
 
-    /// Controllers write the notes and finalizers of guarded objects, and need not come back to us for that.
-    fn guards_hook(&self, name: &str, path: &str, serves: fn(&Guard) -> bool, operations: &[&str]) -> Value {
+    /// Only a change of spec is sent, so that writes of persisted state and finalizers cost no webhook call.
+    fn guards_hook(
+        &self,
+        name: &str,
+        path: &str,
+        serves: fn(&Guard) -> bool,
+        operations: &[&str],
+    ) -> ValidatingWebhook {
         let guards = self.guards.iter().filter(|guard| serves(guard));
         let rules = guards.clone().map(|guard| {
             let Resource { group, version, plural, .. } = &guard.resource;
@@ -173,38 +197,39 @@ impl Registration<'_> {
         let mut hook = self.hook(name, path, rules.collect());
         let changes_spec = "request.operation != 'UPDATE' || !has(object.spec) || !has(oldObject.spec) \
                             || object.spec != oldObject.spec";
-        let heeded: BTreeSet<_> = guards.filter_map(|guard| guard.heeds).collect();
-        let or_is_heeded = heeded.iter().map(|name| {
+        let annotations: BTreeSet<_> = guards.filter_map(|guard| guard.trigger_annotation).collect();
+        let or_has_annotation = annotations.iter().map(|name| {
             format!(" || (has(oldObject.metadata.annotations) && '{name}' in oldObject.metadata.annotations)")
         });
-        let expression = format!("{changes_spec}{}", String::from_iter(or_is_heeded));
-        hook["matchConditions"] = json!([{ "name": "changes-spec", "expression": expression }]);
+        let expression = format!("{changes_spec}{}", or_has_annotation.collect::<String>());
+        hook.match_conditions = Some(vec![condition("changes-spec", expression)]);
         hook
     }
 
-    /// Our own creates name owners that we have just seen, and need not come back to us.
-    fn owners_hook(&self, name: &str, rule: Value) -> Value {
+    /// Our own creates are not sent, because they name owners that we have just seen.
+    fn owners_hook(&self, name: &str, rule: RuleWithOperations) -> ValidatingWebhook {
         let mut hook = self.hook(name, OWNERS, vec![rule]);
         let is_another_client = format!(
             "!has(request.options.fieldManager) || request.options.fieldManager != '{FIELD_MANAGER}'"
         );
-        hook["matchConditions"] = json!([
-            { "name": "has-owners", "expression": "has(object.metadata.ownerReferences)" },
-            { "name": "is-another-client", "expression": is_another_client },
+        hook.match_conditions = Some(vec![
+            condition("has-owners", "has(object.metadata.ownerReferences)"),
+            condition("is-another-client", is_another_client),
         ]);
         hook
     }
 
-    fn hook(&self, name: &str, path: &str, rules: Vec<Value>) -> Value {
-        json!({
-            "name": format!("{name}.keelwright.io"),
-            "clientConfig": destination(self.url, path),
-            "rules": rules,
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "failurePolicy": "Fail",
-            "timeoutSeconds": 30,
-        })
+    fn hook(&self, name: &str, path: &str, rules: Vec<RuleWithOperations>) -> ValidatingWebhook {
+        ValidatingWebhook {
+            name: format!("{name}.keelwright.io"),
+            client_config: client_config(self.url, path),
+            rules: Some(rules),
+            admission_review_versions: vec!["v1".into()],
+            side_effects: "None".into(),
+            failure_policy: Some("Fail".into()),
+            timeout_seconds: Some(30),
+            ..ValidatingWebhook::default()
+        }
     }
 }
 
@@ -214,18 +239,71 @@ fn is_secret_of_a_cluster() -> String {
     format!("(request.kind.kind == 'Secret' && oldObject.metadata.name.matches('-({suffixes}|kubeconfig)$'))")
 }
 
-fn rule(rules: &Rules, operations: &[&str]) -> Value {
+fn has_cluster_label() -> LabelSelector {
+    let exists = LabelSelectorRequirement {
+        key: labels::CLUSTER_NAME.into(),
+        operator: "Exists".into(),
+        values: None,
+    };
+    LabelSelector { match_expressions: Some(vec![exists]), match_labels: None }
+}
+
+fn condition(name: &str, expression: impl Into<String>) -> MatchCondition {
+    MatchCondition { name: name.into(), expression: expression.into() }
+}
+
+fn rule(rules: &Rules, operations: &[&str]) -> RuleWithOperations {
     rule_for(&rules.group, &rules.version, &rules.plural, operations)
 }
 
 /// Requests at other versions are converted to this one first.
-fn rule_for(group: &str, version: &str, plural: &str, operations: &[&str]) -> Value {
-    json!({ "apiGroups": [group], "apiVersions": [version], "resources": [plural], "operations": operations })
+fn rule_for(group: &str, version: &str, plural: &str, operations: &[&str]) -> RuleWithOperations {
+    RuleWithOperations {
+        api_groups: Some(strings(&[group])),
+        api_versions: Some(strings(&[version])),
+        resources: Some(strings(&[plural])),
+        operations: Some(strings(operations)),
+        scope: None,
+    }
 }
 
-fn configuration<T: DeserializeOwned>(hooks: &[Value]) -> T {
-    // The API server drops an empty list, so every later apply would count as a change.
-    let hooks = Vec::from_iter(hooks.iter().filter(|hook| hook["rules"] != json!([])));
-    serde_json::from_value(json!({ "metadata": { "name": NAME }, "webhooks": hooks }))
-        .expect("the hooks above have the shape of both configurations")
+fn rule_for_any_version(groups: &[&str], plurals: &[&str], operation: &str) -> RuleWithOperations {
+    RuleWithOperations {
+        api_groups: Some(strings(groups)),
+        api_versions: Some(strings(&["*"])),
+        resources: Some(strings(plurals)),
+        operations: Some(strings(&[operation])),
+        scope: None,
+    }
+}
+
+fn strings(texts: &[&str]) -> Vec<String> {
+    texts.iter().map(ToString::to_string).collect()
+}
+
+fn metadata() -> ObjectMeta {
+    ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() }
+}
+
+/// Leaves out hooks with no rules. The API server drops an empty list, so every later apply would count as a change.
+fn with_rules(hooks: impl IntoIterator<Item = ValidatingWebhook>) -> impl Iterator<Item = ValidatingWebhook> {
+    hooks.into_iter().filter(|hook| hook.rules.as_ref().is_some_and(|rules| !rules.is_empty()))
+}
+
+/// Both types have the same fields but one, so every hook is built as a validating one.
+fn into_mutating(hook: ValidatingWebhook) -> MutatingWebhook {
+    MutatingWebhook {
+        name: hook.name,
+        client_config: hook.client_config,
+        rules: hook.rules,
+        admission_review_versions: hook.admission_review_versions,
+        side_effects: hook.side_effects,
+        failure_policy: hook.failure_policy,
+        timeout_seconds: hook.timeout_seconds,
+        match_conditions: hook.match_conditions,
+        match_policy: hook.match_policy,
+        namespace_selector: hook.namespace_selector,
+        object_selector: hook.object_selector,
+        reinvocation_policy: None,
+    }
 }

@@ -6,8 +6,8 @@ use keelwright_api::annotations::OLDER_SPELLING;
 use keelwright_client::{Server, nesting};
 use keelwright_object::Resource;
 use keelwright_object::json::to_json;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::chain::{self, Denial};
 use crate::{Guard, set_stale_owners_aside};
@@ -43,11 +43,40 @@ struct GroupVersionKind {
     kind: String,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response {
+    uid: String,
+    allowed: bool,
+    warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Status>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<ByteString>,
+}
+
+#[derive(Serialize)]
+struct Status {
+    code: u16,
+    message: String,
+}
+
 impl Review {
     /// `None` for a path that is no webhook.
     pub(crate) async fn answer(self, path: &str, server: &dyn Server, guards: &[Guard]) -> Option<Value> {
         let request = self.request;
-        let (resource, asked) = (&request.resource(), &request.asked());
+        let resource = &request.resource();
+        let asked = &request.asked();
         let mut warnings = Vec::new();
         let verdict = match path {
             MUTATE => chain::defaults(resource, asked),
@@ -64,23 +93,24 @@ impl Review {
             PROTECTION => chain::check_protection(resource, asked, server).await.map(|()| None),
             _ => return None,
         };
-        let mut response = json!({ "uid": request.uid, "allowed": verdict.is_ok(), "warnings": warnings });
+        let mut response =
+            Response { uid: request.uid.clone(), allowed: verdict.is_ok(), warnings, ..Response::default() };
         match (verdict, &request.object) {
             (Err(denial), _) => {
                 let code = match denial {
                     Denial::Invalid(_) => 400,
                     Denial::Unread(_) => 503,
                 };
-                response["status"] = json!({ "code": code, "message": denial.to_string() });
+                response.status = Some(Status { code, message: denial.to_string() });
             }
             (Ok(Some(changed)), Some(object)) if changed != *object => {
                 let patch = nesting::print(&to_json(&json_patch::diff(object, &changed)));
-                response["patchType"] = "JSONPatch".into();
-                response["patch"] = to_json(&ByteString(patch.into()));
+                response.patch_type = Some("JSONPatch");
+                response.patch = Some(ByteString(patch.into()));
             }
             _ => {}
         }
-        Some(json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response }))
+        Some(to_json(&Answer { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response }))
     }
 }
 
@@ -99,13 +129,15 @@ impl ReviewRequest {
         Request { operation, object: self.object.as_ref(), old: self.old_object.as_ref() }
     }
 
-    /// A warning for each field of an older API version that this request sets in vain.
+    /// A warning for each field of an older API version that this request sets and that has no effect.
     fn ineffective_fields(&self) -> Vec<String> {
         let [new, old] = [&self.object, &self.old_object].map(|object| {
             object.as_ref().and_then(|object| object["metadata"]["annotations"].get(OLDER_SPELLING))
         });
-        let fields =
-            self.object.iter().filter(|_| new != old).flat_map(keelwright_conversion::ineffective_fields);
+        if new == old {
+            return Vec::new();
+        }
+        let fields = self.object.iter().flat_map(keelwright_conversion::ineffective_fields);
         fields.map(|field| format!("{field} is accepted in older API versions, but has no effect")).collect()
     }
 

@@ -36,12 +36,12 @@ pub struct WebhookServer {
     listener: TcpListener,
     trust: Trust,
     tls: TlsAcceptor,
-    judge: Judge,
+    handler: Handler,
     /// How long callers may still come after the stop.
     linger: Duration,
 }
 
-struct Judge {
+struct Handler {
     server: KubeServer,
     guards: Vec<Guard>,
     converter: Converter,
@@ -69,8 +69,8 @@ impl WebhookServer {
         ensure(&Api::all(client.clone()), &registration.mutating(), |_| true).await?;
         let wants_certificate = client_ca.is_some();
         let mut trust = Trust::new(client.clone(), host, converter(Some(url)), client_ca, left_out.clone());
-        let judge = Judge::new(client, guards, wants_certificate);
-        Ok(Self { tls: trust.establish().await?, listener, trust, judge, linger: Duration::ZERO })
+        let handler = Handler::new(client, guards, wants_certificate);
+        Ok(Self { tls: trust.establish().await?, listener, trust, handler, linger: Duration::ZERO })
     }
 
     /// One of the replicas behind an installation's Service, which the installer has registered. It listens on
@@ -89,16 +89,17 @@ impl WebhookServer {
             None,
             left_out,
         );
-        let judge = Judge::new(client, guards, false);
-        Ok(Self { tls: trust.establish().await?, listener, trust, judge, linger: SERVICE_LAG })
+        let handler = Handler::new(client, guards, false);
+        Ok(Self { tls: trust.establish().await?, listener, trust, handler, linger: SERVICE_LAG })
     }
 
     /// Serves until no caller is to be expected after `stop`.
     pub async fn run(self, stop: CancellationToken) {
-        let Self { listener, trust, tls, judge, linger } = self;
-        let ((renewed, tls), judge) = (watch::channel(tls), Arc::new(judge));
+        let Self { listener, trust, tls, handler, linger } = self;
+        let (renewed, tls) = watch::channel(tls);
+        let handler = Arc::new(handler);
         let accept = keelwright_listener::accept(listener, |stream| {
-            serve(stream, tls.borrow().clone(), judge.clone(), stop.clone())
+            serve(stream, tls.borrow().clone(), handler.clone(), stop.clone())
         });
         let stopped = async {
             stop.cancelled().await;
@@ -119,17 +120,17 @@ fn address_of(url: &str) -> Option<(String, u16)> {
     is_plain.then(|| (host, url.port_u16().unwrap_or(443)))
 }
 
-async fn serve(stream: TcpStream, tls: TlsAcceptor, judge: Arc<Judge>, stop: CancellationToken) {
+async fn serve(stream: TcpStream, tls: TlsAcceptor, handler: Arc<Handler>, stop: CancellationToken) {
     // Small answers would otherwise wait for the caller's delayed acknowledgement.
     let _ = stream.set_nodelay(true);
     let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_DEADLINE, tls.accept(stream)).await else { return };
-    let may_ask = !judge.wants_certificate || stream.get_ref().1.peer_certificates().is_some();
+    let may_ask = !handler.wants_certificate || stream.get_ref().1.peer_certificates().is_some();
     let service = hyper::service::service_fn(|request: Request<Incoming>| async {
         let answer = match request.uri().path() {
             READINESS_PATH if stop.is_cancelled() => Err(StatusCode::SERVICE_UNAVAILABLE),
             READINESS_PATH | HEALTH_PATH => Ok("{}".to_owned()),
-            CONVERT => judge.convert(request).await,
-            _ if may_ask => judge.admit(request).await,
+            CONVERT => handler.convert(request).await,
+            _ if may_ask => handler.admit(request).await,
             _ => Err(StatusCode::UNAUTHORIZED),
         };
         let (status, body) =
@@ -145,7 +146,7 @@ async fn serve(stream: TcpStream, tls: TlsAcceptor, judge: Arc<Judge>, stop: Can
     let _ = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
 }
 
-impl Judge {
+impl Handler {
     fn new(client: Client, guards: Vec<Guard>, wants_certificate: bool) -> Self {
         Self { server: KubeServer::new(client), guards, converter: Converter::default(), wants_certificate }
     }

@@ -11,7 +11,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, WebhookClientConfig,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use keelwright_client::{FIELD_MANAGER, ServerError};
+use keelwright_client::FIELD_MANAGER;
 use keelwright_contract::{LeftOut, SYSTEM_NAMESPACE, inventory};
 use keelwright_conversion::CONVERTED_LABEL;
 use keelwright_object::json::to_json;
@@ -21,38 +21,12 @@ use kube::{Api, Client};
 use serde_json::Value;
 
 use crate::authority::Authorities;
-use crate::registration;
+use crate::{SetupError, registration};
 
 /// A CRD takes megabytes while it is compared, and the allocator keeps what it was once given.
 const CRDS_AT_ONCE: usize = 2;
 const ESTABLISH_DEADLINE: Duration = Duration::from_secs(60);
 const BETWEEN_WATCHES: Duration = Duration::from_secs(1);
-
-#[derive(Debug, thiserror::Error)]
-pub enum SetupError {
-    #[error("cannot {action}")]
-    Request { action: String, source: Box<kube::Error> },
-    #[error("cannot {action}")]
-    Server { action: String, source: ServerError },
-    #[error(transparent)]
-    Listen(#[from] keelwright_listener::BindError),
-    #[error("the API server did not establish the CRD {0}")]
-    NotEstablished(String),
-    #[error("the webhook URL {url} cannot be used: {cause}")]
-    WebhookUrl { url: String, cause: String },
-    #[error("cannot make the webhooks' certificates")]
-    Certificates(#[from] keelwright_pki::Error),
-}
-
-impl SetupError {
-    pub(crate) fn request(action: impl ToString) -> impl FnOnce(kube::Error) -> Self {
-        move |source| Self::Request { action: action.to_string(), source: source.into() }
-    }
-
-    pub(crate) fn server(action: impl ToString) -> impl FnOnce(ServerError) -> Self {
-        move |source| Self::Server { action: action.to_string(), source }
-    }
-}
 
 /// Installs the system namespace and the CRDs, or brings them up to date, and returns once they are served.
 /// A CRD that someone else installed is left as it is.
@@ -97,10 +71,10 @@ pub async fn install(
 async fn until_established(api: &Api<CustomResourceDefinition>, crd: ObjectMeta) -> Result<(), SetupError> {
     let (name, mut since) = (crd.name.unwrap_or_default(), crd.resource_version.unwrap_or_default());
     let only_this = WatchParams::default().fields(&format!("metadata.name={name}"));
-    let is_news = async |event| matches!(event, Ok(WatchEvent::Modified(live)) if is_established(&live));
+    let establishes = async |event| matches!(event, Ok(WatchEvent::Modified(live)) if is_established(&live));
     let wait = async {
         // A watch may expire or break, and the change would then go unseen.
-        while !api.watch(&only_this, &since).await?.any(is_news).await {
+        while !api.watch(&only_this, &since).await?.any(establishes).await {
             tokio::time::sleep(BETWEEN_WATCHES).await;
             let live = api.get(&name).await?;
             if is_established(&live) {

@@ -16,7 +16,8 @@ pub async fn set_stale_owners_aside(
     server: &dyn Server,
 ) -> Result<(), ServerError> {
     let Ok(mut metadata) = ObjectMeta::deserialize(&object["metadata"]) else { return Ok(()) };
-    let (mut kept, mut stale) = (Vec::new(), Vec::new());
+    let mut kept = Vec::new();
+    let mut stale = Vec::new();
     for reference in metadata.owner_references.take().unwrap_or_default() {
         let is_stale = owners::is_cluster_api_group(owners::group_of(&reference))
             && is_gone(&reference, namespace, server).await?;

@@ -52,14 +52,25 @@ pub(crate) struct Trust {
     client_ca: Option<String>,
     /// Their CRDs may still have our label, from before they were left out.
     left_out: LeftOut,
-    /// The authorities' certificates that were last published, and since when.
-    published: (Vec<String>, Instant),
+    /// The authorities that were last published.
+    published: AuthoritiesInUse,
 }
 
-/// What one look at the API server found and left.
+struct AuthoritiesInUse {
+    certificates: Vec<String>,
+    since: Instant,
+}
+
+impl AuthoritiesInUse {
+    fn from_now(certificates: Vec<String>) -> Self {
+        Self { certificates, since: Instant::now() }
+    }
+}
+
+/// The result of bringing the `caBundle`s up to date.
 struct Publication {
     authorities: Authorities,
-    /// Whether this look added to a bundle that was already in use.
+    /// Whether it added an authority to a bundle that was already in use.
     extended_a_bundle: bool,
     sources: Vec<Source>,
 }
@@ -80,7 +91,15 @@ impl Trust {
         left_out: LeftOut,
     ) -> Self {
         let server = KubeServer::new(client.clone());
-        Self { client, server, host, converter, client_ca, left_out, published: (Vec::new(), Instant::now()) }
+        Self {
+            client,
+            server,
+            host,
+            converter,
+            client_ca,
+            left_out,
+            published: AuthoritiesInUse::from_now(Vec::new()),
+        }
     }
 
     /// The first certificate, once the API server has been told to trust it.
@@ -93,7 +112,7 @@ impl Trust {
     }
 
     pub(crate) async fn maintain(mut self, tls: watch::Sender<TlsAcceptor>) -> Infallible {
-        let mut issued = (self.published.0.clone(), Instant::now());
+        let mut issued = AuthoritiesInUse::from_now(self.published.certificates.clone());
         loop {
             if let Err(error) = self.refresh(&tls, &mut issued).await {
                 let cause = std::error::Error::source(&error).map(|cause| format!(": {cause}"));
@@ -110,16 +129,18 @@ impl Trust {
     async fn refresh(
         &mut self,
         tls: &watch::Sender<TlsAcceptor>,
-        issued: &mut (Vec<String>, Instant),
+        issued: &mut AuthoritiesInUse,
     ) -> Result<(), SetupError> {
         let began = Instant::now();
         let Publication { authorities, sources, .. } = self.publish().await?;
-        let (certificates, since) = &self.published;
-        if began >= *since + SETTLING && (issued.0 != *certificates || began >= issued.1 + RENEWAL) {
+        let AuthoritiesInUse { certificates, since } = &self.published;
+        if began >= *since + SETTLING
+            && (issued.certificates != *certificates || began >= issued.since + RENEWAL)
+        {
             tls.send_replace(self.issue(&authorities)?);
-            *issued = (certificates.clone(), began);
+            *issued = AuthoritiesInUse { certificates: certificates.clone(), since: began };
         }
-        let moments = [*since + SETTLING, *since + OVERLAP, issued.1 + RENEWAL];
+        let moments = [*since + SETTLING, *since + OVERLAP, issued.since + RENEWAL];
         let next = moments.into_iter().filter(|moment| *moment > began).min().unwrap_or(began);
         timeout_at(next, self.any_changes(&sources)).await.unwrap_or(Ok(()))
     }
@@ -148,8 +169,8 @@ impl Trust {
         };
         let publication = timeout(PUBLISH_DEADLINE, attempts).await.map_err(late)??;
         let certificates = publication.authorities.certificates();
-        if self.published.0 != certificates {
-            self.published = (certificates, Instant::now());
+        if self.published.certificates != certificates {
+            self.published = AuthoritiesInUse::from_now(certificates);
         }
         Ok(publication)
     }
@@ -167,7 +188,7 @@ impl Trust {
         let (secret, _) = self.read(Resource::of::<Secret>(), secret).await?;
         let authorities = Authorities::ensure(&self.client, Timestamp::now()).await?;
         let own = authorities.certificates();
-        let keeps_others = self.published.0 != own || self.published.1.elapsed() < OVERLAP;
+        let keeps_others = self.published.certificates != own || self.published.since.elapsed() < OVERLAP;
 
         let mut publication = Publication { authorities, extended_a_bundle: false, sources: vec![secret] };
         for (source, objects) in holders {
@@ -179,14 +200,15 @@ impl Trust {
                 to_json(&ByteString(wanted.into()))
             };
             let patches = objects.iter().filter_map(|object| {
-                let mut patch = match source.resource.is::<CustomResourceDefinition>() {
-                    true => self.patch_for_crd(object, &mut bundle_for),
-                    false => patch_for_configuration(object, &mut bundle_for),
-                }?;
+                let mut patch = if source.resource.is::<CustomResourceDefinition>() {
+                    self.patch_for_crd(object, &mut bundle_for)?
+                } else {
+                    patch_for_configuration(object, &mut bundle_for)?
+                };
                 patch["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
                 Some((Key::new("", object["metadata"]["name"].as_str()?), patch))
             });
-            for (key, patch) in Vec::from_iter(patches) {
+            for (key, patch) in patches.collect::<Vec<_>>() {
                 let written = self.server.patch(&source.resource, &key, Part::Main, &patch).await;
                 written.map_err(SetupError::server(format!("write {} {key}", source.resource.kind)))?;
             }
@@ -237,8 +259,8 @@ impl Trust {
         let watches =
             try_join_all(watches).await.map_err(SetupError::server("watch the webhooks' objects"))?;
         let until_ended = watches.into_iter().map(|changes| {
-            let news = changes.filter(|change| ready(!matches!(change, Ok(Change::Bookmark(_)))));
-            news.map(drop).chain(futures::stream::iter([()]))
+            let events = changes.filter(|change| ready(!matches!(change, Ok(Change::Bookmark(_)))));
+            events.map(drop).chain(futures::stream::iter([()]))
         });
         select_all(until_ended).next().await;
         // Neither a watch that ends at once nor a writer that undoes ours may make us spin.
