@@ -1,4 +1,4 @@
-//! Built-in providers that make way for someone else's.
+//! Built-in providers that are left out, so that someone else's can be installed in their place.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ impl LeftOut {
     /// The kinds of these groups of controllers.
     pub fn groups(groups: &[&str]) -> Self {
         let replaced = inventory::BUILT_IN.iter().filter(|provider| groups.contains(&provider.group));
-        let providers = Vec::from_iter(replaced.map(|provider| provider.name));
+        let providers = replaced.map(|provider| provider.name).collect::<Vec<_>>();
         if providers.is_empty() {
             return Self::default();
         }

@@ -4,8 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use keelwright_api::ipam::metal3;
 use keelwright_object::{ApiObject, Kind, Resource};
 
-/// Holds owner references whose owner did not exist when the object was created, out of the garbage
-/// collector's sight, as a JSON list.
+/// A JSON list of the owner references whose owner did not exist when the object was created. In `ownerReferences`
+/// they would make the garbage collector delete the object.
 pub const SET_ASIDE: &str = "keelwright.io/set-aside-owners";
 
 /// The object's owner references, including those set aside.

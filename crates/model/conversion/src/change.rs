@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
+use crate::context::Context;
 use crate::form::Form;
-use crate::{Direction, Error, ReferenceVersion, path, schema};
+use crate::{Direction, Error, path, schema};
 
 #[derive(Clone)]
 pub(crate) enum Change {
@@ -32,10 +33,21 @@ pub(crate) enum Change {
     Declared(&'static str, Value),
     /// The older schema does not require these fields.
     Optional(&'static [&'static str]),
-    /// Nor does it require this one. But nothing can be done without it, so a rule does.
+    /// The older schema does not require this field, but nothing works without it, so a CEL rule does.
     Needed(&'static str),
     /// In the older schema's CEL rules and their messages, the first text becomes the second.
     Reworded(&'static str, &'static str),
+}
+
+impl Form {
+    pub(crate) fn moved(self, old: &'static str, new: &'static str) -> Change {
+        Change::Moved { old, new, form: self }
+    }
+
+    /// For a field that stayed where it was.
+    pub(crate) fn at(self, path: &'static str) -> Change {
+        self.moved(path, path)
+    }
 }
 
 pub(crate) fn moved(old: &'static str, new: &'static str) -> Change {
@@ -46,28 +58,15 @@ pub(crate) fn within(path: &'static str, changes: impl Into<Vec<Change>>) -> Cha
     Change::Within(path, changes.into())
 }
 
-/// What a conversion needs beyond the fields, and what it finds.
-pub(crate) struct Surroundings<'a> {
-    pub(crate) namespace: &'a str,
-    pub(crate) references: ReferenceVersion<'a>,
-    pub(crate) ineffective: Vec<String>,
-}
-
-impl<'a> Surroundings<'a> {
-    pub(crate) fn new(namespace: &'a str, references: ReferenceVersion<'a>) -> Self {
-        Self { namespace, references, ineffective: Vec::new() }
-    }
-}
-
 /// Makes the changes to the object at `at`, or undoes them.
 pub(crate) fn convert(
     changes: &[Change],
     object: &mut Value,
     at: &str,
     direction: Direction,
-    around: &mut Surroundings,
+    context: &mut Context,
 ) -> Result<(), Error> {
-    let apply = |change: &Change| change.apply(object, at, direction, around);
+    let apply = |change: &Change| change.apply(object, at, direction, context);
     match direction {
         Direction::Up => changes.iter().try_for_each(apply),
         Direction::Down => changes.iter().rev().try_for_each(apply),
@@ -85,22 +84,22 @@ impl Change {
         object: &mut Value,
         at: &str,
         direction: Direction,
-        around: &mut Surroundings,
+        context: &mut Context,
     ) -> Result<(), Error> {
         match (self, direction) {
             (Self::Within(path, changes), _) => {
                 for (at, inner) in path::each(object, path, at) {
-                    convert(changes, inner, &at, direction, around)?;
+                    convert(changes, inner, &at, direction, context)?;
                 }
             }
             (Self::Moved { old, new, form }, Direction::Up) => {
                 if let Some(value) = path::take(object, old).filter(|value| !value.is_null()) {
-                    path::put(object, new, form.up(value, path::join(at, old), around)?);
+                    path::put(object, new, form.up(value, path::join(at, old), context)?);
                 }
             }
             (Self::Moved { old, new, form }, Direction::Down) => {
                 if let Some(value) = path::take(object, new) {
-                    path::put(object, old, form.down(value, around));
+                    path::put(object, old, form.down(value, context));
                 }
             }
             (Self::Added(field), Direction::Down) | (Self::Removed(field, _), Direction::Up) => {
@@ -109,7 +108,7 @@ impl Change {
             (Self::Retired(field, _), Direction::Up) => {
                 let blanks = [json!(null), json!(false), json!(""), json!({})];
                 let given = path::take(object, field).filter(|value| !blanks.contains(value));
-                around.ineffective.extend(given.map(|_| path::join(at, field)));
+                context.ineffective.extend(given.map(|_| path::join(at, field)));
             }
             (Self::Derived(field, derive), Direction::Up)
                 if path::get(object, field) == derive(object).as_ref() =>
@@ -138,10 +137,14 @@ impl Change {
     fn undo_in_schema(&self, object: &mut Value) {
         match self {
             Self::Within(path, changes) => {
-                schema::find(object, path).into_iter().for_each(|inner| undo_in_schema(changes, inner));
+                if let Some(inner) = schema::find(object, path) {
+                    undo_in_schema(changes, inner);
+                }
             }
             Self::Moved { old, new, form } if old == new => {
-                schema::find(object, new).into_iter().for_each(|field| *field = form.schema(field.take()));
+                if let Some(field) = schema::find(object, new) {
+                    *field = form.schema(field.take());
+                }
             }
             Self::Moved { old, new, form } => {
                 if let Some(field) = schema::take(object, new) {
@@ -161,7 +164,9 @@ impl Change {
                 object["x-kubernetes-validations"] = others.chain([rule]).collect();
             }
             Self::Declared(field, keywords) => {
-                schema::find(object, field).into_iter().for_each(|field| json_patch::merge(field, keywords));
+                if let Some(field) = schema::find(object, field) {
+                    json_patch::merge(field, keywords);
+                }
             }
             Self::Reworded(stored, older) => {
                 let rules = object.get_mut("x-kubernetes-validations").and_then(Value::as_array_mut);
@@ -192,7 +197,7 @@ fn mirror_conditions(status: &mut Value, types: &[(&str, &str)], direction: Dire
         }
         Some(mirror)
     });
-    let mirrors = Vec::from_iter(mirrors);
+    let mirrors: Vec<Value> = mirrors.collect();
     let mut own = match path::take(status, "conditions") {
         Some(Value::Array(conditions)) => conditions,
         _ => Vec::new(),
@@ -201,7 +206,8 @@ fn mirror_conditions(status: &mut Value, types: &[(&str, &str)], direction: Dire
         own.retain(|condition| !mirrors.contains(condition));
     } else {
         let is_missing = |mirror: &Value| own.iter().all(|condition| condition["type"] != mirror["type"]);
-        own.extend(Vec::from_iter(mirrors.into_iter().filter(is_missing)));
+        let missing: Vec<Value> = mirrors.into_iter().filter(is_missing).collect();
+        own.extend(missing);
     }
     if !own.is_empty() {
         path::put(status, "conditions", own.into());

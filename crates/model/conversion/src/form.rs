@@ -5,7 +5,7 @@
 use keelwright_api::duration;
 use serde_json::{Map, Value, json};
 
-use crate::change::{Change, Surroundings};
+use crate::context::Context;
 use crate::{Error, path, schema, text};
 
 /// Most providers have this version, and a reference to a kind that is not installed must name one.
@@ -32,16 +32,7 @@ pub(crate) enum Form {
 }
 
 impl Form {
-    pub(crate) fn moved(self, old: &'static str, new: &'static str) -> Change {
-        Change::Moved { old, new, form: self }
-    }
-
-    /// For a field that stayed where it was.
-    pub(crate) fn at(self, path: &'static str) -> Change {
-        self.moved(path, path)
-    }
-
-    pub(crate) fn up(self, value: Value, field: String, around: &mut Surroundings) -> Result<Value, Error> {
+    pub(crate) fn up(self, value: Value, field: String, context: &mut Context) -> Result<Value, Error> {
         Ok(match (self, value) {
             (Self::Duration, Value::String(text)) => {
                 let parsed = duration::parse(&text);
@@ -62,8 +53,8 @@ impl Form {
             (Self::NodeReference, Value::Object(reference)) => only(reference, &["name"]),
             (Self::Reference | Self::TemplateReference, Value::Object(mut reference)) => {
                 let namespace = reference.get("namespace").map_or("", text);
-                if !namespace.is_empty() && namespace != around.namespace {
-                    around.ineffective.push(path::join(&field, "namespace"));
+                if !namespace.is_empty() && namespace != context.namespace {
+                    context.ineffective.push(path::join(&field, "namespace"));
                 }
                 if let Self::TemplateReference = self {
                     return Ok(only(reference, &["apiVersion", "kind", "name"]));
@@ -77,7 +68,7 @@ impl Form {
         })
     }
 
-    pub(crate) fn down(self, mut value: Value, around: &Surroundings) -> Value {
+    pub(crate) fn down(self, mut value: Value, context: &Context) -> Value {
         match (self, &mut value) {
             (Self::Duration, Value::Number(seconds)) => seconds.as_u64().map_or(value, spell_duration),
             (Self::Negated, Value::Bool(flag)) => (!*flag).into(),
@@ -94,12 +85,12 @@ impl Form {
             }
             (Self::Reference | Self::TemplateReference, Value::Object(reference)) => {
                 if let Some(Value::String(group)) = reference.remove("apiGroup") {
-                    let version = (around.references)(&group, reference.get("kind").map_or("", text));
+                    let version = (context.references)(&group, reference.get("kind").map_or("", text));
                     let version = version.as_deref().unwrap_or(LIKELIEST_VERSION);
                     reference.insert("apiVersion".into(), format!("{group}/{version}").into());
                 }
-                if !around.namespace.is_empty() {
-                    reference.insert("namespace".into(), around.namespace.into());
+                if !context.namespace.is_empty() {
+                    reference.insert("namespace".into(), context.namespace.into());
                 }
                 value
             }

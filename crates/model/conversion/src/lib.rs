@@ -5,9 +5,10 @@
 //! other version cannot say travels in an annotation, so a round trip gives back what was written.
 
 mod change;
+mod context;
+mod conversion_data;
 mod crds;
 mod form;
-mod keepsake;
 mod kinds;
 mod path;
 mod schema;
@@ -19,7 +20,7 @@ mod version;
 use keelwright_api::annotations::{CONVERSION_DATA, OLDER_SPELLING};
 use serde_json::{Map, Value};
 
-use self::change::Surroundings;
+use self::context::Context;
 pub use self::crds::{CONVERTED_LABEL, crds};
 use self::version::OlderVersion;
 
@@ -51,12 +52,12 @@ pub fn convert(object: Value, api_version: &str, references: ReferenceVersion) -
     };
     let stored = match stored_version(api_version, &kind) {
         Some(stored) if stored == from => object,
-        _ => cross(object, older(&from)?, Direction::Up, references)?,
+        _ => convert_once(object, older(&from)?, Direction::Up, references)?,
     };
-    match stored["apiVersion"] == api_version {
-        true => Ok(stored),
-        false => cross(stored, older(api_version)?, Direction::Down, references),
+    if stored["apiVersion"] == api_version {
+        return Ok(stored);
     }
+    convert_once(stored, older(api_version)?, Direction::Down, references)
 }
 
 /// Like [`convert`], for whoever has no management cluster to ask. It gives back what it cannot convert.
@@ -78,10 +79,10 @@ pub fn ineffective_fields(stored: &Value) -> Vec<String> {
         let spelling: Value =
             serde_json::from_str(stored["metadata"]["annotations"][OLDER_SPELLING].as_str()?).ok()?;
         let older = OlderVersion::find(text(&spelling["apiVersion"]), text(&stored["kind"]))?;
-        let as_written = cross(stored.clone(), older, Direction::Down, &|_, _| None).ok()?;
-        let mut around = Surroundings::new(text(&stored["metadata"]["namespace"]), &|_, _| None);
-        older.convert(as_written, Direction::Up, &mut around).ok()?;
-        Some(around.ineffective)
+        let as_written = convert_once(stored.clone(), older, Direction::Down, &|_, _| None).ok()?;
+        let mut context = Context::new(text(&stored["metadata"]["namespace"]), &|_, _| None);
+        older.convert(as_written, Direction::Up, &mut context).ok()?;
+        Some(context.ineffective)
     };
     find().unwrap_or_default()
 }
@@ -98,13 +99,14 @@ impl Direction {
         if self == Self::Up { Self::Down } else { Self::Up }
     }
 
-    /// On the result of a conversion this way, it holds what was left behind.
+    /// The annotation that holds what a conversion in this direction has lost.
     fn annotation(self) -> &'static str {
         if self == Self::Up { OLDER_SPELLING } else { CONVERSION_DATA }
     }
 }
 
-fn cross(
+/// Converts between an older version and the stored one, and keeps what that loses in an annotation.
+fn convert_once(
     mut object: Value,
     older: &OlderVersion,
     direction: Direction,
@@ -117,8 +119,8 @@ fn cross(
         metadata = Map::new().into();
     }
     let namespace = text(&metadata["namespace"]).to_owned();
-    let plainly = |body: &Value, direction| {
-        older.convert(body.clone(), direction, &mut Surroundings::new(&namespace, references))
+    let convert_body = |body: &Value, direction| {
+        older.convert(body.clone(), direction, &mut Context::new(&namespace, references))
     };
     let (target_version, target_shape) = older.target(direction);
     let mut annotations = match path::take(&mut metadata, "annotations") {
@@ -127,19 +129,20 @@ fn cross(
     };
     annotations.remove(direction.annotation());
 
-    let mut converted = plainly(&object, direction)?;
+    let mut converted = convert_body(&object, direction)?;
     if let Some(kept) = annotations.remove(direction.reversed().annotation()) {
         // An edit made since then wins, and the annotation cannot change what the other version says.
-        let meaning = plainly(&converted, direction.reversed())?;
+        let meaning = convert_body(&converted, direction.reversed())?;
         let is_harmless = |candidate: &Value| {
             target_shape.fits(candidate)
-                && plainly(candidate, direction.reversed())
+                && convert_body(candidate, direction.reversed())
                     .is_ok_and(|back| back == meaning || back == object)
         };
-        converted = keepsake::restore(converted, text(&kept), target_version, &is_harmless);
+        converted = conversion_data::restore(converted, text(&kept), target_version, &is_harmless);
     }
-    let lost = keepsake::of(&plainly(&converted, direction.reversed())?, &object, text(&api_version));
-    let room = keepsake::room_beside(&annotations);
+    let lost =
+        conversion_data::of(&convert_body(&converted, direction.reversed())?, &object, text(&api_version));
+    let room = conversion_data::room_beside(&annotations);
     annotations.extend(
         lost.filter(|lost| lost.len() < room).map(|lost| (direction.annotation().to_owned(), lost.into())),
     );

@@ -36,9 +36,10 @@ pub(crate) fn each<'a>(value: &'a mut Value, path: &str, prefix: &str) -> Vec<(S
         let name = step.trim_end_matches("[]");
         let children =
             found.into_iter().filter_map(|(at, value)| Some((join(&at, name), value.get_mut(name)?)));
-        found = match step == name {
-            true => children.collect(),
-            false => children.flat_map(|(at, list)| items(at, list)).collect(),
+        found = if step == name {
+            children.collect()
+        } else {
+            children.flat_map(|(at, list)| items(at, list)).collect()
         };
     }
     found.retain(|(_, value)| value.is_object());

@@ -1,4 +1,4 @@
-//! What converting an object needs to know of a schema. It is kept for good, and as JSON it would take megabytes.
+//! The part of a schema that conversion needs. It stays in memory, where the whole schema would take megabytes.
 
 use serde_json::Value;
 
@@ -52,7 +52,9 @@ impl Shape {
         };
         let mut fields: Option<Box<[Field]>> =
             schema["properties"].as_object().map(|fields| fields.iter().map(field).collect());
-        fields.iter_mut().for_each(|fields| fields.sort_by(|one, other| one.name.cmp(&other.name)));
+        if let Some(fields) = &mut fields {
+            fields.sort_by(|one, other| one.name.cmp(&other.name));
+        }
         let members = schema.get("items").or(schema.get("additionalProperties"));
         Self {
             type_: if schema["x-kubernetes-preserve-unknown-fields"] == true { Type::Any } else { type_ },

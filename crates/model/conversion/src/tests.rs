@@ -70,7 +70,7 @@ fn every_kind_comes_back_from_every_version_as_it_was() {
                 let converted = to(via, &original);
                 assert!(via_shape.fits(&body(converted.clone())), "{case}: {converted}");
                 let back = to(from, &converted);
-                assert_eq!(keepsake::difference(&back, &original), None, "{case}: {converted}");
+                assert_eq!(conversion_data::difference(&back, &original), None, "{case}: {converted}");
             }
         }
     }
@@ -91,16 +91,16 @@ fn only_these_fields_have_no_counterpart() {
         let mut found = BTreeSet::new();
         for described @ Described { older, .. } in &*ALL {
             let original = body(Dice::full().roll(described.source(direction)));
-            let plainly =
-                |body, way| older.convert(body, way, &mut Surroundings::new("ns", &|_, _| None)).unwrap();
+            let convert_body =
+                |body, way| older.convert(body, way, &mut Context::new("ns", &|_, _| None)).unwrap();
             gone(
                 "",
                 &original,
-                &plainly(plainly(original.clone(), direction), direction.reversed()),
+                &convert_body(convert_body(original.clone(), direction), direction.reversed()),
                 &mut found,
             );
         }
-        Vec::from_iter(found).join(" ")
+        found.into_iter().collect::<Vec<_>>().join(" ")
     };
     // A flavor gives way to its ID, and a pool's bounds become one of its addresses.
     let only_older = "apiVersion clusterName definitionFrom end failureMessage failureReason fieldPath flavor kind \
@@ -119,7 +119,7 @@ fn only_these_fields_have_no_counterpart() {
 fn the_schemas_of_all_versions_accept_what_the_reference_accepts() {
     let tool = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../../shared/tools/schema-diff");
     assert!(tool.exists(), "this test needs {}", tool.display());
-    let mut crds = Vec::from_iter(crds(Default::default()));
+    let mut crds = crds(Default::default()).collect::<Vec<_>>();
     crds.retain(|crd| crd.spec.group != "keelwright.io");
     let mut input = tempfile::tempfile().unwrap();
     crds.iter().for_each(|crd| writeln!(input, "---\n{}", json!(crd)).unwrap());
@@ -131,5 +131,5 @@ fn the_schemas_of_all_versions_accept_what_the_reference_accepts() {
         "providers.clusterctl.cluster.x-k8s.io missing",
     ];
     let total = format!("{} of {} CRDs match the reference", crds.len(), crds.len() + missing.len());
-    assert_eq!(Vec::from_iter(report.lines()), [&missing[..], &[&total]].concat());
+    assert_eq!(report.lines().collect::<Vec<_>>(), [&missing[..], &[&total]].concat());
 }

@@ -5,10 +5,10 @@ use std::sync::{LazyLock, OnceLock};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::Value;
 
-use crate::change::{self, Surroundings};
+use crate::context::Context;
 use crate::kinds::{self, History};
 use crate::shape::Shape;
-use crate::{Direction, Error, schema};
+use crate::{Direction, Error, change, schema};
 
 pub(crate) struct OlderVersion {
     pub(crate) history: History,
@@ -64,9 +64,9 @@ impl OlderVersion {
         &self,
         mut body: Value,
         direction: Direction,
-        around: &mut Surroundings,
+        context: &mut Context,
     ) -> Result<Value, Error> {
-        change::convert(&self.history.changes, &mut body, "", direction, around)?;
+        change::convert(&self.history.changes, &mut body, "", direction, context)?;
         if direction == Direction::Up && self.history.takes_blanks {
             self.stored_shape.drop_blanks(&mut body);
         }

@@ -1,8 +1,8 @@
-//! Short stand-ins for values, in tables that would otherwise be mostly copies of them.
+//! Hashes that replace large values as the keys of in-memory tables.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-/// The same in every run, so that a seed repeats a simulation.
+/// The same in every run, so that simulations are repeatable.
 pub fn fingerprint(value: &impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }

@@ -69,7 +69,7 @@ pub struct EtcdMember {
 impl SimulatedCluster {
     /// A cluster without machines.
     pub fn new(identity: &str, clock: Clock) -> Self {
-        // Versions and UIDs start from the time, so that none is taken for that of a predecessor.
+        // Versions and UIDs start from the time, so that they differ from those of an earlier cluster of this name.
         let version = u64::try_from(clock.now().as_microsecond()).unwrap_or_default().max(1);
         let plain = MemoryServer::starting_at(version, &format!("{identity}-{version:x}"), clock);
         let api = plain.clone().with_admission(move |resource, old, new| {

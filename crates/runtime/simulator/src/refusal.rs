@@ -1,4 +1,4 @@
-//! The ways in which an API server says no, with kube-apiserver's codes and wording.
+//! An API server's refusals, with kube-apiserver's codes and wording.
 
 use keelwright_client::ServerError;
 use keelwright_object::Resource;

@@ -53,7 +53,7 @@ impl Cache {
         };
         match fetched.await {
             Err(Error::NoSource { .. } | Error::CannotRun { .. }) => {}
-            // Whoever names a mirror does not expect us to turn elsewhere when it is down.
+            // A user who names a mirror does not expect a download from elsewhere when it is down.
             Err(Error::Download { host, .. } | Error::Corrupt { host, .. })
                 if matches!(self.sources.debian, Debian::Apt(_)) =>
             {

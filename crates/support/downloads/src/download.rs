@@ -9,8 +9,8 @@ use reqwest::Url;
 use tokio::io::AsyncWriteExt;
 
 use crate::error::{Error, Result};
+use crate::mirrors::other_source;
 use crate::pins::Package;
-use crate::sources::other_source;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Limits silence, not the whole download, so a slow line gets as long as it needs.

@@ -1,8 +1,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::mirrors::{CHANNEL_VARIABLE, DEBIAN_VARIABLE, other_source};
 use crate::pins::{KUBERNETES_VERSIONS, Package};
-use crate::sources::{CHANNEL_VARIABLE, DEBIAN_VARIABLE, other_source};
 
 /// Why a package is not available. Each message is complete, with its cause and remedy.
 #[derive(Debug, thiserror::Error)]

@@ -4,8 +4,10 @@ mod cache;
 mod download;
 mod error;
 mod folders;
+mod mirrors;
 mod pins;
 mod progress;
+mod releases;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -16,6 +18,6 @@ pub use error::Error;
 pub use folders::user_folder;
 pub use pins::{
     COREDNS, DEFAULT_KUBERNETES_VERSION, ETCD, KUBERNETES_VERSIONS, Kubernetes, PREVIOUS_ETCD, Package,
-    kubernetes,
 };
 pub use progress::bars;
+pub use releases::kubernetes;

@@ -4,8 +4,6 @@
 
 use std::fmt;
 
-use crate::error::{Error, Result};
-
 /// One exact archive, and the programs that we take from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Package {
@@ -80,15 +78,7 @@ pub struct Kubernetes {
 /// The release of the local plane, and of clusters whose maker names none.
 pub const DEFAULT_KUBERNETES_VERSION: &str = V1_34.version;
 pub const KUBERNETES_VERSIONS: [&str; RELEASES.len()] = [V1_33.version, V1_34.version];
-const RELEASES: [Kubernetes; 2] = [V1_33, V1_34];
-
-/// The release with this version, which may lack the leading `v`.
-pub fn kubernetes(version: &str) -> Result<Kubernetes> {
-    RELEASES
-        .into_iter()
-        .find(|release| release.version == version || release.server.version == version)
-        .ok_or_else(|| Error::UnavailableVersion(version.into()))
-}
+pub(crate) const RELEASES: [Kubernetes; 2] = [V1_33, V1_34];
 
 const V1_33: Kubernetes = release(
     "v1.33.4",

@@ -9,10 +9,9 @@ use reqwest::Url;
 use tokio::process::Command;
 
 use crate::error::{Error, Result};
+use crate::mirrors::{CHANNEL_VARIABLE, DEBIAN_VARIABLE};
 use crate::pins::{Format, Package};
 
-pub(crate) const CHANNEL_VARIABLE: &str = "KEELWRIGHT_CHANNEL";
-pub(crate) const DEBIAN_VARIABLE: &str = "KEELWRIGHT_DEBIAN_MIRROR";
 const DEFAULT_CHANNEL: &str = "conda-forge";
 const RELEASES: &str = "https://github.com";
 
@@ -73,14 +72,6 @@ impl Sources {
                 Ok(below(&self.releases, &path).into_iter().collect())
             }
         }
-    }
-}
-
-/// Completes the sentence "set …", for a package that could not be downloaded.
-pub(crate) fn other_source(package: &Package) -> String {
-    match package.format {
-        Format::Conda | Format::TarBz2 => format!("{CHANNEL_VARIABLE} to a mirror of conda-forge"),
-        Format::Deb { .. } | Format::Release { .. } => format!("{DEBIAN_VARIABLE} to a mirror of Debian"),
     }
 }
 

@@ -45,7 +45,10 @@ fn from_tar(tar: impl Read, package: &Package, folder: &Path) -> io::Result<()> 
         }
         let path = entry.path()?;
         let wanted = missing.iter().position(|name| path == Path::new(&programs).join(name));
-        let Some(wanted) = wanted.filter(|_| entry.header().entry_type().is_file()) else { continue };
+        let Some(wanted) = wanted else { continue };
+        if !entry.header().entry_type().is_file() {
+            continue;
+        }
 
         let target = folder.join(missing.remove(wanted));
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o755).open(target)?;

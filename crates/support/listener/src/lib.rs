@@ -21,7 +21,7 @@ pub async fn bind(address: Option<IpAddr>, port: u16) -> Result<TcpListener, Bin
     // The first takes IPv4 too. The second is for a kernel without IPv6.
     let all = vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()];
     let choices = address.map_or(all, |address| vec![address]);
-    let choices = Vec::from_iter(choices.into_iter().map(|address| SocketAddr::new(address, port)));
+    let choices = choices.into_iter().map(|address| SocketAddr::new(address, port)).collect::<Vec<_>>();
     TcpListener::bind(choices.as_slice()).await.map_err(|source| BindError { port, source })
 }
 

@@ -70,7 +70,7 @@ impl Document {
         &self.value
     }
 
-    /// The same place in the same file, saying the same in other words.
+    /// This document with another value that means the same, and with the same file and lines.
     #[must_use]
     pub fn respelt(&self, value: Value) -> Self {
         Self { file: self.file.clone(), node: self.node.clone(), value }
@@ -142,7 +142,9 @@ impl Document {
         let items = nodes.iter().flat_map(|node| {
             let mut item = Self::new(&self.file, node.clone());
             // The API server leaves the type out of the items of a `ConfigMapList` and its like.
-            if let Some(fields) = item.value.as_object_mut().filter(|_| !item_kind.is_empty()) {
+            if !item_kind.is_empty()
+                && let Some(fields) = item.value.as_object_mut()
+            {
                 fields.entry("apiVersion").or_insert(self.api_version().into());
                 fields.entry("kind").or_insert(item_kind.into());
             }

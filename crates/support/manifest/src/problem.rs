@@ -61,7 +61,7 @@ pub struct Problems(Vec<Problem>);
 impl Problems {
     /// Fails if any problem was `found`.
     pub fn check(found: impl IntoIterator<Item = Problem>) -> Result<(), Self> {
-        let found = Vec::from_iter(found);
+        let found = found.into_iter().collect::<Vec<_>>();
         if found.is_empty() { Ok(()) } else { Err(Self(found)) }
     }
 }
@@ -80,7 +80,7 @@ impl From<Problems> for Vec<Problem> {
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut lines = Vec::from_iter(self.0.iter().take(SHOWN).map(Problem::to_string));
+        let mut lines = self.0.iter().take(SHOWN).map(Problem::to_string).collect::<Vec<_>>();
         if self.0.len() > SHOWN {
             lines.push(format!("and {} more", self.0.len() - SHOWN));
         }

@@ -20,7 +20,7 @@ pub fn names(template: &Source) -> Result<Vec<String>, Problem> {
 pub fn substitute(template: &Source, lookup: impl Fn(&str) -> Option<String>) -> Result<Source, Problem> {
     let (text, uses) = expand(template, &lookup)?;
     let missing = uses.into_iter().filter(|(name, need)| *need == Need::Required && lookup(name).is_none());
-    let missing = Vec::from_iter(missing.map(|(name, _)| name)).join(", ");
+    let missing = missing.map(|(name, _)| name).collect::<Vec<_>>().join(", ");
     if !missing.is_empty() {
         let cause = format!("no value for {missing}; set each in the environment or in clusterctl.yaml");
         return Err(Problem::new(&template.name, None, cause));

@@ -93,7 +93,10 @@ mod tests {
         let trace =
             "\tlinux-vdso.so.1 (0x01)\n\tlibc.so.6 => /my libs/libc.so.6 (0x02)\n\t/lib64/ld.so.2 (0x03)\n";
         let expected = [("libc.so.6", "/my libs/libc.so.6"), ("/lib64/ld.so.2", "/lib64/ld.so.2")];
-        assert_eq!(Vec::from_iter(libraries(trace)), expected.map(|(name, file)| (name, Path::new(file))));
+        assert_eq!(
+            libraries(trace).collect::<Vec<_>>(),
+            expected.map(|(name, file)| (name, Path::new(file)))
+        );
         assert_eq!(libraries("keelwright 0.1.0\n").count(), 0);
     }
 }

@@ -50,7 +50,8 @@ fn shell_arguments(folder: &str) -> Vec<String> {
 }
 
 async fn fetch_in_container(docker: &Docker, image: &str, work: &Path) -> Result<(), Error> {
-    // Named after the work folder, which we have locked, so a namesake is an interrupted build's leftover.
+    // Named after the work folder, which we have locked, so a container of this name is left over from an interrupted
+    // build.
     let name = format!("keelwright-packages-{:.12}", crate::oci::sha256(work.as_os_str().as_encoded_bytes()));
     let remove = async || {
         let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };

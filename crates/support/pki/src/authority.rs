@@ -171,8 +171,10 @@ fn alt_name(host: &str) -> Result<SanType> {
         return Ok(SanType::IpAddress(address));
     }
     let is_name = !host.is_empty() && host.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._*".contains(&b));
-    let name = host.try_into().ok().filter(|_| is_name);
-    name.map(SanType::DnsName).ok_or_else(|| Error::InvalidHost(host.into()))
+    match host.try_into() {
+        Ok(name) if is_name => Ok(SanType::DnsName(name)),
+        _ => Err(Error::InvalidHost(host.into())),
+    }
 }
 
 fn may_sign(certificate: &X509Certificate<'_>) -> Result<bool> {

@@ -74,7 +74,8 @@ fn list_the_range(spec: &mut Value) -> Result<(), String> {
                 (net.network().saturating_add(1).to_string(), net.broadcast().saturating_sub(1).to_string())
             }
         };
-        (start, end) = (start.or(Some(first)), end.or(Some(last)));
+        start = start.or(Some(first));
+        end = end.or(Some(last));
         if spec["prefix"].is_null() || spec["prefix"] == 0 {
             path::put(spec, "prefix", subnet.prefix_len().into());
         }

@@ -24,7 +24,7 @@ pub(super) fn status(mirrored: &'static [(&str, &str)], more: impl IntoIterator<
         moved("conditions", "deprecated.v1beta1.conditions"),
         moved("v1beta2.conditions", "conditions"),
     ];
-    within("status", Vec::from_iter(conditions.into_iter().chain(more)))
+    within("status", conditions.into_iter().chain(more).collect::<Vec<_>>())
 }
 
 pub(super) fn failure() -> Vec<Change> {
@@ -46,7 +46,7 @@ pub(super) fn ready_replicas() -> Vec<Change> {
     ]
 }
 
-/// Like the two after it, this goes before [`ready_replicas`].
+/// This change and the next two must come before [`ready_replicas`].
 pub(super) fn available_replicas() -> Vec<Change> {
     vec![
         Derived("availableReplicas", |status| newer(status, "availableReplicas")),

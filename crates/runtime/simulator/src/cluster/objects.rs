@@ -58,9 +58,10 @@ pub(super) fn node_conditions(is_powered: bool, now: Timestamp) -> Value {
         ("Ready", "True", "KubeletReady"),
     ];
     let conditions = healthy.map(|(type_, status, reason)| {
-        let (status, reason, message) = match is_powered {
-            true => (status, reason, None),
-            false => ("Unknown", "NodeStatusUnknown", Some("Kubelet stopped posting node status.")),
+        let (status, reason, message) = if is_powered {
+            (status, reason, None)
+        } else {
+            ("Unknown", "NodeStatusUnknown", Some("Kubelet stopped posting node status."))
         };
         json!({
             "type": type_, "status": status, "reason": reason, "message": message,

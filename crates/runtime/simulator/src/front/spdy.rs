@@ -44,7 +44,7 @@ pub(super) async fn relay(
     let outward = async {
         let mut chunks = ReaderStream::new(from_pod);
         while let Some(Ok(bytes)) = chunks.next().await {
-            // Every simulated service speaks TLS, so the client has spoken first.
+            // Every simulated service uses TLS, so the client sends data before there is any to send back.
             send(*connection.get()?, &bytes).await?;
         }
         Some(())
@@ -95,7 +95,7 @@ mod tests {
         let end_of_errors = [0, 0, 0, 1, 1, 0, 0, 0];
         let sent =
             [&open(1)[..], &end_of_errors, &open(3), b"\0\0\0\x03\0\0\0\x02hi", b"\0\0\0\x05\0\0\0\x01x"];
-        let pieces = Vec::from_iter(sent.concat().chunks(3).map(Bytes::copy_from_slice));
+        let pieces = sent.concat().chunks(3).map(Bytes::copy_from_slice).collect::<Vec<_>>();
         let from_client = futures::stream::iter(pieces).chain(futures::stream::pending());
         let ((to_client, answers), (near, mut pod)) = (unbounded(), tokio::io::duplex(64));
         let echo = async move {

@@ -36,8 +36,8 @@ pub fn applied(live: Option<&Value>, config: &Value, manager: &str) -> Value {
     object
 }
 
-/// Takes the fields that an ordinary write changes away from those who applied them. Ownership is kept only
-/// for objects that somebody has applied, and a client that sends other `managedFields` has its way.
+/// Takes the fields that an ordinary write changes away from the managers that applied them. Ownership is tracked
+/// only for objects that have been applied. If a client sends other `managedFields`, those are stored.
 pub(super) fn updated(old: &Value, new: &mut Value) {
     let entries = items(old, "/metadata/managedFields");
     if entries.is_empty() || entries != items(new, "/metadata/managedFields") {
@@ -154,7 +154,7 @@ fn release(value: &mut Value, name: &str, claims: &Claims) -> bool {
     true
 }
 
-/// The set of the fields that differ, but for those that nobody can own.
+/// The set of the fields that differ, except those that cannot be owned.
 fn changes(old: &Value, new: &Value) -> Option<Value> {
     if old == new {
         return None;

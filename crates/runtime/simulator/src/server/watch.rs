@@ -78,9 +78,8 @@ impl Cursor {
         let mut storage = self.storage.lock();
         // A version from the future was issued by an earlier server at this address.
         let is_known = self.version <= storage.version;
-        let Some(mut changes) =
-            storage.table(&self.resource).changes_after(self.version).filter(|_| is_known)
-        else {
+        let changes = storage.table(&self.resource).changes_after(self.version);
+        let (true, Some(mut changes)) = (is_known, changes) else {
             return Err(Refusal::new(410, "Expired", format!("too old resource version: {}", self.version)));
         };
         Ok(changes.next().cloned().inspect(|revision| self.version = revision.version))

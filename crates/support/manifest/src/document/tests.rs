@@ -22,8 +22,8 @@ fn read_folder(files: &[(&str, &[u8])]) -> Result<Vec<Document>, String> {
 #[test]
 fn every_encoding_and_line_ending_gives_the_same_object() {
     let marked = format!("\u{feff}{}", MAP.replace('\n', "\r\n"));
-    let little = Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes));
-    let big = Vec::from_iter(marked.encode_utf16().flat_map(u16::to_be_bytes));
+    let little = marked.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let big = marked.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>();
     for bytes in [MAP.as_bytes(), marked.as_bytes(), &little, &big] {
         let found = read_folder(&[("a.yaml", bytes)]).unwrap();
         assert_eq!(found[0].text("/data/text"), "é\n😀\n");
@@ -35,7 +35,7 @@ fn every_encoding_and_line_ending_gives_the_same_object() {
 fn a_folder_gives_its_manifests_in_name_order() {
     let json = br#"{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "b"}}"#;
     let found = read_folder(&[("2.yml", MAP.as_bytes()), ("1.json", json), ("README.md", b": [")]).unwrap();
-    assert_eq!(Vec::from_iter(found.iter().map(Document::to_string)), ["Secret/b", "ConfigMap/a"]);
+    assert_eq!(found.iter().map(Document::to_string).collect::<Vec<_>>(), ["Secret/b", "ConfigMap/a"]);
     assert!(read_folder(&[("README.md", b"")]).unwrap_err().ends_with("has no .yaml, .yml or .json file"));
 }
 

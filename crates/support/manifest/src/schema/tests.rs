@@ -77,6 +77,6 @@ fn empty_fields_are_dropped_only_where_the_schema_rules_a_null_out() {
 
 #[test]
 fn a_flood_of_problems_is_cut_short() {
-    let fields = String::from_iter((0..80).map(|n| format!("field{n}: 1\n")));
+    let fields = (0..80).map(|n| format!("field{n}: 1\n")).collect::<String>();
     assert!(problems(&format!("{HEAD}{fields}")).ends_with("field49: unknown field\nand 30 more"));
 }

@@ -29,7 +29,9 @@ impl Operator {
             Self::None | Self::Default(_) => value.into(),
             Self::Length => chars.count().to_string(),
             Self::Case { change, whole: true } => change(value),
-            Self::Case { change, whole: false } => change(&String::from_iter(chars.next())) + chars.as_str(),
+            Self::Case { change, whole: false } => {
+                change(&chars.next().into_iter().collect::<String>()) + chars.as_str()
+            }
             Self::Slice { start, length } => {
                 let start =
                     start.try_into().unwrap_or_else(|_| value.chars().count().saturating_add_signed(start));

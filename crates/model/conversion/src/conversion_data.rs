@@ -17,7 +17,7 @@ pub(crate) fn of(rebuilt: &Value, original: &Value, api_version: &str) -> Option
     Some(patch.to_string())
 }
 
-/// How long a keepsake may be. With a longer one, the API server would refuse the conversion.
+/// How long the annotation may be. With a longer one, the API server would refuse the conversion.
 pub(crate) fn room_beside(annotations: &Map<String, Value>) -> usize {
     let taken = annotations.iter().map(|(name, value)| name.len() + crate::text(value).len());
     ALL_ANNOTATIONS.saturating_sub(taken.sum())
@@ -42,14 +42,14 @@ pub(crate) fn difference(from: &Value, to: &Value) -> Option<Value> {
     (!changes.is_empty()).then(|| changes.into())
 }
 
-/// Puts back as much of a keepsake as `is_harmless` allows.
+/// Puts back as much of the conversion data as `is_harmless` allows.
 pub(crate) fn restore(
     body: Value,
-    keepsake: &str,
+    data: &str,
     api_version: &str,
     is_harmless: &dyn Fn(&Value) -> bool,
 ) -> Value {
-    let Ok(Value::Object(mut patch)) = serde_json::from_str(keepsake) else { return body };
+    let Ok(Value::Object(mut patch)) = serde_json::from_str(data) else { return body };
     if patch.remove("apiVersion").is_some_and(|named| named != api_version) {
         return body;
     }
@@ -82,7 +82,7 @@ impl Restoration<'_> {
         apply(&mut candidate, &path.iter().rev().fold(patch.clone(), nested));
         if (self.is_harmless)(&candidate) {
             self.body = candidate;
-        } else if let Some(parts) = patch.as_object().filter(|_| is_divisible) {
+        } else if is_divisible && let Some(parts) = patch.as_object() {
             for (step, part) in parts {
                 path.push(step.clone());
                 self.attempt(path, part);
@@ -103,7 +103,9 @@ fn apply(target: &mut Value, patch: &Value) {
             Value::Object(fields) => apply(fields.entry(step).or_insert(Value::Null), part),
             list => {
                 let item = step.parse::<usize>().ok().and_then(|index| list.get_mut(index));
-                item.into_iter().for_each(|item| apply(item, part));
+                if let Some(item) = item {
+                    apply(item, part);
+                }
             }
         }
     }
