@@ -21,8 +21,8 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use crate::engine::Shared;
-use crate::pass::{self, Memory, Outcome};
+use crate::reconcile::{self, Memory, Outcome};
+use crate::shared::Shared;
 use crate::store::{Query, Store};
 use crate::view::parse_all;
 use crate::{Clock, Controller, Error, Plan, Step, View, Wait, Waker, Write};
@@ -91,7 +91,7 @@ impl Stage {
     pub async fn pass<C: Controller>(&self, controller: &C, cue: &mut Cue) -> Result<bool, Error> {
         loop {
             let (view, mut woken) = self.view(cue.key.clone()).await?;
-            let outcome = pass::reconcile(controller, &self.shared, &cue.key, &view, &mut cue.memory).await;
+            let outcome = reconcile::once(controller, &self.shared, &cue.key, &view, &mut cue.memory).await;
             if !view.is_incomplete() {
                 return Ok(outcome? == Outcome::Done { again_in: Some(Duration::ZERO) });
             }
