@@ -20,7 +20,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, WebhookClientConfig,
 };
-use keelwright_client::{Change, KubeServer, Part, Scope, Server, ServerError};
+use keelwright_client::{KubeServer, Part, Scope, Server, ServerError, WatchEvent};
 use keelwright_contract::{LeftOut, SYSTEM_NAMESPACE};
 use keelwright_conversion::CONVERTED_LABEL;
 use keelwright_object::json::{merge_patch, to_json};
@@ -259,7 +259,7 @@ impl Trust {
         let watches =
             try_join_all(watches).await.map_err(SetupError::server("watch the webhooks' objects"))?;
         let until_ended = watches.into_iter().map(|changes| {
-            let events = changes.filter(|change| ready(!matches!(change, Ok(Change::Bookmark(_)))));
+            let events = changes.filter(|change| ready(!matches!(change, Ok(WatchEvent::Bookmark(_)))));
             events.map(drop).chain(futures::stream::iter([()]))
         });
         select_all(until_ended).next().await;

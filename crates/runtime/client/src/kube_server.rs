@@ -22,7 +22,7 @@ use tower::BoxError;
 use crate::throttle::{RequestClass, Throttle};
 use crate::transport::{Body, Transport};
 use crate::{
-    APPLY_MANAGER, Change, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel,
+    APPLY_MANAGER, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvent,
     WatchEvents, nesting,
 };
 
@@ -221,7 +221,7 @@ struct Watch {
 }
 
 impl Watch {
-    async fn next(&mut self) -> Result<Option<Change>, ServerError> {
+    async fn next(&mut self) -> Result<Option<WatchEvent>, ServerError> {
         loop {
             if let Some(event) = self.events.next().await.transpose()? {
                 event.resource_version().clone_into(&mut self.version);
@@ -432,17 +432,17 @@ fn escape(segment: &str) -> String {
     form_urlencoded::byte_serialize(segment.as_bytes()).collect()
 }
 
-fn parse_event(line: &str) -> Result<Change, ServerError> {
+fn parse_event(line: &str) -> Result<WatchEvent, ServerError> {
     let mut event = nesting::parse(line.as_bytes(), 1).map_err(unanswered)?;
     let Some(object) = event.get_mut("object").map(Value::take) else {
         return Err(ServerError::Unanswered("a watch event has no object".into()));
     };
     match event["type"].as_str().unwrap_or_default() {
-        "ADDED" | "MODIFIED" => Ok(Change::Applied(object)),
-        "DELETED" => Ok(Change::Deleted(object)),
-        "BOOKMARK" => {
-            Ok(Change::Bookmark(object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into()))
-        }
+        "ADDED" | "MODIFIED" => Ok(WatchEvent::Applied(object)),
+        "DELETED" => Ok(WatchEvent::Deleted(object)),
+        "BOOKMARK" => Ok(WatchEvent::Bookmark(
+            object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into(),
+        )),
         _ => Err(refusal(
             object["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500),
             &object,

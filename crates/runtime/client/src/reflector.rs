@@ -9,7 +9,7 @@ use keelwright_object::Resource;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Change, Scope, Server, ServerError, WatchEvents, jittered, parse_version};
+use crate::{Scope, Server, ServerError, WatchEvent, WatchEvents, jittered, parse_version};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 /// A watch that lasted this long was working, however it ended.
@@ -139,9 +139,9 @@ impl<S: Sink> Reflector<S> {
             let event = event?;
             event.resource_version().clone_into(version);
             match event {
-                Change::Applied(object) => self.sink.applied(object).await?,
-                Change::Deleted(object) => self.sink.deleted(object).await?,
-                Change::Bookmark(_) => {}
+                WatchEvent::Applied(object) => self.sink.applied(object).await?,
+                WatchEvent::Deleted(object) => self.sink.deleted(object).await?,
+                WatchEvent::Bookmark(_) => {}
             }
         }
         Ok(())

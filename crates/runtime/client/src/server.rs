@@ -181,10 +181,10 @@ pub struct Page {
     pub next: Option<String>,
 }
 
-pub type WatchEvents = BoxStream<'static, Result<Change, ServerError>>;
+pub type WatchEvents = BoxStream<'static, Result<WatchEvent, ServerError>>;
 
 #[derive(Clone, Debug)]
-pub enum Change {
+pub enum WatchEvent {
     Applied(Value),
     /// The object was deleted, or left the scope.
     Deleted(Value),
@@ -192,7 +192,7 @@ pub enum Change {
     Bookmark(String),
 }
 
-impl Change {
+impl WatchEvent {
     /// The version from which a watch can go on after this event.
     pub(crate) fn resource_version(&self) -> &str {
         match self {

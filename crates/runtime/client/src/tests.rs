@@ -63,7 +63,7 @@ async fn a_quiet_watch_goes_on_from_its_bookmark_and_a_dead_one_fails_within_45_
     });
     let start = Instant::now();
     let mut changes = server.watch(&Resource::of::<Node>(), &Scope::default(), "1").await.unwrap();
-    assert!(matches!(changes.next().await, Some(Ok(Change::Bookmark(_)))));
+    assert!(matches!(changes.next().await, Some(Ok(WatchEvent::Bookmark(_)))));
     assert!(matches!(changes.next().await, Some(Err(ServerError::Unanswered(_)))));
     let (second, url) = log.lock()[1].clone();
     assert!(url.contains("resourceVersion=7"), "{url}");
@@ -168,7 +168,7 @@ async fn an_object_too_deep_to_parse_fails_no_list_watch_or_read() {
     let read = server.get(&nodes, &Key::new("", "deep")).await.unwrap().unwrap();
     assert_eq!(server.list_all(&nodes, &all).await.unwrap(), [read.clone(), json!({})]);
     let change = server.watch(&nodes, &all, "1").await.unwrap().next().await;
-    assert!(matches!(change, Some(Ok(Change::Applied(watched))) if watched == read));
+    assert!(matches!(change, Some(Ok(WatchEvent::Applied(watched))) if watched == read));
 }
 
 /// The URL of a server on loopback that answers every request with this object.

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
-use keelwright_client::{Change, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvents};
+use keelwright_client::{
+    Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvent, WatchEvents,
+};
 use keelwright_object::{Key, Kind, Resource};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -20,7 +22,7 @@ pub(crate) struct FakeServer(Arc<Mutex<State>>);
 struct State {
     /// Each kind and object as it was written, in the order of their versions.
     history: Vec<(String, Value)>,
-    watches: Vec<(String, UnboundedSender<Result<Change, ServerError>>)>,
+    watches: Vec<(String, UnboundedSender<Result<WatchEvent, ServerError>>)>,
     /// Such as `patch Cluster`.
     requests: Vec<String>,
     /// By the start of the requests that they fail.
@@ -92,7 +94,7 @@ impl FakeServer {
         json_patch::merge(&mut object, &json!({ "metadata": metadata }));
         state.history.push((kind.into(), object.clone()));
         for (_, watch) in state.watches.iter().filter(|(watched, _)| watched == kind) {
-            let _ = watch.send(Ok(Change::Applied(object.clone())));
+            let _ = watch.send(Ok(WatchEvent::Applied(object.clone())));
         }
         object
     }
@@ -111,7 +113,7 @@ impl Server for FakeServer {
         let (mut state, (watch, mut changes)) = (self.0.lock(), unbounded_channel());
         let missed = state.history.iter().skip(since.parse().unwrap());
         for (_, object) in missed.filter(|(kind, _)| *kind == resource.kind) {
-            watch.send(Ok(Change::Applied(object.clone()))).unwrap();
+            watch.send(Ok(WatchEvent::Applied(object.clone()))).unwrap();
         }
         state.watches.push((resource.kind.to_string(), watch));
         Ok(futures::stream::poll_fn(move |context| changes.poll_recv(context)).boxed())

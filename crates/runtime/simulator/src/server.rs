@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 use keelwright_client::{
-    APPLY_MANAGER, Change, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvents,
+    APPLY_MANAGER, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvent, WatchEvents,
 };
 use keelwright_engine::Clock;
 use keelwright_object::{Key, Resource};
@@ -335,7 +335,7 @@ impl Server for MemoryServer {
         scope: &Scope,
         since: &str,
     ) -> Result<WatchEvents, ServerError> {
-        Ok(self.events(resource, scope, since)?.map_ok(Change::from).err_into().boxed())
+        Ok(self.events(resource, scope, since)?.map_ok(WatchEvent::from).err_into().boxed())
     }
 
     async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, ServerError> {

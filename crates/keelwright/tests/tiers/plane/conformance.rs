@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use keelwright_client::{Change, KubeServer, Part, Preconditions, Scope, Server, ServerError};
+use keelwright_client::{KubeServer, Part, Preconditions, Scope, Server, ServerError, WatchEvent};
 use keelwright_engine::Clock;
 use keelwright_harness::TestPlane;
 use keelwright_object::{Key, Resource};
@@ -137,9 +137,9 @@ impl Script<'_> {
         let mut changes = self.server.watch(&self.resource, scope, since).await.unwrap();
         loop {
             let (what, object) = match changes.next().await.unwrap().unwrap() {
-                Change::Applied(object) => ("applied", object),
-                Change::Deleted(object) => ("deleted", object),
-                Change::Bookmark(_) => continue,
+                WatchEvent::Applied(object) => ("applied", object),
+                WatchEvent::Deleted(object) => ("deleted", object),
+                WatchEvent::Bookmark(_) => continue,
             };
             if self.record(&format!("watch {what}"), Ok(object))["metadata"]["name"] == "last" {
                 return;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use keelwright_client::{Change, Connector, KubeConnector, Part, Preconditions, Scope, Server, ServerError};
+use keelwright_client::{
+    Connector, KubeConnector, Part, Preconditions, Scope, Server, ServerError, WatchEvent,
+};
 use keelwright_etcd::MemberListRequest;
 use keelwright_object::{Key, Resource};
 use keelwright_pki::Authority;
@@ -103,7 +105,7 @@ async fn a_few_watches_share_one_connection_and_many_do_not_crowd_out_requests()
     }
     assert_eq!(client.delete(&nodes, &Key::new("", "w1"), &Preconditions::default()).await, Ok(None));
     for watch in &mut watches {
-        assert!(matches!(watch.next().await, Some(Ok(Change::Deleted(_)))));
+        assert!(matches!(watch.next().await, Some(Ok(WatchEvent::Deleted(_)))));
     }
 }
 
@@ -152,9 +154,9 @@ async fn a_watch_follows_a_list_and_breaks_when_the_cluster_goes_down() {
     let cordon = json!({ "spec": { "unschedulable": true } });
     let cordoned = client.patch(&nodes, &worker, Part::Main, &cordon).await.unwrap();
     let mut changes = client.watch(&nodes, &workers, &page.resource_version).await.unwrap();
-    assert!(matches!(changes.next().await, Some(Ok(Change::Applied(node))) if node == cordoned));
+    assert!(matches!(changes.next().await, Some(Ok(WatchEvent::Applied(node))) if node == cordoned));
     assert_eq!(client.delete(&nodes, &worker, &Preconditions::default()).await, Ok(None));
-    assert!(matches!(changes.next().await, Some(Ok(Change::Deleted(_)))));
+    assert!(matches!(changes.next().await, Some(Ok(WatchEvent::Deleted(_)))));
 
     served.cluster.put_host(powered_off("cp1"));
     assert!(!matches!(changes.next().await, Some(Ok(_))));

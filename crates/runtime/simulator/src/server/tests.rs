@@ -33,7 +33,7 @@ fn names(server: &MemoryServer) -> Vec<String> {
     server.dump().iter().map(|(_, object)| json::key(object).name).collect()
 }
 
-async fn first_change(server: &MemoryServer, since: u64) -> Option<Result<Change, ServerError>> {
+async fn first_change(server: &MemoryServer, since: u64) -> Option<Result<WatchEvent, ServerError>> {
     let mut changes = server.watch(&widgets(), &Scope::default(), &since.to_string()).await.unwrap();
     changes.next().now_or_never().flatten()
 }
@@ -55,7 +55,7 @@ async fn a_watch_outside_the_history_is_told_to_list_again() {
     let server = server();
     let start = server.version();
     (0..HISTORY).for_each(|index| drop(create(&server, &format!("w{index}"), &[])));
-    assert!(matches!(first_change(&server, start).await, Some(Ok(Change::Applied(_)))));
+    assert!(matches!(first_change(&server, start).await, Some(Ok(WatchEvent::Applied(_)))));
 
     create(&server, "one-more", &[]);
     for since in [start, server.version() + 1] {
@@ -75,7 +75,7 @@ async fn a_waiting_watch_wakes_for_a_change() {
     let server = server();
     let mut changes = server.watch(&widgets(), &Scope::default(), "").await.unwrap();
     let (change, created) = tokio::join!(biased; changes.next(), async { create(&server, "a", &[]) });
-    assert!(matches!(change, Some(Ok(Change::Applied(object))) if object == created));
+    assert!(matches!(change, Some(Ok(WatchEvent::Applied(object))) if object == created));
 }
 
 #[tokio::test]

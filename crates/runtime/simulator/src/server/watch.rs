@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, StreamExt};
-use keelwright_client::{Change, Scope};
+use keelwright_client::{Scope, WatchEvent};
 use keelwright_object::Resource;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -20,7 +20,7 @@ pub(crate) enum Event {
 
 pub(crate) type Events = BoxStream<'static, Result<Event, Refusal>>;
 
-impl From<Event> for Change {
+impl From<Event> for WatchEvent {
     fn from(event: Event) -> Self {
         match event {
             Event::Added(object) | Event::Modified(object) => Self::Applied(object),

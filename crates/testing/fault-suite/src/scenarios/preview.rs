@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::StreamExt;
 use keelwright_api::cluster::{Cluster, Machine};
-use keelwright_client::{Change, Scope, Server};
+use keelwright_client::{Scope, Server, WatchEvent};
 use keelwright_contract::owners;
 use keelwright_object::{ApiObject, Object, Resource};
 use keelwright_preview::{Edit, Preview, Rollout};
@@ -100,7 +100,7 @@ async fn watch(lab: Lab, witness: Arc<Mutex<Witness>>) -> Result<()> {
     let resource = Resource::of::<Machine>();
     let mut changes = lab.server.watch(&resource, &Scope::default(), "").await?;
     while let Some(change) = changes.next().await {
-        let (Change::Applied(json) | Change::Deleted(json)) = change? else { continue };
+        let (WatchEvent::Applied(json) | WatchEvent::Deleted(json)) = change? else { continue };
         let machine = Object::from_json(resource.clone(), json)?;
         let seen = &mut witness.lock().seen;
         let names = if machine.is_deleting() { &mut seen.deleted } else { &mut seen.present };
