@@ -1,19 +1,17 @@
 //! The DevCluster controller: what the backends have in common.
 
-use std::fmt;
-
 use keelwright_api::annotations;
-use keelwright_api::dev::{DevCluster, DevClusterStatus};
+use keelwright_api::condition_types::READY;
+use keelwright_api::dev::DevCluster;
+use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, View};
 use keelwright_object::{ApiObject, Key};
 
-use crate::{READY, docker, in_memory, ready};
-
-pub(crate) type ClusterPlan = Plan<DevCluster, Action>;
+use crate::backend::{Action, Backends, ClusterPlan, cluster_status, docker, in_memory};
+use crate::ready;
 
 pub(crate) struct ClusterController {
-    pub(crate) docker: docker::Host,
-    pub(crate) world: in_memory::World,
+    pub(crate) backends: Backends,
 }
 
 pub(crate) enum Observed {
@@ -23,39 +21,13 @@ pub(crate) enum Observed {
     InMemory(in_memory::cluster::Observed),
 }
 
-#[derive(Debug)]
-pub(crate) enum Action {
-    Docker(docker::Action),
-    InMemory(in_memory::Action),
-}
-
-impl From<docker::Action> for Action {
-    fn from(action: docker::Action) -> Self {
-        Self::Docker(action)
-    }
-}
-
-impl From<in_memory::Action> for Action {
-    fn from(action: in_memory::Action) -> Self {
-        Self::InMemory(action)
-    }
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Docker(action) => action.fmt(f),
-            Self::InMemory(action) => action.fmt(f),
-        }
-    }
-}
-
 impl Controller for ClusterController {
     type Object = DevCluster;
     type Observed = Observed;
     type Action = Action;
 
     const FINALIZER: Option<&'static str> = Some(DevCluster::FINALIZER);
+    const STATE: &'static [&'static dyn Declared] = &[&docker::USED_DOCKER, &in_memory::state::BUILT_FOR];
 
     fn simulates_cluster(object: &DevCluster) -> bool {
         object.spec.backend.docker.is_none()
@@ -66,12 +38,12 @@ impl Controller for ClusterController {
             return Ok(Observed::ExternallyManaged);
         }
         match &object.spec.backend.docker {
-            Some(spec) => docker::cluster::observe(&self.docker, object, spec, context, view)
+            Some(spec) => docker::cluster::observe(&self.backends.docker, object, spec, context, view)
                 .await
                 .map(|found| Observed::Docker(found.into())),
-            None => {
-                in_memory::cluster::observe(&self.world, object, context, view).await.map(Observed::InMemory)
-            }
+            None => in_memory::cluster::observe(&self.backends.world, object, context, view)
+                .await
+                .map(Observed::InMemory),
         }
     }
 
@@ -94,7 +66,7 @@ impl Controller for ClusterController {
                 &in_memory::cluster::CONDITIONS
             }
         };
-        let status = status(&mut plan);
+        let status = cluster_status(&mut plan);
         status.conditions.set(ready(&status.conditions, parts));
         if status.conditions.is_true(READY) {
             status.initialization.provisioned = Some(true);
@@ -103,18 +75,11 @@ impl Controller for ClusterController {
     }
 
     async fn act(&self, action: Action, _: &Effects) -> Result<(), Error> {
-        match action {
-            Action::Docker(action) => self.docker.perform(action).await,
-            Action::InMemory(action) => self.world.perform(action).map_err(Error::other),
-        }
+        self.backends.perform(action).await
     }
 
     fn forget(&self, key: &Key) {
-        self.docker.forget(key);
-        self.world.forget_cluster(key);
+        self.backends.docker.forget(key);
+        self.backends.world.forget_cluster(key);
     }
-}
-
-pub(crate) fn status(plan: &mut ClusterPlan) -> &mut DevClusterStatus {
-    plan.object.status.get_or_insert_default()
 }

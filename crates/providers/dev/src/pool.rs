@@ -9,7 +9,6 @@ mod tests;
 
 use std::convert::Infallible;
 
-use crate::reasons;
 use keelwright_api::cluster::MachinePool;
 use keelwright_api::dev::{DevCluster, DevMachinePool};
 use keelwright_api::meta::Condition;
@@ -19,10 +18,9 @@ use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait};
 use keelwright_object::ApiObject;
 
 use self::member::Member;
-pub(crate) use self::member::{FAILURE_DOMAIN, VERSION};
-use self::scaling::Order;
-use crate::machine::dev_cluster_name;
-use crate::ready;
+use self::scaling::DesiredHosts;
+use crate::related::dev_cluster_name;
+use crate::{ready, reasons};
 
 const REPLICAS_READY: &str = "ReplicasReady";
 
@@ -72,7 +70,7 @@ impl Controller for PoolController {
         let outcome = if object.is_deleting() {
             delete(&mut plan, members)
         } else {
-            Order::of(object, observed).and_then(|order| order.carry_out(&mut plan, members))
+            DesiredHosts::of(object, observed).and_then(|desired| desired.reconcile(&mut plan, members))
         };
         report(&mut plan, members, outcome);
         plan

@@ -1,18 +1,16 @@
 //! One host of a pool, with its Machine.
 
 use keelwright_api::cluster::{Machine, MachinePool};
+use keelwright_api::condition_types::{AVAILABLE, NODE_READY, READY};
 use keelwright_api::dev::{DevInstance, DevMachine, DevMachinePool};
 use keelwright_api::{annotations, labels, naming, replicas};
 use keelwright_contract::owners;
 use keelwright_engine::{Error, View};
 use keelwright_object::ApiObject;
 
-/// On a pool's DevMachine: the Kubernetes version that it was made for. Its Machine has none until it has joined.
-pub(crate) const VERSION: &str = "keelwright.io/kubernetes-version";
-/// On a pool's DevMachine: the failure domain that it was placed in.
-pub(crate) const FAILURE_DOMAIN: &str = "keelwright.io/failure-domain";
+use crate::annotations::VERSION;
 
-/// The reasons of a Machine's `NodeReady` that speak of the Node, and not of our connection to it.
+/// The reasons of a Machine's `NodeReady` that are about the Node, and not about our connection to it.
 const NODE_IS_DOWN: [&str; 3] = ["NodeNotReady", "NodeReadyUnknown", "NodeDeleted"];
 
 pub(super) struct Member {
@@ -59,24 +57,24 @@ impl Member {
         self.host.is_deleting() || self.machine.as_ref().is_some_and(Machine::is_deleting)
     }
 
-    pub(super) fn is_marked(&self) -> bool {
+    pub(super) fn has_delete_annotation(&self) -> bool {
         self.machine.as_ref().is_some_and(|machine| machine.annotation(annotations::DELETE_MACHINE).is_some())
     }
 
     pub(super) fn is_available(&self) -> bool {
-        self.machine.as_ref().is_some_and(|machine| replicas::is_true(machine, "Available"))
+        self.machine.as_ref().is_some_and(|machine| replicas::is_true(machine, AVAILABLE))
     }
 
     /// Whether it is known to run no workloads. A Machine that has merely lost its status is not.
     pub(super) fn is_idle(&self) -> bool {
-        let node = self.machine.as_ref().and_then(|machine| replicas::condition(machine, "NodeReady"));
+        let node = self.machine.as_ref().and_then(|machine| replicas::condition(machine, NODE_READY));
         self.has_never_joined() || node.is_some_and(|found| NODE_IS_DOWN.contains(&found.reason.as_str()))
     }
 
     pub(super) fn has_never_joined(&self) -> bool {
         self.machine
             .as_ref()
-            .is_some_and(|machine| machine.spec.version.is_none() && !replicas::is_true(machine, "NodeReady"))
+            .is_some_and(|machine| machine.spec.version.is_none() && !replicas::is_true(machine, NODE_READY))
     }
 
     pub(super) fn version(&self) -> Option<&str> {
@@ -90,7 +88,7 @@ impl Member {
             provider_id: self.host.spec.provider_id.clone(),
             version: self.version().map(str::to_owned),
             addresses: status.map(|status| status.addresses.clone()).unwrap_or_default(),
-            ready: Some(status.is_some_and(|status| status.conditions.is_true(crate::READY))),
+            ready: Some(status.is_some_and(|status| status.conditions.is_true(READY))),
         }
     }
 }

@@ -8,6 +8,7 @@ use keelwright_object::Kind;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::annotations::{FAILURE_DOMAIN, VERSION};
 
 const NEW: &str = "v1.34.3";
 
@@ -16,12 +17,12 @@ fn object<K: Kind>(name: &str, spec: Value) -> K {
     serde_json::from_value(json!({ "metadata": metadata, "spec": spec })).unwrap()
 }
 
-struct Scene {
+struct Fixture {
     object: DevMachinePool,
     observed: Observed,
 }
 
-impl Scene {
+impl Fixture {
     /// Each word of `hosts` names one, and says by its parts how it differs from an available, current host.
     fn new(replicas: i32, hosts: &str) -> Self {
         let reference = json!({ "apiGroup": "", "kind": "DevMachinePool", "name": "dev" });
@@ -80,7 +81,7 @@ fn deleted(plan: &PoolPlan) -> String {
         }
         _ => None,
     };
-    Vec::from_iter(plan.steps().iter().filter_map(gone)).join(", ")
+    plan.steps().iter().filter_map(gone).collect::<Vec<_>>().join(", ")
 }
 
 fn reason(plan: &PoolPlan) -> &str {
@@ -108,7 +109,7 @@ fn hosts_come_and_go_within_one_spare_and_the_least_useful_go_first() {
         (2, "old1 old2 old-booting", 0, "Machine old-booting", "ScalingDown"),
         (2, "old1 old-restored booting", 0, "", "RollingOut"),
     ] {
-        let plan = Scene::new(replicas, hosts).plan();
+        let plan = Fixture::new(replicas, hosts).plan();
         assert_eq!(
             (created(&plan).len(), &*deleted(&plan), reason(&plan)),
             (made, gone, wait),
@@ -119,14 +120,14 @@ fn hosts_come_and_go_within_one_spare_and_the_least_useful_go_first() {
 
 #[test]
 fn a_new_host_has_the_pools_settings_and_labels_and_the_emptiest_failure_domain() {
-    let mut scene = Scene::new(3, "");
+    let mut fixture = Fixture::new(3, "");
     let docker =
         json!({ "customImage": "mine", "preLoadImages": ["app"], "extraMounts": [{ "hostPath": "/a" }] });
-    scene.object.spec.backend.docker = serde_json::from_value(docker.clone()).unwrap();
-    scene.pool().spec.failure_domains = vec!["east".into(), "west".into()];
-    let hosts = created(&scene.plan());
+    fixture.object.spec.backend.docker = serde_json::from_value(docker.clone()).unwrap();
+    fixture.pool().spec.failure_domains = vec!["east".into(), "west".into()];
+    let hosts = created(&fixture.plan());
     assert_eq!(
-        Vec::from_iter(hosts.iter().filter_map(|host| host.annotation(FAILURE_DOMAIN))),
+        hosts.iter().filter_map(|host| host.annotation(FAILURE_DOMAIN)).collect::<Vec<_>>(),
         ["east", "west", "east"]
     );
     assert_eq!(json!(hosts[0].spec), json!({ "backend": { "docker": docker } }));
@@ -139,30 +140,30 @@ fn a_new_host_has_the_pools_settings_and_labels_and_the_emptiest_failure_domain(
 
 #[test]
 fn a_repeated_attempt_makes_the_same_hosts_and_gives_up_those_no_longer_wanted() {
-    let mut scene = Scene::new(2, "");
-    let first = scene.plan();
-    scene.object = first.outcome();
+    let mut fixture = Fixture::new(2, "");
+    let first = fixture.plan();
+    fixture.object = first.outcome();
     let names = |plan: &PoolPlan| {
         std::collections::BTreeSet::from_iter(created(plan).into_iter().map(|host| host.key()))
     };
-    assert_eq!(names(&scene.plan()), names(&first));
-    scene.pool().spec.replicas = Some(0);
-    assert_eq!(scene.plan().unfinished(), [""; 0]);
+    assert_eq!(names(&fixture.plan()), names(&first));
+    fixture.pool().spec.replicas = Some(0);
+    assert_eq!(fixture.plan().unfinished(), [""; 0]);
 }
 
 #[test]
 fn another_image_replaces_hosts_and_a_hosts_own_timeout_does_not() {
-    let mut scene = Scene::new(1, "a");
-    scene.observed.members[0].host.spec.backend.docker.as_mut().unwrap().bootstrap_timeout =
+    let mut fixture = Fixture::new(1, "a");
+    fixture.observed.members[0].host.spec.backend.docker.as_mut().unwrap().bootstrap_timeout =
         Some("9m".into());
-    assert_eq!(scene.plan().steps().len(), 0);
-    scene.object.spec.backend.docker.get_or_insert_default().custom_image = Some("mine".into());
-    assert_eq!(created(&scene.plan()).len(), 1);
+    assert_eq!(fixture.plan().steps().len(), 0);
+    fixture.object.spec.backend.docker.get_or_insert_default().custom_image = Some("mine".into());
+    assert_eq!(created(&fixture.plan()).len(), 1);
 }
 
 #[test]
 fn nothing_is_made_before_its_prerequisites() {
-    type Edit = fn(&mut Scene);
+    type Edit = fn(&mut Fixture);
     let rows: [(Edit, &str); 5] = [
         (|it| it.observed.pool = None, "WaitingForMachinePool"),
         (|it| it.pool().spec.template.spec.infrastructure_ref.name = "other".into(), "WaitingForMachinePool"),
@@ -177,9 +178,9 @@ fn nothing_is_made_before_its_prerequisites() {
         ),
     ];
     for (edit, wanted) in rows {
-        let mut scene = Scene::new(1, "");
-        edit(&mut scene);
-        let plan = scene.plan();
+        let mut fixture = Fixture::new(1, "");
+        edit(&mut fixture);
+        let plan = fixture.plan();
         assert_eq!((plan.steps().len(), reason(&plan)), (0, wanted));
         assert_eq!(plan.object.status.unwrap().ready, Some(false));
     }
@@ -187,10 +188,10 @@ fn nothing_is_made_before_its_prerequisites() {
 
 #[test]
 fn the_pool_reports_what_the_contract_asks_and_stays_ready_while_it_scales() {
-    let mut scene = Scene::new(2, "a b");
-    scene.object = scene.plan().outcome();
-    scene.pool().spec.replicas = Some(3);
-    let DevMachinePool { spec, status, .. } = scene.plan().object;
+    let mut fixture = Fixture::new(2, "a b");
+    fixture.object = fixture.plan().outcome();
+    fixture.pool().spec.replicas = Some(3);
+    let DevMachinePool { spec, status, .. } = fixture.plan().object;
     let status = status.unwrap();
     assert_eq!((spec.provider_id_list, status.replicas), (vec!["a".to_owned(), "b".to_owned()], Some(2)));
     assert_eq!(
@@ -202,9 +203,12 @@ fn the_pool_reports_what_the_contract_asks_and_stays_ready_while_it_scales() {
 
 #[test]
 fn a_deleted_pool_removes_hosts_through_their_machines_where_they_have_one() {
-    let mut scene = Scene::new(2, "a bare");
-    scene.object.metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
-    assert_eq!((&*deleted(&scene.plan()), scene.plan().releases()), ("Machine a, DevMachine bare", false));
-    scene.observed.members.clear();
-    assert!(scene.plan().releases());
+    let mut fixture = Fixture::new(2, "a bare");
+    fixture.object.metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
+    assert_eq!(
+        (&*deleted(&fixture.plan()), fixture.plan().releases()),
+        ("Machine a, DevMachine bare", false)
+    );
+    fixture.observed.members.clear();
+    assert!(fixture.plan().releases());
 }
