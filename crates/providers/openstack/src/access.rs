@@ -1,30 +1,24 @@
-//! From an object's `identityRef` to a cloud, and to the same project every time.
+//! Finds the credentials that an object's `identityRef` names, and checks that they still lead to the same project.
 
 mod secrets;
 #[cfg(test)]
 mod tests;
 
-use crate::reasons;
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use keelwright_api::openstack::{IdentityRef, IdentityType, OpenStackClusterIdentity};
 use keelwright_api::{labels, selector};
-use keelwright_engine::Reason;
-use keelwright_engine::{Error, Plan, View, Wait, state};
+use keelwright_engine::{Error, Plan, View, Wait};
 use keelwright_object::{ApiObject, Key, Kind};
 
 pub(crate) use self::secrets::SecretController;
 use self::secrets::{FINALIZER, Users};
-use crate::client::{Cloud, Clouds, Profile, Scope};
-
-const PROJECT: &str = "openstack/project";
-const REGION: &str = "openstack/region";
-const SECRET: &str = "openstack/secret";
-const CLOUD: &str = "openstack/cloud";
+use crate::client::{Cloud, Clouds, Profile, ProfileError, ProjectScope};
+use crate::{finalizers, reasons, state};
 
 /// Working credentials of the object's own project.
 pub(crate) struct Access {
     pub(crate) cloud: Cloud,
-    scope: Scope,
+    scope: ProjectScope,
     secret: Secret,
     cloud_name: String,
 }
@@ -44,35 +38,35 @@ impl Access {
         let cloud = match profile(&secret, reference).and_then(|profile| clouds.open(profile)) {
             Ok(cloud) => cloud,
             Err(cause) => {
-                return Ok(Err(wait(reasons::CREDENTIALS_INVALID, format!("Secret {key}: {cause}"))));
+                return Ok(Err(Wait::new(reasons::CREDENTIALS_INVALID, format!("Secret {key}: {cause}"))));
             }
         };
         let scope = match cloud.scope().await {
             Err(error) if error.is_refusal() => {
                 let message = format!("The credentials in Secret {key} do not work: {error}");
-                return Ok(Err(wait(reasons::OPEN_STACK_AUTHENTICATION_FAILED, message)));
+                return Ok(Err(Wait::new(reasons::OPEN_STACK_AUTHENTICATION_FAILED, message)));
             }
             scope => scope?,
         };
         let cloud_name = reference.cloud_name.clone();
-        let of_others = match has_connected(object) {
-            true => Vec::new(),
-            false => view
-                .read_index(std::slice::from_ref(&key), |users: &Users| users.projects(&key, &cloud_name))?,
+        let of_others = if has_connected(object) {
+            Vec::new()
+        } else {
+            view.read_index(std::slice::from_ref(&key), |users: &Users| users.projects(&key, &cloud_name))?
         };
         Ok(check_scope(object, &scope, &of_others, &key).map(|()| Self { cloud, scope, secret, cloud_name }))
     }
 
     /// Records the project, and keeps the Secret for as long as the object exists. Both come before any request.
     pub(crate) fn hold<K: Kind, A>(&self, plan: &mut Plan<K, A>) {
-        plan.set_note(PROJECT, &self.scope.project);
-        plan.set_note(REGION, &self.scope.region);
-        plan.set_note(SECRET, self.secret.key().to_string());
-        plan.set_note(CLOUD, &self.cloud_name);
+        plan.set_state(&state::PROJECT, &self.scope.project);
+        plan.set_state(&state::REGION, &self.scope.region);
+        plan.set_state(&state::SECRET, &self.secret.key());
+        plan.set_state(&state::CLOUD, &self.cloud_name);
         if !self.secret.has_finalizer(FINALIZER) && !self.secret.is_deleting() {
             let is_local = self.secret.namespace() == plan.object.namespace();
             plan.update(&self.secret, |secret| {
-                secret.metadata.finalizers.get_or_insert_default().push(FINALIZER.into());
+                finalizers::add(secret, FINALIZER);
                 // `clusterctl move` follows no references.
                 if is_local && secret.label(labels::MOVE).is_none() {
                     secret.set_label(labels::MOVE, "true");
@@ -82,15 +76,15 @@ impl Access {
     }
 }
 
-/// An object that never has cannot have made anything.
+/// Whether the object's credentials have ever worked. If not, we have created nothing for it.
 pub(crate) fn has_connected(object: &impl ApiObject) -> bool {
-    state::note(object, PROJECT).is_some()
+    state::PROJECT.of(object).is_some()
 }
 
-/// A new object is held to the project of the others that use the same credentials.
+/// An object stays in its project and region. A new one must be in the project of the others that use its credentials.
 fn check_scope(
     object: &impl ApiObject,
-    found: &Scope,
+    found: &ProjectScope,
     of_others: &[String],
     secret: &Key,
 ) -> Result<(), Wait> {
@@ -99,11 +93,15 @@ fn check_scope(
             "Secret {secret} now leads to {what} {found}, but {what} {recorded} is in use. Nothing is done until \
              it leads there again"
         );
-        Err(wait(if what == "project" { reasons::PROJECT_CHANGED } else { reasons::REGION_CHANGED }, message))
+        Err(Wait::new(
+            if what == "project" { reasons::PROJECT_CHANGED } else { reasons::REGION_CHANGED },
+            message,
+        ))
     };
-    let project = state::note(object, PROJECT);
-    let expected = project.as_ref().or(of_others.first().filter(|_| !of_others.contains(&found.project)));
-    match (expected, state::note(object, REGION)) {
+    let project = state::PROJECT.of(object);
+    let of_others = if of_others.contains(&found.project) { None } else { of_others.first() };
+    let expected = project.as_ref().or(of_others);
+    match (expected, state::REGION.of(object)) {
         (Some(project), _) if *project != found.project => differs("project", project, &found.project),
         (_, Some(region)) if region != found.region => differs("region", &region, &found.region),
         _ => Ok(()),
@@ -126,7 +124,7 @@ async fn find_secret(
         };
     }
     let secret = view.get(&key.namespace, &key.name).await?;
-    Ok(secret.ok_or_else(|| wait(reasons::CREDENTIALS_MISSING, format!("Secret {key} does not exist"))))
+    Ok(secret.ok_or_else(|| Wait::new(reasons::CREDENTIALS_MISSING, format!("Secret {key} does not exist"))))
 }
 
 fn secret_of(
@@ -136,7 +134,7 @@ fn secret_of(
     labelled: Option<Namespace>,
 ) -> Result<Key, Wait> {
     let missing =
-        || wait(reasons::CREDENTIALS_MISSING, format!("OpenStackClusterIdentity {name} does not exist"));
+        || Wait::new(reasons::CREDENTIALS_MISSING, format!("OpenStackClusterIdentity {name} does not exist"));
     let spec = &identity.ok_or_else(missing)?.spec;
     let labels = labelled.map(|namespace| namespace.metadata.labels.unwrap_or_default());
     // A namespace that the cache has not seen yet matches nothing, not even a selector that only excludes.
@@ -145,17 +143,13 @@ fn secret_of(
         let message = format!(
             "The namespaceSelector of OpenStackClusterIdentity {name} excludes namespace {namespace}"
         );
-        return Err(wait(reasons::IDENTITY_NOT_ALLOWED, message));
+        return Err(Wait::new(reasons::IDENTITY_NOT_ALLOWED, message));
     }
     Ok(Key::new(&spec.secret_ref.namespace, &spec.secret_ref.name))
 }
 
-fn profile(secret: &Secret, reference: &IdentityRef) -> Result<Profile, String> {
+fn profile(secret: &Secret, reference: &IdentityRef) -> Result<Profile, ProfileError> {
     let value = |key: &str| Some(secret.data.as_ref()?.get(key)?.0.as_slice());
-    let file = value("clouds.yaml").ok_or("it has no key clouds.yaml")?;
+    let file = value("clouds.yaml").ok_or(ProfileError::NoFile)?;
     Profile::parse(file, &reference.cloud_name, reference.region.as_deref(), value("cacert"))
-}
-
-fn wait(reason: Reason, message: String) -> Wait {
-    Wait { reason, message }
 }

@@ -5,6 +5,7 @@ mod error;
 mod profile;
 mod record;
 mod request;
+mod service;
 #[cfg(test)]
 mod tests;
 mod transport;
@@ -18,12 +19,13 @@ use reqwest::{Method, Url};
 use serde_json::Value;
 use tokio::time::Instant;
 
+pub(crate) use self::catalog::ProjectScope;
 use self::catalog::Token;
-pub(crate) use self::catalog::{Scope, Service};
 pub(crate) use self::error::{CloudError, Refusal};
-pub(crate) use self::profile::Profile;
+pub(crate) use self::profile::{Profile, ProfileError};
 pub(crate) use self::record::{Collection, Entity, Record};
 pub(crate) use self::request::Request;
+pub(crate) use self::service::Service;
 use self::transport::Transport;
 
 const MOST_RECORDS: usize = 50_000;
@@ -39,8 +41,9 @@ pub(crate) type Query<'a> = &'a [(&'a str, &'a str)];
 pub(crate) struct Clouds(Arc<Mutex<BTreeMap<String, (Cloud, Instant)>>>);
 
 impl Clouds {
-    pub(crate) fn open(&self, profile: Profile) -> Result<Cloud, String> {
-        let (digest, now) = (profile.digest(), Instant::now());
+    pub(crate) fn open(&self, profile: Profile) -> Result<Cloud, ProfileError> {
+        let digest = profile.digest();
+        let now = Instant::now();
         let mut clouds = self.0.lock();
         clouds.retain(|_, (_, used)| now - *used < LONGEST_IDLE);
         let cloud = match clouds.remove(&digest) {
@@ -59,7 +62,7 @@ pub(crate) struct Cloud(Arc<Session>);
 struct Session {
     profile: Profile,
     transport: Transport,
-    /// Locked while signing in, so that many passes make one attempt.
+    /// Locked while signing in, so that many reconciles make one attempt.
     login: tokio::sync::Mutex<Login>,
 }
 
@@ -72,13 +75,13 @@ enum Login {
 }
 
 impl Cloud {
-    pub(crate) fn new(profile: Profile) -> Result<Self, String> {
+    pub(crate) fn new(profile: Profile) -> Result<Self, ProfileError> {
         let transport = Transport::new(&profile)?;
         Ok(Self(Arc::new(Session { profile, transport, login: Default::default() })))
     }
 
     /// Where the credentials lead.
-    pub(crate) async fn scope(&self) -> Result<Scope, CloudError> {
+    pub(crate) async fn scope(&self) -> Result<ProjectScope, CloudError> {
         Ok(self.token().await?.scope.clone())
     }
 
@@ -108,7 +111,9 @@ impl Cloud {
     ) -> Result<Vec<Record<T>>, CloudError> {
         let Collection { service, plural, .. } = T::COLLECTION;
         let malformed = |cause: &str| CloudError::Malformed(service, format!("the list of {plural} {cause}"));
-        let (mut records, mut seen, mut marker) = (Vec::new(), BTreeSet::new(), None::<String>);
+        let mut records = Vec::new();
+        let mut seen = BTreeSet::new();
+        let mut marker: Option<String> = None;
         loop {
             let query: Vec<_> =
                 query.iter().copied().chain(marker.as_deref().map(|id| ("marker", id))).collect();
@@ -149,7 +154,7 @@ impl Cloud {
         }
     }
 
-    /// Sends a change, once. Whether it happened is for the next observation to say.
+    /// Sends a change, once. The next observation shows whether it took effect.
     pub(crate) async fn send(&self, request: &Request) -> Result<(), CloudError> {
         let Request { service, method, path, query, body, .. } = request;
         let path: Vec<&str> = path.iter().map(String::as_str).collect();
@@ -189,8 +194,9 @@ impl Cloud {
             Login::Rejected(error, at) if at.elapsed() < PAUSE_AFTER_REJECTION => return Err(error.clone()),
             _ => {}
         }
-        let (url, body) = (profile.token_url.clone(), Some(&profile.login));
-        let answer = transport.exchange(Service::Identity, Method::POST, url, None, body).await;
+        let url = profile.token_url.clone();
+        let answer =
+            transport.exchange(Service::Identity, Method::POST, url, None, Some(&profile.login)).await;
         let token = answer.and_then(|answer| Token::parse(answer, profile)).map(Arc::new);
         match &token {
             Ok(token) => *login = Login::Accepted(token.clone()),

@@ -1,35 +1,47 @@
 //! The OpenStackCluster controller.
 //!
-//! A plan goes through its stages in order. Each returns what the later ones need, or `None` after it has asked
+//! A plan goes through its phases in order. Each returns what the later ones need, or `None` after it has asked
 //! for what is missing or named what it waits for.
 
 mod balancer;
 mod bastion;
 mod checks;
 mod deletion;
+mod dns;
 mod endpoint;
-mod estate;
+mod endpoint_spec;
 mod floating;
 mod groups;
 mod network;
 mod observe;
+mod owned;
+pub(crate) mod roles;
 mod rules;
 #[cfg(test)]
 mod tests;
 mod zones;
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use keelwright_api::annotations;
+use keelwright_api::condition_types::READY;
 use keelwright_api::meta::{Condition, Conditions};
-use keelwright_api::openstack::{IdentityRef, NamedResource, OpenStackCluster, OpenStackClusterStatus};
+use keelwright_api::openstack::{
+    IdentityRef, NamedResource, OpenStackCluster, OpenStackClusterStatus, OpenStackServer,
+};
+use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Error, View, Wait};
 use keelwright_object::{ApiObject, Object};
 
-pub(crate) use self::endpoint::wants_floating_ip;
-use self::observe::Observed;
-use crate::client::{Cloud, CloudError, Record};
-use crate::controller::{CloudController, READY};
-use crate::estate::Estate;
+pub(crate) use self::endpoint_spec::wants_floating_ip;
+use self::owned::OwnedResources;
+use crate::client::{Cloud, Record};
+use crate::controller::CloudController;
+use crate::entities::Port;
 use crate::plan::CloudPlan;
+use crate::state;
 
 const NETWORK_READY: &str = "NetworkReady";
 const ROUTER_READY: &str = "RouterReady";
@@ -40,11 +52,37 @@ type ClusterPlan = CloudPlan<OpenStackCluster>;
 
 pub(crate) struct ClusterController;
 
+#[derive(Default)]
+pub(crate) struct Observed {
+    /// The Cluster's namespace and name.
+    full_name: String,
+    bastion_name: String,
+    project: String,
+    owned: OwnedResources,
+    bastion: Option<OpenStackServer>,
+
+    // Read unless the object is being deleted: no reference has to resolve for a deletion to finish.
+    references: network::References,
+    balancer: balancer::Observed,
+    routes: floating::Routes,
+    api_address: floating::RequestedAddress,
+    bastion_address: floating::RequestedAddress,
+    quota: checks::Quota,
+    zones: Vec<String>,
+
+    // Read only while the object is being deleted.
+    machines: Vec<String>,
+    /// Those on the networks that we made.
+    ports: Vec<Record<Port>>,
+}
+
 impl CloudController for ClusterController {
     type Object = OpenStackCluster;
     type Observed = Observed;
 
     const FINALIZER: Option<&'static str> = Some(OpenStackCluster::FINALIZER);
+    const STATE: &'static [&'static dyn Declared] =
+        &[&state::CHOSEN_EXTERNAL, &state::JOINED_ROUTER, &state::ZONES];
 
     fn concerns(object: &Object) -> bool {
         object.annotation(annotations::MANAGED_BY).is_none()
@@ -58,10 +96,6 @@ impl CloudController for ClusterController {
         Ok(Ok(object.spec.identity_ref.clone()))
     }
 
-    async fn estate(object: &OpenStackCluster, cloud: &Cloud) -> Result<Estate, CloudError> {
-        estate::read(object, cloud).await
-    }
-
     async fn observe(
         object: &OpenStackCluster,
         context: &Context,
@@ -73,12 +107,12 @@ impl CloudController for ClusterController {
 
     fn plan(object: &OpenStackCluster, observed: &Observed, _: &Context, plan: &mut ClusterPlan) {
         plan.owns(&observed.bastion, 0);
-        observed.made.record(plan);
+        observed.owned.record(plan);
         if object.is_deleting() {
             deletion::plan(plan, observed);
             return status(plan).conditions.set(Condition::new(READY, false, "Deleting"));
         }
-        if stage(plan, READY, |plan| provision(plan, object, observed)).is_some() {
+        if phase(plan, READY, |plan| provision(plan, object, observed)).is_some() {
             status(plan).initialization.provisioned = Some(true);
         }
     }
@@ -90,23 +124,23 @@ impl CloudController for ClusterController {
 
 fn provision(plan: &mut ClusterPlan, object: &OpenStackCluster, observed: &Observed) -> Option<()> {
     let spec = &object.spec;
-    if observed.made.is_nothing() {
-        checks::before_spending(plan, spec, observed)?;
+    if observed.owned.is_empty() {
+        checks::preflight(plan, spec, observed)?;
     }
-    let site = stage(plan, NETWORK_READY, |plan| network::plan(plan, spec, observed))?;
-    let routed = stage(plan, ROUTER_READY, |plan| network::plan_router(plan, spec, observed, &site));
-    let guarded = stage(plan, GROUPS_READY, |plan| groups::plan(plan, spec, observed, &site));
+    let placement = phase(plan, NETWORK_READY, |plan| network::plan(plan, spec, observed))?;
+    let routed = phase(plan, ROUTER_READY, |plan| network::plan_router(plan, spec, observed, &placement));
+    let secured = phase(plan, GROUPS_READY, |plan| groups::plan(plan, spec, observed, &placement));
     routed?;
-    let reachable = stage(plan, ENDPOINT_READY, |plan| endpoint::plan(plan, spec, observed, &site));
+    let reachable = phase(plan, ENDPOINT_READY, |plan| endpoint::plan(plan, spec, observed, &placement));
     let zoned = zones::plan(plan, spec, observed);
-    guarded?;
+    secured?;
     // The cluster works without its bastion, so that has no part in being ready.
-    bastion::plan(plan, spec, observed, &site);
+    bastion::plan(plan, spec, observed, &placement);
     reachable.and(zoned)
 }
 
-/// Runs a stage, and sets its condition by how far it got.
-fn stage<T>(
+/// Runs a phase, and sets its condition by how far it got.
+fn phase<T>(
     plan: &mut ClusterPlan,
     condition: &str,
     run: impl FnOnce(&mut ClusterPlan) -> Option<T>,
@@ -132,7 +166,7 @@ fn named<T>(record: &Record<T>) -> NamedResource {
 
 /// The services list things in no fixed order, which must not show as a change.
 fn sorted(items: &[String]) -> Vec<String> {
-    std::collections::BTreeSet::from_iter(items).into_iter().cloned().collect()
+    items.iter().collect::<BTreeSet<_>>().into_iter().cloned().collect()
 }
 
 /// These are upstream's names, because users' filters and cloud controller settings refer to them.
@@ -140,6 +174,11 @@ fn resource_name(observed: &Observed) -> String {
     format!("k8s-clusterapi-cluster-{}", observed.full_name)
 }
 
-fn set(text: &Option<String>) -> Option<&str> {
+/// A range in CIDR notation without its host bits, or a single address.
+fn parse_range(text: &str) -> Option<IpNet> {
+    text.parse::<IpNet>().map(|net| net.trunc()).or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok()
+}
+
+pub(crate) fn non_empty(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.is_empty())
 }

@@ -1,6 +1,5 @@
 //! The resources of Nova, Glance and Cinder, with the fields that planners read.
 
-use crate::reasons;
 use keelwright_api::openstack::ImageParam;
 use keelwright_engine::{Error, View, Wait};
 use keelwright_object::{Key, Resource};
@@ -10,6 +9,7 @@ use serde_json::json;
 use crate::client::Service::{Compute as Nova, Image as Glance, Volume as Cinder};
 use crate::client::{Cloud, Collection, Entity};
 use crate::lookup::Found;
+use crate::reasons;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]

@@ -1,36 +1,38 @@
 //! Infrastructure on OpenStack.
 //!
 //! A controller here is a [`CloudController`](controller::CloudController). What they share is written once:
-//! [`access`] finds and holds the credentials, [`client`] speaks to the services, and [`ownership`] is the only
-//! way in which anything is made or found again.
+//! [`access`] finds and protects the credentials, [`client`] speaks to the services, [`ownership`] creates resources
+//! and finds them again, [`state`] lists what is stored on objects, and [`adoption`] takes over the resources of
+//! Cluster API's own provider.
 
-mod absence;
 mod access;
-mod census;
+mod adoption;
 mod client;
 mod cluster;
 mod compute;
+mod connected;
 mod controller;
-mod creates;
 mod entities;
-mod estate;
+mod finalizers;
 mod lookup;
 mod machine;
+mod marked;
 mod ownership;
 mod plan;
 mod pool;
 pub mod reasons;
-mod refusals;
 mod server;
+mod server_spec;
+mod state;
 mod template;
 #[cfg(test)]
 mod testing;
 
 use keelwright_engine::Engine;
 
-pub use self::census::{Census, census};
 use self::client::Clouds;
-use self::controller::Connected;
+use self::connected::Connected;
+pub use self::marked::{MarkedResources, list_marked_resources, list_marked_resources as census};
 
 /// Adds the controllers of the OpenStack kinds. They share their tokens and connections.
 pub fn register(engine: &mut Engine) {

@@ -1,11 +1,11 @@
 //! Finding what a spec refers to, by `id` or by `filter`.
 
-use crate::reasons;
 use keelwright_engine::Wait;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::client::{Cloud, CloudError, Entity, Query, Record, Service};
+use crate::reasons;
 
 /// A resource, or what the user must do about the reference to it.
 pub(crate) type Found<T> = Result<Record<T>, Wait>;
@@ -43,7 +43,8 @@ impl Cloud {
 }
 
 pub(crate) fn only<T: Entity>(field: &str, mut records: Vec<Record<T>>) -> Found<T> {
-    let (noun, count) = (T::COLLECTION.noun, records.len());
+    let noun = T::COLLECTION.noun;
+    let count = records.len();
     match records.pop() {
         Some(record) if count == 1 => Ok(record),
         Some(_) => Err(Wait {
@@ -74,8 +75,11 @@ fn filters(filter: &Value, service: Service) -> Vec<(&'static str, String)> {
         ("notTags", "not-tags"),
         ("notTagsAny", "not-tags-any"),
     ];
+    if service == Service::Compute {
+        return Vec::new();
+    }
     let mut filters = Vec::new();
-    for (field, name) in NAMES.into_iter().filter(|_| service != Service::Compute) {
+    for (field, name) in NAMES {
         let texts = filter[field].as_array().into_iter().flatten().filter_map(Value::as_str);
         match &filter[field] {
             Value::Array(_) if service == Service::Image => {

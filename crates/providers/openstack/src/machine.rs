@@ -1,13 +1,12 @@
 //! The OpenStackMachine controller. An OpenStackServer of the same name does the work in Nova; this one fills in
-//! what the cluster provides, reports by the Machine contract, and leads the API endpoint to control planes.
+//! what the cluster provides, reports by the Machine contract, and routes the API endpoint to control planes.
 
 mod ingress;
 mod plan;
-mod server_spec;
+
 #[cfg(test)]
 mod tests;
 
-use crate::reasons;
 use keelwright_api::cluster::Machine;
 use keelwright_api::meta::Conditions;
 use keelwright_api::openstack::{
@@ -15,17 +14,15 @@ use keelwright_api::openstack::{
 };
 use keelwright_api::{annotations, labels};
 use keelwright_contract::owners;
-use keelwright_engine::{Context, Error, View, Wait, state};
+use keelwright_engine::state::Declared;
+use keelwright_engine::{Context, Error, View, Wait};
 use keelwright_object::{ApiObject, Resource};
 
 use self::ingress::Ingress;
-pub(crate) use self::server_spec::server_spec;
 use crate::client::Cloud;
 use crate::controller::CloudController;
 use crate::plan::CloudPlan;
-
-/// The cluster's credentials as last used, so that a machine can be deleted after its OpenStackCluster.
-const CREDENTIALS: &str = "inherited-credentials";
+use crate::{reasons, state};
 
 type MachinePlan = CloudPlan<OpenStackMachine>;
 
@@ -46,6 +43,8 @@ impl CloudController for MachineController {
     type Observed = Observed;
 
     const FINALIZER: Option<&'static str> = Some(OpenStackMachine::FINALIZER);
+    const STATE: &'static [&'static dyn Declared] =
+        &[&state::CLUSTER_CREDENTIALS, &state::HAD_SERVER, &state::TEMPLATE_PAIRS, &state::MEMBERSHIP];
 
     async fn credentials(
         object: &OpenStackMachine,
@@ -53,9 +52,10 @@ impl CloudController for MachineController {
         view: &View,
     ) -> Result<Result<IdentityRef, Wait>, Error> {
         let found = credentials_of(object.spec.identity_ref.as_ref(), context, view).await?;
-        let noted =
-            || serde_json::from_str(&state::note(object, CREDENTIALS).filter(|_| object.is_deleting())?).ok();
-        Ok(found.or_else(|wait| noted().ok_or(wait)))
+        if object.is_deleting() {
+            return Ok(found.or_else(|wait| state::CLUSTER_CREDENTIALS.of(object).ok_or(wait)));
+        }
+        Ok(found)
     }
 
     async fn observe(
@@ -65,23 +65,23 @@ impl CloudController for MachineController {
         cloud: &Cloud,
     ) -> Result<Observed, Error> {
         let namespace = object.namespace();
-        let mut seen = Observed {
+        let mut observed = Observed {
             cluster: openstack_cluster(context, view).await?,
             server: view.get(namespace, object.name()).await?,
             ..Observed::default()
         };
         if let Some(name) = owners::name_of::<Machine>(object) {
-            seen.machine = view.get(namespace, &name).await?;
+            observed.machine = view.get(namespace, &name).await?;
         }
         if let Some(name) = object.annotation(annotations::CLONED_FROM_NAME) {
-            seen.template = view.get(namespace, name).await?;
+            observed.template = view.get(namespace, name).await?;
         }
-        seen.ingress = Ingress::observe(object, &seen, context, view, cloud).await?;
-        Ok(seen)
+        observed.ingress = Ingress::observe(object, &observed, context, view, cloud).await?;
+        Ok(observed)
     }
 
-    fn plan(object: &OpenStackMachine, seen: &Observed, context: &Context, plan: &mut MachinePlan) {
-        plan::plan(object, seen, context, plan);
+    fn plan(object: &OpenStackMachine, observed: &Observed, context: &Context, plan: &mut MachinePlan) {
+        plan::plan(object, observed, context, plan);
     }
 
     fn conditions(object: &mut OpenStackMachine) -> &mut Conditions {

@@ -1,8 +1,8 @@
-//! Promise 1 for every type of resource: nothing is made twice, and only what we made is deleted.
+//! Nothing leaks: no resource is made twice, and only what we made is deleted.
 //!
 //! The engine stores an object's identity before any step. The create call itself carries a mark,
 //! `keelwright:IDENTITY:ROLE`: at the end of the description in Neutron and Octavia, in the metadata in Nova and
-//! Cinder. Each pass looks for the mark before it creates. Names prove nothing.
+//! Cinder. Each reconcile looks for the mark before it creates. Names prove nothing.
 //!
 //! No service keeps the mark unique: a create that was slow to land can leave two, and a user can copy it. The ID of
 //! the one in use is therefore recorded on the object, and [`copies`] judges the others. That record also finds a
@@ -10,27 +10,27 @@
 
 mod copies;
 
-use crate::reasons;
-use keelwright_engine::state;
 use keelwright_object::{ApiObject, Kind};
 use serde_json::{Value, json};
 
 use crate::client::{Cloud, CloudError, Collection, Entity, Query, Record, Request, Service};
 use crate::plan::CloudPlan;
+use crate::reasons;
+use crate::state::{self, slot_of};
 
 const METADATA_KEY: &str = "keelwright-owner";
-/// On a server or volume whose create followed one that is in doubt: the number of its own create.
+/// On a server or volume whose create followed an unconfirmed one: the number of its own create.
 const CREATE_NUMBER_KEY: &str = "keelwright-attempt";
 const LONGEST_DESCRIPTION: usize = 255;
 
-/// What a resource is to its owner, among those of its type.
+/// What a resource is for. It tells the resource from its owner's others of the same type.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Role {
+pub(crate) struct ResourceRole {
     name: String,
     text: String,
 }
 
-impl Role {
+impl ResourceRole {
     /// `name` is in lower case and has no spaces, such as `api` or `port-0`.
     pub(crate) fn new(name: impl Into<String>) -> Self {
         Self { name: name.into(), text: String::new() }
@@ -60,24 +60,16 @@ fn prefix(identity: &str) -> String {
     format!("keelwright:{identity}")
 }
 
-/// The place of one resource among all that an object has. With an empty role, the prefix of its type's slots.
-pub(crate) fn slot_of<T: Entity>(role: &str) -> String {
-    format!("{}/{role}", T::COLLECTION.singular)
-}
-
-pub(crate) fn note_of<T: Entity>(role: &str) -> String {
-    format!("openstack/{}", slot_of::<T>(role))
-}
-
 fn is_marked_in_metadata<T: Entity>() -> bool {
     matches!(T::COLLECTION.service, Service::Compute | Service::Volume)
 }
 
-/// What stands where a mark would.
+/// The text in the place where we put a mark, whether or not it is one.
 fn mark_on<T: Entity>(record: &Record<T>) -> Option<&str> {
-    match is_marked_in_metadata::<T>() {
-        true => record.metadata.get(METADATA_KEY)?.as_str(),
-        false => record.description.rsplit(' ').next(),
+    if is_marked_in_metadata::<T>() {
+        record.metadata.get(METADATA_KEY)?.as_str()
+    } else {
+        record.description.rsplit(' ').next()
     }
 }
 
@@ -90,7 +82,7 @@ pub(crate) fn parse_mark<T: Entity>(record: &Record<T>) -> Option<(&str, &str)> 
 #[derive(Clone, Debug)]
 pub(crate) struct Owned<T> {
     ours: Vec<(String, Record<T>)>,
-    /// They bear the object's mark, and it did not make them.
+    /// Those with the object's mark that it did not make.
     copies: Vec<Record<T>>,
 }
 
@@ -111,9 +103,9 @@ impl<T: Entity> Owned<T> {
         Self { ours: owned, copies: Vec::new() }
     }
 
-    /// Adds those of `records` that `owner` has noted, and that bear no mark.
-    pub(crate) fn with_noted(mut self, owner: &impl ApiObject, records: &[Record<T>]) -> Self {
-        for (role, id) in state::notes_under(owner, &note_of::<T>("")) {
+    /// Adds those of `records` that `owner` has recorded, and that have no mark.
+    pub(crate) fn with_recorded(mut self, owner: &impl ApiObject, records: &[Record<T>]) -> Self {
+        for (role, id) in state::resource_ids::<T>(owner) {
             if !self.iter().any(|(_, record)| record.id == id) {
                 self.ours.extend(
                     records.iter().find(|record| record.id == id).map(|record| (role, record.clone())),
@@ -133,17 +125,17 @@ impl<T: Entity> Owned<T> {
     }
 
     /// The one that a plan for `owner` will keep in this role.
-    pub(crate) fn chosen(&self, owner: &impl ApiObject, role: &Role) -> Option<&Record<T>> {
-        let noted = state::note(owner, &note_of::<T>(&role.name));
-        self.in_role(role).find(|record| Some(&record.id) == noted.as_ref()).or(self.in_role(role).next())
+    pub(crate) fn chosen(&self, owner: &impl ApiObject, role: &ResourceRole) -> Option<&Record<T>> {
+        let recorded = state::resource_id::<T>(&role.name).of(owner);
+        self.in_role(role).find(|record| Some(&record.id) == recorded.as_ref()).or(self.in_role(role).next())
     }
 
     /// Whether `owner` has had one in this role.
-    pub(crate) fn was_kept(owner: &impl ApiObject, role: &Role) -> bool {
-        state::note(owner, &note_of::<T>(&role.name)).is_some()
+    pub(crate) fn was_kept(owner: &impl ApiObject, role: &ResourceRole) -> bool {
+        state::resource_id::<T>(&role.name).of(owner).is_some()
     }
 
-    fn in_role<'a>(&'a self, role: &Role) -> impl Iterator<Item = &'a Record<T>> {
+    fn in_role<'a>(&'a self, role: &ResourceRole) -> impl Iterator<Item = &'a Record<T>> {
         self.iter().filter(|(name, _)| *name == role.name).map(|(_, record)| record)
     }
 }
@@ -153,9 +145,9 @@ impl Cloud {
     pub(crate) async fn owned<T: Entity>(
         &self,
         owner: &impl ApiObject,
-        roles: &[Role],
+        roles: &[ResourceRole],
     ) -> Result<Owned<T>, CloudError> {
-        let identity = state::identity(owner);
+        let identity = keelwright_engine::state::identity(owner);
         let mut records = Vec::new();
         for filters in searches::<T>(&identity, roles) {
             let query: Vec<_> = filters.iter().map(|(name, value)| (*name, value.as_str())).collect();
@@ -163,7 +155,7 @@ impl Cloud {
         }
         let mut owned = Owned::among(records, &identity);
         for role in roles {
-            let Some(id) = state::note(owner, &note_of::<T>(&role.name)) else { continue };
+            let Some(id) = state::resource_id::<T>(&role.name).of(owner) else { continue };
             if !owned.iter().any(|(_, record)| record.id == id) {
                 owned.ours.extend(self.get(&id).await?.map(|record| (role.name.clone(), record)));
             }
@@ -183,7 +175,7 @@ impl Cloud {
 }
 
 /// The filters of the lists that together find every mark of these roles.
-fn searches<T: Entity>(identity: &str, roles: &[Role]) -> Vec<Vec<(&'static str, String)>> {
+fn searches<T: Entity>(identity: &str, roles: &[ResourceRole]) -> Vec<Vec<(&'static str, String)>> {
     let described = roles.iter().map(|role| ("description", role.description(identity)));
     match T::COLLECTION.service {
         _ if roles.is_empty() => Vec::new(),
@@ -192,7 +184,7 @@ fn searches<T: Entity>(identity: &str, roles: &[Role]) -> Vec<Vec<(&'static str,
         // Nova lets only administrators filter by metadata, so a server also gets a tag to be found by.
         Service::Compute => vec![vec![("tags", prefix(identity))]],
         Service::Volume => {
-            let filter = |role: &Role| json!({ METADATA_KEY: role.mark(identity) }).to_string();
+            let filter = |role: &ResourceRole| json!({ METADATA_KEY: role.mark(identity) }).to_string();
             roles.iter().map(|role| vec![("metadata", filter(role))]).collect()
         }
         _ => described.map(|filter| vec![filter]).collect(),
@@ -200,11 +192,11 @@ fn searches<T: Entity>(identity: &str, roles: &[Role]) -> Vec<Vec<(&'static str,
 }
 
 impl<K: Kind> CloudPlan<K> {
-    /// The resource in this role. If there is none it is created from `fields`, and a later pass gets it.
+    /// The resource in this role. If there is none it is created from `fields`, and a later reconcile gets it.
     pub(crate) fn ensure<'a, T: Entity>(
         &mut self,
         owned: &'a Owned<T>,
-        role: &Role,
+        role: &ResourceRole,
         fields: Value,
     ) -> Option<&'a Record<T>> {
         let kept = self.keep(owned, role);
@@ -215,14 +207,18 @@ impl<K: Kind> CloudPlan<K> {
     }
 
     /// The resource in this role, if there is one. Its duplicates are deleted.
-    pub(crate) fn keep<'a, T: Entity>(&mut self, owned: &'a Owned<T>, role: &Role) -> Option<&'a Record<T>> {
+    pub(crate) fn keep<'a, T: Entity>(
+        &mut self,
+        owned: &'a Owned<T>,
+        role: &ResourceRole,
+    ) -> Option<&'a Record<T>> {
         let kept = owned.chosen(&self.object, role)?;
         owned.in_role(role).filter(|record| record.id != kept.id).for_each(|record| self.discard(record));
         Some(kept)
     }
 
     /// The marked request that makes a resource. Send it only where [`keep`](Self::keep) found none.
-    pub(crate) fn creation<T: Entity>(&self, role: &Role, mut fields: Value) -> Request {
+    pub(crate) fn creation<T: Entity>(&self, role: &ResourceRole, mut fields: Value) -> Request {
         let Collection { service, noun, .. } = T::COLLECTION;
         let slot = slot_of::<T>(&role.name);
         if is_marked_in_metadata::<T>() {
@@ -238,12 +234,12 @@ impl<K: Kind> CloudPlan<K> {
             fields["tags"] = theirs.chain([prefix(&self.identity).into()]).collect();
         }
         let name = fields["name"].as_str().unwrap_or(&role.name).to_owned();
-        Request::create_child::<T>(format!("{noun} {name}"), fields).filling(slot)
+        Request::create_child::<T>(format!("{noun} {name}"), fields).for_slot(slot)
     }
 
     /// The ID of the resource that was last kept in this role, even if it has vanished since.
-    pub(crate) fn last_kept<T: Entity>(&self, role: &Role) -> Option<&str> {
-        self.note(&note_of::<T>(&role.name))
+    pub(crate) fn last_kept<T: Entity>(&self, role: &ResourceRole) -> Option<String> {
+        self.state(&state::resource_id::<T>(&role.name))
     }
 
     /// Deletes them all, and returns whether none is left or still to appear.
@@ -254,14 +250,14 @@ impl<K: Kind> CloudPlan<K> {
         owned.is_empty() && self.expects_nothing(&slots) && self.are_gone(&slots)
     }
 
-    /// Says that they go at our request, so that one look is enough to believe that they have.
+    /// Records that we asked for their deletion, so that one read without them proves them gone.
     pub(crate) fn expect_deletion<T: Entity>(&mut self, owned: &Owned<T>) {
         owned.iter().for_each(|(role, _)| self.expect_absence(&slot_of::<T>(role)));
     }
 
     /// Deletes those in one role, which is forgotten once it is empty. Returns whether it is. The object lives
-    /// on, so it need not wait for a create in doubt.
-    pub(crate) fn remove_role<T: Entity>(&mut self, owned: &Owned<T>, role: &Role) -> bool {
+    /// on, so it need not wait for an unconfirmed create.
+    pub(crate) fn remove_role<T: Entity>(&mut self, owned: &Owned<T>, role: &ResourceRole) -> bool {
         let slot = slot_of::<T>(&role.name);
         for record in owned.in_role(role) {
             self.expect_absence(&slot);
@@ -269,7 +265,7 @@ impl<K: Kind> CloudPlan<K> {
         }
         let is_gone = owned.in_role(role).next().is_none() && self.is_gone(&slot);
         if is_gone {
-            self.remove_note(&note_of::<T>(&role.name));
+            self.clear_state(&state::resource_id::<T>(&role.name));
             self.forget_absence(&slot);
         }
         is_gone

@@ -1,18 +1,21 @@
 //! A plan whose actions are requests to a cloud.
 
+mod absence;
+mod creates;
+mod history;
+
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use jiff::{SignedDuration, Timestamp};
+use keelwright_api::condition_types::READY;
 use keelwright_api::meta::Condition;
-use keelwright_engine::Reason;
-use keelwright_engine::{Context, Plan, Wait};
+use keelwright_engine::{Context, Plan, Reason, Wait};
 use keelwright_object::{ApiObject, Key, Kind};
 
+pub(crate) use self::history::RequestHistory;
 use crate::client::{Cloud, Request};
-use crate::controller::READY;
-use crate::creates::Create;
-use crate::refusals::Setbacks;
+use crate::state::UnconfirmedCreate;
 
 pub(crate) const COPIES_FOUND: &str = "CopiesFound";
 
@@ -37,32 +40,44 @@ impl fmt::Display for Action {
 pub(crate) struct CloudPlan<K> {
     plan: Plan<K, Action>,
     cloud: Cloud,
-    pub(crate) setbacks: Setbacks,
+    pub(crate) history: RequestHistory,
     pub(crate) now: Timestamp,
     pub(crate) identity: String,
-    pub(crate) creates: Vec<Create>,
+    creates: Vec<UnconfirmedCreate>,
     /// The resources that bear the object's mark and are not its own, in words.
     pub(crate) copies: Vec<String>,
 }
 
 impl<K: Kind> CloudPlan<K> {
-    pub(crate) fn new(plan: Plan<K, Action>, context: &Context, cloud: Cloud, setbacks: Setbacks) -> Self {
-        let (now, identity) = (context.now, context.identity.clone());
-        let mut plan = Self { plan, cloud, setbacks, now, identity, creates: Vec::new(), copies: Vec::new() };
-        plan.review_creates();
+    pub(crate) fn new(
+        plan: Plan<K, Action>,
+        context: &Context,
+        cloud: Cloud,
+        history: RequestHistory,
+    ) -> Self {
+        let mut plan = Self {
+            plan,
+            cloud,
+            history,
+            now: context.now,
+            identity: context.identity.clone(),
+            creates: Vec::new(),
+            copies: Vec::new(),
+        };
+        plan.load_creates();
         plan
     }
 
     /// Adds a request. If the cloud has just refused the same one, or it could make something twice, the plan
     /// waits instead.
     pub(crate) fn send(&mut self, request: Request) {
-        if let Some(setback) = self.setbacks.of(&request, self.now) {
-            self.plan.wait(setback.wait.reason, &setback.wait.message);
-            self.plan.recheck_at(setback.until);
+        if let Some(backoff) = self.history.backoff(&request, self.now) {
+            self.plan.wait(backoff.wait.reason, &backoff.wait.message);
+            self.plan.recheck_at(backoff.until);
         } else if request.slot.as_ref().is_none_or(|slot| self.may_create(slot)) {
-            self.note_create(&request);
-            let (cloud, object) = (self.cloud.clone(), self.plan.object.key());
-            self.plan.act(Action { cloud, object, request, planned_at: self.now });
+            self.record_create(&request);
+            let object = self.plan.object.key();
+            self.plan.act(Action { cloud: self.cloud.clone(), object, request, planned_at: self.now });
         }
     }
 
@@ -83,8 +98,8 @@ impl<K: Kind> CloudPlan<K> {
         found.as_ref().map_err(|wait| self.blocked(wait.reason, &wait.message)).ok()
     }
 
-    /// A condition that, unless it holds, gives the first thing that the plan waits for.
-    pub(crate) fn verdict(&self, type_: &str, holds: bool) -> Condition {
+    /// A condition that is true if `holds`, and otherwise has the reason of the plan's first wait.
+    pub(crate) fn condition(&self, type_: &str, holds: bool) -> Condition {
         match self.plan.waits().first() {
             _ if holds => Condition::new(type_, true, READY),
             Some(wait) => Condition::new(type_, false, wait.reason).with_message(&wait.message),
@@ -97,15 +112,15 @@ impl<K: Kind> CloudPlan<K> {
         self.plan.recheck_at(self.now.saturating_add(delay).unwrap_or(self.now));
     }
 
-    /// Lets a deleted object go, unless a resource of its may still appear, or be there unseen.
+    /// Removes the finalizer, unless a create is unconfirmed or a resource has not been missing for long enough.
     pub(crate) fn release(&mut self) {
         if self.expects_nothing("") && self.are_gone("") {
             self.plan.release();
         }
     }
 
-    /// The condition that names the copies, if there are any. They hold nothing up.
-    pub(crate) fn report_of_copies(&self) -> Option<Condition> {
+    /// The condition that names the copies, if there are any. They block nothing.
+    pub(crate) fn copies_condition(&self) -> Option<Condition> {
         const MOST_NAMED: usize = 5;
         let mut named = self.copies.clone();
         named.sort();

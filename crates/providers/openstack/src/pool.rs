@@ -1,8 +1,8 @@
 //! The OpenStackFloatingIPPool controller, which also serves the pool's IPAddressClaims.
 //!
-//! Who holds which address is noted on the pool. The engine stores that note, conditionally on the version that
-//! the planner saw, before it makes any IPAddress, and uniqueness rests on nothing else. A holder leaves the note
-//! only when its claim is seen being deleted: one that is merely missing may have been moved, or be on its way.
+//! The pool's state says which claim holds which address. The engine stores it before it creates any IPAddress, and
+//! only if the pool has not changed since the planner read it. That write alone keeps addresses unique. A holder is
+//! removed only when its claim is seen being deleted: a missing claim may have been moved, or may yet be restored.
 
 mod claims;
 mod plan;
@@ -14,15 +14,19 @@ use keelwright_api::ipam::{IPAddress, IPAddressClaim};
 use keelwright_api::meta::{Conditions, ContractRef};
 use keelwright_api::openstack::{IdentityRef, OpenStackFloatingIPPool};
 use keelwright_engine::manager::Superseded;
+use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Error, View, Wait};
 use keelwright_object::{ApiObject, Object};
 
-use crate::client::{Cloud, CloudError, Record};
+use crate::client::{Cloud, Record};
 use crate::controller::CloudController;
 use crate::entities::{FloatingIp, Network};
-use crate::estate::Estate;
 use crate::lookup::Found;
+use crate::ownership::ResourceRole;
 use crate::plan::CloudPlan;
+use crate::state;
+
+const ROLE_PREFIX: &str = "ip-";
 
 type PoolPlan = CloudPlan<OpenStackFloatingIPPool>;
 
@@ -46,6 +50,11 @@ struct Claim {
     is_paused: bool,
 }
 
+/// The role of a floating IP that the pool allocated.
+pub(crate) fn role(index: usize) -> ResourceRole {
+    ResourceRole::new(format!("{ROLE_PREFIX}{index}"))
+}
+
 fn reference_to(pool: &OpenStackFloatingIPPool) -> ContractRef {
     let resource = pool.resource();
     ContractRef { api_group: resource.group.into(), kind: resource.kind.into(), name: pool.name().into() }
@@ -57,6 +66,7 @@ impl CloudController for PoolController {
 
     const FINALIZER: Option<&'static str> = Some(OpenStackFloatingIPPool::FINALIZER);
     const NEEDS_CLUSTER: bool = false;
+    const STATE: &'static [&'static dyn Declared] = &[&state::HOLDERS, &state::LAST_UNKNOWN_HOLDER];
 
     async fn credentials(
         pool: &Self::Object,
@@ -66,30 +76,15 @@ impl CloudController for PoolController {
         Ok(Ok(pool.spec.identity_ref.clone()))
     }
 
-    /// Whatever the pool lists and was not given, it has allocated.
-    async fn estate(pool: &Self::Object, cloud: &Cloud) -> Result<Estate, CloudError> {
-        let mut estate = Estate::default();
-        let Some(status) = &pool.status else {
-            estate.lacks("status");
-            return Ok(estate);
-        };
-        let listed = || status.claimed_ips.iter().chain(&status.available_ips).flatten();
-        let mut made = cloud.list_in_project::<FloatingIp>(&[]).await?;
-        made.retain(|ip| {
-            listed().any(|address| *address == ip.address)
-                && !pool.spec.pre_allocated_floating_ips.contains(&ip.address)
-        });
-        made.iter().enumerate().for_each(|(slot, ip)| estate.include(&plan::role(slot), ip));
-        Ok(estate)
-    }
-
     async fn observe(
         pool: &Self::Object,
         _: &Context,
         view: &View,
         cloud: &Cloud,
     ) -> Result<Observed, Error> {
-        let (reference, mut claims, mut takeover) = (reference_to(pool), Vec::new(), None);
+        let reference = reference_to(pool);
+        let mut claims = Vec::new();
+        let mut takeover = None;
         for object in view.in_namespace::<IPAddressClaim>(pool.namespace()).await? {
             if object.spec.pool_ref == reference {
                 let untyped = Object::of(&object);
@@ -109,8 +104,8 @@ impl CloudController for PoolController {
         })
     }
 
-    fn plan(pool: &Self::Object, seen: &Observed, _: &Context, plan: &mut PoolPlan) {
-        plan::plan(pool, seen, plan);
+    fn plan(pool: &Self::Object, observed: &Observed, _: &Context, plan: &mut PoolPlan) {
+        plan::plan(pool, observed, plan);
     }
 
     fn conditions(pool: &mut Self::Object) -> &mut Conditions {

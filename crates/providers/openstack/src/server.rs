@@ -1,33 +1,34 @@
 //! The OpenStackServer controller: one Nova server, with its ports, trunks, volumes and floating IP.
 //!
-//! Until the server exists, each pass resolves the spec and checks the quotas, and makes nothing unless all is
+//! Until the server exists, each reconcile resolves the spec and checks the quotas, and makes nothing unless all is
 //! well. From then on the spec's references no longer matter: an image may be deleted under a running server.
 
-mod blueprint;
-mod estate;
 mod floating_ip;
-mod instance;
+pub(crate) mod instance;
 mod plan;
-mod ports;
+pub(crate) mod ports;
+mod preflight;
 mod quota;
+mod resolved_spec;
 #[cfg(test)]
 mod tests;
 mod volumes;
 
 use keelwright_api::meta::Conditions;
 use keelwright_api::openstack::{IdentityRef, OpenStackServer};
+use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Error, View, Wait};
 use keelwright_object::ApiObject;
 
-use self::blueprint::Blueprint;
 pub(crate) use self::plan::INSTANCE_READY;
-use crate::client::{Cloud, CloudError, Record};
+use self::resolved_spec::ResolvedSpec;
+use crate::client::{Cloud, Record};
 use crate::compute::{Server, Volume};
 use crate::controller::CloudController;
 use crate::entities::{FloatingIp, Port, Trunk};
-use crate::estate::Estate;
 use crate::ownership::Owned;
 use crate::plan::CloudPlan;
+use crate::state;
 
 type ServerPlan = CloudPlan<OpenStackServer>;
 
@@ -43,7 +44,7 @@ pub(crate) struct Observed {
     floating_ips: Vec<Record<FloatingIp>>,
     claim: floating_ip::Claim,
     /// Present only while the server is still to be made.
-    blueprint: Option<Result<Blueprint, Vec<Wait>>>,
+    resolved_spec: Option<Result<ResolvedSpec, Vec<Wait>>>,
 }
 
 impl CloudController for ServerController {
@@ -52,6 +53,15 @@ impl CloudController for ServerController {
 
     const FINALIZER: Option<&'static str> = Some(OpenStackServer::FINALIZER);
     const NEEDS_CLUSTER: bool = false;
+    const STATE: &'static [&'static dyn Declared] = &[
+        &state::FLAVOR,
+        &state::IMAGE,
+        &state::SERVER_GROUP,
+        &state::STARTED,
+        &state::BUILD_FAILURE,
+        &state::ADDRESS_PAIRS,
+        &state::VOLUME_FAILURES,
+    ];
 
     async fn credentials(
         object: &OpenStackServer,
@@ -61,39 +71,35 @@ impl CloudController for ServerController {
         Ok(Ok(object.spec.identity_ref.clone()))
     }
 
-    async fn estate(object: &OpenStackServer, cloud: &Cloud) -> Result<Estate, CloudError> {
-        estate::read(object, cloud).await
-    }
-
     async fn observe(
         object: &OpenStackServer,
         _: &Context,
         view: &View,
         cloud: &Cloud,
     ) -> Result<Observed, Error> {
-        let mut seen = Observed {
+        let mut observed = Observed {
             servers: cloud.owned(object, &[instance::role()]).await?,
             ports: cloud.owned(object, &ports::roles(object)).await?,
             trunks: ports::observe_trunks(object, cloud).await?,
             volumes: volumes::observe(object, cloud).await?,
             ..Observed::default()
         };
-        seen.claim = floating_ip::Claim::observe(object, &seen.ports, view, cloud).await?;
+        observed.claim = floating_ip::Claim::observe(object, &observed.ports, view, cloud).await?;
         if object.is_deleting() {
-            return Ok(seen);
+            return Ok(observed);
         }
-        let on_ports: Vec<_> = seen.ports.iter().map(|(_, port)| ("port_id", port.id.as_str())).collect();
-        if !seen.servers.is_empty() && !on_ports.is_empty() {
-            seen.floating_ips = cloud.list(&on_ports).await?;
+        let on_ports: Vec<_> = observed.ports.iter().map(|(_, port)| ("port_id", port.id.as_str())).collect();
+        if !observed.servers.is_empty() && !on_ports.is_empty() {
+            observed.floating_ips = cloud.list(&on_ports).await?;
         }
-        if seen.servers.is_empty() {
-            seen.blueprint = Some(Blueprint::observe(object, &seen, view, cloud).await?);
+        if observed.servers.is_empty() {
+            observed.resolved_spec = Some(ResolvedSpec::observe(object, &observed, view, cloud).await?);
         }
-        Ok(seen)
+        Ok(observed)
     }
 
-    fn plan(object: &OpenStackServer, seen: &Observed, context: &Context, plan: &mut ServerPlan) {
-        plan::plan(object, seen, context.now, plan);
+    fn plan(object: &OpenStackServer, observed: &Observed, context: &Context, plan: &mut ServerPlan) {
+        plan::plan(object, observed, context.now, plan);
     }
 
     fn conditions(object: &mut OpenStackServer) -> &mut Conditions {

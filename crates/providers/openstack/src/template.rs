@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use keelwright_api::cluster::Cluster;
+use keelwright_api::condition_types::READY;
 use keelwright_api::labels;
 use keelwright_api::meta::Conditions;
 use keelwright_api::openstack::{IdentityRef, OpenStackMachineTemplate, RootVolume};
 use keelwright_contract::owners;
+use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Error, View, Wait};
 use keelwright_object::{ApiObject, Object};
 
 use crate::client::Cloud;
 use crate::compute::{Flavor, Image, find_image};
-use crate::controller::{CloudController, READY};
+use crate::controller::CloudController;
 use crate::lookup::Found;
 use crate::machine::credentials_of;
 use crate::plan::CloudPlan;
@@ -26,6 +28,7 @@ impl CloudController for TemplateController {
 
     const FINALIZER: Option<&'static str> = None;
     const NEEDS_CLUSTER: bool = false;
+    const STATE: &'static [&'static dyn Declared] = &[];
 
     /// Those of a ClusterClass are patched before use, and name no cloud.
     fn concerns(template: &Object) -> bool {
@@ -60,7 +63,7 @@ impl CloudController for TemplateController {
         for problem in [flavor.as_ref().err(), image.as_ref().err()].into_iter().flatten() {
             plan.blocked(problem.reason, &problem.message);
         }
-        let ready = plan.verdict(READY, flavor.is_ok() && image.is_ok());
+        let ready = plan.condition(READY, flavor.is_ok() && image.is_ok());
         let status = plan.object.status.get_or_insert_default();
         status.conditions.set(ready);
         if let Ok(flavor) = flavor {

@@ -7,18 +7,17 @@ use serde_json::Value;
 
 use crate::client::{Cloud, CloudError, Entity, Profile, Record, Refusal, Request, Service};
 use crate::ownership::Owned;
-use crate::plan::CloudPlan;
-use crate::refusals::Setbacks;
+use crate::plan::{CloudPlan, RequestHistory};
 
 pub(crate) const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
-/// An empty plan for a cloud that is never spoken to, so no create of an earlier such plan is in doubt.
+/// An empty plan for a cloud that is never spoken to, so no create of an earlier such plan is unconfirmed.
 pub(crate) fn plan_for<K: Kind>(object: &K, context: &Context) -> CloudPlan<K> {
-    plan_after(object, context, Setbacks::of_sender(0))
+    plan_after(object, context, RequestHistory::of_sender(0))
 }
 
-pub(crate) fn plan_after<K: Kind>(object: &K, context: &Context, setbacks: Setbacks) -> CloudPlan<K> {
-    CloudPlan::new(Plan::new(object, context), context, offline_cloud(), setbacks)
+pub(crate) fn plan_after<K: Kind>(object: &K, context: &Context, history: RequestHistory) -> CloudPlan<K> {
+    CloudPlan::new(Plan::new(object, context), context, offline_cloud(), history)
 }
 
 pub(crate) fn offline_cloud() -> Cloud {
@@ -45,13 +44,15 @@ pub(crate) fn owned<T: Entity>(identity: &str, records: &[(&str, Value)]) -> Own
 }
 
 /// What this process knows once it has sent the plan's requests, and each has ended in `error`, if any.
-pub(crate) fn after_sending<K: Kind>(plan: &CloudPlan<K>, error: Option<&CloudError>) -> Setbacks {
-    let mut setbacks = plan.setbacks.clone();
+pub(crate) fn after_sending<K: Kind>(plan: &CloudPlan<K>, error: Option<&CloudError>) -> RequestHistory {
+    let mut history = plan.history.clone();
     for request in requests(plan) {
-        setbacks.sending(&request, plan.now);
-        error.into_iter().for_each(|error| setbacks.record(&request, error, plan.now));
+        history.sending(&request, plan.now);
+        if let Some(error) = error {
+            history.record(&request, error, plan.now);
+        }
     }
-    setbacks
+    history
 }
 
 pub(crate) fn answered(service: Service, status: u16) -> CloudError {

@@ -1,22 +1,18 @@
-//! Letting go of a credentials Secret. Its users put the finalizer on, and only this controller takes it off.
+//! Releases a credentials Secret that nothing uses. Its users add the finalizer, and only this controller removes it.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
-use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::openstack::{
     OpenStackCluster, OpenStackFloatingIPPool, OpenStackMachine, OpenStackServer,
 };
-use keelwright_engine::{Context, Controller, Effects, Error, Index, Plan, View, state};
+use keelwright_engine::{Context, Controller, Effects, Error, Index, Plan, View, restore};
 use keelwright_object::{ApiObject, Key, Object, Resource};
 
-use super::{CLOUD, PROJECT, SECRET};
+use crate::{finalizers, state};
 
 pub(super) const FINALIZER: &str = "keelwright.io/openstack-credentials";
-
-/// A Secret that has just been moved or restored may be here before its users.
-const TIME_TO_ARRIVE: SignedDuration = SignedDuration::from_mins(10);
 
 /// For each Secret, how many objects use which of its clouds and found which project there.
 #[derive(Default)]
@@ -34,9 +30,7 @@ impl Users {
 }
 
 fn use_of(object: &Object) -> Option<(Key, (String, String))> {
-    let secret = state::note(object, SECRET)?;
-    let (namespace, name) = secret.split_once('/')?;
-    Some((Key::new(namespace, name), (state::note(object, CLOUD)?, state::note(object, PROJECT)?)))
+    Some((state::SECRET.of(object)?, (state::CLOUD.of(object)?, state::PROJECT.of(object)?)))
 }
 
 impl Index for Users {
@@ -51,22 +45,22 @@ impl Index for Users {
         ]
     }
 
-    /// Only the first and the last user of a sort are news.
+    /// Reports a Secret only when one of its clouds and projects gains its first user or loses its last.
     fn replace(&mut self, old: Option<&Object>, new: Option<&Object>) -> Vec<Key> {
         let mut changed = Vec::new();
-        if let Some((secret, sort)) = new.and_then(use_of) {
-            let count = self.0.entry(secret.clone()).or_default().entry(sort).or_default();
+        if let Some((secret, usage)) = new.and_then(use_of) {
+            let count = self.0.entry(secret.clone()).or_default().entry(usage).or_default();
             *count += 1;
             changed.extend((*count == 1).then_some(secret));
         }
-        if let Some((secret, sort)) = old.and_then(use_of)
-            && let Some(sorts) = self.0.get_mut(&secret)
-            && let Some(count) = sorts.get_mut(&sort)
+        if let Some((secret, usage)) = old.and_then(use_of)
+            && let Some(usages) = self.0.get_mut(&secret)
+            && let Some(count) = usages.get_mut(&usage)
         {
             *count -= 1;
             if *count == 0 {
-                sorts.remove(&sort);
-                self.0.retain(|_, sorts| !sorts.is_empty());
+                usages.remove(&usage);
+                self.0.retain(|_, usages| !usages.is_empty());
                 changed.push(secret);
             }
         }
@@ -99,15 +93,16 @@ impl Controller for SecretController {
         let mut plan = Plan::new(secret, context);
         plan.provisional();
         let created = secret.metadata.creation_timestamp.as_ref().map_or(context.now, |time| time.0);
-        let settled = created.saturating_add(TIME_TO_ARRIVE).unwrap_or(created);
+
         if *is_used {
             return plan;
         } else if secret.is_deleting() {
             plan.release();
-        } else if context.now < settled {
-            plan.recheck_at(settled);
+        } else if let Some(deadline) = restore::deadline(created, context.now) {
+            // A Secret that was just moved or restored may be here before its users.
+            plan.recheck_at(deadline);
         } else {
-            plan.object.metadata.finalizers.iter_mut().for_each(|all| all.retain(|name| name != FINALIZER));
+            finalizers::remove(&mut plan.object, FINALIZER);
         }
         plan
     }

@@ -13,8 +13,8 @@ fn secret(metadata: Value) -> Secret {
     secret
 }
 
-fn scope(project: &str, region: &str) -> Scope {
-    Scope { project: project.into(), region: region.into() }
+fn scope(project: &str, region: &str) -> ProjectScope {
+    ProjectScope { project: project.into(), region: region.into() }
 }
 
 fn cluster() -> OpenStackCluster {
@@ -39,8 +39,8 @@ fn credentials_of_another_project_or_region_stop_old_objects_and_new_ones() {
         (&new, scope("p", "r"), &["p".to_owned()], None),
         (&new, scope("q", "r"), &["p".to_owned()], Some("ProjectChanged")),
     ] {
-        let verdict = check_scope(object, &found, of_others, &Key::new("ns", "cloud"));
-        assert_eq!(verdict.err().map(|wait| wait.reason.as_str()), reason, "{found:?} {of_others:?}");
+        let checked = check_scope(object, &found, of_others, &Key::new("ns", "cloud"));
+        assert_eq!(checked.err().map(|wait| wait.reason.as_str()), reason, "{found:?} {of_others:?}");
     }
 }
 
@@ -48,7 +48,7 @@ fn credentials_of_another_project_or_region_stop_old_objects_and_new_ones() {
 fn an_object_that_another_controller_has_worked_on_is_told_from_our_own() {
     let with_finalizer = |mut object: OpenStackCluster| {
         object.metadata.finalizers = Some(vec![OpenStackCluster::FINALIZER.into()]);
-        crate::estate::is_inherited(&object, Some(OpenStackCluster::FINALIZER))
+        crate::adoption::is_inherited(&object, Some(OpenStackCluster::FINALIZER))
     };
     assert!(with_finalizer(cluster()));
     assert!(!with_finalizer(first_use().outcome()));
@@ -75,7 +75,7 @@ fn a_secret_is_held_from_its_first_user_to_its_last() {
 
 #[test]
 fn an_unused_secret_is_released_when_deleted_or_once_its_users_have_had_time_to_arrive() {
-    let is_let_go = |is_used, is_deleted: bool, minutes| {
+    let is_released = |is_used, is_deleted: bool, minutes| {
         let times = (NOW - SignedDuration::from_mins(minutes), is_deleted.then_some(NOW));
         let secret = secret(
             json!({ "finalizers": [FINALIZER], "creationTimestamp": times.0, "deletionTimestamp": times.1 }),
@@ -83,8 +83,8 @@ fn an_unused_secret_is_released_when_deleted_or_once_its_users_have_had_time_to_
         let plan = SecretController::plan(&secret, &is_used, &Context::new(&secret, None, NOW));
         plan.releases() || !plan.object.has_finalizer(FINALIZER)
     };
-    assert!(!is_let_go(true, true, 60) && !is_let_go(true, false, 60) && !is_let_go(false, false, 1));
-    assert!(is_let_go(false, true, 1) && is_let_go(false, false, 60));
+    assert!(!is_released(true, true, 60) && !is_released(true, false, 60) && !is_released(false, false, 1));
+    assert!(is_released(false, true, 1) && is_released(false, false, 60));
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! A token, and the endpoints that came with it.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,73 +10,18 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::transport::Answer;
-use super::{CloudError, Profile};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Service {
-    Identity,
-    Network,
-    LoadBalancer,
-    Compute,
-    Image,
-    Volume,
-}
-
-impl Service {
-    /// Its types in a catalog, the preferred one first.
-    fn types(self) -> &'static [&'static str] {
-        match self {
-            Self::Identity => &["identity"],
-            Self::Network => &["network"],
-            Self::LoadBalancer => &["load-balancer"],
-            Self::Compute => &["compute"],
-            Self::Image => &["image"],
-            Self::Volume => &["block-storage", "volumev3"],
-        }
-    }
-
-    /// The root of its API. An endpoint may or may not name a version, and may have a project after that.
-    pub(super) fn root(self, endpoint: &str) -> Option<Url> {
-        let mut url = Url::parse(endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
-        let path = url.path().trim_end_matches('/');
-        let is_version = |part: &str| part.strip_prefix('v').is_some_and(|rest| rest.parse::<f32>().is_ok());
-        let bare = path.rsplit_once('/').filter(|(_, last)| is_version(last)).map_or(path, |(bare, _)| bare);
-        let path = match self {
-            Self::Compute | Self::Volume if path.split('/').any(is_version) => path.to_owned(),
-            Self::Compute => format!("{bare}/v2.1"),
-            Self::Identity | Self::Volume => format!("{bare}/v3"),
-            Self::Network => format!("{bare}/v2.0"),
-            Self::LoadBalancer => format!("{bare}/v2/lbaas"),
-            Self::Image => format!("{bare}/v2"),
-        };
-        url.set_path(&path);
-        Some(url)
-    }
-}
-
-impl fmt::Display for Service {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Identity => "Keystone",
-            Self::Network => "Neutron",
-            Self::LoadBalancer => "Octavia",
-            Self::Compute => "Nova",
-            Self::Image => "Glance",
-            Self::Volume => "Cinder",
-        })
-    }
-}
+use super::{CloudError, Profile, Service};
 
 /// Where a set of credentials leads.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Scope {
+pub(crate) struct ProjectScope {
     pub(crate) project: String,
     pub(crate) region: String,
 }
 
 pub(super) struct Token {
     pub(super) secret: HeaderValue,
-    pub(super) scope: Scope,
+    pub(super) scope: ProjectScope,
     pub(super) renew_at: Instant,
     endpoints: BTreeMap<Service, Url>,
     interface: String,
@@ -107,7 +51,7 @@ impl Token {
             renew_at: Instant::now() + lifetime(token).unwrap_or(Duration::from_mins(10)).mul_f32(0.8),
             endpoints: services.into_iter().filter_map(endpoint).collect(),
             interface: profile.interface.clone(),
-            scope: Scope { project, region },
+            scope: ProjectScope { project, region },
         };
         // A misspelt region must not be recorded as the object's own.
         parsed.endpoint(Service::Network)?;

@@ -43,7 +43,7 @@ impl CloudError {
     }
 
     /// Whether a request to `target` may have been carried out, or may still be.
-    pub(crate) fn leaves_doubt(&self, target: Service) -> bool {
+    pub(crate) fn may_have_taken_effect(&self, target: Service) -> bool {
         match self {
             Self::Answered(service, refusal) => *service == target && !(400..500).contains(&refusal.status),
             Self::Interrupted(service, _) | Self::Unanswered(service) | Self::Malformed(service, _) => {

@@ -49,7 +49,7 @@ pub(crate) trait Entity: DeserializeOwned + Clone + Send + Sync {
     const COLLECTION: Collection;
     const DELETION_QUERY: &'static [(&'static str, &'static str)] = &[];
 
-    /// The state that it has to leave before it can be deleted, which may be that of being deleted.
+    /// The state that keeps it from being deleted now, if any. A deletion that is under way is such a state.
     fn busy_with(&self) -> Option<&str> {
         None
     }

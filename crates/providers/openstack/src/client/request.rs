@@ -2,11 +2,11 @@
 
 use std::fmt;
 
+use keelwright_object::json::drop_nulls;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{Collection, Entity, Record, Service};
-use keelwright_object::json::drop_nulls;
 
 /// Its text is an imperative phrase. Its body may hold user data, and is never printed.
 #[derive(Clone, PartialEq)]
@@ -16,7 +16,7 @@ pub(crate) struct Request {
     pub(crate) path: Vec<String>,
     pub(crate) query: &'static [(&'static str, &'static str)],
     pub(crate) body: Option<Value>,
-    /// What it creates, if that must not be made twice.
+    /// The [slot](crate::state::slot_of) that it fills, if that must not happen twice.
     pub(crate) slot: Option<String>,
     text: String,
 }
@@ -63,8 +63,8 @@ impl Request {
         self
     }
 
-    /// For a create that is not repeated while it is [in doubt](crate::creates).
-    pub(crate) fn filling(self, slot: String) -> Self {
+    /// For a create that is not repeated while it is [unconfirmed](crate::state::UnconfirmedCreate).
+    pub(crate) fn for_slot(self, slot: String) -> Self {
         Self { slot: Some(slot), ..self }
     }
 

@@ -12,11 +12,11 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::{CloudError, Profile, Refusal, Service};
+use super::{CloudError, Profile, ProfileError, Refusal, Service};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const READ_DEADLINE: Duration = Duration::from_secs(30);
-/// Longer, because giving up on a change leaves it in doubt.
+/// Longer, because giving up on a change leaves its outcome unknown.
 const CHANGE_DEADLINE: Duration = Duration::from_mins(2);
 pub(super) const MOST_MEBIBYTES: usize = 16;
 const MOST_REQUESTS_AT_ONCE: usize = 16;
@@ -24,7 +24,7 @@ const MOST_REQUESTS_AT_ONCE: usize = 16;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(15);
-/// A pause with more than this to go fails the request, rather than keep its pass waiting.
+/// A pause with more than this to go fails the request, rather than keep its reconcile waiting.
 const LONGEST_SLEEP: Duration = Duration::from_secs(2);
 
 /// The first with tags at creation and volumes that attach to several servers: Queens, 2018.
@@ -32,11 +32,11 @@ const NOVA_MICROVERSION: &str = "compute 2.60";
 
 pub(super) struct Transport {
     client: Client,
-    seats: Semaphore,
+    permits: Semaphore,
     outages: Mutex<BTreeMap<Service, Outage>>,
 }
 
-/// A service that is down or asks for patience.
+/// A service that is down, or that asks us to slow down.
 struct Outage {
     cause: CloudError,
     pause: Duration,
@@ -49,7 +49,7 @@ pub(super) struct Answer {
 }
 
 impl Transport {
-    pub(super) fn new(profile: &Profile) -> Result<Self, String> {
+    pub(super) fn new(profile: &Profile) -> Result<Self, ProfileError> {
         let mut builder = Client::builder()
             .user_agent(concat!("keelwright/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_DEADLINE)
@@ -58,10 +58,10 @@ impl Transport {
             .tls_danger_accept_invalid_certs(!profile.verifies);
         if let Some(pem) = &profile.authority {
             let found = Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty());
-            builder = builder.tls_certs_only(found.ok_or("cacert holds no PEM certificate")?);
+            builder = builder.tls_certs_only(found.ok_or(ProfileError::NoCertificate)?);
         }
-        let client = builder.build().map_err(|error| format!("TLS cannot be set up: {}", cause(error)))?;
-        Ok(Self { client, seats: Semaphore::new(MOST_REQUESTS_AT_ONCE), outages: Mutex::default() })
+        let client = builder.build().map_err(|error| ProfileError::Tls(cause(error)))?;
+        Ok(Self { client, permits: Semaphore::new(MOST_REQUESTS_AT_ONCE), outages: Mutex::default() })
     }
 
     pub(super) async fn exchange(
@@ -84,15 +84,15 @@ impl Transport {
         if service == Service::Compute {
             request = request.header("openstack-api-version", NOVA_MICROVERSION);
         }
-        let _seat = self.seats.acquire().await;
-        self.sit_out(service).await?;
+        let _permit = self.permits.acquire().await;
+        self.wait_for_backoff(service).await?;
         let mut retry_after = None;
         let answer = receive(service, request, body, &mut retry_after).await;
         self.record(service, answer.as_ref().err(), retry_after);
         answer
     }
 
-    async fn sit_out(&self, service: Service) -> Result<(), CloudError> {
+    async fn wait_for_backoff(&self, service: Service) -> Result<(), CloudError> {
         let outage = self.outages.lock().get(&service).map(|outage| (outage.until, outage.cause.clone()));
         match outage {
             Some((until, cause)) if until > Instant::now() + LONGEST_SLEEP => {
@@ -111,7 +111,8 @@ impl Transport {
                 CloudError::Unreachable(..) | CloudError::Interrupted(..) | CloudError::Unanswered(_)
             ) || matches!(error.status(), Some(429 | 502 | 503))
         };
-        let (mut outages, now) = (self.outages.lock(), Instant::now());
+        let mut outages = self.outages.lock();
+        let now = Instant::now();
         // Requests that were under way together neither end a pause nor double it.
         let running = outages.get(&service).filter(|outage| now < outage.until).map(|outage| outage.until);
         let Some(cause) = error.filter(is_outage).cloned() else {
@@ -143,7 +144,8 @@ async fn receive(
         }
     };
     let mut response = request.send().await.map_err(failed)?;
-    let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+    let status = response.status();
+    let headers = std::mem::take(response.headers_mut());
     *retry_after = headers.get(RETRY_AFTER).and_then(|value| delay(value.to_str().ok()?, Timestamp::now()));
     let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(failed)? {

@@ -2,25 +2,25 @@
 //! Each control plane machine looks after its own members.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
-use crate::reasons;
 use ipnet::IpNet;
 use keelwright_api::openstack::{LoadBalancerStatus, ManagedLoadBalancer, OpenStackCluster};
 use keelwright_engine::Wait;
 use serde_json::{Value, json};
 
-use super::floating::Need;
-use super::network::{Existing, Reference, Site};
-use super::observe::{self, Made, api, bastion};
-use super::{ClusterPlan, endpoint, resource_name, set, sorted, status};
+use super::floating::WantedFloatingIp;
+use super::network::{ExistingNetwork, NetworkPlacement, Reference};
+use super::owned::OwnedResources;
+use super::roles::{api, bastion};
+use super::{ClusterPlan, dns, endpoint_spec, non_empty, parse_range, resource_name, sorted, status};
 use crate::client::{Cloud, CloudError, Record, Request, Service};
 use crate::entities::{BalancerFlavor, Listener, LoadBalancer, Monitor, Network, Pool};
 use crate::lookup::only;
+use crate::reasons;
 
 pub(super) struct Observed {
     /// Its own network, if it is not on the nodes'.
-    pub(super) own: Reference<Existing>,
+    pub(super) own: Reference<ExistingNetwork>,
     /// Read only while there is no load balancer.
     pub(super) flavor_id: Reference<String>,
     pub(super) address: Reference<String>,
@@ -36,10 +36,11 @@ impl Default for Observed {
 impl Observed {
     pub(super) async fn read(
         object: &OpenStackCluster,
-        made: &Made,
+        owned: &OwnedResources,
         cloud: &Cloud,
     ) -> Result<Self, CloudError> {
-        let (spec, mut observed) = (&object.spec, Self::default());
+        let spec = &object.spec;
+        let mut observed = Self::default();
         let Some(wanted) = spec.load_balancer() else { return Ok(observed) };
         if !cloud.offers(Service::LoadBalancer).await? {
             let message =
@@ -50,25 +51,26 @@ impl Observed {
             });
         }
         let field = "spec.apiServer.managedLoadBalancer";
-        observed.own = Existing::read(field, wanted.network.as_ref(), &wanted.subnets, cloud).await?;
-        if let Some(balancer) = made.balancers.chosen(object, &api()) {
+        observed.own = ExistingNetwork::read(field, wanted.network.as_ref(), &wanted.subnets, cloud).await?;
+        if let Some(balancer) = owned.balancers.chosen(object, &api()) {
             for listener in cloud.list::<Listener>(&[("load_balancer_id", &balancer.id)]).await? {
                 let monitor = read_monitor(&listener, cloud).await?;
                 observed.listeners.push((listener, monitor));
             }
             return Ok(observed);
         }
-        if let Some(name) = set(&wanted.flavor) {
+        if let Some(name) = non_empty(&wanted.flavor) {
             let mut flavors = cloud.list::<BalancerFlavor>(&[]).await?;
             flavors.retain(|flavor| flavor.enabled && flavor.name == name);
             observed.flavor_id = only(&format!("{field}.flavor"), flavors).map(|flavor| Some(flavor.id));
         }
-        observed.address = match (set(&spec.api_server.fixed_ip), set(&spec.control_plane_endpoint.host)) {
-            (None, Some(host)) if !endpoint::wants_floating_ip(object) => {
-                endpoint::resolve(host).await.map(Some)
-            }
-            (fixed, _) => Ok(fixed.map(str::to_owned)),
-        };
+        observed.address =
+            match (non_empty(&spec.api_server.fixed_ip), non_empty(&spec.control_plane_endpoint.host)) {
+                (None, Some(host)) if !endpoint_spec::wants_floating_ip(object) => {
+                    dns::resolve(host).await.map(Some)
+                }
+                (fixed, _) => Ok(fixed.map(str::to_owned)),
+            };
         Ok(observed)
     }
 
@@ -80,7 +82,7 @@ impl Observed {
 async fn read_monitor(listener: &Listener, cloud: &Cloud) -> Result<Option<Record<Monitor>>, CloudError> {
     let Some(pool) = &listener.default_pool_id else { return Ok(None) };
     let monitor = cloud.get::<Pool>(pool).await?.and_then(|pool| pool.fields.healthmonitor_id);
-    match set(&monitor) {
+    match non_empty(&monitor) {
         Some(id) => cloud.get(id).await,
         None => Ok(None),
     }
@@ -90,16 +92,16 @@ async fn read_monitor(listener: &Listener, cloud: &Cloud) -> Result<Option<Recor
 pub(super) fn plan(
     plan: &mut ClusterPlan,
     wanted: &ManagedLoadBalancer,
-    observed: &observe::Observed,
-    nodes: &Site,
-    address: Option<Need>,
+    observed: &super::Observed,
+    nodes: &NetworkPlacement,
+    address: Option<WantedFloatingIp>,
 ) -> Option<String> {
-    let own = plan.require(&observed.balancer.own)?.as_ref().map(Existing::site);
-    let site = own.as_ref().unwrap_or(nodes);
+    let own = plan.require(&observed.balancer.own)?.as_ref().map(ExistingNetwork::placement);
+    let placement = own.as_ref().unwrap_or(nodes);
     let given_cidrs = given_cidrs(wanted);
     let given_cidrs = plan.require(&given_cidrs)?;
-    let Some(balancer) = plan.keep(&observed.made.balancers, &api()) else {
-        create(plan, wanted, observed, site, address);
+    let Some(balancer) = plan.keep(&observed.owned.balancers, &api()) else {
+        create(plan, wanted, observed, placement, address);
         return None;
     };
     if balancer.provisioning_status == "ERROR" {
@@ -124,51 +126,54 @@ pub(super) fn plan(
         internal_ip: balancer.vip_address.clone(),
         tags: sorted(&balancer.tags),
         allowed_cidrs: allowed,
-        load_balancer_network: Some(site.status()),
+        load_balancer_network: Some(placement.status()),
     });
-    floating_ip.unwrap_or_else(|| Some(balancer.vip_address.clone())).filter(|_| is_serving)
+    if !is_serving {
+        return None;
+    }
+    floating_ip.unwrap_or_else(|| Some(balancer.vip_address.clone()))
 }
 
 fn create(
     plan: &mut ClusterPlan,
     wanted: &ManagedLoadBalancer,
-    observed: &observe::Observed,
-    site: &Site,
-    floating_ip: Option<Need>,
+    observed: &super::Observed,
+    placement: &NetworkPlacement,
+    floating_ip: Option<WantedFloatingIp>,
 ) -> Option<()> {
     if let Some(floating_ip) = floating_ip {
         floating_ip.check(plan, observed)?;
     }
     if observed.balancer.address.is_err() {
-        plan.recheck_in(endpoint::DNS_RETRY);
+        plan.recheck_in(dns::RETRY);
     }
-    let further = site.subnets.iter().take(wanted.subnets.len()).skip(1);
+    let further = placement.subnets.iter().take(wanted.subnets.len()).skip(1);
     let further: Vec<Value> = further.map(|subnet| json!({ "subnet_id": subnet.id })).collect();
     let fields = json!({
         "name": format!("{}-kubeapi", resource_name(observed)),
-        "vip_subnet_id": site.subnets.first()?.id,
+        "vip_subnet_id": placement.subnets.first()?.id,
         "vip_address": plan.require(&observed.balancer.address)?,
         "additional_vips": Some(further).filter(|vips| !vips.is_empty()),
         "flavor_id": plan.require(&observed.balancer.flavor_id)?,
-        "provider": set(&wanted.provider),
-        "availability_zone": set(&wanted.availability_zone),
+        "provider": non_empty(&wanted.provider),
+        "availability_zone": non_empty(&wanted.availability_zone),
         "tags": plan.object.spec.tags,
     });
-    plan.ensure(&observed.made.balancers, &api(), fields).map(drop)
+    plan.ensure(&observed.owned.balancers, &api(), fields).map(drop)
 }
 
 /// Returns whether every port has its listener, pool and monitor. Octavia takes one change at a time.
 fn serve(
     plan: &mut ClusterPlan,
     wanted: &ManagedLoadBalancer,
-    observed: &observe::Observed,
+    observed: &super::Observed,
     balancer: &Record<LoadBalancer>,
     allowed: &[String],
 ) -> bool {
     let spec = &plan.object.spec;
     let (mut missing, mut outdated) = (Vec::new(), Vec::new());
     let probing = monitor(wanted);
-    for port in ports(wanted, endpoint::port(spec)) {
+    for port in ports(wanted, endpoint_spec::port(spec)) {
         let name = format!("{}-{port}", balancer.name);
         let found = observed
             .balancer
@@ -192,7 +197,7 @@ fn serve(
         }
         match (&listener.default_pool_id, monitor) {
             (None, _) => {
-                // OVN has no other.
+                // OVN supports no other algorithm.
                 let algorithm = if balancer.provider == "ovn" { "SOURCE_IP_PORT" } else { "ROUND_ROBIN" };
                 let fields = json!({
                     "name": name, "listener_id": listener.id, "protocol": "TCP", "lb_algorithm": algorithm, "tags": spec.tags,
@@ -201,8 +206,9 @@ fn serve(
             }
             (Some(pool), None) => {
                 let mut fields = json!(probing);
-                (fields["name"], fields["pool_id"], fields["type"]) =
-                    (json!(name), json!(pool), json!("TCP"));
+                fields["name"] = json!(name);
+                fields["pool_id"] = json!(pool);
+                fields["type"] = json!("TCP");
                 missing.push(Request::create_child::<Monitor>(format!("monitor {name}"), fields));
             }
             (Some(_), Some(monitor)) if monitor.fields != probing => {
@@ -241,10 +247,6 @@ fn monitor(wanted: &ManagedLoadBalancer) -> Monitor {
     }
 }
 
-fn range(text: &str) -> Option<IpNet> {
-    text.parse::<IpNet>().map(|net| net.trunc()).or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok()
-}
-
 pub(super) fn given_cidrs(wanted: &ManagedLoadBalancer) -> Result<Vec<IpNet>, Wait> {
     let invalid = |text| Wait {
         reason: reasons::INVALID_SPEC,
@@ -252,19 +254,19 @@ pub(super) fn given_cidrs(wanted: &ManagedLoadBalancer) -> Result<Vec<IpNet>, Wa
             "spec.apiServer.managedLoadBalancer.allowedCIDRs has {text:?}, which is no address or range"
         ),
     };
-    wanted.allowed_cidrs.iter().map(|text| range(text).ok_or_else(|| invalid(text))).collect()
+    wanted.allowed_cidrs.iter().map(|text| parse_range(text).ok_or_else(|| invalid(text))).collect()
 }
 
-/// A list that restricts at all also admits the nodes, directly and through their router, and the bastion.
+/// A list that is not empty also admits the nodes, directly and through their router, and the bastion.
 fn allowed_cidrs(
     plan: &ClusterPlan,
     given: &[IpNet],
-    observed: &observe::Observed,
-    nodes: &Site,
+    observed: &super::Observed,
+    nodes: &NetworkPlacement,
     balancer: &LoadBalancer,
 ) -> Vec<String> {
     let bastion =
-        observed.made.floating_ips.chosen(&plan.object, &bastion()).map(|ours| ours.address.as_str());
+        observed.owned.floating_ips.chosen(&plan.object, &bastion()).map(|ours| ours.address.as_str());
     let routers = observed.routes.0.iter().filter_map(|(_, router)| router.as_ref());
     let implied = (nodes.subnets.iter().map(|subnet| subnet.cidr.as_str()))
         .chain(routers.flat_map(|router| &router.gateway.external_fixed_ips).map(|ip| ip.ip_address.as_str()))
@@ -273,6 +275,6 @@ fn allowed_cidrs(
     let implied =
         implied.filter(|text| !given.is_empty() && text.contains(':') == balancer.vip_address.contains(':'));
     let all: Vec<String> =
-        given.iter().copied().chain(implied.filter_map(range)).map(|net| net.to_string()).collect();
+        given.iter().copied().chain(implied.filter_map(parse_range)).map(|net| net.to_string()).collect();
     sorted(&all)
 }

@@ -2,24 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use crate::reasons;
 use ipnet::IpNet;
 use keelwright_api::openstack::OpenStackClusterSpec;
 use keelwright_engine::Wait;
 use serde_json::Value;
 
-use super::floating::{Need, Request, no_external_network};
-use super::observe::{Observed, api};
-use super::{ClusterPlan, balancer, endpoint, groups, rules};
+use super::floating::{RequestedAddress, WantedFloatingIp, no_external_network};
+use super::roles::{self, api};
+use super::{ClusterPlan, Observed, balancer, endpoint, endpoint_spec, rules};
 use crate::client::{Cloud, CloudError, Service};
 use crate::entities::LoadBalancer;
+use crate::reasons;
 
 /// How many more the project may have of each thing that is limited, by the quota's name.
 #[derive(Default)]
 pub(super) struct Quota(pub(super) BTreeMap<String, i64>);
 
 impl Quota {
-    /// A cloud may keep its quotas to itself. Its refusals then say the same, only later.
+    /// A cloud may hide its quotas. A shortage then shows later, as a refused request.
     pub(super) async fn read(
         spec: &OpenStackClusterSpec,
         observed: &Observed,
@@ -54,7 +54,7 @@ impl Quota {
     }
 }
 
-pub(super) fn before_spending(
+pub(super) fn preflight(
     plan: &mut ClusterPlan,
     spec: &OpenStackClusterSpec,
     observed: &Observed,
@@ -67,8 +67,8 @@ pub(super) fn before_spending(
     plan.require(&references.router_ips)?;
     let own = plan.require(&observed.balancer.own)?;
     plan.require(&observed.balancer.flavor_id)?;
-    let wants_floating_ip = endpoint::wants_floating_ip(&plan.object);
-    let is_attached = matches!(&observed.api_address, Request::Held(held) if held.port_id.is_some());
+    let wants_floating_ip = endpoint_spec::wants_floating_ip(&plan.object);
+    let is_attached = matches!(&observed.api_address, RequestedAddress::Held(held) if held.port_id.is_some());
     if let Some(wanted) = spec.load_balancer() {
         plan.require(&balancer::given_cidrs(wanted))?;
     } else if !wants_floating_ip {
@@ -76,9 +76,14 @@ pub(super) fn before_spending(
     }
     if wants_floating_ip && !is_attached {
         let alternative = endpoint::WITHOUT_FLOATING_IP;
-        if let Some(site) = own.as_ref().or(existing.as_ref()).map(|existing| existing.site()) {
-            Need { role: api(), request: &observed.api_address, site: &site, alternative }
-                .check(plan, observed)?;
+        if let Some(placement) = own.as_ref().or(existing.as_ref()).map(|existing| existing.placement()) {
+            WantedFloatingIp {
+                role: api(),
+                request: &observed.api_address,
+                placement: &placement,
+                alternative,
+            }
+            .check(plan, observed)?;
         } else if external.is_none() {
             plan.blocked(reasons::NO_EXTERNAL_NETWORK, no_external_network(alternative));
             return None;
@@ -86,10 +91,13 @@ pub(super) fn before_spending(
     }
 
     // The groups' names stand in for their IDs, which is enough to check the rules and to count them.
-    let ids = groups::wanted(spec).map(|group| (groups::name(group), groups::name(group))).collect();
+    let ids = roles::wanted_groups(spec)
+        .map(|group| (roles::group_name(group), roles::group_name(group)))
+        .collect();
     let subnets: Vec<&str> = spec.managed_subnets.iter().map(|subnet| subnet.cidr.as_str()).collect();
-    let rules = groups::wanted(spec).map(|group| Ok(rules::of(group, spec, &ids, &subnets)?.len())).sum();
-    let allocates = |request: &Request| !matches!(request, Request::Held(_));
+    let rules =
+        roles::wanted_groups(spec).map(|group| Ok(rules::of(group, spec, &ids, &subnets)?.len())).sum();
+    let allocates = |request: &RequestedAddress| !matches!(request, RequestedAddress::Held(_));
     let for_api = wants_floating_ip && allocates(&observed.api_address);
     let for_bastion =
         spec.enabled_bastion().is_some() && external.is_some() && allocates(&observed.bastion_address);
@@ -120,8 +128,8 @@ fn fits(needs: &[(&str, usize)], quota: &Quota) -> Result<(), Wait> {
 }
 
 fn consistent(spec: &OpenStackClusterSpec) -> Result<(), Wait> {
-    let (is_managed, is_given) =
-        (!spec.managed_subnets.is_empty(), spec.network.is_some() || !spec.subnets.is_empty());
+    let is_managed = !spec.managed_subnets.is_empty();
+    let is_given = spec.network.is_some() || !spec.subnets.is_empty();
     let cause = if is_managed == is_given {
         "Set either spec.managedSubnets, or else spec.network or spec.subnets"
     } else if spec.managed_subnets.iter().any(|subnet| subnet.cidr.parse::<IpNet>().is_err()) {

@@ -1,18 +1,16 @@
 //! Deleting what the cluster made, from the outside in and from any partial state.
 
-use crate::reasons;
 use keelwright_api::replicas::listed;
 use keelwright_object::ApiObject;
 use serde_json::json;
 
-use super::ClusterPlan;
-use super::network::JOINED_ROUTER;
-use super::observe::Observed;
+use super::{ClusterPlan, Observed};
 use crate::client::{Record, Request};
 use crate::entities::{Port, Router};
+use crate::{reasons, state};
 
 pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed) {
-    let made = &observed.made;
+    let owned = &observed.owned;
     if !observed.machines.is_empty() {
         let machines = listed("OpenStackMachine", observed.machines.iter().map(String::as_str));
         return plan.wait(reasons::WAITING_FOR_MACHINES, format!("{machines} must be deleted first"));
@@ -24,24 +22,26 @@ pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed) {
             format!("OpenStackServer {} must be deleted first", bastion.name()),
         );
     }
-    let is_bare = plan.remove(&made.floating_ips) & plan.remove(&made.balancers) & plan.remove(&made.probes);
+    // `&` deletes side by side, and `&&` one after the other.
+    let is_bare =
+        plan.remove(&owned.floating_ips) & plan.remove(&owned.balancers) & plan.remove(&owned.probes);
     if !is_bare || observed.bastion.is_some() {
         return;
     }
-    let is_gone = plan.remove(&made.groups)
+    let is_gone = plan.remove(&owned.groups)
         & (leave_network(plan, observed)
-            && plan.remove(&made.routers) & (plan.remove(&made.subnets) && plan.remove(&made.networks)));
+            && plan.remove(&owned.routers) & (plan.remove(&owned.subnets) && plan.remove(&owned.networks)));
     if is_gone {
         plan.release();
     }
 }
 
-/// Takes our subnet off its router, and returns whether no port is left that would keep the network. While
-/// someone else's port is there, it keeps its way out.
+/// Takes our subnet off its router, and returns whether no port blocks the network's deletion. The router stays
+/// attached while someone else's port is there, so that the port keeps its connectivity.
 fn leave_network(plan: &mut ClusterPlan, observed: &Observed) -> bool {
-    let joined = plan.note(JOINED_ROUTER).map(str::to_owned);
+    let joined = plan.state(&state::JOINED_ROUTER);
     let is_ours = |port: &&Record<Port>| {
-        let is_our_router = observed.made.routers.iter().any(|(_, router)| router.id == port.device_id);
+        let is_our_router = observed.owned.routers.iter().any(|(_, router)| router.id == port.device_id);
         port.is_router_interface() && (is_our_router || joined.as_ref() == Some(&port.device_id))
     };
     // Neutron removes its own helpers, such as those for DHCP, along with the network.
@@ -62,10 +62,13 @@ fn leave_network(plan: &mut ClusterPlan, observed: &Observed) -> bool {
         plan.wait(reasons::NETWORK_IN_USE, message);
         plan.recheck_in(jiff::SignedDuration::from_secs(15));
     }
-    for port in interfaces.iter().filter(|_| foreign.is_empty()) {
+    if !foreign.is_empty() {
+        return false;
+    }
+    for port in &interfaces {
         let router = Record::<Router>::with_id(&port.device_id);
         let text = format!("take {port} off {router}");
         plan.send(Request::put(&router, "remove_router_interface", json!({ "port_id": port.id }), text));
     }
-    interfaces.is_empty() && foreign.is_empty()
+    interfaces.is_empty()
 }

@@ -1,15 +1,15 @@
 //! The floating IPs of the endpoint and the bastion, and the route that they need.
 
-use crate::reasons;
 use keelwright_engine::Wait;
 use serde_json::json;
 
-use super::ClusterPlan;
-use super::network::Site;
-use super::observe::{Observed, probe};
-use crate::client::{self, Cloud, CloudError, Record};
+use super::network::NetworkPlacement;
+use super::roles::probe;
+use super::{ClusterPlan, Observed, dns};
+use crate::client::{Cloud, CloudError, Record, Request};
 use crate::entities::{FloatingIp, Network, Port, ROUTER_INTERFACES, Router, Subnet};
-use crate::ownership::Role;
+use crate::ownership::ResourceRole;
+use crate::reasons;
 
 /// The routers on the cluster's networks, as far as the project can see them.
 #[derive(Default)]
@@ -58,7 +58,7 @@ impl Routes {
 
 /// The address that the user asks for.
 #[derive(Default)]
-pub(super) enum Request {
+pub(super) enum RequestedAddress {
     #[default]
     Any,
     /// The project does not have it, so it is ours to allocate and to delete.
@@ -67,7 +67,7 @@ pub(super) enum Request {
     Unresolved(Wait),
 }
 
-impl Request {
+impl RequestedAddress {
     pub(super) async fn read(address: Option<&str>, cloud: &Cloud) -> Result<Self, CloudError> {
         let Some(address) = address else { return Ok(Self::Any) };
         let held = cloud.list_in_project(&[("floating_ip_address", address)]).await?.pop();
@@ -84,25 +84,26 @@ impl Request {
 }
 
 /// One floating IP that the cluster needs.
-pub(super) struct Need<'a> {
-    pub(super) role: Role,
-    pub(super) request: &'a Request,
-    pub(super) site: &'a Site<'a>,
+pub(super) struct WantedFloatingIp<'a> {
+    pub(super) role: ResourceRole,
+    pub(super) request: &'a RequestedAddress,
+    pub(super) placement: &'a NetworkPlacement<'a>,
     /// How to do without it.
     pub(super) alternative: &'static str,
 }
 
-impl Need<'_> {
+impl WantedFloatingIp<'_> {
     /// The external network, and whether it is certain that a floating IP there can reach the subnet.
     pub(super) fn check<'o>(
         &self,
         plan: &mut ClusterPlan,
         observed: &'o Observed,
     ) -> Option<(&'o Record<Network>, bool)> {
-        let (subnet, alternative) = (self.site.subnets.first()?, self.alternative);
-        if let Request::Unresolved(wait) = self.request {
+        let subnet = self.placement.subnets.first()?;
+        let alternative = self.alternative;
+        if let RequestedAddress::Unresolved(wait) = self.request {
             plan.wait(wait.reason, &wait.message);
-            plan.recheck_in(super::endpoint::DNS_RETRY);
+            plan.recheck_in(dns::RETRY);
             return None;
         }
         let Some(external) = plan.require(&observed.references.external)? else {
@@ -110,7 +111,7 @@ impl Need<'_> {
             return None;
         };
         let route =
-            observed.routes.between(subnet, external, self.site.network.project_id == observed.project);
+            observed.routes.between(subnet, external, self.placement.network.project_id == observed.project);
         if route == Route::Absent {
             let message = format!(
                 "No router joins {subnet} to the external {external}, so a floating IP could not be attached. \
@@ -129,53 +130,53 @@ impl Need<'_> {
         observed: &Observed,
         port: Option<&str>,
     ) -> Option<String> {
-        let ours = plan.keep(&observed.made.floating_ips, &self.role);
+        let ours = plan.keep(&observed.owned.floating_ips, &self.role);
         if let Some(ours) = ours {
             let tags = plan.object.spec.tags.clone();
             plan.tag(ours, &tags);
         }
-        let given = if let Request::Held(held) = self.request { Some(held) } else { None };
+        let given = if let RequestedAddress::Held(held) = self.request { Some(held) } else { None };
         let Some(found) = ours.or(given) else {
             self.allocate(plan, observed, port);
             return None;
         };
-        if !plan.remove_role(&observed.made.probes, &probe()) {
+        if !plan.remove_role(&observed.owned.probes, &probe()) {
             return None;
         }
         match (port, found.port_id.as_deref()) {
             (Some(port), attached) if attached == Some(port) => return Some(found.address.clone()),
             (None, attached) if ours.is_some() || attached.is_some() => return Some(found.address.clone()),
             (None, _) => return self.check(plan, observed).map(|_| found.address.clone()),
-            // Neutron would take it away from that port without a word.
+            // Neutron would move it from that port without an error.
             (Some(_), Some(other)) if ours.is_none() => {
                 let message =
                     format!("Floating IP {} is in use on port {other}; detach it there", found.address);
-                plan.blocked(reasons::FLOATING_IPIN_USE, message);
+                plan.blocked(reasons::FLOATING_IP_IN_USE, message);
             }
             (Some(port), _) => {
                 self.check(plan, observed)?;
-                plan.send(client::Request::update(found, json!({ "port_id": port })));
+                plan.send(Request::update(found, json!({ "port_id": port })));
             }
         }
         None
     }
 
-    /// Created with a port, a floating IP that cannot be attached is never allocated. Where there is no port yet
-    /// and the route cannot be seen, one is made for the purpose.
+    /// Neutron refuses to create a floating IP on a port that it cannot reach, so none is allocated in vain. If there
+    /// is no port yet and the route cannot be seen, a temporary port tests it.
     fn allocate(&self, plan: &mut ClusterPlan, observed: &Observed, port: Option<&str>) -> Option<()> {
         let (external, is_routed) = self.check(plan, observed)?;
         let mut port = port;
         if port.is_none() && !is_routed {
             let fields = json!({
                 "name": format!("{}-route-probe", super::resource_name(observed)),
-                "network_id": self.site.network.id,
-                "fixed_ips": [{ "subnet_id": self.site.subnets.first()?.id }],
+                "network_id": self.placement.network.id,
+                "fixed_ips": [{ "subnet_id": self.placement.subnets.first()?.id }],
                 "security_groups": [],
             });
-            port = Some(&plan.ensure(&observed.made.probes, &probe(), fields)?.id);
+            port = Some(&plan.ensure(&observed.owned.probes, &probe(), fields)?.id);
         }
         let fields = json!({ "floating_network_id": external.id, "floating_ip_address": self.request.address(), "port_id": port });
-        plan.ensure(&observed.made.floating_ips, &self.role, fields).map(drop)
+        plan.ensure(&observed.owned.floating_ips, &self.role, fields).map(drop)
     }
 }
 

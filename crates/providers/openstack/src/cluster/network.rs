@@ -1,30 +1,25 @@
 //! The nodes' network, its subnets and its router: made by us, or found.
 
-use crate::reasons;
 use keelwright_api::openstack::{
     NetworkStatus, NeutronParam, OpenStackCluster, OpenStackClusterSpec, RouterStatus, SubnetParam,
     SubnetStatus,
 };
-use keelwright_engine::{Wait, state};
+use keelwright_engine::Wait;
 use serde_json::{Value, json};
 
-use super::observe::{Observed, nodes};
-use super::{ClusterPlan, named, resource_name, set, sorted, status};
+use super::roles::nodes;
+use super::{ClusterPlan, Observed, named, non_empty, resource_name, sorted, status};
 use crate::client::{Cloud, CloudError, Record, Request};
 use crate::entities::{Network, Router, Subnet};
 use crate::lookup::only;
-
-/// The external network that was the only one when first looked for, so that a second one changes nothing.
-pub(super) const CHOSEN_EXTERNAL: &str = "openstack/external-network";
-/// The user's router to which we add our subnet, and from which we must take it again.
-pub(super) const JOINED_ROUTER: &str = "openstack/joined-router";
+use crate::{reasons, state};
 
 /// What a field refers to, if it is set, or why that was not found.
 pub(super) type Reference<T> = Result<Option<T>, Wait>;
 
 pub(super) struct References {
     pub(super) external: Reference<Record<Network>>,
-    pub(super) existing: Reference<Existing>,
+    pub(super) existing: Reference<ExistingNetwork>,
     pub(super) router: Reference<Record<Router>>,
     pub(super) router_ips: Result<Vec<Value>, Wait>,
     /// All that match `primarySubnet`, on any network.
@@ -44,13 +39,13 @@ impl Default for References {
 }
 
 /// A network that someone else made, with at least one subnet.
-pub(super) struct Existing {
+pub(super) struct ExistingNetwork {
     pub(super) network: Record<Network>,
     pub(super) subnets: Vec<Record<Subnet>>,
 }
 
 /// A network and the subnets to use there. There is at least one, and the first is the primary.
-pub(super) struct Site<'a> {
+pub(super) struct NetworkPlacement<'a> {
     pub(super) network: &'a Record<Network>,
     pub(super) subnets: Vec<&'a Record<Subnet>>,
 }
@@ -59,7 +54,8 @@ impl References {
     pub(super) async fn read(object: &OpenStackCluster, cloud: &Cloud) -> Result<Self, CloudError> {
         let spec = &object.spec;
         let mut references = Self { external: external(object, cloud).await?, ..Self::default() };
-        references.existing = Existing::read("spec", spec.network.as_ref(), &spec.subnets, cloud).await?;
+        references.existing =
+            ExistingNetwork::read("spec", spec.network.as_ref(), &spec.subnets, cloud).await?;
         if let Some(router) = &spec.router {
             references.router = cloud.find("spec.router", router, &[]).await?.map(Some);
         }
@@ -71,7 +67,7 @@ impl References {
             let field = format!("spec.managedRouter.externalIPs[{index}].subnet");
             let subnet = cloud.find::<Subnet>(&field, &ip.subnet, &[]).await?;
             router_ips.push(
-                subnet.map(|subnet| json!({ "subnet_id": subnet.id, "ip_address": set(&ip.fixed_ip) })),
+                subnet.map(|subnet| json!({ "subnet_id": subnet.id, "ip_address": non_empty(&ip.fixed_ip) })),
             );
         }
         references.router_ips = router_ips.into_iter().collect();
@@ -86,7 +82,7 @@ async fn external(
     if object.spec.enable_external_network == Some(false) {
         return Ok(Ok(None));
     }
-    let chosen = state::note(object, CHOSEN_EXTERNAL).map(|id| NeutronParam { id: Some(id), filter: None });
+    let chosen = state::CHOSEN_EXTERNAL.of(object).map(|id| NeutronParam { id: Some(id), filter: None });
     let reference = object.spec.external_network.clone().or(chosen);
     let mut found = cloud.find_all::<Network>(&reference, &[("router:external", "true")]).await?;
     found.retain(|network| network.is_external);
@@ -97,7 +93,7 @@ async fn external(
     })
 }
 
-impl Existing {
+impl ExistingNetwork {
     /// `None` if neither a network nor subnets are named. `parent` is the path of the two fields.
     pub(super) async fn read(
         parent: &str,
@@ -105,7 +101,8 @@ impl Existing {
         subnets: &[SubnetParam],
         cloud: &Cloud,
     ) -> Result<Reference<Self>, CloudError> {
-        let (mut found_network, mut found) = (None::<Record<Network>>, Vec::<Record<Subnet>>::new());
+        let mut found_network: Option<Record<Network>> = None;
+        let mut found: Vec<Record<Subnet>> = Vec::new();
         if let Some(reference) = network {
             match cloud.find(&format!("{parent}.network"), reference, &[]).await? {
                 Ok(network) => found_network = Some(network),
@@ -141,20 +138,20 @@ impl Existing {
         })
     }
 
-    pub(super) fn site(&self) -> Site<'_> {
-        Site { network: &self.network, subnets: self.subnets.iter().collect() }
+    pub(super) fn placement(&self) -> NetworkPlacement<'_> {
+        NetworkPlacement { network: &self.network, subnets: self.subnets.iter().collect() }
     }
 }
 
-impl<'a> Site<'a> {
+impl<'a> NetworkPlacement<'a> {
     /// Where the nodes go, once that exists.
     pub(super) fn of(object: &OpenStackCluster, observed: &'a Observed) -> Option<Self> {
         if object.spec.managed_subnets.is_empty() {
-            return Some(observed.references.existing.as_ref().ok()?.as_ref()?.site());
+            return Some(observed.references.existing.as_ref().ok()?.as_ref()?.placement());
         }
-        let (network, subnet) =
-            (observed.made.networks.chosen(object, &nodes()), observed.made.subnets.chosen(object, &nodes()));
-        Some(Self { network: network?, subnets: vec![subnet?] })
+        let network = observed.owned.networks.chosen(object, &nodes())?;
+        let subnet = observed.owned.subnets.chosen(object, &nodes())?;
+        Some(Self { network, subnets: vec![subnet] })
     }
 
     pub(super) fn status(&self) -> NetworkStatus {
@@ -174,38 +171,39 @@ pub(super) fn plan<'a>(
     plan: &mut ClusterPlan,
     spec: &OpenStackClusterSpec,
     observed: &'a Observed,
-) -> Option<Site<'a>> {
+) -> Option<NetworkPlacement<'a>> {
     let external = plan.require(&observed.references.external)?;
     if let (Some(chosen), None) = (external, &spec.external_network) {
-        plan.set_note(CHOSEN_EXTERNAL, &chosen.id);
+        plan.set_state(&state::CHOSEN_EXTERNAL, &chosen.id);
     }
     status(plan).external_network = external.as_ref().map(named);
     plan.require(&observed.references.existing)?;
     plan_managed(plan, spec, observed);
-    let mut site = Site::of(&plan.object, observed)?;
+    let mut placement = NetworkPlacement::of(&plan.object, observed)?;
     if spec.primary_subnet.is_some() {
         let matches = observed
             .references
             .primary
             .iter()
-            .filter(|one| site.subnets.iter().any(|ours| ours.id == one.id));
+            .filter(|one| placement.subnets.iter().any(|ours| ours.id == one.id));
         let primary = only("spec.primarySubnet, among the cluster's subnets,", matches.cloned().collect());
         let primary = plan.require(&primary)?;
-        site.subnets.sort_by_key(|subnet| subnet.id != primary.id);
+        placement.subnets.sort_by_key(|subnet| subnet.id != primary.id);
     }
-    status(plan).network = Some(site.status());
-    Some(site)
+    status(plan).network = Some(placement.status());
+    Some(placement)
 }
 
 fn plan_managed(plan: &mut ClusterPlan, spec: &OpenStackClusterSpec, observed: &Observed) -> Option<()> {
-    let (wanted, name) = (spec.managed_subnets.first()?, resource_name(observed));
+    let wanted = spec.managed_subnets.first()?;
+    let name = resource_name(observed);
     let options = spec.managed_network.clone().unwrap_or_default();
     let fields = json!({
         "name": name,
         "mtu": options.mtu.filter(|mtu| *mtu != 0),
         "port_security_enabled": options.enable_port_security,
     });
-    let network = plan.ensure(&observed.made.networks, &nodes(), fields)?;
+    let network = plan.ensure(&observed.owned.networks, &nodes(), fields)?;
     plan.tag(network, &spec.tags);
     let fields = json!({
         "name": name,
@@ -215,7 +213,7 @@ fn plan_managed(plan: &mut ClusterPlan, spec: &OpenStackClusterSpec, observed: &
         "dns_nameservers": wanted.dns_nameservers,
         "allocation_pools": Some(&wanted.allocation_pools).filter(|pools| !pools.is_empty()),
     });
-    let subnet = plan.ensure(&observed.made.subnets, &nodes(), fields)?;
+    let subnet = plan.ensure(&observed.owned.subnets, &nodes(), fields)?;
     plan.tag(subnet, &spec.tags);
     if subnet.dns_nameservers != wanted.dns_nameservers {
         plan.send(Request::update(subnet, json!({ "dns_nameservers": wanted.dns_nameservers })));
@@ -227,7 +225,7 @@ pub(super) fn plan_router(
     plan: &mut ClusterPlan,
     spec: &OpenStackClusterSpec,
     observed: &Observed,
-    site: &Site,
+    placement: &NetworkPlacement,
 ) -> Option<()> {
     let is_managed = !spec.managed_subnets.is_empty();
     let router =
@@ -240,12 +238,12 @@ pub(super) fn plan_router(
     let Record { id, name, tags, .. } = router;
     status(plan).router =
         Some(RouterStatus { id: id.clone(), name: name.clone(), tags: sorted(tags), ips: sorted(&ips) });
-    let subnet = site.subnets.first()?;
+    let subnet = placement.subnets.first()?;
     if !is_managed || observed.routes.joins(router, subnet) {
         return Some(());
     }
     if spec.router.is_some() {
-        plan.set_note(JOINED_ROUTER, id);
+        plan.set_state(&state::JOINED_ROUTER, id);
     }
     let text = format!("add {subnet} to {router}");
     plan.send(Request::put(router, "add_router_interface", json!({ "subnet_id": subnet.id }), text));
@@ -262,7 +260,7 @@ fn ensure_router<'a>(
     let mut gateway = json!({ "network_id": external.id, "external_fixed_ips": ips });
     keelwright_object::json::drop_nulls(&mut gateway);
     let fields = json!({ "name": resource_name(observed), "external_gateway_info": gateway });
-    let router = plan.ensure(&observed.made.routers, &nodes(), fields)?;
+    let router = plan.ensure(&observed.owned.routers, &nodes(), fields)?;
     plan.tag(router, &spec.tags);
     if router.gateway.network_id != external.id {
         plan.send(Request::update(router, json!({ "external_gateway_info": gateway })));

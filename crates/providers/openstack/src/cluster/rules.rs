@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::reasons;
-use ipnet::IpNet;
 use keelwright_api::openstack::{
     EtherType, ManagedGroup, OpenStackClusterSpec, RuleDirection, SecurityGroupRule,
 };
 use keelwright_engine::Wait;
 
-use super::{endpoint, groups, set};
+use super::{endpoint_spec, non_empty, parse_range, roles};
 use crate::entities::Rule;
+use crate::reasons;
 
 /// Each rule as it is sent, with its description, by its [`meaning`].
 pub(super) type Rules = BTreeMap<Rule, (Rule, String)>;
@@ -27,7 +26,7 @@ pub(super) fn of(
 ) -> Result<Rules, Wait> {
     let Some(managed) = &spec.managed_security_groups else { return Ok(Rules::new()) };
     let from = |peer, rule: Rule| {
-        Some(Rule { remote_group_id: Some((*ids.get(groups::name(peer))?).to_owned()), ..rule })
+        Some(Rule { remote_group_id: Some((*ids.get(roles::group_name(peer))?).to_owned()), ..rule })
     };
     let from_nodes =
         |rule: Rule| [ManagedGroup::ControlPlane, ManagedGroup::Worker].map(|peer| from(peer, rule.clone()));
@@ -47,7 +46,9 @@ pub(super) fn of(
         }
         ManagedGroup::ControlPlane => {
             let further = spec.load_balancer().into_iter().flat_map(|balancer| &balancer.additional_ports);
-            for port in [endpoint::DEFAULT_PORT, endpoint::port(spec)].map(i32::from).iter().chain(further) {
+            for port in
+                [endpoint_spec::DEFAULT_PORT, endpoint_spec::port(spec)].map(i32::from).iter().chain(further)
+            {
                 add("API endpoint", &[Some(inbound_to("tcp", (*port, *port)))]);
             }
             &managed.control_plane_nodes_security_group_rules
@@ -70,13 +71,13 @@ pub(super) fn of(
         add("Anything between nodes", &from_nodes(inbound()));
     } else {
         add("kubelet", &from_nodes(inbound_to("tcp", (10250, 10250))));
-        add(
-            "etcd",
-            &[from(group, inbound_to("tcp", (2379, 2380))).filter(|_| group == ManagedGroup::ControlPlane)],
-        );
+        if group == ManagedGroup::ControlPlane {
+            add("etcd", &[from(group, inbound_to("tcp", (2379, 2380)))]);
+        }
     }
     for given in extra.iter().chain(&managed.cluster_nodes_security_group_rules) {
-        let (rule, description) = (given_rule(given), set(&given.description).unwrap_or(&given.name));
+        let rule = given_rule(given);
+        let description = non_empty(&given.description).unwrap_or(&given.name);
         if given.remote_managed_groups.is_empty() {
             add(description, &[Some(rule.clone())]);
         }
@@ -101,11 +102,11 @@ fn inbound_to(protocol: &str, (first, last): (i32, i32)) -> Rule {
 }
 
 fn given_rule(given: &SecurityGroupRule) -> Rule {
-    let prefix = set(&given.remote_ip_prefix);
+    let prefix = non_empty(&given.remote_ip_prefix);
     let is_v6 = given
         .ether_type
         .map_or(prefix.is_some_and(|prefix| prefix.contains(':')), |given| given == EtherType::Ipv6);
-    let protocol = set(&given.protocol).map(str::to_lowercase).filter(|protocol| protocol != "any");
+    let protocol = non_empty(&given.protocol).map(str::to_lowercase).filter(|protocol| protocol != "any");
     // For ICMP these are a type and a code, where zero is a value like any other.
     let is_icmp = protocol.as_deref().is_some_and(|protocol| matches!(number(protocol), "1" | "58"));
     let port = |port: Option<i32>| port.filter(|port| *port != 0 || is_icmp);
@@ -115,7 +116,7 @@ fn given_rule(given: &SecurityGroupRule) -> Rule {
         protocol,
         port_range_min: port(given.port_range_min),
         port_range_max: port(given.port_range_max),
-        remote_group_id: set(&given.remote_group_id).map(str::to_owned),
+        remote_group_id: non_empty(&given.remote_group_id).map(str::to_owned),
         remote_ip_prefix: prefix.map(str::to_owned),
         remote_address_group_id: None,
     }
@@ -141,10 +142,9 @@ pub(super) fn meaning(rule: &Rule) -> Rule {
         (rule.port_range_min, rule.port_range_max) = (None, None);
     }
     if let Some(prefix) = &rule.remote_ip_prefix
-        && let Ok(net) =
-            prefix.parse::<IpNet>().or_else(|_| prefix.parse::<std::net::IpAddr>().map(IpNet::from))
+        && let Some(net) = parse_range(prefix)
     {
-        rule.remote_ip_prefix = (net.prefix_len() > 0).then(|| net.trunc().to_string());
+        rule.remote_ip_prefix = (net.prefix_len() > 0).then(|| net.to_string());
     }
     rule
 }

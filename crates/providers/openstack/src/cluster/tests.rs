@@ -7,13 +7,13 @@ mod provisioning;
 use serde_json::{Value, json};
 
 use super::floating::Routes;
-use super::network::Existing;
+use super::network::ExistingNetwork;
 use super::*;
 use crate::client::Entity;
 use crate::ownership::Owned;
 use crate::testing::{NOW, owned, plan_for, reasons, record, requests, steps};
 
-struct Scene {
+struct Fixture {
     object: OpenStackCluster,
     observed: Observed,
 }
@@ -42,7 +42,7 @@ fn balancer(state: &str) -> Value {
     json!({ "id": "l", "name": "api", "provisioning_status": state, "vip_port_id": "vip", "vip_address": "10.6.0.9" })
 }
 
-impl Scene {
+impl Fixture {
     /// A project with nothing in it, which sees an external network.
     fn new(mut spec: Value) -> Self {
         spec["identityRef"] = json!({ "name": "cloud", "cloudName": "c" });
@@ -63,10 +63,11 @@ impl Scene {
     /// On a network that `project` has made, with no router.
     fn on_network_of(project: &str, mut spec: Value) -> Self {
         spec["network"] = json!({ "id": "n" });
-        let mut scene = Self::new(spec);
+        let mut fixture = Self::new(spec);
         let network = record(json!({ "id": "n", "project_id": project }));
-        scene.observed.references.existing = Ok(Some(Existing { network, subnets: vec![record(subnet())] }));
-        scene
+        fixture.observed.references.existing =
+            Ok(Some(ExistingNetwork { network, subnets: vec![record(subnet())] }));
+        fixture
     }
 
     fn routed(mut self) -> Self {
@@ -78,19 +79,19 @@ impl Scene {
     fn settled(mut spec: Value) -> Self {
         spec["managedSubnets"] = json!([{ "cidr": "10.6.0.0/24" }]);
         spec["apiServer"]["managedLoadBalancer"]["enabled"] = true.into();
-        let mut scene = Self::new(spec).routed();
-        let made = &mut scene.observed.made;
-        made.networks = ours("nodes", json!({ "id": "n", "project_id": "p" }));
-        made.subnets = ours("nodes", subnet());
-        made.routers = ours("nodes", router());
-        made.balancers = ours("api", balancer("ACTIVE"));
-        made.floating_ips =
+        let mut fixture = Self::new(spec).routed();
+        let owned = &mut fixture.observed.owned;
+        owned.networks = ours("nodes", json!({ "id": "n", "project_id": "p" }));
+        owned.subnets = ours("nodes", subnet());
+        owned.routers = ours("nodes", router());
+        owned.balancers = ours("api", balancer("ACTIVE"));
+        owned.floating_ips =
             ours("api", json!({ "id": "f", "floating_ip_address": "203.0.113.7", "port_id": "vip" }));
         let listener = json!({ "id": "li", "protocol_port": 6443, "default_pool_id": "po" });
         let monitor =
             json!({ "id": "m", "delay": 10, "timeout": 5, "max_retries": 5, "max_retries_down": 3 });
-        scene.observed.balancer.listeners = vec![(record(listener), Some(record(monitor)))];
-        scene
+        fixture.observed.balancer.listeners = vec![(record(listener), Some(record(monitor)))];
+        fixture
     }
 
     fn plan(&self) -> ClusterPlan {

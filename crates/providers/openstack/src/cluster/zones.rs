@@ -1,29 +1,18 @@
 //! Failure domains: Nova's availability zones.
 //!
-//! They are noted when first seen. A zone that is down for a while, or one that shows while a host is being
+//! They are recorded when first seen. A zone that is down for a while, or one that shows while a host is being
 //! enrolled, would otherwise change where control plane machines go.
 
-use std::collections::BTreeSet;
-
-use crate::reasons;
 use keelwright_api::meta::FailureDomain;
 use keelwright_api::openstack::{OpenStackCluster, OpenStackClusterSpec};
-use keelwright_engine::state;
-use serde_json::json;
 
-use super::observe::Observed;
-use super::{ClusterPlan, status};
+use super::{ClusterPlan, Observed, status};
 use crate::client::{Cloud, CloudError, Service};
-
-const ZONES: &str = "openstack/zones";
-
-fn noted(object: &OpenStackCluster) -> BTreeSet<String> {
-    state::note(object, ZONES).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
-}
+use crate::{reasons, state};
 
 /// Those that are available now. Nova is asked only if that can change anything.
 pub(super) async fn read(object: &OpenStackCluster, cloud: &Cloud) -> Result<Vec<String>, CloudError> {
-    let known = noted(object);
+    let known = state::ZONES.of(object).unwrap_or_default();
     if !known.is_empty()
         && object.spec.control_plane_availability_zones.iter().all(|zone| known.contains(zone))
     {
@@ -36,10 +25,11 @@ pub(super) async fn read(object: &OpenStackCluster, cloud: &Cloud) -> Result<Vec
 }
 
 pub(super) fn plan(plan: &mut ClusterPlan, spec: &OpenStackClusterSpec, observed: &Observed) -> Option<()> {
-    let (mut zones, listed) = (noted(&plan.object), &spec.control_plane_availability_zones);
+    let mut zones = plan.state(&state::ZONES).unwrap_or_default();
+    let listed = &spec.control_plane_availability_zones;
     let is_first_sight = zones.is_empty();
     zones.extend(observed.zones.iter().filter(|zone| is_first_sight || listed.contains(zone)).cloned());
-    plan.set_note(ZONES, json!(zones).to_string());
+    plan.set_state(&state::ZONES, &zones);
     let domain = |name: &String| {
         let by_default = spec.control_plane_omit_availability_zone != Some(true);
         let control_plane = Some(if listed.is_empty() { by_default } else { listed.contains(name) });

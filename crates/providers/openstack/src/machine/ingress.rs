@@ -1,28 +1,25 @@
-//! How the API endpoint leads to a control plane machine: as a member of the cluster's load balancer, or by the
+//! How the API endpoint reaches a control plane machine: as a member of the cluster's load balancer, or by the
 //! cluster's floating IP on its port. The cluster makes and deletes both of those.
 
 use std::net::IpAddr;
 
-use crate::reasons;
 use keelwright_api::cluster::Machine;
 use keelwright_api::openstack::{OpenStackCluster, OpenStackMachine, OpenStackServer};
 use keelwright_contract::membership::is_control_plane;
-use keelwright_engine::{Context, Error, View, state};
+use keelwright_engine::{Context, Error, View};
 use keelwright_object::ApiObject;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{MachinePlan, Observed};
 use crate::client::{Cloud, CloudError, Entity, Record, Request};
 use crate::cluster::wants_floating_ip;
 use crate::entities::{FloatingIp, Listener, LoadBalancer, Member, Pool, Port};
-use crate::ownership::slot_of;
-
-const MEMBERSHIP: &str = "membership";
+use crate::reasons;
+use crate::state::{self, Membership, slot_of};
 
 #[derive(Default)]
 pub(super) enum Ingress {
-    /// The endpoint is not ours to lead anywhere, or the machine has no address yet.
+    /// The user provides the endpoint, or the machine has no address yet.
     #[default]
     None,
     Balanced(Box<Balanced>),
@@ -48,14 +45,6 @@ impl Backend {
     }
 }
 
-/// The natural key of a machine's members. It is noted before they are made, so that deletion needs no status.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Membership {
-    pub(super) balancer: String,
-    pub(super) address: String,
-    pub(super) subnet: String,
-}
-
 pub(super) struct Floating {
     pub(super) address: String,
     pub(super) ip: Option<Record<FloatingIp>>,
@@ -65,20 +54,20 @@ pub(super) struct Floating {
     pub(super) control_planes: Vec<Machine>,
 }
 
-/// A server's place on the cluster's network.
-struct Place {
+/// A server's address on the cluster's network.
+struct PortAddress {
     port: String,
     subnet: String,
     address: String,
 }
 
-impl Place {
+impl PortAddress {
     /// On the first of the cluster's subnets that it is on, or else its first address of all.
     fn of(server: &OpenStackServer, cluster: &OpenStackCluster) -> Option<Self> {
-        let (instance, network) =
-            (&server.status.as_ref()?.instance, cluster.status.as_ref()?.network.as_ref()?);
+        let instance = &server.status.as_ref()?.instance;
+        let network = cluster.status.as_ref()?.network.as_ref()?;
         let ports = instance.resources.ports.iter().zip(&instance.resolved.as_ref()?.ports);
-        let places = ports.flat_map(|(port, resolved)| {
+        let addresses = ports.flat_map(|(port, resolved)| {
             resolved.fixed_ips.iter().filter_map(|ip| {
                 Some(Self {
                     port: port.id.clone(),
@@ -87,53 +76,54 @@ impl Place {
                 })
             })
         });
-        let rank = |place: &Self| network.subnets.iter().position(|subnet| subnet.id == place.subnet);
-        places.min_by_key(|place| rank(place).unwrap_or(usize::MAX))
+        let rank = |own: &Self| network.subnets.iter().position(|subnet| subnet.id == own.subnet);
+        addresses.min_by_key(|own| rank(own).unwrap_or(usize::MAX))
     }
 }
 
 /// The endpoint's floating IP, in a cluster without a load balancer.
 fn floating_address(cluster: &OpenStackCluster) -> Option<&str> {
+    if !wants_floating_ip(cluster) {
+        return None;
+    }
     let spec = &cluster.spec;
     let named = [&spec.api_server.floating_ip, &spec.control_plane_endpoint.host].into_iter().flatten();
-    named
-        .map(String::as_str)
-        .find(|name| name.parse::<IpAddr>().is_ok())
-        .filter(|_| wants_floating_ip(cluster))
+    named.map(String::as_str).find(|name| name.parse::<IpAddr>().is_ok())
 }
 
 impl Ingress {
     pub(super) async fn observe(
         object: &OpenStackMachine,
-        seen: &Observed,
+        observed: &Observed,
         context: &Context,
         view: &View,
         cloud: &Cloud,
     ) -> Result<Self, Error> {
-        let noted: Option<Membership> =
-            state::note(object, MEMBERSHIP).and_then(|text| serde_json::from_str(&text).ok());
+        let recorded = state::MEMBERSHIP.of(object);
         if object.is_deleting() {
-            // The members then go with their load balancer, even with one that has failed and takes no change.
-            let is_balancer_doomed = context.cluster.as_ref().is_some_and(ApiObject::is_deleting);
-            return Ok(match noted.filter(|_| !is_balancer_doomed) {
-                Some(membership) => Self::Balanced(Balanced::observe(membership, cloud).await?),
-                None => Self::None,
+            // The members of a deleted cluster go with its load balancer, which may have failed and accept no change.
+            let is_cluster_deleting = context.cluster.as_ref().is_some_and(ApiObject::is_deleting);
+            return Ok(match recorded {
+                Some(membership) if !is_cluster_deleting => {
+                    Self::Balanced(Balanced::observe(membership, cloud).await?)
+                }
+                _ => Self::None,
             });
         }
-        let machine = seen.machine.as_ref().filter(|machine| is_control_plane(*machine));
-        let server = seen
+        let machine = observed.machine.as_ref().filter(|machine| is_control_plane(*machine));
+        let server = observed
             .own_server(object)
             .filter(|server| server.status.as_ref().is_some_and(|status| status.ready == Some(true)));
-        let (Some(machine), Some(server), Some(cluster)) = (machine, server, &seen.cluster) else {
+        let (Some(machine), Some(server), Some(cluster)) = (machine, server, &observed.cluster) else {
             return Ok(Self::None);
         };
-        let Some(place) = Place::of(server, cluster) else { return Ok(Self::None) };
+        let Some(own) = PortAddress::of(server, cluster) else { return Ok(Self::None) };
         if cluster.spec.load_balancer().is_some() {
             let balancer =
                 cluster.status.as_ref().and_then(|status| status.api_server_managed_load_balancer.as_ref());
             let Some(balancer) = balancer.map(|balancer| balancer.id.clone()) else { return Ok(Self::None) };
             let (address, subnet) =
-                noted.map_or((place.address, place.subnet), |noted| (noted.address, noted.subnet));
+                recorded.map_or((own.address, own.subnet), |recorded| (recorded.address, recorded.subnet));
             return Ok(Self::Balanced(
                 Balanced::observe(Membership { balancer, address, subnet }, cloud).await?,
             ));
@@ -152,22 +142,27 @@ impl Ingress {
             address: address.into(),
             ip,
             holder,
-            own_port: place.port,
+            own_port: own.port,
             control_planes,
         })))
     }
 
     /// Returns whether nothing is left to do. A floating IP that the machine has is added to `addresses`.
-    pub(super) fn join(&self, seen: &Observed, plan: &mut MachinePlan, addresses: &mut Vec<String>) -> bool {
+    pub(super) fn join(
+        &self,
+        observed: &Observed,
+        plan: &mut MachinePlan,
+        addresses: &mut Vec<String>,
+    ) -> bool {
         let is_expected = |cluster: &OpenStackCluster| {
             cluster.spec.load_balancer().is_some() || floating_address(cluster).is_some()
         };
-        match (self, &seen.machine) {
+        match (self, &observed.machine) {
             (Self::Balanced(balanced), _) => {
-                balanced.join(seen.cluster.as_ref().map_or(&[], |cluster| &cluster.spec.tags), plan)
+                balanced.join(observed.cluster.as_ref().map_or(&[], |cluster| &cluster.spec.tags), plan)
             }
             (Self::Floating(floating), Some(machine)) => floating.join(machine, plan, addresses),
-            _ if seen.cluster.as_ref().is_some_and(is_expected) => {
+            _ if observed.cluster.as_ref().is_some_and(is_expected) => {
                 plan.wait(
                     reasons::WAITING_FOR_CLUSTER_INFRASTRUCTURE,
                     "Waiting for its OpenStackCluster to report the API endpoint",
@@ -181,12 +176,12 @@ impl Ingress {
     /// Returns whether the load balancer has no member of this machine. A floating IP comes off with the port.
     pub(super) fn leave(&self, plan: &mut MachinePlan) -> bool {
         let Self::Balanced(balanced) = self else { return true };
-        balanced.settle_creates(plan);
+        balanced.confirm_creates(plan);
         let all = slot_of::<Member>("all");
         let mut members =
             balanced.pools.iter().filter_map(|backend| Some((&backend.pool, balanced.member_of(backend)?)));
         let Some((balancer, (pool, member))) = balanced.balancer.as_ref().zip(members.next()) else {
-            plan.note_absence(&all);
+            plan.record_absence(&all);
             return plan.expects_nothing(&slot_of::<Member>("")) && plan.is_gone(&all);
         };
         plan.expect_absence(&all);
@@ -197,7 +192,8 @@ impl Ingress {
 
 impl Balanced {
     async fn observe(membership: Membership, cloud: &Cloud) -> Result<Box<Self>, CloudError> {
-        let (balancer, mut pools) = (cloud.get::<LoadBalancer>(&membership.balancer).await?, Vec::new());
+        let balancer = cloud.get::<LoadBalancer>(&membership.balancer).await?;
+        let mut pools = Vec::new();
         if balancer.is_some() {
             for listener in cloud.list::<Listener>(&[("load_balancer_id", &membership.balancer)]).await? {
                 let Some(id) = &listener.default_pool_id else { continue };
@@ -216,8 +212,8 @@ impl Balanced {
             .find(|member| member.address == self.membership.address && member.protocol_port == backend.port)
     }
 
-    /// Octavia keeps members unique, so one that is there ends the doubt about every create of it.
-    fn settle_creates(&self, plan: &mut MachinePlan) {
+    /// Octavia keeps members unique, so one that is there confirms every create for it.
+    fn confirm_creates(&self, plan: &mut MachinePlan) {
         for backend in self.pools.iter().filter(|backend| self.member_of(backend).is_some()) {
             plan.edit_creates(|creates| creates.retain(|create| create.slot != backend.slot()));
         }
@@ -225,15 +221,15 @@ impl Balanced {
 
     fn join(&self, tags: &[String], plan: &mut MachinePlan) -> bool {
         let Membership { balancer: id, address, subnet } = &self.membership;
-        let Some(balancer) = self.balancer.as_ref().filter(|_| !self.pools.is_empty()) else {
+        let (Some(balancer), [_, ..]) = (&self.balancer, &self.pools[..]) else {
             plan.blocked(
                 reasons::WAITING_FOR_LOAD_BALANCER,
                 format!("The load balancer {id} is missing, or has no pool yet"),
             );
             return false;
         };
-        plan.set_note(MEMBERSHIP, json!(self.membership).to_string());
-        self.settle_creates(plan);
+        plan.set_state(&state::MEMBERSHIP, &self.membership);
+        self.confirm_creates(plan);
         let Some(backend) = self.pools.iter().find(|backend| self.member_of(backend).is_none()) else {
             return true;
         };
@@ -246,7 +242,7 @@ impl Balanced {
         });
         let request =
             Request::create_child::<Member>(format!("member {address} for port {}", backend.port), fields);
-        change(balancer, request.under(&backend.pool).filling(backend.slot()), plan);
+        change(balancer, request.under(&backend.pool).for_slot(backend.slot()), plan);
         false
     }
 }

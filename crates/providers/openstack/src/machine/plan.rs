@@ -1,6 +1,6 @@
 //! A machine's OpenStackServer, and what the machine reports of it.
 
-use crate::reasons;
+use keelwright_api::condition_types::READY;
 use keelwright_api::labels;
 use keelwright_api::meta::{Condition, ConditionStatus, MachineAddressType};
 use keelwright_api::openstack::{
@@ -11,41 +11,46 @@ use keelwright_engine::{Context, WAITING, Wait, restore};
 use keelwright_object::ApiObject;
 use serde_json::json;
 
-use super::{CREDENTIALS, MachinePlan, Observed, server_spec};
-use crate::controller::READY;
+use super::{MachinePlan, Observed};
 use crate::server::INSTANCE_READY;
+use crate::server_spec::server_spec;
+use crate::{reasons, state};
 
 const INGRESS_READY: &str = "APIServerIngressReady";
 
-const HAD_SERVER: &str = "had-server";
-const TEMPLATE_PAIRS: &str = "template-address-pairs";
-
-pub(super) fn plan(object: &OpenStackMachine, seen: &Observed, context: &Context, plan: &mut MachinePlan) {
-    let server = seen.own_server(object);
+pub(super) fn plan(
+    object: &OpenStackMachine,
+    observed: &Observed,
+    context: &Context,
+    plan: &mut MachinePlan,
+) {
+    let server = observed.own_server(object);
     plan.owns(server, 1);
-    if let Some(cluster) = seen.cluster.as_ref().filter(|_| object.spec.identity_ref.is_none()) {
-        plan.set_note(CREDENTIALS, json!(cluster.spec.identity_ref).to_string());
+    if let Some(cluster) = &observed.cluster
+        && object.spec.identity_ref.is_none()
+    {
+        plan.set_state(&state::CLUSTER_CREDENTIALS, &cluster.spec.identity_ref);
     }
     let instance = match server {
-        _ if object.is_deleting() => return delete(server, seen, plan),
+        _ if object.is_deleting() => return delete(server, observed, plan),
         Some(server) => {
-            plan.set_note(HAD_SERVER, "true");
-            pass_on_changes(server, seen, plan);
-            follow(server, plan)
+            plan.set_state(&state::HAD_SERVER, &true);
+            propagate_changes(server, observed, plan);
+            mirror_readiness(server, plan)
         }
         None => {
-            match new_server(object, seen, context, plan) {
+            match new_server(object, observed, context, plan) {
                 Ok(server) => plan.create(server),
                 Err(wait) => plan.wait(wait.reason, wait.message),
             }
-            plan.verdict(INSTANCE_READY, false)
+            plan.condition(INSTANCE_READY, false)
         }
     };
     let mut addresses = Vec::new();
     let mut conditions = vec![Condition { type_: READY.into(), ..instance.clone() }];
-    if instance.is_true() && seen.machine.as_ref().is_some_and(is_control_plane) {
-        let is_reached = seen.ingress.join(seen, plan, &mut addresses);
-        conditions = [READY, INGRESS_READY].map(|type_| plan.verdict(type_, is_reached)).into();
+    if instance.is_true() && observed.machine.as_ref().is_some_and(is_control_plane) {
+        let is_reached = observed.ingress.join(observed, plan, &mut addresses);
+        conditions = [READY, INGRESS_READY].map(|type_| plan.condition(type_, is_reached)).into();
     }
     conditions.push(instance);
     report(server, addresses, conditions, plan);
@@ -53,35 +58,38 @@ pub(super) fn plan(object: &OpenStackMachine, seen: &Observed, context: &Context
 
 fn new_server(
     object: &OpenStackMachine,
-    seen: &Observed,
+    observed: &Observed,
     context: &Context,
     plan: &MachinePlan,
 ) -> Result<OpenStackServer, Wait> {
-    let wait = |reason, message: String| Wait { reason, message };
     let name = object.name();
-    if seen.server.is_some() {
-        return Err(wait(reasons::NAME_TAKEN, format!("OpenStackServer {name} belongs to something else")));
+    if observed.server.is_some() {
+        return Err(Wait::new(
+            reasons::NAME_TAKEN,
+            format!("OpenStackServer {name} belongs to something else"),
+        ));
     }
-    if object.spec.provider_id.is_some() || plan.note(HAD_SERVER).is_some() {
-        return Err(match restore::is_pending(object) {
-            true => wait(reasons::WAITING_FOR_SERVER, format!("OpenStackServer {name} has not arrived yet")),
-            false => wait(
+    if object.spec.provider_id.is_some() || plan.state(&state::HAD_SERVER) == Some(true) {
+        return Err(if restore::is_pending(object) {
+            Wait::new(reasons::WAITING_FOR_SERVER, format!("OpenStackServer {name} has not arrived yet"))
+        } else {
+            Wait::new(
                 reasons::INSTANCE_DELETED,
                 format!("OpenStackServer {name} is gone, and is not made again; replace the machine"),
-            ),
+            )
         });
     }
-    let Some((cluster, machine)) = context.cluster.as_ref().zip(seen.machine.as_ref()) else {
-        return Err(wait(
+    let Some((cluster, machine)) = context.cluster.as_ref().zip(observed.machine.as_ref()) else {
+        return Err(Wait::new(
             reasons::WAITING_FOR_MACHINE,
             format!("No Machine owns OpenStackMachine {name} yet"),
         ));
     };
     if machine.is_deleting() {
-        return Err(wait(reasons::DELETING, format!("Machine {} is being deleted", machine.name())));
+        return Err(Wait::new(reasons::DELETING, format!("Machine {} is being deleted", machine.name())));
     }
     let with_infrastructure = || {
-        let infrastructure = seen.cluster.as_ref()?;
+        let infrastructure = observed.cluster.as_ref()?;
         let status = infrastructure
             .status
             .as_ref()
@@ -95,11 +103,11 @@ fn new_server(
     };
     let Some(mut spec) = with_infrastructure() else {
         let message = format!("Waiting for the network and security groups of Cluster {}", cluster.name());
-        return Err(wait(reasons::WAITING_FOR_CLUSTER_INFRASTRUCTURE, message));
+        return Err(Wait::new(reasons::WAITING_FOR_CLUSTER_INFRASTRUCTURE, message));
     };
     let Some(secret) = &machine.spec.bootstrap.data_secret_name else {
         let message = format!("Waiting for the bootstrap data of Machine {}", machine.name());
-        return Err(wait(reasons::WAITING_FOR_BOOTSTRAP_DATA, message));
+        return Err(Wait::new(reasons::WAITING_FOR_BOOTSTRAP_DATA, message));
     };
     spec.availability_zone.clone_from(&machine.spec.failure_domain);
     spec.user_data_ref = Some(UserDataRef { name: Some(secret.clone()) });
@@ -110,13 +118,13 @@ fn new_server(
 }
 
 /// Credentials and allowed address pairs are all that can change.
-fn pass_on_changes(server: &OpenStackServer, seen: &Observed, plan: &mut MachinePlan) {
-    if let Some(template) = &seen.template {
-        follow_template(template, plan);
+fn propagate_changes(server: &OpenStackServer, observed: &Observed, plan: &mut MachinePlan) {
+    if let Some(template) = &observed.template {
+        sync_from_template(template, plan);
     }
     let spec = plan.object.spec.clone();
     let credentials =
-        spec.identity_ref.as_ref().or(seen.cluster.as_ref().map(|cluster| &cluster.spec.identity_ref));
+        spec.identity_ref.as_ref().or(observed.cluster.as_ref().map(|cluster| &cluster.spec.identity_ref));
     plan.update(server, |server| {
         copy_address_pairs(&spec.options.ports, &mut server.spec.options.ports);
         if let Some(credentials) = credentials.filter(|new| new.region == server.spec.identity_ref.region) {
@@ -126,12 +134,12 @@ fn pass_on_changes(server: &OpenStackServer, seen: &Observed, plan: &mut Machine
 }
 
 /// Only a change in the template is taken over, so that an edit of the machine itself stands until then.
-fn follow_template(template: &OpenStackMachineTemplate, plan: &mut MachinePlan) {
+fn sync_from_template(template: &OpenStackMachineTemplate, plan: &mut MachinePlan) {
     let ports = &template.spec.template.spec.options.ports;
-    let pairs = Vec::from_iter(ports.iter().map(|port| &port.options.allowed_address_pairs));
+    let pairs: Vec<_> = ports.iter().map(|port| &port.options.allowed_address_pairs).collect();
     let digest = keelwright_pki::sha256_hex(json!(pairs).to_string());
-    if !ports.is_empty() && plan.note(TEMPLATE_PAIRS) != Some(&digest) {
-        plan.set_note(TEMPLATE_PAIRS, digest);
+    if !ports.is_empty() && plan.state(&state::TEMPLATE_PAIRS).as_ref() != Some(&digest) {
+        plan.set_state(&state::TEMPLATE_PAIRS, &digest);
         copy_address_pairs(ports, &mut plan.object.spec.options.ports);
     }
 }
@@ -145,7 +153,7 @@ fn copy_address_pairs(from: &[PortSpec], to: &mut [PortSpec]) {
 }
 
 /// The server's readiness, as the machine's.
-fn follow(server: &OpenStackServer, plan: &mut MachinePlan) -> Condition {
+fn mirror_readiness(server: &OpenStackServer, plan: &mut MachinePlan) -> Condition {
     let status = server.status.clone().unwrap_or_default();
     let blocker = status.conditions.get(WAITING).map(|waiting| waiting.message.as_str());
     let Some(ready) = status.conditions.get(READY) else {
@@ -171,9 +179,9 @@ fn follow(server: &OpenStackServer, plan: &mut MachinePlan) -> Condition {
 }
 
 /// The member goes first: once the port is gone, its address may be another machine's.
-fn delete(server: Option<&OpenStackServer>, seen: &Observed, plan: &mut MachinePlan) {
+fn delete(server: Option<&OpenStackServer>, observed: &Observed, plan: &mut MachinePlan) {
     match server {
-        _ if !seen.ingress.leave(plan) => {}
+        _ if !observed.ingress.leave(plan) => {}
         Some(server) => {
             plan.delete(server);
             let blocker = server.status.as_ref().and_then(|status| status.conditions.get(WAITING));
@@ -185,7 +193,7 @@ fn delete(server: Option<&OpenStackServer>, seen: &Observed, plan: &mut MachineP
         }
         None => plan.release(),
     }
-    let ready = plan.verdict(READY, false);
+    let ready = plan.condition(READY, false);
     plan.object.status.get_or_insert_default().conditions.set(ready);
 }
 

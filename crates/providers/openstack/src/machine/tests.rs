@@ -3,8 +3,10 @@ use keelwright_api::cluster::Cluster;
 use keelwright_engine::Step;
 use serde_json::{Value, from_value, json};
 
-use super::ingress::{Backend, Balanced, Floating, Membership};
+use super::ingress::{Backend, Balanced, Floating};
 use super::*;
+use crate::server_spec::server_spec;
+use crate::state::Membership;
 use crate::testing::{NOW, after_sending, plan_after, plan_for, reasons, record, requests, steps};
 
 fn machine_spec(ports: Value) -> Value {
@@ -22,7 +24,9 @@ fn control_plane(server: &str, has_node: bool, is_deleting: bool) -> Machine {
     machine.spec.provider_id = Some(format!("openstack:///{server}"));
     machine.spec.bootstrap.data_secret_name = Some("data".into());
     machine.spec.failure_domain = Some("zone".into());
-    machine.status = from_value(json!({ "nodeRef": { "name": server } })).ok().filter(|_| has_node);
+    if has_node {
+        machine.status = from_value(json!({ "nodeRef": { "name": server } })).ok()
+    }
     machine.metadata.deletion_timestamp = is_deleting.then_some(Time(NOW));
     machine
 }
@@ -48,7 +52,7 @@ fn before() -> Observed {
 }
 
 fn running() -> Observed {
-    let plan = pass(&mut object(), &before());
+    let plan = reconcile(&mut object(), &before());
     let [Step::Write(write)] = plan.steps() else { panic!("{:?}", steps(&plan)) };
     let mut server: OpenStackServer = from_value(json!(write.created().unwrap())).unwrap();
     let ready = json!({ "type": "Ready", "status": "True", "reason": "Ready" });
@@ -58,11 +62,11 @@ fn running() -> Observed {
     Observed { server: Some(server), ..before() }
 }
 
-/// Plans, and leaves the object with its notes and no status.
-fn pass(object: &mut OpenStackMachine, seen: &Observed) -> MachinePlan {
+/// Plans, and leaves the object with its state and no status.
+fn reconcile(object: &mut OpenStackMachine, observed: &Observed) -> MachinePlan {
     let context = Context::new(object, Some(Cluster::new("c", Default::default())), NOW);
     let mut plan = plan_for(object, &context);
-    MachineController::plan(object, seen, &context, &mut plan);
+    MachineController::plan(object, observed, &context, &mut plan);
     *object = OpenStackMachine { status: None, ..plan.outcome() };
     plan
 }
@@ -106,34 +110,37 @@ fn ports_get_the_clusters_network_and_group_unless_they_name_their_own() {
 fn no_server_is_made_before_all_that_it_needs_is_known() {
     type Change = fn(&mut Observed);
     let cases: [(Change, &str); 6] = [
-        (|seen| seen.machine = None, "WaitingForMachine"),
-        (|seen| seen.machine = Some(control_plane("s", false, true)), "Deleting"),
+        (|observed| observed.machine = None, "WaitingForMachine"),
+        (|observed| observed.machine = Some(control_plane("s", false, true)), "Deleting"),
         (
-            |seen| seen.machine.as_mut().unwrap().spec.bootstrap.data_secret_name = None,
+            |observed| observed.machine.as_mut().unwrap().spec.bootstrap.data_secret_name = None,
             "WaitingForBootstrapData",
         ),
-        (|seen| seen.cluster.as_mut().unwrap().status = None, "WaitingForClusterInfrastructure"),
+        (|observed| observed.cluster.as_mut().unwrap().status = None, "WaitingForClusterInfrastructure"),
         // A worker, whose group is not reported yet.
-        (|seen| seen.machine.as_mut().unwrap().metadata.labels = None, "WaitingForClusterInfrastructure"),
         (
-            |seen| {
-                seen.server =
+            |observed| observed.machine.as_mut().unwrap().metadata.labels = None,
+            "WaitingForClusterInfrastructure",
+        ),
+        (
+            |observed| {
+                observed.server =
                     from_value(json!({ "metadata": { "labels": { labels::CLUSTER_NAME: "other" } } })).ok()
             },
             "NameTaken",
         ),
     ];
     for (change, reason) in cases {
-        let mut seen = before();
-        change(&mut seen);
-        let plan = pass(&mut object(), &seen);
+        let mut observed = before();
+        change(&mut observed);
+        let plan = reconcile(&mut object(), &observed);
         assert_eq!((steps(&plan).len(), reasons(&plan)), (0, vec![reason]));
     }
 }
 
 #[test]
 fn a_running_server_gives_the_provider_id_addresses_and_failure_domain() {
-    let plan = pass(&mut object(), &running());
+    let plan = reconcile(&mut object(), &running());
     let status = json!(plan.object.status);
     assert_eq!((steps(&plan).len(), plan.object.spec.provider_id.as_deref()), (0, Some("openstack:///s")));
     assert_eq!(
@@ -145,7 +152,7 @@ fn a_running_server_gives_the_provider_id_addresses_and_failure_domain() {
     let mut regional = object();
     regional.spec.identity_ref = Some(IdentityRef { region: Some("west".into()), ..IdentityRef::default() });
     assert_eq!(
-        pass(&mut regional, &running()).object.spec.provider_id.as_deref(),
+        reconcile(&mut regional, &running()).object.spec.provider_id.as_deref(),
         Some("openstack://west/s")
     );
 }
@@ -153,11 +160,11 @@ fn a_running_server_gives_the_provider_id_addresses_and_failure_domain() {
 #[test]
 fn a_missing_server_is_lost_unless_the_machine_has_just_been_restored_and_is_never_made_again() {
     let mut object = object();
-    pass(&mut object, &running());
+    reconcile(&mut object, &running());
     let mut restored = object.clone();
     restored.metadata.uid = Some("new".into());
     for (object, reason) in [(&mut object, "InstanceDeleted"), (&mut restored, "WaitingForServer")] {
-        let plan = pass(object, &before());
+        let plan = reconcile(object, &before());
         assert_eq!((steps(&plan).len(), reasons(&plan)), (0, vec![reason]));
     }
 }
@@ -166,13 +173,13 @@ fn a_missing_server_is_lost_unless_the_machine_has_just_been_restored_and_is_nev
 fn address_pairs_pass_from_the_template_to_the_server_and_a_later_edit_stands() {
     let ports = |address: &str| json!([{ "allowedAddressPairs": [{ "ipAddress": address }] }]);
     let template = json!({ "metadata": {}, "spec": { "template": { "spec": machine_spec(ports("new")) } } });
-    let (mut object, seen) = (object(), Observed { template: from_value(template).ok(), ..running() });
+    let (mut object, observed) = (object(), Observed { template: from_value(template).ok(), ..running() });
     object.spec.options.ports = from_value(ports("old")).unwrap();
-    let plan = pass(&mut object, &seen);
+    let plan = reconcile(&mut object, &observed);
     assert!(matches!(&steps(&plan)[..], [step] if step.contains("OpenStackServer")), "{:?}", steps(&plan));
     assert_eq!(json!(object.spec.options.ports), ports("new"));
     object.spec.options.ports = from_value(ports("edited")).unwrap();
-    pass(&mut object, &seen);
+    reconcile(&mut object, &observed);
     assert_eq!(json!(object.spec.options.ports), ports("edited"));
 }
 
@@ -197,25 +204,31 @@ fn balanced(state: &str, joined: &[u16]) -> Observed {
 fn a_control_plane_joins_every_pool_one_at_a_time_and_leaves_before_its_server_goes() {
     let mut object = object();
     let paths = |plan: MachinePlan| {
-        Vec::from_iter(requests(&plan).iter().map(|sent| format!("{} {}", sent.method, sent.path.join("/"))))
+        requests(&plan)
+            .iter()
+            .map(|sent| format!("{} {}", sent.method, sent.path.join("/")))
+            .collect::<Vec<_>>()
     };
-    assert_eq!(paths(pass(&mut object, &balanced("ACTIVE", &[]))), ["POST pools/pool-6443/members"]);
-    assert_eq!(reasons(&pass(&mut object, &balanced("PENDING_UPDATE", &[6443]))), ["WaitingForLoadBalancer"]);
-    assert_eq!(paths(pass(&mut object, &balanced("ACTIVE", &[6443]))), ["POST pools/pool-22/members"]);
-    let settled = pass(&mut object, &balanced("ACTIVE", &[6443, 22]));
+    assert_eq!(paths(reconcile(&mut object, &balanced("ACTIVE", &[]))), ["POST pools/pool-6443/members"]);
+    assert_eq!(
+        reasons(&reconcile(&mut object, &balanced("PENDING_UPDATE", &[6443]))),
+        ["WaitingForLoadBalancer"]
+    );
+    assert_eq!(paths(reconcile(&mut object, &balanced("ACTIVE", &[6443]))), ["POST pools/pool-22/members"]);
+    let settled = reconcile(&mut object, &balanced("ACTIVE", &[6443, 22]));
     assert!(
         steps(&settled).is_empty() && settled.object.status.as_ref().unwrap().conditions.is_true("Ready")
     );
 
     object.metadata.deletion_timestamp = Some(Time(NOW));
-    let leaving = pass(&mut object, &balanced("ACTIVE", &[22]));
+    let leaving = reconcile(&mut object, &balanced("ACTIVE", &[22]));
     assert_eq!(
         (steps(&leaving).len(), paths(leaving)),
         (1, vec!["DELETE pools/pool-22/members/ours".into()])
     );
-    let left = pass(&mut object, &balanced("ACTIVE", &[]));
+    let left = reconcile(&mut object, &balanced("ACTIVE", &[]));
     assert!(matches!(&steps(&left)[..], [step] if step.contains("OpenStackServer")) && !left.releases());
-    assert!(pass(&mut object, &Observed { server: None, ..balanced("ACTIVE", &[]) }).releases());
+    assert!(reconcile(&mut object, &Observed { server: None, ..balanced("ACTIVE", &[]) }).releases());
 }
 
 #[test]
@@ -231,7 +244,7 @@ fn a_server_stays_while_its_member_may_still_appear_or_was_missed_only_once() {
     for (members, reason, seconds) in
         [(&[][..], "RequestInDoubt", 300), (&[6443, 22], "ConfirmingAbsence", 30)]
     {
-        let waiting = deleted_after(&pass(&mut object(), &balanced("ACTIVE", members)), &[], 0);
+        let waiting = deleted_after(&reconcile(&mut object(), &balanced("ACTIVE", members)), &[], 0);
         assert_eq!((steps(&waiting).len(), reasons(&waiting)), (0, vec![reason]));
         assert_eq!(requests(&deleted_after(&waiting, &[6443], 1)).len(), 1);
         assert!(steps(&deleted_after(&waiting, &[], seconds))[0].contains("OpenStackServer"));
@@ -259,7 +272,7 @@ fn the_api_floating_ip_goes_to_a_machine_that_can_serve() {
             own_port: "ours".into(),
             control_planes: vec![machine.clone(), control_plane("other", other.0, other.1)],
         };
-        let plan = pass(
+        let plan = reconcile(
             &mut object(),
             &Observed { machine: Some(machine), ingress: Ingress::Floating(floating.into()), ..running() },
         );

@@ -2,99 +2,87 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::reasons;
+use keelwright_api::condition_types::READY;
 use keelwright_api::ipam::{IPAddress, IPAddressClaim};
 use keelwright_api::openstack::{NamedResource, OpenStackFloatingIPPool, ReclaimPolicy};
 use keelwright_engine::restore::{self, RESTORE_COMPLETE};
 use keelwright_object::ApiObject;
 use serde_json::json;
 
-use super::{Claim, Observed, PoolPlan, claims, recovery, reference_to};
+use super::{Claim, Observed, PoolPlan, claims, recovery, reference_to, role};
 use crate::client::Record;
-use crate::controller::READY;
 use crate::entities::FloatingIp;
-use crate::ownership::{Owned, Role};
+use crate::ownership::{Owned, ResourceRole};
+use crate::reasons;
+use crate::state::{self, Holders};
 
-pub(super) const HOLDERS: &str = "holders";
-pub(super) const ROLE_PREFIX: &str = "ip-";
-/// The notes must fit into an object's annotations, whatever the claims are called.
+/// The state must fit into an object's annotations, whatever the claims are called.
 const MOST_HOLDERS: usize = 500;
 
-/// The address of each claim that has one.
-pub(super) type Holders = BTreeMap<String, String>;
-
-/// A floating IP that is the pool's to give.
-struct Stock<'a> {
+/// A floating IP that the pool may give to a claim.
+struct Candidate<'a> {
     ip: &'a Record<FloatingIp>,
     /// `None` for a pre-allocated one, which is never deleted.
-    role: Option<Role>,
+    role: Option<ResourceRole>,
 }
 
-pub(super) fn role(slot: usize) -> Role {
-    Role::new(format!("{ROLE_PREFIX}{slot}"))
-}
-
-pub(super) fn plan(pool: &OpenStackFloatingIPPool, seen: &Observed, plan: &mut PoolPlan) {
-    if let Some(wait) = &seen.takeover {
+pub(super) fn plan(pool: &OpenStackFloatingIPPool, observed: &Observed, plan: &mut PoolPlan) {
+    if let Some(wait) = &observed.takeover {
         return plan.wait(wait.reason, &wait.message);
     }
-    let Ok(mut holders) = plan.note(HOLDERS).map_or(Ok(Holders::new()), serde_json::from_str) else {
-        return plan.wait(
-            reasons::NOTES_UNREADABLE,
-            "Its note of who holds which address is damaged; put it back from a backup",
-        );
-    };
+    let mut holders = plan.state(&state::HOLDERS).unwrap_or_default();
     let reference = reference_to(pool);
-    let answers = seen.addresses.iter().filter(|address| address.spec.pool_ref == reference);
-    let answers: BTreeMap<&str, &IPAddress> =
-        answers.map(|address| (&*address.spec.claim_ref.name, address)).collect();
-    let owned = Owned::among(seen.floating_ips.iter().cloned(), &plan.identity)
-        .with_noted(pool, &seen.floating_ips)
+    let ip_addresses = observed.addresses.iter().filter(|address| address.spec.pool_ref == reference);
+    let ip_addresses: BTreeMap<&str, &IPAddress> =
+        ip_addresses.map(|address| (&*address.spec.claim_ref.name, address)).collect();
+    let owned = Owned::among(observed.floating_ips.iter().cloned(), &plan.identity)
+        .with_recorded(pool, &observed.floating_ips)
         .without_copies(pool);
     plan.record(&owned);
-    recovery::find_holders(pool, seen, &answers, &mut holders, plan);
-    let mut seekers = settle(pool, seen, &answers, &mut holders, plan);
-    let arrivals = recovery::awaits_holders(plan);
-    if let Some(message) = &arrivals {
-        for claim in seekers.drain(..) {
-            claims::refuse(claim, "PoolNotReady", message, plan);
+    recovery::find_holders(pool, observed, &ip_addresses, &mut holders, plan);
+    let mut pending = reconcile_claims(pool, observed, &ip_addresses, &mut holders, plan);
+    let restore_wait = recovery::wait_for_holders(plan);
+    if let Some(message) = &restore_wait {
+        for claim in pending.drain(..) {
+            claims::refuse(claim, claims::POOL_NOT_READY, message, plan);
             plan.wait(reasons::HOLDERS_ARRIVING, message);
         }
     }
 
-    let mut unheld = stock(pool, seen, &owned, plan);
+    let mut unheld = candidates(pool, observed, &owned, plan);
     let mut failed = pool.spec.pre_allocated_floating_ips.clone();
-    failed.retain(|address| seen.floating_ips.iter().all(|ip| ip.address != *address));
-    let given = seen.addresses.iter().filter(|address| address.spec.pool_ref.kind == reference.kind);
+    failed.retain(|address| observed.floating_ips.iter().all(|ip| ip.address != *address));
+    let given = observed.addresses.iter().filter(|address| address.spec.pool_ref.kind == reference.kind);
     let taken: BTreeSet<_> =
         holders.values().chain(given.map(|address| &address.spec.address)).cloned().collect();
-    unheld.retain(|stock| !taken.contains(&stock.ip.address));
-    // Whatever the notes say, an address that leads somewhere is in use.
+    unheld.retain(|candidate| !taken.contains(&candidate.ip.address));
+    // An address that is attached to a port is in use, whatever the state says.
     let (mut free, attached): (Vec<_>, Vec<_>) =
-        unheld.into_iter().partition(|stock| stock.ip.port_id.is_none());
+        unheld.into_iter().partition(|candidate| candidate.ip.port_id.is_none());
 
-    let served = free.len().min(seekers.len()).min(MOST_HOLDERS.saturating_sub(holders.len()));
-    for (claim, stock) in seekers.iter().zip(free.drain(..served)) {
-        holders.insert(claim.name().into(), stock.ip.address.clone());
-        claims::answer(claim, &stock.ip.address, None, plan);
+    let served = free.len().min(pending.len()).min(MOST_HOLDERS.saturating_sub(holders.len()));
+    for (claim, candidate) in pending.iter().zip(free.drain(..served)) {
+        holders.insert(claim.name().into(), candidate.ip.address.clone());
+        claims::fulfil(claim, &candidate.ip.address, None, plan);
     }
-    plan.set_note(HOLDERS, json!(holders).to_string());
-    allocate(pool, seen, &seekers[served..], holders.len(), &owned, plan);
+    plan.set_state(&state::HOLDERS, &holders);
+    allocate(pool, observed, &pending[served..], holders.len(), &owned, plan);
 
     // A claim that has only just been seen may want what is free.
-    let is_settling = seen.claims.iter().any(|Claim { object, is_paused }| {
+    let has_new_claim = observed.claims.iter().any(|Claim { object, is_paused }| {
         !is_paused && !object.has_finalizer(claims::FINALIZER) && !object.is_deleting()
     });
-    let reclaims = pool.spec.reclaim_policy == ReclaimPolicy::Delete && !is_settling && arrivals.is_none();
+    let reclaims =
+        pool.spec.reclaim_policy == ReclaimPolicy::Delete && !has_new_claim && restore_wait.is_none();
     if pool.is_deleting() || reclaims {
         let mut is_empty = true;
-        for Stock { ip, role } in free.iter().chain(&attached) {
+        for Candidate { ip, role } in free.iter().chain(&attached) {
             let Some(role) = role else { continue };
             is_empty = false;
             match &ip.port_id {
                 None => drop(plan.remove_role(&owned, role)),
                 Some(port) => plan.blocked(
-                    reasons::FLOATING_IPIN_USE,
+                    reasons::FLOATING_IP_IN_USE,
                     format!(
                         "No claim holds {}, but it is on the port {port}; detach it to have it deleted",
                         ip.address
@@ -103,17 +91,17 @@ pub(super) fn plan(pool: &OpenStackFloatingIPPool, seen: &Observed, plan: &mut P
             }
         }
         if pool.is_deleting() {
-            finish(seen, &holders, is_empty, plan);
+            finish_deletion(observed, &holders, is_empty, plan);
         }
     }
 
-    let ready = plan.verdict(READY, seen.network.is_ok() && !pool.is_deleting());
+    let ready = plan.condition(READY, observed.network.is_ok() && !pool.is_deleting());
     let status = plan.object.status.get_or_insert_default();
     status.conditions.set(ready);
-    status.claimed_ips = Some(BTreeSet::from_iter(holders.into_values()).into_iter().collect());
-    status.available_ips = Some(free.iter().map(|stock| stock.ip.address.clone()).collect());
+    status.claimed_ips = Some(holders.into_values().collect::<BTreeSet<_>>().into_iter().collect());
+    status.available_ips = Some(free.iter().map(|candidate| candidate.ip.address.clone()).collect());
     status.failed_ips = failed;
-    let network = seen.network.as_ref().ok();
+    let network = observed.network.as_ref().ok();
     status.floating_ip_network = network.map(|network| NamedResource {
         id: network.id.clone(),
         name: network.name.clone(),
@@ -121,58 +109,62 @@ pub(super) fn plan(pool: &OpenStackFloatingIPPool, seen: &Observed, plan: &mut P
     });
 }
 
-/// Looks after the claims that have an address or give one back. Returns those that are ready to get one.
-fn settle<'a>(
+/// Reconciles the claims that have an address or release one. Returns those that are ready to get one.
+fn reconcile_claims<'a>(
     pool: &OpenStackFloatingIPPool,
-    seen: &'a Observed,
-    answers: &BTreeMap<&str, &IPAddress>,
+    observed: &'a Observed,
+    ip_addresses: &BTreeMap<&str, &IPAddress>,
     holders: &mut Holders,
     plan: &mut PoolPlan,
 ) -> Vec<&'a IPAddressClaim> {
-    let mut seekers = Vec::new();
-    for claim in seen.claims.iter().filter(|claim| !claim.is_paused).map(|claim| &claim.object) {
-        let (name, answer) = (claim.name(), answers.get(claim.name()).copied());
-        let is_name_taken = answer.is_none() && seen.addresses.iter().any(|other| other.name() == name);
-        match (holders.get(name), answer) {
-            (_, Some(answer)) if claims::is_released(claim) => claims::withdraw(answer, plan),
+    let mut pending = Vec::new();
+    for claim in observed.claims.iter().filter(|claim| !claim.is_paused).map(|claim| &claim.object) {
+        let name = claim.name();
+        let ip_address = ip_addresses.get(name).copied();
+        let is_name_taken =
+            ip_address.is_none() && observed.addresses.iter().any(|other| other.name() == name);
+        match (holders.get(name), ip_address) {
+            (_, Some(ip_address)) if claims::is_released(claim) => {
+                claims::delete_ip_address(ip_address, plan)
+            }
             _ if claims::is_released(claim) => {
                 holders.remove(name);
-                claims::let_go(claim, plan);
+                claims::remove_finalizer(claim, plan);
             }
-            (None, Some(answer)) => {
+            (None, Some(ip_address)) => {
                 let message = format!(
                     "Its IPAddress says {}, which another claim holds; make it anew",
-                    answer.spec.address
+                    ip_address.spec.address
                 );
-                claims::refuse(claim, "AllocationFailed", &message, plan);
+                claims::refuse(claim, claims::ALLOCATION_FAILED, &message, plan);
             }
             _ if is_name_taken => {
                 claims::refuse(
                     claim,
-                    "AllocationFailed",
+                    claims::ALLOCATION_FAILED,
                     "Another pool's IPAddress has the claim's name",
                     plan,
                 );
             }
             (Some(address), _) => {
-                claims::watch(claim, plan);
-                claims::answer(claim, address, answer, plan);
+                claims::add_finalizer(claim, plan);
+                claims::fulfil(claim, address, ip_address, plan);
             }
             (None, None) if pool.is_deleting() => {
-                claims::let_go(claim, plan);
-                claims::refuse(claim, "PoolNotReady", "Its pool is being deleted", plan);
+                claims::remove_finalizer(claim, plan);
+                claims::refuse(claim, claims::POOL_NOT_READY, "Its pool is being deleted", plan);
             }
             (None, None) if claim.is_deleting() => {}
             (None, None) if claims::address(claim).is_some() => {
                 let message = "Another claim holds the address that it was given; make it anew";
-                claims::refuse(claim, "AllocationFailed", message, plan);
+                claims::refuse(claim, claims::ALLOCATION_FAILED, message, plan);
             }
-            (None, None) if claim.has_finalizer(claims::FINALIZER) => seekers.push(claim),
-            (None, None) => claims::watch(claim, plan),
+            (None, None) if claim.has_finalizer(claims::FINALIZER) => pending.push(claim),
+            (None, None) => claims::add_finalizer(claim, plan),
         }
     }
     let is_present = |name: &str| {
-        answers.contains_key(name) || seen.claims.iter().any(|claim| claim.object.name() == name)
+        ip_addresses.contains_key(name) || observed.claims.iter().any(|claim| claim.object.name() == name)
     };
     if restore::is_overridden(pool) {
         holders.retain(|name, _| is_present(name));
@@ -184,55 +176,61 @@ fn settle<'a>(
             format!("{address} is kept for IPAddressClaim {name}, which is missing. {remedy}"),
         );
     }
-    seekers
+    pending
 }
 
 /// The pre-allocated floating IPs, then those that the pool made.
-fn stock<'a>(
+fn candidates<'a>(
     pool: &OpenStackFloatingIPPool,
-    seen: &'a Observed,
+    observed: &'a Observed,
     owned: &'a Owned<FloatingIp>,
     plan: &mut PoolPlan,
-) -> Vec<Stock<'a>> {
+) -> Vec<Candidate<'a>> {
     let is_listed = |ip: &Record<FloatingIp>| pool.spec.pre_allocated_floating_ips.contains(&ip.address);
-    let mut stock: Vec<_> =
-        seen.floating_ips.iter().filter(|ip| is_listed(ip)).map(|ip| Stock { ip, role: None }).collect();
-    stock.sort_by_key(|stock| &stock.ip.address);
-    for role in BTreeSet::from_iter(owned.iter().map(|(role, _)| role)).into_iter().map(Role::new) {
+    let mut all: Vec<_> = observed
+        .floating_ips
+        .iter()
+        .filter(|ip| is_listed(ip))
+        .map(|ip| Candidate { ip, role: None })
+        .collect();
+    all.sort_by_key(|candidate| &candidate.ip.address);
+    let roles: BTreeSet<_> = owned.iter().map(|(role, _)| role).collect();
+    for role in roles.into_iter().map(ResourceRole::new) {
         let kept = plan.keep(owned, &role).filter(|ip| !is_listed(ip));
-        stock.extend(kept.map(|ip| Stock { ip, role: Some(role) }));
+        all.extend(kept.map(|ip| Candidate { ip, role: Some(role) }));
     }
-    stock
+    all
 }
 
-/// Makes floating IPs for the claims that none was left for. A later pass finds them and gives them out.
+/// Makes floating IPs for the claims that none was left for. A later reconcile finds them and gives them out.
 fn allocate(
     pool: &OpenStackFloatingIPPool,
-    seen: &Observed,
-    seekers: &[&IPAddressClaim],
+    observed: &Observed,
+    pending: &[&IPAddressClaim],
     held: usize,
     owned: &Owned<FloatingIp>,
     plan: &mut PoolPlan,
 ) {
-    let network = match &seen.network {
+    let network = match &observed.network {
         Ok(network) => network,
         Err(_) if pool.is_deleting() => return,
         Err(problem) => {
             plan.blocked(problem.reason, &problem.message);
-            return seekers
-                .iter()
-                .for_each(|claim| claims::refuse(claim, "PoolNotReady", &problem.message, plan));
+            for claim in pending {
+                claims::refuse(claim, claims::POOL_NOT_READY, &problem.message, plan);
+            }
+            return;
         }
     };
     let most = pool.spec.max_ips.and_then(|most| usize::try_from(most).ok()).unwrap_or(usize::MAX);
-    let (served, unserved) = seekers.split_at(most.min(MOST_HOLDERS).saturating_sub(held).min(seekers.len()));
+    let (served, unserved) = pending.split_at(most.min(MOST_HOLDERS).saturating_sub(held).min(pending.len()));
     let vacant = (0..).map(role).filter(|role| owned.chosen(pool, role).is_none());
     for (claim, role) in served.iter().zip(vacant) {
         let earlier = plan.waits().len();
         plan.ensure(owned, &role, json!({ "floating_network_id": network.id }));
         if let Some(wait) = plan.waits().get(earlier).cloned() {
-            let is_passing = matches!(wait.reason, reasons::REQUEST_IN_DOUBT | reasons::CONFIRMING_ABSENCE);
-            let reason = if is_passing { "PoolNotReady" } else { "AllocationFailed" };
+            let is_transient = matches!(wait.reason, reasons::REQUEST_IN_DOUBT | reasons::CONFIRMING_ABSENCE);
+            let reason = if is_transient { claims::POOL_NOT_READY } else { claims::ALLOCATION_FAILED };
             claims::refuse(claim, reason, &wait.message, plan);
         }
     }
@@ -246,13 +244,13 @@ fn allocate(
         ),
     };
     for claim in unserved {
-        claims::refuse(claim, "PoolExhausted", &message, plan);
+        claims::refuse(claim, claims::POOL_EXHAUSTED, &message, plan);
         plan.wait(reasons::MAX_IPS_REACHED, &message);
     }
 }
 
-fn finish(seen: &Observed, holders: &Holders, is_empty: bool, plan: &mut PoolPlan) {
-    let users = seen.claims.iter().map(|claim| &claim.object);
+fn finish_deletion(observed: &Observed, holders: &Holders, is_empty: bool, plan: &mut PoolPlan) {
+    let users = observed.claims.iter().map(|claim| &claim.object);
     let users: Vec<_> = users
         .filter(|claim| holders.contains_key(claim.name()) || claim.has_finalizer(claims::FINALIZER))
         .collect();

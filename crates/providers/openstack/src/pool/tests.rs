@@ -11,7 +11,7 @@ use crate::testing::{NOW, plan_for, reasons, record, requests, steps};
 /// A pool, with its surroundings. It carries out the plans as the engine, the API server and Neutron would.
 struct World {
     pool: OpenStackFloatingIPPool,
-    seen: Observed,
+    observed: Observed,
     made: usize,
     now: jiff::Timestamp,
 }
@@ -28,26 +28,26 @@ impl World {
         let floating_ips =
             ["listed", "unrelated"].map(|name| record(json!({ "id": name, "floating_ip_address": name })));
         let network = Ok(record(json!({ "id": "public" })));
-        let seen = Observed {
+        let observed = Observed {
             network,
             floating_ips: floating_ips.into(),
             claims: Vec::new(),
             addresses: Vec::new(),
             takeover: None,
         };
-        Self { pool: pool.unwrap(), seen, made: 0, now: NOW }
+        Self { pool: pool.unwrap(), observed, made: 0, now: NOW }
     }
 
     fn claim(&mut self, names: &[&str]) -> PoolPlan {
         for name in names {
             let object = json!({ "metadata": { "name": name, "namespace": "ns" }, "spec": { "poolRef": reference_to(&self.pool) } });
-            self.seen.claims.push(Claim { object: from_value(object).unwrap(), is_paused: false });
+            self.observed.claims.push(Claim { object: from_value(object).unwrap(), is_paused: false });
         }
         self.settle()
     }
 
     fn find(&mut self, name: &str) -> &mut Claim {
-        self.seen.claims.iter_mut().find(|claim| claim.object.name() == name).unwrap()
+        self.observed.claims.iter_mut().find(|claim| claim.object.name() == name).unwrap()
     }
 
     fn release(&mut self, name: &str) -> PoolPlan {
@@ -60,7 +60,7 @@ impl World {
         for _ in 0..100 {
             let context = Context::new(&self.pool, None, self.now);
             let mut plan = plan_for(&self.pool, &context);
-            PoolController::plan(&self.pool, &self.seen, &context, &mut plan);
+            PoolController::plan(&self.pool, &self.observed, &context, &mut plan);
             self.pool = OpenStackFloatingIPPool { status: None, ..plan.outcome() };
             match plan.steps().first() {
                 None => return plan,
@@ -79,9 +79,9 @@ impl World {
     fn write(&mut self, kind: &str, name: &str, verb: &Verb) {
         match (kind, verb) {
             ("IPAddress", Verb::Create(address)) => {
-                self.seen.addresses.push(from_value(address.clone()).unwrap())
+                self.observed.addresses.push(from_value(address.clone()).unwrap())
             }
-            ("IPAddress", Verb::Delete) => self.seen.addresses.retain(|address| address.name() != name),
+            ("IPAddress", Verb::Delete) => self.observed.addresses.retain(|address| address.name() != name),
             ("IPAddressClaim", Verb::Patch(_, patch)) => {
                 let mut claim = json!(self.find(name).object);
                 json_patch::merge(&mut claim, patch);
@@ -89,7 +89,7 @@ impl World {
                 let is_gone = |claim: &IPAddressClaim| {
                     claim.is_deleting() && claim.metadata.finalizers.iter().flatten().count() == 0
                 };
-                self.seen.claims.retain(|claim| !is_gone(&claim.object));
+                self.observed.claims.retain(|claim| !is_gone(&claim.object));
             }
             _ => panic!("an unexpected write to {kind} {name}"),
         }
@@ -97,20 +97,24 @@ impl World {
 
     fn send(&mut self, request: &crate::client::Request) {
         let Some(mut body) = request.body.clone() else {
-            return self.seen.floating_ips.retain(|ip| ip.id != request.path[1]);
+            return self.observed.floating_ips.retain(|ip| ip.id != request.path[1]);
         };
         self.made += 1;
         let name = Value::from(format!("made-{}", self.made));
         (body["floatingip"]["id"], body["floatingip"]["floating_ip_address"]) = (name.clone(), name);
-        self.seen.floating_ips.push(record(body["floatingip"].take()));
+        self.observed.floating_ips.push(record(body["floatingip"].take()));
     }
 
     fn held(&self) -> Vec<(&str, &str)> {
-        self.seen.addresses.iter().map(|address| (address.name(), address.spec.address.as_str())).collect()
+        self.observed
+            .addresses
+            .iter()
+            .map(|address| (address.name(), address.spec.address.as_str()))
+            .collect()
     }
 
     fn in_cloud(&self) -> Vec<&str> {
-        self.seen.floating_ips.iter().map(|ip| ip.id.as_str()).collect()
+        self.observed.floating_ips.iter().map(|ip| ip.id.as_str()).collect()
     }
 }
 
@@ -118,7 +122,7 @@ impl World {
 fn a_pool_that_another_management_cluster_has_too_gives_out_and_deletes_nothing() {
     let mut world = World::new("Delete", None);
     world.claim(&["a", "b"]);
-    world.seen.takeover = Some(keelwright_engine::Wait {
+    world.observed.takeover = Some(keelwright_engine::Wait {
         reason: keelwright_engine::reasons::MANAGED_ELSEWHERE,
         message: "It was taken over".into(),
     });
@@ -180,15 +184,15 @@ fn an_address_stays_with_a_claim_that_is_paused_in_use_or_missing() {
     assert_eq!(world.held()[1], ("a", "made-1"));
 
     // As after a move: no deletion was seen.
-    world.seen.claims.pop();
-    world.seen.addresses.pop();
+    world.observed.claims.pop();
+    world.observed.addresses.pop();
     assert_eq!(reasons(&world.claim(&["b"])), ["ClaimMissing"]);
     assert_eq!(world.held()[1], ("b", "made-2"));
     world.claim(&["a"]);
     assert_eq!(world.held()[2], ("a", "made-1"));
 
-    world.seen.claims.pop();
-    world.seen.addresses.pop();
+    world.observed.claims.pop();
+    world.observed.addresses.pop();
     world.pool.set_annotation(RESTORE_COMPLETE, "true");
     assert_eq!(
         (reasons(&world.settle()).len(), world.in_cloud()),
@@ -201,9 +205,9 @@ fn a_pool_from_an_older_backup_takes_no_address_that_has_an_ip_address_or_a_port
     let mut world = World::new("Delete", None);
     let old = world.pool.clone();
     world.claim(&["a", "b", "c"]);
-    world.seen.claims.pop();
-    world.seen.addresses.pop();
-    world.seen.floating_ips[3].fields.port_id = Some("port".into());
+    world.observed.claims.pop();
+    world.observed.addresses.pop();
+    world.observed.floating_ips[3].fields.port_id = Some("port".into());
     world.pool = old;
     let plan = world.claim(&["d"]);
     assert_eq!(world.held(), [("a", "listed"), ("b", "made-1"), ("d", "made-3")]);
@@ -214,9 +218,9 @@ fn a_pool_from_an_older_backup_takes_no_address_that_has_an_ip_address_or_a_port
 fn a_floating_ip_with_a_copied_mark_is_neither_given_out_nor_deleted() {
     let mut world = World::new("Delete", None);
     world.claim(&["a", "b"]);
-    let mut copy = Record { id: "copy".into(), ..world.seen.floating_ips[2].clone() };
+    let mut copy = Record { id: "copy".into(), ..world.observed.floating_ips[2].clone() };
     copy.fields.address = "copy".into();
-    world.seen.floating_ips.push(copy);
+    world.observed.floating_ips.push(copy);
     assert_eq!(world.release("b").copies, ["floating IP copy"]);
     world.claim(&["c"]);
     assert_eq!(world.held()[1], ("c", "made-2"));
@@ -230,9 +234,9 @@ fn a_deleted_pool_does_not_go_on_one_empty_list() {
     world.release("a");
     world.release("b");
     world.pool.metadata.deletion_timestamp = Some(Time(NOW));
-    let all = std::mem::take(&mut world.seen.floating_ips);
+    let all = std::mem::take(&mut world.observed.floating_ips);
     assert!(!world.settle().releases());
-    world.seen.floating_ips = all;
+    world.observed.floating_ips = all;
     assert!(world.settle().releases());
     assert_eq!(world.in_cloud(), ["listed", "unrelated"]);
 }
@@ -243,13 +247,17 @@ fn a_pool_made_again_from_its_manifest_waits_for_holders_and_takes_over_their_ad
     world.claim(&["a", "b"]);
     world.pool = World::new("Delete", None).pool;
     world.pool.metadata.uid = Some("again".into());
-    world.seen.addresses.clear();
-    world.seen.claims.iter_mut().for_each(|claim| claim.object.metadata.creation_timestamp = Some(Time(NOW)));
-    let late = world.seen.claims.remove(0);
+    world.observed.addresses.clear();
+    world
+        .observed
+        .claims
+        .iter_mut()
+        .for_each(|claim| claim.object.metadata.creation_timestamp = Some(Time(NOW)));
+    let late = world.observed.claims.remove(0);
 
     let waiting = world.claim(&["new"]);
     assert_eq!((world.held(), reasons(&waiting)), (vec![("b", "made-1")], vec!["HoldersArriving"]));
-    world.seen.claims.push(late);
+    world.observed.claims.push(late);
     world.now = waiting.recheck().unwrap();
     assert_eq!(reasons(&world.settle()).len(), 0);
     assert_eq!(
@@ -265,10 +273,10 @@ fn a_pool_made_again_from_its_manifest_waits_for_holders_and_takes_over_their_ad
 fn a_claim_cannot_make_its_pool_delete_a_floating_ip_that_no_pool_allocated() {
     for description in ["", "keelwright:cluster:api"] {
         let mut world = World::new("Delete", None);
-        world.seen.floating_ips[1].description = description.into();
+        world.observed.floating_ips[1].description = description.into();
         let metadata = json!({ "name": "a", "namespace": "ns", "annotations": { "keelwright.io/floating-ip": "ns/a=unrelated" } });
         let object = json!({ "metadata": metadata, "spec": { "poolRef": reference_to(&world.pool) } });
-        world.seen.claims.push(Claim { object: from_value(object).unwrap(), is_paused: false });
+        world.observed.claims.push(Claim { object: from_value(object).unwrap(), is_paused: false });
         world.settle();
         world.release("a");
         assert_eq!(world.in_cloud(), ["listed", "unrelated"]);

@@ -1,6 +1,6 @@
 //! The floating IP that a server claims from a pool, through the IPAM contract.
 
-use crate::reasons;
+use keelwright_api::condition_types::READY;
 use keelwright_api::ipam::{IPAddress, IPAddressClaim, IPAddressClaimSpec};
 use keelwright_api::labels;
 use keelwright_api::meta::ContractRef;
@@ -11,9 +11,9 @@ use serde_json::json;
 
 use super::{ServerPlan, ports};
 use crate::client::{Cloud, CloudError, Record, Request};
-use crate::controller::READY;
 use crate::entities::{FloatingIp, Port, Router};
 use crate::ownership::Owned;
+use crate::{finalizers, reasons};
 
 /// Keeps the pool from giving the address to another while the server has it.
 pub(super) const IN_USE: &str = "openstackmachine.infrastructure.cluster.x-k8s.io/ip-claim";
@@ -43,15 +43,20 @@ impl Claim {
             return Ok(claim);
         }
         claim.object = view.get(object.namespace(), &claim_name(object)).await?;
-        let answer = claim.object.as_ref().and_then(|claim| claim.status.as_ref()?.address_ref.as_ref());
-        let Some(answer) = answer.filter(|_| !object.is_deleting()) else { return Ok(claim) };
-        let Some(address) = view.get::<IPAddress>(object.namespace(), &answer.name).await? else {
+        if object.is_deleting() {
+            return Ok(claim);
+        }
+        let address_ref = claim.object.as_ref().and_then(|claim| claim.status.as_ref()?.address_ref.as_ref());
+        let Some(address_ref) = address_ref else { return Ok(claim) };
+        let Some(address) = view.get::<IPAddress>(object.namespace(), &address_ref.name).await? else {
             return Ok(claim);
         };
         claim.floating_ip = cloud.list(&[("floating_ip_address", &address.spec.address)]).await?.pop();
         claim.address = Some(address.spec.address);
         let unattached = claim.floating_ip.as_ref().filter(|ip| ip.port_id.is_none());
-        if let Some(ip) = unattached.filter(|_| object.spec.options.ports.len() > 1) {
+        if let Some(ip) = unattached
+            && object.spec.options.ports.len() > 1
+        {
             for port in ports::roles(object).iter().filter_map(|role| ports.chosen(object, role)) {
                 if is_routed(port, &ip.floating_network_id, cloud).await? {
                     claim.routed_port = Some(port.id.clone());
@@ -75,7 +80,7 @@ impl Claim {
             return None;
         };
         if !claim.has_finalizer(IN_USE) && !claim.is_deleting() {
-            plan.update(claim, |claim| claim.metadata.finalizers.get_or_insert_default().push(IN_USE.into()));
+            plan.update(claim, |claim| finalizers::add(claim, IN_USE));
         }
         match &self.address {
             Some(address) if self.floating_ip.is_none() => plan.blocked(
@@ -106,7 +111,7 @@ impl Claim {
             Some(holder) if ports.iter().any(|port| port.id == *holder) => return true,
             // Neutron would move it without complaint.
             Some(holder) => plan.blocked(
-                reasons::FLOATING_IPIN_USE,
+                reasons::FLOATING_IP_IN_USE,
                 format!(
                     "The floating IP {} is on the port {holder} of something else; detach it",
                     ip.address
@@ -120,11 +125,9 @@ impl Claim {
         false
     }
 
-    pub(super) fn give_back(&self, plan: &mut ServerPlan) {
+    pub(super) fn release(&self, plan: &mut ServerPlan) {
         let Some(claim) = &self.object else { return };
-        plan.update(claim, |claim| {
-            claim.metadata.finalizers.iter_mut().for_each(|all| all.retain(|name| name != IN_USE));
-        });
+        plan.update(claim, |claim| finalizers::remove(claim, IN_USE));
         plan.delete(claim);
     }
 }

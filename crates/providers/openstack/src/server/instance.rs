@@ -2,53 +2,40 @@
 
 use std::collections::BTreeMap;
 
-use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::openstack::{HintType, OpenStackServer};
 use keelwright_object::ApiObject;
 use reqwest::Method;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::ServerPlan;
-use super::blueprint::Blueprint;
+use super::resolved_spec::ResolvedSpec;
 use crate::client::{Entity, Record, Request};
 use crate::compute::Server;
 use crate::entities::Port;
-use crate::ownership::{Owned, Role};
+use crate::ownership::{Owned, ResourceRole};
 use crate::plan::SLOW_RETRY;
+use crate::reasons;
+use crate::state::{self, BuildFailure};
 
-// What the server is made from. These notes are stored before anything is made.
-pub(super) const FLAVOR: &str = "flavor";
-pub(super) const IMAGE: &str = "image";
-pub(super) const SERVER_GROUP: &str = "server-group";
-
-const STARTED: &str = "started";
-const FAILURE: &str = "failure";
 const LONGEST_RETRY: SignedDuration = SignedDuration::from_mins(15);
 
-/// The latest server that Nova could not build.
-#[derive(Default, Serialize, Deserialize)]
-struct Failure {
-    server: String,
-    count: u32,
-    retry_at: i64,
+fn last_failure(plan: &ServerPlan) -> BuildFailure {
+    plan.state(&state::BUILD_FAILURE).unwrap_or_default()
 }
 
-impl Failure {
-    fn noted(plan: &ServerPlan) -> Self {
-        plan.note(FAILURE).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
-    }
+fn has_started(plan: &ServerPlan) -> bool {
+    plan.state(&state::STARTED) == Some(true)
 }
 
-pub(super) fn role() -> Role {
-    Role::new("server")
+pub(crate) fn role() -> ResourceRole {
+    ResourceRole::new("server")
 }
 
-/// With no server there, the ID of the one that should be.
+/// Called when no server is found. Returns the ID of the recorded one, unless that failed to build and can be replaced.
 pub(super) fn lost(servers: &Owned<Server>, plan: &mut ServerPlan) -> Option<String> {
-    let last = plan.last_kept::<Server>(&role())?.to_owned();
-    if plan.note(STARTED).is_some() || Failure::noted(plan).server != last {
+    let last = plan.last_kept::<Server>(&role())?;
+    if has_started(plan) || last_failure(plan).server != last {
         return Some(last);
     }
     plan.remove_role(servers, &role());
@@ -57,14 +44,14 @@ pub(super) fn lost(servers: &Owned<Server>, plan: &mut ServerPlan) -> Option<Str
 
 pub(super) fn create(
     object: &OpenStackServer,
-    blueprint: &Blueprint,
+    resolved_spec: &ResolvedSpec,
     ports: &[&Record<Port>],
     disks: Vec<Value>,
     plan: &mut ServerPlan,
 ) {
-    // Nova may not have let go of it yet. Or a server that we cannot find has it, and there must be no second.
+    // Either Nova has not freed the port yet, or it belongs to a server that we cannot find and must not duplicate.
     if let Some(port) = ports.iter().find(|port| !port.device_id.is_empty()) {
-        let has_failed_server = port.device_id == Failure::noted(plan).server;
+        let has_failed_server = port.device_id == last_failure(plan).server;
         if has_failed_server && plan.last_kept::<Server>(&role()).is_none() {
             // That server is gone for certain, and Nova does not try again to free its ports.
             return plan.send(Request::update(port, json!({ "device_id": "", "device_owner": "" })));
@@ -79,13 +66,13 @@ pub(super) fn create(
         options.server_metadata.iter().map(|entry| (&entry.key, &entry.value)).collect();
     let fields = json!({
         "name": object.name(),
-        "flavorRef": blueprint.flavor,
-        "imageRef": options.root_volume.is_none().then_some(&blueprint.image),
-        "networks": Vec::from_iter(ports.iter().map(|port| json!({ "port": port.id }))),
+        "flavorRef": resolved_spec.flavor,
+        "imageRef": options.root_volume.is_none().then_some(&resolved_spec.image),
+        "networks": ports.iter().map(|port| json!({ "port": port.id })).collect::<Vec<_>>(),
         "block_device_mapping_v2": disks,
         "availability_zone": object.spec.availability_zone.as_ref().filter(|zone| !zone.is_empty()),
         "key_name": options.ssh_key_name.as_ref().filter(|name| !name.is_empty()),
-        "user_data": blueprint.user_data,
+        "user_data": resolved_spec.user_data,
         "config_drive": options.config_drive,
         "metadata": metadata,
         "tags": options.tags,
@@ -99,7 +86,7 @@ pub(super) fn create(
                 HintType::String => json!(hint.value.string),
             };
         }
-        if let Some(group) = &blueprint.server_group {
+        if let Some(group) = &resolved_spec.server_group {
             body["os:scheduler_hints"]["group"] = group.clone().into();
         }
     }
@@ -115,15 +102,15 @@ pub(super) fn follow(
 ) -> bool {
     let is_running = matches!(server.status.as_str(), "ACTIVE" | "MIGRATING" | "PASSWORD");
     if is_running || server.launched_at.is_some() {
-        plan.set_note(STARTED, "true");
-        plan.remove_note(FAILURE);
+        plan.set_state(&state::STARTED, &true);
+        plan.clear_state(&state::BUILD_FAILURE);
     }
     let fault = server.fault.message.trim().trim_end_matches('.');
-    let has_never_started = plan.note(STARTED).is_none();
+    let has_never_started = !has_started(plan);
     match server.status.as_str() {
         _ if is_running => {}
         "ERROR" if has_never_started => retry(server, fault, servers, now, plan),
-        "SOFT_DELETED" | "DELETED" if has_never_started && Failure::noted(plan).server == server.id => {
+        "SOFT_DELETED" | "DELETED" if has_never_started && last_failure(plan).server == server.id => {
             retry(server, fault, servers, now, plan);
         }
         "BUILD" | "REBUILD" | "REBOOT" | "HARD_REBOOT" | "RESIZE" | "REVERT_RESIZE" => {
@@ -149,12 +136,13 @@ fn retry(
     now: Timestamp,
     plan: &mut ServerPlan,
 ) {
-    let mut failure = Failure::noted(plan);
+    let mut failure = last_failure(plan);
     if failure.server != server.id {
         let delay = LONGEST_RETRY.min(SLOW_RETRY * (1 << failure.count.min(4)));
         let retry_at = now.as_second() + delay.as_secs();
-        failure = Failure { server: server.id.clone(), count: failure.count.saturating_add(1), retry_at };
-        plan.set_note(FAILURE, json!(failure).to_string());
+        failure =
+            BuildFailure { server: server.id.clone(), count: failure.count.saturating_add(1), retry_at };
+        plan.set_state(&state::BUILD_FAILURE, &failure);
     }
     let fault = if fault.is_empty() { "no reason was given" } else { fault };
     plan.wait(

@@ -1,25 +1,25 @@
 //! A server's ports and trunks.
 
-use crate::reasons;
 use keelwright_api::openstack::{AddressPair, OpenStackServer, PortSpec, ResolvedFixedIp, ResolvedPort};
-use keelwright_engine::state;
 use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
-use super::blueprint::{Blueprint, PortTarget};
-use super::{Observed, ServerPlan, instance};
+use super::resolved_spec::{PortTarget, ResolvedSpec};
+use super::{Observed, ServerPlan};
 use crate::client::{Cloud, CloudError, Record, Request, Service};
 use crate::entities::{Port, PortAddressPair, Trunk};
-use crate::ownership::{Owned, Role};
+use crate::ownership::{Owned, ResourceRole};
+use crate::{reasons, state};
 
 pub(super) const TRUNKS: &str = "trunk";
 
 /// A port and its trunk have the same role.
-fn role(index: usize, port: &PortSpec) -> Role {
-    Role::new(format!("port-{index}")).described(port.options.description.as_deref().unwrap_or_default())
+fn role(index: usize, port: &PortSpec) -> ResourceRole {
+    ResourceRole::new(format!("port-{index}"))
+        .described(port.options.description.as_deref().unwrap_or_default())
 }
 
-pub(super) fn roles(object: &OpenStackServer) -> Vec<Role> {
+pub(crate) fn roles(object: &OpenStackServer) -> Vec<ResourceRole> {
     object.spec.options.ports.iter().enumerate().map(|(index, port)| role(index, port)).collect()
 }
 
@@ -27,7 +27,7 @@ fn has_trunk(object: &OpenStackServer, port: &PortSpec) -> bool {
     port.options.trunk.or(object.spec.options.trunk) == Some(true)
 }
 
-pub(super) fn wants_trunks(object: &OpenStackServer) -> bool {
+pub(crate) fn wants_trunks(object: &OpenStackServer) -> bool {
     object.spec.options.ports.iter().any(|port| has_trunk(object, port))
 }
 
@@ -39,33 +39,36 @@ pub(super) async fn observe_trunks(
     object: &OpenStackServer,
     cloud: &Cloud,
 ) -> Result<Owned<Trunk>, CloudError> {
-    let has_begun = state::note(object, instance::FLAVOR).is_some();
-    match wants_trunks(object) && (has_begun || has_extension(cloud, TRUNKS).await?) {
-        true => cloud.owned(object, &roles(object)).await,
-        false => Ok(Owned::default()),
+    let has_begun = state::FLAVOR.of(object).is_some();
+    if wants_trunks(object) && (has_begun || has_extension(cloud, TRUNKS).await?) {
+        cloud.owned(object, &roles(object)).await
+    } else {
+        Ok(Owned::default())
     }
 }
 
-/// Keeps the ports and trunks in order and, given a blueprint, makes those that are missing. Returns the
+/// Keeps the ports and trunks in order and, given a resolved spec, makes those that are missing. Returns the
 /// ports if nothing is missing.
 pub(super) fn plan<'a>(
     object: &OpenStackServer,
-    seen: &'a Observed,
-    blueprint: Option<&Blueprint>,
+    observed: &'a Observed,
+    resolved_spec: Option<&ResolvedSpec>,
     plan: &mut ServerPlan,
 ) -> Option<Vec<&'a Record<Port>>> {
     let mut ports = Vec::new();
     for (index, spec) in object.spec.options.ports.iter().enumerate() {
         let role = role(index, spec);
         let name = format!("{}-{}", object.name(), spec.name_suffix.clone().unwrap_or(index.to_string()));
-        let port = match blueprint.and_then(|blueprint| Some((blueprint, blueprint.ports.get(index)?))) {
-            Some((blueprint, target)) => {
-                plan.ensure(&seen.ports, &role, fields(&name, spec, target, blueprint))
+        let port = match resolved_spec
+            .and_then(|resolved_spec| Some((resolved_spec, resolved_spec.ports.get(index)?)))
+        {
+            Some((resolved_spec, target)) => {
+                plan.ensure(&observed.ports, &role, fields(&name, spec, target, resolved_spec))
             }
-            None => plan.keep(&seen.ports, &role),
+            None => plan.keep(&observed.ports, &role),
         };
         let Some(port) = port else {
-            if !seen.servers.is_empty() {
+            if !observed.servers.is_empty() {
                 plan.blocked(
                     reasons::PORT_LOST,
                     format!("The port {name} was deleted by someone else; replace the machine"),
@@ -77,9 +80,9 @@ pub(super) fn plan<'a>(
         plan.tag(port, &tags);
         allow_addresses(index, spec, port, plan);
         if has_trunk(object, spec) {
-            let trunk = match blueprint {
-                Some(_) => plan.ensure(&seen.trunks, &role, json!({ "name": name, "port_id": port.id })),
-                None => plan.keep(&seen.trunks, &role),
+            let trunk = match resolved_spec {
+                Some(_) => plan.ensure(&observed.trunks, &role, json!({ "name": name, "port_id": port.id })),
+                None => plan.keep(&observed.trunks, &role),
             };
             let Some(trunk) = trunk else { continue };
             plan.tag(trunk, &tags);
@@ -89,7 +92,7 @@ pub(super) fn plan<'a>(
     (ports.len() == object.spec.options.ports.len()).then_some(ports)
 }
 
-fn fields(name: &str, spec: &PortSpec, target: &PortTarget, blueprint: &Blueprint) -> Value {
+fn fields(name: &str, spec: &PortSpec, target: &PortTarget, resolved_spec: &ResolvedSpec) -> Value {
     let options = &spec.options;
     let unless_empty = |list: Vec<Value>| Some(list).filter(|list| !list.is_empty());
     let fixed_ip = |ip: &ResolvedFixedIp| json!({ "subnet_id": ip.subnet, "ip_address": ip.ip_address });
@@ -110,7 +113,7 @@ fn fields(name: &str, spec: &PortSpec, target: &PortTarget, blueprint: &Blueprin
         fields["binding:profile"]["capabilities"] = json!(["switchdev"]);
     }
     match options.profile.trusted_vf {
-        Some(true) if blueprint.has_trusted_attribute => fields["trusted"] = true.into(),
+        Some(true) if resolved_spec.has_trusted_attribute => fields["trusted"] = true.into(),
         Some(true) => fields["binding:profile"]["trusted"] = true.into(),
         _ => {}
     }
@@ -120,7 +123,7 @@ fn fields(name: &str, spec: &PortSpec, target: &PortTarget, blueprint: &Blueprin
     fields
 }
 
-/// Without port security every address is allowed, and Neutron refuses to be told of some.
+/// Without port security every address is allowed, and Neutron refuses a list of pairs.
 fn pairs(spec: &PortSpec) -> &[AddressPair] {
     if spec.options.enable_port_security == Some(false) { &[] } else { &spec.options.allowed_address_pairs }
 }
@@ -134,9 +137,9 @@ fn pair_fields(pair: &AddressPair) -> Value {
 
 /// The cloud controller manager adds pairs for pod routes, so only those that the spec once had are removed.
 fn allow_addresses(index: usize, spec: &PortSpec, port: &Record<Port>, plan: &mut ServerPlan) {
-    let (wanted, note) = (pairs(spec), format!("address-pairs/{index}"));
-    let mut ours: Vec<AddressPair> =
-        plan.note(&note).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let wanted = pairs(spec);
+    let field = state::ADDRESS_PAIRS.at(index);
+    let mut ours = plan.state(&field).unwrap_or_default();
     let is = |pair: &AddressPair, found: &PortAddressPair| {
         let mac = pair.mac_address.as_ref().unwrap_or(&port.mac_address);
         pair.ip_address.eq_ignore_ascii_case(&found.ip_address)
@@ -151,12 +154,14 @@ fn allow_addresses(index: usize, spec: &PortSpec, port: &Record<Port>, plan: &mu
         ours.clear();
     } else {
         let all = kept.into_iter().map(|found| json!(found)).chain(missing.into_iter().map(pair_fields));
-        plan.send(Request::update(port, json!({ "allowed_address_pairs": Vec::from_iter(all) })));
+        plan.send(Request::update(port, json!({ "allowed_address_pairs": all.collect::<Vec<_>>() })));
         ours.retain(|pair| !wanted.contains(pair));
     }
-    match [&ours, wanted].concat() {
-        all if all.is_empty() => plan.remove_note(&note),
-        all => plan.set_note(&note, json!(all).to_string()),
+    ours.extend_from_slice(wanted);
+    if ours.is_empty() {
+        plan.clear_state(&field);
+    } else {
+        plan.set_state(&field, &ours);
     }
 }
 

@@ -1,8 +1,7 @@
-//! Whether the project has room for what is still to be made. The services have the last word.
+//! Whether the project has room for what is still to be made. The services may still refuse.
 
 use std::collections::BTreeMap;
 
-use crate::reasons;
 use keelwright_api::openstack::OpenStackServer;
 use keelwright_engine::Wait;
 use serde_json::Value;
@@ -11,6 +10,7 @@ use super::{Observed, ports, volumes};
 use crate::client::Service::{self, Compute, Network, Volume};
 use crate::client::{Cloud, CloudError};
 use crate::compute::Flavor;
+use crate::reasons;
 
 /// An amount of one resource, and where its service reports the limit and the use.
 pub(super) struct Demand {
@@ -21,14 +21,14 @@ pub(super) struct Demand {
     used: String,
 }
 
-pub(super) fn demands(object: &OpenStackServer, flavor: &Flavor, seen: &Observed) -> Vec<Demand> {
+pub(super) fn demands(object: &OpenStackServer, flavor: &Flavor, observed: &Observed) -> Vec<Demand> {
     let absolute = |service, unit, amount, limit: &str, used: &str| {
         let pointer = |name| format!("/limits/absolute/{name}");
         Demand { service, unit, amount, limit: pointer(limit), used: pointer(used) }
     };
-    let ports = ports::roles(object).into_iter().filter(|role| seen.ports.chosen(object, role).is_none());
+    let ports = ports::roles(object).into_iter().filter(|role| observed.ports.chosen(object, role).is_none());
     let mut volumes = volumes::wanted(object);
-    volumes.retain(|volume| seen.volumes.chosen(object, &volume.role).is_none());
+    volumes.retain(|volume| observed.volumes.chosen(object, &volume.role).is_none());
     let gib = volumes.iter().map(|volume| i64::from(volume.size_gib)).sum();
     let (limit, used) = ("/quota/port/limit".into(), "/quota/port/used".into());
     let mut demands = vec![
@@ -43,7 +43,7 @@ pub(super) fn demands(object: &OpenStackServer, flavor: &Flavor, seen: &Observed
     demands
 }
 
-/// Each service's report. That of a service which keeps it from us is null.
+/// Each service's report. It is null if the service refuses to give it.
 pub(super) async fn observe(
     demands: &[Demand],
     cloud: &Cloud,

@@ -1,38 +1,39 @@
 //! A server's disks.
 
-use crate::reasons;
 use keelwright_api::openstack::{
     BlockDevice, BlockDeviceType, OpenStackServer, RootVolume, VolumeOptions, VolumeZoneSource,
 };
-use keelwright_engine::state;
 use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
-use super::{ServerPlan, instance};
+use super::ServerPlan;
 use crate::client::{Cloud, CloudError, Record, Service};
 use crate::compute::Volume;
-use crate::ownership::{Owned, Role};
+use crate::ownership::{Owned, ResourceRole};
+use crate::reasons;
+use crate::state::{self, VolumeFailure};
 
 /// How long a volume that Cinder failed to make must stay so before it is replaced.
 const RETRY_SECONDS: i64 = 300;
 
 /// A disk that Cinder keeps.
-pub(super) struct Wanted<'a> {
-    pub(super) role: Role,
+pub(super) struct WantedVolume<'a> {
+    pub(super) role: ResourceRole,
     pub(super) size_gib: i32,
     name: &'a str,
     options: &'a VolumeOptions,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> WantedVolume<'a> {
     fn root(root: &'a RootVolume) -> Self {
-        let (name, options) = (RootVolume::NAME, &root.options);
-        Self { role: Role::new(name), size_gib: root.size_gib, name, options }
+        let name = RootVolume::NAME;
+        let options = &root.options;
+        Self { role: ResourceRole::new(name), size_gib: root.size_gib, name, options }
     }
 
     fn additional((index, device): (usize, &'a BlockDevice)) -> Option<Self> {
         (device.storage.type_ == BlockDeviceType::Volume).then(|| Self {
-            role: Role::new(format!("disk-{index}")),
+            role: ResourceRole::new(format!("disk-{index}")),
             size_gib: device.size_gib,
             name: &device.name,
             options: &device.storage.volume,
@@ -60,7 +61,7 @@ impl<'a> Wanted<'a> {
         });
         let volume = plan.ensure(volumes, &self.role, fields)?;
         if volume.status != "error" {
-            plan.remove_note(&self.failure_note());
+            plan.clear_state(&state::VOLUME_FAILURES.at(self.role.name()));
         }
         match volume.status.as_str() {
             "available" => return Some(volume.id.clone()),
@@ -76,9 +77,11 @@ impl<'a> Wanted<'a> {
 
     /// No server has run from it, so it holds nothing yet. It stays for a while, to be looked at.
     fn retry(&self, volume: &Record<Volume>, volumes: &Owned<Volume>, plan: &mut ServerPlan) {
-        let (note, prefix, now) = (self.failure_note(), format!("{} ", volume.id), plan.now.as_second());
-        let since = plan.note(&note).and_then(|text| text.strip_prefix(&prefix)?.parse().ok()).unwrap_or(now);
-        plan.set_note(&note, format!("{prefix}{since}"));
+        let field = state::VOLUME_FAILURES.at(self.role.name());
+        let now = plan.now.as_second();
+        let known = plan.state(&field).filter(|failure| failure.volume == volume.id);
+        let since = known.map_or(now, |failure| failure.since);
+        plan.set_state(&field, &VolumeFailure { volume: volume.id.clone(), since });
         let message =
             format!("Cinder could not make the {volume}. It will be replaced; delete it to retry sooner");
         plan.blocked(reasons::VOLUME_FAILED, message);
@@ -86,24 +89,21 @@ impl<'a> Wanted<'a> {
             plan.remove_role(volumes, &self.role);
         }
     }
-
-    fn failure_note(&self) -> String {
-        format!("volume-failure/{}", self.role.name())
-    }
 }
 
-pub(super) fn wanted(object: &OpenStackServer) -> Vec<Wanted<'_>> {
+pub(super) fn wanted(object: &OpenStackServer) -> Vec<WantedVolume<'_>> {
     let options = &object.spec.options;
-    let additional = options.additional_block_devices.iter().enumerate().filter_map(Wanted::additional);
-    options.root_volume.iter().map(Wanted::root).chain(additional).collect()
+    let additional = options.additional_block_devices.iter().enumerate().filter_map(WantedVolume::additional);
+    options.root_volume.iter().map(WantedVolume::root).chain(additional).collect()
 }
 
 pub(super) async fn observe(object: &OpenStackServer, cloud: &Cloud) -> Result<Owned<Volume>, CloudError> {
     let roles: Vec<_> = wanted(object).into_iter().map(|volume| volume.role).collect();
-    // A cloud without Cinder has no volumes, but one whose catalog has lost Cinder still has them.
-    match state::note(object, instance::FLAVOR).is_some() || cloud.offers(Service::Volume).await? {
-        true => cloud.owned(object, &roles).await,
-        false => Ok(Owned::default()),
+    // Once creation has begun there may be volumes, even if Cinder has since left the catalog.
+    if state::FLAVOR.of(object).is_some() || cloud.offers(Service::Volume).await? {
+        cloud.owned(object, &roles).await
+    } else {
+        Ok(Owned::default())
     }
 }
 
@@ -123,16 +123,16 @@ pub(super) fn plan(
             "delete_on_termination": true,
         })
     };
-    let mut attach = |wanted: Wanted, image, boot_index| {
+    let mut attach = |wanted: WantedVolume, image, boot_index| {
         Some(disk("volume", "volume", Some(&wanted.ensure(object, image, volumes, plan)?), boot_index))
     };
     let options = &object.spec.options;
     let mut disks = vec![match &options.root_volume {
-        Some(root) => attach(Wanted::root(root), Some(image), 0),
+        Some(root) => attach(WantedVolume::root(root), Some(image), 0),
         None => Some(disk("image", "local", Some(image), 0)),
     }];
     for (index, device) in options.additional_block_devices.iter().enumerate() {
-        let mut next = match Wanted::additional((index, device)) {
+        let mut next = match WantedVolume::additional((index, device)) {
             Some(wanted) => attach(wanted, None, -1),
             None => Some(disk("blank", "local", None, -1)),
         };

@@ -1,8 +1,8 @@
 use serde_json::json;
 
-use crate::client::{Profile, Service};
+use crate::client::{Profile, ProfileError, Service};
 
-fn parse(entry: &str) -> Result<Profile, String> {
+fn parse(entry: &str) -> Result<Profile, ProfileError> {
     Profile::parse(format!("clouds:\n  c: {entry}").as_bytes(), "c", None, Some(b"\n"))
 }
 
@@ -40,7 +40,7 @@ fn a_bad_file_is_refused_by_its_cause_and_never_quoted() {
         (format!("{{interface: x8675309, auth: {{{user}}}}}"), "interface other than"),
         (format!("{{cert: /8675309, auth: {{{user}}}}}"), "client certificates are not supported"),
     ] {
-        let error = parse(&entry).err().unwrap();
+        let error = parse(&entry).err().unwrap().to_string();
         assert!(error.contains(cause) && !error.contains("8675309"), "{entry}: {error}");
     }
 }

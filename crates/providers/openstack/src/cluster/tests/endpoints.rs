@@ -1,5 +1,5 @@
 use super::*;
-use crate::cluster::floating::Request;
+use crate::cluster::floating::RequestedAddress;
 
 #[test]
 fn with_no_route_nothing_is_made_until_a_router_is_added() {
@@ -10,99 +10,104 @@ fn with_no_route_nothing_is_made_until_a_router_is_added() {
             "create load balancer k8s-clusterapi-cluster-ns-a-kubeapi",
         ),
     ] {
-        let mut scene = Scene::on_network_of("p", spec);
+        let mut fixture = Fixture::on_network_of("p", spec);
         let elsewhere = json!({ "id": "r", "external_gateway_info": { "network_id": "another" } });
         for routes in [vec![], vec![(record(interface("r")), Some(record(elsewhere)))]] {
-            scene.observed.routes = Routes(routes);
-            let message = scene.only_waits("NoRouteToExternalNetwork");
+            fixture.observed.routes = Routes(routes);
+            let message = fixture.only_waits("NoRouteToExternalNetwork");
             for part in ["subnet nodes (s)", "network public (x)", "Add such a router", "enableFloatingIP"] {
                 assert!(message.contains(part), "{message}");
             }
-            assert_eq!(scene.plan().recheck(), Some(NOW + crate::plan::SLOW_RETRY));
+            assert_eq!(fixture.plan().recheck(), Some(NOW + crate::plan::SLOW_RETRY));
         }
-        assert_eq!(scene.routed().steps(), [first_step]);
+        assert_eq!(fixture.routed().steps(), [first_step]);
     }
 }
 
 #[test]
 fn a_route_that_cannot_be_seen_is_tried_with_a_port() {
-    let mut hidden_router = Scene::on_network_of("p", json!({}));
+    let mut hidden_router = Fixture::on_network_of("p", json!({}));
     hidden_router.observed.routes = Routes(vec![(record(interface("r")), None)]);
-    for mut scene in [hidden_router, Scene::on_network_of("another", json!({}))] {
-        assert_eq!(scene.sent()["fixed_ips"], json!([{ "subnet_id": "s" }]));
-        scene.observed.made.probes = ours("route-probe", json!({ "id": "probe" }));
-        assert_eq!(scene.sent()["port_id"], "probe");
-        scene.observed.made.floating_ips = ours("api", json!({ "id": "f", "port_id": "probe" }));
-        assert_eq!((scene.steps(), scene.is_ready()), (vec!["delete port probe".into()], false));
+    for mut fixture in [hidden_router, Fixture::on_network_of("another", json!({}))] {
+        assert_eq!(fixture.sent()["fixed_ips"], json!([{ "subnet_id": "s" }]));
+        fixture.observed.owned.probes = ours("route-probe", json!({ "id": "probe" }));
+        assert_eq!(fixture.sent()["port_id"], "probe");
+        fixture.observed.owned.floating_ips = ours("api", json!({ "id": "f", "port_id": "probe" }));
+        assert_eq!((fixture.steps(), fixture.is_ready()), (vec!["delete port probe".into()], false));
     }
 }
 
 #[test]
 fn the_load_balancer_s_floating_ip_is_created_on_its_port() {
-    let mut scene = Scene::settled(json!({}));
-    scene.observed.made.floating_ips = Owned::default();
+    let mut fixture = Fixture::settled(json!({}));
+    fixture.observed.owned.floating_ips = Owned::default();
     assert_eq!(
-        scene.sent(),
+        fixture.sent(),
         json!({ "floating_network_id": "x", "port_id": "vip", "description": "keelwright:id:api" })
     );
     // The endpoint is in every certificate, so only the same address will do for one that was lost.
-    scene.observed.api_address = Request::New("203.0.113.7".into());
-    assert_eq!(scene.sent()["floating_ip_address"], "203.0.113.7");
+    fixture.observed.api_address = RequestedAddress::New("203.0.113.7".into());
+    assert_eq!(fixture.sent()["floating_ip_address"], "203.0.113.7");
 }
 
 #[test]
 fn the_user_s_floating_ip_is_attached_but_never_taken_from_another_port() {
-    let mut scene = Scene::settled(json!({ "apiServer": { "floatingIP": "203.0.113.9" } }));
-    scene.observed.made.floating_ips = Owned::default();
+    let mut fixture = Fixture::settled(json!({ "apiServer": { "floatingIP": "203.0.113.9" } }));
+    fixture.observed.owned.floating_ips = Owned::default();
     let on = |port: Option<&str>| {
-        Request::Held(record(json!({ "id": "u", "floating_ip_address": "203.0.113.9", "port_id": port })))
+        RequestedAddress::Held(record(
+            json!({ "id": "u", "floating_ip_address": "203.0.113.9", "port_id": port }),
+        ))
     };
-    scene.observed.api_address = on(None);
-    assert_eq!(scene.sent(), json!({ "port_id": "vip" }));
-    scene.observed.api_address = on(Some("theirs"));
-    assert!(scene.only_waits("FloatingIPInUse").contains("theirs"));
-    scene.observed.api_address = on(Some("vip"));
-    assert!(scene.steps().is_empty() && scene.is_ready());
+    fixture.observed.api_address = on(None);
+    assert_eq!(fixture.sent(), json!({ "port_id": "vip" }));
+    fixture.observed.api_address = on(Some("theirs"));
+    assert!(fixture.only_waits("FloatingIPInUse").contains("theirs"));
+    fixture.observed.api_address = on(Some("vip"));
+    assert!(fixture.steps().is_empty() && fixture.is_ready());
 }
 
 #[test]
 fn the_conditions_clear_once_dns_or_octavia_is_back() {
-    let healthy = Scene::settled(json!({ "controlPlaneEndpoint": { "host": "api.example", "port": 6443 } }));
-    let mut without_dns = Scene { object: healthy.object.clone(), ..Scene::settled(json!({})) };
-    without_dns.observed.made.floating_ips = Owned::default();
-    without_dns.observed.api_address =
-        Request::Unresolved(Wait { reason: crate::reasons::ENDPOINT_UNRESOLVED, message: String::new() });
-    let mut failed = Scene { object: healthy.object.clone(), ..Scene::settled(json!({})) };
-    failed.observed.made.balancers = ours("api", balancer("ERROR"));
+    let healthy =
+        Fixture::settled(json!({ "controlPlaneEndpoint": { "host": "api.example", "port": 6443 } }));
+    let mut without_dns = Fixture { object: healthy.object.clone(), ..Fixture::settled(json!({})) };
+    without_dns.observed.owned.floating_ips = Owned::default();
+    without_dns.observed.api_address = RequestedAddress::Unresolved(Wait {
+        reason: crate::reasons::ENDPOINT_UNRESOLVED,
+        message: String::new(),
+    });
+    let mut failed = Fixture { object: healthy.object.clone(), ..Fixture::settled(json!({})) };
+    failed.observed.owned.balancers = ours("api", balancer("ERROR"));
     for (broken, reason) in [(without_dns, "EndpointUnresolved"), (failed, "LoadBalancerFailed")] {
         broken.only_waits(reason);
         assert!(!broken.is_ready() && broken.plan().recheck().is_some());
-        let healed = Scene { object: broken.plan().outcome(), ..Scene::settled(json!({})) };
+        let healed = Fixture { object: broken.plan().outcome(), ..Fixture::settled(json!({})) };
         assert_eq!(healed.status(), healthy.status());
     }
 }
 
 #[test]
 fn octavia_gets_one_change_at_a_time_and_none_while_it_is_busy() {
-    let mut scene =
-        Scene::settled(json!({ "apiServer": { "managedLoadBalancer": { "additionalPorts": [80, 443] } } }));
-    assert_eq!(scene.steps(), ["create listener api-80"]);
-    scene.observed.made.balancers = ours("api", balancer("PENDING_UPDATE"));
-    scene.only_waits("WaitingForLoadBalancer");
+    let mut fixture =
+        Fixture::settled(json!({ "apiServer": { "managedLoadBalancer": { "additionalPorts": [80, 443] } } }));
+    assert_eq!(fixture.steps(), ["create listener api-80"]);
+    fixture.observed.owned.balancers = ours("api", balancer("PENDING_UPDATE"));
+    fixture.only_waits("WaitingForLoadBalancer");
     // A machine that adds its member makes it busy too.
-    scene.object.spec.api_server.managed_load_balancer = Some(Default::default());
-    assert!(scene.is_ready() && scene.plan().waits().is_empty());
+    fixture.object.spec.api_server.managed_load_balancer = Some(Default::default());
+    assert!(fixture.is_ready() && fixture.plan().waits().is_empty());
 }
 
 #[test]
 fn allowed_ranges_admit_the_nodes_too_and_hold_from_a_listener_s_first_moment() {
-    let mut scene = Scene::settled(
+    let mut fixture = Fixture::settled(
         json!({ "apiServer": { "managedLoadBalancer": { "allowedCIDRs": ["192.0.2.5/24", "198.51.100.1"] } } }),
     );
     let allowed = json!(["10.6.0.0/24", "192.0.2.0/24", "198.51.100.1/32", "203.0.113.2/32"]);
-    assert_eq!(scene.sent(), json!({ "allowed_cidrs": allowed }));
-    scene.observed.balancer.listeners.clear();
-    assert_eq!(scene.sent()["allowed_cidrs"], allowed);
+    assert_eq!(fixture.sent(), json!({ "allowed_cidrs": allowed }));
+    fixture.observed.balancer.listeners.clear();
+    assert_eq!(fixture.sent()["allowed_cidrs"], allowed);
 }
 
 #[test]
@@ -111,10 +116,10 @@ fn an_address_of_the_user_s_needs_no_resource() {
         (json!({ "apiServer": { "enableFloatingIP": false, "fixedIP": "10.6.0.5", "port": 443 } }), 443),
         (json!({ "controlPlaneEndpoint": { "host": "10.6.0.5", "port": 8443 } }), 8443),
     ] {
-        let scene = Scene::on_network_of("p", spec);
-        assert!(scene.steps().is_empty() && scene.is_ready());
+        let fixture = Fixture::on_network_of("p", spec);
+        assert!(fixture.steps().is_empty() && fixture.is_ready());
         assert_eq!(
-            json!(scene.plan().object.spec.control_plane_endpoint),
+            json!(fixture.plan().object.spec.control_plane_endpoint),
             json!({ "host": "10.6.0.5", "port": port })
         );
     }

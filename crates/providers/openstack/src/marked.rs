@@ -1,4 +1,4 @@
-//! Everything that bears a mark of ours, in the projects that a management cluster's objects lead to.
+//! Lists every resource with a mark of ours, in the projects that a management cluster's objects lead to.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::entities::{FloatingIp, LoadBalancer, Network, Port, Router, SecurityG
 use crate::ownership::parse_mark;
 
 #[derive(Debug, Default)]
-pub struct Census {
+pub struct MarkedResources {
     /// The identity in each mark, and the resource that bears it, in words.
     pub marked: Vec<(String, String)>,
     /// Why some project could not be read.
@@ -25,29 +25,29 @@ pub struct Census {
 }
 
 /// Only reads. It uses no credentials but those that our controllers have used.
-pub async fn census(server: Arc<dyn Server>) -> Result<Census, Error> {
-    let mut taker = Taker {
+pub async fn list_marked_resources(server: Arc<dyn Server>) -> Result<MarkedResources, Error> {
+    let mut scanner = Scanner {
         stage: Stage::new(server, Timestamp::now()),
         clouds: Clouds::default(),
-        seen: BTreeSet::new(),
-        census: Census::default(),
+        scanned: BTreeSet::new(),
+        found: MarkedResources::default(),
     };
-    taker.follow(|cluster: &OpenStackCluster| &cluster.spec.identity_ref).await?;
-    taker.follow(|server: &OpenStackServer| &server.spec.identity_ref).await?;
-    taker.follow(|pool: &OpenStackFloatingIPPool| &pool.spec.identity_ref).await?;
-    Ok(taker.census)
+    scanner.scan(|cluster: &OpenStackCluster| &cluster.spec.identity_ref).await?;
+    scanner.scan(|server: &OpenStackServer| &server.spec.identity_ref).await?;
+    scanner.scan(|pool: &OpenStackFloatingIPPool| &pool.spec.identity_ref).await?;
+    Ok(scanner.found)
 }
 
-struct Taker {
+struct Scanner {
     stage: Stage,
     clouds: Clouds,
     /// Projects, each with its region.
-    seen: BTreeSet<String>,
-    census: Census,
+    scanned: BTreeSet<String>,
+    found: MarkedResources,
 }
 
-impl Taker {
-    async fn follow<K: Kind>(&mut self, credentials: fn(&K) -> &IdentityRef) -> Result<(), Error> {
+impl Scanner {
+    async fn scan<K: Kind>(&mut self, credentials: fn(&K) -> &IdentityRef) -> Result<(), Error> {
         for object in self.stage.all::<K>().await?.iter().filter(|object| has_connected(*object)) {
             let clouds = &self.clouds;
             let access = self.stage.read(|view| async move {
@@ -61,7 +61,7 @@ impl Taker {
             let place = |cause| {
                 format!("Secret or identity {} in {}: {cause}", credentials(object).name, object.namespace())
             };
-            self.census.failures.extend(outcome.err().map(place));
+            self.found.failures.extend(outcome.err().map(place));
         }
         Ok(())
     }
@@ -69,7 +69,7 @@ impl Taker {
     async fn read(&mut self, cloud: &Cloud) -> Result<(), CloudError> {
         let scope = cloud.scope().await?;
         let place = format!("project {} of region {}", scope.project, scope.region);
-        if !self.seen.insert(place.clone()) {
+        if !self.scanned.insert(place.clone()) {
             return Ok(());
         }
         let lists = [
@@ -84,7 +84,7 @@ impl Taker {
             marked::<Network>(cloud).await?,
             marked::<SecurityGroup>(cloud).await?,
         ];
-        self.census.marked.extend(
+        self.found.marked.extend(
             lists.into_iter().flatten().map(|(identity, what)| (identity, format!("{what} in {place}"))),
         );
         Ok(())

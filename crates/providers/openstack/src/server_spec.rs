@@ -1,15 +1,19 @@
-//! From what a machine asks for to a server that names everything itself.
+//! Turns the spec of a machine or bastion into that of an OpenStackServer, with the cluster's defaults filled in.
 
 use keelwright_api::openstack::{
     FixedIp, NeutronParam, OpenStackCluster, OpenStackMachineSpec, OpenStackServerSpec, PortSpec,
 };
+
+#[derive(Debug, thiserror::Error)]
+#[error("a port needs the cluster's network, which is not known")]
+pub(crate) struct UnknownNetwork;
 
 /// `managed_group` is the ID of the security group for ports that name none of their own.
 pub(crate) fn server_spec(
     machine: &OpenStackMachineSpec,
     cluster: &OpenStackCluster,
     managed_group: Option<&str>,
-) -> Result<OpenStackServerSpec, &'static str> {
+) -> Result<OpenStackServerSpec, UnknownNetwork> {
     let network = cluster.status.as_ref().and_then(|status| status.network.as_ref());
     let by_id = |id: &str| NeutronParam { id: Some(id.to_owned()), filter: None };
     let mut options = machine.options.clone();
@@ -24,8 +28,7 @@ pub(crate) fn server_spec(
     let everywhere = std::mem::take(&mut options.security_groups);
     for port in &mut options.ports {
         if port.network.is_none() && port.fixed_ips.iter().all(|ip| ip.subnet.is_none()) {
-            port.network =
-                Some(by_id(&network.ok_or("a port needs the cluster's network, which is not known")?.id));
+            port.network = Some(by_id(&network.ok_or(UnknownNetwork)?.id));
             if port.fixed_ips.is_empty() {
                 port.fixed_ips
                     .extend(subnets.iter().map(|on| FixedIp { subnet: Some(on.clone()), ip_address: None }));

@@ -1,49 +1,73 @@
-//! What Cluster API's own OpenStack provider made for an object, before we took its place.
+//! Taking over the resources that Cluster API's own OpenStack provider created for an object.
 //!
-//! Those resources bear no mark of ours, and get none: a takeover changes nothing in the cloud, so the other provider
-//! can come back. Their IDs are in the object's status. Once noted they count as ours, like any whose mark is lost.
+//! They have no mark of ours, and get none: a takeover changes nothing in the cloud, so the other provider can come
+//! back. Their IDs are in the object's status. Once recorded they count as ours, like any whose mark was removed.
 
-use crate::reasons;
+mod cluster;
+mod pool;
+mod server;
+
+use keelwright_api::openstack::{OpenStackMachine, OpenStackMachineTemplate};
+use keelwright_engine::state::Field;
 use keelwright_engine::{Plan, Wait};
 use keelwright_object::{ApiObject, Kind};
 
 use crate::access::has_connected;
 use crate::client::{Cloud, CloudError, Entity, Record};
 use crate::entities::FloatingIp;
-use crate::ownership::{Role, note_of};
+use crate::ownership::ResourceRole;
+use crate::{reasons, state};
 
 /// How the description starts on a floating IP that the other provider allocated for a cluster.
 const ALLOCATED: &str = "Created by cluster-api-provider-openstack cluster ";
 
-/// We add the finalizer and record the project in one write, so an object with only the finalizer was another's.
+/// We add the finalizer and record the project in one write, so a finalizer alone comes from another controller.
 pub(crate) fn is_inherited(object: &impl ApiObject, finalizer: Option<&str>) -> bool {
     finalizer.is_some_and(|finalizer| object.has_finalizer(finalizer)) && !has_connected(object)
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Estate {
-    notes: Vec<(String, String)>,
-    /// Why it is not fully known. Taking over the rest would make some resource twice, or leave one behind.
+/// A kind that the other provider may have reconciled.
+pub(crate) trait Adoptable: Kind {
+    /// Called in place of `observe` while the object [is inherited](is_inherited).
+    fn inherited_resources(
+        &self,
+        _: &Cloud,
+    ) -> impl Future<Output = Result<InheritedResources, CloudError>> + Send {
+        async { Ok(InheritedResources::default()) }
+    }
+}
+
+/// Its resources belong to its OpenStackServer.
+impl Adoptable for OpenStackMachine {}
+
+/// It has no resources.
+impl Adoptable for OpenStackMachineTemplate {}
+
+#[derive(Default)]
+pub(crate) struct InheritedResources {
+    /// What to store on the object.
+    ids: Vec<(Field<String>, String)>,
+    /// Why some are not known. Taking over the rest would make some resource twice, or leave one behind.
     gaps: Vec<String>,
 }
 
-impl Estate {
-    pub(crate) fn note(&mut self, name: &str, value: &str) {
-        self.notes.push((name.to_owned(), value.to_owned()));
+impl InheritedResources {
+    fn add_id(&mut self, field: Field<String>, id: &str) {
+        self.ids.push((field, id.to_owned()));
     }
 
-    pub(crate) fn lacks(&mut self, field: &str) {
+    fn lacks(&mut self, field: &str) {
         self.gaps.push(format!("it has no {field}"));
     }
 
-    pub(crate) fn include<T: Entity>(&mut self, role: &Role, record: &Record<T>) {
-        self.note(&note_of::<T>(role.name()), &record.id);
+    fn include<T: Entity>(&mut self, role: &ResourceRole, record: &Record<T>) {
+        self.add_id(state::resource_id::<T>(role.name()), &record.id);
     }
 
     /// Includes the resource whose ID is in `field`. Finding it also proves that the credentials are the right ones.
-    pub(crate) async fn look_up<T: Entity>(
+    async fn look_up<T: Entity>(
         &mut self,
-        role: &Role,
+        role: &ResourceRole,
         field: &str,
         id: Option<&String>,
         cloud: &Cloud,
@@ -62,9 +86,9 @@ impl Estate {
     }
 
     /// Includes the floating IP with this address, unless it was someone else who allocated it.
-    pub(crate) async fn look_up_address(
+    async fn look_up_address(
         &mut self,
-        role: &Role,
+        role: &ResourceRole,
         address: Option<&str>,
         cloud: &Cloud,
     ) -> Result<(), CloudError> {
@@ -76,7 +100,7 @@ impl Estate {
         Ok(())
     }
 
-    /// Notes all of it, or else nothing.
+    /// Records all of the resources, or else none.
     pub(crate) fn take_over<K: Kind, A>(&self, plan: &mut Plan<K, A>) -> Result<(), Wait> {
         if let Some(gap) = self.gaps.first() {
             let message = format!(
@@ -86,7 +110,9 @@ impl Estate {
             );
             return Err(Wait { reason: reasons::MADE_ELSEWHERE, message });
         }
-        self.notes.iter().for_each(|(name, value)| plan.set_note(name, value));
+        for (field, id) in &self.ids {
+            plan.set_state(field, id);
+        }
         Ok(())
     }
 }

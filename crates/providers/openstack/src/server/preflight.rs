@@ -1,42 +1,22 @@
-//! What a new server needs from the cloud, looked up before anything is spent.
+//! Resolves a new server's references and checks its quota, before anything is created.
 
-use crate::reasons;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::openstack::{OpenStackServer, OpenStackServerSpec, PortSpec, ResolvedFixedIp};
-use keelwright_engine::Reason;
-use keelwright_engine::{Error, View, Wait};
+use keelwright_engine::{Error, Reason, View, Wait};
 use keelwright_object::ApiObject;
 use serde_json::json;
 
+use super::resolved_spec::{PortTarget, ResolvedSpec};
 use super::{Observed, ports, quota, volumes};
 use crate::client::{Cloud, CloudError, Record, Service};
 use crate::compute::{Flavor, Image, ServerGroup, find_image};
 use crate::entities::{Network, SecurityGroup, Subnet};
 use crate::lookup::Found;
+use crate::reasons;
 
 /// Nova's limit, after encoding.
 const LONGEST_USER_DATA: usize = 65_535;
-
-#[derive(Clone, Default)]
-pub(super) struct Blueprint {
-    pub(super) image: String,
-    pub(super) flavor: String,
-    pub(super) server_group: Option<String>,
-    /// In base64.
-    pub(super) user_data: Option<String>,
-    pub(super) ports: Vec<PortTarget>,
-    /// Newer clouds take `trusted` as an attribute of the port, and refuse it in the binding profile.
-    pub(super) has_trusted_attribute: bool,
-}
-
-/// The IDs that a port's spec leads to.
-#[derive(Clone, Default)]
-pub(super) struct PortTarget {
-    pub(super) network: String,
-    pub(super) fixed_ips: Vec<ResolvedFixedIp>,
-    pub(super) security_groups: Vec<String>,
-}
 
 /// Every problem is gathered, so that the user does not meet them one by one.
 #[derive(Default)]
@@ -87,19 +67,22 @@ impl Problems {
     }
 }
 
-impl Blueprint {
+impl ResolvedSpec {
     pub(super) async fn observe(
         object: &OpenStackServer,
-        seen: &Observed,
+        observed: &Observed,
         view: &View,
         cloud: &Cloud,
     ) -> Result<Result<Self, Vec<Wait>>, Error> {
-        let (spec, options) = (&object.spec, &object.spec.options);
-        let (mut blueprint, mut problems) = (Self::default(), Problems::default());
+        let spec = &object.spec;
+        let options = &spec.options;
+        let mut resolved_spec = Self::default();
+        let mut problems = Problems::default();
         if let Some(name) = spec.user_data_ref.as_ref().and_then(|secret| secret.name.as_ref()) {
-            blueprint.user_data = problems.user_data(name, view.get(object.namespace(), name).await?);
+            resolved_spec.user_data = problems.user_data(name, view.get(object.namespace(), name).await?);
         }
-        blueprint.image = problems.image(find_image(&options.image, object.namespace(), view, cloud).await?);
+        resolved_spec.image =
+            problems.image(find_image(&options.image, object.namespace(), view, cloud).await?);
         let flavor = json!({ "id": spec.flavor_id, "filter": { "name": spec.flavor } });
         let flavor = problems.take::<Flavor>(cloud.find("flavor", &flavor, &[]).await?);
         if let Some(name) = options.ssh_key_name.as_ref().filter(|name| !name.is_empty()) {
@@ -108,16 +91,16 @@ impl Blueprint {
         }
         if let Some(group) = &options.server_group {
             let group = problems.take::<ServerGroup>(cloud.find("serverGroup", group, &[]).await?);
-            blueprint.server_group = group.map(|group| group.id);
+            resolved_spec.server_group = group.map(|group| group.id);
         }
         for (index, port) in options.ports.iter().enumerate() {
-            blueprint.ports.push(PortTarget::observe(spec, index, port, cloud, &mut problems).await?);
+            resolved_spec.ports.push(PortTarget::observe(spec, index, port, cloud, &mut problems).await?);
         }
         if options.ports.is_empty() {
             problems.add(reasons::INVALID_SPEC, "ports is empty, and a server needs at least one");
         }
         if options.ports.iter().any(|port| port.options.profile.trusted_vf == Some(true)) {
-            blueprint.has_trusted_attribute = ports::has_extension(cloud, "port-trusted-vif").await?;
+            resolved_spec.has_trusted_attribute = ports::has_extension(cloud, "port-trusted-vif").await?;
         }
         if ports::wants_trunks(object) && !ports::has_extension(cloud, ports::TRUNKS).await? {
             problems.add(
@@ -128,12 +111,14 @@ impl Blueprint {
         if !volumes::wanted(object).is_empty() && !cloud.offers(Service::Volume).await? {
             problems.add(reasons::NOT_OFFERED, "Volumes need Cinder, which is not in this cloud's catalog");
         }
-        if let Some(flavor) = flavor.filter(|_| problems.0.is_empty()) {
-            let demands = quota::demands(object, &flavor, seen);
+        if let Some(flavor) = flavor
+            && problems.0.is_empty()
+        {
+            let demands = quota::demands(object, &flavor, observed);
             problems.0 = quota::shortfalls(&demands, &quota::observe(&demands, cloud).await?);
-            blueprint.flavor = flavor.id;
+            resolved_spec.flavor = flavor.id;
         }
-        Ok(if problems.0.is_empty() { Ok(blueprint) } else { Err(problems.0) })
+        Ok(if problems.0.is_empty() { Ok(resolved_spec) } else { Err(problems.0) })
     }
 }
 
@@ -145,7 +130,8 @@ impl PortTarget {
         cloud: &Cloud,
         problems: &mut Problems,
     ) -> Result<Self, CloudError> {
-        let (mut target, field) = (Self::default(), format!("ports[{index}]"));
+        let mut target = Self::default();
+        let field = format!("ports[{index}]");
         match &port.network {
             Some(network) => {
                 let found = cloud.find::<Network>(&format!("{field}.network"), network, &[]).await?;
@@ -181,7 +167,7 @@ impl PortTarget {
             // A filter may select several groups. Without a project it would select other projects' too.
             let project = cloud.scope().await?.project;
             let names_project = group.filter.as_ref().is_some_and(|filter| filter.project_id.is_some());
-            let within = Some(("project_id", project.as_str())).filter(|_| !names_project);
+            let within = (!names_project).then_some(("project_id", project.as_str()));
             let found = cloud.find_all::<SecurityGroup>(group, within.as_slice()).await?;
             if found.is_empty() {
                 problems.take::<SecurityGroup>(crate::lookup::only(&format!("{field}[{index}]"), Vec::new()));

@@ -1,25 +1,26 @@
-//! Creates that are in doubt, and volumes that bear a server's mark.
+//! Unconfirmed creates, and volumes that bear a server's mark.
 
 use super::*;
-use crate::refusals::Setbacks;
+use crate::client::CloudError;
+use crate::plan::RequestHistory;
 use crate::testing::{after_sending, answered, plan_after};
 
-/// The pass that follows `last`, by a process that knows `setbacks`.
-fn next(last: &ServerPlan, setbacks: Setbacks, seen: Observed, seconds: i64) -> ServerPlan {
+/// The reconcile that follows `last`, by a process that has this `history`.
+fn next(last: &ServerPlan, history: RequestHistory, observed: Observed, seconds: i64) -> ServerPlan {
     let object = last.outcome();
     let context = Context::new(&object, None, NOW + SignedDuration::from_secs(seconds));
-    let seen = Observed {
-        servers: seen.servers.without_copies(&object),
-        volumes: seen.volumes.without_copies(&object),
-        ..seen
+    let observed = Observed {
+        servers: observed.servers.without_copies(&object),
+        volumes: observed.volumes.without_copies(&object),
+        ..observed
     };
-    let mut plan = plan_after(&object, &context, setbacks);
-    ServerController::plan(&object, &seen, &context, &mut plan);
+    let mut plan = plan_after(&object, &context, history);
+    ServerController::plan(&object, &observed, &context, &mut plan);
     plan
 }
 
-fn after_restart(last: &ServerPlan, seen: Observed, seconds: i64) -> ServerPlan {
-    next(last, Setbacks::default(), seen, seconds)
+fn after_restart(last: &ServerPlan, observed: Observed, seconds: i64) -> ServerPlan {
+    next(last, RequestHistory::default(), observed, seconds)
 }
 
 fn then_deleted(mut plan: ServerPlan) -> ServerPlan {
@@ -29,9 +30,9 @@ fn then_deleted(mut plan: ServerPlan) -> ServerPlan {
 
 #[test]
 fn a_create_that_was_not_refused_is_not_repeated_for_two_minutes_whoever_plans_next() {
-    let first = pass(&mut server(json!({})), &with_port());
+    let first = reconcile(&mut server(json!({})), &with_port());
     let failed = |error| after_sending(&first, Some(&error));
-    for setbacks in [
+    for history in [
         failed(answered(Service::Compute, 500)),
         failed(answered(Service::Compute, 502)),
         failed(CloudError::Interrupted(Service::Compute, "reset".into())),
@@ -39,9 +40,9 @@ fn a_create_that_was_not_refused_is_not_repeated_for_two_minutes_whoever_plans_n
         // Accepted, and not listed yet.
         after_sending(&first, None),
         // After a crash or a move.
-        Setbacks::default(),
+        RequestHistory::default(),
     ] {
-        let waiting = next(&first, setbacks, with_port(), 1);
+        let waiting = next(&first, history, with_port(), 1);
         assert_eq!((steps(&waiting).len(), reasons(&waiting)), (0, vec!["RequestInDoubt"]));
         assert!(waiting.waits()[0].message.contains("create the server") && waiting.recheck().is_some());
         assert_eq!(steps(&after_restart(&waiting, with_port(), 120)), [""; 0]);
@@ -52,21 +53,21 @@ fn a_create_that_was_not_refused_is_not_repeated_for_two_minutes_whoever_plans_n
 }
 
 #[test]
-fn a_create_that_was_refused_or_never_sent_leaves_no_doubt() {
-    let first = pass(&mut server(json!({})), &with_port());
-    for setbacks in [
+fn a_create_that_was_refused_or_never_sent_can_be_repeated() {
+    let first = reconcile(&mut server(json!({})), &with_port());
+    for history in [
         after_sending(&first, Some(&answered(Service::Compute, 400))),
         after_sending(&first, Some(&CloudError::Unreachable(Service::Compute, "refused".into()))),
         // An earlier step failed.
-        first.setbacks.clone(),
+        first.history.clone(),
     ] {
-        assert_eq!(requests(&next(&first, setbacks, with_port(), 60)), requests(&first));
+        assert_eq!(requests(&next(&first, history, with_port(), 60)), requests(&first));
     }
 }
 
 #[test]
-fn deletion_keeps_the_ports_until_a_server_in_doubt_has_appeared_or_cannot_any_more() {
-    let first = then_deleted(pass(&mut server(json!({})), &with_port()));
+fn deletion_keeps_the_ports_until_an_unconfirmed_server_has_appeared_or_cannot_any_more() {
+    let first = then_deleted(reconcile(&mut server(json!({})), &with_port()));
     let waiting = after_restart(&first, with_port(), 0);
     assert_eq!((steps(&waiting).len(), reasons(&waiting)), (0, vec!["RequestInDoubt"]));
     assert_eq!(steps(&after_restart(&waiting, with_server("s", "BUILD"), 200)), ["delete server s"]);
@@ -78,7 +79,7 @@ fn deletion_keeps_the_ports_until_a_server_in_doubt_has_appeared_or_cannot_any_m
 
 #[test]
 fn a_volume_from_a_backup_is_kept_and_one_from_a_late_create_is_deleted() {
-    let first = pass(&mut server(json!({ "rootVolume": { "sizeGiB": 1 } })), &with_port());
+    let first = reconcile(&mut server(json!({ "rootVolume": { "sizeGiB": 1 } })), &with_port());
     let second = after_restart(&after_restart(&first, with_port(), 0), with_port(), 120);
     let made_by = |plan: &ServerPlan, id: &str| {
         let metadata = body(plan, 0)["volume"]["metadata"].take();
@@ -86,7 +87,7 @@ fn a_volume_from_a_backup_is_kept_and_one_from_a_late_create_is_deleted() {
     };
     let [ours, copy, late] = [made_by(&second, "ours"), made_by(&second, "copy"), made_by(&first, "late")];
     let running = |volumes: &[&(&str, Value)]| {
-        let volumes = Vec::from_iter(volumes.iter().copied().cloned());
+        let volumes: Vec<_> = volumes.iter().copied().cloned().collect();
         Observed { volumes: owned("me", &volumes), ..with_server("s", "ACTIVE") }
     };
     let settled = after_restart(&second, running(&[&ours]), 130);
@@ -97,7 +98,7 @@ fn a_volume_from_a_backup_is_kept_and_one_from_a_late_create_is_deleted() {
 
     // The copy is first seen when Nova has deleted the original with the server.
     let deleting = after_restart(&then_deleted(settled), running(&[&ours]), 1000);
-    let only_copy = |seen| Observed { volumes: running(&[&copy]).volumes, ..seen };
+    let only_copy = |observed| Observed { volumes: running(&[&copy]).volumes, ..observed };
     let bare = after_restart(&deleting, only_copy(with_port()), 1001);
     assert_eq!(steps(&bare), ["delete port p"]);
     let last = after_restart(&bare, only_copy(blank()), 1002);
@@ -108,7 +109,8 @@ fn a_volume_from_a_backup_is_kept_and_one_from_a_late_create_is_deleted() {
 fn a_volume_that_cinder_restored_is_not_ours_even_where_none_was_recorded() {
     let object = deleted(server(json!({ "rootVolume": { "sizeGiB": 1 } })));
     let restored = json!({ "id": "v", "status": "available", "metadata": { "src_backup_id": "b" } });
-    let seen = Observed { volumes: owned("me", &[("root", restored)]).without_copies(&object), ..blank() };
-    let plan = pass(&mut object.clone(), &seen);
+    let observed =
+        Observed { volumes: owned("me", &[("root", restored)]).without_copies(&object), ..blank() };
+    let plan = reconcile(&mut object.clone(), &observed);
     assert!(plan.releases() && steps(&plan).is_empty());
 }
