@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use keelwright_ipam::allocator::{Holdings, Layout};
+use keelwright_ipam::allocator::{AllocatedBlocks, Layout};
 use serde_json::json;
 
 const CLAIMS: usize = 20_000;
@@ -33,21 +33,21 @@ fn main() -> Result<(), Box<dyn Error>> {
 /// Fills the pool. Then times claims that each release a holder picked at random, find an address and take it.
 fn churn(layout: &Layout, in_use: usize) -> Option<Duration> {
     let mut state = 1_u128;
-    let mut dice = || {
+    let mut seed = || {
         state = state.wrapping_mul(0x2360_ed05_1fc6_5da4_4385_df64_9fcc_f645).wrapping_add(1);
         state >> 64
     };
-    let (mut holdings, mut held) = (Holdings::default(), Vec::new());
+    let (mut allocated, mut held) = (AllocatedBlocks::default(), Vec::new());
     for holder in 0..in_use {
-        held.push(layout.next_free(&holdings, dice())?);
-        holdings.add(held[holder], holder);
+        held.push(layout.next_free(&allocated, seed())?);
+        allocated.add(held[holder], holder);
     }
     let start = Instant::now();
     for _ in 0..CLAIMS {
-        let holder = dice() as usize % in_use;
-        holdings.remove(held[holder], &holder);
-        held[holder] = layout.next_free(&holdings, dice())?;
-        holdings.add(held[holder], holder);
+        let holder = seed() as usize % in_use;
+        allocated.remove(held[holder], &holder);
+        held[holder] = layout.next_free(&allocated, seed())?;
+        allocated.add(held[holder], holder);
     }
     Some(start.elapsed())
 }

@@ -1,55 +1,55 @@
-//! The controller of claims, in all dialects. The work for one claim does not grow with the number of others.
+//! The controller of claims, for each [`ClaimApi`](crate::ids::ClaimApi).
+//! The work for one claim does not grow with the number of others.
 
+mod address;
+mod allocation;
 mod plan;
-mod prospect;
 
 use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use crate::reasons;
-use keelwright_engine::Reason;
+use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, View};
 use keelwright_object::{ApiObject, Key, Object};
 
-use self::prospect::{Prospect, Seeker};
+use self::address::address_name;
+use self::allocation::{Allocation, AllocationRequest};
 use crate::allocator::Block;
-use crate::book::{self, Fact, Sign, Terms, Topic};
-use crate::dialect::{Speaker, address_name};
-use crate::names::{ClaimId, PoolId};
-
-// The first three are the contract's reasons for a claim that is not ready.
-pub(crate) const EXHAUSTED: Reason = reasons::POOL_EXHAUSTED;
-pub(crate) const FAILED: Reason = reasons::ALLOCATION_FAILED;
-const NOT_READY: Reason = reasons::POOL_NOT_READY;
-const ARRIVING: Reason = reasons::ADDRESS_NOT_ARRIVED;
+use crate::claim_api::{Claim, ClaimApiTypes};
+use crate::ids::{ClaimId, PoolId};
+use crate::index::{self, IndexEntry, PoolConfig, Record, WatchKey};
+use crate::state;
 
 pub(crate) struct ClaimController<S>(pub(crate) PhantomData<S>);
 
 pub(crate) struct Observed {
     id: ClaimId,
     pool: PoolId,
-    terms: Option<Arc<Terms>>,
+    config: Option<Arc<PoolConfig>>,
+    /// Why the pool is paused, if it is.
     pool_pause: Option<String>,
-    noted: Option<Block>,
+    /// The address in the claim's persisted state.
+    stored_address: Option<Block>,
     /// Its IPAddresses. There is one at most, unless another controller made more.
     addresses: Vec<(Block, Object)>,
-    prospect: Prospect,
+    allocation: Allocation,
     /// Someone else's IPAddress has the name that this claim's needs.
     is_name_taken: bool,
 }
 
-impl<S: Speaker> Controller for ClaimController<S> {
+impl<S: ClaimApiTypes> Controller for ClaimController<S> {
     type Object = S::Claim;
     /// `None` if the claim has changed since the cache saw it.
     type Observed = Option<Observed>;
     type Action = Infallible;
 
-    const FINALIZER: Option<&'static str> = Some(S::DIALECT.claim_finalizer());
+    const FINALIZER: Option<&'static str> = Some(S::API.claim_finalizer());
+    const STATE: &'static [&'static dyn Declared] = state::OF_CLAIM;
     const NEEDS_CLUSTER: bool = false;
 
     fn concerns(claim: &Object) -> bool {
-        Fact::of(claim).is_some_and(|fact| fact.claim.dialect == S::DIALECT)
+        IndexEntry::of(claim).is_some_and(|entry| entry.claim.api == S::API)
     }
 
     async fn observe(
@@ -58,16 +58,21 @@ impl<S: Speaker> Controller for ClaimController<S> {
         context: &Context,
         view: &View,
     ) -> Result<Option<Observed>, Error> {
-        let Some(Fact { pool, claim: id, sign }) = Fact::of(&Object::of(claim)) else { return Ok(None) };
-        let terms = book::read(view, &pool, &[Topic::Terms(pool.clone())], |page| page.terms.clone())?;
-        let layout = terms.as_ref().and_then(|terms| terms.layout.as_ref().ok());
+        let Some(IndexEntry { pool, claim: id, record }) = IndexEntry::of(&Object::of(claim)) else {
+            return Ok(None);
+        };
+        let config =
+            index::read(view, &pool, &[WatchKey::PoolConfig(pool.clone())], |index| index.config.clone())?;
+        let layout = config.as_ref().and_then(|config| config.layout.as_ref().ok());
         let name_for = |block| Some(address_name(&id, layout?, block));
 
-        let noted = sign.held();
+        let stored_address = record.allocated();
         let mut addresses = addresses_of::<S>(view, &pool, &id).await?;
         // Another process may have made the IPAddress just now, or have released the claim.
-        if let Some(name) = noted.filter(|_| addresses.is_empty()).and_then(name_for) {
-            view.refresh(&S::DIALECT.address_kind(), &Key::new(claim.namespace(), name)).await?;
+        if addresses.is_empty()
+            && let Some(name) = stored_address.and_then(name_for)
+        {
+            view.refresh(&S::API.address_kind(), &Key::new(claim.namespace(), name)).await?;
             view.refresh(&claim.resource(), &id.key).await?;
             let current = view.get::<S::Claim>(claim.namespace(), claim.name()).await?;
             if current.and_then(|current| current.metadata().resource_version.clone())
@@ -78,20 +83,30 @@ impl<S: Speaker> Controller for ClaimController<S> {
             addresses = addresses_of::<S>(view, &pool, &id).await?;
         }
 
-        let held = noted.or(addresses.first().map(|(block, _)| *block));
-        let prospect = look_ahead(view, &Seeker { claim, id: &id, pool: &pool, held, context }).await?;
-        let is_name_taken = match prospect {
-            Prospect::Certain(block) if addresses.is_empty() => match name_for(block) {
+        let held = stored_address.or(addresses.first().map(|(block, _)| *block));
+        let allocation =
+            find_allocation(view, &AllocationRequest { claim, id: &id, pool: &pool, held, context }).await?;
+        let is_name_taken = match allocation {
+            Allocation::Confirmed(block) if addresses.is_empty() => match name_for(block) {
                 Some(name) => view.get::<S::Address>(claim.namespace(), &name).await?.is_some(),
                 None => false,
             },
             _ => false,
         };
-        let pool_pause = match &terms {
-            Some(terms) => view.pause_of(&terms.head).await?,
+        let pool_pause = match &config {
+            Some(config) => view.pause_of(&config.pool).await?,
             None => None,
         };
-        Ok(Some(Observed { id, pool, terms, pool_pause, noted, addresses, prospect, is_name_taken }))
+        Ok(Some(Observed {
+            id,
+            pool,
+            config,
+            pool_pause,
+            stored_address,
+            addresses,
+            allocation,
+            is_name_taken,
+        }))
     }
 
     fn plan(claim: &S::Claim, observed: &Option<Observed>, context: &Context) -> Plan<S::Claim> {
@@ -108,14 +123,15 @@ impl<S: Speaker> Controller for ClaimController<S> {
     }
 }
 
-async fn addresses_of<S: Speaker>(
+async fn addresses_of<S: ClaimApiTypes>(
     view: &View,
     pool: &PoolId,
     id: &ClaimId,
 ) -> Result<Vec<(Block, Object)>, Error> {
     let mut addresses = Vec::new();
-    for sign in book::read(view, pool, &[Topic::Claim(id.clone())], |page| page.signs(id).to_vec())? {
-        if let Sign::Address { name, block, .. } = sign {
+    for record in index::read(view, pool, &[WatchKey::Claim(id.clone())], |index| index.records(id).to_vec())?
+    {
+        if let Record::Address { name, block, .. } = record {
             let address = view.get::<S::Address>(&id.key.namespace, &name).await?;
             addresses.extend(address.map(|address| (block, Object::of(&address))));
         }
@@ -123,21 +139,22 @@ async fn addresses_of<S: Speaker>(
     Ok(addresses)
 }
 
-/// Subscribes to no more than can change the answer: a claim that has its reservation ignores releases.
-async fn look_ahead<C: crate::dialect::Claim>(
+/// Watches only what can change the answer: a claim that has its reservation ignores released addresses.
+async fn find_allocation<C: Claim>(
     view: &View,
-    seeker: &Seeker<'_, C>,
-) -> Result<Prospect, Error> {
-    let pool = seeker.pool;
-    let look = |topics: &[Topic]| book::read(view, pool, topics, |page| seeker.prospect(page));
-    let newcomer = [Topic::Admission(seeker.id.to_string()), Topic::Arrivals(pool.clone())];
-    match look(if seeker.held.is_none() { &newcomer } else { &[] })? {
-        reserved @ (Prospect::Certain(_) | Prospect::Unadmitted(_) | Prospect::AwaitingNodes(_)) => {
+    request: &AllocationRequest<'_, C>,
+) -> Result<Allocation, Error> {
+    let pool = request.pool;
+    let evaluate = |watched: &[WatchKey]| index::read(view, pool, watched, |index| request.evaluate(index));
+    let of_new_claim = [WatchKey::Admitted(request.id.to_string()), WatchKey::NewClaimInputs(pool.clone())];
+    match evaluate(if request.held.is_none() { &of_new_claim } else { &[] })? {
+        reserved
+        @ (Allocation::Confirmed(_) | Allocation::AwaitingPool(_) | Allocation::AwaitingNodes(_)) => {
             return Ok(reserved);
         }
-        // Passes that ran side by side would all try for the same address.
-        Prospect::Unreserved(_) if seeker.held.is_none() => view.lock(&pool.to_string()).await,
-        Prospect::Unreserved(_) | Prospect::Blocked(_) | Prospect::Idle(_) => {}
+        // Without the lock, concurrent reconciles would all try for the same address.
+        Allocation::Unreserved(_) if request.held.is_none() => view.lock(&pool.to_string()).await,
+        Allocation::Unreserved(_) | Allocation::Blocked(_) | Allocation::AbandonReservations(_) => {}
     }
-    look(&[Topic::Release(pool.clone())])
+    evaluate(&[WatchKey::AddressReleased(pool.clone())])
 }

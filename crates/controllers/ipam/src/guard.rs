@@ -11,9 +11,8 @@ use keelwright_client::Scope;
 use keelwright_object::{ApiObject, Key, Object, Resource};
 
 use crate::allocator::{Block, Layout};
-use crate::book::Fact;
-use crate::dialect::Dialect;
-use crate::names::{ClaimId, PoolId, PoolKind, in_use};
+use crate::ids::{ClaimApi, ClaimId, PoolId, PoolKind, in_use};
+use crate::index::IndexEntry;
 
 const FORCE: &str = "ipam.cluster.x-k8s.io/skip-validate-delete-webhook";
 const FORCE_METAL3: &str = "ipclaim.ipam.metal3.io/allow-force-delete";
@@ -21,48 +20,51 @@ const FORCE_METAL3: &str = "ipclaim.ipam.metal3.io/allow-force-delete";
 const MOST_WARNINGS: usize = 10;
 
 pub fn guards() -> Vec<Guard> {
-    PoolKind::ALL.map(|kind| Guard::new(kind.resource(), reads, judge)).into()
+    PoolKind::ALL.map(|kind| Guard::new(kind.resource(), reads, validate)).into()
 }
 
 /// The pool as it would be stored or, for a deletion, as it is.
 fn subject(request: &Request) -> Option<(PoolId, Object)> {
     let json = request.object.or(request.old)?;
-    let pool = Object::from_json(PoolKind::called(json["kind"].as_str()?)?.resource(), json.clone()).ok()?;
+    let pool = Object::from_json(PoolKind::of_kind(json["kind"].as_str()?)?.resource(), json.clone()).ok()?;
     Some((PoolId::of(&pool)?, pool))
 }
 
 fn reads(request: &Request, _: &[Object]) -> Vec<(Resource, Scope)> {
     let Some((id, pool)) = subject(request) else { return Vec::new() };
-    let beside = Scope { namespace: pool.metadata.namespace.clone(), ..Scope::default() };
+    let same_namespace = Scope { namespace: pool.metadata.namespace.clone(), ..Scope::default() };
     let mut lists = Vec::new();
     if request.operation != Operation::Create {
-        let dialects = [Dialect::of_contract(id.kind)].into_iter();
-        for dialect in dialects.chain((id.kind == PoolKind::Metal3).then_some(Dialect::Metal3)) {
-            lists.extend([dialect.claim_kind(), dialect.address_kind()].map(|kind| (kind, beside.clone())));
+        let mut apis = vec![ClaimApi::of_contract(id.kind)];
+        if id.kind == PoolKind::Metal3 {
+            apis.push(ClaimApi::Metal3);
+        }
+        for api in apis {
+            lists.extend([api.claim_kind(), api.address_kind()].map(|kind| (kind, same_namespace.clone())));
         }
     }
     if request.operation != Operation::Delete {
         lists.extend(PoolKind::ALL.map(|kind| (kind.resource(), Scope::default())));
     } else if !id.kind.is_global() {
-        let its_own = Guard::one(Resource::of::<Namespace>(), Key::new("", pool.namespace()));
-        lists.extend([its_own, (Resource::of::<Cluster>(), beside)]);
+        let namespace = Guard::one(Resource::of::<Namespace>(), Key::new("", pool.namespace()));
+        lists.extend([namespace, (Resource::of::<Cluster>(), same_namespace)]);
     }
     lists
 }
 
-fn judge(request: &Request, others: &[Object]) -> Verdict {
+fn validate(request: &Request, others: &[Object]) -> Verdict {
     let (id, pool) = subject(request).ok_or("the pool cannot be read")?;
-    let facts = others.iter().filter_map(Fact::of).filter(|fact| fact.pool == id);
+    let entries = others.iter().filter_map(IndexEntry::of).filter(|entry| entry.pool == id);
     let holders: BTreeSet<(Block, ClaimId)> =
-        facts.filter_map(|fact| Some((fact.sign.held()?, fact.claim))).collect();
+        entries.filter_map(|entry| Some((entry.record.allocated()?, entry.claim))).collect();
     if request.operation == Operation::Delete {
-        return if holders.is_empty() || may_go_while_in_use(&pool, others) {
+        return if holders.is_empty() || may_delete_while_in_use(&pool, others) {
             Ok(Vec::new())
         } else {
             Err(format!("{id} has {}. Delete these claims first", in_use(holders.iter())))
         };
     }
-    let layout = id.kind.layout(&pool.body["spec"])?;
+    let layout = id.kind.layout(&pool.body["spec"]).map_err(|error| error.to_string())?;
     let before = request.old.and_then(|old| id.kind.layout(&old["spec"]).ok());
     let mut warnings = check_holders(&layout, before.as_ref(), &holders)?;
     warnings.extend(others.iter().filter_map(|other| overlap(&id, &layout, other)));
@@ -71,7 +73,7 @@ fn judge(request: &Request, others: &[Object]) -> Verdict {
 }
 
 /// Such a pool is still held by its finalizer, unless a move strips that.
-fn may_go_while_in_use(pool: &Object, others: &[Object]) -> bool {
+fn may_delete_while_in_use(pool: &Object, others: &[Object]) -> bool {
     let is_alive = |uid: &str| others.iter().any(|other| other.uid() == uid && !other.is_deleting());
     let mut owners = pool.metadata.owner_references.iter().flatten();
     pool.is_deleting()
@@ -80,7 +82,7 @@ fn may_go_while_in_use(pool: &Object, others: &[Object]) -> bool {
         || owners.any(|owner| owner.kind == Resource::of::<Cluster>().kind && !is_alive(&owner.uid))
 }
 
-/// What was wrong before the change does not stand in its way.
+/// Refuses only what the change itself breaks.
 fn check_holders(layout: &Layout, before: Option<&Layout>, holders: &BTreeSet<(Block, ClaimId)>) -> Verdict {
     let is_orphaned = |(block, _): &&(Block, ClaimId)| {
         !layout.covers(*block) && before.is_some_and(|before| before.covers(*block))
@@ -90,17 +92,17 @@ fn check_holders(layout: &Layout, before: Option<&Layout>, holders: &BTreeSet<(B
         return Err(format!("spec: would no longer cover {}", in_use(orphaned.into_iter())));
     }
     let mut warnings = Vec::new();
-    for (name, kept) in
-        layout.kept.iter().filter(|(name, kept)| before.and_then(|old| old.kept.get(*name)) != Some(kept))
-    {
+    for (name, pre_allocated) in layout.pre_allocated.iter().filter(|(name, pre_allocated)| {
+        before.and_then(|old| old.pre_allocated.get(*name)) != Some(pre_allocated)
+    }) {
         for (held, claim) in holders {
-            match (held == kept, claim.key.name == *name) {
+            match (held == pre_allocated, claim.key.name == *name) {
                 (true, false) => {
-                    return Err(format!("spec.preAllocations.{name}: {kept} is held by {claim}"));
+                    return Err(format!("spec.preAllocations.{name}: {pre_allocated} is held by {claim}"));
                 }
-                (false, true) => {
-                    warnings.push(format!("{claim} keeps {held}, and gets {kept} only when it is made anew"))
-                }
+                (false, true) => warnings.push(format!(
+                    "{claim} keeps {held}, and gets {pre_allocated} only when it is made anew"
+                )),
                 _ => {}
             }
         }

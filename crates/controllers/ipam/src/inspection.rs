@@ -1,12 +1,12 @@
-//! How pools stand, judged from their objects alone, whoever's controllers serve them.
+//! The usage and overlaps of pools, from their objects alone, so that it also works for other controllers' pools.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_object::Object;
 
 use crate::allocator::{Block, Layout};
-use crate::book::Fact;
-use crate::names::PoolId;
+use crate::ids::PoolId;
+use crate::index::IndexEntry;
 
 pub struct Inspection<'a> {
     pub pool: &'a Object,
@@ -19,8 +19,8 @@ pub struct Inspection<'a> {
 /// Each pool among `objects` whose spec is valid. Its claims and addresses must be among them too.
 pub fn inspect(objects: &[Object]) -> Vec<Inspection<'_>> {
     let mut held = BTreeMap::<PoolId, BTreeSet<Block>>::new();
-    for fact in objects.iter().filter_map(Fact::of) {
-        held.entry(fact.pool).or_default().extend(fact.sign.held());
+    for entry in objects.iter().filter_map(IndexEntry::of) {
+        held.entry(entry.pool).or_default().extend(entry.record.allocated());
     }
     let read = |pool| {
         let id = PoolId::of(pool)?;

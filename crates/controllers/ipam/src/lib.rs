@@ -4,25 +4,25 @@
 //!
 //! 1. It creates an AddressReservation, whose name follows from pool and address. The API server lets only
 //!    one such create succeed, and uniqueness rests on nothing else.
-//! 2. The pool enters the claim in its roll, so that a restored pool knows whom to wait for. It first looks
-//!    at which addresses Nodes have.
-//! 3. The claim notes the address in its own metadata. From here on the address never changes.
+//! 2. The pool admits the claim: it adds it to its expected claims, so that a restored pool knows what to wait for.
+//!    It first checks which addresses Nodes have.
+//! 3. The claim stores the address in its persisted state. From here on the address never changes.
 //! 4. The IPAddress is made.
 //!
 //! The reservation is deleted only after the claim is gone.
 
+mod adoption;
 pub mod allocator;
-mod arrivals;
-mod book;
 mod claim;
-mod dialect;
+mod claim_api;
 mod guard;
+mod ids;
+mod index;
 mod inspection;
-mod names;
-mod nodes;
 mod pool;
 pub mod reasons;
-mod roll;
+mod restore;
+mod state;
 mod sweep;
 
 use std::marker::PhantomData;
@@ -33,7 +33,7 @@ use keelwright_api::ipam::{
 use keelwright_engine::Engine;
 
 use self::claim::ClaimController;
-use self::dialect::{InCluster, Metal3, Metal3Contract, Speaker};
+use self::claim_api::{ClaimApiTypes, InCluster, Metal3, Metal3Contract};
 pub use self::guard::guards;
 pub use self::inspection::{Inspection, inspect};
 use self::pool::PoolController;
@@ -45,13 +45,13 @@ pub fn register(engine: &mut Engine) {
     engine.register(PoolController::<InClusterPrefixPool>(PhantomData));
     engine.register(PoolController::<GlobalInClusterPrefixPool>(PhantomData));
     engine.register(PoolController::<metal3::IPPool>(PhantomData));
-    register_dialect::<InCluster>(engine);
-    register_dialect::<Metal3Contract>(engine);
-    register_dialect::<Metal3>(engine);
+    register_claim_api::<InCluster>(engine);
+    register_claim_api::<Metal3Contract>(engine);
+    register_claim_api::<Metal3>(engine);
     engine.register(ReservationSweeper);
 }
 
-fn register_dialect<S: Speaker>(engine: &mut Engine) {
+fn register_claim_api<S: ClaimApiTypes>(engine: &mut Engine) {
     engine.register(ClaimController::<S>(PhantomData));
     engine.register(AddressSweeper::<S>(PhantomData));
 }

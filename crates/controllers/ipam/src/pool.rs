@@ -1,5 +1,8 @@
-//! The controller of pools, of all kinds: keeps the roll, reports usage, and holds a deleted pool while it
-//! is in use.
+//! The controller of pools, of all kinds: records the expected claims, reports usage, and keeps a deleted pool
+//! while it is in use.
+
+mod expected_claims;
+mod nodes;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,29 +10,29 @@ use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use crate::reasons;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::cluster::Cluster;
+use keelwright_api::condition_types::READY;
 use keelwright_api::ipam::{
     GlobalInClusterIPPool, GlobalInClusterPrefixPool, InClusterIPPool, InClusterPrefixPool, PoolUsage, metal3,
 };
 use keelwright_api::labels;
 use keelwright_api::meta::{Condition, Conditions};
 use keelwright_contract::owners;
-use keelwright_engine::Reason;
 use keelwright_engine::restore::{self, RESTORE_COMPLETE};
-use keelwright_engine::{Context, Controller, Effects, Error, Plan, View};
+use keelwright_engine::state::Declared;
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait};
 use keelwright_object::{ApiObject, Kind};
 use serde_json::json;
 
-use crate::allocator::Layout;
-use crate::arrivals::COMPLETE_NOTE;
-use crate::book::{self, Census, Topic};
-use crate::dialect::READY;
-use crate::names::{PoolId, PoolKind, in_use};
-use crate::nodes::{self, NODES_NOTE, NodeAddresses, Served, Waiters};
-use crate::roll::{ROLL_NOTE, Roll};
+pub(crate) use self::nodes::NODE_READ_TIMEOUT;
+use self::nodes::ServedCluster;
+use crate::allocator::{Layout, SpecError};
+use crate::ids::{PoolId, PoolKind, in_use};
+use crate::index::{self, PoolIndex, PoolSummary, WatchKey};
+use crate::state::{self, ExpectedClaims, NodeAddresses, WaitingClaims};
+use crate::{adoption, reasons};
 
 /// The most bytes of names and addresses in an IPPool's `status.indexes`. An object may take 1.5 MiB, and the
 /// API server repeats each name in `managedFields`.
@@ -39,44 +42,51 @@ pub(crate) trait Pool: Kind {
     const KIND: PoolKind;
     const FINALIZER: &'static str;
 
-    fn layout(&self) -> Result<Layout, String>;
+    fn layout(&self) -> Result<Layout, SpecError>;
     fn conditions(&mut self) -> &mut Conditions;
     /// Whether any controller has reported usage in this management cluster.
     fn has_usage(&self) -> bool;
-    /// Returns a remark for the Ready condition.
-    fn report_usage(&mut self, layout: &Layout, census: &Census, now: Timestamp) -> Option<String>;
-    fn join(&mut self, _cluster: &Cluster) {}
+    /// Returns a message for the Ready condition.
+    fn report_usage(&mut self, layout: &Layout, summary: &PoolSummary, now: Timestamp) -> Option<String>;
+    /// Sets the labels and the owner that the pool's API prescribes for a pool of this Cluster.
+    fn attach_to(&mut self, _cluster: &Cluster) {}
 }
 
 pub(crate) struct PoolController<P>(pub(crate) PhantomData<P>);
 
+pub(crate) struct Observed {
+    summary: PoolSummary,
+    served: Vec<ServedCluster>,
+}
+
 impl<P: Pool> Controller for PoolController<P> {
     type Object = P;
-    type Observed = (Census, Vec<Served>);
+    type Observed = Observed;
     type Action = Infallible;
 
     const FINALIZER: Option<&'static str> = Some(P::FINALIZER);
+    const STATE: &'static [&'static dyn Declared] = state::OF_POOL;
     const NEEDS_CLUSTER: bool = false;
     const PACE: Duration = Duration::from_millis(250);
 
     async fn observe(&self, pool: &P, context: &Context, view: &View) -> Result<Self::Observed, Error> {
         let id = PoolId { kind: P::KIND, key: pool.key() };
-        let census = book::read(view, &id, &[Topic::Census(id.clone())], book::Page::census)?;
-        let mut clusters = census.clusters.clone();
-        clusters
-            .extend(NodeAddresses::of(pool).clusters().chain(context.cluster.as_ref().map(ApiObject::key)));
+        let summary = index::read(view, &id, &[WatchKey::AllClaims(id.clone())], PoolIndex::summary)?;
+        let mut clusters = summary.clusters.clone();
+        clusters.extend(state::NODE_ADDRESSES.of(pool).unwrap_or_default().clusters());
+        clusters.extend(context.cluster.as_ref().map(ApiObject::key));
         let mut served = Vec::new();
         for cluster in clusters {
-            served.push(Served::observe(cluster, view).await?);
+            served.push(ServedCluster::observe(cluster, view).await?);
         }
-        Ok((census, served))
+        Ok(Observed { summary, served })
     }
 
-    fn plan(pool: &P, (census, served): &Self::Observed, context: &Context) -> Plan<P> {
+    fn plan(pool: &P, Observed { summary, served }: &Observed, context: &Context) -> Plan<P> {
         let mut plan = Plan::new(pool, context);
-        let ready = match serve(&mut plan, census, served, context) {
-            Ok(remark) => Condition::new(READY, true, READY).with_message(remark.unwrap_or_default()),
-            Err((reason, message)) => {
+        let ready = match reconcile(&mut plan, summary, served, context) {
+            Ok(message) => Condition::new(READY, true, READY).with_message(message.unwrap_or_default()),
+            Err(Wait { reason, message }) => {
                 plan.provisional();
                 plan.wait(reason, &message);
                 Condition::new(READY, false, reason).with_message(message)
@@ -91,95 +101,111 @@ impl<P: Pool> Controller for PoolController<P> {
     }
 }
 
-/// Fails with the reason and message of what keeps the pool from taking new claims.
-fn serve<P: Pool>(
+/// Returns the message of the Ready condition, or what keeps the pool from taking new claims.
+fn reconcile<P: Pool>(
     plan: &mut Plan<P>,
-    census: &Census,
-    served: &[Served],
+    summary: &PoolSummary,
+    served: &[ServedCluster],
     context: &Context,
-) -> Result<Option<String>, (Reason, String)> {
+) -> Result<Option<String>, Wait> {
     let layout = plan.object.layout();
     if plan.object.is_deleting() {
-        if census.holders.is_empty() {
+        if summary.holders.is_empty() {
             plan.release();
             return Ok(None);
         }
         if let Ok(layout) = &layout {
-            plan.object.report_usage(layout, census, context.now);
+            plan.object.report_usage(layout, summary, context.now);
         }
-        return Err((reasons::DELETING, format!("It stays while it has {}", in_use(census.holders.iter()))));
+        return Err(Wait::new(
+            reasons::DELETING,
+            format!("It stays while it has {}", in_use(summary.holders.iter())),
+        ));
     }
     if let Some(cluster) = &context.cluster {
-        plan.object.join(cluster);
+        plan.object.attach_to(cluster);
     }
-    if let Some(wait) = served.iter().find_map(Served::takeover) {
-        return Err((wait.reason, wait.message));
+    if let Some(wait) = served.iter().find_map(ServedCluster::takeover) {
+        return Err(wait);
     }
-    let roll = Roll::of(&plan.object);
-    if let Some(missing) = still_to_arrive(&plan.object, roll.as_ref(), census) {
+    let expected = plan.state(&state::EXPECTED_CLAIMS);
+    if let Some(missing) = missing_claims(&plan.object, expected.as_ref(), summary) {
         let remedy = format!("annotate it with {RESTORE_COMPLETE}=true once no more will come");
-        return Err((reasons::RESTORE_INCOMPLETE, format!("{missing}. It takes no new claims; {remedy}")));
+        return Err(Wait::new(
+            reasons::RESTORE_INCOMPLETE,
+            format!("{missing}. It takes no new claims; {remedy}"),
+        ));
     }
-    let layout = layout.map_err(|flaw| (reasons::INVALID_SPEC, flaw))?;
+    let layout = layout.map_err(|error| Wait::new(reasons::INVALID_SPEC, error))?;
     if restore::is_overridden(&plan.object) {
-        plan.set_note(COMPLETE_NOTE, context.now.as_second().to_string());
+        plan.set_state(&state::RESTORE_COMPLETED_AT, &context.now);
     }
-    let on_nodes = NodeAddresses::next(&plan.object, served, &layout, census, context.now);
-    match on_nodes.to_note() {
-        Some(note) => plan.set_note(NODES_NOTE, note),
-        None => plan.remove_note(NODES_NOTE),
+    let node_addresses = NodeAddresses::next(&plan.object, served, &layout, summary, context.now);
+    if node_addresses.0.is_empty() {
+        plan.clear_state(&state::NODE_ADDRESSES);
+    } else {
+        plan.set_state(&state::NODE_ADDRESSES, &node_addresses);
     }
-    let roll = admit(plan, &roll.unwrap_or_default(), census, served, context.now);
-    plan.set_note(ROLL_NOTE, roll.to_note());
-    Ok(plan.object.report_usage(&layout, census, context.now).or(on_nodes.remark()))
+    let expected = admit(plan, &expected.unwrap_or_default(), summary, served, context.now);
+    plan.set_state(&state::EXPECTED_CLAIMS, &expected);
+    Ok(plan.object.report_usage(&layout, summary, context.now).or(node_addresses.message()))
 }
 
-/// The next roll, which leaves out the claims that must first wait for some cluster's Nodes.
+/// Admits the claims that have a reservation, except those that must first wait for some cluster's Nodes.
 fn admit<P: Pool>(
     plan: &mut Plan<P>,
-    roll: &Roll,
-    census: &Census,
-    served: &[Served],
+    expected: &ExpectedClaims,
+    summary: &PoolSummary,
+    served: &[ServedCluster],
     now: Timestamp,
-) -> Roll {
-    let awaited: Vec<_> =
-        served.iter().filter_map(|served| Some((served.key(), served.waiters(&plan.object, now)?))).collect();
-    let (mut stages, mut unread) = (Cow::Borrowed(&census.stages), BTreeMap::new());
-    for (claim, (since, cluster)) in &census.reserved {
-        let end = since.saturating_add(nodes::PATIENCE).unwrap_or(*since);
-        let blocker = awaited
-            .iter()
-            .find(|(key, waiters)| *waiters == Waiters::OfPool || cluster.as_ref() == Some(*key));
-        if let Some((key, waiters)) = blocker
+) -> ExpectedClaims {
+    let awaited: Vec<_> = served
+        .iter()
+        .filter_map(|served| Some((served.key(), served.waiting_claims(&plan.object, now)?)))
+        .collect();
+    let mut phases = Cow::Borrowed(&summary.phases);
+    let mut awaited_clusters = BTreeMap::new();
+    for (claim, reserved) in &summary.reserved {
+        let end = reserved.since.saturating_add(NODE_READ_TIMEOUT).unwrap_or(reserved.since);
+        let blocker = awaited.iter().find(|(key, waiting_claims)| {
+            *waiting_claims == WaitingClaims::OfPool || reserved.cluster.as_ref() == Some(*key)
+        });
+        if let Some((key, waiting_claims)) = blocker
             && now < end
-            && !roll.admitted.contains(&claim.to_string())
+            && !expected.admitted.contains(&claim.to_string())
         {
-            stages.to_mut().remove(claim);
-            unread.insert(key.to_string(), *waiters);
+            phases.to_mut().remove(claim);
+            awaited_clusters.insert(key.to_string(), *waiting_claims);
             plan.recheck_at(end);
         }
     }
-    let mut next = roll.next(&stages);
-    next.unread = unread;
+    let mut next = expected.next(&phases);
+    next.awaited_clusters = awaited_clusters;
     next
 }
 
-fn still_to_arrive<P: Pool>(pool: &P, roll: Option<&Roll>, census: &Census) -> Option<String> {
-    match roll {
-        _ if restore::is_overridden(pool) => None,
-        Some(roll) if restore::is_pending(pool) => {
-            let (here, all) = roll.attendance(&census.stages);
+fn missing_claims<P: Pool>(
+    pool: &P,
+    expected: Option<&ExpectedClaims>,
+    summary: &PoolSummary,
+) -> Option<String> {
+    if restore::is_overridden(pool) {
+        return None;
+    }
+    match expected {
+        Some(expected) if restore::is_pending(pool) => {
+            let (here, all) = expected.count_present(&summary.phases);
             (here < all).then(|| format!("It was restored or moved, and {here} of its {all} claims are here"))
         }
         None if pool.has_finalizer(P::FINALIZER) && !pool.has_usage() => {
-            Some("It comes from another controller, which did not note how many claims it has".into())
+            Some(adoption::UNKNOWN_CLAIM_COUNT.into())
         }
         _ => None,
     }
 }
 
-fn usage(layout: &Layout, census: &Census) -> PoolUsage {
-    let used: BTreeSet<_> = census.holders.iter().map(|(block, _)| *block).collect();
+fn usage(layout: &Layout, summary: &PoolSummary) -> PoolUsage {
+    let used: BTreeSet<_> = summary.holders.iter().map(|(block, _)| *block).collect();
     let covered = used.iter().filter(|block| layout.covers(**block)).count();
     let count = |number: u128| i64::try_from(number).unwrap_or(i64::MAX);
     PoolUsage {
@@ -196,7 +222,7 @@ macro_rules! in_cluster_pools {
             const KIND: PoolKind = PoolKind::$kind;
             const FINALIZER: &'static str = "ipam.cluster.x-k8s.io/ProtectPool";
 
-            fn layout(&self) -> Result<Layout, String> {
+            fn layout(&self) -> Result<Layout, SpecError> {
                 Self::KIND.layout(&json!(self.spec))
             }
 
@@ -208,8 +234,8 @@ macro_rules! in_cluster_pools {
                 self.status.as_ref().is_some_and(|status| status.ip_addresses.is_some())
             }
 
-            fn report_usage(&mut self, layout: &Layout, census: &Census, _: Timestamp) -> Option<String> {
-                self.status.get_or_insert_default().ip_addresses = Some(usage(layout, census));
+            fn report_usage(&mut self, layout: &Layout, summary: &PoolSummary, _: Timestamp) -> Option<String> {
+                self.status.get_or_insert_default().ip_addresses = Some(usage(layout, summary));
                 None
             }
         }
@@ -227,7 +253,7 @@ impl Pool for metal3::IPPool {
     const KIND: PoolKind = PoolKind::Metal3;
     const FINALIZER: &'static str = "ippool.ipam.metal3.io";
 
-    fn layout(&self) -> Result<Layout, String> {
+    fn layout(&self) -> Result<Layout, SpecError> {
         Layout::of_metal3(&self.spec)
     }
 
@@ -239,9 +265,9 @@ impl Pool for metal3::IPPool {
         self.status.as_ref().is_some_and(|status| status.last_updated.is_some())
     }
 
-    fn report_usage(&mut self, _: &Layout, census: &Census, now: Timestamp) -> Option<String> {
+    fn report_usage(&mut self, _: &Layout, summary: &PoolSummary, now: Timestamp) -> Option<String> {
         let mut indexes = BTreeMap::new();
-        for (block, claim) in &census.holders {
+        for (block, claim) in &summary.holders {
             // An IPClaim and an IPAddressClaim may have one name.
             let name = &claim.key.name;
             indexes.insert(
@@ -256,12 +282,13 @@ impl Pool for metal3::IPPool {
         }
         let status = self.status.get_or_insert_default();
         if status.indexes != indexes || status.last_updated.is_none() {
-            (status.indexes, status.last_updated) = (indexes, Some(Time(now)));
+            status.indexes = indexes;
+            status.last_updated = Some(Time(now));
         }
         is_too_large.then(|| "It has too many claims for status.indexes; list its IPAddresses instead".into())
     }
 
-    fn join(&mut self, cluster: &Cluster) {
+    fn attach_to(&mut self, cluster: &Cluster) {
         if self.spec.cluster_name.as_deref() == Some(cluster.name()) {
             self.set_label(labels::CLUSTER_NAME, cluster.name());
             self.set_label(labels::PROVIDER, "ipam-metal3");

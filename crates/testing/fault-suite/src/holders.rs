@@ -4,11 +4,17 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use keelwright_api::ipam::{AddressReservation, IPAddress, IPAddressClaim, metal3};
-use keelwright_engine::state;
+use keelwright_engine::state::{self, Field};
 use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::Value;
 
 use crate::Lab;
+
+// The stored format is declared again here, so that a change of it in the allocator fails these checks. The fields
+// are read as text, because a value that does not decode would count as absent.
+const ADDRESS: Field<String> = Field::text("address");
+const POOL: Field<String> = Field::text("pool");
+const EXPECTED_CLAIMS: Field<String> = Field::text("roll");
 
 #[derive(Default)]
 pub(crate) struct Holders {
@@ -18,26 +24,26 @@ pub(crate) struct Holders {
 
 impl Holders {
     pub(crate) fn one_address_one_holder(&mut self, lab: &Lab) -> Result<()> {
-        let mut signs = Vec::new();
+        let mut records = Vec::new();
         for claim in claims(lab)? {
-            let Some(address) = state::note(&claim, "address") else { continue };
+            let Some(address) = ADDRESS.of(&claim) else { continue };
             let first = self.given.entry(state::identity(&claim)).or_insert_with(|| address.clone());
             ensure!(
                 *first == address,
                 "promise 4: the address of {claim:?} changed from {first} to {address}"
             );
             let pool = claim.field("/spec/poolRef/name").or_else(|| claim.field("/spec/pool/name"));
-            signs.push((pool, address, claim.resource.group.to_string(), Some(claim.name().to_owned())));
+            records.push((pool, address, claim.resource.group.to_string(), Some(claim.name().to_owned())));
         }
         for IPAddress { spec, .. } in lab.list()? {
             let group = keelwright_api::ipam::GROUP.to_owned();
-            signs.push((Some(spec.pool_ref.name), spec.address, group, Some(spec.claim_ref.name)));
+            records.push((Some(spec.pool_ref.name), spec.address, group, Some(spec.claim_ref.name)));
         }
         for metal3::IPAddress { spec, .. } in lab.list()? {
-            signs.push((spec.pool.name, spec.address, metal3::GROUP.to_owned(), spec.claim.name));
+            records.push((spec.pool.name, spec.address, metal3::GROUP.to_owned(), spec.claim.name));
         }
         let (mut holders, mut addresses) = (BTreeMap::new(), BTreeMap::new());
-        for (pool, text, group, name) in signs {
+        for (pool, text, group, name) in records {
             let address: std::net::IpAddr = text.split('/').next().unwrap_or_default().parse()?;
             let claim = (group, name);
             let holder = holders.entry((pool, address)).or_insert_with(|| claim.clone());
@@ -51,22 +57,24 @@ impl Holders {
 
 /// At rest, the ledger says exactly what the claims do.
 pub(crate) fn ledger_matches_claims(lab: &Lab) -> Result<()> {
-    let noted = |claim: &Object| Some((claim.uid().to_owned(), state::note(claim, "address")?));
-    let mut noted: Vec<_> = claims(lab)?.iter().filter_map(noted).collect();
+    let stored = |claim: &Object| Some((claim.uid().to_owned(), ADDRESS.of(claim)?));
+    let mut stored: Vec<_> = claims(lab)?.iter().filter_map(stored).collect();
     let ledger = lab.list::<AddressReservation>()?.into_iter();
     let mut reserved: Vec<_> = ledger.map(|entry| (entry.spec.claim_uid, entry.spec.address)).collect();
-    noted.sort();
+    stored.sort();
     reserved.sort();
-    ensure!(noted == reserved, "promise 5: the claims hold {noted:?}, and the ledger has {reserved:?}");
+    ensure!(stored == reserved, "promise 5: the claims hold {stored:?}, and the ledger has {reserved:?}");
     Ok(())
 }
 
-/// Whether the object is a pool that was backed up after a claim went and before it noted that.
+/// Whether the object is a pool that was backed up after a claim went and before it recorded that.
 pub(crate) fn counts_a_released_claim(pool: &Object, backup: &[Object]) -> Result<bool> {
-    let Some(roll) = state::note(pool, "roll") else { return Ok(false) };
-    let held = serde_json::from_str::<Value>(&roll)?["held"].as_u64().context("the roll has no count")?;
+    let Some(expected) = EXPECTED_CLAIMS.of(pool) else { return Ok(false) };
+    let held = serde_json::from_str::<Value>(&expected)?["held"]
+        .as_u64()
+        .context("the expected claims have no count")?;
     let name = format!("{} {}", pool.resource.kind, pool.key());
-    let saved = backup.iter().filter(|claim| state::note(*claim, "pool").as_ref() == Some(&name)).count();
+    let saved = backup.iter().filter(|claim| POOL.of(*claim).as_ref() == Some(&name)).count();
     Ok(held > saved as u64)
 }
 

@@ -37,7 +37,10 @@ pub(super) fn parse_address(text: &str) -> Option<u128> {
 /// The address as written, and its network.
 pub(super) fn parse_cidr(text: &str) -> Option<(u128, Block)> {
     let (address, length) = text.split_once('/')?;
-    let address = parse_address(address).filter(|_| length.bytes().all(|byte| byte.is_ascii_digit()))?;
+    if !length.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let address = parse_address(address)?;
     Some((address, Block::network(address, length.parse().ok()?)?))
 }
 

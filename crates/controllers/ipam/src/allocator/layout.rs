@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::allocated::AllocatedBlocks;
 use super::block::{Block, IPV4, Span};
-use super::holdings::Holdings;
 use super::spans::Spans;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,7 +16,7 @@ pub struct Layout {
     host_bits: u8,
     pub(super) is_random: bool,
     /// Pre-allocations, by the claim's name.
-    pub(crate) kept: BTreeMap<String, Block>,
+    pub(crate) pre_allocated: BTreeMap<String, Block>,
     pub(crate) grace_seconds: i32,
     pub(crate) name_prefix: String,
 }
@@ -24,7 +24,7 @@ pub struct Layout {
 #[derive(Clone, Debug, PartialEq)]
 struct Range {
     covered: Spans,
-    /// What is not kept for a particular claim.
+    /// What is not pre-allocated to a particular claim.
     open: Spans,
     network: Network,
 }
@@ -52,12 +52,12 @@ impl Layout {
         self.ranges.push(Range { open: covered.clone(), covered, network });
     }
 
-    pub(super) fn keep(&mut self, claim: &str, block: Block) {
+    pub(super) fn pre_allocate(&mut self, claim: &str, block: Block) {
         self.ranges.iter_mut().for_each(|range| range.open.remove(block.span()));
-        self.kept.insert(claim.to_owned(), block);
+        self.pre_allocated.insert(claim.to_owned(), block);
     }
 
-    /// The same, with these blocks open to no claim.
+    /// This layout, with these blocks given to no claim.
     pub(crate) fn without(&self, blocks: &BTreeSet<Block>) -> Cow<'_, Self> {
         let mut layout = Cow::Borrowed(self);
         for block in blocks {
@@ -96,20 +96,20 @@ impl Layout {
     }
 
     /// A free block from the first range that has one: the lowest, or with the random strategy the first at
-    /// or after a place that `dice` picks.
-    pub fn next_free<H: PartialEq>(&self, holdings: &Holdings<H>, dice: u128) -> Option<Block> {
+    /// or after an address that `seed` picks.
+    pub fn next_free<H: PartialEq>(&self, allocated: &AllocatedBlocks<H>, seed: u128) -> Option<Block> {
         self.ranges.iter().find_map(|Range { open, .. }| {
-            let start = if self.is_random { place(open, dice)? } else { 0 };
+            let start = if self.is_random { random_address(open, seed)? } else { 0 };
             let onwards = open.iter().map(|span| Span { first: span.first.max(start), ..span });
             let before = open.iter().take_while(|span| span.first < start);
-            onwards.chain(before).find_map(|span| holdings.first_free(span, self.host_bits))
+            onwards.chain(before).find_map(|span| allocated.first_free(span, self.host_bits))
         })
     }
 }
 
 /// Each address of `spans` is as likely as any other.
-fn place(spans: &Spans, dice: u128) -> Option<u128> {
-    let mut offset = dice.checked_rem(spans.count(0))?;
+fn random_address(spans: &Spans, seed: u128) -> Option<u128> {
+    let mut offset = seed.checked_rem(spans.count(0))?;
     spans.iter().find_map(|span| {
         let found = span.first.checked_add(offset).filter(|address| *address <= span.last);
         offset = offset.saturating_sub(span.last - span.first).saturating_sub(1);

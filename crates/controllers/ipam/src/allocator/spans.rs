@@ -55,7 +55,9 @@ impl Spans {
 impl FromIterator<Span> for Spans {
     fn from_iter<T: IntoIterator<Item = Span>>(spans: T) -> Self {
         let mut all = Self::default();
-        spans.into_iter().for_each(|span| all.insert(span));
+        for span in spans {
+            all.insert(span);
+        }
         all
     }
 }

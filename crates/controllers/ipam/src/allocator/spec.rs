@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::net::IpAddr;
 
 use keelwright_api::ipam::metal3::{AddressRange, AllocationStrategy, IPPoolSpec};
 use keelwright_api::ipam::{InClusterIPPoolSpec, InClusterPrefixPoolSpec};
@@ -19,6 +20,25 @@ const MOST_ENTRIES: usize = 10_000;
 const MOST_RANGES: usize = 256;
 const LINK_LOCAL: Block = Block { first: 0xfe80 << 112, host_bits: 118 };
 
+/// Why a pool's spec is invalid.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum SpecError {
+    #[error("spec: cannot be read: {0}")]
+    Unreadable(String),
+    #[error("spec.{path}: needs at least one entry")]
+    NoEntries { path: &'static str },
+    #[error("spec.{path}: has {count} entries, and at most {limit} are allowed")]
+    TooManyEntries { path: String, count: usize, limit: usize },
+    #[error("spec.{path}: {text:?} {cause}")]
+    InvalidEntry { path: String, text: String, cause: String },
+    #[error("spec.{path}: {length} is no prefix length for {address}")]
+    InvalidPrefixLength { path: String, length: i64, address: IpAddr },
+    #[error("spec.{path}: needs a start or a subnet")]
+    RangeWithoutStart { path: String },
+    #[error("spec.{path}: starts at {first}, after its end {last}")]
+    ReversedRange { path: String, first: IpAddr, last: IpAddr },
+}
+
 /// A value in a spec, with the path that a message names it by.
 struct Entry<'a> {
     path: String,
@@ -26,76 +46,83 @@ struct Entry<'a> {
 }
 
 fn entry(path: impl Display, text: &str) -> Entry<'_> {
-    Entry { path: format!("spec.{path}"), text }
+    Entry { path: path.to_string(), text }
 }
 
 fn optional(path: impl Display, text: &Option<String>) -> Option<Entry<'_>> {
     text.as_deref().filter(|text| !text.is_empty()).map(|text| entry(path, text))
 }
 
-fn entries<'a>(path: &str, texts: &'a [String]) -> Result<Vec<Entry<'a>>, String> {
+fn entries<'a>(path: &str, texts: &'a [String]) -> Result<Vec<Entry<'a>>, SpecError> {
     at_most(MOST_ENTRIES, path, texts.len())?;
     Ok(texts.iter().enumerate().map(|(index, text)| entry(format_args!("{path}[{index}]"), text)).collect())
 }
 
-fn at_most(limit: usize, path: &str, count: usize) -> Result<(), String> {
+fn at_most(limit: usize, path: &str, count: usize) -> Result<(), SpecError> {
     if count > limit {
-        Err(format!("spec.{path}: has {count} entries, and at most {limit} are allowed"))
+        Err(SpecError::TooManyEntries { path: path.to_owned(), count, limit })
     } else {
         Ok(())
     }
 }
 
 impl Entry<'_> {
-    fn flaw(&self, cause: impl Display) -> String {
-        format!("{}: {:?} {cause}", self.path, self.text)
+    fn invalid(&self, cause: impl Display) -> SpecError {
+        SpecError::InvalidEntry {
+            path: self.path.clone(),
+            text: self.text.to_owned(),
+            cause: cause.to_string(),
+        }
     }
 
-    fn require(&self, holds: bool, otherwise: impl Display) -> Result<(), String> {
-        if holds { Ok(()) } else { Err(self.flaw(otherwise)) }
+    fn require(&self, holds: bool, otherwise: impl Display) -> Result<(), SpecError> {
+        if holds { Ok(()) } else { Err(self.invalid(otherwise)) }
     }
 
-    fn address(&self) -> Result<u128, String> {
-        parse_address(self.text).ok_or_else(|| self.flaw("is not an IP address"))
+    fn address(&self) -> Result<u128, SpecError> {
+        parse_address(self.text).ok_or_else(|| self.invalid("is not an IP address"))
     }
 
-    fn cidr(&self) -> Result<(u128, Block), String> {
-        parse_cidr(self.text).ok_or_else(|| self.flaw("is not a CIDR, such as 10.0.0.0/24 or fd00::/48"))
+    fn cidr(&self) -> Result<(u128, Block), SpecError> {
+        parse_cidr(self.text).ok_or_else(|| self.invalid("is not a CIDR, such as 10.0.0.0/24 or fd00::/48"))
     }
 
-    fn span(&self) -> Result<Span, String> {
-        Span::parse(self.text)
-            .ok_or_else(|| self.flaw("is not an address, a CIDR or a rising range such as 10.0.0.5-10.0.0.9"))
+    fn span(&self) -> Result<Span, SpecError> {
+        Span::parse(self.text).ok_or_else(|| {
+            self.invalid("is not an address, a CIDR or a rising range such as 10.0.0.5-10.0.0.9")
+        })
     }
 }
 
 /// The IP version of a pool, which its first address decides.
 #[derive(Default)]
-struct Family {
+struct IpFamily {
     is_ipv4: Option<bool>,
 }
 
-impl Family {
-    fn admit(&mut self, entry: &Entry, address: u128) -> Result<u128, String> {
+impl IpFamily {
+    fn check(&mut self, entry: &Entry, address: u128) -> Result<u128, SpecError> {
         let wanted = *self.is_ipv4.get_or_insert(is_ipv4(address));
         let name = if wanted { "IPv4" } else { "IPv6" };
         entry.require(is_ipv4(address) == wanted, format_args!("is not {name}, and this pool is"))?;
         Ok(address)
     }
 
-    fn address(&mut self, entry: &Entry) -> Result<u128, String> {
-        self.admit(entry, entry.address()?)
+    fn address(&mut self, entry: &Entry) -> Result<u128, SpecError> {
+        self.check(entry, entry.address()?)
     }
 
-    fn span(&mut self, entry: &Entry) -> Result<Span, String> {
+    fn span(&mut self, entry: &Entry) -> Result<Span, SpecError> {
         let span = entry.span()?;
-        self.admit(entry, span.first).map(|_| span)
+        self.check(entry, span.first).map(|_| span)
     }
 
     /// A router must be on the link: in the network, or at a link-local IPv6 address.
-    fn gateway(&mut self, entry: &Entry, network: Option<Block>) -> Result<Span, String> {
+    fn gateway(&mut self, entry: &Entry, network: Option<Block>) -> Result<Span, SpecError> {
         let address = self.address(entry)?;
-        if let Some(network) = network.filter(|_| !LINK_LOCAL.span().contains(address)) {
+        if let Some(network) = network
+            && !LINK_LOCAL.span().contains(address)
+        {
             entry.require(
                 network.span().contains(address),
                 format_args!("is outside the network {network}"),
@@ -105,17 +132,19 @@ impl Family {
     }
 }
 
-fn network_at(address: u128, path: &str, length: i64) -> Result<Block, String> {
-    let block = Block::around(address, 0);
-    Block::network(address, length)
-        .ok_or_else(|| format!("spec.{path}: {length} is no prefix length for {block}"))
+fn network_at(address: u128, path: &str, length: i64) -> Result<Block, SpecError> {
+    Block::network(address, length).ok_or_else(|| SpecError::InvalidPrefixLength {
+        path: path.to_owned(),
+        length,
+        address: Block::around(address, 0).address(),
+    })
 }
 
 impl Layout {
-    pub fn of_addresses(spec: &InClusterIPPoolSpec) -> Result<Self, String> {
-        let (mut family, mut spans) = (Family::default(), Spans::default());
+    pub fn of_addresses(spec: &InClusterIPPoolSpec) -> Result<Self, SpecError> {
+        let (mut family, mut spans) = (IpFamily::default(), Spans::default());
         let addresses = entries("addresses", &spec.addresses)?;
-        let first = addresses.first().ok_or("spec.addresses: needs at least one entry")?;
+        let first = addresses.first().ok_or(SpecError::NoEntries { path: "addresses" })?;
         let network = network_at(first.span()?.first, "prefix", spec.prefix)?;
         for entry in &addresses {
             let span = family.span(entry)?;
@@ -143,16 +172,16 @@ impl Layout {
         Ok(layout)
     }
 
-    pub(crate) fn of_prefixes(spec: &InClusterPrefixPoolSpec) -> Result<Self, String> {
-        let (mut family, mut spans) = (Family { is_ipv4: Some(false) }, Spans::default());
+    pub(crate) fn of_prefixes(spec: &InClusterPrefixPoolSpec) -> Result<Self, SpecError> {
+        let (mut family, mut spans) = (IpFamily { is_ipv4: Some(false) }, Spans::default());
         let length = spec.allocation_prefix_length.unwrap_or(DEFAULT_PREFIX_LENGTH);
         let host_bits = network_at(0, "allocationPrefixLength", length)?.host_bits;
         if spec.prefixes.is_empty() {
-            return Err("spec.prefixes: needs at least one entry".into());
+            return Err(SpecError::NoEntries { path: "prefixes" });
         }
         for entry in entries("prefixes", &spec.prefixes)? {
             let (written, network) = entry.cidr()?;
-            family.admit(&entry, written)?;
+            family.check(&entry, written)?;
             entry.require(written == network.first, format_args!("must be written as {network}"))?;
             entry.require(network.host_bits >= host_bits, format_args!("has no room for a /{length}"))?;
             spans.insert(network.span());
@@ -161,14 +190,16 @@ impl Layout {
             spans.remove(family.span(&entry)?);
         }
         let gateway = optional("gateway", &spec.gateway);
-        gateway.as_ref().map(|entry| family.address(entry)).transpose()?;
+        if let Some(entry) = &gateway {
+            family.address(entry)?;
+        }
         let mut layout = Self::of_blocks(host_bits);
         let gateway = gateway.map(|entry| entry.text.to_owned());
         layout.add_range(spans, Network { prefix: Some(length), gateway, ..Network::default() });
         Ok(layout)
     }
 
-    pub fn of_metal3(spec: &IPPoolSpec) -> Result<Self, String> {
+    pub fn of_metal3(spec: &IPPoolSpec) -> Result<Self, SpecError> {
         let name = &spec.name_prefix;
         entry("namePrefix", name).require(
             name.len() <= LONGEST_NAME_PREFIX && is_dns_subdomain(&format!("{name}-0")),
@@ -178,7 +209,7 @@ impl Layout {
         at_most(MOST_ENTRIES, "preAllocations", spec.pre_allocations.len())?;
         entries("dnsServers", &spec.dns_servers)?.iter().try_for_each(|entry| entry.address().map(drop))?;
 
-        let (mut family, mut gateways, mut ranges) = (Family::default(), Vec::new(), Vec::new());
+        let (mut family, mut gateways, mut ranges) = (IpFamily::default(), Vec::new(), Vec::new());
         for (index, range) in spec.pools.iter().enumerate() {
             let path = format!("pools[{index}]");
             let span = span_of(range, &path, &mut family)?;
@@ -199,7 +230,9 @@ impl Layout {
             };
             ranges.push((span, network));
         }
-        optional("gateway", &spec.gateway).map(|entry| family.address(&entry)).transpose()?;
+        if let Some(entry) = optional("gateway", &spec.gateway) {
+            family.address(&entry)?;
+        }
 
         let mut layout = Self::of_blocks(0);
         layout.name_prefix.clone_from(name);
@@ -215,21 +248,21 @@ impl Layout {
             let block = Block::around(entry.address()?, 0);
             entry.require(layout.covers(block), "is in none of the pool's ranges, or is a gateway")?;
             if let Some(other) = claims.insert(block, claim) {
-                return Err(entry.flaw(format_args!("is pre-allocated to {other} too")));
+                return Err(entry.invalid(format_args!("is pre-allocated to {other} too")));
             }
-            layout.keep(claim, block);
+            layout.pre_allocate(claim, block);
         }
         Ok(layout)
     }
 }
 
-fn span_of(range: &AddressRange, path: &str, family: &mut Family) -> Result<Span, String> {
+fn span_of(range: &AddressRange, path: &str, family: &mut IpFamily) -> Result<Span, SpecError> {
     let [start, end, subnet] = [("start", &range.start), ("end", &range.end), ("subnet", &range.subnet)]
         .map(|(name, text)| optional(format_args!("{path}.{name}"), text));
     let mut span = match (&subnet, &start) {
         (Some(entry), _) => {
             let (written, network) = entry.cidr()?;
-            let has_broadcast = is_ipv4(family.admit(entry, written)?) && network.host_bits > 1;
+            let has_broadcast = is_ipv4(family.check(entry, written)?) && network.host_bits > 1;
             for bound in [&start, &end].into_iter().flatten() {
                 let is_within = network.span().contains(family.address(bound)?);
                 bound.require(is_within, format_args!("is outside the subnet {network}"))?;
@@ -240,7 +273,7 @@ fn span_of(range: &AddressRange, path: &str, family: &mut Family) -> Result<Span
             let first = family.address(entry)?;
             Span { first, last: if is_ipv4(first) { IPV4.last } else { u128::MAX } }
         }
-        (None, None) => return Err(format!("spec.{path}: needs a start or a subnet")),
+        (None, None) => return Err(SpecError::RangeWithoutStart { path: path.to_owned() }),
     };
     span.first = start.map_or(Ok(span.first), |entry| family.address(&entry))?;
     span.last = end.map_or(Ok(span.last), |entry| family.address(&entry))?;
@@ -248,6 +281,6 @@ fn span_of(range: &AddressRange, path: &str, family: &mut Family) -> Result<Span
     if first <= last {
         Ok(span)
     } else {
-        Err(format!("spec.{path}: starts at {first}, after its end {last}"))
+        Err(SpecError::ReversedRange { path: path.to_owned(), first: first.address(), last: last.address() })
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::block::Span;
 use super::*;
-use crate::names::PoolKind::{self, Addresses, Metal3, Prefixes};
+use crate::ids::PoolKind::{self, Addresses, Metal3, Prefixes};
 
 fn block(text: &str) -> Block {
     Block::parse(text).unwrap()
@@ -13,8 +13,8 @@ fn block(text: &str) -> Block {
 
 /// The first addresses that the pool gives out, up to six.
 fn drain(kind: PoolKind, spec: Value) -> Vec<String> {
-    let (layout, mut holdings) = (kind.layout(&spec).unwrap(), Holdings::default());
-    let next = || layout.next_free(&holdings, 0).inspect(|block| holdings.add(*block, ()));
+    let (layout, mut allocated) = (kind.layout(&spec).unwrap(), AllocatedBlocks::default());
+    let next = || layout.next_free(&allocated, 0).inspect(|block| allocated.add(*block, ()));
     std::iter::from_fn(next).take(6).map(|block| block.to_string()).collect()
 }
 
@@ -80,7 +80,7 @@ fn a_bad_spec_is_refused_naming_the_entry() {
     let metal3 =
         |more: Value| (Metal3, json!({ "namePrefix": "p", "pools": [{ "subnet": "fd00::/64" }] }), more);
     let range = |range: Value| metal3(json!({ "pools": [range] }));
-    for ((kind, mut spec, more), flaw) in [
+    for ((kind, mut spec, more), expected) in [
         (addresses(json!({ "addresses": [] })), "spec.addresses: needs"),
         (addresses(json!({ "addresses": vec!["10.0.0.2"; 10_001] })), "at most 10000"),
         (
@@ -115,8 +115,8 @@ fn a_bad_spec_is_refused_naming_the_entry() {
     ] {
         assert!(kind.layout(&spec).is_ok());
         spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-        let refusal = kind.layout(&spec).unwrap_err();
-        assert!(refusal.contains(flaw), "wanted {flaw}, got {refusal}");
+        let refusal = kind.layout(&spec).unwrap_err().to_string();
+        assert!(refusal.contains(expected), "wanted {expected}, got {refusal}");
     }
 }
 
@@ -126,36 +126,36 @@ proptest! {
         changes in prop::collection::vec((0..64_u128, 0..3_u8), 0..60),
         host_bits in 0..3_u8,
     ) {
-        let (mut holdings, mut model) = (Holdings::default(), BTreeSet::new());
+        let (mut allocated, mut model) = (AllocatedBlocks::default(), BTreeSet::new());
         for (address, bits) in changes {
             let block = Block::around(address, bits);
             if model.remove(&block) {
-                holdings.remove(block, &());
+                allocated.remove(block, &());
             } else {
                 model.insert(block);
-                holdings.add(block, ());
+                allocated.add(block, ());
             }
             let is_taken = |address| model.iter().any(|held| held.span().contains(address));
             let wanted = (3..=60).map(|address| Block::around(address, host_bits)).find(|block| {
                 let Span { first, last } = block.span();
                 first >= 3 && last <= 60 && !(first..=last).any(is_taken)
             });
-            prop_assert_eq!(holdings.first_free(Span { first: 3, last: 60 }, host_bits), wanted);
+            prop_assert_eq!(allocated.first_free(Span { first: 3, last: 60 }, host_bits), wanted);
         }
     }
 
     #[test]
-    fn the_random_strategy_starts_anywhere_and_gives_out_every_address(dice in any::<[u128; 9]>()) {
+    fn the_random_strategy_starts_anywhere_and_gives_out_every_address(seed in any::<[u128; 9]>()) {
         let layout = Metal3.layout(&json!({
             "namePrefix": "p", "allocationStrategy": "random", "preAllocations": { "a": "10.0.0.4" },
             "pools": [{ "start": "10.0.0.1", "end": "10.0.0.9" }],
         })).unwrap();
-        let (mut holdings, mut given) = (Holdings::default(), Vec::new());
-        for dice in dice {
-            given.extend(layout.next_free(&holdings, dice).inspect(|block| holdings.add(*block, ())));
+        let (mut allocated, mut given) = (AllocatedBlocks::default(), Vec::new());
+        for seed in seed {
+            given.extend(layout.next_free(&allocated, seed).inspect(|block| allocated.add(*block, ())));
         }
         let open = [1, 2, 3, 5, 6, 7, 8, 9].map(|host| block(&format!("10.0.0.{host}")));
-        prop_assert_eq!(given[0], open[(dice[0] % 8) as usize]);
+        prop_assert_eq!(given[0], open[(seed[0] % 8) as usize]);
         given.sort();
         prop_assert_eq!(given, open);
     }

@@ -4,15 +4,14 @@ use std::fmt;
 use std::net::IpAddr;
 
 use keelwright_api::ipam::{
-    AddressReservation, AddressReservationSpec, GlobalInClusterIPPool, GlobalInClusterPrefixPool,
-    InClusterIPPool, InClusterPrefixPool, Party, metal3,
+    AddressReservation, AddressReservationSpec, GlobalInClusterIPPool, GlobalInClusterPrefixPool, IPAddress,
+    IPAddressClaim, InClusterIPPool, InClusterPrefixPool, Party, metal3,
 };
 use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::allocator::{Block, Layout};
-use crate::dialect::Dialect;
+use crate::allocator::{Block, Layout, SpecError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum PoolKind {
@@ -29,10 +28,10 @@ impl PoolKind {
 
     /// `None` for another provider's kind.
     pub(crate) fn named(group: &str, kind: &str) -> Option<Self> {
-        Self::called(kind).filter(|found| found.resource().group == group)
+        Self::of_kind(kind).filter(|found| found.resource().group == group)
     }
 
-    pub(crate) fn called(kind: &str) -> Option<Self> {
+    pub(crate) fn of_kind(kind: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|each| each.resource().kind == kind)
     }
 
@@ -54,9 +53,9 @@ impl PoolKind {
         matches!(self, Self::Prefixes | Self::GlobalPrefixes)
     }
 
-    pub(crate) fn layout(self, spec: &Value) -> Result<Layout, String> {
-        fn read<S: DeserializeOwned>(spec: &Value) -> Result<S, String> {
-            S::deserialize(spec).map_err(|error| format!("spec: cannot be read: {error}"))
+    pub(crate) fn layout(self, spec: &Value) -> Result<Layout, SpecError> {
+        fn read<S: DeserializeOwned>(spec: &Value) -> Result<S, SpecError> {
+            S::deserialize(spec).map_err(|error| SpecError::Unreadable(error.to_string()))
         }
         match self {
             Self::Addresses | Self::GlobalAddresses => Layout::of_addresses(&read(spec)?),
@@ -91,7 +90,7 @@ impl PoolId {
         let spec = AddressReservationSpec {
             address: block.to_string(),
             pool: party(self.kind.resource(), &self.key),
-            claim: party(claim.dialect.claim_kind(), &claim.key),
+            claim: party(claim.api.claim_kind(), &claim.key),
             claim_uid: claim_uid.to_owned(),
         };
         AddressReservation::new(&self.reservation_name(block), spec)
@@ -114,15 +113,60 @@ impl fmt::Display for PoolId {
     }
 }
 
+/// The ways to ask for an address. They differ in kinds, names, finalizers and status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum ClaimApi {
+    /// An IPClaim on an IPPool.
+    Metal3,
+    /// An IPAddressClaim on an IPPool.
+    Metal3Contract,
+    /// An IPAddressClaim on an in-cluster pool.
+    InCluster,
+}
+
+impl ClaimApi {
+    /// The API of an IPAddressClaim on a pool of this kind.
+    pub(crate) fn of_contract(pool: PoolKind) -> Self {
+        if pool == PoolKind::Metal3 { Self::Metal3Contract } else { Self::InCluster }
+    }
+
+    pub(crate) fn claim_kind(self) -> Resource {
+        if self == Self::Metal3 {
+            Resource::of::<metal3::IPClaim>()
+        } else {
+            Resource::of::<IPAddressClaim>()
+        }
+    }
+
+    pub(crate) fn address_kind(self) -> Resource {
+        if self == Self::Metal3 { Resource::of::<metal3::IPAddress>() } else { Resource::of::<IPAddress>() }
+    }
+
+    pub(crate) const fn claim_finalizer(self) -> &'static str {
+        match self {
+            Self::InCluster => "ipam.cluster.x-k8s.io/ReleaseAddress",
+            Self::Metal3Contract => "ipam.metal3.io/ipaddressclaim",
+            Self::Metal3 => "ipclaim.ipam.metal3.io",
+        }
+    }
+
+    pub(crate) const fn address_finalizer(self) -> &'static str {
+        match self {
+            Self::InCluster => "ipam.cluster.x-k8s.io/ProtectAddress",
+            Self::Metal3Contract | Self::Metal3 => "ipam.metal3.io/ipaddress",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ClaimId {
-    pub(crate) dialect: Dialect,
+    pub(crate) api: ClaimApi,
     pub(crate) key: Key,
 }
 
 impl fmt::Display for ClaimId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.dialect.claim_kind().kind, self.key)
+        write!(f, "{} {}", self.api.claim_kind().kind, self.key)
     }
 }
 
@@ -132,7 +176,9 @@ pub(crate) fn in_use<'a>(holders: impl ExactSizeIterator<Item = &'a (Block, Clai
     let count = holders.len();
     let mut named: Vec<_> =
         holders.take(MOST_NAMED).map(|(block, claim)| format!("{block} ({claim})")).collect();
-    named.extend((count > MOST_NAMED).then(|| format!("and {} more", count - MOST_NAMED)));
+    if count > MOST_NAMED {
+        named.push(format!("and {} more", count - MOST_NAMED));
+    }
     format!("{count} address{} in use: {}", if count == 1 { "" } else { "es" }, named.join(", "))
 }
 

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::block::{Block, Span};
 use super::spans::Spans;
 
-/// Each change, and finding the next free block, takes time logarithmic in the number of holdings.
+/// Each change, and finding the next free block, takes time logarithmic in the number of blocks.
 #[derive(Debug)]
-pub struct Holdings<H> {
+pub struct AllocatedBlocks<H> {
     /// A holder is listed once for each time that it was added.
     holders: BTreeMap<Block, Vec<H>>,
     /// The union of all blocks, so that one look-up skips a whole run of them.
@@ -16,13 +16,13 @@ pub struct Holdings<H> {
     sizes: BTreeSet<u8>,
 }
 
-impl<H> Default for Holdings<H> {
+impl<H> Default for AllocatedBlocks<H> {
     fn default() -> Self {
         Self { holders: BTreeMap::new(), taken: Spans::default(), sizes: BTreeSet::new() }
     }
 }
 
-impl<H: PartialEq> Holdings<H> {
+impl<H: PartialEq> AllocatedBlocks<H> {
     pub fn add(&mut self, block: Block, holder: H) {
         self.holders.entry(block).or_default().push(holder);
         self.taken.insert(block.span());
@@ -38,11 +38,13 @@ impl<H: PartialEq> Holdings<H> {
             self.holders.remove(&block);
             self.taken.remove(block.span());
             let remaining: Vec<Block> = self.overlapping(block).map(|(other, _)| other).collect();
-            remaining.into_iter().for_each(|other| self.taken.insert(other.span()));
+            for other in remaining {
+                self.taken.insert(other.span());
+            }
         }
     }
 
-    /// The holdings that share an address with `block`: those around it, and those within it.
+    /// The allocated blocks that share an address with `block`: those around it, and those within it.
     pub(crate) fn overlapping(&self, block: Block) -> impl Iterator<Item = (Block, &H)> {
         let larger = self.sizes.iter().map(move |bits| Block::around(block.first, *bits));
         let around = larger

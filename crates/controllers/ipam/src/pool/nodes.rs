@@ -1,36 +1,34 @@
 //! The addresses that Nodes have and no claim holds, as after an older backup is restored.
 //!
-//! A pool reads the Nodes of the clusters that it serves, and notes those addresses in the write that admits a claim.
+//! A pool reads the Nodes of the clusters that it serves, and stores those addresses in the write that admits a claim.
 //! So no claim takes its address before it knows of them, and they stay known while a cluster does not answer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::Cluster;
 use keelwright_engine::manager::Superseded;
 use keelwright_engine::restore::{self, restored_at};
-use keelwright_engine::{Error, Unreachable, View, Wait, state};
+use keelwright_engine::{Error, Unreachable, View, Wait};
 use keelwright_object::{ApiObject, Key};
-use serde::{Deserialize, Serialize};
 
 use crate::allocator::{Block, Layout};
-use crate::arrivals::created_at;
-use crate::book::Census;
-
-pub(crate) const NODES_NOTE: &str = "node-addresses";
+use crate::index::PoolSummary;
+use crate::restore::created_at;
+use crate::state::{NODE_ADDRESSES, NodeAddresses, WaitingClaims};
 
 /// How long a claim waits for Nodes that cannot be read. Its machine may be what brings the cluster back.
-pub(crate) const PATIENCE: SignedDuration = SignedDuration::from_mins(3);
+pub(crate) const NODE_READ_TIMEOUT: SignedDuration = SignedDuration::from_mins(3);
 
 /// A cluster that the pool serves.
-pub(crate) struct Served {
+pub(super) struct ServedCluster {
     key: Key,
     cluster: Option<Cluster>,
-    nodes: Nodes,
+    nodes: NodeList,
 }
 
-enum Nodes {
+enum NodeList {
     Read(Vec<Block>),
     /// The first answer, or the first failure, is seconds away.
     Loading,
@@ -39,7 +37,7 @@ enum Nodes {
     Unreadable,
 }
 
-impl Nodes {
+impl NodeList {
     async fn read(cluster: &Key, view: &View) -> Self {
         match view.list_if_reachable(cluster).await {
             Ok(Ok(nodes)) => Self::Read(addresses(&nodes)),
@@ -50,53 +48,46 @@ impl Nodes {
     }
 }
 
-/// Whose claims wait for a cluster's Nodes.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Waiters {
-    OfCluster,
-    OfPool,
-}
-
-impl Served {
+impl ServedCluster {
     /// Never waits for the cluster.
-    pub(crate) async fn observe(key: Key, view: &View) -> Result<Self, Error> {
+    pub(super) async fn observe(key: Key, view: &View) -> Result<Self, Error> {
         let (cluster, nodes) = match view.get::<Cluster>(&key.namespace, &key.name).await {
-            Ok(Some(cluster)) => (Some(cluster), Nodes::read(&key, view).await),
+            Ok(Some(cluster)) => (Some(cluster), NodeList::read(&key, view).await),
             // One bad Cluster must not stop the pool for the others.
-            Ok(None) | Err(Error::Malformed { .. }) => (None, Nodes::NoAccess),
+            Ok(None) | Err(Error::Malformed { .. }) => (None, NodeList::NoAccess),
             Err(error) => return Err(error),
         };
         Ok(Self { key, cluster, nodes })
     }
 
-    pub(crate) fn key(&self) -> &Key {
+    pub(super) fn key(&self) -> &Key {
         &self.key
     }
 
-    pub(crate) fn takeover(&self) -> Option<Wait> {
+    pub(super) fn takeover(&self) -> Option<Wait> {
         Superseded::of_pool_serving(self.cluster.as_ref()?)
     }
 
     /// A cluster's own claims wait whenever it may have Nodes that cannot be read. Other clusters' claims wait only
-    /// for a first look at it, and never for one that is known not to answer.
-    pub(crate) fn waiters(&self, pool: &impl ApiObject, now: Timestamp) -> Option<Waiters> {
+    /// for the first attempt to read them, so a cluster that is known to be unreachable delays no other.
+    pub(super) fn waiting_claims(&self, pool: &impl ApiObject, now: Timestamp) -> Option<WaitingClaims> {
         let is_recent =
-            |time: Option<Timestamp>| time.is_some_and(|time| now.duration_since(time) < restore::TIMEOUT);
+            |time: Option<Timestamp>| time.and_then(|time| restore::deadline(time, now)).is_some();
         let Some(cluster) = &self.cluster else {
-            return is_recent(restored_at(pool)).then_some(Waiters::OfPool);
+            return is_recent(restored_at(pool)).then_some(WaitingClaims::OfPool);
         };
         // A restore may have dropped the status.
-        let has_just_arrived = is_recent(restored_at(cluster));
+        let was_just_restored = is_recent(restored_at(cluster));
         let is_initialized = (cluster.status.as_ref())
             .is_some_and(|status| status.initialization.control_plane_initialized == Some(true));
         match self.nodes {
-            Nodes::Read(_) => None,
-            Nodes::Loading | Nodes::NoAccess if has_just_arrived => Some(Waiters::OfPool),
-            Nodes::Loading if is_initialized && is_recent(created_at(pool)) => Some(Waiters::OfPool),
-            Nodes::Loading => Some(Waiters::OfCluster),
+            NodeList::Read(_) => None,
+            NodeList::Loading | NodeList::NoAccess if was_just_restored => Some(WaitingClaims::OfPool),
+            NodeList::Loading if is_initialized && is_recent(created_at(pool)) => Some(WaitingClaims::OfPool),
+            NodeList::Loading => Some(WaitingClaims::OfCluster),
             // A new cluster needs addresses before it can answer.
-            Nodes::NoAccess | Nodes::Unreadable => {
-                (is_initialized || has_just_arrived).then_some(Waiters::OfCluster)
+            NodeList::NoAccess | NodeList::Unreadable => {
+                (is_initialized || was_just_restored).then_some(WaitingClaims::OfCluster)
             }
         }
     }
@@ -107,45 +98,25 @@ fn addresses(nodes: &[Node]) -> Vec<Block> {
     listed.filter_map(|entry| Block::single(&entry.address)).collect()
 }
 
-/// The pool's addresses that Nodes have and no claim holds, by the namespace and name of their Cluster.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct NodeAddresses(BTreeMap<String, BTreeSet<String>>);
-
 impl NodeAddresses {
-    pub(crate) fn of(pool: &impl ApiObject) -> Self {
-        state::note(pool, NODES_NOTE).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
-    }
-
-    pub(crate) fn to_note(&self) -> Option<String> {
-        (!self.0.is_empty()).then(|| serde_json::json!(self).to_string())
-    }
-
-    pub(crate) fn clusters(&self) -> impl Iterator<Item = Key> {
-        self.0.keys().filter_map(|key| key.split_once('/')).map(|(namespace, name)| Key::new(namespace, name))
-    }
-
-    pub(crate) fn blocks(&self) -> BTreeSet<Block> {
-        self.0.values().flatten().filter_map(|text| Block::parse(text)).collect()
-    }
-
     /// Of a cluster that cannot be read, what was last seen stays until the Cluster is gone.
-    pub(crate) fn next(
+    pub(super) fn next(
         pool: &impl ApiObject,
-        served: &[Served],
+        served: &[ServedCluster],
         layout: &Layout,
-        census: &Census,
+        summary: &PoolSummary,
         now: Timestamp,
     ) -> Self {
-        let (mut last, held) =
-            (Self::of(pool), BTreeSet::from_iter(census.holders.iter().map(|(block, _)| *block)));
-        let of_cluster = |served: &Served| {
+        let mut last = NODE_ADDRESSES.of(pool).unwrap_or_default();
+        let held: BTreeSet<Block> = summary.holders.iter().map(|(block, _)| *block).collect();
+        let of_cluster = |served: &ServedCluster| {
             let key = served.key.to_string();
             let blocks: BTreeSet<String> = match &served.nodes {
-                Nodes::Read(addresses) => {
+                NodeList::Read(addresses) => {
                     let blocks = addresses.iter().filter_map(|address| layout.block_with(*address));
                     blocks.filter(|block| !held.contains(block)).map(|block| block.to_string()).collect()
                 }
-                _ if served.cluster.is_none() && served.waiters(pool, now).is_none() => return None,
+                _ if served.cluster.is_none() && served.waiting_claims(pool, now).is_none() => return None,
                 _ => last.0.remove(&key)?,
             };
             (!blocks.is_empty()).then_some((key, blocks))
@@ -154,7 +125,7 @@ impl NodeAddresses {
     }
 
     /// For the pool's Ready condition.
-    pub(crate) fn remark(&self) -> Option<String> {
+    pub(super) fn message(&self) -> Option<String> {
         let (cluster, blocks) = self.0.first_key_value()?;
         Some(format!(
             "It skips the addresses that Nodes have and no claim holds: {} in all, such as {} in Cluster {cluster}",
