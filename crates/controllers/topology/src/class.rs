@@ -3,24 +3,24 @@
 //! It never edits the spec, not even an outdated `apiVersion`: the class's patches are written for the shape of
 //! the version that it names. No other controller waits for this one.
 
-mod fit;
+mod compatibility;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 
-use crate::reasons;
 use keelwright_api::cluster::{
     ClassTemplateRef, ClusterClass, ClusterClassStatus, ClusterClassStatusVariable,
     ClusterClassStatusVariableDefinition, ClusterClassVariable,
 };
 use keelwright_api::meta::{Condition, ConditionStatus, ContractRef};
-use keelwright_engine::{Context, Controller, Effects, Engine, Error, Plan, View};
+use keelwright_engine::{Context, Controller, Effects, Engine, Error, Plan, View, Wait};
 use keelwright_object::{ApiObject, Object};
 
-pub(crate) use self::fit::{check_fit, check_switch, is_stamped};
+pub(crate) use self::compatibility::{check_class_change, check_compatible, has_objects};
 use crate::patches::Patches;
+use crate::reasons;
 use crate::variables::Variables;
 
 pub(crate) fn register(engine: &mut Engine) {
@@ -33,7 +33,7 @@ struct ClassController;
 struct Template {
     reference: ClassTemplateRef,
     /// At the API version that its provider names for the contract, or why it cannot be read.
-    object: Result<Object, String>,
+    object: Result<Object, Wait>,
     is_paused: bool,
 }
 
@@ -52,8 +52,10 @@ impl Controller for ClassController {
             let (kind, name) = (reference.kind.clone(), reference.name.clone());
             let to = ContractRef { api_group: reference.group().to_owned(), kind, name };
             let object = match view.provider(class.namespace(), &to).await {
-                Err(error @ Error::NoContract(_)) => Err(error.to_string()),
-                found => found?.map(|provider| provider.object).map_err(|missing| missing.to_string()),
+                Err(error @ Error::NoContract(_)) => Err(Wait::new(reasons::TEMPLATE_MISSING, error)),
+                found => found?
+                    .map(|provider| provider.object)
+                    .map_err(|missing| Wait::new(reasons::TEMPLATE_MISSING, missing)),
             };
             let is_paused = match &object {
                 Ok(object) => view.pause_of(object).await?.is_some(),
@@ -70,7 +72,7 @@ impl Controller for ClassController {
         let mut owned = BTreeSet::new();
         for template in templates {
             match &template.object {
-                Err(why) => plan.wait(reasons::TEMPLATE_MISSING, why),
+                Err(wait) => plan.wait(wait.reason, &wait.message),
                 Ok(object) if !template.is_paused && owned.insert(object.uid()) => plan.share(object),
                 Ok(_) => {}
             }
@@ -110,13 +112,15 @@ fn ref_versions_up_to_date(templates: &[Template]) -> Condition {
                 outdated
                     .push(format!("* {kind} {name} is named at {api_version}; its provider is at {current}"));
             }
-            Err(why) => unread.push(format!("* {why}")),
+            Err(wait) => unread.push(format!("* {}", wait.message)),
         }
     }
-    let (status, reason, lines) = match (outdated.is_empty(), unread.is_empty()) {
-        (false, _) => (ConditionStatus::False, "RefVersionsNotUpToDate", outdated),
-        (true, false) => (ConditionStatus::Unknown, "TemplateMissing", unread),
-        (true, true) => (ConditionStatus::True, "RefVersionsUpToDate", Vec::new()),
+    let (status, reason, lines) = if !outdated.is_empty() {
+        (ConditionStatus::False, "RefVersionsNotUpToDate", outdated)
+    } else if !unread.is_empty() {
+        (ConditionStatus::Unknown, reasons::TEMPLATE_MISSING.as_str(), unread)
+    } else {
+        (ConditionStatus::True, "RefVersionsUpToDate", Vec::new())
     };
     Condition::new(ClusterClass::REF_VERSIONS_UP_TO_DATE, status, reason).with_message(lines.join("\n"))
 }

@@ -1,78 +1,78 @@
 //! The controller that keeps a Cluster in line with its class.
 //!
-//! A pass reads the class ([`blueprint`]) and the cluster's objects ([`current`]), works out which versions
-//! are due ([`upgrade`]), renders the objects ([`render`]) and asks the API server what it would make of them
-//! ([`wanted`]). The [`plan`] then takes all of the changes or none.
+//! A reconcile reads the class ([`resolved_class`]) and the cluster's objects ([`current`]), works out which versions
+//! are due ([`upgrade`]), renders the objects ([`render`]) and checks them with dry runs ([`desired`]). The [`plan`]
+//! then makes all of the changes or none, and lists what it creates in the [`inventory`].
 
-mod blueprint;
+mod adoption;
 mod current;
-mod ledger;
+mod desired;
+mod dry_run;
+mod inventory;
 mod plan;
 mod render;
+mod resolved_class;
+mod restore;
 #[cfg(test)]
 mod tests;
-mod trial;
 mod upgrade;
-mod wanted;
 
 use std::convert::Infallible;
 use std::time::Duration;
 
-use crate::reasons;
 use keelwright_api::cluster::{Cluster, Topology};
-use keelwright_engine::Reason;
+use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait};
 use keelwright_object::{ApiObject, Key, Object};
 
-use self::blueprint::{Blueprint, Compiler};
-use self::current::{Current, Members};
-use self::render::Site;
+use self::current::{ClusterObjects, ReferencedObjects};
+use self::desired::DesiredState;
+use self::render::ClusterRenderer;
+use self::resolved_class::{ClassCache, ResolvedClass};
 use self::upgrade::Upgrade;
-use self::wanted::Wanted;
-
-const FAILED: Reason = reasons::RECONCILE_FAILED;
-const INVALID_VARIABLES: Reason = reasons::INVALID_VARIABLES;
-const CLASS_NOT_READY: Reason = reasons::CLUSTER_CLASS_NOT_RECONCILED;
+use crate::reasons;
 
 /// Whether this reason of `TopologyReconciled` means that nothing is changed until the user corrects something.
 pub fn needs_correction(reason: &str) -> bool {
-    [FAILED, INVALID_VARIABLES, CLASS_NOT_READY].iter().any(|failure| *failure == reason)
+    [reasons::RECONCILE_FAILED, reasons::INVALID_VARIABLES, reasons::CLUSTER_CLASS_NOT_RECONCILED]
+        .iter()
+        .any(|failure| *failure == reason)
 }
 
 /// Makes the objects of each Cluster that has a `spec.topology`, and keeps them as its class says.
 #[derive(Default)]
 pub struct TopologyController {
-    compiler: Compiler,
+    classes: ClassCache,
 }
 
 pub struct Observed {
-    members: Members,
-    /// Or why nothing may be changed.
-    survey: Result<Survey, Wait>,
+    objects: ClusterObjects,
+    /// The error says why nothing may be changed.
+    comparison: Result<Comparison, Wait>,
 }
 
-/// The cluster as it is and as it is to be now.
-struct Survey {
+/// The cluster's current state beside its desired state.
+struct Comparison {
     /// With the defaults of its variables.
     topology: Topology,
-    current: Current,
+    current: ReferencedObjects,
     upgrade: Upgrade,
-    wanted: Wanted,
+    desired: DesiredState,
 }
 
-/// Why a survey ends early.
-enum Stop {
+/// Why the desired state cannot be computed.
+enum ObserveError {
     Wait(Wait),
     Error(Error),
 }
 
-impl From<Wait> for Stop {
+impl From<Wait> for ObserveError {
     fn from(wait: Wait) -> Self {
         Self::Wait(wait)
     }
 }
 
-impl From<Error> for Stop {
+impl From<Error> for ObserveError {
     fn from(error: Error) -> Self {
         Self::Error(error)
     }
@@ -80,7 +80,7 @@ impl From<Error> for Stop {
 
 /// A wait that the user must end. The reason is the one that Cluster API's clients know.
 fn failed(message: impl ToString) -> Wait {
-    Wait { reason: FAILED, message: message.to_string() }
+    Wait::new(reasons::RECONCILE_FAILED, message)
 }
 
 impl Controller for TopologyController {
@@ -88,6 +88,7 @@ impl Controller for TopologyController {
     type Observed = Observed;
     type Action = Infallible;
 
+    const STATE: &'static [&'static dyn Declared] = inventory::STATE;
     const SECONDARY_CONDITION: Option<&'static str> = Some(Cluster::TOPOLOGY_RECONCILED);
     /// Every Machine that changes also changes the Cluster's status, and rendering is not free.
     const PACE: Duration = Duration::from_millis(250);
@@ -97,13 +98,13 @@ impl Controller for TopologyController {
     }
 
     async fn observe(&self, cluster: &Cluster, context: &Context, view: &View) -> Result<Observed, Error> {
-        let members = Members::observe(cluster, view).await?;
-        let survey = match self.survey(cluster, &members, context, view).await {
-            Ok(survey) => Ok(survey),
-            Err(Stop::Wait(wait)) => Err(wait),
-            Err(Stop::Error(error)) => return Err(error),
+        let objects = ClusterObjects::observe(cluster, view).await?;
+        let comparison = match self.compare(cluster, &objects, context, view).await {
+            Ok(comparison) => Ok(comparison),
+            Err(ObserveError::Wait(wait)) => Err(wait),
+            Err(ObserveError::Error(error)) => return Err(error),
         };
-        Ok(Observed { members, survey })
+        Ok(Observed { objects, comparison })
     }
 
     fn plan(cluster: &Cluster, observed: &Observed, context: &Context) -> Plan<Cluster> {
@@ -115,27 +116,27 @@ impl Controller for TopologyController {
     }
 
     fn forget(&self, cluster: &Key) {
-        self.compiler.forget(cluster);
+        self.classes.forget(cluster);
     }
 }
 
 impl TopologyController {
-    async fn survey(
+    async fn compare(
         &self,
         cluster: &Cluster,
-        members: &Members,
+        objects: &ClusterObjects,
         context: &Context,
         view: &View,
-    ) -> Result<Survey, Stop> {
-        let blueprint = Blueprint::observe(cluster, &self.compiler, view).await?;
-        let topology = blueprint.admit(cluster)?;
-        let current = Current::observe(cluster, &blueprint, view).await?;
-        ledger::has_arrived(cluster, &topology, members, &current)?;
+    ) -> Result<Comparison, ObserveError> {
+        let resolved = ResolvedClass::observe(cluster, &self.classes, view).await?;
+        let topology = resolved.validated_topology(cluster)?;
+        let current = ReferencedObjects::observe(cluster, &resolved, view).await?;
+        restore::check_complete(cluster, &topology, objects, &current)?;
         let control_plane = current.control_plane.as_ref();
-        let upgrade = Upgrade::of(cluster, &topology, blueprint.class(), control_plane, members)?;
-        let site = Site::new(cluster, &topology, &blueprint, &context.identity);
-        let wanted = Wanted::observe(&site, members, &current, &upgrade, view).await?;
-        Ok(Survey { topology, current, upgrade, wanted })
+        let upgrade = Upgrade::of(cluster, &topology, resolved.class(), control_plane, objects)?;
+        let renderer = ClusterRenderer::new(cluster, &topology, &resolved, &context.identity);
+        let desired = DesiredState::observe(&renderer, objects, &current, &upgrade, view).await?;
+        Ok(Comparison { topology, current, upgrade, desired })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Admission rules between Clusters and their classes.
 //!
 //! They read a class's spec and never its status, so there is nothing to wait for. Two writes that race can
-//! each pass, which is why the topology controller checks a Cluster against its class again.
+//! both be admitted, which is why the topology controller checks a Cluster against its class again.
 
 mod class;
 mod cluster;
@@ -16,8 +16,8 @@ use serde_json::Value;
 
 pub fn guards() -> Vec<Guard> {
     vec![
-        Guard::new(Resource::of::<ClusterClass>(), class::reads, class::judge),
-        Guard::new(Resource::of::<Cluster>(), cluster::reads, cluster::judge)
+        Guard::new(Resource::of::<ClusterClass>(), class::reads, class::validate),
+        Guard::new(Resource::of::<Cluster>(), cluster::reads, cluster::validate)
             .with_defaults(cluster::reads_for_defaults, cluster::fill_defaults),
     ]
 }

@@ -1,8 +1,9 @@
-//! ClusterClass: clusters that are stamped from a class and kept in line with it.
+//! ClusterClass: clusters that are created from a class and kept in line with it.
 
 mod class;
 mod cluster;
 mod guards;
+mod json;
 mod patches;
 pub mod reasons;
 mod variables;

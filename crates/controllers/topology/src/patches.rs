@@ -1,8 +1,9 @@
 //! A class's inline patches: checked and compiled once, then applied to the templates of many clusters.
 
 mod blame;
+mod context;
+mod error;
 mod operation;
-mod scope;
 mod selector;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,8 @@ use keelwright_go_template::{Numbers, Renderer, Template};
 use serde_json::Value;
 
 pub(crate) use self::blame::Position;
-pub(crate) use self::scope::{Part, Scope};
+pub(crate) use self::context::{GroupBuiltins, PatchContext};
+use self::error::{DefinitionError, PatchError};
 use self::{operation::Operation, selector::Selector};
 
 /// A class's patches, compiled.
@@ -32,26 +34,16 @@ struct Definition {
     operations: Vec<Operation>,
 }
 
-/// Why a template could not be patched. It quotes no variable's value.
-#[derive(Debug, thiserror::Error)]
-#[error("the patch {patch:?} fails for {target}, at {field}: {cause}")]
-pub(crate) struct PatchError {
-    patch: String,
-    target: String,
-    field: String,
-    cause: String,
-}
-
 /// The patching of one template, within one set of limits.
-struct Session<'a> {
-    scope: &'a Scope,
+struct PatchRun<'a> {
+    patch_context: &'a PatchContext,
     renderer: Renderer<'a>,
     added: usize,
 }
 
-impl<'a> Session<'a> {
-    fn new(scope: &'a Scope) -> Self {
-        Self { scope, renderer: Renderer::new(&scope.variables, Numbers::Floats), added: 0 }
+impl<'a> PatchRun<'a> {
+    fn new(patch_context: &'a PatchContext) -> Self {
+        Self { patch_context, renderer: Renderer::new(&patch_context.variables, Numbers::Floats), added: 0 }
     }
 }
 
@@ -75,10 +67,14 @@ impl Patches {
     /// Applies, in order, the patches that select `template`: a whole template object, with the `apiVersion`
     /// and `kind` that the class names. Only its `spec` can change. The caller afterwards sets what patches
     /// may not decide, such as the version, replicas and references. Gives the operations that were applied.
-    pub(crate) fn apply(&self, scope: &Scope, template: &mut Value) -> Result<Vec<Position>, PatchError> {
-        let (mut session, mut applied) = (Session::new(scope), Vec::new());
+    pub(crate) fn apply(
+        &self,
+        patch_context: &PatchContext,
+        template: &mut Value,
+    ) -> Result<Vec<Position>, PatchError> {
+        let (mut run, mut applied) = (PatchRun::new(patch_context), Vec::new());
         for (index, patch) in self.0.iter().enumerate() {
-            for definition in patch.apply(template, &mut session)? {
+            for definition in patch.apply(template, &mut run)? {
                 let operations = 0..patch.definitions[definition].operations.len();
                 applied.extend(operations.map(|operation| Position { patch: index, definition, operation }));
             }
@@ -90,18 +86,20 @@ impl Patches {
 impl Patch {
     fn prepare(field: &Field, patch: &ClusterClassPatch, class: &ClusterClassSpec) -> Self {
         let name = &patch.name;
-        let refuse = |field: Field, cause: String| field.refuse(format!("patch {name:?}: {cause}"));
+        let refuse = |field: Field, cause: DefinitionError| field.refuse(format!("patch {name:?}: {cause}"));
         if patch.external.is_some() {
-            refuse(field.at("external"), "runtime extensions are not supported: use definitions".into());
+            refuse(field.at("external"), DefinitionError::External);
         } else if patch.definitions.is_empty() {
-            refuse(field.at("definitions"), "must not be empty".into());
+            refuse(field.at("definitions"), DefinitionError::NoDefinitions);
         }
         let enabled_if = patch.enabled_if.as_deref().map(operation::template);
         let enabled_if =
             enabled_if.and_then(|it| it.map_err(|cause| refuse(field.at("enabledIf"), cause)).ok());
         let definitions = field.at("definitions").items(&patch.definitions).map(|(field, definition)| {
             let selector = Selector(definition.selector.clone());
-            selector.flaws(class).into_iter().for_each(|(path, cause)| refuse(field.at(&path), cause));
+            for (path, cause) in selector.errors(class) {
+                refuse(field.at(&path), cause);
+            }
             let operations =
                 field.at("jsonPatches").items(&definition.json_patches).filter_map(|(field, given)| {
                     Operation::prepare(given, class)
@@ -114,17 +112,19 @@ impl Patch {
     }
 
     /// Gives the positions of the definitions that applied.
-    fn apply(&self, template: &mut Value, session: &mut Session) -> Result<Vec<usize>, PatchError> {
-        let target = &session.scope.target;
+    fn apply(&self, template: &mut Value, run: &mut PatchRun) -> Result<Vec<usize>, PatchError> {
+        let target = &run.patch_context.target;
         let selects = |index: &usize| self.definitions[*index].selector.selects(target, template);
-        let selected = Vec::from_iter((0..self.definitions.len()).filter(selects));
+        let selected: Vec<_> = (0..self.definitions.len()).filter(selects).collect();
         let failure = |template: &Value, field: String, cause| {
             let target = format!("the {} of {target}", template["kind"].as_str().unwrap_or_default());
             PatchError { patch: self.name.clone(), target, field, cause }
         };
-        // Asked only where the patch could apply: it may use variables that exist only there.
-        if let Some(condition) = self.enabled_if.as_ref().filter(|_| !selected.is_empty()) {
-            let answer = operation::render(condition, session);
+        // Evaluated only where the patch could apply: it may use variables that exist only there.
+        if let Some(condition) = &self.enabled_if
+            && !selected.is_empty()
+        {
+            let answer = operation::render(condition, run);
             if answer.map_err(|cause| failure(template, "enabledIf".into(), cause))? != true {
                 return Ok(Vec::new());
             }
@@ -132,7 +132,7 @@ impl Patch {
         for index in &selected {
             for (position, operation) in self.definitions[*index].operations.iter().enumerate() {
                 let field = || format!("definitions[{index}].jsonPatches[{position}]");
-                operation.apply(template, session).map_err(|cause| failure(template, field(), cause))?;
+                operation.apply(template, run).map_err(|cause| failure(template, field(), cause))?;
             }
         }
         Ok(selected)

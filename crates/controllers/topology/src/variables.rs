@@ -2,6 +2,7 @@
 
 mod budget;
 mod check;
+mod compiler;
 mod definition;
 mod evaluator;
 mod expression;
@@ -19,7 +20,7 @@ use keelwright_api::cluster::{ClusterClassVariable, ClusterVariable, Topology};
 use serde_json::Value;
 
 pub(crate) use self::budget::{MAX_SIZE, size};
-use self::{check::Checker, definition::Reader, schema::Schema};
+use self::{check::Checker, definition::SchemaReader, schema::Schema};
 
 /// The variable under which patches find the facts about a cluster.
 pub(crate) const BUILTIN: &str = "builtin";
@@ -40,7 +41,7 @@ impl Variables {
     /// Checks and compiles `spec.variables`. Paths in the refusal start at the ClusterClass.
     pub(crate) fn prepare(variables: &[ClusterClassVariable]) -> Result<Self, Refusal> {
         let mut prepared = Self { definitions: Vec::new(), positions: BTreeMap::new() };
-        let mut reader = Reader::default();
+        let mut reader = SchemaReader::default();
         let refusal = Refusal::collect(|root| {
             for (field, variable) in root.at("spec.variables").items(variables) {
                 let name = &variable.name;
@@ -122,7 +123,8 @@ impl Variables {
             return Err(Refusal::of("spec.topology", cause));
         }
         let refusal = Refusal::collect(|root| {
-            let (field, mut checker) = (root.at("spec.topology"), Checker::default());
+            let field = root.at("spec.topology");
+            let mut checker = Checker::default();
             for Definition { name, required, .. } in &self.definitions {
                 if *required && find(&topology.variables, name).is_none() {
                     field.at("variables").refuse(format!("the variable {name:?} is required"));
@@ -149,8 +151,8 @@ impl Variables {
                     field.at("name").refuse(format!("the variable {name:?} is set twice"));
                 }
                 Some(schema) => {
-                    for flaw in checker.flaws(schema, value, find(old, name)) {
-                        flaw.report(name, &field, "value");
+                    for violation in checker.violations(schema, value, find(old, name)) {
+                        violation.report(name, &field, "value");
                     }
                 }
             }

@@ -41,7 +41,7 @@ fn a_class_owns_each_template_once_and_leaves_paused_ones_alone() {
     owners::add(owned.object.as_mut().unwrap(), &class());
     let paused = Template { is_paused: true, ..template("paused", "v2") };
     let plan = plan(&class(), vec![template("a", "v1"), template("a", "v2"), owned, paused]);
-    assert_eq!(Vec::from_iter(plan.steps().iter().map(ToString::to_string)), ["adopt VmTemplate ns/a"]);
+    assert_eq!(plan.steps().iter().map(ToString::to_string).collect::<Vec<_>>(), ["adopt VmTemplate ns/a"]);
 }
 
 #[test]
@@ -58,7 +58,10 @@ fn an_outdated_reference_is_named_and_never_rewritten() {
 
 #[test]
 fn a_missing_template_is_waited_for_and_the_rest_are_still_owned() {
-    let missing = Template { object: Err("VmTemplate a does not exist".into()), ..template("a", "v2") };
+    let missing = Template {
+        object: Err(Wait::new(reasons::TEMPLATE_MISSING, "VmTemplate a does not exist")),
+        ..template("a", "v2")
+    };
     let plan = plan(&class(), vec![missing, template("b", "v2")]);
     assert_eq!(plan.waits()[0].message, "VmTemplate a does not exist");
     assert_eq!(condition(&plan, ClusterClass::REF_VERSIONS_UP_TO_DATE).status, ConditionStatus::Unknown);

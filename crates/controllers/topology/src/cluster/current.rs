@@ -11,12 +11,12 @@ use keelwright_contract::provider::Contract;
 use keelwright_engine::{Error, View};
 use keelwright_object::{ApiObject, Key, Object, Resource};
 
-use super::blueprint::{Blueprint, instance_resource};
-use super::ledger;
+use super::inventory::{self, GroupKind};
+use super::resolved_class::{ResolvedClass, instance_resource};
 
-/// What is found by the Cluster's name, without its class.
+/// The objects that are found by the Cluster's name, without its class.
 #[derive(Default)]
-pub(super) struct Members {
+pub(super) struct ClusterObjects {
     /// Also those that the topology does not manage: they too may use its templates.
     pub(super) deployments: Vec<MachineDeployment>,
     pub(super) sets: Vec<MachineSet>,
@@ -30,19 +30,19 @@ pub(super) struct Members {
     pub(super) templates: Vec<Object>,
 }
 
-/// What the Cluster refers to, at the API versions that its class names.
+/// The objects that the Cluster refers to, at the API versions that its class names.
 #[derive(Default)]
-pub(super) struct Current {
+pub(super) struct ReferencedObjects {
     pub(super) infrastructure: Option<Object>,
     pub(super) control_plane: Option<Object>,
     /// The control plane's machine template.
     pub(super) machine_template: Option<ContractRef>,
 }
 
-impl Members {
+impl ClusterObjects {
     pub(super) async fn observe(cluster: &Cluster, view: &View) -> Result<Self, Error> {
         let (namespace, name) = (cluster.namespace(), cluster.name());
-        let mut members = Self {
+        let mut objects = Self {
             deployments: view.in_cluster(namespace, name).await?,
             sets: view.in_cluster(namespace, name).await?,
             pools: view.in_cluster(namespace, name).await?,
@@ -50,41 +50,43 @@ impl Members {
             health_checks: view.in_cluster(namespace, name).await?,
             templates: Vec::new(),
         };
-        let used = members.managed().flat_map(|(_, deployment)| templates_of(&deployment.spec.template.spec));
-        let used = used.map(|template| (template.api_group.clone(), template.kind.clone()));
-        let kinds: BTreeSet<(String, String)> =
-            ledger::template_kinds(cluster).into_iter().chain(used).collect();
-        for (group, kind) in kinds {
-            members.templates.extend(view.provided_in_cluster(&group, &kind, &cluster.key()).await?);
+        let used = objects
+            .managed_deployments()
+            .flat_map(|(_, deployment)| templates_of(&deployment.spec.template.spec));
+        let kinds: BTreeSet<GroupKind> =
+            inventory::template_kinds(cluster).chain(used.map(GroupKind::of)).collect();
+        for GroupKind { group, kind } in kinds {
+            objects.templates.extend(view.provided_in_cluster(&group, &kind, &cluster.key()).await?);
         }
-        let used = members.managed_pools().flat_map(|(_, pool)| templates_of(&pool.spec.template.spec));
-        let used = used.map(|part| (part.api_group.clone(), part.kind.clone()));
-        for (group, kind) in BTreeSet::from_iter(ledger::pool_part_kinds(cluster).into_iter().chain(used)) {
-            members.pool_parts.extend(view.provided_in_cluster(&group, &kind, &cluster.key()).await?);
+        let used = objects.managed_pools().flat_map(|(_, pool)| templates_of(&pool.spec.template.spec));
+        let kinds: BTreeSet<GroupKind> =
+            inventory::pool_part_kinds(cluster).chain(used.map(GroupKind::of)).collect();
+        for GroupKind { group, kind } in kinds {
+            objects.pool_parts.extend(view.provided_in_cluster(&group, &kind, &cluster.key()).await?);
         }
-        members
+        objects
             .pool_parts
             .retain(|part| is_managed(part) && part.label(labels::TOPOLOGY_POOL_NAME).is_some());
-        members.health_checks.retain(is_managed);
-        members.templates.retain(is_managed);
-        Ok(members)
+        objects.health_checks.retain(is_managed);
+        objects.templates.retain(is_managed);
+        Ok(objects)
     }
 
     /// The topology's MachineDeployments, each with the name of its entry.
-    pub(super) fn managed(&self) -> impl Iterator<Item = (&str, &MachineDeployment)> {
-        let managed = self.deployments.iter().filter(|deployment| is_managed(*deployment));
-        managed
+    pub(super) fn managed_deployments(&self) -> impl Iterator<Item = (&str, &MachineDeployment)> {
+        let managed_deployments = self.deployments.iter().filter(|deployment| is_managed(*deployment));
+        managed_deployments
             .filter_map(|deployment| Some((deployment.label(labels::TOPOLOGY_DEPLOYMENT_NAME)?, deployment)))
     }
 
     pub(super) fn deployment(&self, entry: &str) -> Option<&MachineDeployment> {
-        self.managed().find_map(|(name, deployment)| (name == entry).then_some(deployment))
+        self.managed_deployments().find_map(|(name, deployment)| (name == entry).then_some(deployment))
     }
 
     /// The topology's MachinePools, each with the name of its entry.
     pub(super) fn managed_pools(&self) -> impl Iterator<Item = (&str, &MachinePool)> {
-        let managed = self.pools.iter().filter(|pool| is_managed(*pool));
-        managed.filter_map(|pool| Some((pool.label(labels::TOPOLOGY_POOL_NAME)?, pool)))
+        let managed_deployments = self.pools.iter().filter(|pool| is_managed(*pool));
+        managed_deployments.filter_map(|pool| Some((pool.label(labels::TOPOLOGY_POOL_NAME)?, pool)))
     }
 
     pub(super) fn pool(&self, entry: &str) -> Option<&MachinePool> {
@@ -100,15 +102,34 @@ impl Members {
         let deployments = self.deployments.iter().map(|deployment| &deployment.spec.template.spec);
         deployments.chain(self.sets.iter().map(|set| &set.spec.template.spec)).flat_map(templates_of)
     }
+
+    /// The topology's objects that exist and are not being deleted.
+    pub(super) fn present(&self, current: &ReferencedObjects) -> BTreeSet<ContractRef> {
+        fn staying(object: &impl ApiObject) -> Option<ContractRef> {
+            (!object.is_deleting()).then(|| reference_to(object))
+        }
+        let of_providers = current
+            .infrastructure
+            .iter()
+            .chain(&current.control_plane)
+            .chain(&self.templates)
+            .chain(&self.pool_parts);
+        of_providers
+            .filter_map(staying)
+            .chain(self.managed_pools().filter_map(|(_, pool)| staying(pool)))
+            .chain(self.managed_deployments().filter_map(|(_, deployment)| staying(deployment)))
+            .chain(self.health_checks.iter().filter_map(staying))
+            .collect()
+    }
 }
 
-impl Current {
+impl ReferencedObjects {
     pub(super) async fn observe(
         cluster: &Cluster,
-        blueprint: &Blueprint,
+        resolved: &ResolvedClass,
         view: &View,
     ) -> Result<Self, Error> {
-        let (class, spec) = (blueprint.class(), &cluster.spec);
+        let (class, spec) = (resolved.class(), &cluster.spec);
         let parts = [
             (&spec.infrastructure_ref, &class.infrastructure.template_ref),
             (&spec.control_plane_ref, &class.control_plane.template_ref),
@@ -123,7 +144,7 @@ impl Current {
         let [infrastructure, control_plane] = found;
         let machine_template = control_plane
             .as_ref()
-            .and_then(|control_plane| machine_template(control_plane, blueprint.contract));
+            .and_then(|control_plane| machine_template(control_plane, resolved.contract));
         Ok(Self { infrastructure, control_plane, machine_template })
     }
 }

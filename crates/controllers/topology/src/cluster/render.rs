@@ -23,13 +23,13 @@ use serde_json::{Value, json};
 
 pub(super) use self::control_plane::ControlPlane;
 pub(super) use self::pool::Pool;
-pub(super) use self::workers::Workers;
-use super::blueprint::Blueprint;
+pub(super) use self::workers::DeploymentGroup;
+use super::resolved_class::ResolvedClass;
 use super::{failed, title};
-use crate::patches::{Position, Scope};
+use crate::patches::{PatchContext, Position};
 
 const RANDOM_LENGTH: usize = 5;
-/// Longer than `.random`, because two templates with one name would pass for the same.
+/// Longer than `.random`, because two templates with one name would be taken for equal.
 const TEMPLATE_SUFFIX_LENGTH: usize = 10;
 const LONGEST_NAME: usize = 63;
 
@@ -41,19 +41,19 @@ const NOT_FOR_COPIES: [&str; 4] = [
     "keelwright.io/",
 ];
 
-/// One cluster and its class.
-pub(super) struct Site<'a> {
+/// Renders the objects of one cluster from its class.
+pub(super) struct ClusterRenderer<'a> {
     pub(super) cluster: &'a Cluster,
     pub(super) topology: &'a Topology,
-    blueprint: &'a Blueprint,
+    resolved: &'a ResolvedClass,
     identity: &'a str,
-    scope: Scope,
-    /// What went into the latest rendering of each object, by its template's kind and its own name.
+    patch_context: PatchContext,
+    /// The patch operations in the latest rendering of each object, by its template's kind and its own name.
     patched_by: Mutex<BTreeMap<(String, String), Vec<Position>>>,
 }
 
 /// The control plane or a MachineDeployment: an object that makes Machines from templates of its own.
-pub(super) trait Group {
+pub(super) trait MachineGroup {
     /// The name of its entry in the topology. The control plane has none.
     fn entry(&self) -> Option<&str>;
 
@@ -61,51 +61,56 @@ pub(super) trait Group {
     fn sources(&self) -> Vec<&ClassTemplateRef>;
 
     /// What patches see. `templates` names the copy of each source.
-    fn scope(&self, version: &str, templates: &[String]) -> Result<Scope, Wait>;
+    fn patch_context(&self, version: &str, templates: &[String]) -> Result<PatchContext, Wait>;
 
-    fn render(&self, version: &str, scope: &Scope, templates: &[Intent]) -> Result<Intent, Wait>;
+    fn render(
+        &self,
+        version: &str,
+        patch_context: &PatchContext,
+        templates: &[Intent],
+    ) -> Result<Intent, Wait>;
 
     fn health_check(&self) -> Option<Intent>;
 }
 
-impl<'a> Site<'a> {
+impl<'a> ClusterRenderer<'a> {
     pub(super) fn new(
         cluster: &'a Cluster,
         topology: &'a Topology,
-        blueprint: &'a Blueprint,
+        resolved: &'a ResolvedClass,
         identity: &'a str,
     ) -> Self {
         // Patches must see the same Cluster before its first write and after, and after a move or restore.
-        let mut steady = cluster.clone();
-        steady.metadata.uid = Some(identity.to_owned());
-        mark(&mut steady);
+        let mut stable = cluster.clone();
+        stable.metadata.uid = Some(identity.to_owned());
+        set_topology_labels(&mut stable);
         Self {
             cluster,
             topology,
-            blueprint,
+            resolved,
             identity,
-            scope: Scope::cluster(&steady, topology),
+            patch_context: PatchContext::cluster(&stable, topology),
             patched_by: Mutex::default(),
         }
     }
 
     pub(super) fn infrastructure(&self) -> Result<Intent, Wait> {
-        let class = &self.blueprint.class().infrastructure;
+        let class = &self.resolved.class().infrastructure;
         let name =
             self.part_name(self.cluster.spec.infrastructure_ref.as_ref(), &class.naming, "infrastructure")?;
-        let template = self.patched(&class.template_ref, &name, &self.scope)?;
-        Ok(Intent::new(self.instance(&template, &name, &self.marks(None))))
+        let template = self.patched(&class.template_ref, &name, &self.patch_context)?;
+        Ok(Intent::new(self.instance(&template, &name, &self.topology_labels(None))))
     }
 
     /// The cluster's own copy of one of the class's machine or bootstrap templates.
     pub(super) fn template(
         &self,
-        group: &impl Group,
+        group: &impl MachineGroup,
         source: &ClassTemplateRef,
         name: &str,
-        scope: &Scope,
+        patch_context: &PatchContext,
     ) -> Result<Intent, Wait> {
-        let Object { resource, metadata, mut body } = self.patched(source, name, scope)?;
+        let Object { resource, metadata, mut body } = self.patched(source, name, patch_context)?;
         let mut annotations = metadata.annotations.unwrap_or_default();
         annotations.retain(|name, _| !NOT_FOR_COPIES.iter().any(|prefix| name.starts_with(prefix)));
         annotations.insert(annotations::CLONED_FROM_NAME.into(), source.name.clone());
@@ -114,25 +119,28 @@ impl<'a> Site<'a> {
             format!("{}.{}", source.kind, source.group()),
         );
         let own = TemplateMeta { labels: metadata.labels.unwrap_or_default(), annotations };
-        let metadata = self.metadata(name, merged([&own, &self.marks(group.entry())]));
+        let metadata = self.metadata(name, merged([&own, &self.topology_labels(group.entry())]));
         Ok(self.owned(Object { resource, metadata, body: json!({ "spec": body["spec"].take() }) }))
     }
 
     /// The name of a template with this content. An attempt that is repeated finds what the first one made.
-    pub(super) fn template_name(&self, group: &impl Group, template: &Intent) -> String {
+    pub(super) fn template_name(&self, group: &impl MachineGroup, template: &Intent) -> String {
         let role = format!("{}/{}", group.entry().unwrap_or_default(), template.spec_digest());
         self.suffixed_name(group.entry(), &role)
     }
 
     fn suffixed_name(&self, entry: Option<&str>, role: &str) -> String {
-        let prefix = Vec::from_iter([self.cluster.name()].into_iter().chain(entry)).join("-");
+        let prefix = match entry {
+            Some(entry) => format!("{}-{entry}", self.cluster.name()),
+            None => self.cluster.name().to_owned(),
+        };
         let prefix = &prefix[..prefix.floor_char_boundary(LONGEST_NAME - TEMPLATE_SUFFIX_LENGTH - 1)];
         format!("{}-{}", prefix.trim_end_matches(['-', '.']), self.suffix(role, TEMPLATE_SUFFIX_LENGTH))
     }
 
     fn source(&self, reference: &ClassTemplateRef) -> Result<&Object, Wait> {
         let missing = || failed(format!("{} {} does not exist", reference.kind, reference.name));
-        self.blueprint.templates.get(reference).ok_or_else(missing)
+        self.resolved.templates.get(reference).ok_or_else(missing)
     }
 
     /// The API server's refusal of a rendered object, with the patches that are behind the fields which it names.
@@ -140,7 +148,7 @@ impl<'a> Site<'a> {
         let (kind, name) = (&object.resource.kind, object.name());
         let kind = format!("{}Template", kind.strip_suffix("Template").unwrap_or(kind));
         let applied = self.patched_by.lock().get(&(kind, name.to_owned())).cloned().unwrap_or_default();
-        match &self.blueprint.patches().blame(&applied, &refusal)[..] {
+        match &self.resolved.patches().blame(&applied, &refusal)[..] {
             [] => refusal,
             [only] => format!("{refusal}\nThat comes from the patch {only}"),
             several => format!("{refusal}\nThat comes from the patches {}", several.join(", ")),
@@ -148,12 +156,20 @@ impl<'a> Site<'a> {
     }
 
     /// `name` is that of the object which is made from the result.
-    fn patched(&self, reference: &ClassTemplateRef, name: &str, scope: &Scope) -> Result<Object, Wait> {
+    fn patched(
+        &self,
+        reference: &ClassTemplateRef,
+        name: &str,
+        patch_context: &PatchContext,
+    ) -> Result<Object, Wait> {
         let template = self.source(reference)?;
-        let unfit = |cause: String| failed(format!("{} cannot be patched: {cause}", title(template)));
+        let cannot_patch = |cause: String| failed(format!("{} cannot be patched: {cause}", title(template)));
         let mut json = json!(template);
-        let applied =
-            self.blueprint.patches().apply(scope, &mut json).map_err(|error| unfit(error.to_string()))?;
+        let applied = self
+            .resolved
+            .patches()
+            .apply(patch_context, &mut json)
+            .map_err(|error| cannot_patch(error.to_string()))?;
         self.patched_by.lock().insert((reference.kind.clone(), name.to_owned()), applied);
         empty_lists::drop_meaningless(&template.resource, &mut json);
         let is_well_formed = json.pointer("/spec/template/spec").is_none_or(Value::is_object)
@@ -161,9 +177,9 @@ impl<'a> Site<'a> {
                 .pointer("/spec/template/metadata")
                 .is_none_or(|metadata| read_metadata(metadata).is_some());
         if !is_well_formed {
-            return Err(unfit("spec.template would have no valid spec or metadata".into()));
+            return Err(cannot_patch("spec.template would have no valid spec or metadata".into()));
         }
-        Object::from_json(template.resource.clone(), json).map_err(|error| unfit(error.to_string()))
+        Object::from_json(template.resource.clone(), json).map_err(|error| cannot_patch(error.to_string()))
     }
 
     /// The object that a template describes, with the Cluster as its controller.
@@ -186,7 +202,7 @@ impl<'a> Site<'a> {
         object
     }
 
-    /// `role` is the label that the group's Machines have, beside the topology's mark.
+    /// `role` is the label that the group's Machines have, beside the topology's own.
     fn health_check(
         &self,
         name: &str,
@@ -200,7 +216,7 @@ impl<'a> Site<'a> {
             checks: checks.clone(),
             remediation: remediation.clone(),
         };
-        let metadata = self.metadata(name, self.marks(None));
+        let metadata = self.metadata(name, self.topology_labels(None));
         self.owned(Object::of(&MachineHealthCheck { metadata, spec, status: None }))
     }
 
@@ -220,10 +236,10 @@ impl<'a> Site<'a> {
     }
 
     /// The labels by which the topology's objects are found.
-    fn marks(&self, entry: Option<&str>) -> TemplateMeta {
-        let marks = [(labels::CLUSTER_NAME, self.cluster.name()), (labels::TOPOLOGY_OWNED, "")];
+    fn topology_labels(&self, entry: Option<&str>) -> TemplateMeta {
+        let topology_labels = [(labels::CLUSTER_NAME, self.cluster.name()), (labels::TOPOLOGY_OWNED, "")];
         let entry = entry.map(|entry| (labels::TOPOLOGY_DEPLOYMENT_NAME, entry));
-        TemplateMeta { labels: map(marks.into_iter().chain(entry)), ..TemplateMeta::default() }
+        TemplateMeta { labels: map(topology_labels.into_iter().chain(entry)), ..TemplateMeta::default() }
     }
 
     /// The name of the infrastructure cluster or control plane, which never changes once the Cluster has it.
@@ -258,7 +274,7 @@ impl<'a> Site<'a> {
 }
 
 /// Gives the Cluster itself the labels of a topology's objects.
-pub(super) fn mark(cluster: &mut Cluster) {
+pub(super) fn set_topology_labels(cluster: &mut Cluster) {
     cluster.set_label(labels::CLUSTER_NAME, cluster.name().to_owned());
     cluster.set_label(labels::TOPOLOGY_OWNED, "");
 }
@@ -275,7 +291,7 @@ fn merged<const N: usize>(layers: [&TemplateMeta; N]) -> TemplateMeta {
     }
 }
 
-/// For a group of workers and its Machines. What steers an upgrade stays in the topology.
+/// For a group of workers and its Machines. The annotations that control an upgrade are not propagated.
 fn worker_metadata(layers: [&TemplateMeta; 3]) -> TemplateMeta {
     let mut metadata = merged(layers);
     metadata.annotations.remove(annotations::DEFER_UPGRADE);

@@ -13,7 +13,7 @@ use keelwright_object::{Object, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::blueprint::{Blueprint, Compiled};
+use super::resolved_class::{CompiledClass, ResolvedClass};
 
 fn patched<T: DeserializeOwned>(mut base: Value, patch: Value) -> T {
     json_patch::merge(&mut base, &patch);
@@ -39,7 +39,7 @@ fn cluster(topology: Value) -> Cluster {
 }
 
 /// A class with these patches to its spec and to its one worker class. Every template has `inner`.
-fn blueprint(spec: Value, workers: Value, inner: Value) -> Blueprint {
+fn resolved(spec: Value, workers: Value, inner: Value) -> ResolvedClass {
     let template =
         |kind: &str| json!({ "templateRef": { "apiVersion": "g.io/v1", "kind": kind, "name": "t" } });
     let small = json!({ "class": "small", "bootstrap": template("BootTemplate"), "infrastructure": template("VmTemplate") });
@@ -59,9 +59,9 @@ fn blueprint(spec: Value, workers: Value, inner: Value) -> Blueprint {
             object(&reference.kind, json!({ "metadata": metadata, "spec": { "template": inner } })),
         )
     });
-    Blueprint {
+    ResolvedClass {
         templates: templates.collect(),
-        compiled: Arc::new(Compiled::new(class).unwrap()),
+        compiled: Arc::new(CompiledClass::new(class).unwrap()),
         contract: Contract::V1Beta2,
     }
 }

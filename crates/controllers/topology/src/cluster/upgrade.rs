@@ -1,12 +1,11 @@
 //! Which Kubernetes version the control plane and each group of workers get now.
 //!
 //! The control plane goes first, one minor release at a time. Workers follow at the end, and on the way only
-//! where a kubelet would fall too far behind. Whatever awaits its turn gets no other change either, so that an
+//! where a kubelet would fall too far behind. What is still waiting gets no other change either, so that an
 //! edit of the version and of something else replaces its Machines once.
 
 use std::collections::BTreeMap;
 
-use crate::reasons;
 use keelwright_api::annotations::{
     BEFORE_UPGRADE_HOOK_PREFIX, DEFER_UPGRADE, HOLD_UPGRADE_SEQUENCE, UPGRADE_CONCURRENCY, UPGRADE_STEP,
 };
@@ -16,48 +15,56 @@ use keelwright_api::meta::VersionCount;
 use keelwright_api::replicas::listed;
 use keelwright_api::version::KubernetesVersion;
 use keelwright_contract::skew::KUBELET_LAG;
-use keelwright_engine::Reason;
+
 use keelwright_engine::{Wait, restore};
 use keelwright_object::{ApiObject, Object};
 
-use super::current::Members;
+use super::current::ClusterObjects;
 use super::{failed, title};
-
-const UPGRADING: Reason = reasons::CLUSTER_UPGRADING;
+use crate::reasons;
 
 #[derive(Debug, Default)]
 pub(super) struct Upgrade {
-    /// `None` while the control plane awaits its turn.
+    /// The version to write now. `None` while the control plane must wait.
     pub(super) control_plane: Option<String>,
-    /// By entry. One that is not here awaits its turn, or may not be created yet.
+    /// The same for MachineDeployments, by the name of their entry. One that is missing may not be written now.
     pub(super) workers: BTreeMap<String, String>,
     /// The same for MachinePools.
     pub(super) pools: BTreeMap<String, String>,
-    /// The versions that each side has yet to be given.
-    pub(super) control_plane_route: Vec<KubernetesVersion>,
-    pub(super) workers_route: Vec<KubernetesVersion>,
-    /// While an upgrade is under way, the control plane's version after this pass.
+    /// The versions that the control plane and the workers have yet to go through.
+    pub(super) control_plane_plan: Vec<KubernetesVersion>,
+    pub(super) workers_plan: Vec<KubernetesVersion>,
+    /// While an upgrade is under way, the control plane's version after this reconcile.
     pub(super) step: Option<String>,
     pub(super) waits: Vec<Wait>,
 }
 
-/// Each sort of workers has a queue of its own, and the two advance side by side.
+/// Why no sequence of versions leads to the target.
+#[derive(Debug, thiserror::Error)]
+enum UpgradePlanError {
+    #[error("that is a downgrade")]
+    Downgrade,
+    #[error("the class's kubernetesVersions lack a minor release between them")]
+    MissingMinorRelease,
+}
+
+/// MachineDeployments and MachinePools are upgraded in parallel, each with its own limit on concurrency.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Sort {
+enum WorkerKind {
     Deployment,
     Pool,
 }
 
 /// An entry of the topology that has its MachineDeployment or MachinePool.
-struct Workers<'a> {
-    sort: Sort,
+struct WorkerGroup<'a> {
+    worker_kind: WorkerKind,
     entry: &'a str,
     name: &'a str,
     version: KubernetesVersion,
     is_deferred: bool,
     /// It has Machines of another version.
     is_upgrading: bool,
-    /// Or may have: it is new here, and has not said yet.
+    /// It is upgrading, or has not reported its status yet and so may be.
     is_busy: bool,
 }
 
@@ -67,11 +74,11 @@ impl Upgrade {
         topology: &Topology,
         class: &ClusterClassSpec,
         control_plane: Option<&Object>,
-        members: &Members,
+        objects: &ClusterObjects,
     ) -> Result<Self, Wait> {
         let target = parse(&topology.version, "spec.topology")?;
-        let mut workers = deployments(topology, members)?;
-        workers.extend(pools(topology, members)?);
+        let mut workers = deployments(topology, objects)?;
+        workers.extend(pools(topology, objects)?);
         let mut upgrade = Self::default();
         let Some(control_plane) = control_plane else {
             upgrade.control_plane = Some(topology.version.clone());
@@ -79,20 +86,20 @@ impl Upgrade {
             return Ok(upgrade);
         };
         let name = title(control_plane);
-        let given = parse(&control_plane.field::<String>("/spec/version").unwrap_or_default(), &name)?;
-        upgrade.control_plane_route = control_plane_route(&given, &target, &class.kubernetes_versions)
-            .map_err(|why| failed(format!("{name} cannot go from {given} to {target}: {why}")))?;
-        upgrade.workers_route = workers_route(&given, &upgrade.control_plane_route, &target, &workers);
+        let current = parse(&control_plane.field::<String>("/spec/version").unwrap_or_default(), &name)?;
+        upgrade.control_plane_plan = control_plane_plan(&current, &target, &class.kubernetes_versions)
+            .map_err(|why| failed(format!("{name} cannot go from {current} to {target}: {why}")))?;
+        upgrade.workers_plan = workers_plan(&current, &upgrade.control_plane_plan, &target, &workers);
 
         let oldest = oldest_running(control_plane);
-        let is_upgrading = oldest.as_ref().is_some_and(|oldest| *oldest < given);
+        let is_upgrading = oldest.as_ref().is_some_and(|oldest| *oldest < current);
         let is_settled = oldest.is_some() && !is_upgrading;
-        let is_workers_turn = is_settled && upgrade.workers_route.first() == Some(&given);
+        let is_workers_turn = is_settled && upgrade.workers_plan.first() == Some(&current);
         let hook = hook(cluster);
         let may_step = is_settled && !is_workers_turn && !workers.iter().any(|workers| workers.is_busy);
-        // Its Machines are being replaced anyway, and a correction must reach one that cannot start.
-        upgrade.control_plane = is_upgrading.then(|| given.to_string());
-        match upgrade.control_plane_route.first().cloned() {
+        // An upgrading control plane takes other changes too: they may be what lets a new Machine start.
+        upgrade.control_plane = is_upgrading.then(|| current.to_string());
+        match upgrade.control_plane_plan.first().cloned() {
             None => upgrade.control_plane = Some(topology.version.clone()),
             Some(next) if may_step && hook.is_none() => {
                 upgrade.control_plane = Some(next.to_string());
@@ -101,31 +108,32 @@ impl Upgrade {
             Some(next) => upgrade.wait(match hook {
                 Some(hook) => format!("The upgrade to {target} starts once the annotation {hook} is removed"),
                 None if oldest.is_none() => format!("{name} goes to {next} once it is provisioned"),
-                None if is_upgrading => format!("{name} is being upgraded to {given}"),
+                None if is_upgrading => format!("{name} is being upgraded to {current}"),
                 None => format!("{name} goes to {next} once the workers are upgraded"),
             }),
         }
-        let has_arrived = upgrade.control_plane_route.is_empty();
-        if has_arrived && is_upgrading {
-            upgrade.wait(format!("{name} is being upgraded to {given}"));
+        let is_at_target = upgrade.control_plane_plan.is_empty();
+        if is_at_target && is_upgrading {
+            upgrade.wait(format!("{name} is being upgraded to {current}"));
         }
-        if (!has_arrived && hook.is_none()) || (has_arrived && !upgrade.workers_route.is_empty()) {
-            upgrade.step = Some(upgrade.control_plane.clone().unwrap_or_else(|| given.to_string()));
+        if (!is_at_target && hook.is_none()) || (is_at_target && !upgrade.workers_plan.is_empty()) {
+            upgrade.step = Some(upgrade.control_plane.clone().unwrap_or_else(|| current.to_string()));
         }
-        upgrade.keep_or_create_workers(topology, &target, &workers, has_arrived && !is_upgrading);
-        let (turn, concurrency) = (is_workers_turn.then_some(&given), concurrency(cluster)?);
-        for sort in [Sort::Deployment, Sort::Pool] {
-            upgrade.advance_workers(sort, &workers, &target, turn, concurrency);
+        upgrade.keep_or_create_workers(topology, &target, &workers, is_at_target && !is_upgrading);
+        let allowed = is_workers_turn.then_some(&current);
+        let concurrency = concurrency(cluster)?;
+        for worker_kind in [WorkerKind::Deployment, WorkerKind::Pool] {
+            upgrade.advance_workers(worker_kind, &workers, &target, allowed, concurrency);
         }
-        // The first wait gives the condition its reason, and one that lasts on purpose must hide no other.
-        upgrade.waits.sort_by_key(|wait| wait.reason != UPGRADING);
+        // The first wait gives the condition its reason, and a deferred upgrade must not hide one that is under way.
+        upgrade.waits.sort_by_key(|wait| wait.reason != reasons::CLUSTER_UPGRADING);
         Ok(upgrade)
     }
 
-    fn due(&mut self, sort: Sort) -> &mut BTreeMap<String, String> {
-        match sort {
-            Sort::Deployment => &mut self.workers,
-            Sort::Pool => &mut self.pools,
+    fn due(&mut self, worker_kind: WorkerKind) -> &mut BTreeMap<String, String> {
+        match worker_kind {
+            WorkerKind::Deployment => &mut self.workers,
+            WorkerKind::Pool => &mut self.pools,
         }
     }
 
@@ -133,17 +141,18 @@ impl Upgrade {
         &mut self,
         topology: &Topology,
         target: &KubernetesVersion,
-        workers: &[Workers],
+        workers: &[WorkerGroup],
         may_create: bool,
     ) {
         let mut postponed = Vec::new();
         let deployments =
-            topology.workers.machine_deployments.iter().map(|entry| (Sort::Deployment, &entry.name));
-        let pools = topology.workers.machine_pools.iter().map(|entry| (Sort::Pool, &entry.name));
-        for (sort, entry) in deployments.chain(pools) {
-            let existing = workers.iter().find(|workers| workers.sort == sort && workers.entry == entry);
+            topology.workers.machine_deployments.iter().map(|entry| (WorkerKind::Deployment, &entry.name));
+        let pools = topology.workers.machine_pools.iter().map(|entry| (WorkerKind::Pool, &entry.name));
+        for (worker_kind, entry) in deployments.chain(pools) {
+            let existing =
+                workers.iter().find(|workers| workers.worker_kind == worker_kind && workers.entry == entry);
             if existing.map_or(may_create, |existing| existing.version == *target) {
-                self.due(sort).insert(entry.clone(), topology.version.clone());
+                self.due(worker_kind).insert(entry.clone(), topology.version.clone());
             } else if existing.is_none() {
                 postponed.push(entry.as_str());
             }
@@ -159,28 +168,32 @@ impl Upgrade {
     /// `turn` is the version that the workers may take now.
     fn advance_workers(
         &mut self,
-        sort: Sort,
-        workers: &[Workers],
+        worker_kind: WorkerKind,
+        workers: &[WorkerGroup],
         target: &KubernetesVersion,
-        turn: Option<&KubernetesVersion>,
+        allowed: Option<&KubernetesVersion>,
         concurrency: usize,
     ) {
-        let workers = Vec::from_iter(workers.iter().filter(|workers| workers.sort == sort));
-        let (kind, deferral) = match sort {
-            Sort::Deployment => ("MachineDeployment", reasons::MACHINE_DEPLOYMENTS_UPGRADE_DEFERRED),
-            Sort::Pool => ("MachinePool", reasons::MACHINE_POOLS_UPGRADE_DEFERRED),
+        let workers: Vec<_> = workers.iter().filter(|workers| workers.worker_kind == worker_kind).collect();
+        let (kind, deferral) = match worker_kind {
+            WorkerKind::Deployment => ("MachineDeployment", reasons::MACHINE_DEPLOYMENTS_UPGRADE_DEFERRED),
+            WorkerKind::Pool => ("MachinePool", reasons::MACHINE_POOLS_UPGRADE_DEFERRED),
         };
         let mut busy = workers.iter().filter(|workers| workers.is_busy).count();
         let (mut upgrading, mut pending, mut deferred) = (Vec::new(), Vec::new(), Vec::new());
         for each in &workers {
-            let next = turn.filter(|next| !each.is_deferred && next.may_follow(&each.version));
-            // One that is busy holds its place already. It may be stuck, and the new version its cure.
-            if let Some(next) = next.filter(|_| busy - usize::from(each.is_busy) < concurrency) {
+            let next = allowed.filter(|next| !each.is_deferred && next.may_follow(&each.version));
+            // A busy group already counts towards the limit. It gets the new version too, which may get it unstuck.
+            if let Some(next) = next
+                && busy - usize::from(each.is_busy) < concurrency
+            {
                 busy += usize::from(!each.is_busy);
-                self.due(sort).insert(each.entry.to_owned(), next.to_string());
+                self.due(worker_kind).insert(each.entry.to_owned(), next.to_string());
                 upgrading.push(each.name);
             } else if each.is_upgrading {
-                self.due(sort).entry(each.entry.to_owned()).or_insert_with(|| each.version.to_string());
+                self.due(worker_kind)
+                    .entry(each.entry.to_owned())
+                    .or_insert_with(|| each.version.to_string());
                 upgrading.push(each.name);
             } else if each.version != *target {
                 if each.is_deferred { &mut deferred } else { &mut pending }.push(each.name);
@@ -190,8 +203,11 @@ impl Upgrade {
         if let Some(names) = named(upgrading) {
             self.wait(format!("The upgrade of {names} is under way"));
         }
-        let silent = workers.iter().filter(|each| each.is_busy && !each.is_upgrading).map(|each| each.name);
-        if let Some(names) = named(silent.collect()).filter(|_| self.step.is_some()) {
+        let unreported =
+            workers.iter().filter(|each| each.is_busy && !each.is_upgrading).map(|each| each.name);
+        if let Some(names) = named(unreported.collect())
+            && self.step.is_some()
+        {
             self.wait(format!("The upgrade waits for the status of {names}"));
         }
         if let Some(names) = named(pending) {
@@ -205,23 +221,26 @@ impl Upgrade {
     }
 
     fn wait(&mut self, message: String) {
-        self.waits.push(Wait { reason: UPGRADING, message });
+        self.waits.push(Wait { reason: reasons::CLUSTER_UPGRADING, message });
     }
 }
 
-fn deployments<'a>(topology: &'a Topology, members: &'a Members) -> Result<Vec<Workers<'a>>, Wait> {
+fn deployments<'a>(
+    topology: &'a Topology,
+    objects: &'a ClusterObjects,
+) -> Result<Vec<WorkerGroup<'a>>, Wait> {
     let mut all = Vec::new();
     let mut is_held = false;
     for entry in &topology.workers.machine_deployments {
         is_held |= entry.metadata.annotations.contains_key(HOLD_UPGRADE_SEQUENCE);
-        let Some(deployment) = members.deployment(&entry.name) else { continue };
+        let Some(deployment) = objects.deployment(&entry.name) else { continue };
         let version = deployment.spec.template.spec.version.as_deref().unwrap_or_default();
         let is_own = |set: &&MachineSet| set.label(labels::TOPOLOGY_DEPLOYMENT_NAME) == Some(&entry.name);
-        let is_upgrading = members.sets.iter().filter(is_own).any(|set| lags(set, deployment));
+        let is_upgrading = objects.sets.iter().filter(is_own).any(|set| is_outdated(set, deployment));
         let has_reported =
             deployment.status.as_ref().is_some_and(|status| status.observed_generation.is_some());
-        all.push(Workers {
-            sort: Sort::Deployment,
+        all.push(WorkerGroup {
+            worker_kind: WorkerKind::Deployment,
             entry: &entry.name,
             name: deployment.name(),
             version: parse(version, &title(deployment))?,
@@ -233,19 +252,19 @@ fn deployments<'a>(topology: &'a Topology, members: &'a Members) -> Result<Vec<W
     Ok(all)
 }
 
-fn pools<'a>(topology: &'a Topology, members: &'a Members) -> Result<Vec<Workers<'a>>, Wait> {
+fn pools<'a>(topology: &'a Topology, objects: &'a ClusterObjects) -> Result<Vec<WorkerGroup<'a>>, Wait> {
     let mut all = Vec::new();
     let mut is_held = false;
     for entry in &topology.workers.machine_pools {
         is_held |= entry.metadata.annotations.contains_key(HOLD_UPGRADE_SEQUENCE);
-        let Some(pool) = members.pool(&entry.name) else { continue };
+        let Some(pool) = objects.pool(&entry.name) else { continue };
         let version = pool.spec.template.spec.version.as_deref().unwrap_or_default();
         let has_reported = pool.status.as_ref().is_some_and(|status| {
             status.observed_generation.is_some()
                 && (pool.spec.provider_id_list.is_empty() || !status.versions.is_empty())
         });
-        all.push(Workers {
-            sort: Sort::Pool,
+        all.push(WorkerGroup {
+            worker_kind: WorkerKind::Pool,
             entry: &entry.name,
             name: pool.name(),
             version: parse(version, &title(pool))?,
@@ -258,53 +277,53 @@ fn pools<'a>(topology: &'a Topology, members: &'a Members) -> Result<Vec<Workers
 }
 
 /// Whether the set has, or may have, Machines of another version than its MachineDeployment.
-fn lags(set: &MachineSet, deployment: &MachineDeployment) -> bool {
+fn is_outdated(set: &MachineSet, deployment: &MachineDeployment) -> bool {
     let is_empty =
         set.spec.replicas == Some(0) && set.status.as_ref().is_some_and(|status| status.replicas == Some(0));
     !is_empty && set.spec.template.spec.version != deployment.spec.template.spec.version
 }
 
 /// Of each minor release on the way, the last version that the class lists; then the target.
-fn control_plane_route(
-    given: &KubernetesVersion,
+fn control_plane_plan(
+    current: &KubernetesVersion,
     target: &KubernetesVersion,
     listed: &[String],
-) -> Result<Vec<KubernetesVersion>, String> {
-    if given == target {
+) -> Result<Vec<KubernetesVersion>, UpgradePlanError> {
+    if current == target {
         return Ok(Vec::new());
     }
-    if !target.may_follow(given) {
-        return Err("that is a downgrade".into());
+    if !target.may_follow(current) {
+        return Err(UpgradePlanError::Downgrade);
     }
     let listed: Vec<KubernetesVersion> = listed.iter().filter_map(|version| version.parse().ok()).collect();
-    let stops = (1..target.minor_skew(given)).map(|ahead| {
-        let stop = listed.iter().rfind(|version| version.minor_skew(given) == ahead);
-        stop.cloned().ok_or_else(|| "the class's kubernetesVersions lack a minor release between them".into())
+    let steps = (1..target.minor_skew(current)).map(|ahead| {
+        let step = listed.iter().rfind(|version| version.minor_skew(current) == ahead);
+        step.cloned().ok_or(UpgradePlanError::MissingMinorRelease)
     });
-    stops.chain([Ok(target.clone())]).collect()
+    steps.chain([Ok(target.clone())]).collect()
 }
 
-/// The control plane's stops at which the oldest workers are as far behind as they may be; then the target.
-fn workers_route(
-    given: &KubernetesVersion,
-    control_plane_route: &[KubernetesVersion],
+/// The control plane's versions at which the oldest workers are as far behind as they may be; then the target.
+fn workers_plan(
+    current: &KubernetesVersion,
+    control_plane_plan: &[KubernetesVersion],
     target: &KubernetesVersion,
-    workers: &[Workers],
+    workers: &[WorkerGroup],
 ) -> Vec<KubernetesVersion> {
     let behind = workers.iter().map(|workers| &workers.version).filter(|version| *version != target);
     let Some(mut oldest) = behind.min() else { return Vec::new() };
-    let mut route = Vec::new();
-    for stop in [given].into_iter().chain(control_plane_route) {
-        if target.minor_skew(stop) > 0 && stop.minor_skew(oldest) >= KUBELET_LAG {
-            route.push(stop.clone());
-            oldest = stop;
+    let mut plan = Vec::new();
+    for step in [current].into_iter().chain(control_plane_plan) {
+        if target.minor_skew(step) > 0 && step.minor_skew(oldest) >= KUBELET_LAG {
+            plan.push(step.clone());
+            oldest = step;
         }
     }
-    route.push(target.clone());
-    route
+    plan.push(target.clone());
+    plan
 }
 
-/// `None` until the control plane has said what it runs, knowing all of its Machines.
+/// `None` until the control plane reports a version. After a restore, that counts only once its Machines are back.
 fn oldest_running(control_plane: &Object) -> Option<KubernetesVersion> {
     if restore::is_pending(control_plane)
         && control_plane.field::<i64>("/status/observedGeneration").is_none()
@@ -319,9 +338,11 @@ fn oldest_running(control_plane: &Object) -> Option<KubernetesVersion> {
 
 /// An annotation that keeps an upgrade from starting. One that has started goes on.
 fn hook(cluster: &Cluster) -> Option<&str> {
+    if cluster.annotation(UPGRADE_STEP).is_some_and(|step| !step.is_empty()) {
+        return None;
+    }
     let mut names = cluster.metadata.annotations.iter().flatten().map(|(name, _)| name.as_str());
-    let hook = names.find(|name| name.starts_with(BEFORE_UPGRADE_HOOK_PREFIX));
-    hook.filter(|_| cluster.annotation(UPGRADE_STEP).is_none_or(str::is_empty))
+    names.find(|name| name.starts_with(BEFORE_UPGRADE_HOOK_PREFIX))
 }
 
 fn concurrency(cluster: &Cluster) -> Result<usize, Wait> {

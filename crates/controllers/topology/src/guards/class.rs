@@ -1,4 +1,4 @@
-//! Admission of ClusterClasses: sound variables and patches, and no edit or deletion that strands a Cluster.
+//! Admission of ClusterClasses: valid variables and patches, and no edit or deletion that breaks a Cluster.
 
 use k8s_openapi::api::core::v1::Namespace;
 use keelwright_admission::{Guard, Verdict};
@@ -9,7 +9,7 @@ use keelwright_client::Scope;
 use keelwright_object::{ApiObject, Key, Object, Resource};
 
 use super::{of_kind, parse};
-use crate::class::{check_fit, check_switch};
+use crate::class::{check_class_change, check_compatible};
 use crate::patches::Patches;
 use crate::variables::Variables;
 
@@ -27,10 +27,10 @@ pub(super) fn reads(request: &Request, _: &[Object]) -> Vec<(Resource, Scope)> {
     lists
 }
 
-pub(super) fn judge(request: &Request, found: &[Object]) -> Verdict {
+pub(super) fn validate(request: &Request, found: &[Object]) -> Verdict {
     let old: Option<ClusterClass> = parse(request.old);
     if request.operation == Operation::Delete {
-        return old.map_or(Ok(()), |class| allow_deletion(&class, found)).map(|()| Vec::new());
+        return old.map_or(Ok(Vec::new()), |class| validate_deletion(&class, found));
     }
     let class: ClusterClass = parse(request.object).ok_or("the ClusterClass cannot be read")?;
     let variables = match (Variables::prepare(&class.spec.variables), Patches::prepare(&class.spec)) {
@@ -42,28 +42,28 @@ pub(super) fn judge(request: &Request, found: &[Object]) -> Verdict {
     let mut warnings = Vec::new();
     let Some(old) = old else { return Ok(warnings) };
     let users = users(&class, found);
-    let stranded = complaints(&users, |cluster| survives(cluster, &old.spec, &class.spec));
-    if !stranded.is_empty() {
-        return Err(format!("the class is in use, and this edit does not suit {}", stranded.join("; nor ")));
+    let broken = failures(&users, |cluster| check_edit(cluster, &old.spec, &class.spec));
+    if !broken.is_empty() {
+        return Err(format!("the class is in use, and this edit does not suit {}", broken.join("; nor ")));
     }
     // Refusing this would leave no way to add a required variable, as a Cluster cannot set an undefined one.
     if old.spec.variables != class.spec.variables {
-        let invalid = complaints(&users, |cluster| accepts(&variables, cluster));
+        let invalid = failures(&users, |cluster| check_variables(&variables, cluster));
         warnings.extend(invalid.iter().map(|what| format!("left unchanged until corrected: {what}")));
     }
     Ok(warnings)
 }
 
-fn allow_deletion(class: &ClusterClass, found: &[Object]) -> Result<(), String> {
-    // A refusal would keep the namespace for ever, and could not save the class's templates.
+fn validate_deletion(class: &ClusterClass, found: &[Object]) -> Verdict {
+    // A refusal would block the namespace's deletion, which removes the class's templates anyway.
     let goes_with_namespace =
         found.iter().any(|other| other.resource.is::<Namespace>() && other.is_deleting());
     if goes_with_namespace || class.is_deleting() || class.annotation(DELETE_FOR_MOVE).is_some() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let users = first_few(users(class, found).iter().map(|cluster| format!("Cluster {}", cluster.key())));
     if users.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     Err(format!(
         "the class is used by {}. Delete them, or move them to another class, first",
@@ -77,23 +77,23 @@ fn users(class: &ClusterClass, found: &[Object]) -> Vec<Cluster> {
     of_kind(found).filter(|cluster| uses(cluster) && !cluster.is_deleting()).collect()
 }
 
-/// What did not fit before the edit does not stand in its way.
-fn survives(cluster: &Cluster, old: &ClusterClassSpec, new: &ClusterClassSpec) -> Result<(), Refusal> {
-    check_switch((cluster, old), (cluster, new))?;
-    let Err(mut found) = check_fit(cluster, new) else { return Ok(()) };
-    if let Err(known) = check_fit(cluster, old) {
+/// Refuses only what the edit itself breaks.
+fn check_edit(cluster: &Cluster, old: &ClusterClassSpec, new: &ClusterClassSpec) -> Result<(), Refusal> {
+    check_class_change((cluster, old), (cluster, new))?;
+    let Err(mut found) = check_compatible(cluster, new) else { return Ok(()) };
+    if let Err(known) = check_compatible(cluster, old) {
         found.excuse(&known, |_| true);
     }
     found.into_result()
 }
 
-fn accepts(variables: &Variables, cluster: &Cluster) -> Result<(), Refusal> {
+fn check_variables(variables: &Variables, cluster: &Cluster) -> Result<(), Refusal> {
     let Some(mut topology) = cluster.spec.topology.clone() else { return Ok(()) };
     variables.fill_defaults(&mut topology);
     variables.check(&topology, None)
 }
 
-fn complaints(clusters: &[Cluster], check: impl Fn(&Cluster) -> Result<(), Refusal>) -> Vec<String> {
+fn failures(clusters: &[Cluster], check: impl Fn(&Cluster) -> Result<(), Refusal>) -> Vec<String> {
     first_few(
         clusters
             .iter()
@@ -102,8 +102,10 @@ fn complaints(clusters: &[Cluster], check: impl Fn(&Cluster) -> Result<(), Refus
 }
 
 fn first_few(mut clusters: impl Iterator<Item = String>) -> Vec<String> {
-    let mut named = Vec::from_iter(clusters.by_ref().take(MOST_NAMED));
+    let mut named: Vec<_> = clusters.by_ref().take(MOST_NAMED).collect();
     let more = clusters.count();
-    named.extend((more > 0).then(|| format!("{more} more")));
+    if more > 0 {
+        named.push(format!("{more} more"));
+    }
     named
 }

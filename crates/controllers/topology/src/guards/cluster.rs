@@ -7,12 +7,12 @@ use keelwright_client::Scope;
 use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::{Value, json};
 
-use super::upgrade::Upgrade;
+use super::upgrade::VersionChange;
 use super::{of_kind, parse};
-use crate::class::{check_fit, check_switch, is_stamped};
+use crate::class::{check_class_change, check_compatible, has_objects};
 use crate::variables::Variables;
 
-/// A write that gives a Cluster a topology, or changes it. Pausing, say, is none.
+/// A write that gives a Cluster a topology, or changes it. Other writes, such as pausing, are not checked.
 struct Edit {
     new: Cluster,
     old: Option<Cluster>,
@@ -28,59 +28,61 @@ impl Edit {
     }
 
     /// A moved or restored Cluster is running already, so it must get in as it is, whatever its class says.
-    fn is_arrival(&self) -> bool {
-        self.old.is_none() && is_stamped(&self.new)
+    fn is_restore(&self) -> bool {
+        self.old.is_none() && has_objects(&self.new)
     }
 
-    fn upgrade(&self) -> Option<Upgrade<'_>> {
-        Upgrade::between(self.old.as_ref()?, &self.new)
+    fn upgrade(&self) -> Option<VersionChange<'_>> {
+        VersionChange::between(self.old.as_ref()?, &self.new)
     }
 
-    /// Refuses what the edit does wrong. Flaws that it only leaves in place give a warning.
+    /// Refuses the errors that the edit introduces, and warns of those that were there before.
     fn check(&self, class: &ClusterClassSpec) -> Verdict {
         let variables = match Variables::prepare(&class.variables) {
             Ok(variables) => variables,
-            Err(refusal) => return Ok(vec![held(format!("the class is invalid: {refusal}"))]),
+            Err(refusal) => return Ok(vec![not_applied(format!("the class is invalid: {refusal}"))]),
         };
         let mut old = self.old.clone();
         // A default that the class has gained since is no change of value.
-        old.iter_mut()
-            .filter_map(|old| old.spec.topology.as_mut())
-            .for_each(|old| variables.fill_defaults(old));
+        if let Some(topology) = old.as_mut().and_then(|old| old.spec.topology.as_mut()) {
+            variables.fill_defaults(topology);
+        }
         let mut new = self.new.clone();
-        new.spec.topology.iter_mut().for_each(|new| variables.fill_defaults(new));
+        if let Some(topology) = &mut new.spec.topology {
+            variables.fill_defaults(topology);
+        }
 
-        let flaws = |cluster: &Cluster, old: Option<&Cluster>| {
+        let errors = |cluster: &Cluster, old: Option<&Cluster>| {
             let before = old.and_then(|old| old.spec.topology.as_ref());
             let values = cluster.spec.topology.as_ref().and_then(|now| variables.check(now, before).err());
-            [check_fit(cluster, class).err(), values]
+            [check_compatible(cluster, class).err(), values]
         };
-        let found = flaws(&new, old.as_ref());
+        let found = errors(&new, old.as_ref());
         if found.iter().all(Option::is_none) {
             return Ok(Vec::new());
         }
-        let warning = held(joined(found.clone()));
+        let warning = not_applied(joined(found.clone()));
         let mut refusals = found;
         if let Some(old) = old.filter(|old| old.class() == new.class()) {
             let (before, after) = (json!(old), json!(new));
-            for (found, known) in refusals.iter_mut().zip(flaws(&old, None)) {
+            for (found, known) in refusals.iter_mut().zip(errors(&old, None)) {
                 if let (Some(found), Some(known)) = (found, known) {
                     found.excuse(&known, |pointer| before.pointer(pointer) == after.pointer(pointer));
                 }
             }
         }
         let refusal = joined(refusals);
-        if refusal.is_empty() || self.is_arrival() { Ok(vec![warning]) } else { Err(refusal) }
+        if refusal.is_empty() || self.is_restore() { Ok(vec![warning]) } else { Err(refusal) }
     }
 }
 
-fn held(why: String) -> String {
+fn not_applied(why: String) -> String {
     format!("the topology is not applied until this is corrected: {why}")
 }
 
 fn joined(refusals: [Option<Refusal>; 2]) -> String {
     let left = refusals.into_iter().filter_map(|refusal| refusal?.into_result().err());
-    Vec::from_iter(left.map(|refusal| refusal.to_string())).join("; ")
+    left.map(|refusal| refusal.to_string()).collect::<Vec<_>>().join("; ")
 }
 
 fn class_key(cluster: &Cluster) -> Option<Key> {
@@ -100,7 +102,11 @@ fn class_of(cluster: &Cluster, found: &[Object]) -> Option<ClusterClassSpec> {
 }
 
 pub(super) fn reads_for_defaults(request: &Request, _: &[Object]) -> Vec<(Resource, Scope)> {
-    Vec::from_iter(Edit::of(request).filter(|edit| !edit.is_arrival()).and_then(|edit| class_read(&edit.new)))
+    Edit::of(request)
+        .filter(|edit| !edit.is_restore())
+        .and_then(|edit| class_read(&edit.new))
+        .into_iter()
+        .collect()
 }
 
 pub(super) fn fill_defaults(request: &Request, found: &[Object]) -> Option<Value> {
@@ -119,29 +125,32 @@ pub(super) fn fill_defaults(request: &Request, found: &[Object]) -> Option<Value
 
 pub(super) fn reads(request: &Request, found: &[Object]) -> Vec<(Resource, Scope)> {
     let Some(edit) = Edit::of(request) else { return Vec::new() };
-    let mut lists = Vec::from_iter(edit.old.iter().chain([&edit.new]).filter_map(class_read));
+    let mut lists: Vec<_> = edit.old.iter().chain([&edit.new]).filter_map(class_read).collect();
     if let Some(upgrade) = edit.upgrade() {
         lists.extend(upgrade.reads(class_of(&edit.new, found).as_ref()));
     }
     lists
 }
 
-pub(super) fn judge(request: &Request, found: &[Object]) -> Verdict {
+pub(super) fn validate(request: &Request, found: &[Object]) -> Verdict {
     let Some(edit) = Edit::of(request) else { return Ok(Vec::new()) };
     let class = class_of(&edit.new, found);
     let mut warnings = match &class {
         Some(class) => edit.check(class)?,
-        None => Vec::from_iter(class_key(&edit.new).map(|key| {
-            format!("ClusterClass {key} does not exist; the topology is checked and applied once it does")
-        })),
+        None => class_key(&edit.new)
+            .map(|key| {
+                format!("ClusterClass {key} does not exist; the topology is checked and applied once it does")
+            })
+            .into_iter()
+            .collect(),
     };
     if let (Some(old), Some(class)) = (&edit.old, &class)
         && let Some(old_class) = class_of(old, found)
     {
-        check_switch((old, &old_class), (&edit.new, class)).map_err(|refusal| refusal.to_string())?;
+        check_class_change((old, &old_class), (&edit.new, class)).map_err(|refusal| refusal.to_string())?;
     }
     if let Some(upgrade) = edit.upgrade() {
-        warnings.extend(upgrade.judge(class.as_ref(), found)?);
+        warnings.extend(upgrade.validate(class.as_ref(), found)?);
     }
     Ok(warnings)
 }

@@ -11,7 +11,7 @@ use keelwright_client::Scope;
 use keelwright_object::{ApiObject, Key, Object, Resource};
 
 /// A change of `spec.topology.version`.
-pub(super) struct Upgrade<'a> {
+pub(super) struct VersionChange<'a> {
     /// As it is stored.
     cluster: &'a Cluster,
     from: KubernetesVersion,
@@ -19,7 +19,7 @@ pub(super) struct Upgrade<'a> {
     is_forced: bool,
 }
 
-impl<'a> Upgrade<'a> {
+impl<'a> VersionChange<'a> {
     pub(super) fn between(old: &'a Cluster, new: &Cluster) -> Option<Self> {
         let version =
             |cluster: &Cluster| KubernetesVersion::parse(&cluster.spec.topology.as_ref()?.version).ok();
@@ -39,7 +39,7 @@ impl<'a> Upgrade<'a> {
                 labels::TOPOLOGY_OWNED
             )),
             // A fleet's upgrade would otherwise read every Machine once for each Cluster. Versions only rise, so
-            // an old answer errs towards refusing.
+            // a stale list can only cause a needless refusal.
             may_lag: true,
             ..Scope::default()
         };
@@ -56,20 +56,20 @@ impl<'a> Upgrade<'a> {
         lists
     }
 
-    pub(super) fn judge(&self, class: Option<&ClusterClassSpec>, found: &[Object]) -> Verdict {
+    pub(super) fn validate(&self, class: Option<&ClusterClassSpec>, found: &[Object]) -> Verdict {
         let Self { from, to, .. } = self;
-        let has_stops = class.is_some_and(|class| !class.kubernetes_versions.is_empty());
+        let lists_versions = class.is_some_and(|class| !class.kubernetes_versions.is_empty());
         let objection = if !to.may_follow(from) {
             format!("cannot go back from {from} to {to}")
-        } else if to.minor_skew(from) > 1 && !has_stops {
+        } else if to.minor_skew(from) > 1 && !lists_versions {
             format!(
                 "going from {from} to {to} would skip a minor release: upgrade to v{}.{} first, or list \
                  kubernetesVersions in the class",
                 from.major(),
                 from.minor().saturating_add(1)
             )
-        } else if let Some(laggard) = self.laggard(found) {
-            format!("cannot change until the whole cluster runs {from}; still waiting for {laggard}")
+        } else if let Some(outdated) = self.outdated(found) {
+            format!("cannot change until the whole cluster runs {from}; still waiting for {outdated}")
         } else {
             return Ok(Vec::new());
         };
@@ -82,34 +82,36 @@ impl<'a> Upgrade<'a> {
     }
 
     /// The first part of the cluster that has yet to reach the stored version.
-    fn laggard(&self, found: &[Object]) -> Option<String> {
-        let lags = |version: Option<String>| {
+    fn outdated(&self, found: &[Object]) -> Option<String> {
+        let is_outdated = |version: Option<String>| {
             version
                 .and_then(|text| KubernetesVersion::parse(&text).ok())
                 .is_none_or(|version| version != self.from)
         };
         let named = |kind: &str, is_behind: &dyn Fn(&Object) -> bool| {
             let behind = found.iter().filter(|object| object.resource.kind == kind && is_behind(object));
-            let names = Vec::from_iter(behind.map(Object::name));
+            let names: Vec<_> = behind.map(Object::name).collect();
             (!names.is_empty()).then(|| listed(kind, names))
         };
         let control_plane = self.cluster.spec.control_plane_ref.as_ref().and_then(|reference| {
-            named(&reference.kind, &|object| lags(object.field("/spec/version")) || self.runs_older(object))
+            named(&reference.kind, &|object| {
+                is_outdated(object.field("/spec/version")) || self.runs_older(object)
+            })
         });
         control_plane
             .or_else(|| {
-                named("MachineDeployment", &|object| lags(object.field("/spec/template/spec/version")))
+                named("MachineDeployment", &|object| is_outdated(object.field("/spec/template/spec/version")))
             })
             .or_else(|| {
                 named("MachinePool", &|object| {
-                    lags(object.field("/spec/template/spec/version"))
+                    is_outdated(object.field("/spec/template/spec/version"))
                         || object.parse().is_ok_and(|pool: MachinePool| pool.has_outdated_hosts())
                 })
             })
             // A pool's Machine has its kubelet's version, which only the pool can judge.
             .or_else(|| {
                 named("Machine", &|object| {
-                    object.label(labels::POOL_NAME).is_none() && lags(object.field("/spec/version"))
+                    object.label(labels::POOL_NAME).is_none() && is_outdated(object.field("/spec/version"))
                 })
             })
     }
@@ -117,7 +119,7 @@ impl<'a> Upgrade<'a> {
     /// One that reports no version is still being provisioned. A managed one may add a suffix to its version.
     fn runs_older(&self, control_plane: &Object) -> bool {
         let counts: Vec<VersionCount> = control_plane.field("/status/versions").unwrap_or_default();
-        let mut running = Vec::from_iter(counts.into_iter().map(|count| count.version));
+        let mut running: Vec<_> = counts.into_iter().map(|count| count.version).collect();
         if running.is_empty() {
             running.extend(control_plane.field::<String>("/status/version"));
         }

@@ -29,7 +29,7 @@ impl Patches {
     }
 }
 
-/// The field that a word such as `.spec.files[0].path:` names, without the items of lists. The whole spec is none.
+/// The field that a word such as `.spec.files[0].path:` names, without the items of lists. `None` for the whole spec.
 fn field(word: &str) -> Option<String> {
     let word = word.strip_suffix(':')?.trim_start_matches(['[', '.']);
     let outside_brackets = word.split('[').map(|part| part.split_once(']').map_or(part, |(_, after)| after));

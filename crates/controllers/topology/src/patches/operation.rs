@@ -7,7 +7,8 @@ use keelwright_go_template::{Dialect, Template};
 use keelwright_manifest::yaml;
 use serde_json::Value;
 
-use super::{Session, scope};
+use super::error::{ApplyError, DefinitionError};
+use super::{PatchRun, context};
 use crate::variables::{BUILTIN, MAX_SIZE, size};
 
 pub(super) struct Operation {
@@ -34,12 +35,11 @@ struct Variable {
 }
 
 /// The field of the operation that is wrong, and why.
-type Flaw = (&'static str, String);
+type FieldError = (&'static str, DefinitionError);
 
 impl Operation {
-    pub(super) fn prepare(given: &JsonPatch, class: &ClusterClassSpec) -> Result<Self, Flaw> {
-        let path =
-            pointer(&given.path, given.op == JsonPatchOp::Add).map_err(|cause| ("path", cause.to_owned()))?;
+    pub(super) fn prepare(given: &JsonPatch, class: &ClusterClassSpec) -> Result<Self, FieldError> {
+        let path = pointer(&given.path, given.op == JsonPatchOp::Add).map_err(|cause| ("path", cause))?;
         let change = match given.op {
             JsonPatchOp::Add => Change::Add(Source::prepare(given, class)?),
             JsonPatchOp::Replace => Change::Replace(Source::prepare(given, class)?),
@@ -48,16 +48,16 @@ impl Operation {
         Ok(Self { path, change })
     }
 
-    pub(super) fn apply(&self, template: &mut Value, session: &mut Session) -> Result<(), String> {
+    pub(super) fn apply(&self, template: &mut Value, run: &mut PatchRun) -> Result<(), ApplyError> {
         let path = self.path.clone();
         let operation = match &self.change {
-            Change::Add(source) => PatchOperation::Add(AddOperation { path, value: source.value(session)? }),
+            Change::Add(source) => PatchOperation::Add(AddOperation { path, value: source.value(run)? }),
             Change::Replace(source) => {
-                PatchOperation::Replace(ReplaceOperation { path, value: source.value(session)? })
+                PatchOperation::Replace(ReplaceOperation { path, value: source.value(run)? })
             }
             Change::Remove => PatchOperation::Remove(RemoveOperation { path }),
         };
-        json_patch::patch(template, &[operation]).map_err(|_| self.obstacle(template))
+        json_patch::patch(template, &[operation]).map_err(|_| self.explain_failure(template))
     }
 
     /// The path as the API server spells it, without the position in a list.
@@ -67,36 +67,37 @@ impl Operation {
     }
 
     /// Names the first step of the path that the template lacks.
-    fn obstacle(&self, template: &Value) -> String {
+    fn explain_failure(&self, template: &Value) -> ApplyError {
         let path = self.path.as_str();
         let prefixes = path.match_indices('/').map(|(end, _)| &path[..end]).chain([path]);
         let missing = prefixes.into_iter().find(|prefix| template.pointer(prefix).is_none()).unwrap_or(path);
-        match self.change {
+        let verb = match self.change {
             Change::Add(_) if missing == path => {
-                format!("cannot add {path}: what should hold it is of another type")
+                return ApplyError::WrongParentType { path: path.to_owned() };
             }
-            Change::Add(_) => format!("cannot add {path}: the template has no {missing}"),
-            Change::Replace(_) => format!("cannot replace {path}: the template has no {missing}"),
-            Change::Remove => format!("cannot remove {path}: the template has no {missing}"),
-        }
+            Change::Add(_) => "add",
+            Change::Replace(_) => "replace",
+            Change::Remove => "remove",
+        };
+        ApplyError::MissingPath { verb, path: path.to_owned(), missing: missing.to_owned() }
     }
 }
 
-fn pointer(path: &str, adds: bool) -> Result<PointerBuf, &'static str> {
-    let steps = Vec::from_iter(path.split('/'));
+fn pointer(path: &str, adds: bool) -> Result<PointerBuf, DefinitionError> {
+    let steps: Vec<_> = path.split('/').collect();
     if !steps.starts_with(&["", "spec"]) {
-        return Err("must start with /spec/");
+        return Err(DefinitionError::PathOutsideSpec);
     }
     // Any other position would come to mean something else whenever the template's list changes.
     if steps.iter().any(|step| step.parse::<i64>().is_ok_and(|index| index != 0 || !adds)) {
-        return Err("a list can only be added to, at 0 or -, or be replaced or removed whole");
+        return Err(DefinitionError::PathWithIndex);
     }
     // A `~` that starts no escape stands for itself, as it does in Cluster API.
     Ok(PointerBuf::from_tokens(steps[1..].iter().map(|step| step.replace("~1", "/").replace("~0", "~"))))
 }
 
 impl Source {
-    fn prepare(given: &JsonPatch, class: &ClusterClassSpec) -> Result<Self, Flaw> {
+    fn prepare(given: &JsonPatch, class: &ClusterClassSpec) -> Result<Self, FieldError> {
         match (&given.value, &given.value_from) {
             (Some(value), None) => Ok(Self::Literal(value.clone())),
             (None, Some(JsonPatchValue { variable: Some(variable), template: None })) => {
@@ -107,37 +108,37 @@ impl Source {
             (None, Some(JsonPatchValue { variable: None, template: Some(source) })) => {
                 template(source).map(Self::Template).map_err(|cause| ("valueFrom.template", cause))
             }
-            (None, Some(_)) => Err(("valueFrom", "needs exactly one of variable and template".into())),
-            _ => Err(("value", "needs exactly one of value and valueFrom".into())),
+            (None, Some(_)) => Err(("valueFrom", DefinitionError::NeedsOneOf("variable", "template"))),
+            _ => Err(("value", DefinitionError::NeedsOneOf("value", "valueFrom"))),
         }
     }
 
-    fn value(&self, session: &mut Session) -> Result<Value, String> {
+    fn value(&self, run: &mut PatchRun) -> Result<Value, ApplyError> {
         let value = match self {
             Self::Literal(value) => value.clone(),
-            Self::Variable(variable) => variable.value(&session.scope.variables)?.clone(),
-            Self::Template(template) => render(template, session)?,
+            Self::Variable(variable) => variable.value(&run.patch_context.variables)?.clone(),
+            Self::Template(template) => render(template, run)?,
         };
-        session.added += size(&value);
-        if session.added > MAX_SIZE {
-            return Err(format!("the patches add more than {MAX_SIZE} values to the template"));
+        run.added += size(&value);
+        if run.added > MAX_SIZE {
+            return Err(ApplyError::TooLarge);
         }
         Ok(value)
     }
 }
 
-pub(super) fn template(source: &str) -> Result<Template, String> {
-    Template::parse(source, Dialect::SPRIG).map_err(|error| error.to_string())
+pub(super) fn template(source: &str) -> Result<Template, DefinitionError> {
+    Template::parse(source, Dialect::SPRIG).map_err(|error| DefinitionError::Template(error.to_string()))
 }
 
 /// What a template gives, read as YAML.
-pub(super) fn render(template: &Template, session: &mut Session) -> Result<Value, String> {
-    let text = session.renderer.render(template).map_err(|error| error.to_string())?;
-    yaml::parse(&text).map_err(|error| format!("the template's output is not YAML: {error}"))
+pub(super) fn render(template: &Template, run: &mut PatchRun) -> Result<Value, ApplyError> {
+    let text = run.renderer.render(template).map_err(|error| ApplyError::Render(error.to_string()))?;
+    yaml::parse(&text).map_err(|error| ApplyError::NotYaml(error.to_string()))
 }
 
 impl Variable {
-    fn prepare(text: &str, class: &ClusterClassSpec) -> Result<Self, String> {
+    fn prepare(text: &str, class: &ClusterClassSpec) -> Result<Self, DefinitionError> {
         let step = |step: &str| {
             let (name, index) = match step.split_once('[') {
                 Some((name, index)) => (name, Some(index.strip_suffix(']')?.parse().ok()?)),
@@ -146,22 +147,20 @@ impl Variable {
             (!name.is_empty() && !name.contains(']')).then(|| (name.to_owned(), index))
         };
         let steps: Option<Vec<_>> = text.split('.').map(step).collect();
-        let steps = steps.ok_or_else(|| format!("{text:?} is not a path such as dns.servers[0].address"))?;
+        let steps = steps.ok_or_else(|| DefinitionError::MalformedVariable(text.to_owned()))?;
         match steps[0].0.as_str() {
-            BUILTIN if !scope::is_builtin(text) => Err(format!("there is no builtin variable {text:?}")),
+            BUILTIN if !context::is_builtin(text) => Err(DefinitionError::UnknownBuiltin(text.to_owned())),
             name if name != BUILTIN && !class.variables.iter().any(|variable| variable.name == name) => {
-                Err(format!("the class defines no variable {name:?}"))
+                Err(DefinitionError::UnknownVariable(name.to_owned()))
             }
             _ => Ok(Self { text: text.to_owned(), steps }),
         }
     }
 
-    fn value<'a>(&self, variables: &'a Value) -> Result<&'a Value, String> {
+    fn value<'a>(&self, variables: &'a Value) -> Result<&'a Value, ApplyError> {
         let found = self.steps.iter().try_fold(variables, |value, (name, index)| {
             value.get(name).and_then(|field| index.map_or(Some(field), |index| field.get(index)))
         });
-        found.ok_or_else(|| {
-            format!("the variable {} is not set; give it a default, or use enabledIf", self.text)
-        })
+        found.ok_or_else(|| ApplyError::UnsetVariable(self.text.clone()))
     }
 }

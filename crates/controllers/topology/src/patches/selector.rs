@@ -3,7 +3,8 @@
 use keelwright_api::cluster::{ClassTemplateRef, ClusterClassSpec, PatchSelector, PatchSelectorClasses};
 use serde_json::Value;
 
-use super::scope::Target;
+use super::context::Target;
+use super::error::DefinitionError;
 
 pub(super) struct Selector(pub(super) PatchSelector);
 
@@ -25,9 +26,9 @@ impl Selector {
 
     /// Each part that matches nothing, by its path in the definition. Such a patch would silently stop
     /// applying, and every machine that it had shaped would be replaced.
-    pub(super) fn flaws(&self, class: &ClusterClassSpec) -> Vec<(String, String)> {
+    pub(super) fn errors(&self, class: &ClusterClassSpec) -> Vec<(String, DefinitionError)> {
         let wanted = &self.0.match_resources;
-        let mut parts: Vec<(String, Result<(), String>)> = Vec::new();
+        let mut parts: Vec<(String, Result<(), DefinitionError>)> = Vec::new();
         if wanted.infrastructure_cluster == Some(true) {
             parts.push((
                 "infrastructureCluster".into(),
@@ -47,16 +48,17 @@ impl Selector {
         let pools =
             class.workers.machine_pools.iter().map(|it| (&it.class, [&it.bootstrap, &it.infrastructure]));
         for (field, wanted, classes) in [
-            ("machineDeploymentClass", &wanted.machine_deployment_class, Vec::from_iter(deployments)),
-            ("machinePoolClass", &wanted.machine_pool_class, Vec::from_iter(pools)),
+            ("machineDeploymentClass", &wanted.machine_deployment_class, deployments.collect::<Vec<_>>()),
+            ("machinePoolClass", &wanted.machine_pool_class, pools.collect::<Vec<_>>()),
         ] {
             for (index, name) in names(wanted).iter().enumerate() {
                 let covered = classes.iter().filter(|(class, _)| covers(name, class));
-                let templates = Vec::from_iter(covered.flat_map(|(_, both)| both.map(|it| &it.template_ref)));
+                let templates: Vec<_> =
+                    covered.flat_map(|(_, both)| both.map(|it| &it.template_ref)).collect();
                 let verdict = if name.matches('*').count() > 1 || name.trim_matches('*').contains('*') {
-                    Err(format!("{name:?} may have one *, at its start or end"))
+                    Err(DefinitionError::MisplacedWildcard(name.clone()))
                 } else if templates.is_empty() {
-                    Err(format!("the selector matches nothing: no class of these workers is named {name:?}"))
+                    Err(DefinitionError::NoMatchingClass(name.clone()))
                 } else {
                     self.matches(templates)
                 };
@@ -64,26 +66,28 @@ impl Selector {
             }
         }
         if parts.is_empty() {
-            return vec![("selector.matchResources".into(), "the selector turns on nothing".into())];
+            return vec![("selector.matchResources".into(), DefinitionError::EmptySelector)];
         }
-        let flaw = |(part, verdict): (_, Result<_, _>)| {
+        let error = |(part, verdict): (_, Result<_, _>)| {
             Some((format!("selector.matchResources.{part}"), verdict.err()?))
         };
-        parts.into_iter().filter_map(flaw).collect()
+        parts.into_iter().filter_map(error).collect()
     }
 
-    fn matches(&self, templates: Vec<&ClassTemplateRef>) -> Result<(), String> {
+    fn matches(&self, templates: Vec<&ClassTemplateRef>) -> Result<(), DefinitionError> {
         let PatchSelector { api_version, kind, .. } = &self.0;
         if templates.iter().any(|template| template.kind == *kind && template.api_version == *api_version) {
             return Ok(());
         }
-        let mut found = Vec::from_iter(templates.iter().map(|it| format!("{} {}", it.api_version, it.kind)));
+        let mut found: Vec<_> =
+            templates.iter().map(|it| format!("{} {}", it.api_version, it.kind)).collect();
         found.sort();
         found.dedup();
-        Err(format!(
-            "the selector for {api_version} {kind} matches nothing: the class has {:.500} there",
-            found.join(" and ")
-        ))
+        Err(DefinitionError::NoMatchingTemplate {
+            api_version: api_version.clone(),
+            kind: kind.clone(),
+            found: found.join(" and "),
+        })
     }
 }
 

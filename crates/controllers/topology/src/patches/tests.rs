@@ -48,11 +48,11 @@ fn parse<T: serde::de::DeserializeOwned>(text: &str) -> T {
 }
 
 /// Those of the cluster, the control plane and each MachineDeployment.
-fn scopes(cluster: &Cluster) -> Vec<Scope> {
+fn scopes(cluster: &Cluster) -> Vec<PatchContext> {
     let topology = cluster.spec.topology.as_ref().unwrap();
     let (labels, annotations) = (&[("tier".into(), "gold".into())].into(), &Default::default());
     let (infrastructure_template, bootstrap_template) = (Some("machines"), Some("boot"));
-    let part = Part {
+    let part = GroupBuiltins {
         name: "part",
         version: "v1.33.4+k1",
         labels,
@@ -60,7 +60,7 @@ fn scopes(cluster: &Cluster) -> Vec<Scope> {
         infrastructure_template,
         bootstrap_template,
     };
-    let whole = Scope::cluster(cluster, topology);
+    let whole = PatchContext::cluster(cluster, topology);
     let mut scopes = vec![whole.control_plane(&topology.control_plane, &part)];
     scopes.extend(topology.workers.machine_deployments.iter().map(|it| whole.machine_deployment(it, &part)));
     scopes.extend(topology.workers.machine_pools.iter().map(|it| whole.machine_pool(it, &part)));
@@ -87,11 +87,11 @@ fn patch(fields: &str, operations: &str) -> String {
 /// The `spec` of a machine template after patching, in each scope.
 fn specs(patches: &str) -> Vec<Result<Value, String>> {
     let patches = prepare(patches).unwrap();
-    let patched = |scope: &Scope| {
+    let patched = |patch_context: &PatchContext| {
         let mut template =
             json!({ "apiVersion": "x/v2", "kind": "MachineTemplate", "spec": { "list": [1] } });
         patches
-            .apply(scope, &mut template)
+            .apply(patch_context, &mut template)
             .map(|_| template["spec"].take())
             .map_err(|error| error.to_string())
     };
@@ -129,7 +129,7 @@ fn a_selector_picks_by_kind_version_and_place() {
     ] {
         let specs = specs(&format!("{{name: p, {}}}", definition("MachineTemplate", resources, mark)));
         assert_eq!(
-            Vec::from_iter(specs.into_iter().map(|it| it.unwrap()["marked"] == true)),
+            specs.into_iter().map(|it| it.unwrap()["marked"] == true).collect::<Vec<_>>(),
             expected,
             "{resources}"
         );
@@ -267,7 +267,7 @@ fn a_patch_is_enabled_by_true_alone_and_for_each_target() {
         let specs =
             specs(&patch(&format!("name: p, enabledIf: '{condition}'"), "{op: remove, path: /spec/list}"));
         assert_eq!(
-            Vec::from_iter(specs.into_iter().map(|it| it.unwrap() == json!({}))),
+            specs.into_iter().map(|it| it.unwrap() == json!({})).collect::<Vec<_>>(),
             expected,
             "{condition}"
         );
@@ -280,8 +280,8 @@ fn a_patch_is_enabled_by_true_alone_and_for_each_target() {
 
 #[test]
 fn builtin_variables_hold_what_is_set_and_no_bookkeeping() {
-    let builtins =
-        Vec::from_iter(scopes(&parse(CLUSTER)).into_iter().map(|mut it| it.variables["builtin"].take()));
+    let builtins: Vec<_> =
+        scopes(&parse(CLUSTER)).into_iter().map(|mut it| it.variables["builtin"].take()).collect();
     let cluster: Value = parse(
         "{name: prod, namespace: team, uid: u1, metadata: {annotations: {owner: us}}, network: {pods: [10.0.0.0/16]},
           topology: {version: v1.34.0, class: standard, classNamespace: team, classRef: {name: standard, namespace: team}}}",
@@ -298,11 +298,11 @@ fn builtin_variables_hold_what_is_set_and_no_bookkeeping() {
     assert_eq!(builtins[2], json!({ "cluster": cluster, "machineDeployment": workers }));
 
     fn assert_admitted(path: &str, value: &Value) {
-        match value.as_object().filter(|_| !scope::is_builtin(path) || !path.contains("metadata")) {
-            Some(fields) => {
+        match value.as_object() {
+            Some(fields) if !context::is_builtin(path) || !path.contains("metadata") => {
                 fields.iter().for_each(|(name, it)| assert_admitted(&format!("{path}.{name}"), it))
             }
-            None => assert!(scope::is_builtin(path), "{path}"),
+            _ => assert!(context::is_builtin(path), "{path}"),
         }
     }
     builtins.iter().for_each(|builtin| assert_admitted("builtin", builtin));

@@ -1,4 +1,4 @@
-//! Finds the flaws of a value. None quotes the value, which may be a secret.
+//! Checks a value against its schema. No violation quotes the value, which may be a secret.
 
 use std::{cell::OnceCell, cmp::Ordering, collections::HashSet, fmt::Write, mem};
 
@@ -11,13 +11,13 @@ use super::{evaluator::Evaluator, formats};
 
 const MAX_SHOWN_CHOICES: usize = 20;
 
-pub(super) struct Flaw {
+pub(super) struct Violation {
     /// Such as `.pools[2].name`.
     path: String,
     cause: String,
 }
 
-impl Flaw {
+impl Violation {
     /// `value` is the field of `parent` that holds what was checked.
     pub(super) fn report(&self, variable: &str, parent: &Field, value: &str) {
         parent.at(&format!("{value}{}", self.path)).refuse(format!("variable {variable:?}: {}", self.cause));
@@ -30,7 +30,7 @@ pub(super) struct Checker {
     budget: Budget,
     evaluator: OnceCell<Evaluator>,
     path: String,
-    flaws: Vec<Flaw>,
+    violations: Vec<Violation>,
     has_given_up: bool,
 }
 
@@ -57,25 +57,32 @@ impl Checker {
         }
     }
 
-    pub(super) fn flaws(&mut self, schema: &Schema, value: &Value, old: Option<&Value>) -> Vec<Flaw> {
+    pub(super) fn violations(
+        &mut self,
+        schema: &Schema,
+        value: &Value,
+        old: Option<&Value>,
+    ) -> Vec<Violation> {
         self.value(schema, value, Unknown::Refused);
         // Rules may rely on the schema.
-        if self.flaws.is_empty() {
+        if self.violations.is_empty() {
             self.rules(schema, value, old);
         }
         if self.budget.is_spent() {
-            self.flaws.clear();
+            self.violations.clear();
             if !mem::replace(&mut self.has_given_up, true) {
-                self.flaw(format!("checking takes more than {MAX_WORK} steps; simplify the rules or values"));
+                self.violation(format!(
+                    "checking takes more than {MAX_WORK} steps; simplify the rules or values"
+                ));
             }
         }
-        mem::take(&mut self.flaws)
+        mem::take(&mut self.violations)
     }
 
-    fn flaw(&mut self, cause: impl Into<String>) {
-        let flaw = Flaw { path: self.path.clone(), cause: cause.into() };
-        self.budget.allows(10 + text_size(flaw.path.len() + flaw.cause.len()));
-        self.flaws.push(flaw);
+    fn violation(&mut self, cause: impl Into<String>) {
+        let violation = Violation { path: self.path.clone(), cause: cause.into() };
+        self.budget.allows(10 + text_size(violation.path.len() + violation.cause.len()));
+        self.violations.push(violation);
     }
 
     fn below(&mut self, step: std::fmt::Arguments, check: impl FnOnce(&mut Self)) {
@@ -95,12 +102,12 @@ impl Checker {
             return;
         }
         if let Some(wanted) = wanted_type(schema, value) {
-            return self.flaw(format!("must be {wanted}, not {}", type_of(value)));
+            return self.violation(format!("must be {wanted}, not {}", type_of(value)));
         }
         if !schema.choices.is_empty() && !schema.choices.contains(value) {
-            let shown = Vec::from_iter(schema.choices.iter().take(MAX_SHOWN_CHOICES).map(Value::to_string));
+            let shown: Vec<_> = schema.choices.iter().take(MAX_SHOWN_CHOICES).map(Value::to_string).collect();
             let more = if shown.len() < schema.choices.len() { ", ..." } else { "" };
-            self.flaw(format!("must be one of {:.1000}{more}", shown.join(", ")));
+            self.violation(format!("must be one of {:.1000}{more}", shown.join(", ")));
         }
         let unknown = if schema.keeps_unknown_fields && unknown == Unknown::Refused {
             Unknown::KeptHere
@@ -129,20 +136,20 @@ impl Checker {
                 None => number.as_f64().unwrap_or_default().total_cmp(&(bound as f64)),
             };
             if order == beyond || limit.exclusive && order.is_eq() {
-                self.flaw(format!("must be {} {bound}", words[usize::from(limit.exclusive)]));
+                self.violation(format!("must be {} {bound}", words[usize::from(limit.exclusive)]));
             }
         }
         if schema.format == "int32" && number.as_i64().is_some_and(|whole| i32::try_from(whole).is_err()) {
-            self.flaw("must have the format int32");
+            self.violation("must have the format int32");
         }
     }
 
     fn count(&mut self, limits: &Count, count: usize, what: &str) {
         if count < limits.least {
-            self.flaw(format!("has too few {what}: the least is {}", limits.least));
+            self.violation(format!("has too few {what}: the least is {}", limits.least));
         }
         if let Some(most) = limits.most.filter(|most| count > *most) {
-            self.flaw(format!("has too many {what}: the most is {most}"));
+            self.violation(format!("has too many {what}: the most is {most}"));
         }
     }
 
@@ -153,24 +160,27 @@ impl Checker {
         }
         self.count(&schema.length, text.chars().count(), "characters");
         if let Some((source, _)) = schema.pattern.as_ref().filter(|(_, pattern)| !pattern.is_match(text)) {
-            self.flaw(format!("must match {source}"));
+            self.violation(format!("must match {source}"));
         }
         if !formats::admits(&schema.format, text) {
-            self.flaw(format!("must have the format {}", schema.format));
+            self.violation(format!("must have the format {}", schema.format));
         }
     }
 
     fn list(&mut self, schema: &Schema, items: &[Value], unknown: Unknown) {
         self.count(&schema.item_count, items.len(), "items");
+        if !schema.unique_items && schema.items.is_none() {
+            return;
+        }
         let mut seen = HashSet::new();
-        for (index, item) in
-            items.iter().enumerate().take_while(|_| schema.unique_items || schema.items.is_some())
-        {
+        for (index, item) in items.iter().enumerate() {
             self.below(format_args!("[{index}]"), |checker| {
                 if schema.unique_items && checker.budget.allows(size(item)) && !seen.insert(item) {
-                    checker.flaw("repeats an earlier item");
+                    checker.violation("repeats an earlier item");
                 }
-                schema.items.as_ref().inspect(|schema| checker.value(schema, item, unknown));
+                if let Some(schema) = &schema.items {
+                    checker.value(schema, item, unknown);
+                }
             });
         }
     }
@@ -179,13 +189,13 @@ impl Checker {
         self.count(&schema.property_count, fields.len(), "properties");
         self.budget.allows(schema.required.len());
         for name in schema.required.iter().filter(|name| !fields.contains_key(*name)) {
-            self.in_field(name, |checker| checker.flaw("is required"));
+            self.in_field(name, |checker| checker.violation("is required"));
         }
         let below = if unknown == Unknown::KeptBelow { unknown } else { Unknown::Refused };
         for (name, field) in fields {
             self.in_field(name, |checker| match schema.field(name) {
                 Some(schema) => checker.value(schema, field, below),
-                None if unknown == Unknown::Refused => checker.flaw("is not in the schema"),
+                None if unknown == Unknown::Refused => checker.violation("is not in the schema"),
                 None => {}
             });
         }
@@ -194,27 +204,27 @@ impl Checker {
     fn branches(&mut self, schema: &Schema, value: &Value) {
         schema.all_of.iter().for_each(|branch| self.value(branch, value, Unknown::KeptBelow));
         if !schema.any_of.is_empty() && !schema.any_of.iter().any(|branch| self.fits(branch, value)) {
-            self.flaw("fits none of the schemas under anyOf");
+            self.violation("fits none of the schemas under anyOf");
         }
         let fitting = schema.one_of.iter().filter(|branch| self.fits(branch, value)).count();
         if !schema.one_of.is_empty() && fitting != 1 {
-            self.flaw(format!("must fit exactly one of the schemas under oneOf, but fits {fitting}"));
+            self.violation(format!("must fit exactly one of the schemas under oneOf, but fits {fitting}"));
         }
         if schema.not.as_ref().is_some_and(|branch| self.fits(branch, value)) {
-            self.flaw("must not fit the schema under not");
+            self.violation("must not fit the schema under not");
         }
     }
 
     fn fits(&mut self, branch: &Schema, value: &Value) -> bool {
-        let known = self.flaws.len();
+        let known = self.violations.len();
         self.value(branch, value, Unknown::KeptBelow);
-        self.flaws.drain(known..).len() == 0
+        self.violations.drain(known..).len() == 0
     }
 
     fn rules(&mut self, schema: &Schema, value: &Value, old: Option<&Value>) {
         for rule in &schema.rules {
-            if let Some(cause) = rule.objection(schema, value, old, self.evaluator()) {
-                self.below(format_args!("{}", rule.path), |checker| checker.flaw(cause));
+            if let Some(cause) = rule.failure_message(schema, value, old, self.evaluator()) {
+                self.below(format_args!("{}", rule.path), |checker| checker.violation(cause));
             }
         }
         if let (Value::Array(items), Some(schema)) = (value, &schema.items) {

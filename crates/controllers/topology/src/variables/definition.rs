@@ -6,7 +6,8 @@ use keelwright_go_template::Pattern;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{check::Checker, rules::Rule, schema::Schema};
+use super::check::Checker;
+use super::schema::{Rule, Schema};
 
 const MAX_DEPTH: usize = 32;
 const MAX_RULES: usize = 1000;
@@ -20,7 +21,7 @@ const NOT_IN_BRANCHES: [&str; 5] = ["default", "additionalProperties", RULES, KE
 
 /// Reads the schemas of one class, within one set of limits.
 #[derive(Default)]
-pub(super) struct Reader {
+pub(super) struct SchemaReader {
     variable: String,
     checker: Checker,
     refusals: usize,
@@ -30,17 +31,17 @@ pub(super) struct Reader {
 
 /// Where a schema stands in its variable's.
 #[derive(Clone, Copy, Default)]
-struct Place<'a> {
+struct SchemaPosition<'a> {
     depth: usize,
     in_list: bool,
     /// Within `allOf`, `anyOf`, `oneOf` or `not`: the schema outside that describes the same value.
     outside: Option<&'a Schema>,
 }
 
-impl Reader {
+impl SchemaReader {
     pub(super) fn read(&mut self, variable: &str, field: &Field, json: &Value) -> Schema {
         self.variable = variable.to_owned();
-        self.schema(field, json, Place::default())
+        self.schema(field, json, SchemaPosition::default())
     }
 
     fn refuse(&mut self, field: &Field, cause: impl std::fmt::Display) {
@@ -52,23 +53,26 @@ impl Reader {
         T::deserialize(json).map_err(|error| self.refuse(field, error)).unwrap_or_default()
     }
 
-    fn schema(&mut self, field: &Field, json: &Value, place: Place) -> Schema {
-        let (mut schema, refusals) = (Schema::default(), self.refusals);
-        let place = Place { depth: place.depth + 1, ..place };
+    fn schema(&mut self, field: &Field, json: &Value, position: SchemaPosition) -> Schema {
+        let mut schema = Schema::default();
+        let refusals = self.refusals;
+        let position = SchemaPosition { depth: position.depth + 1, ..position };
         match json {
-            _ if place.depth > MAX_DEPTH => self.refuse(field, format!("nested more than {MAX_DEPTH} deep")),
+            _ if position.depth > MAX_DEPTH => {
+                self.refuse(field, format!("nested more than {MAX_DEPTH} deep"))
+            }
             Value::Object(keywords) => {
                 for (keyword, json) in keywords.iter().filter(|(_, json)| !json.is_null()) {
-                    self.keyword(&mut schema, keyword, &field.at(keyword), json, place);
+                    self.keyword(&mut schema, keyword, &field.at(keyword), json, position);
                 }
-                self.branches(&mut schema, field, keywords, place);
-                self.check_shape(&schema, field, place);
+                self.branches(&mut schema, field, keywords, position);
+                self.check_shape(&schema, field, position);
             }
             _ => self.refuse(field, "must be a schema, such as {type: string}"),
         }
         // What follows takes the schema to be sound, and would otherwise only repeat its faults.
-        if self.refusals == refusals && place.outside.is_none() {
-            schema.rules = self.rules(&schema, field.at(RULES), &json[RULES], place);
+        if self.refusals == refusals && position.outside.is_none() {
+            schema.rules = self.rules(&schema, field.at(RULES), &json[RULES], position);
         }
         if self.refusals == refusals {
             self.check_samples(&schema, field, &json["example"]);
@@ -76,12 +80,19 @@ impl Reader {
         schema
     }
 
-    fn keyword(&mut self, schema: &mut Schema, keyword: &str, field: &Field, json: &Value, place: Place) {
+    fn keyword(
+        &mut self,
+        schema: &mut Schema,
+        keyword: &str,
+        field: &Field,
+        json: &Value,
+        position: SchemaPosition,
+    ) {
         let only_tests = |outside: &Schema| {
             NOT_IN_BRANCHES.contains(&keyword) || keyword == "type" && !outside.int_or_string
         };
         match keyword {
-            _ if place.outside.is_some_and(only_tests) => {
+            _ if position.outside.is_some_and(only_tests) => {
                 self.refuse(field, "is not allowed within allOf, anyOf, oneOf or not");
             }
             "type" => schema.type_ = self.parse(field, json),
@@ -104,17 +115,17 @@ impl Reader {
             "maxProperties" => schema.property_count.most = self.parse(field, json),
             "required" => schema.required = self.parse(field, json),
             "additionalProperties" => {
-                schema.additional_properties = Some(self.schema(field, json, place).into())
+                schema.additional_properties = Some(self.schema(field, json, position).into())
             }
             "items" => {
-                let place = Place { in_list: true, ..place };
+                let position = SchemaPosition { in_list: true, ..position };
                 schema.items =
-                    self.member(field, json, place, |outside| outside.items.as_deref()).map(Box::new);
+                    self.member(field, json, position, |outside| outside.items.as_deref()).map(Box::new);
             }
             "properties" => {
                 for (name, json) in self.parse::<Map<String, Value>>(field, json) {
                     let property =
-                        self.member(&field.at(&name), &json, place, |outside| outside.field(&name));
+                        self.member(&field.at(&name), &json, position, |outside| outside.field(&name));
                     let property = property.unwrap_or_default();
                     schema.defaulted.extend(property.default.as_ref().map(|_| name.clone()));
                     schema.properties.insert(name, property);
@@ -131,15 +142,15 @@ impl Reader {
         &mut self,
         field: &Field,
         json: &Value,
-        place: Place<'a>,
+        position: SchemaPosition<'a>,
         find: impl Fn(&'a Schema) -> Option<&'a Schema>,
     ) -> Option<Schema> {
-        let outside = place.outside.map(find);
+        let outside = position.outside.map(find);
         if matches!(outside, Some(None)) {
             self.refuse(field, "must also be described outside allOf, anyOf, oneOf or not");
             return None;
         }
-        Some(self.schema(field, json, Place { outside: outside.flatten(), ..place }))
+        Some(self.schema(field, json, SchemaPosition { outside: outside.flatten(), ..position }))
     }
 
     fn pattern(&mut self, field: &Field, json: &Value) -> Option<(String, Pattern)> {
@@ -157,22 +168,28 @@ impl Reader {
         Some((source, pattern?))
     }
 
-    fn branches(&mut self, schema: &mut Schema, field: &Field, keywords: &Map<String, Value>, place: Place) {
-        let place = Place { outside: Some(place.outside.unwrap_or(schema)), ..place };
+    fn branches(
+        &mut self,
+        schema: &mut Schema,
+        field: &Field,
+        keywords: &Map<String, Value>,
+        position: SchemaPosition,
+    ) {
+        let position = SchemaPosition { outside: Some(position.outside.unwrap_or(schema)), ..position };
         let given = |keyword| keywords.get(keyword).filter(|json| !json.is_null());
-        let not = given("not").map(|json| self.schema(&field.at("not"), json, place).into());
+        let not = given("not").map(|json| self.schema(&field.at("not"), json, position).into());
         let branches = ["allOf", "anyOf", "oneOf"].map(|keyword| {
             let list: Vec<Value> =
                 given(keyword).map(|json| self.parse(&field.at(keyword), json)).unwrap_or_default();
-            field.at(keyword).items(&list).map(|(field, json)| self.schema(&field, json, place)).collect()
+            field.at(keyword).items(&list).map(|(field, json)| self.schema(&field, json, position)).collect()
         });
         [schema.all_of, schema.any_of, schema.one_of] = branches;
         schema.not = not;
     }
 
-    fn check_shape(&mut self, schema: &Schema, field: &Field, place: Place) {
+    fn check_shape(&mut self, schema: &Schema, field: &Field, position: SchemaPosition) {
         let cause = match schema.type_ {
-            _ if place.outside.is_some() => return,
+            _ if position.outside.is_some() => return,
             _ if schema.int_or_string && schema.keeps_unknown_fields => {
                 format!("{INT_OR_STRING} excludes {KEEPS_UNKNOWN}")
             }
@@ -186,7 +203,7 @@ impl Reader {
         self.refuse(field, cause);
     }
 
-    fn rules(&mut self, schema: &Schema, list: Field, json: &Value, place: Place) -> Vec<Rule> {
+    fn rules(&mut self, schema: &Schema, list: Field, json: &Value, position: SchemaPosition) -> Vec<Rule> {
         let given = self.parse::<Option<Vec<ValidationRule>>>(&list, json).unwrap_or_default();
         self.rules += given.len();
         if self.rules > MAX_RULES && !given.is_empty() {
@@ -194,7 +211,7 @@ impl Reader {
             return Vec::new();
         }
         let compile = |(field, rule): (Field, _)| {
-            let compiled = Rule::compile(rule, schema, place.in_list, self.checker.evaluator());
+            let compiled = Rule::compile(rule, schema, position.in_list, self.checker.evaluator());
             compiled.map_err(|(part, cause)| self.refuse(&field.at(part), cause)).ok()
         };
         list.items(&given).filter_map(compile).collect()
@@ -209,9 +226,9 @@ impl Reader {
             self.checker.fill_defaults(schema, &mut value);
             // A Cluster that keeps the default must be able to change in other ways.
             let old = (keyword == "default").then_some(&value);
-            for flaw in self.checker.flaws(schema, &value, old) {
+            for violation in self.checker.violations(schema, &value, old) {
                 self.refusals += 1;
-                flaw.report(&self.variable, field, &keyword);
+                violation.report(&self.variable, field, &keyword);
             }
         }
     }

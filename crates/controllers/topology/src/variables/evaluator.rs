@@ -15,12 +15,12 @@ use kube_cel::cel::{Context, ExecutionError, FunctionContext, ResolveResult, Val
 use serde_json::Value as Json;
 
 use super::budget::{self, Budget, text_size};
-use super::expression::{self, Expression};
+use super::expression::{self, EvaluationError, Expression};
 use super::schema::Schema;
 
 /// `(value)`
 pub(super) const READ: &str = "@read";
-/// `(list or map, work of one turn)`
+/// `(list or map, work of one iteration)`
 pub(super) const LOOP: &str = "@loop";
 /// `(name, arguments...)`
 pub(super) const FUNCTION: &str = "@function";
@@ -60,18 +60,18 @@ impl Evaluator {
             || self.context.resolve(&probe) == Err(ExecutionError::undeclared_reference("@"))
     }
 
-    /// The error quotes no value.
     pub(super) fn run(
         &self,
         expression: &Expression,
         schema: &Schema,
         value: &Json,
         old: Option<&Json>,
-    ) -> Result<Value, String> {
+    ) -> Result<Value, EvaluationError> {
         let evaluate = || {
             let mut scope = self.context.new_inner_scope();
             self.meter.pay(expression.weight)?;
-            for (name, value) in [("self", Some(value)), ("oldSelf", old.filter(|_| expression.uses_old))] {
+            let old = if expression.uses_old { old } else { None };
+            for (name, value) in [("self", Some(value)), ("oldSelf", old)] {
                 if let Some(value) = value {
                     self.meter.pay(budget::size(value))?;
                     scope.add_variable_from_value(name, bind(value, Some(schema)));
@@ -82,14 +82,14 @@ impl Evaluator {
         // Some of the library's functions panic on arguments that they do not expect.
         match panic::catch_unwind(AssertUnwindSafe(evaluate)) {
             Ok(Ok(value)) => Ok(value),
-            Ok(Err(ExecutionError::NoSuchKey(_))) => Err("a field is absent; test for it with has()".into()),
+            Ok(Err(ExecutionError::NoSuchKey(_))) => Err(EvaluationError::AbsentField),
             Ok(Err(ExecutionError::FunctionError { function, .. })) => {
-                Err(format!("{function} cannot take its arguments"))
+                Err(EvaluationError::InvalidArguments { function })
             }
             Ok(Err(ExecutionError::DivisionByZero(_) | ExecutionError::RemainderByZero(_))) => {
-                Err("division by zero".into())
+                Err(EvaluationError::DivisionByZero)
             }
-            _ => Err("an operand has the wrong type or is out of range".into()),
+            _ => Err(EvaluationError::InvalidOperand),
         }
     }
 }
@@ -105,11 +105,11 @@ impl Meter {
         self.pay(arguments.iter().map(size).sum())?;
         match (call.name, arguments.as_slice()) {
             (READ, [value]) => Ok(value.clone()),
-            (LOOP, [range, Value::Int(turn)]) => {
-                self.pay(length(range).saturating_mul(*turn as usize))?;
+            (LOOP, [range, Value::Int(iteration)]) => {
+                self.pay(length(range).saturating_mul(*iteration as usize))?;
                 let Value::Map(Map { map }) = range else { return Ok(range.clone()) };
-                // In a fixed order, or a message that lists them would differ in every pass.
-                let mut keys = Vec::from_iter(map.keys());
+                // In a fixed order, or a message that lists them would differ in every reconcile.
+                let mut keys: Vec<_> = map.keys().collect();
                 keys.sort();
                 Ok(Value::List(Arc::new(keys.into_iter().map(Value::from).collect())))
             }

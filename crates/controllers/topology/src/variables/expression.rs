@@ -1,14 +1,6 @@
-//! A CEL expression, checked against its schema and rewritten so that [`Evaluator`] sees all its work.
+//! A compiled CEL expression, and what can go wrong with one.
 
-use kube_cel::cel::common::ast::{CallExpr, Expr, IdedExpr, LiteralValue, operators};
-
-use super::budget::text_size;
-use super::evaluator::{self, Evaluator};
-use super::parser::{children, parse};
-use super::schema::Schema;
-
-const RESERVED: &str = "as break const continue else false for function if import in let loop namespace \
-    null package return true var void while";
+use kube_cel::cel::common::ast::{CallExpr, Expr, IdedExpr};
 
 pub(super) struct Expression {
     pub(super) tree: IdedExpr,
@@ -17,14 +9,50 @@ pub(super) struct Expression {
     pub(super) uses_old: bool,
 }
 
-impl Expression {
-    pub(super) fn compile(source: &str, schema: &Schema, evaluator: &Evaluator) -> Result<Self, String> {
-        let mut tree = parse(source)?;
-        let scope = vec![("self".to_owned(), Some(schema)), ("oldSelf".to_owned(), Some(schema))];
-        let mut rewriter = Rewriter { evaluator, scope, weight: 0, uses_old: false };
-        rewriter.value(&mut tree)?;
-        Ok(Self { tree, weight: rewriter.weight, uses_old: rewriter.uses_old })
-    }
+/// Why a validation rule cannot be compiled.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CompileError {
+    #[error("must have 1 to {limit} bytes")]
+    Length { limit: usize },
+    #[error("nested more than {limit} deep")]
+    TooDeep { limit: usize },
+    #[error("cannot be parsed now: {0}")]
+    NoThread(std::io::Error),
+    #[error("is not CEL")]
+    ParserPanicked,
+    #[error("is not CEL: {0:.200}")]
+    Syntax(String),
+    #[error("a sign follows another, as in !!a or --a; drop both, or write !(!a)")]
+    DoubledSign,
+    #[error("{0} is not defined; the value is called self")]
+    UnknownName(String),
+    #[error("there is no function {0} with these arguments")]
+    UnknownFunction(String),
+    #[error("the schema has no field {0}")]
+    UnknownField(String),
+    #[error("cannot construct an object of a named type")]
+    NamedType,
+    #[error("oldSelf cannot be used within a list, whose items have no identity")]
+    OldSelfInList,
+    #[error("must be one line of 1 to {limit} bytes")]
+    InvalidMessage { limit: usize },
+    #[error("is required for a rule of several lines")]
+    MissingMessage,
+    #[error("must lead to a field of the schema, as in .a['b.c']")]
+    InvalidFieldPath,
+}
+
+/// Why an expression has no result. It quotes no value, which may be a secret.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum EvaluationError {
+    #[error("a field is absent; test for it with has()")]
+    AbsentField,
+    #[error("{function} cannot take its arguments")]
+    InvalidArguments { function: String },
+    #[error("division by zero")]
+    DivisionByZero,
+    #[error("an operand has the wrong type or is out of range")]
+    InvalidOperand,
 }
 
 pub(super) fn node(expr: Expr) -> IdedExpr {
@@ -33,148 +61,4 @@ pub(super) fn node(expr: Expr) -> IdedExpr {
 
 pub(super) fn call(name: &str, target: Option<IdedExpr>, args: Vec<IdedExpr>) -> IdedExpr {
     node(Expr::Call(CallExpr { func_name: name.to_owned(), target: target.map(Box::new), args }))
-}
-
-fn literal(text: &str) -> IdedExpr {
-    node(Expr::Literal(LiteralValue::String(text.into())))
-}
-
-/// The property that an identifier stands for: `a__dash__b` is `a-b`, and `__if__` is `if`.
-fn unescape(name: &str) -> String {
-    let inner = name.strip_prefix("__").and_then(|name| name.strip_suffix("__"));
-    if let Some(word) = inner.filter(|inner| RESERVED.split(' ').any(|word| word == *inner)) {
-        return word.to_owned();
-    }
-    let escapes = [("__dot__", "."), ("__dash__", "-"), ("__slash__", "/"), ("__underscores__", "__")];
-    escapes.into_iter().fold(name.to_owned(), |name, (escape, meaning)| name.replace(escape, meaning))
-}
-
-/// The schema of an expression's value, where that is plain to see.
-type Known<'a> = Option<&'a Schema>;
-
-struct Rewriter<'a> {
-    evaluator: &'a Evaluator,
-    scope: Vec<(String, Known<'a>)>,
-    weight: usize,
-    uses_old: bool,
-}
-
-impl<'a> Rewriter<'a> {
-    /// A node whose whole value is used. What it reads from a variable is paid for by size.
-    fn value(&mut self, tree: &mut IdedExpr) -> Result<Known<'a>, String> {
-        let known = self.path(tree)?;
-        let reads = match &tree.expr {
-            Expr::Call(call) => [operators::INDEX, operators::OPT_INDEX].contains(&call.func_name.as_str()),
-            other => matches!(other, Expr::Ident(_)),
-        };
-        if reads {
-            *tree = call(evaluator::READ, None, vec![std::mem::take(tree)]);
-        }
-        Ok(known)
-    }
-
-    /// A node of which only a part may be used.
-    fn path(&mut self, tree: &mut IdedExpr) -> Result<Known<'a>, String> {
-        self.weight += 1;
-        match &mut tree.expr {
-            Expr::Ident(name) => match self.scope.iter().rposition(|(bound, _)| bound == name) {
-                Some(position) => {
-                    self.uses_old |= position == 1;
-                    return Ok(self.scope[position].1);
-                }
-                None if evaluator::TYPES.contains(&name.as_str()) => {
-                    *tree = literal(&evaluator::type_value(name))
-                }
-                None => return Err(format!("{name} is not defined; the value is called self")),
-            },
-            // The library's own selection gives `false` for what is no map, and copies all that it passes.
-            Expr::Select(select) => {
-                let mut owner = std::mem::take(&mut *select.operand);
-                let (key, known) = field(self.path(&mut owner)?, &select.field)?;
-                let is_test = select.test;
-                *tree = match is_test {
-                    true => call(operators::IN, None, vec![key, owner]),
-                    false => call(operators::INDEX, None, vec![owner, key]),
-                };
-                return Ok(known.filter(|_| !is_test));
-            }
-            Expr::Call(given) => {
-                let known;
-                (*tree, known) = self.call(std::mem::take(given))?;
-                return Ok(known);
-            }
-            Expr::Comprehension(each) => {
-                let item = self.value(&mut each.iter_range)?.and_then(|list| list.items.as_deref());
-                self.value(&mut each.accu_init)?;
-                let (outer, before) = (self.scope.len(), self.weight);
-                self.scope.extend([(each.accu_var.clone(), None), (each.iter_var.clone(), item)]);
-                for part in [&mut each.loop_cond, &mut each.loop_step, &mut each.result] {
-                    self.value(part)?;
-                }
-                self.scope.truncate(outer);
-                let turn = node(Expr::Literal(LiteralValue::Int(((self.weight - before) as i64).into())));
-                each.iter_range =
-                    call(evaluator::LOOP, None, vec![std::mem::take(&mut each.iter_range), turn]);
-            }
-            Expr::Literal(LiteralValue::String(text)) => self.weight += text_size(text.inner().len()),
-            Expr::Literal(LiteralValue::Bytes(bytes)) => self.weight += text_size(bytes.inner().len()),
-            Expr::Struct(_) | Expr::Unspecified => {
-                return Err("cannot construct an object of a named type".into());
-            }
-            Expr::Literal(_) | Expr::List(_) | Expr::Map(_) => {
-                children(tree).into_iter().try_for_each(|child| self.value(child).map(drop))?;
-            }
-        }
-        Ok(None)
-    }
-
-    fn call(&mut self, given: CallExpr) -> Result<(IdedExpr, Known<'a>), String> {
-        let CallExpr { func_name: mut name, mut target, mut args } = given;
-        match (name.as_str(), args.as_mut_slice()) {
-            // The library's own `.?` fails on a missing field.
-            (
-                operators::OPT_SELECT,
-                [owner, IdedExpr { expr: Expr::Literal(LiteralValue::String(name)), .. }],
-            ) => {
-                let (key, known) = field(self.path(owner)?, name.inner())?;
-                return Ok((call(operators::OPT_INDEX, None, vec![std::mem::take(owner), key]), known));
-            }
-            (operators::INDEX | operators::OPT_INDEX, [owner, key]) => {
-                let known = self
-                    .path(owner)?
-                    .and_then(|it| it.items.as_deref().or(it.additional_properties.as_deref()));
-                self.value(key)?;
-                return Ok((call(&name, None, args), known));
-            }
-            _ => {}
-        }
-        // In `sets.contains(a, b)`, `sets` is no value.
-        if let Some(IdedExpr { expr: Expr::Ident(prefix), .. }) = target.as_deref()
-            && self.evaluator.has_function(&format!("{prefix}.{name}"))
-        {
-            (name, target) = (format!("{prefix}.{name}"), None);
-        }
-        let is_operator = !name.starts_with(char::is_alphabetic);
-        if !is_operator && !self.evaluator.has_function(&name) {
-            return Err(format!("there is no function {name} with these arguments"));
-        }
-        let entry = if target.is_some() { evaluator::METHOD } else { evaluator::FUNCTION };
-        let mut operands = Vec::from_iter(target.map(|target| *target).into_iter().chain(args));
-        operands.iter_mut().try_for_each(|operand| self.value(operand).map(drop))?;
-        if is_operator {
-            return Ok((call(&name, None, operands), None));
-        }
-        operands.insert(0, literal(&name));
-        Ok((call(entry, None, operands), None))
-    }
-}
-
-/// The key that a field name stands for, and the schema of its value.
-fn field<'a>(owner: Known<'a>, name: &str) -> Result<(IdedExpr, Known<'a>), String> {
-    let is_map = owner.is_some_and(|owner| owner.additional_properties.is_some());
-    let key = if is_map { name.to_owned() } else { unescape(name) };
-    match owner.map(|owner| (owner.field(&key), owner.keeps_unknown_fields)) {
-        Some((None, false)) => Err(format!("the schema has no field {key}")),
-        found => Ok((literal(&key), found.and_then(|(known, _)| known))),
-    }
 }

@@ -75,12 +75,13 @@ pub(super) fn admits(format: &str, text: &str) -> bool {
         "ssn" => is!(text, r"[0-9]{3} [-\x20] [0-9]{2} [-\x20] [0-9]{4}"),
         "isbn" => admits("isbn10", text) || admits("isbn13", text),
         "isbn10" => {
-            checksum(text, 10..=10, |place, digit| (place + 1) * digit).is_some_and(|sum| sum % 11 == 0)
+            checksum(text, 10..=10, |position, digit| (position + 1) * digit).is_some_and(|sum| sum % 11 == 0)
         }
-        "isbn13" => checksum(text, 13..=13, |place, digit| (1 + place % 2 * 2) * digit)
+        "isbn13" => checksum(text, 13..=13, |position, digit| (1 + position % 2 * 2) * digit)
             .is_some_and(|sum| sum % 10 == 0),
         "creditcard" => {
-            let luhn = |place, digit: u32| if place % 2 == 1 { digit * 2 % 10 + digit / 5 } else { digit };
+            let luhn =
+                |position, digit: u32| if position % 2 == 1 { digit * 2 % 10 + digit / 5 } else { digit };
             checksum(text, 13..=16, luhn).is_some_and(|sum| sum % 10 == 0)
         }
         _ => true,
@@ -121,6 +122,7 @@ fn uuid(text: &str) -> Option<(char, bool)> {
 fn checksum(text: &str, length: std::ops::RangeInclusive<usize>, weigh: fn(u32, u32) -> u32) -> Option<u32> {
     let digits = text.chars().rev().filter(|c| !matches!(c, ' ' | '-'));
     let count = Some(digits.clone().count()).filter(|count| length.contains(count))?;
-    let digit = |place, c: char| if (count, place, c) == (10, 0, 'X') { Some(10) } else { c.to_digit(10) };
-    (0..).zip(digits).map(|(place, c)| Some(weigh(place, digit(place, c)?))).sum()
+    let digit =
+        |position, c: char| if (count, position, c) == (10, 0, 'X') { Some(10) } else { c.to_digit(10) };
+    (0..).zip(digits).map(|(position, c)| Some(weigh(position, digit(position, c)?))).sum()
 }

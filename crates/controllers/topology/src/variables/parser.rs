@@ -1,4 +1,4 @@
-//! The library's CEL parser, kept from what it cannot bear.
+//! The library's CEL parser, guarded against input that would crash it or that it would misread.
 
 use std::{sync::LazyLock, thread};
 
@@ -6,42 +6,37 @@ use kube_cel::cel::common::ast::{EntryExpr, Expr, IdedExpr};
 use kube_cel::cel::parser::Parser;
 use regex::Regex;
 
+use super::expression::CompileError;
+
 const MAX_SOURCE: usize = 4096;
 const MAX_DEPTH: usize = 40;
 /// The parser recurses for each operator in a chain, with large frames. Only what is touched is allocated.
 const STACK: usize = 256 << 20;
 
 /// Parses on a thread of its own, which has the stack for any source and contains a panic.
-pub(super) fn parse(source: &str) -> Result<IdedExpr, String> {
+pub(super) fn parse(source: &str) -> Result<IdedExpr, CompileError> {
     if source.trim().is_empty() || source.len() > MAX_SOURCE {
-        return Err(format!("must have 1 to {MAX_SOURCE} bytes"));
+        return Err(CompileError::Length { limit: MAX_SOURCE });
     }
     let parse = || {
         refuse_doubled_signs(source)?;
         let mut tree = tree(source)?;
-        if depth(&mut tree) > MAX_DEPTH {
-            Err(format!("nested more than {MAX_DEPTH} deep"))
-        } else {
-            Ok(tree)
-        }
+        if depth(&mut tree) > MAX_DEPTH { Err(CompileError::TooDeep { limit: MAX_DEPTH }) } else { Ok(tree) }
     };
     thread::scope(|scope| {
         let parser = thread::Builder::new().stack_size(STACK).spawn_scoped(scope, parse);
-        parser
-            .map_err(|error| format!("cannot be parsed now: {error}"))?
-            .join()
-            .unwrap_or(Err("is not CEL".into()))
+        parser.map_err(CompileError::NoThread)?.join().unwrap_or(Err(CompileError::ParserPanicked))
     })
 }
 
-fn tree(source: &str) -> Result<IdedExpr, String> {
+fn tree(source: &str) -> Result<IdedExpr, CompileError> {
     Parser::new().enable_optional_syntax(true).parse(source).map_err(|errors| {
-        format!("is not CEL: {:.200}", errors.errors.first().map_or("", |error| &error.msg))
+        CompileError::Syntax(errors.errors.first().map(|error| error.msg.clone()).unwrap_or_default())
     })
 }
 
 /// The library reads `!!a` as `!a` and `--a` as `-a`, and takes twice as long for each that is nested.
-fn refuse_doubled_signs(source: &str) -> Result<(), String> {
+fn refuse_doubled_signs(source: &str) -> Result<(), CompileError> {
     static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
         let string = r"\b(?i:b?r)(?:Q{3}.*?Q{3}|Q[^Q]*Q)|Q{3}(?:\\.|[^\\])*?Q{3}|Q(?:\\.|[^\\Q])*Q";
         let strings = ["'", "\"", "`"].map(|quote| string.replace('Q', quote)).join("|");
@@ -52,7 +47,7 @@ fn refuse_doubled_signs(source: &str) -> Result<(), String> {
     let code =
         comment_or_string.replace_all(source, |found: &regex::Captures| found.get(1).map_or("0", |_| " "));
     if doubled.is_match(&code) {
-        return Err("a sign follows another, as in !!a or --a; drop both, or write !(!a)".into());
+        return Err(CompileError::DoubledSign);
     }
     // Skipping past a syntax error could also join two signs. So errors are looked for in a copy that has
     // the same grammar, but a factor before each sign.

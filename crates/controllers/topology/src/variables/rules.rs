@@ -1,21 +1,15 @@
-//! One entry of `x-kubernetes-validations`.
+//! Compiles and evaluates one entry of `x-kubernetes-validations`.
 
 use keelwright_api::cluster::ValidationRule;
 use kube_cel::cel;
 use serde_json::Value;
 
-use super::{evaluator::Evaluator, expression::Expression, schema::Schema};
+use super::compiler;
+use super::evaluator::Evaluator;
+use super::expression::CompileError;
+use super::schema::{Rule, Schema};
 
 const MAX_MESSAGE: usize = 2048;
-
-pub(super) struct Rule {
-    source: String,
-    test: Expression,
-    message: Option<String>,
-    explanation: Option<Expression>,
-    /// From the rule's value to the field that is blamed, such as `.limits.cpu`.
-    pub(super) path: String,
-}
 
 impl Rule {
     /// An error is the field of the rule that is wrong, and why.
@@ -24,19 +18,17 @@ impl Rule {
         schema: &Schema,
         in_list: bool,
         evaluator: &Evaluator,
-    ) -> Result<Self, (&'static str, String)> {
-        let compile = |part, source: &str| match Expression::compile(source, schema, evaluator) {
-            Ok(compiled) if compiled.uses_old && in_list => {
-                Err((part, "oldSelf cannot be used within a list, whose items have no identity".to_owned()))
-            }
+    ) -> Result<Self, (&'static str, CompileError)> {
+        let compile = |part, source: &str| match compiler::compile(source, schema, evaluator) {
+            Ok(compiled) if compiled.uses_old && in_list => Err((part, CompileError::OldSelfInList)),
             compiled => compiled.map_err(|cause| (part, cause)),
         };
         let message = given.message.as_deref().map(str::trim);
         if message.is_some_and(|message| !is_one_line(message)) {
-            return Err(("message", format!("must be one line of 1 to {MAX_MESSAGE} bytes")));
+            return Err(("message", CompileError::InvalidMessage { limit: MAX_MESSAGE }));
         }
         if message.is_none() && given.rule.trim().contains(['\n', '\r']) {
-            return Err(("message", "is required for a rule of several lines".to_owned()));
+            return Err(("message", CompileError::MissingMessage));
         }
         let path = field_path(given.field_path.as_deref().unwrap_or_default(), schema);
         Ok(Self {
@@ -48,13 +40,12 @@ impl Rule {
                 .as_ref()
                 .map(|it| compile("messageExpression", it))
                 .transpose()?,
-            path: path
-                .ok_or(("fieldPath", "must lead to a field of the schema, as in .a['b.c']".to_owned()))?,
+            path: path.ok_or(("fieldPath", CompileError::InvalidFieldPath))?,
         })
     }
 
     /// Why the value breaks the rule. A rule about a change holds while there is no old value.
-    pub(super) fn objection(
+    pub(super) fn failure_message(
         &self,
         schema: &Schema,
         value: &Value,
@@ -66,7 +57,7 @@ impl Rule {
             return None;
         }
         let run = |expression| evaluator.run(expression, schema, value, old);
-        let source = || Vec::from_iter(self.source.split_whitespace()).join(" ");
+        let source = || self.source.split_whitespace().collect::<Vec<_>>().join(" ");
         Some(match run(&self.test) {
             Ok(cel::Value::Bool(true)) => return None,
             Ok(cel::Value::Bool(false)) => match self.explanation.as_ref().map(run) {

@@ -7,7 +7,7 @@ use keelwright_go_template::Pattern;
 use serde_json::Value;
 
 use super::budget::{MAX_SIZE, size};
-use super::rules::Rule;
+use super::expression::Expression;
 
 #[derive(Default)]
 pub(super) struct Schema {
@@ -43,6 +43,16 @@ pub(super) struct Schema {
     pub(super) rules: Vec<Rule>,
 }
 
+/// One entry of `x-kubernetes-validations`.
+pub(super) struct Rule {
+    pub(super) source: String,
+    pub(super) test: Expression,
+    pub(super) message: Option<String>,
+    pub(super) explanation: Option<Expression>,
+    /// From the rule's value to the field that is blamed, such as `.limits.cpu`.
+    pub(super) path: String,
+}
+
 #[derive(Default)]
 pub(super) struct Limit {
     pub(super) value: Option<i64>,
@@ -71,7 +81,9 @@ impl Schema {
         }
         match (value, &self.items) {
             (Value::Array(items), Some(schema)) => {
-                items.iter_mut().for_each(|item| schema.fill_defaults(item, added));
+                for item in items {
+                    schema.fill_defaults(item, added);
+                }
             }
             (Value::Object(fields), _) => {
                 for name in &self.defaulted {
@@ -81,7 +93,9 @@ impl Schema {
                     });
                 }
                 for (name, field) in fields {
-                    self.field(name).inspect(|schema| schema.fill_defaults(field, added));
+                    if let Some(schema) = self.field(name) {
+                        schema.fill_defaults(field, added);
+                    }
                 }
             }
             _ => {}

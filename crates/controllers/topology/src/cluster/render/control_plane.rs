@@ -8,12 +8,13 @@ use keelwright_engine::{Intent, Wait};
 use keelwright_object::{ApiObject, Object};
 use serde_json::{Value, json};
 
-use super::{Group, Site, deletion, merged, own_or_inherited};
+use super::{ClusterRenderer, MachineGroup, deletion, merged, own_or_inherited};
 use crate::cluster::current::reference_to;
-use crate::patches::{Part, Scope};
+use crate::json::drop_unset;
+use crate::patches::{GroupBuiltins, PatchContext};
 
 pub(in crate::cluster) struct ControlPlane<'a> {
-    site: &'a Site<'a>,
+    renderer: &'a ClusterRenderer<'a>,
     class: &'a ControlPlaneClass,
     topology: &'a ControlPlaneTopology,
     live: Option<&'a Object>,
@@ -23,12 +24,19 @@ pub(in crate::cluster) struct ControlPlane<'a> {
 }
 
 impl<'a> ControlPlane<'a> {
-    pub(in crate::cluster) fn new(site: &'a Site<'a>, live: Option<&'a Object>) -> Result<Self, Wait> {
-        let (class, topology) = (&site.blueprint.class().control_plane, &site.topology.control_plane);
-        let name =
-            site.part_name(site.cluster.spec.control_plane_ref.as_ref(), &class.naming, "control plane")?;
-        let metadata = merged([&class.metadata, &topology.metadata, &site.marks(None)]);
-        Ok(Self { site, class, topology, live, name, metadata })
+    pub(in crate::cluster) fn new(
+        renderer: &'a ClusterRenderer<'a>,
+        live: Option<&'a Object>,
+    ) -> Result<Self, Wait> {
+        let class = &renderer.resolved.class().control_plane;
+        let topology = &renderer.topology.control_plane;
+        let name = renderer.part_name(
+            renderer.cluster.spec.control_plane_ref.as_ref(),
+            &class.naming,
+            "control plane",
+        )?;
+        let metadata = merged([&class.metadata, &topology.metadata, &renderer.topology_labels(None)]);
+        Ok(Self { renderer, class, topology, live, name, metadata })
     }
 
     /// The contract's `spec.machineTemplate`. What neither the Cluster nor the class sets is null.
@@ -40,7 +48,7 @@ impl<'a> ControlPlane<'a> {
         let deletion = deletion(&own.deletion, &class.deletion);
         let metadata = template.map(|_| &self.metadata);
         let duration = |seconds: Option<i32>| seconds.map(|seconds| format!("{seconds}s"));
-        match self.site.blueprint.contract {
+        match self.renderer.resolved.contract {
             Contract::V1Beta2 => json!({
                 "metadata": metadata,
                 "spec": {
@@ -76,7 +84,7 @@ impl<'a> ControlPlane<'a> {
     }
 }
 
-impl Group for ControlPlane<'_> {
+impl MachineGroup for ControlPlane<'_> {
     fn entry(&self) -> Option<&str> {
         None
     }
@@ -85,10 +93,13 @@ impl Group for ControlPlane<'_> {
         self.class.machine_infrastructure.iter().map(|machines| &machines.template_ref).collect()
     }
 
-    fn scope(&self, version: &str, templates: &[String]) -> Result<Scope, Wait> {
-        let unpatched =
-            self.site.instance(self.site.source(&self.class.template_ref)?, &self.name, &self.metadata);
-        let part = Part {
+    fn patch_context(&self, version: &str, templates: &[String]) -> Result<PatchContext, Wait> {
+        let unpatched = self.renderer.instance(
+            self.renderer.source(&self.class.template_ref)?,
+            &self.name,
+            &self.metadata,
+        );
+        let part = GroupBuiltins {
             name: &self.name,
             version,
             labels: &unpatched.metadata.labels.unwrap_or_default(),
@@ -96,37 +107,41 @@ impl Group for ControlPlane<'_> {
             infrastructure_template: templates.first().map(String::as_str),
             bootstrap_template: None,
         };
-        Ok(self.site.scope.control_plane(self.topology, &part))
+        Ok(self.renderer.patch_context.control_plane(self.topology, &part))
     }
 
-    fn render(&self, version: &str, scope: &Scope, templates: &[Intent]) -> Result<Intent, Wait> {
-        let template = self.site.patched(&self.class.template_ref, &self.name, scope)?;
-        let mut object = self.site.instance(&template, &self.name, &self.metadata);
-        let decided = json!({ "spec": {
+    fn render(
+        &self,
+        version: &str,
+        patch_context: &PatchContext,
+        templates: &[Intent],
+    ) -> Result<Intent, Wait> {
+        let template = self.renderer.patched(&self.class.template_ref, &self.name, patch_context)?;
+        let mut object = self.renderer.instance(&template, &self.name, &self.metadata);
+        let mut decided = json!({ "spec": {
             "version": version,
             "replicas": self.topology.replicas,
             "rollout": { "after": self.topology.rollout.after },
             "machineTemplate": self.machine_template(templates.first().map(Intent::object)),
         } });
-        json_patch::merge(&mut object.body, &without_blanks(decided));
+        // In a merge patch, a null would remove the template's value.
+        drop_unset(&mut decided);
+        json_patch::merge(&mut object.body, &decided);
         Ok(Intent::new(object))
     }
 
     fn health_check(&self) -> Option<Intent> {
         let (own, class) = (&self.topology.health_check, &self.class.health_check);
-        let (checks, remediation) = match own.is_defined() {
-            _ if own.enabled == Some(false) => return None,
-            true => (&own.checks, &own.remediation),
-            false if *class != Default::default() => (&class.checks, &class.remediation),
-            false => return None,
+        if own.enabled == Some(false) {
+            return None;
+        }
+        let (checks, remediation) = if own.is_defined() {
+            (&own.checks, &own.remediation)
+        } else if *class != Default::default() {
+            (&class.checks, &class.remediation)
+        } else {
+            return None;
         };
-        Some(self.site.health_check(&self.name, (labels::CONTROL_PLANE, ""), checks, remediation))
+        Some(self.renderer.health_check(&self.name, (labels::CONTROL_PLANE, ""), checks, remediation))
     }
-}
-
-/// Drops nulls, and the objects that hold nothing else, so that merging leaves the template's values there.
-fn without_blanks(value: Value) -> Value {
-    let Value::Object(members) = value else { return value };
-    let members = members.into_iter().map(|(name, member)| (name, without_blanks(member)));
-    members.filter(|(_, member)| !member.is_null() && *member != json!({})).collect()
 }

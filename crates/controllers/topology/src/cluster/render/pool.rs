@@ -1,6 +1,6 @@
 //! A MachinePool, with the provider's pool and the bootstrap config that it refers to.
 //!
-//! These two are no templates. They are changed in place, and the provider decides what that does to its hosts.
+//! These two are not templates. They are changed in place, and the provider decides what that does to its hosts.
 
 use keelwright_api::cluster::{
     Bootstrap, ClassTemplate, MachinePool, MachinePoolSpec, MachinePoolTopology, MachineSpec, MachineTemplate,
@@ -12,10 +12,10 @@ use keelwright_engine::{Intent, Wait};
 use keelwright_object::{ApiObject, Object};
 use serde_json::json;
 
-use super::{Site, deletion, own_or_inherited, worker_metadata};
-use crate::cluster::blueprint::instance_resource;
+use super::{ClusterRenderer, deletion, own_or_inherited, worker_metadata};
 use crate::cluster::failed;
-use crate::patches::Part;
+use crate::cluster::resolved_class::instance_resource;
+use crate::patches::GroupBuiltins;
 
 const DEFAULT_NAME: &str = "{{ .cluster.name }}-{{ .machinePool.topologyName }}-{{ .random }}";
 
@@ -24,14 +24,14 @@ pub(in crate::cluster) struct Pool {
     pub(in crate::cluster) pool: Intent,
 }
 
-impl Site<'_> {
+impl ClusterRenderer<'_> {
     pub(in crate::cluster) fn pool(
         &self,
         entry: &MachinePoolTopology,
         live: Option<&MachinePool>,
         version: &str,
     ) -> Result<Pool, Wait> {
-        let class = self.blueprint.class().machine_pool_class(&entry.class);
+        let class = self.resolved.class().machine_pool_class(&entry.class);
         let class = class.ok_or_else(|| failed(format!("The class has no pool class {}", entry.class)))?;
         let name = match live {
             Some(live) => live.name().to_owned(),
@@ -53,10 +53,10 @@ impl Site<'_> {
         let config =
             self.pool_part(entry, &class.bootstrap, used.and_then(|spec| spec.bootstrap.config_ref.as_ref()));
 
-        let mut marks = self.marks(None);
-        marks.labels.insert(labels::TOPOLOGY_POOL_NAME.into(), entry.name.clone());
-        let metadata = worker_metadata([&class.metadata, &entry.metadata, &marks]);
-        let part = Part {
+        let mut topology_labels = self.topology_labels(None);
+        topology_labels.labels.insert(labels::TOPOLOGY_POOL_NAME.into(), entry.name.clone());
+        let metadata = worker_metadata([&class.metadata, &entry.metadata, &topology_labels]);
+        let part = GroupBuiltins {
             name: &name,
             version,
             labels: &metadata.labels,
@@ -64,12 +64,12 @@ impl Site<'_> {
             infrastructure_template: Some(&hosts.name),
             bootstrap_template: Some(&config.name),
         };
-        let scope = self.scope.machine_pool(entry, &part);
+        let patch_context = self.patch_context.machine_pool(entry, &part);
         let render = |source: &ClassTemplate, reference: &ContractRef| -> Result<Intent, Wait> {
             let mut object = self.instance(
-                &self.patched(&source.template_ref, &reference.name, &scope)?,
+                &self.patched(&source.template_ref, &reference.name, &patch_context)?,
                 &reference.name,
-                &marks,
+                &topology_labels,
             );
             // Its controller is to be the MachinePool.
             owners::remove(&mut object, self.cluster);

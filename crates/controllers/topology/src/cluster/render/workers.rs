@@ -11,15 +11,15 @@ use keelwright_engine::{Intent, Wait};
 use keelwright_object::{ApiObject, Object};
 use serde_json::json;
 
-use super::{Group, Site, deletion, own_or_inherited, selector, worker_metadata};
+use super::{ClusterRenderer, MachineGroup, deletion, own_or_inherited, selector, worker_metadata};
 use crate::cluster::current::reference_to;
 use crate::cluster::failed;
-use crate::patches::{Part, Scope};
+use crate::patches::{GroupBuiltins, PatchContext};
 
 const DEFAULT_NAME: &str = "{{ .cluster.name }}-{{ .machineDeployment.topologyName }}-{{ .random }}";
 
-pub(in crate::cluster) struct Workers<'a> {
-    site: &'a Site<'a>,
+pub(in crate::cluster) struct DeploymentGroup<'a> {
+    renderer: &'a ClusterRenderer<'a>,
     class: &'a MachineDeploymentClass,
     entry: &'a MachineDeploymentTopology,
     name: String,
@@ -27,27 +27,28 @@ pub(in crate::cluster) struct Workers<'a> {
     metadata: TemplateMeta,
 }
 
-impl<'a> Workers<'a> {
+impl<'a> DeploymentGroup<'a> {
     pub(in crate::cluster) fn new(
-        site: &'a Site<'a>,
+        renderer: &'a ClusterRenderer<'a>,
         entry: &'a MachineDeploymentTopology,
         live: Option<&MachineDeployment>,
     ) -> Result<Self, Wait> {
-        let class = site.blueprint.class().machine_deployment_class(&entry.class);
+        let class = renderer.resolved.class().machine_deployment_class(&entry.class);
         let class = class.ok_or_else(|| failed(format!("The class has no worker class {}", entry.class)))?;
         let name = match live {
             Some(live) => live.name().to_owned(),
             None => {
                 let values = json!({ "machineDeployment": { "topologyName": entry.name } });
-                site.name(&class.naming, DEFAULT_NAME, &format!("worker group {}", entry.name), values)?
+                renderer.name(&class.naming, DEFAULT_NAME, &format!("worker group {}", entry.name), values)?
             }
         };
-        let metadata = worker_metadata([&class.metadata, &entry.metadata, &site.marks(Some(&entry.name))]);
-        Ok(Self { site, class, entry, name, metadata })
+        let metadata =
+            worker_metadata([&class.metadata, &entry.metadata, &renderer.topology_labels(Some(&entry.name))]);
+        Ok(Self { renderer, class, entry, name, metadata })
     }
 }
 
-impl Group for Workers<'_> {
+impl MachineGroup for DeploymentGroup<'_> {
     fn entry(&self) -> Option<&str> {
         Some(&self.entry.name)
     }
@@ -56,8 +57,8 @@ impl Group for Workers<'_> {
         vec![&self.class.infrastructure.template_ref, &self.class.bootstrap.template_ref]
     }
 
-    fn scope(&self, version: &str, templates: &[String]) -> Result<Scope, Wait> {
-        let part = Part {
+    fn patch_context(&self, version: &str, templates: &[String]) -> Result<PatchContext, Wait> {
+        let part = GroupBuiltins {
             name: &self.name,
             version,
             labels: &self.metadata.labels,
@@ -65,14 +66,14 @@ impl Group for Workers<'_> {
             infrastructure_template: templates.first().map(String::as_str),
             bootstrap_template: templates.get(1).map(String::as_str),
         };
-        Ok(self.site.scope.machine_deployment(self.entry, &part))
+        Ok(self.renderer.patch_context.machine_deployment(self.entry, &part))
     }
 
-    fn render(&self, version: &str, _: &Scope, templates: &[Intent]) -> Result<Intent, Wait> {
-        let Self { site, class, entry, .. } = self;
+    fn render(&self, version: &str, _: &PatchContext, templates: &[Intent]) -> Result<Intent, Wait> {
+        let Self { renderer, class, entry, .. } = self;
         let mut references = templates.iter().map(|template| reference_to(template.object()));
         let machine = MachineSpec {
-            cluster_name: site.cluster.name().to_owned(),
+            cluster_name: renderer.cluster.name().to_owned(),
             version: Some(version.to_owned()),
             infrastructure_ref: references.next().unwrap_or_default(),
             bootstrap: Bootstrap { config_ref: references.next(), data_secret_name: None },
@@ -87,7 +88,7 @@ impl Group for Workers<'_> {
             .or_else(|| class.health_check.remediation.max_in_flight.clone());
         let spec = MachineDeploymentSpec {
             cluster_name: machine.cluster_name.clone(),
-            selector: selector(site.marks(self.entry()).labels),
+            selector: selector(renderer.topology_labels(self.entry()).labels),
             template: MachineTemplate { metadata: self.metadata.clone(), spec: machine },
             // Left out, the field is the autoscaler's.
             replicas: entry.replicas,
@@ -99,19 +100,23 @@ impl Group for Workers<'_> {
             deletion: MachineSetDeletion { order: entry.deletion.order.or(class.deletion.order) },
             ..MachineDeploymentSpec::default()
         };
-        let metadata = site.metadata(&self.name, self.metadata.clone());
-        Ok(site.owned(Object::of(&MachineDeployment { metadata, spec, status: None })))
+        let metadata = renderer.metadata(&self.name, self.metadata.clone());
+        Ok(renderer.owned(Object::of(&MachineDeployment { metadata, spec, status: None })))
     }
 
     fn health_check(&self) -> Option<Intent> {
         let (own, class) = (&self.entry.health_check, &self.class.health_check);
-        let (checks, remediation) = match own.is_defined() {
-            _ if own.enabled == Some(false) => return None,
-            true => (&own.checks, &own.remediation),
-            false if *class != Default::default() => (&class.checks, &class.remediation),
-            false => return None,
+        if own.enabled == Some(false) {
+            return None;
+        }
+        let (checks, remediation) = if own.is_defined() {
+            (&own.checks, &own.remediation)
+        } else if *class != Default::default() {
+            (&class.checks, &class.remediation)
+        } else {
+            return None;
         };
         let role = (labels::TOPOLOGY_DEPLOYMENT_NAME, self.entry.name.as_str());
-        Some(self.site.health_check(&self.name, role, checks, &remediation.health_check))
+        Some(self.renderer.health_check(&self.name, role, checks, &remediation.health_check))
     }
 }

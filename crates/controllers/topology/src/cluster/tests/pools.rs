@@ -6,8 +6,8 @@ use keelwright_engine::Wait;
 use keelwright_object::ApiObject;
 
 use super::*;
-use crate::cluster::current::Members;
-use crate::cluster::render::Site;
+use crate::cluster::current::ClusterObjects;
+use crate::cluster::render::ClusterRenderer;
 use crate::cluster::upgrade::Upgrade;
 
 /// The provider's pool, the bootstrap config and the MachinePool, for these patches to the entry and its class.
@@ -22,11 +22,12 @@ fn rendered(entry: Value, class: Value, live: Option<&MachinePool>) -> Result<[O
         "workers": { "machinePools": [patched::<Value>(offered, class)] },
         "patches": [{ "name": "facts", "definitions": [{ "selector": selector, "jsonPatches": [edit] }] }],
     });
-    let blueprint = blueprint(spec, json!({}), json!({ "spec": { "size": 1 } }));
+    let resolved = resolved(spec, json!({}), json!({ "spec": { "size": 1 } }));
     let entry: Value = patched(json!({ "name": "a", "class": "wide" }), entry);
     let cluster = cluster(json!({ "workers": { "machinePools": [entry] } }));
-    let site = Site::new(&cluster, cluster.spec.topology.as_ref().unwrap(), &blueprint, "identity");
-    let made = site.pool(&site.topology.workers.machine_pools[0], live, "v1.33.4")?;
+    let renderer =
+        ClusterRenderer::new(&cluster, cluster.spec.topology.as_ref().unwrap(), &resolved, "identity");
+    let made = renderer.pool(&renderer.topology.workers.machine_pools[0], live, "v1.33.4")?;
     Ok([&made.parts[0], &made.parts[1], &made.pool].map(|intent| intent.object().clone()))
 }
 
@@ -65,9 +66,9 @@ fn each_field_of_a_pool_class_applies_unless_the_cluster_has_its_own() {
         ("taints", "/spec/template/spec/taints", taint("a"), taint("b")),
         ("deletion", "/spec/template/spec/deletion", drain(5), drain(0)),
     ] {
-        for (entry, wanted) in [(json!({}), &of_class), (json!({ field: own }), &own)] {
+        for (entry, desired) in [(json!({}), &of_class), (json!({ field: own }), &own)] {
             let [.., pool] = rendered(entry, json!({ field: of_class }), None).unwrap();
-            assert_eq!(pool.body.pointer(pointer), Some(wanted), "{field}");
+            assert_eq!(pool.body.pointer(pointer), Some(desired), "{field}");
             assert_eq!(pool.body.pointer("/spec/replicas"), None);
         }
     }
@@ -93,7 +94,7 @@ fn pools_follow_the_control_plane_one_at_a_time() {
     const OLD: &str = "v1.33.4";
     const NEW: &str = "v1.34.3";
     // Each pool has the version in its spec and the one that its hosts run, which may be unknown.
-    for (control_plane, pools, deferred, wanted, wait) in [
+    for (control_plane, pools, deferred, desired, wait) in [
         (OLD, [(OLD, OLD), (OLD, OLD)], "", "", "awaits its turn"),
         (NEW, [(OLD, OLD), (OLD, OLD)], "", "a", "MachinePool a is under way"),
         (NEW, [(NEW, OLD), (OLD, OLD)], "", "a", "MachinePool b to v1.34.3 awaits its turn"),
@@ -101,7 +102,7 @@ fn pools_follow_the_control_plane_one_at_a_time() {
         (NEW, [(NEW, NEW), (OLD, OLD)], "", "ab", "MachinePool b is under way"),
         (NEW, [(OLD, OLD), (OLD, OLD)], "a", "b", "MachinePoolsUpgradeDeferred"),
     ] {
-        let (mut members, mut entries) = (Members::default(), Vec::new());
+        let (mut objects, mut entries) = (ClusterObjects::default(), Vec::new());
         for (name, (given, running)) in ["a", "b"].into_iter().zip(pools) {
             let annotations = if name == deferred { json!({ DEFER_UPGRADE: "" }) } else { json!({}) };
             entries
@@ -111,17 +112,18 @@ fn pools_follow_the_control_plane_one_at_a_time() {
             pool.set_label(labels::TOPOLOGY_POOL_NAME, name);
             (pool.spec.template.spec.version, pool.spec.provider_id_list) =
                 (Some(given.into()), vec!["id".into()]);
-            let versions = Vec::from_iter((!running.is_empty()).then(|| json!({ "version": running })));
+            let versions: Vec<_> =
+                (!running.is_empty()).then(|| json!({ "version": running })).into_iter().collect();
             pool.status = patched(json!({ "observedGeneration": 1, "versions": versions }), json!({}));
-            members.pools.push(pool);
+            objects.pools.push(pool);
         }
         let cluster = cluster(json!({ "workers": { "machineDeployments": null, "machinePools": entries } }));
         let brain =
             json!({ "metadata": {}, "spec": { "version": NEW }, "status": { "version": control_plane } });
         let (topology, brain) = (cluster.spec.topology.as_ref().unwrap(), object("Brain", brain));
-        let upgrade = Upgrade::of(&cluster, topology, &Default::default(), Some(&brain), &members).unwrap();
+        let upgrade = Upgrade::of(&cluster, topology, &Default::default(), Some(&brain), &objects).unwrap();
         let due = upgrade.pools.iter().filter(|(_, version)| *version == NEW).map(|(name, _)| name.as_str());
-        assert_eq!(String::from_iter(due), wanted, "{pools:?}");
+        assert_eq!(String::from_iter(due), desired, "{pools:?}");
         assert!(format!("{:?}", upgrade.waits).contains(wait), "{:?}", upgrade.waits);
     }
 }

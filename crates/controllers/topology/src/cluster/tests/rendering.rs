@@ -4,16 +4,17 @@ use keelwright_engine::Intent;
 use keelwright_object::ApiObject;
 
 use super::*;
-use crate::cluster::render::{ControlPlane, Group, Site, Workers};
+use crate::cluster::render::{ClusterRenderer, ControlPlane, DeploymentGroup, MachineGroup};
 
 /// The group's object, its first template and its health check.
-fn rendered(site: &Site, group: &impl Group) -> (Object, Object, Option<Object>) {
+fn rendered(renderer: &ClusterRenderer, group: &impl MachineGroup) -> (Object, Object, Option<Object>) {
     let names = ["vm".to_owned(), "boot".to_owned()];
-    let scope = group.scope("v1.34.3", &names).unwrap();
+    let patch_context = group.patch_context("v1.34.3", &names).unwrap();
     let copies = group.sources().into_iter().zip(&names);
-    let templates: Vec<Intent> =
-        copies.map(|(source, name)| site.template(group, source, name, &scope).unwrap()).collect();
-    let object = group.render("v1.34.3", &scope, &templates).unwrap();
+    let templates: Vec<Intent> = copies
+        .map(|(source, name)| renderer.template(group, source, name, &patch_context).unwrap())
+        .collect();
+    let object = group.render("v1.34.3", &patch_context, &templates).unwrap();
     (
         object.object().clone(),
         templates[0].object().clone(),
@@ -21,22 +22,25 @@ fn rendered(site: &Site, group: &impl Group) -> (Object, Object, Option<Object>)
     )
 }
 
-fn site<'a>(cluster: &'a Cluster, blueprint: &'a Blueprint) -> Site<'a> {
-    Site::new(cluster, cluster.spec.topology.as_ref().unwrap(), blueprint, "identity")
+fn renderer<'a>(cluster: &'a Cluster, resolved: &'a ResolvedClass) -> ClusterRenderer<'a> {
+    ClusterRenderer::new(cluster, cluster.spec.topology.as_ref().unwrap(), resolved, "identity")
 }
 
-fn control_plane(topology: Value, blueprint: &Blueprint) -> (Object, Object, Option<Object>) {
+fn control_plane(topology: Value, resolved: &ResolvedClass) -> (Object, Object, Option<Object>) {
     let cluster = cluster(json!({ "controlPlane": topology }));
-    let site = site(&cluster, blueprint);
-    rendered(&site, &ControlPlane::new(&site, None).unwrap())
+    let renderer = renderer(&cluster, resolved);
+    rendered(&renderer, &ControlPlane::new(&renderer, None).unwrap())
 }
 
 fn workers(entry: Value, class: Value) -> (Object, Object, Option<Object>) {
     let entry: Value = patched(json!({ "name": "a", "class": "small" }), entry);
     let cluster = cluster(json!({ "workers": { "machineDeployments": [entry] } }));
-    let blueprint = blueprint(json!({}), class, json!({ "spec": { "size": 1 } }));
-    let site = site(&cluster, &blueprint);
-    rendered(&site, &Workers::new(&site, &site.topology.workers.machine_deployments[0], None).unwrap())
+    let resolved = resolved(json!({}), class, json!({ "spec": { "size": 1 } }));
+    let renderer = renderer(&cluster, &resolved);
+    rendered(
+        &renderer,
+        &DeploymentGroup::new(&renderer, &renderer.topology.workers.machine_deployments[0], None).unwrap(),
+    )
 }
 
 #[test]
@@ -128,9 +132,9 @@ fn a_clusters_health_check_replaces_the_classs_whole_or_turns_it_off() {
         (json!({ "healthCheck": { "enabled": false } }), checks(60), None),
     ];
     for (own, of_class, expected) in rows {
-        let blueprint = blueprint(json!({ "controlPlane": of_class }), json!({}), json!({}));
+        let resolved = resolved(json!({ "controlPlane": of_class }), json!({}), json!({}));
         for (owner, _, check) in
-            [workers(own.clone(), of_class.clone()), control_plane(own.clone(), &blueprint)]
+            [workers(own.clone(), of_class.clone()), control_plane(own.clone(), &resolved)]
         {
             assert!(check.as_ref().is_none_or(|check| check.name() == owner.name()));
             let timeout =
@@ -148,25 +152,25 @@ fn a_control_plane_gets_its_fields_where_its_contract_has_them() {
     } });
     let own = json!({ "replicas": 3, "deletion": { "nodeDrainTimeoutSeconds": 90 } });
     let inner = json!({ "spec": { "version": "v0", "flavor": "x", "rollout": { "strategy": "kept" } } });
-    let mut blueprint = blueprint(class, json!({}), inner);
-    let marks = json!({ "labels": { labels::CLUSTER_NAME: "c", labels::TOPOLOGY_OWNED: "" } });
+    let mut resolved = resolved(class, json!({}), inner);
+    let topology_labels = json!({ "labels": { labels::CLUSTER_NAME: "c", labels::TOPOLOGY_OWNED: "" } });
     let spec = |machines| json!({ "version": "v1.34.3", "replicas": 3, "flavor": "x", "rollout": { "strategy": "kept" }, "machineTemplate": machines });
-    let current = spec(json!({ "metadata": marks, "spec": {
+    let current = spec(json!({ "metadata": topology_labels, "spec": {
         "infrastructureRef": { "apiGroup": "g.io", "kind": "VmTemplate", "name": "vm" },
         "readinessGates": [{ "conditionType": "A" }],
         "deletion": { "nodeDrainTimeoutSeconds": 90, "nodeDeletionTimeoutSeconds": 7 },
     } }));
-    assert_eq!(control_plane(own.clone(), &blueprint).0.body["spec"], current);
+    assert_eq!(control_plane(own.clone(), &resolved).0.body["spec"], current);
 
-    blueprint.contract = Contract::V1Beta1;
+    resolved.contract = Contract::V1Beta1;
     let older = spec(json!({
-        "metadata": marks,
+        "metadata": topology_labels,
         "infrastructureRef": { "apiVersion": "g.io/v1", "kind": "VmTemplate", "namespace": "ns", "name": "vm" },
         "readinessGates": [{ "conditionType": "A" }],
         "nodeDrainTimeout": "90s",
         "nodeDeletionTimeout": "7s",
     }));
-    assert_eq!(control_plane(own, &blueprint).0.body["spec"], older);
+    assert_eq!(control_plane(own, &resolved).0.body["spec"], older);
 }
 
 #[test]
@@ -176,9 +180,9 @@ fn an_empty_endpoint_in_a_template_is_left_to_the_provider() {
         (json!({ "host": "", "port": 443 }), Some(json!({ "port": 443 }))),
     ];
     for (endpoint, expected) in rows {
-        let blueprint =
-            blueprint(json!({}), json!({}), json!({ "spec": { "controlPlaneEndpoint": endpoint } }));
-        let infrastructure = site(&cluster(json!({})), &blueprint).infrastructure().unwrap();
+        let resolved =
+            resolved(json!({}), json!({}), json!({ "spec": { "controlPlaneEndpoint": endpoint } }));
+        let infrastructure = renderer(&cluster(json!({})), &resolved).infrastructure().unwrap();
         assert_eq!(infrastructure.object().field::<Value>("/spec/controlPlaneEndpoint"), expected);
     }
 }
@@ -189,11 +193,12 @@ fn patches_see_the_same_cluster_after_its_first_write_and_after_a_move() {
     let tag = json!({ "op": "add", "path": "/spec/template/spec/tags", "valueFrom": { "template": "{{ toJson .builtin.cluster }}" } });
     let patches =
         json!([{ "name": "tags", "definitions": [{ "selector": selector, "jsonPatches": [tag] }] }]);
-    let blueprint = blueprint(json!({ "patches": patches }), json!({}), json!({ "spec": {} }));
+    let resolved = resolved(json!({ "patches": patches }), json!({}), json!({ "spec": {} }));
     let (new, mut moved) = (cluster(json!({})), cluster(json!({})));
-    crate::cluster::render::mark(&mut moved);
+    crate::cluster::render::set_topology_labels(&mut moved);
     moved.metadata.uid = Some("another".into());
-    let [before, after] = [&new, &moved].map(|cluster| site(cluster, &blueprint).infrastructure().unwrap());
+    let [before, after] =
+        [&new, &moved].map(|cluster| renderer(cluster, &resolved).infrastructure().unwrap());
     assert_eq!(before.object().body["spec"]["tags"]["uid"], "identity");
     assert_eq!(before.object().body, after.object().body);
 }
@@ -204,11 +209,12 @@ fn names_follow_the_class_and_the_identity_and_never_change() {
         json!({ "naming": { "template": "{{ .machineDeployment.topologyName }}.{{ .cluster.name }}" } });
     assert_eq!(workers(json!({}), naming).0.name(), "a.c");
 
-    let blueprint = blueprint(json!({}), json!({}), json!({}));
+    let resolved = resolved(json!({}), json!({}), json!({}));
     let mut cluster = cluster(json!({}));
     let name = |cluster: &Cluster, identity| {
-        let site = Site::new(cluster, cluster.spec.topology.as_ref().unwrap(), &blueprint, identity);
-        site.infrastructure().unwrap().object().name().to_owned()
+        let renderer =
+            ClusterRenderer::new(cluster, cluster.spec.topology.as_ref().unwrap(), &resolved, identity);
+        renderer.infrastructure().unwrap().object().name().to_owned()
     };
     assert_eq!(name(&cluster, "identity"), "c-1cfaf");
     assert_ne!(name(&cluster, "another"), name(&cluster, "identity"));

@@ -7,9 +7,9 @@ use keelwright_engine::{Context, Intent, Plan};
 use keelwright_object::ApiObject;
 
 use super::*;
-use crate::cluster::current::{Current, Members, reference_to};
-use crate::cluster::wanted::{Item, Role, Wanted};
-use crate::cluster::{Observed, Survey, ledger, plan};
+use crate::cluster::current::{ClusterObjects, ReferencedObjects, reference_to};
+use crate::cluster::desired::{DesiredObject, DesiredState, ObjectRole};
+use crate::cluster::{Comparison, Observed, plan, restore};
 
 fn named(kind: &str, name: &str) -> Object {
     let mut object = object(kind, json!({ "metadata": { "name": name, "namespace": "ns" } }));
@@ -17,36 +17,41 @@ fn named(kind: &str, name: &str) -> Object {
     object
 }
 
-fn new(role: Role, kind: &str, name: &str) -> Item {
-    Item { role, intent: Intent::new(named(kind, name)), live: None }
+fn new(role: ObjectRole, kind: &str, name: &str) -> DesiredObject {
+    DesiredObject { role, intent: Intent::new(named(kind, name)), live: None }
 }
 
-fn planned(cluster: &Cluster, members: Members, items: Vec<Item>, refusal: Option<String>) -> Plan<Cluster> {
-    let survey = Survey {
+fn planned(
+    cluster: &Cluster,
+    objects: ClusterObjects,
+    items: Vec<DesiredObject>,
+    refusal: Option<String>,
+) -> Plan<Cluster> {
+    let comparison = Comparison {
         topology: cluster.spec.topology.clone().unwrap(),
-        current: Current::default(),
+        current: ReferencedObjects::default(),
         upgrade: Default::default(),
-        wanted: Wanted { items, refusal },
+        desired: DesiredState { items, refusal },
     };
     let context = Context::new(cluster, None, Timestamp::UNIX_EPOCH);
-    plan::plan(cluster, &Observed { members, survey: Ok(survey) }, &context)
+    plan::plan(cluster, &Observed { objects, comparison: Ok(comparison) }, &context)
 }
 
 fn steps(plan: &Plan<Cluster>) -> Vec<String> {
     plan.steps().iter().map(ToString::to_string).collect()
 }
 
-fn parts() -> Vec<Item> {
-    vec![new(Role::Infrastructure, "Net", "net"), new(Role::ControlPlane, "Brain", "brain")]
+fn parts() -> Vec<DesiredObject> {
+    vec![new(ObjectRole::Infrastructure, "Net", "net"), new(ObjectRole::ControlPlane, "Brain", "brain")]
 }
 
 #[test]
-fn names_are_stored_with_the_first_steps_and_a_pass_after_a_crash_uses_them() {
-    let first = planned(&cluster(json!({})), Members::default(), parts(), None);
+fn names_are_stored_with_the_first_steps_and_used_after_a_crash() {
+    let first = planned(&cluster(json!({})), ClusterObjects::default(), parts(), None);
     assert_eq!(steps(&first), ["create Net ns/net", "create Brain ns/brain"]);
     assert_eq!(first.object.spec.control_plane_ref.as_ref().unwrap().name, "brain");
 
-    let second = planned(&first.outcome(), Members::default(), parts(), None);
+    let second = planned(&first.outcome(), ClusterObjects::default(), parts(), None);
     assert_eq!(steps(&second), steps(&first));
     assert_eq!(second.outcome(), first.outcome());
 }
@@ -54,7 +59,7 @@ fn names_are_stored_with_the_first_steps_and_a_pass_after_a_crash_uses_them() {
 #[test]
 fn one_refused_object_keeps_all_from_being_made() {
     let cluster = cluster(json!({}));
-    let plan = planned(&cluster, Members::default(), parts(), Some("no".into()));
+    let plan = planned(&cluster, ClusterObjects::default(), parts(), Some("no".into()));
     assert_eq!((steps(&plan), &plan.object, plan.waits().len()), (vec![], &cluster, 1));
     assert!(plan.recheck().is_some());
 }
@@ -63,22 +68,23 @@ fn one_refused_object_keeps_all_from_being_made() {
 fn a_control_plane_that_has_vanished_is_made_anew_only_on_the_users_word() {
     let mut cluster = cluster(json!({}));
     cluster.spec.control_plane_ref = Some(reference_to(&named("Brain", "brain")));
-    let waiting = planned(&cluster, Members::default(), parts(), None);
+    let waiting = planned(&cluster, ClusterObjects::default(), parts(), None);
     assert!(
         waiting.steps().is_empty() && waiting.waits()[0].message.starts_with("Brain brain does not exist")
     );
 
     cluster.set_annotation(RESTORE_COMPLETE, "true");
-    let waived = planned(&cluster, Members::default(), parts(), None);
-    assert_eq!(waived.steps().len(), 2);
-    let done = planned(&waived.outcome(), Members::default(), Vec::new(), None);
+    let overridden = planned(&cluster, ClusterObjects::default(), parts(), None);
+    assert_eq!(overridden.steps().len(), 2);
+    let done = planned(&overridden.outcome(), ClusterObjects::default(), Vec::new(), None);
     assert_eq!(done.object.annotation(RESTORE_COMPLETE), None);
 }
 
 #[test]
 fn naming_templates_that_collide_make_nothing() {
-    let twins = vec![new(Role::Deployment, "Group", "same"), new(Role::Deployment, "Group", "same")];
-    let plan = planned(&cluster(json!({})), Members::default(), twins, None);
+    let twins =
+        vec![new(ObjectRole::Deployment, "Group", "same"), new(ObjectRole::Deployment, "Group", "same")];
+    let plan = planned(&cluster(json!({})), ClusterObjects::default(), twins, None);
     assert!(plan.steps().is_empty() && plan.waits()[0].message.contains("Group same twice"));
 }
 
@@ -91,7 +97,7 @@ fn a_template_goes_only_when_nothing_refers_to_it_and_every_deployment_has_repor
         deployment.metadata.generation = Some(2);
         deployment.status.get_or_insert_default().observed_generation = Some(reported);
         set.spec.template.spec.bootstrap.config_ref = Some(reference_to(&templates[1]));
-        let members = Members {
+        let objects = ClusterObjects {
             pools: Vec::new(),
             pool_parts: Vec::new(),
             deployments: vec![deployment],
@@ -99,24 +105,24 @@ fn a_template_goes_only_when_nothing_refers_to_it_and_every_deployment_has_repor
             templates: templates.into(),
             health_checks: vec![],
         };
-        assert_eq!(steps(&planned(&cluster(json!({})), members, Vec::new(), None)), expected);
+        assert_eq!(steps(&planned(&cluster(json!({})), objects, Vec::new(), None)), expected);
     }
 }
 
 #[test]
 fn a_copy_with_the_topologys_labels_stays_while_an_interrupted_removal_is_finished() {
-    let members = || {
+    let objects = || {
         let mut copy = MachineDeployment::default();
         copy.metadata.name = Some("copy".into());
         copy.set_label(labels::TOPOLOGY_OWNED, "");
         copy.set_label(labels::TOPOLOGY_DEPLOYMENT_NAME, "mine");
         let templates = ["made", "copy"].map(|name| named("VmTemplate", name)).into();
-        Members { deployments: vec![copy], templates, ..Members::default() }
+        ClusterObjects { deployments: vec![copy], templates, ..ClusterObjects::default() }
     };
-    let making = vec![new(Role::Template, "VmTemplate", "made")];
-    let mut cluster = planned(&cluster(json!({})), Members::default(), making, None).outcome();
+    let making = vec![new(ObjectRole::Template, "VmTemplate", "made")];
+    let mut cluster = planned(&cluster(json!({})), ClusterObjects::default(), making, None).outcome();
     for _ in 0..3 {
-        let plan = planned(&cluster, members(), Vec::new(), None);
+        let plan = planned(&cluster, objects(), Vec::new(), None);
         let deletions: Vec<String> =
             steps(&plan).into_iter().filter(|step| step.starts_with("delete")).collect();
         assert_eq!(deletions, ["delete VmTemplate ns/made"]);
@@ -126,31 +132,33 @@ fn a_copy_with_the_topologys_labels_stays_while_an_interrupted_removal_is_finish
 
 #[test]
 fn a_restored_cluster_waits_for_what_it_had_by_name() {
-    let mut restored = planned(&cluster(json!({})), Members::default(), parts(), None).outcome();
+    let mut restored = planned(&cluster(json!({})), ClusterObjects::default(), parts(), None).outcome();
     let topology = restored.spec.topology.clone().unwrap();
-    let mut current = Current { infrastructure: Some(named("Net", "net")), ..Current::default() };
-    let arrival = |cluster: &Cluster, current: &Current| {
-        ledger::has_arrived(cluster, &topology, &Members::default(), current)
+    let mut current =
+        ReferencedObjects { infrastructure: Some(named("Net", "net")), ..ReferencedObjects::default() };
+    let check = |cluster: &Cluster, current: &ReferencedObjects| {
+        restore::check_complete(cluster, &topology, &ClusterObjects::default(), current)
     };
-    assert_eq!(arrival(&restored, &current), Ok(()));
+    assert_eq!(check(&restored, &current), Ok(()));
 
     restored.metadata.uid = Some("new".into());
-    assert!(arrival(&restored, &current).unwrap_err().message.contains("still lacks Brain brain."));
+    assert!(check(&restored, &current).unwrap_err().message.contains("still lacks Brain brain."));
     current.control_plane = Some(named("Brain", "brain"));
-    assert_eq!(arrival(&restored, &current), Ok(()));
+    assert_eq!(check(&restored, &current), Ok(()));
 }
 
 #[test]
 fn a_cluster_from_other_controllers_waits_for_each_group_of_its_topology() {
     let mut cluster = cluster(json!({}));
     cluster.spec.control_plane_ref = Some(reference_to(&named("Brain", "brain")));
-    let (topology, mut members) = (cluster.spec.topology.as_ref().unwrap(), Members::default());
-    let wait = ledger::has_arrived(&cluster, topology, &members, &Current::default()).unwrap_err();
+    let (topology, mut objects) = (cluster.spec.topology.as_ref().unwrap(), ClusterObjects::default());
+    let wait =
+        restore::check_complete(&cluster, topology, &objects, &ReferencedObjects::default()).unwrap_err();
     assert!(wait.message.contains("worker group a"));
 
     let mut deployment = MachineDeployment::default();
     deployment.set_label(labels::TOPOLOGY_OWNED, "");
     deployment.set_label(labels::TOPOLOGY_DEPLOYMENT_NAME, "a");
-    members.deployments.push(deployment);
-    assert_eq!(ledger::has_arrived(&cluster, topology, &members, &Current::default()), Ok(()));
+    objects.deployments.push(deployment);
+    assert_eq!(restore::check_complete(&cluster, topology, &objects, &ReferencedObjects::default()), Ok(()));
 }

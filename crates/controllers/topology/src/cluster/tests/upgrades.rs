@@ -5,37 +5,37 @@ use keelwright_engine::Wait;
 use keelwright_object::ApiObject;
 
 use super::*;
-use crate::cluster::current::Members;
+use crate::cluster::current::ClusterObjects;
 use crate::cluster::upgrade::Upgrade;
 
 /// A cluster whose control plane and worker groups do at once what they are told.
-struct Fleet {
+struct TestCluster {
     cluster: Cluster,
     class: ClusterClassSpec,
     control_plane: Object,
-    members: Members,
+    objects: ClusterObjects,
 }
 
-impl Fleet {
+impl TestCluster {
     /// Each entry has a name, and an annotation unless that is empty.
     fn new(from: &str, to: &str, entries: &[(&str, &str)]) -> Self {
         let entry = |(name, annotation): &(&str, &str)| json!({ "name": name, "class": "small", "metadata": { "annotations": { *annotation: "" } } });
-        let workers = json!({ "machineDeployments": Vec::from_iter(entries.iter().map(entry)) });
-        let mut members = Members::default();
+        let workers = json!({ "machineDeployments": entries.iter().map(entry).collect::<Vec<_>>() });
+        let mut objects = ClusterObjects::default();
         for (name, _) in entries {
             let mut deployment = MachineDeployment::new(name, Default::default());
             deployment.set_label(labels::TOPOLOGY_OWNED, "");
             deployment.set_label(labels::TOPOLOGY_DEPLOYMENT_NAME, *name);
             deployment.spec.template.spec.version = Some(from.into());
             deployment.status.get_or_insert_default().observed_generation = Some(1);
-            members.deployments.push(deployment);
+            objects.deployments.push(deployment);
         }
         let control_plane = json!({ "metadata": { "name": "cp" }, "spec": { "version": from }, "status": { "version": from } });
         Self {
             cluster: cluster(json!({ "version": to, "workers": workers })),
             class: ClusterClassSpec::default(),
             control_plane: object("Brain", control_plane),
-            members,
+            objects,
         }
     }
 
@@ -46,11 +46,11 @@ impl Fleet {
 
     fn upgrade(&self) -> Result<Upgrade, Wait> {
         let topology = self.cluster.spec.topology.as_ref().unwrap();
-        Upgrade::of(&self.cluster, topology, &self.class, Some(&self.control_plane), &self.members)
+        Upgrade::of(&self.cluster, topology, &self.class, Some(&self.control_plane), &self.objects)
     }
 
     /// Hands out the versions that are due, and says who got which. No Machine is replaced yet.
-    fn pass(&mut self) -> Vec<String> {
+    fn reconcile(&mut self) -> Vec<String> {
         let upgrade = self.upgrade().unwrap();
         self.cluster.set_annotation(annotations::UPGRADE_STEP, upgrade.step.unwrap_or_default());
         let mut changes = Vec::new();
@@ -59,12 +59,12 @@ impl Fleet {
             changes.push(format!("cp {version}"));
             *given = version.into();
         }
-        for deployment in &mut self.members.deployments {
+        for deployment in &mut self.objects.deployments {
             let due = upgrade.workers.get(deployment.name()).cloned();
             if due.is_some() && due != deployment.spec.template.spec.version {
                 let mut old = MachineSet { metadata: deployment.metadata.clone(), ..MachineSet::default() };
                 old.spec.template = deployment.spec.template.clone();
-                self.members.sets.push(old);
+                self.objects.sets.push(old);
                 changes.push(format!("{} {}", deployment.name(), due.as_deref().unwrap()));
                 deployment.spec.template.spec.version = due;
             }
@@ -76,14 +76,14 @@ impl Fleet {
     fn waves(&mut self) -> Vec<String> {
         let mut waves = Vec::new();
         loop {
-            let wave = self.pass();
+            let wave = self.reconcile();
             if wave.is_empty() {
                 return waves;
             }
-            assert_eq!(self.pass(), [""; 0], "after {wave:?}");
+            assert_eq!(self.reconcile(), [""; 0], "after {wave:?}");
             assert!(!self.upgrade().unwrap().waits.is_empty(), "{wave:?} is not reported");
             self.control_plane.body["status"]["version"] = self.control_plane.body["spec"]["version"].clone();
-            self.members.sets.clear();
+            self.objects.sets.clear();
             waves.push(wave.join(", "));
         }
     }
@@ -102,19 +102,19 @@ const THREE: [(&str, &str); 3] = [("a", ""), ("b", ""), ("c", "")];
 
 #[test]
 fn the_control_plane_goes_first_and_then_one_group_at_a_time() {
-    let mut fleet = Fleet::new("v1.33.4", "v1.34.3", &THREE);
-    assert_eq!(fleet.waves(), ["cp v1.34.3", "a v1.34.3", "b v1.34.3", "c v1.34.3"]);
-    assert_eq!(fleet.waits(), [""; 0]);
-    assert_eq!(fleet.upgrade().unwrap().step, None);
+    let mut test = TestCluster::new("v1.33.4", "v1.34.3", &THREE);
+    assert_eq!(test.waves(), ["cp v1.34.3", "a v1.34.3", "b v1.34.3", "c v1.34.3"]);
+    assert_eq!(test.waits(), [""; 0]);
+    assert_eq!(test.upgrade().unwrap().step, None);
 }
 
 #[test]
 fn the_concurrency_annotation_lets_groups_go_together() {
-    let mut fleet = Fleet::new("v1.34.1", "v1.34.3", &THREE);
-    fleet.cluster.set_annotation(UPGRADE_CONCURRENCY, "2");
-    assert_eq!(fleet.waves(), ["cp v1.34.3", "a v1.34.3, b v1.34.3", "c v1.34.3"]);
-    fleet.cluster.set_annotation(UPGRADE_CONCURRENCY, "0");
-    assert!(fleet.upgrade().unwrap_err().message.contains(UPGRADE_CONCURRENCY));
+    let mut test = TestCluster::new("v1.34.1", "v1.34.3", &THREE);
+    test.cluster.set_annotation(UPGRADE_CONCURRENCY, "2");
+    assert_eq!(test.waves(), ["cp v1.34.3", "a v1.34.3, b v1.34.3", "c v1.34.3"]);
+    test.cluster.set_annotation(UPGRADE_CONCURRENCY, "0");
+    assert!(test.upgrade().unwrap_err().message.contains(UPGRADE_CONCURRENCY));
 }
 
 #[test]
@@ -124,9 +124,9 @@ fn defer_keeps_one_group_back_and_hold_all_that_follow() {
         (HOLD_UPGRADE_SEQUENCE, &["cp v1.34.3", "a v1.34.3"], "MachineDeployments b, c is"),
     ];
     for (annotation, waves, named) in rows {
-        let mut fleet = Fleet::new("v1.33.4", "v1.34.3", &[("a", ""), ("b", annotation), ("c", "")]);
-        assert_eq!(fleet.waves(), waves);
-        let [wait] = &fleet.waits()[..] else { panic!("{:?}", fleet.waits()) };
+        let mut test = TestCluster::new("v1.33.4", "v1.34.3", &[("a", ""), ("b", annotation), ("c", "")]);
+        assert_eq!(test.waves(), waves);
+        let [wait] = &test.waits()[..] else { panic!("{:?}", test.waits()) };
         assert!(wait.starts_with("MachineDeploymentsUpgradeDeferred") && wait.contains(named), "{wait}");
     }
 }
@@ -136,34 +136,35 @@ const LISTED: [&str; 8] =
 
 #[test]
 fn a_long_upgrade_stops_at_each_minor_release_and_workers_only_where_they_must() {
-    let mut fleet = Fleet::new("v1.30.0", "v1.34.3", &[("a", "")]).listing(&LISTED);
-    assert_eq!(fleet.upgrade().unwrap().workers_route.len(), 2);
+    let mut test = TestCluster::new("v1.30.0", "v1.34.3", &[("a", "")]).listing(&LISTED);
+    assert_eq!(test.upgrade().unwrap().workers_plan.len(), 2);
     assert_eq!(
-        fleet.waves(),
+        test.waves(),
         ["cp v1.31.2", "cp v1.32.1", "cp v1.33.4", "a v1.33.4", "cp v1.34.3", "a v1.34.3"]
     );
 
-    let mut fleet = Fleet::new("v1.31.0", "v1.34.1", &[("a", "")]).listing(&LISTED);
-    assert_eq!(fleet.waves(), ["cp v1.32.1", "cp v1.33.4", "cp v1.34.1", "a v1.34.1"]);
+    let mut test = TestCluster::new("v1.31.0", "v1.34.1", &[("a", "")]).listing(&LISTED);
+    assert_eq!(test.waves(), ["cp v1.32.1", "cp v1.33.4", "cp v1.34.1", "a v1.34.1"]);
 }
 
 #[test]
 fn what_is_rolling_to_an_intermediate_version_still_takes_corrections() {
-    let mut fleet = Fleet::new("v1.32.1", "v1.34.3", &[]).listing(&LISTED);
-    fleet.pass();
-    assert_eq!(fleet.upgrade().unwrap().control_plane.as_deref(), Some("v1.33.4"));
+    let mut test = TestCluster::new("v1.32.1", "v1.34.3", &[]).listing(&LISTED);
+    test.reconcile();
+    assert_eq!(test.upgrade().unwrap().control_plane.as_deref(), Some("v1.33.4"));
 
-    let mut fleet = Fleet::new("v1.33.4", "v1.34.3", &[("a", "")]).listing(&LISTED);
-    fleet.members.deployments[0].spec.template.spec.version = Some("v1.30.0".into());
-    assert_eq!(fleet.pass(), ["a v1.33.4"]);
-    assert_eq!(fleet.upgrade().unwrap().workers["a"], "v1.33.4");
+    let mut test = TestCluster::new("v1.33.4", "v1.34.3", &[("a", "")]).listing(&LISTED);
+    test.objects.deployments[0].spec.template.spec.version = Some("v1.30.0".into());
+    assert_eq!(test.reconcile(), ["a v1.33.4"]);
+    assert_eq!(test.upgrade().unwrap().workers["a"], "v1.33.4");
 }
 
 #[test]
 fn a_deferred_group_stops_the_control_plane_before_it_is_left_too_far_behind() {
-    let mut fleet = Fleet::new("v1.30.0", "v1.34.3", &[("a", DEFER_UPGRADE), ("b", "")]).listing(&LISTED);
-    assert_eq!(fleet.waves(), ["cp v1.31.2", "cp v1.32.1", "cp v1.33.4", "b v1.33.4"]);
-    assert!(fleet.waits()[0].contains("goes to v1.34.3 once the workers are upgraded"));
+    let mut test =
+        TestCluster::new("v1.30.0", "v1.34.3", &[("a", DEFER_UPGRADE), ("b", "")]).listing(&LISTED);
+    assert_eq!(test.waves(), ["cp v1.31.2", "cp v1.32.1", "cp v1.33.4", "b v1.33.4"]);
+    assert!(test.waits()[0].contains("goes to v1.34.3 once the workers are upgraded"));
 }
 
 #[test]
@@ -171,52 +172,51 @@ fn a_version_that_cannot_be_reached_changes_nothing_and_says_why() {
     for (to, cause) in
         [("v1.32.0", "downgrade"), ("v1.35.0", "lack a minor release"), ("v2.0.0", "lack a minor release")]
     {
-        let wait = Fleet::new("v1.33.4", to, &THREE).upgrade().unwrap_err();
+        let wait = TestCluster::new("v1.33.4", to, &THREE).upgrade().unwrap_err();
         assert!(wait.message.contains(cause), "{wait:?}");
     }
-    assert_eq!(Fleet::new("v1.33.4+b", "v1.33.4+a", &[]).pass(), ["cp v1.33.4+a"]);
+    assert_eq!(TestCluster::new("v1.33.4+b", "v1.33.4+a", &[]).reconcile(), ["cp v1.33.4+a"]);
 }
 
 #[test]
 fn a_hook_annotation_keeps_an_upgrade_from_starting_but_not_from_going_on() {
     let hook = format!("{}/backup", annotations::BEFORE_UPGRADE_HOOK_PREFIX);
-    let mut fleet = Fleet::new("v1.32.1", "v1.34.3", &[("a", "")]).listing(&LISTED);
-    fleet.cluster.set_annotation(&hook, "");
-    assert_eq!(fleet.waves(), [""; 0]);
-    assert!(fleet.waits()[0].contains(&hook));
+    let mut test = TestCluster::new("v1.32.1", "v1.34.3", &[("a", "")]).listing(&LISTED);
+    test.cluster.set_annotation(&hook, "");
+    assert_eq!(test.waves(), [""; 0]);
+    assert!(test.waits()[0].contains(&hook));
 
-    fleet.cluster.remove_annotation(&hook);
-    assert_eq!(fleet.pass(), ["cp v1.33.4"]);
-    fleet.cluster.set_annotation(&hook, "");
-    fleet.control_plane.body["status"]["version"] = "v1.33.4".into();
-    assert_eq!(fleet.waves(), ["cp v1.34.3", "a v1.34.3"]);
+    test.cluster.remove_annotation(&hook);
+    assert_eq!(test.reconcile(), ["cp v1.33.4"]);
+    test.cluster.set_annotation(&hook, "");
+    test.control_plane.body["status"]["version"] = "v1.33.4".into();
+    assert_eq!(test.waves(), ["cp v1.34.3", "a v1.34.3"]);
 }
 
 #[test]
 fn nothing_moves_on_the_word_of_objects_that_have_lost_their_status() {
-    let mut fleet = Fleet::new("v1.33.4", "v1.34.3", &THREE);
-    let status = fleet.control_plane.body["status"].take();
-    assert_eq!(fleet.pass(), [""; 0]);
+    let mut test = TestCluster::new("v1.33.4", "v1.34.3", &THREE);
+    let status = test.control_plane.body["status"].take();
+    assert_eq!(test.reconcile(), [""; 0]);
 
-    fleet.control_plane.body["status"] = status;
-    fleet.members.deployments[1].status = None;
-    assert_eq!(fleet.pass(), [""; 0]);
-    assert!(fleet.waits()[1].ends_with("the status of MachineDeployment b"), "{:?}", fleet.waits());
+    test.control_plane.body["status"] = status;
+    test.objects.deployments[1].status = None;
+    assert_eq!(test.reconcile(), [""; 0]);
+    assert!(test.waits()[1].ends_with("the status of MachineDeployment b"), "{:?}", test.waits());
 
-    fleet.control_plane.body =
-        json!({ "spec": { "version": "v1.34.3" }, "status": { "version": "v1.34.3" } });
-    fleet.members.deployments[1].spec.template.spec.version = Some("v1.34.3".into());
-    assert_eq!(fleet.pass(), [""; 0]);
+    test.control_plane.body = json!({ "spec": { "version": "v1.34.3" }, "status": { "version": "v1.34.3" } });
+    test.objects.deployments[1].spec.template.spec.version = Some("v1.34.3".into());
+    assert_eq!(test.reconcile(), [""; 0]);
 }
 
 #[test]
 fn a_new_group_is_made_only_once_the_control_plane_has_its_version() {
-    let mut fleet = Fleet::new("v1.33.4", "v1.34.3", &[("a", "")]);
-    fleet.members.deployments.clear();
-    assert_eq!(fleet.pass(), ["cp v1.34.3"]);
-    assert!(fleet.upgrade().unwrap().workers.is_empty());
-    assert!(fleet.waits()[1].contains("Worker group a will be made"));
-    fleet.waves();
-    fleet.control_plane.body["status"]["version"] = "v1.34.3".into();
-    assert_eq!(fleet.upgrade().unwrap().workers["a"], "v1.34.3");
+    let mut test = TestCluster::new("v1.33.4", "v1.34.3", &[("a", "")]);
+    test.objects.deployments.clear();
+    assert_eq!(test.reconcile(), ["cp v1.34.3"]);
+    assert!(test.upgrade().unwrap().workers.is_empty());
+    assert!(test.waits()[1].contains("Worker group a will be made"));
+    test.waves();
+    test.control_plane.body["status"]["version"] = "v1.34.3".into();
+    assert_eq!(test.upgrade().unwrap().workers["a"], "v1.34.3");
 }

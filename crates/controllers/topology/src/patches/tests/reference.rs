@@ -58,8 +58,8 @@ fn cluster_of(class: &ClusterClassSpec, values: &str) -> Cluster {
     let mut topology = serde_json::from_value(json!({
         "classRef": { "name": "sample" },
         "version": "v1.33.4",
-        "variables": Vec::from_iter(values),
-        "workers": { "machineDeployments": Vec::from_iter(workers), "machinePools": Vec::from_iter(pools) },
+        "variables": values.collect::<Vec<_>>(),
+        "workers": { "machineDeployments": workers.collect::<Vec<_>>(), "machinePools": pools.collect::<Vec<_>>() },
     }))
     .unwrap();
     let variables = Variables::prepare(&class.variables).unwrap();
@@ -93,9 +93,9 @@ fn every_inline_patch_of_the_published_classes_renders() {
             for (index, (_, wanted)) in class.template_refs().into_iter().enumerate() {
                 let is_it = |it: &&Value| it["kind"] == wanted.kind && it["metadata"]["name"] == wanted.name;
                 let mut template = objects.iter().find(is_it).unwrap().clone();
-                let mut session = Session::new(&scopes[index.div_ceil(2)]);
+                let mut run = PatchRun::new(&scopes[index.div_ceil(2)]);
                 for (position, patch) in patches.iter().enumerate() {
-                    let definitions = patch.apply(&mut template, &mut session).expect(file);
+                    let definitions = patch.apply(&mut template, &mut run).expect(file);
                     applied.extend(definitions.into_iter().map(|definition| (position, definition)));
                 }
                 output += &template.to_string();

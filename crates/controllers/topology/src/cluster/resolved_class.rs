@@ -10,29 +10,34 @@ use keelwright_engine::{View, Wait};
 use keelwright_object::{ApiObject, Key, Object, Resource};
 use parking_lot::Mutex;
 
-use super::{CLASS_NOT_READY, INVALID_VARIABLES, Stop, failed};
-use crate::class::check_fit;
+use super::{ObserveError, failed};
+use crate::class::check_compatible;
 use crate::patches::Patches;
+use crate::reasons;
 use crate::variables::Variables;
 
-pub(super) struct Blueprint {
-    pub(super) compiled: Arc<Compiled>,
+pub(super) struct ResolvedClass {
+    pub(super) compiled: Arc<CompiledClass>,
     pub(super) templates: BTreeMap<ClassTemplateRef, Object>,
     /// Decides where the control plane's fields are.
     pub(super) contract: Contract,
 }
 
-pub(super) struct Compiled {
+pub(super) struct CompiledClass {
     name: String,
     class: ClusterClassSpec,
     variables: Variables,
     patches: Patches,
 }
 
-impl Blueprint {
-    pub(super) async fn observe(cluster: &Cluster, compiler: &Compiler, view: &View) -> Result<Self, Stop> {
+impl ResolvedClass {
+    pub(super) async fn observe(
+        cluster: &Cluster,
+        classes: &ClassCache,
+        view: &View,
+    ) -> Result<Self, ObserveError> {
         let (namespace, name) = cluster.class().unwrap_or_default();
-        let not_ready = |message| Wait { reason: CLASS_NOT_READY, message };
+        let not_ready = |message| Wait { reason: reasons::CLUSTER_CLASS_NOT_RECONCILED, message };
         let class: Option<ClusterClass> = view.get(namespace, name).await?;
         let class =
             class.ok_or_else(|| not_ready(format!("ClusterClass {namespace}/{name} does not exist")))?;
@@ -41,7 +46,7 @@ impl Blueprint {
             let message = format!("ClusterClass {name} has the annotation {}", annotations::PAUSED);
             return Err(not_ready(message).into());
         }
-        let compiled = compiler.compile(cluster.key(), class)?;
+        let compiled = classes.get_or_compile(cluster.key(), class)?;
 
         let mut templates = BTreeMap::new();
         for (_, reference) in compiled.class.template_refs() {
@@ -69,17 +74,17 @@ impl Blueprint {
         &self.compiled.patches
     }
 
-    /// The Cluster's topology with its defaults. Admission may not have seen the two together: the class can
-    /// come later, or change.
-    pub(super) fn admit(&self, cluster: &Cluster) -> Result<Topology, Wait> {
-        let Compiled { name, class, variables, .. } = &*self.compiled;
+    /// The Cluster's topology with its defaults, checked against the class. Admission cannot guarantee that, because
+    /// the class may be created later, or change.
+    pub(super) fn validated_topology(&self, cluster: &Cluster) -> Result<Topology, Wait> {
+        let CompiledClass { name, class, variables, .. } = &*self.compiled;
         let mut topology = cluster.spec.topology.clone().unwrap_or_default();
         variables.fill_defaults(&mut topology);
-        let misfit = |refusal| failed(format!("It does not fit ClusterClass {name}: {refusal}"));
-        check_fit(cluster, class).map_err(misfit)?;
+        let incompatible = |refusal| failed(format!("It does not fit ClusterClass {name}: {refusal}"));
+        check_compatible(cluster, class).map_err(incompatible)?;
         variables
             .check(&topology, None)
-            .map_err(|refusal| Wait { reason: INVALID_VARIABLES, ..misfit(refusal) })?;
+            .map_err(|refusal| Wait { reason: reasons::INVALID_VARIABLES, ..incompatible(refusal) })?;
         Ok(topology)
     }
 }
@@ -89,7 +94,7 @@ pub(super) fn instance_resource(template: &ClassTemplateRef) -> Resource {
     Resource::named(&template.api_version, template.kind.strip_suffix("Template").unwrap_or(&template.kind))
 }
 
-impl Compiled {
+impl CompiledClass {
     pub(super) fn new(class: ClusterClass) -> Result<Self, Wait> {
         let name = class.name().to_owned();
         let invalid = |refusal| failed(format!("ClusterClass {name} is invalid: {refusal}"));
@@ -101,19 +106,19 @@ impl Compiled {
 
 /// Compiles each class once for all of its clusters, and keeps it while one of them uses it.
 #[derive(Default)]
-pub(super) struct Compiler {
-    by_class: Mutex<BTreeMap<Key, Weak<Compiled>>>,
-    by_cluster: Mutex<BTreeMap<Key, Arc<Compiled>>>,
+pub(super) struct ClassCache {
+    by_class: Mutex<BTreeMap<Key, Weak<CompiledClass>>>,
+    by_cluster: Mutex<BTreeMap<Key, Arc<CompiledClass>>>,
 }
 
-impl Compiler {
-    fn compile(&self, cluster: Key, class: ClusterClass) -> Result<Arc<Compiled>, Wait> {
+impl ClassCache {
+    fn get_or_compile(&self, cluster: Key, class: ClusterClass) -> Result<Arc<CompiledClass>, Wait> {
         let key = class.key();
         let known = self.by_class.lock().get(&key).and_then(Weak::upgrade);
         let compiled = match known.filter(|known| known.class == class.spec) {
             Some(known) => known,
             None => {
-                let compiled = Arc::new(Compiled::new(class)?);
+                let compiled = Arc::new(CompiledClass::new(class)?);
                 let mut by_class = self.by_class.lock();
                 by_class.retain(|_, other| other.strong_count() > 0);
                 by_class.insert(key, Arc::downgrade(&compiled));

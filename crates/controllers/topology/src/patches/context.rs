@@ -8,6 +8,7 @@ use keelwright_api::cluster::{
 };
 use serde_json::{Value, json};
 
+use crate::json::drop_unset;
 use crate::variables::BUILTIN;
 
 /// What `valueFrom.variable` may name below `builtin`, by group.
@@ -37,7 +38,8 @@ pub(super) fn is_builtin(variable: &str) -> bool {
     })
 }
 
-pub(crate) struct Scope {
+/// Whose template is patched, and the variables that the patches see.
+pub(crate) struct PatchContext {
     pub(super) target: Target,
     pub(super) variables: Value,
 }
@@ -62,7 +64,7 @@ impl fmt::Display for Target {
 }
 
 /// The control plane or a group of workers as it is about to be, before patches.
-pub(crate) struct Part<'a> {
+pub(crate) struct GroupBuiltins<'a> {
     pub(crate) name: &'a str,
     /// The version that it gets now, which lags the topology's during an upgrade.
     pub(crate) version: &'a str,
@@ -73,13 +75,15 @@ pub(crate) struct Part<'a> {
     pub(crate) bootstrap_template: Option<&'a str>,
 }
 
-impl Scope {
+impl PatchContext {
     /// For the infrastructure cluster's template. `topology` is the Cluster's, with its defaults.
     pub(crate) fn cluster(cluster: &Cluster, topology: &Topology) -> Self {
-        let (meta, network, none) = (&cluster.metadata, &cluster.spec.cluster_network, BTreeMap::new());
+        let meta = &cluster.metadata;
+        let network = &cluster.spec.cluster_network;
+        let none = BTreeMap::new();
         let class = &topology.class_ref;
         let class_namespace = class.namespace.as_ref().or(meta.namespace.as_ref());
-        let facts = json!({
+        let builtins = json!({
             "name": meta.name,
             "namespace": meta.namespace,
             "uid": meta.uid,
@@ -97,68 +101,65 @@ impl Scope {
             },
         });
         let empty = Self { target: Target::Infrastructure, variables: json!({ BUILTIN: {} }) };
-        empty.with(Target::Infrastructure, &topology.variables, "cluster", facts)
+        empty.with(Target::Infrastructure, &topology.variables, "cluster", builtins)
     }
 
-    /// From the cluster's scope: for the control plane's template and its machine template.
-    pub(crate) fn control_plane(&self, topology: &ControlPlaneTopology, part: &Part) -> Self {
-        let mut facts = part.facts(topology.replicas);
-        facts["machineTemplate"] = json!({ "infrastructureRef": { "name": part.infrastructure_template } });
-        self.with(Target::ControlPlane, &topology.variables.overrides, "controlPlane", facts)
+    /// From the cluster's context: for the control plane's template and its machine template.
+    pub(crate) fn control_plane(&self, topology: &ControlPlaneTopology, part: &GroupBuiltins) -> Self {
+        let mut builtins = part.builtins(topology.replicas);
+        builtins["machineTemplate"] =
+            json!({ "infrastructureRef": { "name": part.infrastructure_template } });
+        self.with(Target::ControlPlane, &topology.variables.overrides, "controlPlane", builtins)
     }
 
-    /// From the cluster's scope: for a MachineDeployment's bootstrap and machine templates.
-    pub(crate) fn machine_deployment(&self, topology: &MachineDeploymentTopology, part: &Part) -> Self {
-        let facts = part.facts_of_workers(topology.replicas, &topology.class, &topology.name);
+    /// From the cluster's context: for a MachineDeployment's bootstrap and machine templates.
+    pub(crate) fn machine_deployment(
+        &self,
+        topology: &MachineDeploymentTopology,
+        part: &GroupBuiltins,
+    ) -> Self {
+        let builtins = part.worker_builtins(topology.replicas, &topology.class, &topology.name);
         let target = Target::MachineDeployment { name: topology.name.clone(), class: topology.class.clone() };
-        self.with(target, &topology.variables.overrides, "machineDeployment", facts)
+        self.with(target, &topology.variables.overrides, "machineDeployment", builtins)
     }
 
-    /// From the cluster's scope: for a MachinePool's bootstrap and infrastructure templates.
-    pub(crate) fn machine_pool(&self, topology: &MachinePoolTopology, part: &Part) -> Self {
-        let facts = part.facts_of_workers(topology.replicas, &topology.class, &topology.name);
+    /// From the cluster's context: for a MachinePool's bootstrap and infrastructure templates.
+    pub(crate) fn machine_pool(&self, topology: &MachinePoolTopology, part: &GroupBuiltins) -> Self {
+        let builtins = part.worker_builtins(topology.replicas, &topology.class, &topology.name);
         let target = Target::MachinePool { name: topology.name.clone(), class: topology.class.clone() };
-        self.with(target, &topology.variables.overrides, "machinePool", facts)
+        self.with(target, &topology.variables.overrides, "machinePool", builtins)
     }
 
-    /// A value replaces the earlier one whole.
-    fn with(&self, target: Target, values: &[ClusterVariable], group: &str, mut facts: Value) -> Self {
+    /// Adds `values` and one group of builtin variables. A value replaces an earlier one, and is not merged with it.
+    fn with(&self, target: Target, values: &[ClusterVariable], group: &str, mut builtins: Value) -> Self {
         let mut variables = self.variables.clone();
         for ClusterVariable { name, value } in values.iter().filter(|variable| variable.name != BUILTIN) {
             variables[name] = value.clone();
         }
-        drop_absent(&mut facts);
-        variables[BUILTIN][group] = facts;
+        drop_unset(&mut builtins);
+        variables[BUILTIN][group] = builtins;
         Self { target, variables }
     }
 }
 
-impl Part<'_> {
-    fn facts(&self, replicas: Option<i32>) -> Value {
+impl GroupBuiltins<'_> {
+    fn builtins(&self, replicas: Option<i32>) -> Value {
         let metadata = metadata(self.labels, self.annotations);
         json!({ "name": self.name, "version": self.version, "replicas": replicas, "metadata": metadata })
     }
 
-    fn facts_of_workers(&self, replicas: Option<i32>, class: &str, entry: &str) -> Value {
-        let mut facts = self.facts(replicas);
-        facts["class"] = json!(class);
-        facts["topologyName"] = json!(entry);
-        facts["bootstrap"] = json!({ "configRef": { "name": self.bootstrap_template } });
-        facts["infrastructureRef"] = json!({ "name": self.infrastructure_template });
-        facts
+    fn worker_builtins(&self, replicas: Option<i32>, class: &str, entry: &str) -> Value {
+        let mut builtins = self.builtins(replicas);
+        builtins["class"] = json!(class);
+        builtins["topologyName"] = json!(entry);
+        builtins["bootstrap"] = json!({ "configRef": { "name": self.bootstrap_template } });
+        builtins["infrastructureRef"] = json!({ "name": self.infrastructure_template });
+        builtins
     }
 }
 
 fn metadata(labels: &BTreeMap<String, String>, annotations: &BTreeMap<String, String>) -> Value {
     let is_shown = |key: &str| !HIDDEN_ANNOTATIONS.iter().any(|hidden| key.starts_with(hidden));
-    let annotations = BTreeMap::from_iter(annotations.iter().filter(|(key, _)| is_shown(key)));
+    let annotations: BTreeMap<_, _> = annotations.iter().filter(|(key, _)| is_shown(key)).collect();
     json!({ "labels": labels, "annotations": annotations })
-}
-
-/// Removes nulls, and the objects that are then empty.
-fn drop_absent(value: &mut Value) {
-    if let Value::Object(fields) = value {
-        fields.values_mut().for_each(drop_absent);
-        fields.retain(|_, field| !field.is_null() && field.as_object().is_none_or(|it| !it.is_empty()));
-    }
 }

@@ -11,17 +11,18 @@ use keelwright_api::meta::TemplateMeta;
 const NO_HEALTH_CHECK: &str = "is true, but neither the Cluster nor the class defines a check";
 
 /// Admission asks this, and so does the controller, because a Cluster may arrive before its class.
-pub(crate) fn check_fit(cluster: &Cluster, class: &ClusterClassSpec) -> Result<(), Refusal> {
+pub(crate) fn check_compatible(cluster: &Cluster, class: &ClusterClassSpec) -> Result<(), Refusal> {
     let Some(topology) = &cluster.spec.topology else { return Ok(()) };
     let refusal = Refusal::collect(|root| {
-        for (path, made, template) in [
+        for (path, existing, template) in [
             ("spec.infrastructureRef", &cluster.spec.infrastructure_ref, &class.infrastructure.template_ref),
             ("spec.controlPlaneRef", &cluster.spec.control_plane_ref, &class.control_plane.template_ref),
         ] {
             let wanted = format!("{}.{}", template.kind.trim_end_matches("Template"), template.group());
-            let made = made.as_ref().map(|made| format!("{}.{}", made.kind, made.api_group));
-            if let Some(made) = made.filter(|made| *made != wanted) {
-                root.at(path).refuse(format!("is a {made}, and cannot become the class's {wanted}"));
+            let existing =
+                existing.as_ref().map(|existing| format!("{}.{}", existing.kind, existing.api_group));
+            if let Some(existing) = existing.filter(|existing| *existing != wanted) {
+                root.at(path).refuse(format!("is a {existing}, and cannot become the class's {wanted}"));
             }
         }
 
@@ -88,54 +89,56 @@ fn check_replicas(field: &Field, replicas: Option<i32>, metadata: [&TemplateMeta
     }
 }
 
-/// Whether a running Cluster can go from one class to another, or from one edition of its class to the next.
+/// Whether a running Cluster can go from one class to another, or from one revision of its class to the next.
 ///
 /// A group of Machines stays with its kind of infrastructure. How workers are bootstrapped may change.
-pub(crate) fn check_switch(
+pub(crate) fn check_class_change(
     (before, old_class): (&Cluster, &ClusterClassSpec),
     (after, new_class): (&Cluster, &ClusterClassSpec),
 ) -> Result<(), Refusal> {
-    // Until something is made from it, a class's mistakes must be free to correct.
-    let (Some(old), Some(new), true) = (&before.spec.topology, &after.spec.topology, is_stamped(before))
-    else {
+    // Until an object is created from it, a class may be corrected in any way.
+    if !has_objects(before) {
         return Ok(());
-    };
+    }
+    let (Some(old), Some(new)) = (&before.spec.topology, &after.spec.topology) else { return Ok(()) };
     let refusal = Refusal::collect(|root| {
         let [from, to] =
             [old_class, new_class].map(|class| class.control_plane.machine_infrastructure.as_ref());
-        keeps_kind(&root.at("spec.topology.controlPlane"), from, to);
+        require_same_kind(&root.at("spec.topology.controlPlane"), from, to);
 
-        let hosts = |class: &'_ ClusterClassSpec, entry: &MachineDeploymentTopology| {
+        let infrastructure = |class: &'_ ClusterClassSpec, entry: &MachineDeploymentTopology| {
             class.machine_deployment_class(&entry.class).map(|class| class.infrastructure.clone())
         };
         for (field, entry) in
             root.at("spec.topology.workers.machineDeployments").items(&new.workers.machine_deployments)
         {
             let earlier = old.workers.machine_deployments.iter().find(|earlier| earlier.name == entry.name);
-            if let Some((from, to)) =
-                earlier.and_then(|earlier| hosts(old_class, earlier)).zip(hosts(new_class, entry))
+            if let Some((from, to)) = earlier
+                .and_then(|earlier| infrastructure(old_class, earlier))
+                .zip(infrastructure(new_class, entry))
             {
-                keeps_kind(&field, Some(&from), Some(&to));
+                require_same_kind(&field, Some(&from), Some(&to));
             }
         }
 
-        let hosts = |class: &'_ ClusterClassSpec, entry: &MachinePoolTopology| {
+        let infrastructure = |class: &'_ ClusterClassSpec, entry: &MachinePoolTopology| {
             class.machine_pool_class(&entry.class).map(|class| class.infrastructure.clone())
         };
         for (field, entry) in root.at("spec.topology.workers.machinePools").items(&new.workers.machine_pools)
         {
             let earlier = old.workers.machine_pools.iter().find(|earlier| earlier.name == entry.name);
-            if let Some((from, to)) =
-                earlier.and_then(|earlier| hosts(old_class, earlier)).zip(hosts(new_class, entry))
+            if let Some((from, to)) = earlier
+                .and_then(|earlier| infrastructure(old_class, earlier))
+                .zip(infrastructure(new_class, entry))
             {
-                keeps_kind(&field, Some(&from), Some(&to));
+                require_same_kind(&field, Some(&from), Some(&to));
             }
         }
     });
     refusal.into_result()
 }
 
-fn keeps_kind(field: &Field, from: Option<&ClassTemplate>, to: Option<&ClassTemplate>) {
+fn require_same_kind(field: &Field, from: Option<&ClassTemplate>, to: Option<&ClassTemplate>) {
     let [from, to] = [from, to].map(|template| match template {
         Some(ClassTemplate { template_ref }) => format!("{}.{}", template_ref.kind, template_ref.group()),
         None => "no machine template".to_owned(),
@@ -146,6 +149,6 @@ fn keeps_kind(field: &Field, from: Option<&ClassTemplate>, to: Option<&ClassTemp
 }
 
 /// Whether anything has been made for the Cluster, here or in the management cluster that it came from.
-pub(crate) fn is_stamped(cluster: &Cluster) -> bool {
+pub(crate) fn has_objects(cluster: &Cluster) -> bool {
     cluster.spec.infrastructure_ref.is_some() || cluster.spec.control_plane_ref.is_some()
 }

@@ -1,0 +1,94 @@
+//! Clusters whose objects were created by Cluster API's own topology controller.
+
+use std::collections::BTreeMap;
+
+use keelwright_api::bootstrap::KubeadmConfigTemplate;
+use keelwright_api::cluster::{Cluster, Topology};
+use keelwright_engine::Plan;
+use keelwright_object::{ApiObject, Object};
+use serde_json::Value;
+
+use super::current::ClusterObjects;
+
+/// Older releases of Cluster API stored these in every KubeadmConfigTemplate. Nobody fills them in now.
+const KUBEADM_DEFAULTS: [(&[&str], &str); 3] = [
+    (&["template", "spec", "format"], "cloud-config"),
+    (&["template", "spec", "initConfiguration", "nodeRegistration", "imagePullPolicy"], "IfNotPresent"),
+    (&["template", "spec", "joinConfiguration", "nodeRegistration", "imagePullPolicy"], "IfNotPresent"),
+];
+
+/// Such a Cluster has no inventory, so after a restore it waits for each group of workers in its topology. Returns the
+/// names of the missing ones, by what a message calls them.
+pub(super) fn missing_workers(
+    cluster: &Cluster,
+    topology: &Topology,
+    objects: &ClusterObjects,
+) -> BTreeMap<String, Vec<String>> {
+    let mut missing = BTreeMap::<String, Vec<String>>::new();
+    // A Cluster without a control plane is new.
+    if cluster.spec.control_plane_ref.is_none() {
+        return missing;
+    }
+    for entry in &topology.workers.machine_deployments {
+        if objects.deployment(&entry.name).is_none() {
+            missing.entry("worker group".into()).or_default().push(entry.name.clone());
+        }
+    }
+    for entry in &topology.workers.machine_pools {
+        if objects.pool(&entry.name).is_none() {
+            missing.entry("pool".into()).or_default().push(entry.name.clone());
+        }
+    }
+    missing
+}
+
+/// Cluster API puts a finalizer on the users of templates. None of our controllers would ever remove it.
+pub(super) fn drop_inherited_finalizer(plan: &mut Plan<Cluster>, object: &impl ApiObject) {
+    let inherited = format!("{}.topology.cluster.x-k8s.io", object.resource().kind.to_lowercase());
+    if object.has_finalizer(&inherited) {
+        plan.update(object, |object| {
+            object.metadata_mut().finalizers.get_or_insert_default().retain(|name| *name != inherited)
+        });
+    }
+}
+
+/// A template's spec, without the defaults that only older controllers stored.
+pub(super) fn normalized_spec(template: &Object) -> Value {
+    let mut spec = template.body["spec"].clone();
+    if template.resource().is::<KubeadmConfigTemplate>() {
+        for (path, default) in KUBEADM_DEFAULTS {
+            drop_default(&mut spec, path, default);
+        }
+    }
+    spec
+}
+
+/// Also drops the objects that this leaves empty.
+fn drop_default(value: &mut Value, path: &[&str], default: &str) {
+    let (Some(fields), [name, rest @ ..]) = (value.as_object_mut(), path) else { return };
+    let Some(member) = fields.get_mut(*name) else { return };
+    drop_default(member, rest, default);
+    if *member == default || member.as_object().is_some_and(|inner| inner.is_empty()) {
+        fields.remove(*name);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keelwright_object::Resource;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_defaults_that_older_controllers_stored_mean_nothing() {
+        let of = |spec| {
+            let json = json!({ "spec": { "template": { "spec": spec } } });
+            normalized_spec(&Object::from_json(Resource::of::<KubeadmConfigTemplate>(), json).unwrap())
+        };
+        let pulling = |policy| json!({ "format": "cloud-config", "joinConfiguration": { "nodeRegistration": { "imagePullPolicy": policy } } });
+        assert_eq!(of(pulling("IfNotPresent")), of(json!({})));
+        assert_ne!(of(pulling("Always")), of(json!({})));
+        assert_ne!(of(json!({ "format": "ignition" })), of(json!({})));
+    }
+}
