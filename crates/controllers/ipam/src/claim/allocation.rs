@@ -154,8 +154,7 @@ impl<C: Claim> AllocationRequest<'_, C> {
         if config.accounted_until == Timestamp::MAX {
             return Ok(());
         }
-        let holder = index.restored.iter().max_by_key(|(_, time)| **time);
-        let holder = holder.map(|(claim, time)| (*time, claim.to_string()));
+        let holder = index.last_restored().map(|(time, claim)| (*time, claim.to_string()));
         let cluster = self.context.cluster.as_ref();
         let cluster =
             cluster.and_then(|found| Some((restored_at(found)?, format!("Cluster {}", found.key()))));

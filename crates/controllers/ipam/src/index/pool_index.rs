@@ -84,7 +84,9 @@ pub(crate) struct PoolIndex {
     /// The claims in the phase [`ClaimPhase::AddressUnknown`].
     pub(crate) address_unknown: BTreeSet<ClaimId>,
     /// The claims that are foreign or were restored, and when each was created here.
-    pub(crate) restored: BTreeMap<ClaimId, Timestamp>,
+    restored: BTreeMap<ClaimId, Timestamp>,
+    /// The same by time, so that a claim finds the latest without visiting all.
+    restored_by_time: BTreeSet<(Timestamp, ClaimId)>,
     /// What Nodes have and no claim holds.
     pub(crate) node_addresses: BTreeSet<Block>,
     records: BTreeMap<ClaimId, Vec<Record>>,
@@ -137,7 +139,18 @@ impl PoolIndex {
             Some(time) => self.restored.insert(claim.clone(), time),
             None => self.restored.remove(claim),
         };
+        if let Some(time) = before {
+            self.restored_by_time.remove(&(time, claim.clone()));
+        }
+        if let Some(time) = restored_at {
+            self.restored_by_time.insert((time, claim.clone()));
+        }
         before != restored_at
+    }
+
+    /// The foreign or restored claim that was created here last, and when.
+    pub(crate) fn last_restored(&self) -> Option<&(Timestamp, ClaimId)> {
+        self.restored_by_time.last()
     }
 
     pub(crate) fn records(&self, claim: &ClaimId) -> &[Record] {
