@@ -154,7 +154,7 @@ async fn find_allocation<C: Claim>(
         }
         // Without the lock, concurrent reconciles would all try for the same address.
         Allocation::Unreserved(_) if request.held.is_none() => view.lock(&pool.to_string()).await,
-        Allocation::Unreserved(_) | Allocation::Blocked(_) | Allocation::AbandonReservations(_) => {}
+        Allocation::Unreserved(_) | Allocation::Blocked { .. } => {}
     }
     evaluate(&[WatchKey::AddressReleased(pool.clone())])
 }

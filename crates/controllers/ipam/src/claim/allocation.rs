@@ -1,4 +1,6 @@
 //! Which address a claim has, or should try for.
+//!
+//! This runs while observing, because a copy of the index for the planner would grow with the number of claims.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -28,9 +30,8 @@ pub(super) enum Allocation {
     AwaitingNodes(String),
     /// The address is reserved, and the claim may use it.
     Confirmed(Block),
-    Blocked(Blocker),
-    /// The claim is blocked, and should give up its reservations with these UIDs so that others can use them.
-    AbandonReservations(Vec<String>),
+    /// `unused` has the UIDs of the reservations that a claim without an address has, but cannot use now.
+    Blocked { blocker: Blocker, unused: Vec<String> },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,15 +58,13 @@ pub(super) struct AllocationRequest<'a, C> {
 impl<C: Claim> AllocationRequest<'_, C> {
     pub(super) fn evaluate(&self, index: &PoolIndex) -> Allocation {
         if let Some(block) = self.held {
-            return self.keep(index, block).unwrap_or_else(Allocation::Blocked);
+            return self
+                .keep(index, block)
+                .unwrap_or_else(|blocker| Allocation::Blocked { blocker, unused: Vec::new() });
         }
         self.choose(index).unwrap_or_else(|blocker| {
             let unused = index.reservations(self.id, self.claim.uid());
-            if unused.is_empty() {
-                Allocation::Blocked(blocker)
-            } else {
-                Allocation::AbandonReservations(unused.into_iter().map(|(uid, _)| uid.clone()).collect())
-            }
+            Allocation::Blocked { blocker, unused: unused.into_iter().map(|(uid, _)| uid.clone()).collect() }
         })
     }
 

@@ -49,10 +49,13 @@ pub(super) fn plan<C: Claim>(plan: &mut Plan<C>, observed: &Observed, context: &
 fn allocate<C: Claim>(plan: &mut Plan<C>, observed: &Observed, context: &Context) -> Result<(), Blocker> {
     let Observed { id, pool, .. } = observed;
     match observed.allocation {
-        Allocation::Blocked(ref blocker) => return Err(blocker.clone()),
-        Allocation::AbandonReservations(ref reservations) => {
+        Allocation::Blocked { ref blocker, ref unused } => {
+            if unused.is_empty() {
+                return Err(blocker.clone());
+            }
+            // First give these up, so that other claims can have their addresses meanwhile.
             let mut abandoned = plan.state(&state::ABANDONED_RESERVATIONS).unwrap_or_default();
-            abandoned.extend_from_slice(reservations);
+            abandoned.extend_from_slice(unused);
             plan.set_state(&state::ABANDONED_RESERVATIONS, &abandoned);
             return Ok(());
         }
