@@ -42,7 +42,8 @@ impl Claim for metal3::IPClaim {
     }
 
     fn unsupported_field(&self) -> Option<&'static str> {
-        let (pool, kind) = (&self.spec.pool, Resource::of::<metal3::IPPool>());
+        let pool = &self.spec.pool;
+        let kind = Resource::of::<metal3::IPPool>();
         let fields = [
             ("spec.pool.namespace", &pool.namespace, self.namespace()),
             ("spec.pool.kind", &pool.kind, &kind.kind),

@@ -63,3 +63,15 @@ impl NodeAddresses {
         self.0.values().flatten().filter_map(|text| Block::parse(text)).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn expected_claims_keep_their_released_format() {
+        let text = r#"{"held":1,"admitted":["IPClaim ns/a"],"unread":{"ns/c":"OfCluster","ns/d":"OfPool"}}"#;
+        let expected: ExpectedClaims = serde_json::from_str(text).unwrap();
+        assert_eq!(serde_json::to_string(&expected).unwrap(), text);
+    }
+}

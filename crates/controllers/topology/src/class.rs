@@ -49,7 +49,8 @@ impl Controller for ClassController {
             class.spec.template_refs().into_iter().map(|(_, to)| to.clone()).collect();
         let mut templates = Vec::new();
         for reference in references {
-            let (kind, name) = (reference.kind.clone(), reference.name.clone());
+            let kind = reference.kind.clone();
+            let name = reference.name.clone();
             let to = ContractRef { api_group: reference.group().to_owned(), kind, name };
             let object = match view.provider(class.namespace(), &to).await {
                 Err(error @ Error::NoContract(_)) => Err(Wait::new(reasons::TEMPLATE_MISSING, error)),
@@ -104,7 +105,8 @@ impl Controller for ClassController {
 }
 
 fn ref_versions_up_to_date(templates: &[Template]) -> Condition {
-    let (mut outdated, mut unread) = (Vec::new(), Vec::new());
+    let mut outdated = Vec::new();
+    let mut unread = Vec::new();
     for Template { reference: ClassTemplateRef { api_version, kind, name }, object, .. } in templates {
         match object.as_ref().map(|object| object.resource.api_version()) {
             Ok(current) if current == *api_version => {}

@@ -50,7 +50,8 @@ impl<'a> PatchRun<'a> {
 impl Patches {
     /// Checks and compiles `spec.patches`. Paths in the refusal start at the ClusterClass.
     pub(crate) fn prepare(class: &ClusterClassSpec) -> Result<Self, Refusal> {
-        let (mut patches, mut names) = (Vec::new(), BTreeSet::new());
+        let mut patches = Vec::new();
+        let mut names = BTreeSet::new();
         let refusal = Refusal::collect(|root| {
             for (field, patch) in root.at("spec.patches").items(&class.patches) {
                 if patch.name == ClusterClassStatusVariableDefinition::INLINE {
@@ -72,7 +73,8 @@ impl Patches {
         patch_context: &PatchContext,
         template: &mut Value,
     ) -> Result<Vec<Position>, PatchError> {
-        let (mut run, mut applied) = (PatchRun::new(patch_context), Vec::new());
+        let mut run = PatchRun::new(patch_context);
+        let mut applied = Vec::new();
         for (index, patch) in self.0.iter().enumerate() {
             for definition in patch.apply(template, &mut run)? {
                 let operations = 0..patch.definitions[definition].operations.len();
@@ -118,7 +120,7 @@ impl Patch {
         let selected: Vec<_> = (0..self.definitions.len()).filter(selects).collect();
         let failure = |template: &Value, field: String, cause| {
             let target = format!("the {} of {target}", template["kind"].as_str().unwrap_or_default());
-            PatchError { patch: self.name.clone(), target, field, cause }
+            PatchError { patch: self.name.clone(), target, field, cause: Box::new(cause) }
         };
         // Evaluated only where the patch could apply: it may use variables that exist only there.
         if let Some(condition) = &self.enabled_if

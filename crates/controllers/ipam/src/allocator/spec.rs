@@ -142,7 +142,8 @@ fn network_at(address: u128, path: &str, length: i64) -> Result<Block, SpecError
 
 impl Layout {
     pub fn of_addresses(spec: &InClusterIPPoolSpec) -> Result<Self, SpecError> {
-        let (mut family, mut spans) = (IpFamily::default(), Spans::default());
+        let mut family = IpFamily::default();
+        let mut spans = Spans::default();
         let addresses = entries("addresses", &spec.addresses)?;
         let first = addresses.first().ok_or(SpecError::NoEntries { path: "addresses" })?;
         let network = network_at(first.span()?.first, "prefix", spec.prefix)?;
@@ -173,7 +174,8 @@ impl Layout {
     }
 
     pub(crate) fn of_prefixes(spec: &InClusterPrefixPoolSpec) -> Result<Self, SpecError> {
-        let (mut family, mut spans) = (IpFamily { is_ipv4: Some(false) }, Spans::default());
+        let mut family = IpFamily { is_ipv4: Some(false) };
+        let mut spans = Spans::default();
         let length = spec.allocation_prefix_length.unwrap_or(DEFAULT_PREFIX_LENGTH);
         let host_bits = network_at(0, "allocationPrefixLength", length)?.host_bits;
         if spec.prefixes.is_empty() {
@@ -209,7 +211,9 @@ impl Layout {
         at_most(MOST_ENTRIES, "preAllocations", spec.pre_allocations.len())?;
         entries("dnsServers", &spec.dns_servers)?.iter().try_for_each(|entry| entry.address().map(drop))?;
 
-        let (mut family, mut gateways, mut ranges) = (IpFamily::default(), Vec::new(), Vec::new());
+        let mut family = IpFamily::default();
+        let mut gateways = Vec::new();
+        let mut ranges = Vec::new();
         for (index, range) in spec.pools.iter().enumerate() {
             let path = format!("pools[{index}]");
             let span = span_of(range, &path, &mut family)?;

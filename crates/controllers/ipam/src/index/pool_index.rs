@@ -163,8 +163,10 @@ impl PoolIndex {
         let records = self.records(claim);
         let is_wanted = |reservation: &String, block: Block| {
             records.iter().any(|record| {
-                matches!(record, Record::Claim { uid, stored_address, abandoned, .. }
-                    if uid == claim_uid && stored_address.is_none_or(|stored_address| stored_address == block) && !abandoned.contains(reservation))
+                let Record::Claim { uid, stored_address, abandoned, .. } = record else { return false };
+                uid == claim_uid
+                    && stored_address.is_none_or(|stored| stored == block)
+                    && !abandoned.contains(reservation)
             })
         };
         let reservations = records.iter().filter_map(|record| match record {

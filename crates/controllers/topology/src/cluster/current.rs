@@ -129,7 +129,8 @@ impl ReferencedObjects {
         resolved: &ResolvedClass,
         view: &View,
     ) -> Result<Self, Error> {
-        let (class, spec) = (resolved.class(), &cluster.spec);
+        let class = resolved.class();
+        let spec = &cluster.spec;
         let parts = [
             (&spec.infrastructure_ref, &class.infrastructure.template_ref),
             (&spec.control_plane_ref, &class.control_plane.template_ref),

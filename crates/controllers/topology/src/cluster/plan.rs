@@ -76,7 +76,8 @@ fn check(cluster: &Cluster, objects: &ClusterObjects, items: &[DesiredObject]) -
     let known: BTreeSet<_> = known.chain(objects.pool_parts_in_use()).collect();
     let mut names = BTreeSet::new();
     for DesiredObject { role, intent, live } in items {
-        let (name, reference) = (title(intent.object()), reference_to(intent.object()));
+        let name = title(intent.object());
+        let reference = reference_to(intent.object());
         if known.contains(&reference)
             && live.is_none()
             && !inventory::is_unfinished(cluster, &reference)

@@ -145,7 +145,8 @@ impl<'a> ClusterRenderer<'a> {
 
     /// The API server's refusal of a rendered object, with the patches that are behind the fields which it names.
     pub(super) fn explain(&self, object: &Object, refusal: String) -> String {
-        let (kind, name) = (&object.resource.kind, object.name());
+        let kind = &object.resource.kind;
+        let name = object.name();
         let kind = format!("{}Template", kind.strip_suffix("Template").unwrap_or(kind));
         let applied = self.patched_by.lock().get(&(kind, name.to_owned())).cloned().unwrap_or_default();
         match &self.resolved.patches().blame(&applied, &refusal)[..] {

@@ -180,7 +180,9 @@ impl Upgrade {
             WorkerKind::Pool => ("MachinePool", reasons::MACHINE_POOLS_UPGRADE_DEFERRED),
         };
         let mut busy = workers.iter().filter(|workers| workers.is_busy).count();
-        let (mut upgrading, mut pending, mut deferred) = (Vec::new(), Vec::new(), Vec::new());
+        let mut upgrading = Vec::new();
+        let mut pending = Vec::new();
+        let mut deferred = Vec::new();
         for each in &workers {
             let next = allowed.filter(|next| !each.is_deferred && next.may_follow(&each.version));
             // A busy group already counts towards the limit. It gets the new version too, which may get it unstuck.

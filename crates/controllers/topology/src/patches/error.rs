@@ -9,7 +9,7 @@ pub(crate) struct PatchError {
     pub(super) patch: String,
     pub(super) target: String,
     pub(super) field: String,
-    pub(super) cause: ApplyError,
+    pub(super) cause: Box<ApplyError>,
 }
 
 /// Why an operation or an `enabledIf` fails on one template.

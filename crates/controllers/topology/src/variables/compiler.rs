@@ -94,7 +94,8 @@ impl<'a> Rewriter<'a> {
             Expr::Comprehension(each) => {
                 let item = self.value(&mut each.iter_range)?.and_then(|list| list.items.as_deref());
                 self.value(&mut each.accu_init)?;
-                let (outer, before) = (self.scope.len(), self.weight);
+                let outer = self.scope.len();
+                let before = self.weight;
                 self.scope.extend([(each.accu_var.clone(), None), (each.iter_var.clone(), item)]);
                 for part in [&mut each.loop_cond, &mut each.loop_step, &mut each.result] {
                     self.value(part)?;

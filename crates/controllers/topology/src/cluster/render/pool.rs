@@ -107,7 +107,8 @@ impl ClusterRenderer<'_> {
         used: Option<&ContractRef>,
     ) -> ContractRef {
         let made = instance_resource(&source.template_ref);
-        let (api_group, kind) = (made.group.into_owned(), made.kind.into_owned());
+        let api_group = made.group.into_owned();
+        let kind = made.kind.into_owned();
         let kept = used.filter(|used| used.api_group == api_group && used.kind == kind);
         kept.cloned().unwrap_or_else(|| {
             let name = self.suffixed_name(Some(&entry.name), &format!("pool {}/{kind}", entry.name));
