@@ -9,6 +9,7 @@ mod doctor;
 mod down;
 mod generate;
 mod get;
+mod groups;
 mod image;
 mod install;
 mod move_clusters;
@@ -22,7 +23,6 @@ mod run;
 mod uninstall;
 mod up;
 mod version;
-mod without;
 
 use std::process::ExitCode;
 
@@ -71,7 +71,7 @@ pub(crate) enum Command {
     /// Run the controllers in the foreground
     Run(run::Args),
     /// Print the CustomResourceDefinitions
-    Crds(without::Without),
+    Crds(groups::Without),
     /// Manage the image that an installation runs
     #[command(subcommand)]
     Image(image::Command),

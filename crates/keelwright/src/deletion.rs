@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{Node, Secret};
-use keelwright_api::cluster::Cluster;
 use keelwright_client::Scope;
 use keelwright_engine::manager::Superseded;
 use keelwright_object::{ApiObject, Object, Resource};
@@ -93,17 +92,18 @@ impl<'a> Deletion<'a> {
         }
         // Templates and Secrets outlive their Cluster until the garbage collector gets to them. A new
         // cluster of the same name would take them for its own, and then lose them.
-        let mut doomed = HashSet::from_iter(self.clusters.iter().map(|cluster| cluster.uid().to_owned()));
+        let mut deleted_uids =
+            HashSet::from_iter(self.clusters.iter().map(|cluster| cluster.uid().to_owned()));
         let keys = Vec::from_iter(self.clusters.iter().map(Object::key));
         let mut left = Vec::new();
         let is_gone = async |snapshot: &Snapshot, trees: &[tree::Tree]| {
-            let remains = remains(snapshot, &mut doomed);
+            let remaining = keelwright_status::remaining(snapshot, &mut deleted_uids);
             left = if trees.is_empty() {
-                remains.iter().map(|object| format!("{object:?}")).collect()
+                remaining.iter().map(|object| format!("{object:?}")).collect()
             } else {
                 vec![]
             };
-            Ok(remains.is_empty())
+            Ok(remaining.is_empty())
         };
         match progress::follow(&mut self.watcher, &keys, Deadline::after(timeout), REMEDY, is_gone).await {
             Ok(_) => {
@@ -142,60 +142,4 @@ async fn delete(management: &Management, cluster: &Object, dry_run: bool) -> Res
     let params = DeleteParams { dry_run, preconditions, ..DeleteParams::background() };
     let reply = management.api(&cluster.resource, cluster.namespace()).delete(cluster.name(), &params).await;
     found(reply).map(drop).map_err(|error| error.context(format!("cannot delete {cluster:?}")))
-}
-
-/// The `doomed` objects that still exist. What only doomed objects own is doomed too, unless another
-/// owner adopts it in time.
-fn remains<'a>(snapshot: &'a Snapshot, doomed: &mut HashSet<String>) -> Vec<&'a Object> {
-    loop {
-        let is_doomed = |object: &&Object| match object.metadata.owner_references.as_deref() {
-            _ if object.resource.is::<Cluster>() => doomed.contains(object.uid()),
-            Some(owners @ [_, ..]) => owners.iter().all(|owner| doomed.contains(&owner.uid)),
-            _ => false,
-        };
-        let remains = Vec::from_iter(snapshot.all().filter(is_doomed));
-        let known = doomed.len();
-        doomed.extend(remains.iter().map(|object| object.uid().to_owned()));
-        if doomed.len() == known {
-            return remains;
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn snapshot(objects: &[(&str, &[&str])]) -> Snapshot {
-        let mut snapshot = Snapshot::default();
-        snapshot.extend(objects.iter().map(|(name, owners)| {
-            let resource =
-                if owners.is_empty() { Resource::of::<Cluster>() } else { Resource::of::<Secret>() };
-            let owners =
-                owners.iter().map(|uid| json!({"apiVersion": "v1", "kind": "K", "name": uid, "uid": uid}));
-            let json =
-                json!({"metadata": {"name": name, "uid": name, "ownerReferences": Vec::from_iter(owners)}});
-            Object::from_json(resource, json).unwrap()
-        }));
-        snapshot
-    }
-
-    #[test]
-    fn what_only_a_deleted_cluster_owns_remains_until_it_is_collected() {
-        let mut doomed = HashSet::from(["east".to_owned()]);
-        let mut names =
-            |objects| Vec::from_iter(remains(&snapshot(objects), &mut doomed).iter().map(|o| o.key().name));
-        let all: &[(&str, &[&str])] = &[
-            ("ca", &["plane"]),
-            ("plane", &["east"]),
-            ("east", &[]),
-            ("shared", &["east", "west"]),
-            ("west", &[]),
-        ];
-        assert_eq!(names(all), ["ca", "plane", "east"]);
-        assert_eq!(names(&[("ca", &["plane"]), ("west", &[])]), ["ca"]);
-        assert_eq!(names(&[("ca", &["west"]), ("west", &[])]), [""; 0]);
-    }
 }

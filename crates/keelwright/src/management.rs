@@ -1,6 +1,5 @@
 //! A management cluster, as commands see it.
 
-mod snapshot;
 mod watcher;
 
 use std::sync::Arc;
@@ -11,10 +10,10 @@ use keelwright_api::cluster::Cluster;
 use keelwright_client::{KubeServer, Scope, Server};
 use keelwright_local_plane::Plane;
 use keelwright_object::{ApiObject, Key, Object, Resource};
+pub(crate) use keelwright_status::{GroupKind, Snapshot};
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::{Client, Config};
 
-pub(crate) use self::snapshot::{GroupKind, Snapshot};
 pub(crate) use self::watcher::Watcher;
 use crate::output;
 

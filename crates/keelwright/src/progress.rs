@@ -67,7 +67,7 @@ pub(crate) async fn follow(
             tokio::select! {
                 biased;
                 () = &mut passed => {
-                    let waiting = trees.iter().filter(|tree| !tree.settled).map(|tree| tree.verdict() + "\n");
+                    let waiting = trees.iter().filter(|tree| !tree.settled).map(|tree| tree::waiting_summary(tree) + "\n");
                     bail!("{deadline}\n{}{remedy}", String::from_iter(waiting));
                 }
                 () = &mut changed => break,

@@ -41,5 +41,5 @@ pub(crate) async fn run(Command::Cluster(args): Command) -> Result<()> {
     let tree =
         tree::build(watcher.snapshot(), &clusters).pop().context("the cluster has just been deleted")?;
     let colour = args.color.unwrap_or_else(|| io::stdout().is_terminal()) && output::colour_is_welcome();
-    args.report.print(tree.render(&args.layout, Timestamp::now(), colour), &tree)
+    args.report.print(tree::render(&tree, &args.layout, Timestamp::now(), colour), &tree)
 }

@@ -7,16 +7,16 @@ use k8s_openapi::api::core::v1::Node;
 use keelwright_api::duration;
 use keelwright_contract::SYSTEM_NAMESPACE;
 use keelwright_engine::Shard;
-use keelwright_install::{DockerSocket, Installation, Target};
+use keelwright_install::{DockerSocket, Installation, Takeover, Target, simulated_clusters};
 use keelwright_node_image::controllers;
 use keelwright_object::ApiObject;
 use keelwright_provider_dev::self_hosting::{self, Hosts};
 use kube::api::ListParams;
 use kube::{Api, Client};
 
+use super::groups::Without;
 use super::node_sync::NodeSyncFlags;
-use super::run::{self, WatchFilter};
-use super::without::Without;
+use super::run::WatchFilter;
 use crate::connection::{Connection, Purpose};
 use crate::management::{self, explain};
 use crate::{output, progress, takeover};
@@ -32,6 +32,9 @@ pub(crate) struct Args {
     /// For a Docker cluster that is to manage itself: give the pods the host's Docker, and the nodes the image
     #[arg(long)]
     docker_socket: bool,
+    /// Serve in-memory clusters, whose API servers run inside the pods [default: only where they are in use]
+    #[arg(long)]
+    simulated_clusters: bool,
     /// Say what would be taken over from Cluster API, print the manifests, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -81,14 +84,15 @@ impl TargetChoice {
 }
 
 pub(super) fn installation(image: String, without: &Without, shard: Shard) -> Installation {
-    let left_out = Some(without.groups().join(",")).filter(|list| !list.is_empty());
+    let left_out = Some(without.left_out_names().join(",")).filter(|list| !list.is_empty());
     let flags = [(WITHOUT, left_out), (WATCH_FILTER, shard.watch_filter.clone())];
     Installation {
         image,
         docker_socket: None,
-        groups: run::groups(without),
-        guards: run::guards(without),
-        left_out: without.kinds(),
+        groups: without.kept_names(),
+        // The webhooks are the same with or without simulated clusters, so that the pods' flag alone decides.
+        guards: without.guards_refusing_simulated_clusters(),
+        left_out: without.left_out_kinds(),
         shard,
         flags: flags.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?))).collect(),
     }
@@ -111,6 +115,12 @@ async fn check_limits_are_kept(args: &Args, target: &Target) -> Result<()> {
     Ok(())
 }
 
+async fn prepare_takeover(args: &Args, target: &Target, installation: &Installation) -> Result<Takeover> {
+    let Installation { groups, shard, flags, .. } = installation;
+    // A simulated cluster that exists is no obstacle: the installation will serve it.
+    args.takeover.prepare(target, groups, shard, &args.without.guards(), flags).await
+}
+
 pub(crate) async fn run(args: Args) -> Result<()> {
     let image = args.image.clone().map_or_else(controllers::name, Ok)?;
     let group = args.docker_socket.then(self_hosting::socket_group).transpose()?;
@@ -119,18 +129,13 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         ..installation(image, &args.without, args.filter.shard(None))
     };
     installation.flags.extend(args.node_sync.arguments());
+    if args.simulated_clusters {
+        installation.flags.push(simulated_clusters::FLAG.into());
+    }
     if args.dry_run {
         args.choice.check()?;
         if let Some(client) = takeover::cluster_to_look_at(&args.choice.connection).await? {
-            args.takeover
-                .prepare(
-                    &args.choice.target(client),
-                    &installation.groups,
-                    &installation.shard,
-                    &installation.guards,
-                    &installation.flags,
-                )
-                .await?;
+            prepare_takeover(&args, &args.choice.target(client), &installation).await?;
         }
         return output::print_documents(&installation.manifests());
     }
@@ -139,16 +144,10 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let target = args.choice.target(client.clone());
     let install = async {
         check_limits_are_kept(&args, &target).await?;
-        let takeover = args
-            .takeover
-            .prepare(
-                &target,
-                &installation.groups,
-                &installation.shard,
-                &installation.guards,
-                &installation.flags,
-            )
-            .await?;
+        let takeover = prepare_takeover(&args, &target, &installation).await?;
+        if !args.simulated_clusters && args.without.keeps_dev() && target.keeps_simulated_clusters().await? {
+            installation.flags.push(simulated_clusters::FLAG.into());
+        }
         if args.docker_socket {
             target.check(&installation, &takeover, args.allow_downgrade).await?;
             equip_nodes(client, &installation.image, args.image.is_none()).await?;

@@ -4,8 +4,8 @@ use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 use keelwright_local_plane::{ChildStatus, Error, Examination, Plane, StartOptions, Status};
 
+use super::groups::Without;
 use super::node_sync::NodeSyncFlags;
-use super::without::Without;
 use crate::output::{self, Report};
 
 #[derive(clap::Subcommand)]
@@ -58,7 +58,8 @@ pub(crate) async fn run(command: Command) -> Result<()> {
     let kubeconfig = plane.kubeconfig_path();
     match command {
         Command::Start { no_controllers, without, node_sync, launch } => {
-            let without = without.is_given().then(|| without.groups().into_iter().map(Into::into).collect());
+            let without =
+                without.is_given().then(|| without.left_out_names().into_iter().map(Into::into).collect());
             let given =
                 node_sync.values().into_iter().filter_map(|(flag, value)| Some((flag.into(), value?)));
             let options = StartOptions {

@@ -20,8 +20,8 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::groups::{Controllers, Group, Without};
 use super::node_sync::NodeSyncFlags;
-use super::without::Without;
 use crate::connection::{Connection, Purpose};
 use crate::takeover;
 
@@ -30,14 +30,8 @@ use crate::takeover;
 pub(crate) struct Args {
     #[command(flatten)]
     connection: Connection,
-    /// The controllers to run, separated by commas
-    #[arg(
-        long,
-        value_name = "LIST",
-        value_delimiter = ',',
-        default_value = "fleet,topology,kubeadm,dev,ipam,openstack"
-    )]
-    controllers: Vec<Group>,
+    #[command(flatten)]
+    controllers: Controllers,
     #[command(flatten)]
     without: Without,
     #[command(flatten)]
@@ -53,6 +47,9 @@ pub(crate) struct Args {
     /// Run as a pod of `keelwright install`: serve its Service and probes, and leave the CRDs as they are
     #[arg(long, conflicts_with_all = ["webhook_url", "no_leader_election"])]
     installed: bool,
+    /// Let such a pod serve new in-memory clusters, as any other `run` does
+    #[arg(long)]
+    simulated_clusters: bool,
     /// The one address on which such a pod listens [default: all]
     #[arg(long, value_name = "IP", requires = "installed")]
     listen: Option<IpAddr>,
@@ -88,24 +85,6 @@ impl WatchFilter {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Group {
-    /// Cluster, Machine, MachineSet, MachineDeployment, MachinePool, MachineHealthCheck and ClusterResourceSet
-    Fleet,
-    /// ClusterClass, and the Clusters that name one
-    Topology,
-    /// KubeadmConfig and KubeadmControlPlane
-    Kubeadm,
-    /// DevCluster and DevMachine
-    Dev,
-    /// Address pools and their claims
-    Ipam,
-    /// OpenStackCluster, OpenStackMachine and the kinds that go with them
-    Openstack,
-    /// No controller, to serve only the webhooks
-    None,
-}
-
 #[derive(Clone, Copy, ValueEnum)]
 enum LogFormat {
     Text,
@@ -113,36 +92,10 @@ enum LogFormat {
     Json,
 }
 
-type Register = fn(&mut Engine, &Args);
-
-const GROUPS: [(Group, &str, Register); 6] = [
-    (Group::Fleet, "fleet", |engine, args| {
-        keelwright_core::register_with(engine, args.node_sync.selection())
-    }),
-    (Group::Topology, "topology", |engine, _| keelwright_topology::register(engine)),
-    (Group::Kubeadm, "kubeadm", |engine, _| keelwright_kubeadm::register(engine)),
-    (Group::Dev, "dev", |engine, _| keelwright_provider_dev::register(engine)),
-    (Group::Ipam, "ipam", |engine, _| keelwright_ipam::register(engine)),
-    (Group::Openstack, "openstack", |engine, _| keelwright_provider_openstack::register(engine)),
-];
-
-/// The names of the groups of controllers that are not left out.
-pub(super) fn groups(without: &Without) -> Vec<&'static str> {
-    GROUPS.iter().map(|(_, name, _)| *name).filter(|name| !without.groups().contains(name)).collect()
-}
-
-pub(super) fn guards(without: &Without) -> Vec<Guard> {
-    let of_pools = groups(without).contains(&"ipam").then(keelwright_ipam::guards);
-    [of_pools.unwrap_or_default(), keelwright_topology::guards(), keelwright_transfer::guards()].concat()
-}
-
 impl Args {
     /// The groups of controllers to run.
-    fn chosen(&self) -> impl Iterator<Item = (&'static str, Register)> {
-        let is_chosen = |(group, name, _): &(Group, &str, Register)| {
-            self.controllers.contains(group) && groups(&self.without).contains(name)
-        };
-        GROUPS.into_iter().filter(is_chosen).map(|(_, name, register)| (name, register))
+    fn chosen(&self) -> Vec<&'static Group> {
+        self.controllers.chosen(&self.without)
     }
 
     fn shard(&self) -> Shard {
@@ -203,59 +156,74 @@ async fn serve(args: Args, stop: &CancellationToken) -> anyhow::Result<()> {
     };
     let mut candidate = Candidate::new(client.clone(), identity, args.shard());
     // In one pod the groups share their caches, and simulated clusters listen on its loopback.
-    if let Some((first, _)) = args.chosen().next().filter(|_| args.installed) {
-        candidate = candidate.anchored_to(first);
+    if args.installed
+        && let Some(first) = args.chosen().first()
+    {
+        candidate = candidate.anchored_to(first.name);
     }
     let shared = Engine::new(Arc::new(KubeServer::new(client))).within(args.shard());
-    let terms = args.chosen().map(async |(name, register)| {
+    let node_sync = args.node_sync.selection();
+    let groups = args.chosen().into_iter().map(async |group| {
         let engine = || {
             let mut engine = shared.sibling();
-            register(&mut engine, &args);
+            (group.register)(&mut engine, &node_sync);
             engine
         };
         if args.no_leader_election {
             stop.run_until_cancelled(engine().run()).await;
         } else {
-            candidate.lead(name, engine, stop).await;
+            candidate.lead(group.name, engine, stop).await;
         }
     });
     let webhooks: tokio::task::JoinSet<_> =
         webhooks.into_iter().map(|server| server.run(stop.clone())).collect();
-    tokio::join!(join_all(terms), webhooks.join_all(), stop.cancelled());
+    tokio::join!(join_all(groups), webhooks.join_all(), stop.cancelled());
     Ok(())
 }
 
 async fn set_up(args: &Args, client: &kube::Client) -> anyhow::Result<Option<WebhookServer>> {
-    let (groups, shard) = (Vec::from_iter(args.chosen().map(|(name, _)| name)), args.shard());
+    let groups: Vec<_> = args.chosen().iter().map(|group| group.name).collect();
+    let shard = args.shard();
     let target = Target::new(client.clone(), Duration::ZERO, |line| tracing::info!("{line}"));
     let webhooks = match &args.webhook_url {
         Some(url) => {
-            let (guards, flags) = (guards(&args.without), args.node_sync.arguments());
+            let guards = args.without.guards();
+            let flags = args.node_sync.arguments();
             let takeover = args.takeover.prepare(&target, &groups, &shard, &guards, &flags).await?;
             target.begin_takeover(&takeover, Some(url)).await?;
             let webhooks = register(args, client).await?;
             target.finish_takeover(&takeover).await?;
             webhooks
         }
-        None if args.installed => register(args, client).await?,
+        None if args.installed => {
+            let guards = guards_of_a_pod(args, &target).await;
+            let left_out = args.without.left_out_kinds();
+            Some(WebhookServer::behind_service(client.clone(), args.listen, guards, left_out).await?)
+        }
         None => {
             target.find_predecessors(&groups, &shard).await?.check_without_webhooks()?;
             register(args, client).await?
         }
     };
     // Only clusterctl reads the inventory, so no cluster need wait for it.
-    let runs_all = webhooks.is_some() && groups == self::groups(&args.without);
+    let runs_all = webhooks.is_some() && groups == args.without.kept_names();
     if let Err(error) = target.publish(&groups, runs_all).await {
         tracing::warn!("clusterctl will not find our providers: {error}");
     }
     Ok(webhooks)
 }
 
+/// Printed manifests are made without a look at the cluster, so a pod looks for simulated clusters itself.
+async fn guards_of_a_pod(args: &Args, target: &Target) -> Vec<Guard> {
+    let serves_them =
+        args.simulated_clusters || (args.without.keeps_dev() && target.has_served_simulated_clusters().await);
+    if serves_them { args.without.guards() } else { args.without.guards_refusing_simulated_clusters() }
+}
+
+/// Installs the CRDs, and registers the webhooks if they have a URL.
 async fn register(args: &Args, client: &kube::Client) -> anyhow::Result<Option<WebhookServer>> {
-    let (guards, left_out) = (guards(&args.without), args.without.kinds());
-    if args.installed {
-        return Ok(Some(WebhookServer::behind_service(client.clone(), args.listen, guards, left_out).await?));
-    }
+    let guards = args.without.guards();
+    let left_out = args.without.left_out_kinds();
     keelwright_admission::install(client, args.webhook_url.as_deref(), &left_out).await?;
     let Some(url) = &args.webhook_url else { return Ok(None) };
     let read = |path: &PathBuf| {

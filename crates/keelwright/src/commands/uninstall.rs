@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 use keelwright_engine::Shard;
 use keelwright_install::{Installation, Target};
 
+use super::groups::Without;
 use super::install::{TargetChoice, WATCH_FILTER, installation};
-use super::without::Without;
 use crate::output::{self, Consent};
 use crate::progress;
 

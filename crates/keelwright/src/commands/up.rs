@@ -166,7 +166,10 @@ async fn bring_up(management: &Management, batch: &Batch<'_>, timeout: Duration)
         if let Some(failed) =
             trees.iter().find(|tree| tree.failures().any(|failure| !excused.contains(&failure)))
         {
-            bail!("a machine has failed to bootstrap\n{}\n{FAILURE_REMEDY}\n{REMEDY}", failed.verdict());
+            bail!(
+                "a machine has failed to bootstrap\n{}\n{FAILURE_REMEDY}\n{REMEDY}",
+                tree::waiting_summary(failed)
+            );
         }
         blocker_check.run(management, trees).await?;
         Ok(trees.iter().all(|tree| tree.settled))

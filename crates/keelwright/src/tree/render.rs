@@ -1,12 +1,10 @@
-//! A tree as text.
+//! The rows of a tree, and the flags that choose them.
 
 use std::fmt::Write;
 
 use clap::builder::styling::{AnsiColor, Style};
 use jiff::Timestamp;
-
-use super::Tree;
-use super::node::{Node, Role, Status};
+use keelwright_status::{Status, Tree, TreeNode, TreeRole};
 
 const HEADINGS: [&str; 7] = ["NAME", "AVAILABLE", "UP TO DATE", "STATUS", "REASON", "AGE", "MESSAGE"];
 const STATUS_COLUMN: usize = 3;
@@ -62,19 +60,20 @@ impl Layout {
         rows
     }
 
-    fn add_rows_below(&self, node: &Node, indent: &str, rows: &mut Vec<Row>) {
+    fn add_rows_below(&self, node: &TreeNode, indent: &str, rows: &mut Vec<Row>) {
         let children = self.visible_children(node);
         let stem = format!("{indent}{}", if children.is_empty() { "    " } else { "│   " });
-        let conditions = node.conditions.iter().filter(|_| self.shows_conditions_of(node));
-        rows.extend(conditions.map(|condition| Row {
-            branches: stem.clone(),
-            name: condition.type_.clone(),
-            status: format!("{:?}", condition.status),
-            reason: condition.reason.clone(),
-            created: condition.last_transition_time.as_ref().map(|time| time.0),
-            message: condition.message.clone(),
-            ..Row::default()
-        }));
+        if self.shows_conditions_of(node) {
+            rows.extend(node.conditions.iter().map(|condition| Row {
+                branches: stem.clone(),
+                name: condition.type_.clone(),
+                status: format!("{:?}", condition.status),
+                reason: condition.reason.clone(),
+                created: condition.last_transition_time.as_ref().map(|time| time.0),
+                message: condition.message.clone(),
+                ..Row::default()
+            }));
+        }
 
         let mut groups = children.chunk_by(|a, b| self.are_grouped(a, b)).peekable();
         while let Some(group @ [first, ..]) = groups.next() {
@@ -90,12 +89,12 @@ impl Layout {
     }
 
     /// The children of a hidden node take its place.
-    fn visible_children<'a>(&self, node: &'a Node) -> Vec<&'a Node> {
-        let is_visible = |child: &Node| match child.role {
-            Role::MachineSet => self.show_machinesets || node.role == Role::Cluster,
-            Role::MachinePart => self.echo,
-            Role::Template => self.show_templates,
-            Role::ResourceSet => self.show_resourcesets,
+    fn visible_children<'a>(&self, node: &'a TreeNode) -> Vec<&'a TreeNode> {
+        let is_visible = |child: &TreeNode| match child.role {
+            TreeRole::MachineSet => self.show_machinesets || node.role == TreeRole::Cluster,
+            TreeRole::MachinePart => self.echo,
+            TreeRole::Template => self.show_templates,
+            TreeRole::ResourceSet => self.show_resourcesets,
             _ => true,
         };
         let visible = node.children.iter().flat_map(|child| {
@@ -105,33 +104,33 @@ impl Layout {
         visible.collect()
     }
 
-    fn shows_conditions_of(&self, node: &Node) -> bool {
+    fn shows_conditions_of(&self, node: &TreeNode) -> bool {
         let names = ["all".to_owned(), node.kind.clone(), node.id()];
         let is_named = |wanted: &String| names.iter().any(|name| name.eq_ignore_ascii_case(wanted));
         node.status.is_some() && self.show_conditions.iter().any(is_named)
     }
 
-    fn are_grouped(&self, a: &Node, b: &Node) -> bool {
-        let is_bare = |node: &Node| {
-            node.role == Role::Machine
+    fn are_grouped(&self, a: &TreeNode, b: &TreeNode) -> bool {
+        let is_bare = |node: &TreeNode| {
+            node.role == TreeRole::Machine
                 && !self.shows_conditions_of(node)
                 && self.visible_children(node).is_empty()
         };
-        let state = |node: &Node| (node.status, Row::of(node).reason);
+        let state = |node: &TreeNode| (node.status, Row::of(node).reason);
         self.grouping && is_bare(a) && is_bare(b) && state(a) == state(b)
     }
 }
 
 impl Row {
-    fn of(node: &Node) -> Self {
+    fn of(node: &TreeNode) -> Self {
         let colour = node.status.map(|status| match status {
             Status::Available | Status::Ready => AnsiColor::Green,
             Status::Missing => AnsiColor::Red,
             _ => AnsiColor::Yellow,
         });
-        // A Machine's parts are usually hidden, so it speaks for the one that it waits for.
-        let mut parts = node.children.iter().filter(|child| child.role == Role::MachinePart);
-        let speaker = parts.find(|part| part.explains(&node.message)).unwrap_or(node);
+        // A Machine's parts are usually hidden, so it shows the message of the one that it waits for.
+        let mut parts = node.children.iter().filter(|child| child.role == TreeRole::MachinePart);
+        let shown = parts.find(|part| part.explains(&node.message)).unwrap_or(node);
         Self {
             branches: String::new(),
             name: node.id(),
@@ -139,9 +138,9 @@ impl Row {
             up_to_date: node.replicas.map(|r| format!("{}/{}", r.up_to_date, r.desired)).unwrap_or_default(),
             status: node.status.map(|status| format!("{status:?}")).unwrap_or_default(),
             style: colour.map(AnsiColor::on_default).unwrap_or_default(),
-            reason: speaker.reason.clone(),
+            reason: shown.reason.clone(),
             created: node.created,
-            message: speaker.message.clone(),
+            message: shown.message.clone(),
         }
     }
 
@@ -202,22 +201,20 @@ impl Row {
     }
 }
 
-impl Tree {
-    /// The table, and below it what the cluster is waiting for.
-    pub(crate) fn render(&self, layout: &Layout, now: Timestamp, colour: bool) -> String {
-        format!("{}\n\n{}", Row::table(&layout.rows(self), now, colour).join("\n"), self.verdict())
-    }
+/// The table, and below it what the cluster is waiting for.
+pub(crate) fn render(tree: &Tree, layout: &Layout, now: Timestamp, colour: bool) -> String {
+    format!("{}\n\n{}", Row::table(&layout.rows(tree), now, colour).join("\n"), waiting_summary(tree))
+}
 
-    pub(crate) fn verdict(&self) -> String {
-        if self.waiting_for.is_empty() {
-            return format!("Cluster {} is available, and waiting for nothing.", self.title());
-        }
-        let blockers = self.waiting_for.iter().map(|blocker| {
-            let lines = Vec::from_iter(blocker.message.lines().map(printable));
-            format!("\n  {}: {}", blocker.object, lines.join("\n      "))
-        });
-        format!("Cluster {} is waiting for:{}", self.title(), String::from_iter(blockers))
+pub(crate) fn waiting_summary(tree: &Tree) -> String {
+    if tree.waiting_for.is_empty() {
+        return format!("Cluster {} is available, and waiting for nothing.", tree.title());
     }
+    let blockers = tree.waiting_for.iter().map(|blocker| {
+        let lines = Vec::from_iter(blocker.message.lines().map(printable));
+        format!("\n  {}: {}", blocker.object, lines.join("\n      "))
+    });
+    format!("Cluster {} is waiting for:{}", tree.title(), String::from_iter(blockers))
 }
 
 /// Messages can hold a node's output, which must not drive the user's terminal.

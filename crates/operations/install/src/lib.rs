@@ -9,6 +9,7 @@ mod install;
 mod inventory;
 mod manifests;
 mod obstacles;
+pub mod simulated_clusters;
 mod takeover;
 mod target;
 mod uninstall;

@@ -36,7 +36,7 @@ pub struct Installation {
     pub guards: Vec<Guard>,
     pub left_out: LeftOut,
     pub shard: Shard,
-    /// Those of `run` that tell the pods of the last two, each as `--name=value`.
+    /// Further flags for `run` in the pods, each as `--name` or `--name=value`.
     pub flags: Vec<String>,
 }
 

@@ -35,7 +35,11 @@ impl Target {
     }
 
     pub(crate) fn report(&self, object: &Object, what: &str) {
-        (self.report)(&format!("{object:?} {what}"));
+        self.say(&format!("{object:?} {what}"));
+    }
+
+    pub(crate) fn say(&self, line: &str) {
+        (self.report)(line);
     }
 
     pub(crate) async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Object>, Error> {
@@ -46,13 +50,16 @@ impl Target {
 
     /// The value with which the installed pods run, if they have that flag.
     pub async fn installed_flag(&self, name: &str) -> Result<Option<String>, Error> {
+        let arguments = self.installed_arguments().await?;
+        Ok(arguments.iter().find_map(|flag| Some(flag.strip_prefix(name)?.strip_prefix('=')?.to_owned())))
+    }
+
+    /// The command line of the installed pods. Empty if there is no installation.
+    pub(crate) async fn installed_arguments(&self) -> Result<Vec<String>, Error> {
         let deployment = self.get(&Resource::of::<Deployment>(), &Key::new(SYSTEM_NAMESPACE, NAME)).await?;
-        let flags =
-            deployment.and_then(|found| found.field::<Vec<String>>("/spec/template/spec/containers/0/args"));
-        Ok(flags
-            .iter()
-            .flatten()
-            .find_map(|flag| Some(flag.strip_prefix(name)?.strip_prefix('=')?.to_owned())))
+        Ok(deployment
+            .and_then(|found| found.field("/spec/template/spec/containers/0/args"))
+            .unwrap_or_default())
     }
 
     /// The live form of `object`.
@@ -146,7 +153,7 @@ impl Target {
                 look().await.unwrap_or_else(|error| Some(format!("the API server: {error}")))
             {
                 if awaited != last {
-                    (self.report)(&format!("Waiting for {awaited}"));
+                    self.say(&format!("Waiting for {awaited}"));
                     last = awaited;
                 }
                 sleep(POLL).await;

@@ -8,16 +8,16 @@ use keelwright_contract::owners;
 use keelwright_object::{ApiObject, Key, Object};
 use serde_json::Value;
 
-use super::Tree;
-use super::node::{Node, Role, Status};
-use crate::management::{GroupKind, Snapshot};
+use crate::node::{Status, TreeNode, TreeRole};
+use crate::snapshot::{GroupKind, Snapshot};
+use crate::tree::Tree;
 
 /// The kinds that name their cluster, owners before what they own.
-const MEMBERS: [(&str, Role); 4] = [
-    ("MachineDeployment", Role::Workers),
-    (POOL, Role::Workers),
-    ("MachineSet", Role::MachineSet),
-    ("Machine", Role::Machine),
+const MEMBERS: [(&str, TreeRole); 4] = [
+    ("MachineDeployment", TreeRole::Workers),
+    (POOL, TreeRole::Workers),
+    ("MachineSet", TreeRole::MachineSet),
+    ("Machine", TreeRole::Machine),
 ];
 
 const INFRASTRUCTURE: &str = "/spec/infrastructureRef";
@@ -35,7 +35,7 @@ fn bindings() -> GroupKind {
 }
 
 /// The kinds that trees are made of, as far as this snapshot reveals them.
-pub(crate) fn kinds(snapshot: &Snapshot) -> BTreeSet<GroupKind> {
+pub fn kinds(snapshot: &Snapshot) -> BTreeSet<GroupKind> {
     let referring =
         ["Cluster", "Machine"].into_iter().flat_map(|kind| snapshot.of_kind(&GroupKind::core(kind)));
     let references =
@@ -49,8 +49,8 @@ pub(crate) fn kinds(snapshot: &Snapshot) -> BTreeSet<GroupKind> {
 }
 
 /// The trees of those `clusters` that exist.
-pub(crate) fn build(snapshot: &Snapshot, clusters: &[Key]) -> Vec<Tree> {
-    let mut members: BTreeMap<Key, Vec<(Role, &Object)>> = BTreeMap::new();
+pub fn build(snapshot: &Snapshot, clusters: &[Key]) -> Vec<Tree> {
+    let mut members: BTreeMap<Key, Vec<(TreeRole, &Object)>> = BTreeMap::new();
     for (kind, role) in MEMBERS {
         for object in snapshot.of_kind(&GroupKind::core(kind)) {
             let cluster: String = object.field("/spec/clusterName").unwrap_or_default();
@@ -70,12 +70,12 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn tree(&self, members: Vec<(Role, &Object)>) -> Tree {
-        let mut control_plane = self.referred(Role::ControlPlane, self.cluster, CONTROL_PLANE);
+    fn tree(&self, members: Vec<(TreeRole, &Object)>) -> Tree {
+        let mut control_plane = self.referred(TreeRole::ControlPlane, self.cluster, CONTROL_PLANE);
         let mut others = Vec::new();
-        // Going backwards, every object finds its children waiting under its own id.
-        let mut owned: BTreeMap<String, Vec<Node>> = BTreeMap::new();
-        let mut unplaced = BTreeSet::from_iter(members.iter().map(|(_, object)| id(object)));
+        // In reverse order, children are built before their owners. They are kept here, by owner, until then.
+        let mut owned: BTreeMap<String, Vec<TreeNode>> = BTreeMap::new();
+        let mut unplaced: BTreeSet<_> = members.iter().map(|(_, object)| id(object)).collect();
         for (role, object) in members.into_iter().rev() {
             let mut node = self.node(role, object);
             unplaced.remove(&node.id());
@@ -88,8 +88,8 @@ impl Builder<'_> {
             }
         }
 
-        let mut root = Node::of(Role::Cluster, self.cluster);
-        root.children.extend(self.referred(Role::Infrastructure, self.cluster, INFRASTRUCTURE));
+        let mut root = TreeNode::of(TreeRole::Cluster, self.cluster);
+        root.children.extend(self.referred(TreeRole::Infrastructure, self.cluster, INFRASTRUCTURE));
         root.children
             .extend(control_plane.into_iter().chain(others.into_iter().rev()).chain(self.resource_sets()));
         let infrastructure = self.cluster.field(INFRASTRUCTURE).and_then(|reference| self.target(&reference));
@@ -103,30 +103,31 @@ impl Builder<'_> {
         }
     }
 
-    fn node(&self, role: Role, object: &Object) -> Node {
-        let mut node = Node::of(role, object);
-        if role == Role::Machine {
-            let parts = [BOOTSTRAP, INFRASTRUCTURE].map(|at| self.referred(Role::MachinePart, object, at));
+    fn node(&self, role: TreeRole, object: &Object) -> TreeNode {
+        let mut node = TreeNode::of(role, object);
+        if role == TreeRole::Machine {
+            let parts =
+                [BOOTSTRAP, INFRASTRUCTURE].map(|at| self.referred(TreeRole::MachinePart, object, at));
             node.children.extend(parts.into_iter().flatten());
         }
         if object.resource.kind == POOL {
-            let parts = WORKER_PARTS.map(|at| self.referred(Role::MachinePart, object, at));
+            let parts = WORKER_PARTS.map(|at| self.referred(TreeRole::MachinePart, object, at));
             node.children.extend(parts.into_iter().flatten());
-        } else if matches!(role, Role::ControlPlane | Role::Workers) {
+        } else if matches!(role, TreeRole::ControlPlane | TreeRole::Workers) {
             let templates = TEMPLATES.into_iter().filter_map(|at| object.field::<ContractRef>(at));
-            node.children.extend(templates.map(|to| Node::named(Role::Template, &to.kind, &to.name)));
+            node.children.extend(templates.map(|to| TreeNode::named(TreeRole::Template, &to.kind, &to.name)));
         }
         node
     }
 
-    /// The node for the reference at `pointer`. What is gone from an object being deleted is not missed.
-    fn referred(&self, role: Role, from: &Object, pointer: &str) -> Option<Node> {
+    /// The node for the reference at `pointer`. An object that is being deleted may lack it.
+    fn referred(&self, role: TreeRole, from: &Object, pointer: &str) -> Option<TreeNode> {
         let reference: ContractRef = from.field(pointer)?;
         match self.target(&reference) {
             Some(object) => Some(self.node(role, object)),
             None if from.is_deleting() => None,
             None => {
-                let mut missing = Node::named(role, &reference.kind, &reference.name);
+                let mut missing = TreeNode::named(role, &reference.kind, &reference.name);
                 missing.status = Some(Status::Missing);
                 Some(missing)
             }
@@ -137,12 +138,12 @@ impl Builder<'_> {
         self.snapshot.get(&reference.into(), &Key::new(self.cluster.namespace(), &reference.name))
     }
 
-    fn resource_sets(&self) -> Vec<Node> {
+    fn resource_sets(&self) -> Vec<TreeNode> {
         let binding = self.snapshot.get(&bindings(), &self.cluster.key());
         let entries: Vec<Value> =
             binding.and_then(|binding| binding.field("/spec/bindings")).unwrap_or_default();
         let names = entries.iter().filter_map(|entry| entry["clusterResourceSetName"].as_str());
-        names.map(|name| Node::named(Role::ResourceSet, "ClusterResourceSet", name)).collect()
+        names.map(|name| TreeNode::named(TreeRole::ResourceSet, "ClusterResourceSet", name)).collect()
     }
 }
 

@@ -2,8 +2,9 @@
 
 use jiff::Timestamp;
 use keelwright_api::cluster::Cluster;
+use keelwright_api::condition_types::{AVAILABLE, DELETING, MACHINES_READY, PAUSED, READY};
 use keelwright_api::meta::{Condition, Conditions};
-use keelwright_engine::{PAUSED, WAITING};
+use keelwright_engine::WAITING;
 use keelwright_object::{ApiObject, Object};
 use serde::Serialize;
 
@@ -12,7 +13,7 @@ const FAILED: &str = "Failed";
 
 /// An object's place in the tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub(crate) enum Role {
+pub enum TreeRole {
     Cluster,
     Infrastructure,
     ControlPlane,
@@ -26,12 +27,12 @@ pub(crate) enum Role {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub(crate) enum Status {
+pub enum Status {
     Available,
     Unavailable,
     Ready,
     NotReady,
-    /// It has not said yet.
+    /// No controller has reported on it yet.
     Pending,
     Deleting,
     Missing,
@@ -39,50 +40,50 @@ pub(crate) enum Status {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Replicas {
-    pub(crate) desired: u32,
-    pub(crate) current: u32,
-    pub(crate) available: u32,
-    pub(crate) up_to_date: u32,
+pub struct Replicas {
+    pub desired: u32,
+    pub current: u32,
+    pub available: u32,
+    pub up_to_date: u32,
 }
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Node {
-    pub(crate) kind: String,
-    pub(crate) name: String,
-    pub(crate) role: Role,
+pub struct TreeNode {
+    pub kind: String,
+    pub name: String,
+    pub role: TreeRole,
     /// Absent for what the tree only names, such as a template.
-    pub(crate) status: Option<Status>,
-    pub(crate) replicas: Option<Replicas>,
-    pub(crate) reason: String,
-    pub(crate) message: String,
-    pub(crate) created: Option<Timestamp>,
-    pub(crate) conditions: Conditions,
-    pub(crate) children: Vec<Node>,
-    /// Whether the status answers to the latest spec.
+    pub status: Option<Status>,
+    pub replicas: Option<Replicas>,
+    pub reason: String,
+    pub message: String,
+    pub created: Option<Timestamp>,
+    pub conditions: Conditions,
+    pub children: Vec<TreeNode>,
+    /// Whether the status reflects the latest spec.
     #[serde(skip)]
     is_current: bool,
 }
 
 /// One thing that a cluster waits for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub(crate) struct Blocker {
+pub struct Blocker {
     /// `Kind/name`.
-    pub(crate) object: String,
-    pub(crate) reason: String,
-    pub(crate) message: String,
+    pub object: String,
+    pub reason: String,
+    pub message: String,
 }
 
 impl Blocker {
     /// Whether more waiting cannot help.
-    pub(crate) fn is_final(&self) -> bool {
+    pub fn is_final(&self) -> bool {
         self.reason == FAILED
     }
 }
 
-impl Node {
-    pub(super) fn named(role: Role, kind: &str, name: &str) -> Self {
+impl TreeNode {
+    pub(crate) fn named(role: TreeRole, kind: &str, name: &str) -> Self {
         Self {
             kind: kind.into(),
             name: name.into(),
@@ -98,7 +99,7 @@ impl Node {
         }
     }
 
-    pub(super) fn of(role: Role, object: &Object) -> Self {
+    pub(crate) fn of(role: TreeRole, object: &Object) -> Self {
         // A provider on the v1beta1 contract keeps the newer fields apart, if it has them.
         let field = |name: &str| [format!("/status/v1beta2/{name}"), format!("/status/{name}")];
         let conditions: Conditions =
@@ -111,22 +112,23 @@ impl Node {
             available: count(&["availableReplicas", "readyReplicas"]).unwrap_or(0),
             up_to_date: count(&["upToDateReplicas", "updatedReplicas"]).unwrap_or(0),
         });
-        let (status, headline) = headline(role, object, &conditions);
+        let (status, main_condition) = main_condition(role, object, &conditions);
         let observed =
-            object.field("/status/observedGeneration").or(headline.and_then(|c| c.observed_generation));
+            object.field("/status/observedGeneration").or(main_condition.and_then(|c| c.observed_generation));
         // A second controller acts on a topology, and the Cluster looks finished until it has.
         let is_topology_current = object.body.pointer("/spec/topology").is_none()
-            || role != Role::Cluster
+            || role != TreeRole::Cluster
             || conditions
                 .get(Cluster::TOPOLOGY_RECONCILED)
                 .is_some_and(|condition| condition.observed_generation >= object.metadata.generation);
-        let is_well = matches!(status, Status::Available | Status::Ready);
-        let telling = explicit_wait(&conditions).or(headline.filter(|_| !is_well));
+        let is_healthy = matches!(status, Status::Available | Status::Ready);
+        let failing = if is_healthy { None } else { main_condition };
+        let explanation = explicit_wait(&conditions).or(failing);
         Self {
             status: Some(status),
             replicas,
-            reason: telling.map(|condition| condition.reason.clone()).unwrap_or_default(),
-            message: telling.map(|condition| condition.message.clone()).unwrap_or_default(),
+            reason: explanation.map(|condition| condition.reason.clone()).unwrap_or_default(),
+            message: explanation.map(|condition| condition.message.clone()).unwrap_or_default(),
             created: object
                 .metadata
                 .creation_timestamp
@@ -140,33 +142,34 @@ impl Node {
         }
     }
 
-    pub(super) fn id(&self) -> String {
+    pub fn id(&self) -> String {
         format!("{}/{}", self.kind, self.name)
     }
 
-    pub(super) fn is_waiting(&self) -> bool {
+    pub(crate) fn is_waiting(&self) -> bool {
         self.conditions.is_true(WAITING)
     }
 
-    pub(super) fn is_settled(&self) -> bool {
-        self.shortfall().is_none() && self.children.iter().all(Self::is_settled)
+    pub(crate) fn is_settled(&self) -> bool {
+        self.difference_from_spec().is_none() && self.children.iter().all(Self::is_settled)
     }
 
-    /// How the object itself falls short of its spec. Providers' objects count through their owners.
-    fn shortfall(&self) -> Option<(&str, String)> {
+    /// The reason and message with which the object itself differs from its spec. A provider's object counts only
+    /// through its owner.
+    fn difference_from_spec(&self) -> Option<(&str, String)> {
         let status = self.status?;
         let counts = self.replicas.filter(|r| [r.current, r.available, r.up_to_date] != [r.desired; 3]);
-        let said =
+        let message_or =
             |otherwise: &str| if self.message.is_empty() { otherwise.into() } else { self.message.clone() };
         // Workers that are held back on purpose are as the user wants them.
         let topology = self.conditions.get(Cluster::TOPOLOGY_RECONCILED);
         let unapplied = topology.filter(|it| !it.is_true() && !it.reason.ends_with("UpgradeDeferred"));
         match (self.role, status, counts) {
-            (Role::MachinePart, ..) => None,
+            (TreeRole::MachinePart, ..) => None,
             (_, Status::Missing, _) => Some(("Missing", "does not exist".into())),
-            (_, Status::Deleting, _) => Some(("Deleting", said("is being deleted"))),
-            (Role::Infrastructure, ..) => None,
-            (Role::ControlPlane, Status::Pending, None) => None,
+            (_, Status::Deleting, _) => Some(("Deleting", message_or("is being deleted"))),
+            (TreeRole::Infrastructure, ..) => None,
+            (TreeRole::ControlPlane, Status::Pending, None) => None,
             _ if !self.is_current => {
                 Some(("NotObserved", "no controller has acted on its latest spec yet".into()))
             }
@@ -174,39 +177,41 @@ impl Node {
                 "Replicas",
                 format!("wants {desired} and has {current}: {available} available, {up_to_date} up to date"),
             )),
-            (Role::Cluster, Status::Available, _) => {
+            (TreeRole::Cluster, Status::Available, _) => {
                 unapplied.map(|it| (it.reason.as_str(), it.message.clone()))
             }
-            (Role::Machine, Status::Ready, _) => None,
-            (Role::Cluster, ..) => Some(("Unavailable", said("is not available yet"))),
-            (Role::Machine, ..) => Some(("NotReady", said("is not ready yet"))),
+            (TreeRole::Machine, Status::Ready, _) => None,
+            (TreeRole::Cluster, ..) => Some(("Unavailable", message_or("is not available yet"))),
+            (TreeRole::Machine, ..) => Some(("NotReady", message_or("is not ready yet"))),
             _ => None,
         }
     }
 
-    /// What the objects of this subtree say that they wait for. Where none says anything, the
-    /// deepest that falls short stands in, so that no wait is left without a name.
-    pub(super) fn blockers(&self) -> Vec<Blocker> {
+    /// The waits that the objects of this subtree report. If none reports one, the deepest object that differs from its
+    /// spec is the blocker.
+    pub(crate) fn blockers(&self) -> Vec<Blocker> {
         let blocker = |reason: &str, message| Blocker { object: self.id(), reason: reason.into(), message };
         // Nothing that a paused object's children report matters before it is resumed.
         if self.conditions.is_true(PAUSED) {
             let message = if self.message.is_empty() { "is paused".into() } else { self.message.clone() };
             return vec![blocker(PAUSED, message)];
         }
-        let below = Vec::from_iter(self.children.iter().flat_map(Self::blockers));
+        let below: Vec<_> = self.children.iter().flat_map(Self::blockers).collect();
         let own = if self.is_waiting() {
-            // An owner often just points at a child, whose own words are more to the point.
-            let is_pointer = |line: &&str| self.children.iter().any(|child| child.explains(line));
-            let lines = Vec::from_iter(self.message.lines().filter(|line| !is_pointer(line)));
+            // An owner's message often only names a child, whose own message is more useful.
+            let names_a_child = |line: &&str| self.children.iter().any(|child| child.explains(line));
+            let lines: Vec<_> = self.message.lines().filter(|line| !names_a_child(line)).collect();
             (!lines.is_empty() || below.is_empty()).then(|| blocker(&self.reason, lines.join("\n")))
+        } else if below.is_empty() {
+            self.difference_from_spec().map(|(reason, message)| blocker(reason, message))
         } else {
-            self.shortfall().filter(|_| below.is_empty()).map(|(reason, message)| blocker(reason, message))
+            None
         };
         own.into_iter().chain(below).collect()
     }
 
     /// Whether `line` is about an object of this subtree that names a blocker itself.
-    pub(super) fn explains(&self, line: &str) -> bool {
+    pub fn explains(&self, line: &str) -> bool {
         let predicate = line.strip_prefix(&format!("{} {}", self.kind, self.name));
         let is_subject = predicate.is_some_and(|predicate| predicate.starts_with([' ', ':']));
         (is_subject && self.is_waiting()) || self.children.iter().any(|child| child.explains(line))
@@ -220,16 +225,20 @@ fn explicit_wait(conditions: &Conditions) -> Option<&Condition> {
 }
 
 /// The object's status, and the condition that explains it.
-fn headline<'a>(role: Role, object: &Object, conditions: &'a Conditions) -> (Status, Option<&'a Condition>) {
+fn main_condition<'a>(
+    role: TreeRole,
+    object: &Object,
+    conditions: &'a Conditions,
+) -> (Status, Option<&'a Condition>) {
     if object.is_deleting() {
-        return (Status::Deleting, conditions.get("Deleting").filter(|condition| condition.is_true()));
+        return (Status::Deleting, conditions.get(DELETING).filter(|condition| condition.is_true()));
     }
-    let available = ("Available", Status::Available, Status::Unavailable);
-    let ready = ("Ready", Status::Ready, Status::NotReady);
+    let available = (AVAILABLE, Status::Available, Status::Unavailable);
+    let ready = (READY, Status::Ready, Status::NotReady);
     let candidates: &[_] = match role {
-        Role::Cluster => &[available],
-        Role::Machine => &[ready],
-        Role::MachineSet => &[("MachinesReady", Status::Ready, Status::NotReady)],
+        TreeRole::Cluster => &[available],
+        TreeRole::Machine => &[ready],
+        TreeRole::MachineSet => &[(MACHINES_READY, Status::Ready, Status::NotReady)],
         _ => &[available, ready],
     };
     let reported = candidates.iter().find_map(|&(type_, good, bad)| {

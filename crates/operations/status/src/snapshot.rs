@@ -7,17 +7,17 @@ use keelwright_object::{ApiObject, Key, Object, Resource};
 
 /// A kind at whichever version.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct GroupKind {
-    pub(crate) group: String,
-    pub(crate) kind: String,
+pub struct GroupKind {
+    pub group: String,
+    pub kind: String,
 }
 
 impl GroupKind {
-    pub(crate) fn new(group: &str, kind: &str) -> Self {
+    pub fn new(group: &str, kind: &str) -> Self {
         Self { group: group.into(), kind: kind.into() }
     }
 
-    pub(crate) fn core(kind: &str) -> Self {
+    pub fn core(kind: &str) -> Self {
         Self::new("cluster.x-k8s.io", kind)
     }
 }
@@ -35,26 +35,26 @@ impl From<&ContractRef> for GroupKind {
 }
 
 #[derive(Default)]
-pub(crate) struct Snapshot(BTreeMap<GroupKind, BTreeMap<Key, Object>>);
+pub struct Snapshot(BTreeMap<GroupKind, BTreeMap<Key, Object>>);
 
 impl Snapshot {
-    pub(crate) fn get(&self, kind: &GroupKind, key: &Key) -> Option<&Object> {
+    pub fn get(&self, kind: &GroupKind, key: &Key) -> Option<&Object> {
         self.0.get(kind)?.get(key)
     }
 
-    pub(crate) fn of_kind(&self, kind: &GroupKind) -> impl Iterator<Item = &Object> + use<'_> {
+    pub fn of_kind(&self, kind: &GroupKind) -> impl Iterator<Item = &Object> + use<'_> {
         self.0.get(kind).into_iter().flat_map(BTreeMap::values)
     }
 
-    pub(crate) fn all(&self) -> impl Iterator<Item = &Object> {
+    pub fn all(&self) -> impl Iterator<Item = &Object> {
         self.0.values().flat_map(BTreeMap::values)
     }
 
-    pub(super) fn clear(&mut self, kind: &GroupKind) {
+    pub fn clear(&mut self, kind: &GroupKind) {
         self.0.remove(kind);
     }
 
-    pub(super) fn remove(&mut self, object: &Object) {
+    pub fn remove(&mut self, object: &Object) {
         self.0.entry((&object.resource).into()).or_default().remove(&object.key());
     }
 }
