@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use keelwright_pki::{Authority, KeyAlgorithm, KeyPair, Leaf, Usage};
 use serde_json::{Value, json};
 
+use crate::component::Component;
 use crate::error::{Error, Result};
 use crate::home::{self, Draft, Home};
-use crate::role::Role;
 
 pub(crate) const CA: &str = "ca";
 /// etcd admits whoever has a certificate from its authority, so no user of the API server may have one.
@@ -31,8 +31,8 @@ const RENEW_BEFORE: Duration = Duration::from_hours(90 * 24);
 /// How far the clock may be set back before new certificates count as not yet valid.
 const CLOCK_SKEW: Duration = Duration::from_mins(5);
 
-pub(crate) fn kubeconfig(home: &Home, role: Role) -> PathBuf {
-    home.pki(role.name(), "kubeconfig")
+pub(crate) fn kubeconfig(home: &Home, component: Component) -> PathBuf {
+    home.pki(component.name(), "kubeconfig")
 }
 
 /// Points the API server at the kubeconfig with which it calls webhooks.
@@ -45,10 +45,10 @@ fn kubeconfigs(home: &Home) -> [(PathBuf, &'static str, Leaf<'static>); 4] {
     let administrator = |path, user| (path, user, administrator(user));
     [
         administrator(home.kubeconfig(), "keelwright-admin"),
-        administrator(kubeconfig(home, Role::Controllers), "keelwright-controller"),
-        administrator(kubeconfig(home, Role::ControllerManager), "system:kube-controller-manager"),
+        administrator(kubeconfig(home, Component::Controllers), "keelwright-controller"),
+        administrator(kubeconfig(home, Component::ControllerManager), "system:kube-controller-manager"),
         // The API server picks the user whose name matches the webhook's host.
-        (kubeconfig(home, Role::ApiServer), "*", client(API_SERVER)),
+        (kubeconfig(home, Component::ApiServer), "*", client(API_SERVER)),
     ]
 }
 
@@ -139,7 +139,7 @@ fn admission_settings(home: &Home) -> String {
     let configuration = json!({
         "apiVersion": api_version,
         "kind": "WebhookAdmissionConfiguration",
-        "kubeConfigFile": kubeconfig(home, Role::ApiServer).to_string_lossy(),
+        "kubeConfigFile": kubeconfig(home, Component::ApiServer).to_string_lossy(),
     });
     let plugins = ["MutatingAdmissionWebhook", "ValidatingAdmissionWebhook"]
         .map(|name| json!({"name": name, "configuration": configuration}));

@@ -20,7 +20,7 @@ impl Home {
         self.0.join("plane.json")
     }
 
-    pub(crate) fn roster(&self) -> PathBuf {
+    pub(crate) fn process_table(&self) -> PathBuf {
         self.0.join("processes.json")
     }
 
@@ -129,7 +129,7 @@ pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
 
 /// Like [`write`], without the wait for the disk: for what means nothing after a reboot.
 pub(crate) fn write_volatile(path: &Path, text: &str) -> Result<()> {
-    Draft::settled_by(path, text, |_| Ok(()))?.rename()
+    Draft::flushed_by(path, text, |_| Ok(()))?.rename()
 }
 
 /// A file's next text, on the disk beside it. Only making one takes space. It is removed unless it is committed.
@@ -140,14 +140,14 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub(crate) fn new(path: &Path, text: &str) -> Result<Self> {
-        Self::settled_by(path, text, File::sync_all)
+        Self::flushed_by(path, text, File::sync_all)
     }
 
-    fn settled_by(path: &Path, text: &str, settle: fn(&File) -> io::Result<()>) -> Result<Self> {
+    fn flushed_by(path: &Path, text: &str, flush: fn(&File) -> io::Result<()>) -> Result<Self> {
         let new = Self { path: path.into(), draft: path.with_added_extension("new") };
         remove(&new.draft)?;
         let mut file = open(&new.draft)?;
-        file.write_all(text.as_bytes()).and_then(|()| settle(&file)).map_err(Error::file("write", path))?;
+        file.write_all(text.as_bytes()).and_then(|()| flush(&file)).map_err(Error::file("write", path))?;
         Ok(new)
     }
 

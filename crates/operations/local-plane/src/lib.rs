@@ -2,30 +2,32 @@
 //! a supervisor in the background.
 //!
 //! Callers and the supervisor share nothing but the plane's folder. `start` writes the settings and
-//! launches the supervisor, which reports back through the roster.
+//! launches the supervisor, which reports back through the process table.
 
+mod arguments;
+mod component;
 mod control;
 mod credentials;
 mod error;
 mod etcd;
+mod etcd_version;
 mod home;
 mod https;
 mod kubeconfig;
 mod lock;
 mod logs;
+mod maintenance;
 mod ports;
 mod probe;
 mod problem;
 mod process;
+mod process_table;
 mod programs;
-mod role;
-mod roster;
 mod settings;
 mod status;
 mod storage;
 mod supervisor;
 mod upgrade;
-mod upkeep;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -39,7 +41,7 @@ pub use storage::Storage;
 
 use crate::error::Result;
 use crate::home::Home;
-use crate::roster::Roster;
+use crate::process_table::ProcessTable;
 
 const HOME_VARIABLE: &str = "KEELWRIGHT_HOME";
 
@@ -78,7 +80,7 @@ impl Plane {
     }
 
     pub fn is_running(&self) -> bool {
-        Roster::load_live(&self.home).is_some()
+        ProcessTable::load_live(&self.home).is_some()
     }
 
     /// What the supervisor has recorded. It asks no process, and so returns at once.

@@ -25,7 +25,7 @@ impl Ports {
     pub(crate) fn choose(previous: Option<Self>) -> Result<Self> {
         // All stay bound until the end, so that none is picked twice.
         let previous = previous.map_or([0; 4], Self::all);
-        let mut held: [_; 4] = previous.map(|port| bind(port).ok().filter(|_| port != 0));
+        let mut held: [_; 4] = previous.map(|port| if port == 0 { None } else { bind(port).ok() });
         let mut ports = previous;
         for (listener, port) in held.iter_mut().zip(&mut ports).filter(|(listener, _)| listener.is_none()) {
             let (bound, free) = bind_any()?;

@@ -1,4 +1,4 @@
-//! Proofs that a child does its job. Each fails with the reason why it does not yet.
+//! Checks that a child works. Each fails with the reason why it does not yet.
 
 use std::time::Duration;
 
@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::POLL;
+use crate::component::Component;
 use crate::credentials::{CA, SUPERVISOR};
 use crate::error::Result;
 use crate::etcd::Etcd;
 use crate::home::Home;
-use crate::https::{Verdict, client, send, succeed};
+use crate::https::{CallError, CallResult, client, send, succeed};
 use crate::ports::{self, Ports};
-use crate::role::Role;
 
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
@@ -39,37 +39,37 @@ impl Probes {
     }
 
     /// Returns once the child works. Until then it reports each reason why not.
-    pub(crate) async fn until_ready(&self, role: Role, report: impl Fn(String)) {
-        match role {
-            Role::Etcd => retry(async || self.etcd.serves().await, &report).await,
-            Role::ApiServer => retry(async || self.api_server_is_ready().await, &report).await,
-            Role::Controllers => retry(async || self.webhooks_answer().await, &report).await,
-            Role::ControllerManager => {
-                retry(async || self.leave_garbage().await, &report).await;
+    pub(crate) async fn until_ready(&self, component: Component, report: impl Fn(String)) {
+        match component {
+            Component::Etcd => retry(async || self.etcd.serves().await, &report).await,
+            Component::ApiServer => retry(async || self.api_server_is_ready().await, &report).await,
+            Component::Controllers => retry(async || self.webhooks_answer().await, &report).await,
+            Component::ControllerManager => {
+                retry(async || self.create_garbage().await, &report).await;
                 retry(async || self.garbage_is_gone().await, &report).await;
             }
         }
     }
 
     /// Whether a child that was ready still does its job. The controller manager has no port to ask.
-    pub(crate) async fn still_works(&self, role: Role) -> Verdict {
-        match role {
-            Role::Etcd => self.etcd.is_healthy().await,
-            Role::ApiServer => self.api_server_is_ready().await,
-            Role::Controllers => self.webhooks_answer().await,
-            Role::ControllerManager => Ok(()),
+    pub(crate) async fn still_works(&self, component: Component) -> CallResult {
+        match component {
+            Component::Etcd => self.etcd.is_healthy().await,
+            Component::ApiServer => self.api_server_is_ready().await,
+            Component::Controllers => self.webhooks_answer().await,
+            Component::ControllerManager => Ok(()),
         }
     }
 
     /// Returns if a child with a port has stopped answering altogether. The requests need
     /// neither the disk nor another child, and any answer will do.
-    pub(crate) async fn until_frozen(&self, role: Role) {
-        let ping = || match role {
-            Role::Etcd => Some(self.etcd.get("version")),
-            Role::ApiServer => Some(self.api.get(self.url("livez/ping"))),
+    pub(crate) async fn until_frozen(&self, component: Component) {
+        let ping = || match component {
+            Component::Etcd => Some(self.etcd.get("version")),
+            Component::ApiServer => Some(self.api.get(self.url("livez/ping"))),
             // We do not know the webhooks' authority, but only a live server gets far enough to be refused.
-            Role::Controllers => Some(self.api.get(ports::url(self.ports.webhooks))),
-            Role::ControllerManager => None,
+            Component::Controllers => Some(self.api.get(ports::url(self.ports.webhooks))),
+            Component::ControllerManager => None,
         };
         until_silent(async || match ping() {
             Some(ping) => ping.send().await.is_err_and(|error| error.is_timeout()),
@@ -78,14 +78,14 @@ impl Probes {
         .await;
     }
 
-    async fn api_server_is_ready(&self) -> Verdict {
+    async fn api_server_is_ready(&self) -> CallResult {
         succeed(self.api.get(self.url("readyz"))).await.map(drop)
     }
 
     /// The webhooks are registered after the CRDs are established, so a defaulted Machine proves both.
     ///
     /// This applies rather than creates, because the API server holds back creates of a new kind for two seconds.
-    pub(crate) async fn webhooks_answer(&self) -> Verdict {
+    pub(crate) async fn webhooks_answer(&self) -> CallResult {
         let machine = json!({
             "apiVersion": "cluster.x-k8s.io/v1beta2",
             "kind": "Machine",
@@ -97,14 +97,14 @@ impl Probes {
             },
         });
         let answer = succeed(self.apply(MACHINES, "&dryRun=All", &machine)).await?;
-        let answer: Value = serde_json::from_str(&answer).map_err(|error| error.to_string())?;
+        let answer: Value = serde_json::from_str(&answer)?;
         match answer.pointer("/metadata/labels/cluster.x-k8s.io~1cluster-name") {
             Some(_) => Ok(()),
-            None => Err("no webhook sets the defaults of a Machine".into()),
+            None => Err(CallError::NoDefaults),
         }
     }
 
-    async fn leave_garbage(&self) -> Verdict {
+    async fn create_garbage(&self) -> CallResult {
         let absent_owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "absent", "uid": NAME});
         let garbage = json!({
             "apiVersion": "v1",
@@ -114,10 +114,10 @@ impl Probes {
         succeed(self.apply(CONFIG_MAPS, "", &garbage)).await.map(drop)
     }
 
-    async fn garbage_is_gone(&self) -> Verdict {
+    async fn garbage_is_gone(&self) -> CallResult {
         match send(self.api.get(self.url(&format!("{CONFIG_MAPS}/{NAME}")))).await? {
             (StatusCode::NOT_FOUND, _) => Ok(()),
-            _ => Err("the garbage collector has not begun".into()),
+            _ => Err(CallError::NoGarbageCollector),
         }
     }
 
@@ -132,10 +132,10 @@ impl Probes {
 }
 
 /// Pauses for a small share of the time so far: success is seen at once, and lasting failure costs little.
-async fn retry(probe: impl AsyncFn() -> Verdict, report: &impl Fn(String)) {
+async fn retry(probe: impl AsyncFn() -> CallResult, report: &impl Fn(String)) {
     let began = Instant::now();
     while let Err(reason) = probe().await {
-        report(reason);
+        report(reason.to_string());
         sleep((began.elapsed() / 30).clamp(POLL, MAX_PAUSE)).await;
     }
 }

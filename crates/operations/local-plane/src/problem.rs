@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
+use crate::error::Error;
 use crate::storage::{Storage, mebibytes, wanted_disk};
 
 /// A running plane renews its certificates a month before this.
@@ -30,7 +31,7 @@ impl Problem {
     pub(crate) fn of_etcd(storage: Storage, is_supervised: bool) -> Option<Self> {
         let state = if storage.full {
             "full and refuses writes"
-        } else if storage.is_crowded() {
+        } else if storage.is_nearly_full() {
             "nearly full"
         } else {
             return None;
@@ -59,14 +60,14 @@ impl Problem {
     }
 
     /// From the earliest end among the certificates, or the reason why one cannot be used.
-    pub(crate) fn of_certificates(expiry: Result<Timestamp, String>, now: Timestamp) -> Option<Self> {
+    pub(crate) fn of_certificates(expiry: Result<Timestamp, &Error>, now: Timestamp) -> Option<Self> {
         let problem = match expiry {
             Ok(expiry) if expiry < now => format!("Its certificates ended at {expiry}"),
             Ok(expiry) if expiry.duration_since(now) < CERTIFICATE_NOTICE => {
                 format!("Its certificates end at {expiry}")
             }
             Ok(_) => return None,
-            Err(cause) => format!("One of its certificates cannot be used: {cause}"),
+            Err(cause) => format!("One of its certificates cannot be used: {}", Error::describe(cause)),
         };
         let remedy = format!("{START}, which issues new ones and keeps all data");
         Some(Self { subject: Subject::Certificates, problem, remedy })

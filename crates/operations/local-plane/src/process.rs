@@ -38,7 +38,9 @@ impl Process {
     }
 
     pub(crate) fn signal(self, signal: Signal) {
-        if let Some(pid) = self.pid.try_into().ok().and_then(Pid::from_raw).filter(|_| self.is_alive()) {
+        if self.is_alive()
+            && let Some(pid) = self.pid.try_into().ok().and_then(Pid::from_raw)
+        {
             // It may have ended just now; callers look at the effect.
             let _ = kill_process(pid, signal);
         }
@@ -46,14 +48,14 @@ impl Process {
 
     /// Asks the process to end, and kills it after `grace`.
     pub(crate) async fn stop(self, grace: Duration) -> Result<()> {
-        for (signal, patience) in [(Signal::TERM, grace), (Signal::KILL, KILL_TIMEOUT)] {
+        for (signal, limit) in [(Signal::TERM, grace), (Signal::KILL, KILL_TIMEOUT)] {
             self.signal(signal);
             let ended = async {
                 while self.is_alive() {
                     sleep(POLL).await;
                 }
             };
-            if timeout(patience, ended).await.is_ok() {
+            if timeout(limit, ended).await.is_ok() {
                 return Ok(());
             }
         }
@@ -70,7 +72,7 @@ pub(crate) mod tests {
     use super::*;
 
     /// A shell that has run `prelude`, and ends with status 0 when it is waited for.
-    pub(crate) fn idler(prelude: &str) -> (Child, Process) {
+    pub(crate) fn idle_shell(prelude: &str) -> (Child, Process) {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", &format!("{prelude}; echo; read line; exit 0")]);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -82,7 +84,7 @@ pub(crate) mod tests {
     #[tokio::test]
     async fn a_process_that_ignores_the_request_to_end_is_killed() {
         for (prelude, signal) in [("true", Signal::TERM), ("trap '' TERM", Signal::KILL)] {
-            let (mut child, process) = idler(prelude);
+            let (mut child, process) = idle_shell(prelude);
             process.stop(POLL).await.unwrap();
             assert_eq!(child.wait().unwrap().signal(), Some(signal.as_raw()));
         }
@@ -90,14 +92,14 @@ pub(crate) mod tests {
 
     #[tokio::test]
     async fn a_process_that_inherited_the_pid_is_left_alone() {
-        let (mut child, process) = idler("true");
+        let (mut child, process) = idle_shell("true");
         Process { started: process.started - 1, ..process }.stop(POLL).await.unwrap();
         assert!(child.wait().unwrap().success());
     }
 
     #[test]
     fn a_name_that_looks_like_more_fields_does_not_confuse() {
-        let (mut child, process) = idler("printf ') Z 1 (' > /proc/$$/comm");
+        let (mut child, process) = idle_shell("printf ') Z 1 (' > /proc/$$/comm");
         assert!(process.started >= Process::find(std::process::id()).unwrap().started);
         child.wait().unwrap();
         assert!(!process.is_alive());

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use keelwright_downloads::{Cache, DEFAULT_KUBERNETES_VERSION, ETCD, kubernetes};
 use serde::{Deserialize, Serialize};
 
+use crate::component::Component;
 use crate::error::{Error, Result};
-use crate::role::Role;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -46,22 +46,23 @@ impl Programs {
 
     /// The same programs, once those that have gone from the cache are back.
     pub(crate) async fn restored(mut self) -> Result<Self> {
-        if self.downloaded && !Role::ALL.into_iter().all(|role| self.has(role)) {
+        if self.downloaded && !Component::ALL.into_iter().all(|component| self.has(component)) {
             (self.etcd, self.kubernetes) = download().await?;
         }
         self.complete()
     }
 
     fn complete(self) -> Result<Self> {
-        match Role::ALL.into_iter().find(|role| !self.has(*role)) {
-            Some(Role::Controllers) => Err(Error::MissingExecutable(self.keelwright.path)),
-            Some(role) => Err(Error::MissingProgram(self.path(role))),
+        match Component::ALL.into_iter().find(|component| !self.has(*component)) {
+            Some(Component::Controllers) => Err(Error::MissingExecutable(self.keelwright.path)),
+            Some(component) => Err(Error::MissingProgram(self.path(component))),
             None => Ok(self),
         }
     }
 
-    pub(crate) fn has(&self, role: Role) -> bool {
-        fs::metadata(self.path(role)).is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 != 0)
+    pub(crate) fn has(&self, component: Component) -> bool {
+        fs::metadata(self.path(component))
+            .is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 != 0)
     }
 
     /// Whether a plane that runs these will do for a caller who asks for `binaries`, or for none in particular.
@@ -70,11 +71,11 @@ impl Programs {
             && Executable::current().is_ok_and(|current| current == self.keelwright)
     }
 
-    pub(crate) fn path(&self, role: Role) -> PathBuf {
-        match role {
-            Role::Etcd => self.etcd.join(role.name()),
-            Role::ApiServer | Role::ControllerManager => self.kubernetes.join(role.name()),
-            Role::Controllers => self.keelwright().into(),
+    pub(crate) fn path(&self, component: Component) -> PathBuf {
+        match component {
+            Component::Etcd => self.etcd.join(component.name()),
+            Component::ApiServer | Component::ControllerManager => self.kubernetes.join(component.name()),
+            Component::Controllers => self.keelwright().into(),
         }
     }
 

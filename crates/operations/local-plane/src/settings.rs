@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::etcd_version::EtcdVersion;
 use crate::home::{self, Home};
 use crate::ports::Ports;
 use crate::programs::Programs;
-use crate::upgrade::EtcdVersion;
 
 /// The version of the whole folder. Raise it for any change that an older Keelwright would misread.
 ///

@@ -1,15 +1,17 @@
+//! The plane's state, as recorded and as the processes report it.
+
 use std::path::PathBuf;
 
 use futures::future::join_all;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::component::Component;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::probe::Probes;
 use crate::problem::Problem;
-use crate::role::Role;
-use crate::roster::Roster;
+use crate::process_table::ProcessTable;
 use crate::settings::Settings;
 use crate::storage::Storage;
 use crate::{credentials, ports};
@@ -68,26 +70,29 @@ impl Examination {
         let probes = Probes::new(home, settings.ports).map_err(|error| Error::describe(&error));
         // The port of a process that has ended may be anyone's by now.
         let etcd_runs =
-            status.children.iter().any(|child| child.name == Role::Etcd.name() && child.pid.is_some());
+            status.children.iter().any(|child| child.name == Component::Etcd.name() && child.pid.is_some());
         let measure = async {
-            let etcd = &probes.as_ref().ok().filter(|_| etcd_runs)?.etcd;
+            if !etcd_runs {
+                return None;
+            }
+            let etcd = &probes.as_ref().ok()?.etcd;
             Some(etcd.storage(etcd.quota().await.ok()?).await.ok()?.0)
         };
-        let ready = Role::ALL.into_iter().zip(&mut status.children).filter(|(_, child)| child.ready);
-        let ask = ready.map(async |(role, child)| {
-            let verdict = match &probes {
-                Ok(probes) => probes.still_works(role).await,
-                Err(reason) => Err(format!("it cannot be asked: {reason}")),
+        let ready = Component::ALL.into_iter().zip(&mut status.children).filter(|(_, child)| child.ready);
+        let ask = ready.map(async |(component, child)| {
+            child.problem = match &probes {
+                Ok(probes) => probes.still_works(component).await.err().map(|error| error.to_string()),
+                Err(reason) => Some(format!("it cannot be asked: {reason}")),
             };
-            (child.ready, child.problem) = (verdict.is_ok(), verdict.err());
+            child.ready = child.problem.is_none();
         });
         let (storage, _) = tokio::join!(measure, join_all(ask));
 
-        let expiry = credentials::expiry(home).map_err(|error| Error::describe(&error));
+        let expiry = credentials::expiry(home);
         let problems = [
             storage.and_then(|storage| Problem::of_etcd(storage, status.running)),
             Problem::of_disk(home.free_space()?, storage),
-            Problem::of_certificates(expiry.clone(), Timestamp::now()),
+            Problem::of_certificates(expiry.as_ref().copied(), Timestamp::now()),
         ];
         Ok(Self {
             status,
@@ -99,7 +104,7 @@ impl Examination {
 
     /// Whether the API server is ready, which it also is while etcd is full.
     pub fn serves_reads(&self) -> bool {
-        self.status.children.iter().any(|child| child.name == Role::ApiServer.name() && child.ready)
+        self.status.children.iter().any(|child| child.name == Component::ApiServer.name() && child.ready)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -111,29 +116,32 @@ impl Examination {
 impl Status {
     pub(crate) fn read(home: &Home) -> Result<Self> {
         let settings = Settings::load(home)?;
-        let roster = Roster::load(home);
-        let supervised = roster.as_ref().filter(|roster| roster.supervisor.is_alive());
-        let child_status = |role: Role| {
-            let child =
-                roster.as_ref().and_then(|roster| roster.children.get(&role)).cloned().unwrap_or_default();
+        let process_table = ProcessTable::load(home);
+        let supervised = process_table.as_ref().filter(|process_table| process_table.supervisor.is_alive());
+        let child_status = |component: Component| {
+            let child = process_table
+                .as_ref()
+                .and_then(|process_table| process_table.children.get(&component))
+                .cloned()
+                .unwrap_or_default();
             ChildStatus {
-                name: role.name(),
+                name: component.name(),
                 pid: child.live_pid(),
                 ready: child.is_ready(),
                 restarts: child.restarts,
                 problem: child.failure.or(child.blocker),
-                log: home.log(role.name()),
+                log: home.log(component.name()),
             }
         };
         Ok(Self {
             running: supervised.is_some(),
-            controllers: supervised.is_some_and(|roster| roster.controllers),
+            controllers: supervised.is_some_and(|process_table| process_table.controllers),
             without: settings.as_ref().map(|settings| settings.without.clone()).unwrap_or_default(),
             home: home.0.clone(),
             kubeconfig: home.kubeconfig(),
             server: settings.map(|settings| ports::url(settings.ports.api_server)),
-            supervisor_pid: supervised.map(|roster| roster.supervisor.pid),
-            children: Role::ALL.map(child_status).into(),
+            supervisor_pid: supervised.map(|process_table| process_table.supervisor.pid),
+            children: Component::ALL.map(child_status).into(),
         })
     }
 }

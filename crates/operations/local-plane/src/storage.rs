@@ -8,7 +8,7 @@ const MIB: u64 = 1 << 20;
 /// Room for two of etcd's log files, which it must be able to write at any time.
 const LOG_ROOM: u64 = 128 * MIB;
 /// Watches resume from etcd's history, so a burst of writes alone is no reason to drop it.
-const CROWDED_PATIENCE: Duration = Duration::from_mins(1);
+const COMPACTION_DELAY: Duration = Duration::from_mins(1);
 
 /// etcd's database, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -24,13 +24,13 @@ pub struct Storage {
 }
 
 impl Storage {
-    pub(crate) fn is_crowded(self) -> bool {
+    pub(crate) fn is_nearly_full(self) -> bool {
         self.in_use >= self.share(80)
     }
 
     /// The API server compacts every five minutes, but that takes a write, which a full etcd refuses.
-    pub(crate) fn needs_compaction(self, crowded_for: Duration) -> bool {
-        self.full || self.is_crowded() && crowded_for >= CROWDED_PATIENCE
+    pub(crate) fn needs_compaction(self, nearly_full_for: Duration) -> bool {
+        self.full || self.is_nearly_full() && nearly_full_for >= COMPACTION_DELAY
     }
 
     /// etcd counts freed pages only as it writes, so a full one does not show what a compaction has gained.
@@ -69,7 +69,7 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn history_is_dropped_when_etcd_is_full_or_stays_crowded() {
+    fn history_is_dropped_when_etcd_is_full_or_stays_nearly_full() {
         for (storage, seconds, expected) in [
             (storage(100, 100, true), 0, true),
             (storage(85, 85, false), 59, false),
@@ -98,7 +98,7 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn a_full_etcd_that_is_no_longer_crowded_always_has_a_next_step() {
+    fn a_full_etcd_that_is_no_longer_nearly_full_always_has_a_next_step() {
         for size in 0..=101 {
             for in_use in 0..=size.min(79) {
                 let storage = storage(size, in_use, true);

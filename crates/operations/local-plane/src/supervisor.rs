@@ -12,26 +12,26 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use crate::component::Component;
 use crate::error::{Error, Result};
 use crate::home::{self, Home};
 use crate::lock::{self, Lock};
 use crate::logs::{self, note};
+use crate::maintenance::Maintenance;
 use crate::probe::Probes;
 use crate::process::Process;
-use crate::role::Role;
-use crate::roster::{CHILD_GRACE, Child, Roster};
+use crate::process_table::{CHILD_GRACE, Child, ProcessTable};
 use crate::settings::Settings;
-use crate::upkeep::Upkeep;
 use crate::{credentials, ports};
 
 const MIN_BACK_OFF: Duration = Duration::from_millis(100);
 /// A child that has lived longer than this is restarted after the minimum again.
 const MAX_BACK_OFF: Duration = Duration::from_secs(10);
-const HOUSEKEEPING: Duration = Duration::from_secs(2);
-/// Between looks at etcd's storage, and at the certificates.
-pub(crate) const UPKEEP: Duration = Duration::from_secs(5);
+const LOG_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// Between checks of etcd's storage, and at the certificates.
+pub(crate) const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Holds a child back until it is in the roster. If the supervisor dies first, the pipe closes and the
+/// Holds a child back until it is in the process table. If the supervisor dies first, the pipe closes and the
 /// program never runs, so there can be no orphan that nobody knows of.
 const GATE: &str = r#"read -r go && exec "$@""#;
 
@@ -45,29 +45,29 @@ pub(crate) async fn run(home: &Home) -> Result<()> {
     let mut settings = Settings::load(home)?.ok_or_else(|| Error::NeverStarted(home.0.clone()))?;
     let lock_path = home.lock(lock::SUPERVISOR);
     let lock = Lock::try_take(&lock_path)?.ok_or(Error::Supervised(lock_path))?;
-    Roster::clear(home).await?;
+    ProcessTable::clear(home).await?;
     let process = identify(Some(std::process::id()))?;
-    Roster::new(home, process, settings.controllers)?.save(home)?;
+    ProcessTable::new(home, process, settings.controllers)?.save(home)?;
 
-    // Each turn runs the children with one set of certificates.
+    // Each iteration runs the children with one set of certificates.
     loop {
         let supervisor = Supervisor {
             home,
             probes: Probes::new(home, settings.ports)?,
-            roster: watch::Sender::new(Roster::new(home, process, settings.controllers)?),
+            process_table: watch::Sender::new(ProcessTable::new(home, process, settings.controllers)?),
             settings: watch::Sender::new(settings),
         };
         let renewal = tokio::select! {
-            _ = futures::future::join_all(Role::ALL.map(|role| supervisor.keep_running(role))) => None,
+            _ = futures::future::join_all(Component::ALL.map(|component| supervisor.keep_running(component))) => None,
             () = supervisor.follow_settings(&mut reload) => None,
-            () = supervisor.keep_house(&lock) => None,
-            turn = supervisor.renew_certificates() => Some(turn),
+            () = supervisor.rotate_logs_until_moved(&lock) => None,
+            control_lock = supervisor.renew_certificates() => Some(control_lock),
             _ = terminate.recv() => None,
             _ = interrupt.recv() => None,
         };
         note(if renewal.is_some() { "restarting the children with new certificates" } else { "stopping" });
-        let roster = supervisor.roster.borrow().clone();
-        roster.stop_children().await?;
+        let process_table = supervisor.process_table.borrow().clone();
+        process_table.stop_children().await?;
         if renewal.is_none() {
             return Ok(());
         }
@@ -79,19 +79,20 @@ struct Supervisor<'a> {
     home: &'a Home,
     probes: Probes,
     settings: watch::Sender<Settings>,
-    roster: watch::Sender<Roster>,
+    process_table: watch::Sender<ProcessTable>,
 }
 
 impl Supervisor<'_> {
-    async fn keep_running(&self, role: Role) {
+    async fn keep_running(&self, component: Component) {
         let mut back_off = MIN_BACK_OFF;
         loop {
-            let earlier_are_ready =
-                |roster: &Roster| roster.children.range(..role).all(|(_, child)| child.ready);
-            let _ = self.roster.subscribe().wait_for(earlier_are_ready).await;
+            let earlier_are_ready = |process_table: &ProcessTable| {
+                process_table.children.range(..component).all(|(_, child)| child.ready)
+            };
+            let _ = self.process_table.subscribe().wait_for(earlier_are_ready).await;
 
             let began = Instant::now();
-            let outcome = match self.run_once(role).await {
+            let outcome = match self.run_once(component).await {
                 Ok(Some(outcome)) => outcome,
                 Ok(None) => continue,
                 Err(error) => format!("could not run: {}", Error::describe(&error)),
@@ -99,8 +100,8 @@ impl Supervisor<'_> {
             if began.elapsed() > MAX_BACK_OFF {
                 back_off = MIN_BACK_OFF;
             }
-            note(&format!("{} {outcome}; restarting it in {back_off:?}", role.name()));
-            self.record(role, |child| {
+            note(&format!("{} {outcome}; restarting it in {back_off:?}", component.name()));
+            self.record(component, |child| {
                 let failure = (!child.ready).then_some(outcome);
                 *child = Child { restarts: child.restarts.saturating_add(1), failure, ..Child::default() };
             });
@@ -110,39 +111,44 @@ impl Supervisor<'_> {
     }
 
     /// Runs the child until it fails, and says how; or (`None`) until new settings call for another command line.
-    async fn run_once(&self, role: Role) -> Result<Option<String>> {
-        if !self.settings.borrow().programs.has(role) {
+    async fn run_once(&self, component: Component) -> Result<Option<String>> {
+        if !self.settings.borrow().programs.has(component) {
             self.restore_programs().await?;
         }
         let settings = self.settings.borrow().clone();
-        let (mut child, process) = self.spawn(role, &settings).await?;
-        note(&format!("started {} as pid {}", role.name(), process.pid));
+        let (mut child, process) = self.spawn(component, &settings).await?;
+        note(&format!("started {} as pid {}", component.name(), process.pid));
 
         let outdated = async {
-            let arguments = role.arguments(self.home, &settings);
-            let _ =
-                self.settings.subscribe().wait_for(|new| role.arguments(self.home, new) != arguments).await;
+            let arguments = component.arguments(self.home, &settings);
+            let _ = self
+                .settings
+                .subscribe()
+                .wait_for(|new| component.arguments(self.home, new) != arguments)
+                .await;
         };
         let probe = async {
             self.probes
-                .until_ready(role, |reason| self.record(role, |child| child.blocker = Some(reason)))
+                .until_ready(component, |reason| self.record(component, |child| child.blocker = Some(reason)))
                 .await;
             let become_ready = |blocker| {
-                note(&format!("{} is ready", role.name()));
-                self.record(role, |child| {
-                    (child.ready, child.blocker, child.failure) = (true, blocker, None)
+                note(&format!("{} is ready", component.name()));
+                self.record(component, |child| {
+                    child.ready = true;
+                    child.blocker = blocker;
+                    child.failure = None;
                 });
             };
             let serve = async {
-                match role {
-                    Role::Etcd => self.keep_storage(become_ready).await,
+                match component {
+                    Component::Etcd => self.maintain_storage(become_ready).await,
                     _ => become_ready(None),
                 }
                 std::future::pending::<()>().await;
             };
             tokio::select! {
                 () = serve => {}
-                () = self.probes.until_frozen(role) => {}
+                () = self.probes.until_frozen(component) => {}
             }
         };
         tokio::select! {
@@ -152,7 +158,7 @@ impl Supervisor<'_> {
                 Ok(Some("stopped answering".into()))
             }
             () = outdated => {
-                self.record(role, |child| child.ready = false);
+                self.record(component, |child| child.ready = false);
                 process.stop(CHILD_GRACE).await?;
                 Ok(None)
             }
@@ -160,13 +166,18 @@ impl Supervisor<'_> {
     }
 
     /// etcd becomes ready after the first round, so that the API server finds room if any can be made.
-    async fn keep_storage(&self, become_ready: impl FnOnce(Option<String>)) {
-        let mut upkeep = Upkeep::new(self.home, &self.probes.etcd);
-        let (mut become_ready, mut blocker, mut last_failure) = (Some(become_ready), None, None);
+    async fn maintain_storage(&self, become_ready: impl FnOnce(Option<String>)) {
+        let mut maintenance = Maintenance::new(self.home, &self.probes.etcd);
+        let mut become_ready = Some(become_ready);
+        let mut blocker = None;
+        let mut last_failure = None;
         loop {
             let began = Instant::now();
-            match upkeep.round().await {
-                Ok(problem) => (blocker, last_failure) = (problem.map(|problem| problem.to_string()), None),
+            match maintenance.round().await.map_err(|error| error.to_string()) {
+                Ok(problem) => {
+                    blocker = problem.map(|problem| problem.to_string());
+                    last_failure = None;
+                }
                 Err(reason) if last_failure.as_ref() == Some(&reason) => {}
                 Err(reason) => {
                     note(&format!("cannot look after etcd's storage: {}", last_failure.insert(reason)))
@@ -174,10 +185,10 @@ impl Supervisor<'_> {
             }
             match become_ready.take() {
                 Some(become_ready) => become_ready(blocker.clone()),
-                None => self.record(Role::Etcd, |child| child.blocker = blocker.clone()),
+                None => self.record(Component::Etcd, |child| child.blocker = blocker.clone()),
             }
             // etcd answers nothing while it is defragmented, so it gets at least as long to do its job.
-            sleep(UPKEEP.max(began.elapsed())).await;
+            sleep(MAINTENANCE_INTERVAL.max(began.elapsed())).await;
         }
     }
 
@@ -185,14 +196,14 @@ impl Supervisor<'_> {
     async fn renew_certificates(&self) -> Lock {
         let mut was_due = false;
         loop {
-            sleep(UPKEEP).await;
-            // One look is not enough: the folder may be in the middle of its deletion.
+            sleep(MAINTENANCE_INTERVAL).await;
+            // One check is not enough: the folder may be in the middle of its deletion.
             let is_due = !credentials::are_current(self.home);
             if is_due
                 && was_due
-                && let Some(turn) = tolerate(self.try_renewal().await).flatten()
+                && let Some(control_lock) = log_failure(self.try_renewal().await).flatten()
             {
-                return turn;
+                return control_lock;
             }
             was_due = is_due;
         }
@@ -201,10 +212,10 @@ impl Supervisor<'_> {
     async fn try_renewal(&self) -> Result<Option<Lock>> {
         // No child that works is stopped unless it can be started again.
         self.restore_programs().await?;
-        let Some(turn) = Lock::try_take(&self.home.lock(lock::CONTROL))? else { return Ok(None) };
+        let Some(control_lock) = Lock::try_take(&self.home.lock(lock::CONTROL))? else { return Ok(None) };
         let server = ports::url(self.settings.borrow().ports.api_server);
         credentials::issue(self.home, &server)?;
-        Ok(Some(turn))
+        Ok(Some(control_lock))
     }
 
     async fn restore_programs(&self) -> Result<()> {
@@ -214,26 +225,31 @@ impl Supervisor<'_> {
         Ok(())
     }
 
-    async fn spawn(&self, role: Role, settings: &Settings) -> Result<(tokio::process::Child, Process)> {
-        let log = self.home.log(role.name());
+    async fn spawn(
+        &self,
+        component: Component,
+        settings: &Settings,
+    ) -> Result<(tokio::process::Child, Process)> {
+        let log = self.home.log(component.name());
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", GATE, role.name()]).arg(settings.programs.path(role));
-        command.args(role.arguments(self.home, settings));
+        command.args(["-c", GATE, component.name()]).arg(settings.programs.path(component));
+        command.args(component.arguments(self.home, settings));
         command.stdin(Stdio::piped()).stdout(home::open(&log)?).stderr(home::open(&log)?);
-        if !role.inherits_environment() {
+        if !component.inherits_environment() {
             command.env_clear();
         }
         let mut child = command.spawn().map_err(Error::system("start /bin/sh"))?;
 
         let process = identify(child.id())?;
-        self.roster.send_modify(|roster| {
-            roster.children.entry(role).or_default().process = Some(process);
-            if role == Role::Controllers {
-                (roster.controllers, roster.without) = (settings.controllers, settings.without.clone());
-                roster.flags.clone_from(&settings.flags);
+        self.process_table.send_modify(|process_table| {
+            process_table.children.entry(component).or_default().process = Some(process);
+            if component == Component::Controllers {
+                process_table.controllers = settings.controllers;
+                process_table.without.clone_from(&settings.without);
+                process_table.flags.clone_from(&settings.flags);
             }
         });
-        self.roster.borrow().save(self.home)?;
+        self.process_table.borrow().save(self.home)?;
         if let Some(mut gate) = child.stdin.take() {
             gate.write_all(b"\n").await.map_err(Error::system("release it"))?;
         }
@@ -241,34 +257,34 @@ impl Supervisor<'_> {
     }
 
     /// Changes a child's entry. The plane carries on if the file cannot be written.
-    fn record(&self, role: Role, change: impl FnOnce(&mut Child)) {
-        let changed = self.roster.send_if_modified(|roster| {
-            let child = roster.children.entry(role).or_default();
+    fn record(&self, component: Component, change: impl FnOnce(&mut Child)) {
+        let changed = self.process_table.send_if_modified(|process_table| {
+            let child = process_table.children.entry(component).or_default();
             let before = child.clone();
             change(child);
             *child != before
         });
         if changed {
-            tolerate(self.roster.borrow().save(self.home));
+            log_failure(self.process_table.borrow().save(self.home));
         }
     }
 
     async fn follow_settings(&self, reload: &mut Signal) {
         while reload.recv().await.is_some() {
-            if let Some(settings) = tolerate(Settings::load(self.home)).flatten() {
+            if let Some(settings) = log_failure(Settings::load(self.home)).flatten() {
                 self.settings.send_replace(settings);
             }
         }
     }
 
-    /// Bounds the logs. Returns if the folder is deleted or moved. The children would go on writing to its old
+    /// Rotates the logs. Returns if the folder is deleted or moved. The children would go on writing to its old
     /// path, which may be another plane's by then.
-    async fn keep_house(&self, lock: &Lock) {
+    async fn rotate_logs_until_moved(&self, lock: &Lock) {
         while !lock.has_left(&self.home.lock(lock::SUPERVISOR)) {
-            for name in Role::ALL.map(Role::name).into_iter().chain([logs::SUPERVISOR]) {
-                tolerate(logs::rotate(&self.home.log(name)));
+            for name in Component::ALL.map(Component::name).into_iter().chain([logs::SUPERVISOR]) {
+                log_failure(logs::rotate(&self.home.log(name)));
             }
-            sleep(HOUSEKEEPING).await;
+            sleep(LOG_CHECK_INTERVAL).await;
         }
         note("the plane's folder was deleted or moved");
     }
@@ -279,6 +295,6 @@ fn identify(pid: Option<u32>) -> Result<Process> {
         .ok_or_else(|| Error::system("find a process in /proc")(io::ErrorKind::NotFound.into()))
 }
 
-fn tolerate<T>(result: Result<T>) -> Option<T> {
+fn log_failure<T>(result: Result<T>) -> Option<T> {
     result.inspect_err(|error| note(&Error::describe(error))).ok()
 }

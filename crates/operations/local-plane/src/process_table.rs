@@ -1,4 +1,4 @@
-//! The supervisor's account of its processes, which outlives it so that its orphans can be found.
+//! The supervisor's record of its processes. It outlives the supervisor, so that its orphans can be found.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,17 +8,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::component::Component;
 use crate::error::{Error, Result};
 use crate::home::{self, Home};
 use crate::process::Process;
-use crate::role::Role;
 
 /// Short, because every child is safe to kill.
 pub(crate) const CHILD_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Roster {
-    scope: Scope,
+pub(crate) struct ProcessTable {
+    scope: BootAndFolder,
     pub(crate) supervisor: Process,
     /// The settings that the child which serves the webhooks was started with.
     pub(crate) controllers: bool,
@@ -26,12 +26,12 @@ pub(crate) struct Roster {
     pub(crate) without: Vec<String>,
     #[serde(default)]
     pub(crate) flags: BTreeMap<String, String>,
-    pub(crate) children: BTreeMap<Role, Child>,
+    pub(crate) children: BTreeMap<Component, Child>,
 }
 
-/// A roster from before a reboot, or in a copy of the folder, describes processes that are not ours.
+/// A process table from before a reboot, or in a copy of the folder, describes processes that are not ours.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Scope {
+struct BootAndFolder {
     boot: String,
     device: u64,
     inode: u64,
@@ -58,11 +58,11 @@ impl Child {
     }
 }
 
-impl Roster {
+impl ProcessTable {
     pub(crate) fn new(home: &Home, supervisor: Process, controllers: bool) -> Result<Self> {
-        let children = Role::ALL.map(|role| (role, Child::default())).into();
+        let children = Component::ALL.map(|component| (component, Child::default())).into();
         Ok(Self {
-            scope: Scope::current(home)?,
+            scope: BootAndFolder::current(home)?,
             supervisor,
             controllers,
             without: Vec::new(),
@@ -73,17 +73,17 @@ impl Roster {
 
     /// Only a power cut can damage the file, and that leaves no process to account for.
     pub(crate) fn load(home: &Home) -> Option<Self> {
-        let roster: Self = serde_json::from_slice(&fs::read(home.roster()).ok()?).ok()?;
-        (roster.scope == Scope::current(home).ok()?).then_some(roster)
+        let process_table: Self = serde_json::from_slice(&fs::read(home.process_table()).ok()?).ok()?;
+        (process_table.scope == BootAndFolder::current(home).ok()?).then_some(process_table)
     }
 
-    /// The roster of a supervisor that is alive.
+    /// The process table of a supervisor that is alive.
     pub(crate) fn load_live(home: &Home) -> Option<Self> {
-        Self::load(home).filter(|roster| roster.supervisor.is_alive())
+        Self::load(home).filter(|process_table| process_table.supervisor.is_alive())
     }
 
     pub(crate) fn save(&self, home: &Home) -> Result<()> {
-        let path = home.roster();
+        let path = home.process_table();
         let text =
             serde_json::to_string_pretty(self).map_err(|error| Error::file("write", &path)(error.into()))?;
         home::write_volatile(&path, &text)
@@ -99,14 +99,14 @@ impl Roster {
 
     /// Stops what the last supervisor left behind, and forgets it. The caller holds the supervisor's lock.
     pub(crate) async fn clear(home: &Home) -> Result<()> {
-        if let Some(roster) = Self::load(home) {
-            roster.stop_children().await?;
+        if let Some(process_table) = Self::load(home) {
+            process_table.stop_children().await?;
         }
-        home::remove(&home.roster())
+        home::remove(&home.process_table())
     }
 }
 
-impl Scope {
+impl BootAndFolder {
     fn current(home: &Home) -> Result<Self> {
         let boot_id = Path::new("/proc/sys/kernel/random/boot_id");
         let boot = fs::read_to_string(boot_id).map_err(Error::file("read", boot_id))?;
@@ -119,40 +119,40 @@ impl Scope {
 mod tests {
     use super::*;
     use crate::home::tests::claimed;
-    use crate::process::tests::idler;
+    use crate::process::tests::idle_shell;
 
-    /// Whether an orphan survives `clear`, once `store` has put its roster into the home.
-    async fn orphan_survives(store: impl FnOnce(Roster, &Home)) -> bool {
+    /// Whether an orphan survives `clear`, once `store` has put its process table into the home.
+    async fn orphan_survives(store: impl FnOnce(ProcessTable, &Home)) -> bool {
         let (_folder, home) = claimed();
-        let (mut orphan, process) = idler("true");
-        let mut roster = Roster::new(&home, process, true).unwrap();
-        roster.children.insert(Role::Etcd, Child { process: Some(process), ..Child::default() });
-        store(roster, &home);
-        Roster::clear(&home).await.unwrap();
-        assert!(!home.roster().exists());
+        let (mut orphan, process) = idle_shell("true");
+        let mut process_table = ProcessTable::new(&home, process, true).unwrap();
+        process_table.children.insert(Component::Etcd, Child { process: Some(process), ..Child::default() });
+        store(process_table, &home);
+        ProcessTable::clear(&home).await.unwrap();
+        assert!(!home.process_table().exists());
         orphan.wait().unwrap().success()
     }
 
     #[tokio::test]
     async fn an_orphan_is_stopped() {
-        assert!(!orphan_survives(|roster, home| roster.save(home).unwrap()).await);
+        assert!(!orphan_survives(|process_table, home| process_table.save(home).unwrap()).await);
     }
 
     #[tokio::test]
-    async fn a_roster_from_before_a_reboot_stops_nothing() {
-        let before_reboot = |mut roster: Roster, home: &Home| {
-            roster.scope.boot = "earlier".into();
-            roster.save(home).unwrap();
+    async fn a_process_table_from_before_a_reboot_stops_nothing() {
+        let before_reboot = |mut process_table: ProcessTable, home: &Home| {
+            process_table.scope.boot = "earlier".into();
+            process_table.save(home).unwrap();
         };
         assert!(orphan_survives(before_reboot).await);
     }
 
     #[tokio::test]
-    async fn a_roster_copied_from_another_plane_stops_nothing() {
+    async fn a_process_table_copied_from_another_plane_stops_nothing() {
         let (_folder, original) = claimed();
-        let copied = |mut roster: Roster, home: &Home| {
-            roster.scope = Scope::current(&original).unwrap();
-            roster.save(home).unwrap();
+        let copied = |mut process_table: ProcessTable, home: &Home| {
+            process_table.scope = BootAndFolder::current(&original).unwrap();
+            process_table.save(home).unwrap();
         };
         assert!(orphan_survives(copied).await);
     }

@@ -1,44 +1,14 @@
-//! The plane's children and their command lines.
+//! The command line of each of the plane's children.
 
 use std::ffi::{OsStr, OsString};
 
-use serde::{Deserialize, Serialize};
-
+use crate::component::Component;
 use crate::credentials::{self, API_SERVER, CA, ETCD, ETCD_CA, ETCD_CLIENT, SERVICE_ACCOUNT};
 use crate::home::Home;
 use crate::ports::url;
 use crate::settings::Settings;
 
-/// In the order of starting. The controller manager comes after our controllers, which install the
-/// CRDs, because its garbage collector looks for new kinds only every 30 seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) enum Role {
-    Etcd,
-    ApiServer,
-    Controllers,
-    ControllerManager,
-}
-
-impl Role {
-    pub(crate) const ALL: [Self; 4] =
-        [Self::Etcd, Self::ApiServer, Self::Controllers, Self::ControllerManager];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Etcd => "etcd",
-            Self::ApiServer => "kube-apiserver",
-            Self::Controllers => "controllers",
-            Self::ControllerManager => "kube-controller-manager",
-        }
-    }
-
-    /// Our controllers need the user's `DOCKER_HOST` and the like. The others get no variables, because
-    /// a stray `ETCD_*` or proxy setting would change where they listen and connect.
-    pub(crate) fn inherits_environment(self) -> bool {
-        self == Self::Controllers
-    }
-
+impl Component {
     pub(crate) fn arguments(self, home: &Home, settings: &Settings) -> Vec<OsString> {
         let ports = settings.ports;
         let certificate = |name| home.pki(name, "crt");
