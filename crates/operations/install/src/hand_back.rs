@@ -18,7 +18,7 @@ use crate::{Error, Target};
 
 const OWN_PREFIX: &str = "keelwright.io/";
 
-pub(crate) fn bears_our_mark(crd: &Object) -> bool {
+pub(crate) fn is_marked_as_ours(crd: &Object) -> bool {
     crd.label(NAME_LABEL) == Some(NAME)
         || crd.label(CONVERTED_LABEL).is_some()
         || is_managed_by_controllers(crd)
@@ -27,7 +27,7 @@ pub(crate) fn bears_our_mark(crd: &Object) -> bool {
 impl Target {
     pub(crate) async fn marked_crds(&self) -> Result<Vec<Object>, Error> {
         let mut crds = self.list(&Resource::of::<CustomResourceDefinition>(), &Scope::default()).await?;
-        crds.retain(bears_our_mark);
+        crds.retain(is_marked_as_ours);
         Ok(crds)
     }
 
@@ -72,13 +72,11 @@ impl Target {
     }
 }
 
-/// Nobody else would ever remove these.
+/// Removes our finalizers, which nobody else would.
 fn without_finalizers(object: &mut Object) {
-    object
-        .metadata
-        .finalizers
-        .iter_mut()
-        .for_each(|names| names.retain(|name| !name.starts_with(OWN_PREFIX)));
+    if let Some(names) = &mut object.metadata.finalizers {
+        names.retain(|name| !name.starts_with(OWN_PREFIX));
+    }
 }
 
 /// Cluster API takes a label or a taint off a Machine by no longer applying it, which needs it to be the sole owner.
@@ -109,11 +107,11 @@ fn without_marks(crd: &mut Object) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::manifests::global;
+    use crate::manifests::cluster_scoped;
 
     #[test]
     fn only_our_own_finalizers_go() {
-        let mut secret = global::<Secret>("cloud", json!({}));
+        let mut secret = cluster_scoped::<Secret>("cloud", json!({}));
         secret.metadata.finalizers =
             Some(vec!["keelwright.io/openstack-credentials".into(), "a.test/b".into()]);
         without_finalizers(&mut secret);

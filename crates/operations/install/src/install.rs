@@ -14,7 +14,7 @@ use crate::target::{is_among, last_install};
 use crate::{Error, Installation, Takeover, Target};
 
 /// One object as it should be, and as it is.
-pub(crate) struct Pair {
+pub(crate) struct Comparison {
     pub(crate) wanted: Object,
     pub(crate) live: Option<Object>,
 }
@@ -27,7 +27,7 @@ impl Target {
         takeover: &Takeover,
         allow_downgrade: bool,
     ) -> Result<(), Error> {
-        may_install(&self.survey(installation.manifests()).await?, takeover, allow_downgrade)
+        check_may_install(&self.compare(installation.manifests()).await?, takeover, allow_downgrade)
     }
 
     /// Returns once the installation answers. It is safe to interrupt and to repeat.
@@ -37,35 +37,39 @@ impl Target {
         takeover: &Takeover,
         allow_downgrade: bool,
     ) -> Result<(), Error> {
-        let pairs = self.survey(installation.manifests()).await?;
-        may_install(&pairs, takeover, allow_downgrade)?;
+        let comparisons = self.compare(installation.manifests()).await?;
+        check_may_install(&comparisons, takeover, allow_downgrade)?;
         self.begin_takeover(takeover, None).await?;
         // New webhooks come at once, so that nothing is stored unchecked. Changed ones wait for the pods that
         // know them.
-        let (late, early): (Vec<_>, Vec<_>) =
-            pairs.iter().partition(|pair| pair.live.as_ref().is_some_and(is_webhook_configuration));
-        for pair in early {
-            self.bring_in_line(pair).await?;
+        let (late, early): (Vec<_>, Vec<_>) = comparisons
+            .iter()
+            .partition(|comparison| comparison.live.as_ref().is_some_and(is_webhook_configuration));
+        for comparison in early {
+            self.apply_and_report(comparison).await?;
         }
         self.finish_takeover(takeover).await?;
-        self.wait(|| self.awaited_of_pods()).await?;
-        for pair in late {
-            self.bring_in_line(pair).await?;
+        self.wait(|| self.pending_pods()).await?;
+        for comparison in late {
+            self.apply_and_report(comparison).await?;
         }
-        let wanted = Vec::from_iter(pairs.into_iter().map(|pair| pair.wanted));
-        self.wait(|| self.awaited_of_crds(&wanted)).await?;
-        self.wait(|| self.awaited_of_webhooks()).await?;
-        self.wait(|| self.awaited_of_leaders(installation)).await?;
+        let wanted: Vec<_> = comparisons.into_iter().map(|comparison| comparison.wanted).collect();
+        self.wait(|| self.pending_crds(&wanted)).await?;
+        self.wait(|| self.pending_webhooks()).await?;
+        self.wait(|| self.pending_leaders(installation)).await?;
         self.prune(&wanted, &installation.left_out).await
     }
 
-    pub(crate) async fn survey(&self, manifests: Vec<Object>) -> Result<Vec<Pair>, Error> {
-        let pairs = manifests.into_iter();
-        try_join_all(pairs.map(|wanted| async move { Ok(Pair { live: self.find(&wanted).await?, wanted }) }))
-            .await
+    pub(crate) async fn compare(&self, manifests: Vec<Object>) -> Result<Vec<Comparison>, Error> {
+        let comparisons = manifests.into_iter();
+        try_join_all(
+            comparisons
+                .map(|wanted| async move { Ok(Comparison { live: self.find(&wanted).await?, wanted }) }),
+        )
+        .await
     }
 
-    async fn bring_in_line(&self, Pair { wanted, live }: &Pair) -> Result<(), Error> {
+    async fn apply_and_report(&self, Comparison { wanted, live }: &Comparison) -> Result<(), Error> {
         let stored = self.apply(wanted).await?;
         match live {
             None => self.report(wanted, "created"),
@@ -98,7 +102,7 @@ impl Target {
     }
 }
 
-impl Pair {
+impl Comparison {
     fn loses_the_docker_socket(&self) -> bool {
         let has_it = |object: &Object| {
             let volumes = object.body["spec"]["template"]["spec"]["volumes"].as_array();
@@ -118,17 +122,19 @@ impl Pair {
 }
 
 /// Refuses a cluster that someone else serves.
-pub(crate) fn is_ours_to_change(pairs: &[Pair], takeover: &Takeover) -> Result<(), Error> {
-    let foreign = pairs.iter().filter(|pair| pair.has_foreign_crd() && !takeover.covers(&pair.wanted));
-    let foreign = Vec::from_iter(foreign.map(|pair| pair.wanted.name().to_owned()));
+pub(crate) fn check_is_ours(comparisons: &[Comparison], takeover: &Takeover) -> Result<(), Error> {
+    let foreign = comparisons
+        .iter()
+        .filter(|comparison| comparison.has_foreign_crd() && !takeover.covers(&comparison.wanted));
+    let foreign: Vec<_> = foreign.map(|comparison| comparison.wanted.name().to_owned()).collect();
     if !foreign.is_empty() {
         return Err(Error::AnotherInstallation(some_of(&foreign)));
     }
-    is_not_served_from_outside(pairs)
+    check_not_served_from_outside(comparisons)
 }
 
-pub(crate) fn is_not_served_from_outside(pairs: &[Pair]) -> Result<(), Error> {
-    let mut live = pairs.iter().filter_map(|pair| pair.live.as_ref());
+pub(crate) fn check_not_served_from_outside(comparisons: &[Comparison]) -> Result<(), Error> {
+    let mut live = comparisons.iter().filter_map(|comparison| comparison.live.as_ref());
     match live.find_map(|object| object.field::<String>("/webhooks/0/clientConfig/url")) {
         Some(url) => {
             Err(Error::ServedFromOutside(url.rsplit_once('/').map_or(&*url, |(origin, _)| origin).into()))
@@ -137,12 +143,16 @@ pub(crate) fn is_not_served_from_outside(pairs: &[Pair]) -> Result<(), Error> {
     }
 }
 
-fn may_install(pairs: &[Pair], takeover: &Takeover, allow_downgrade: bool) -> Result<(), Error> {
-    is_ours_to_change(pairs, takeover)?;
-    if pairs.iter().any(Pair::loses_the_docker_socket) {
+fn check_may_install(
+    comparisons: &[Comparison],
+    takeover: &Takeover,
+    allow_downgrade: bool,
+) -> Result<(), Error> {
+    check_is_ours(comparisons, takeover)?;
+    if comparisons.iter().any(Comparison::loses_the_docker_socket) {
         return Err(Error::NeedsDockerSocket);
     }
-    let live = pairs.iter().filter_map(|pair| pair.live.as_ref());
+    let live = comparisons.iter().filter_map(|comparison| comparison.live.as_ref());
     let ours = live.filter(|object| object.label(NAME_LABEL) == Some(NAME));
     let newest = ours.filter_map(|object| Version::parse(object.label(VERSION_LABEL)?).ok()).max();
     match newest.filter(|newest| Version::parse(VERSION).is_ok_and(|own| *newest > own)) {
@@ -163,7 +173,7 @@ mod tests {
         let wanted = SAMPLE.iter().find(|object| object.resource.kind == kind).unwrap().clone();
         let mut live = wanted.clone();
         edit(&mut live);
-        may_install(&[Pair { wanted, live: Some(live) }], &Takeover::default(), allow_downgrade)
+        check_may_install(&[Comparison { wanted, live: Some(live) }], &Takeover::default(), allow_downgrade)
             .map_or_else(|error| error.to_string(), |()| "ok".into())
     }
 
@@ -188,8 +198,8 @@ mod tests {
             deployment
         });
         let verdict = |live: &Object, wanted: &Object| {
-            may_install(
-                &[Pair { wanted: wanted.clone(), live: Some(live.clone()) }],
+            check_may_install(
+                &[Comparison { wanted: wanted.clone(), live: Some(live.clone()) }],
                 &Takeover::default(),
                 false,
             )

@@ -26,7 +26,8 @@ impl Target {
 
 /// The entries to apply, and those to delete.
 fn changes(entries: &[Object], groups: &[&str], all_that_run: bool) -> (Vec<Object>, Vec<Object>) {
-    let (mut added, mut removed) = (Vec::new(), Vec::new());
+    let mut added = Vec::new();
+    let mut removed = Vec::new();
     for provider in &BUILT_IN {
         let named = entries.iter().filter(|entry| entry.name() == provider.name);
         let (ours, others): (Vec<_>, Vec<_>) = named.partition(|entry| inventory::is_ours(entry));
@@ -47,7 +48,7 @@ mod tests {
 
     fn names(entries: &[Object], groups: &[&str], all_that_run: bool) -> [String; 2] {
         let (added, removed) = changes(entries, groups, all_that_run);
-        [added, removed].map(|entries| Vec::from_iter(entries.iter().map(ApiObject::name)).join(" "))
+        [added, removed].map(|entries| entries.iter().map(ApiObject::name).collect::<Vec<_>>().join(" "))
     }
 
     #[test]

@@ -8,7 +8,7 @@ mod hand_back;
 mod install;
 mod inventory;
 mod manifests;
-mod obstacles;
+mod readiness;
 pub mod simulated_clusters;
 mod takeover;
 mod target;

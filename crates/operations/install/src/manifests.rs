@@ -19,7 +19,7 @@ use keelwright_admission::registration::{NAME, Registration, installed_crds};
 use keelwright_contract::{LeftOut, SYSTEM_NAMESPACE};
 use keelwright_engine::Shard;
 use keelwright_object::{ApiObject, Kind, Object, Resource};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub(crate) const DOCKER_VOLUME: &str = "docker";
 /// On every object of an installation, with the value [`NAME`].
@@ -72,7 +72,8 @@ impl Installation {
     }
 
     fn namespace(&self) -> Object {
-        let mut namespace = global::<Namespace>(SYSTEM_NAMESPACE, json!({}));
+        let mut namespace =
+            Object::of(&Namespace { metadata: named(SYSTEM_NAMESPACE), ..Namespace::default() });
         // No lesser level allows a path of the host.
         let level = if self.docker_socket.is_some() { "privileged" } else { "restricted" };
         namespace.set_label("pod-security.kubernetes.io/enforce", level);
@@ -80,7 +81,8 @@ impl Installation {
     }
 }
 
-/// To server-side apply a webhook's rules are one field, so a default in them would be the next applier's conflict.
+/// Server-side apply treats a webhook's rules as one field. If the server defaulted the scope, the next apply would
+/// conflict.
 fn with_scopes(mut configuration: Object) -> Object {
     let hooks = configuration.body["webhooks"].as_array_mut().into_iter().flatten();
     for rule in hooks.filter_map(|hook| hook["rules"].as_array_mut()).flatten() {
@@ -112,13 +114,19 @@ pub(crate) fn is_webhook_configuration(object: &Object) -> bool {
         || object.resource.is::<ValidatingWebhookConfiguration>()
 }
 
-pub(crate) fn global<K: Kind>(name: &str, body: Value) -> Object {
-    let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
-    Object { resource: Resource::of::<K>(), metadata, body }
+pub(crate) fn cluster_scoped<K: Kind>(name: &str, body: Value) -> Object {
+    Object { resource: Resource::of::<K>(), metadata: named(name), body }
+}
+
+/// The metadata of an object that is named after the installation, in its namespace.
+fn own_metadata() -> ObjectMeta {
+    ObjectMeta { namespace: Some(SYSTEM_NAMESPACE.into()), ..named(NAME) }
+}
+
+fn named(name: &str) -> ObjectMeta {
+    ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() }
 }
 
 pub(crate) fn namespaced<K: Kind>(body: Value) -> Object {
-    let mut object = global::<K>(NAME, body);
-    object.metadata.namespace = Some(SYSTEM_NAMESPACE.to_owned());
-    object
+    Object { resource: Resource::of::<K>(), metadata: own_metadata(), body }
 }

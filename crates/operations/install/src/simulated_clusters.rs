@@ -97,14 +97,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::manifests::global;
+    use crate::manifests::cluster_scoped;
 
     fn spec(backend: &str) -> Value {
         json!({ "spec": { "backend": { backend: {} } } })
     }
 
     fn dev_cluster(backend: &str, is_served: bool) -> Object {
-        let mut cluster = global::<DevCluster>("a", spec(backend));
+        let mut cluster = cluster_scoped::<DevCluster>("a", spec(backend));
         if is_served {
             cluster.set_annotation(STATE_ANNOTATION, "{}");
         }

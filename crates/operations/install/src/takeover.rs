@@ -25,9 +25,9 @@ use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::{Value, json};
 
 pub use self::findings::Takeover;
-use self::findings::{CA_INJECTION, Handover, bears_no_mark_of_ours, must_call};
+use self::findings::{CA_INJECTION, CrdToTake, is_not_marked_as_ours, must_call};
 use self::unsupported::Inspector;
-use crate::manifests::global;
+use crate::manifests::cluster_scoped;
 use crate::target::stored_resource;
 use crate::{Error, Target};
 
@@ -35,7 +35,7 @@ impl Target {
     /// Finds what is left of the providers that these groups of controllers replace. It reads none of their objects.
     pub async fn find_predecessors(&self, groups: &[&str], shard: &Shard) -> Result<Takeover, Error> {
         let replaced = inventory::BUILT_IN.iter().filter(|provider| groups.contains(&provider.group));
-        let names = Vec::from_iter(replaced.map(|provider| provider.name));
+        let names: Vec<_> = replaced.map(|provider| provider.name).collect();
         if names.is_empty() {
             return Ok(Takeover::default());
         }
@@ -53,9 +53,9 @@ impl Target {
         // CRDs are large, and on most days all of them are ours.
         let crds = Resource::of::<CustomResourceDefinition>();
         let listed = self.list(&crds, &Scope { metadata_only: true, ..scope }).await?;
-        let unmarked = listed.iter().filter(|crd| bears_no_mark_of_ours(crd));
-        let crds =
-            Vec::from_iter(try_join_all(unmarked.map(|crd| self.find(crd))).await?.into_iter().flatten());
+        let unmarked = listed.iter().filter(|crd| is_not_marked_as_ours(crd));
+        let crds: Vec<_> =
+            try_join_all(unmarked.map(|crd| self.find(crd))).await?.into_iter().flatten().collect();
         let defined = if crds.is_empty() { Vec::new() } else { installed_crds() };
         Ok(Takeover::of(parts, crds, &defined, shard))
     }
@@ -64,7 +64,7 @@ impl Target {
     pub async fn examine(&self, takeover: &mut Takeover, guards: &[Guard]) -> Result<(), Error> {
         let inspector = Inspector::of(takeover.crds.iter().filter_map(|crd| crd.defined.as_ref()));
         let mut probed = Vec::new();
-        for Handover { live, defined } in &takeover.crds {
+        for CrdToTake { live, defined } in &takeover.crds {
             let objects = match self.list(&stored_resource(live)?, &Scope::default()).await {
                 Ok(objects) => objects,
                 // Objects that are stored in an older version need the conversion webhook, which is down.
@@ -81,9 +81,9 @@ impl Target {
             takeover.counts.push((sample.resource.kind.to_string(), objects.len()));
             for object in &objects {
                 let stored = keelwright_conversion::as_stored(json!(object));
-                let mut flaws = inspector.flaws(object, &stored);
-                flaws.extend(self.refusals_by(guards, &object.resource, &stored).await);
-                takeover.unsupported.extend(flaws.iter().map(|flaw| format!("{object:?}: {flaw}")));
+                let mut problems = inspector.problems(object, &stored);
+                problems.extend(self.refusals_by(guards, &object.resource, &stored).await);
+                takeover.unsupported.extend(problems.iter().map(|problem| format!("{object:?}: {problem}")));
             }
             // Controllers that run outside the cluster show only by their webhooks.
             let called = takeover.webhooks.iter().find(|hooks| must_call(hooks, &sample.resource));
@@ -108,7 +108,7 @@ impl Target {
     /// The step before our CRDs are applied over theirs. With a `webhook_url` it is `run` that will apply them.
     pub async fn begin_takeover(&self, takeover: &Takeover, webhook_url: Option<&str>) -> Result<(), Error> {
         let converter = json!(converter(webhook_url));
-        for Handover { live, defined } in &takeover.crds {
+        for CrdToTake { live, defined } in &takeover.crds {
             let Some(defined) = defined else { continue };
             let mut conversion = json!(defined.spec.conversion);
             if conversion.is_object() {
@@ -122,7 +122,7 @@ impl Target {
             self.patch(live, &patch).await?;
             if webhook_url.is_some() {
                 // `run` changes only the CRDs that it has applied something to.
-                let mut claim = global::<CustomResourceDefinition>(live.name(), json!({}));
+                let mut claim = cluster_scoped::<CustomResourceDefinition>(live.name(), json!({}));
                 claim.set_label(PROVIDER, live.label(PROVIDER).unwrap_or_default());
                 self.apply_as(FIELD_MANAGER, &claim).await?;
             }
@@ -138,4 +138,8 @@ impl Target {
     async fn delete_all(&self, objects: &[Object]) -> Result<(), Error> {
         try_join_all(objects.iter().map(|object| self.delete(object))).await.map(drop)
     }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }

@@ -24,14 +24,14 @@ const POLL: Duration = Duration::from_millis(500);
 pub struct Target {
     pub(crate) client: Client,
     pub(crate) server: KubeServer,
-    patience: Duration,
+    step_timeout: Duration,
     report: fn(&str),
 }
 
 impl Target {
-    /// Each wait lasts `patience` at most. `report` is told of each change and each wait.
-    pub fn new(client: Client, patience: Duration, report: fn(&str)) -> Self {
-        Self { server: KubeServer::new(client.clone()), client, patience, report }
+    /// Each wait lasts `step_timeout` at most. `report` is told of each change and each wait.
+    pub fn new(client: Client, step_timeout: Duration, report: fn(&str)) -> Self {
+        Self { server: KubeServer::new(client.clone()), client, step_timeout, report }
     }
 
     pub(crate) fn report(&self, object: &Object, what: &str) {
@@ -104,12 +104,13 @@ impl Target {
 
     /// Whether a dry run that changes nothing gets past the webhooks.
     pub(crate) async fn admits_an_update(&self, object: &Object) -> bool {
-        let (parameters, nothing) = (PatchParams::default().dry_run(), Patch::Merge(json!({})));
+        let parameters = PatchParams::default().dry_run();
+        let nothing = Patch::Merge(json!({}));
         self.api(object).patch(object.name(), &parameters, &nothing).await.is_ok()
     }
 
     /// What the server would store.
-    pub(crate) async fn try_out(&self, object: &Object) -> Result<Object, Error> {
+    pub(crate) async fn dry_run(&self, object: &Object) -> Result<Object, Error> {
         self.send(object, PatchParams::apply(INSTALLER).force().dry_run()).await
     }
 
@@ -142,15 +143,15 @@ impl Target {
         Ok(())
     }
 
-    /// Looks until nothing is awaited. A failed look is a wait too: the API server may be restarting.
-    pub(crate) async fn wait<Look>(&self, look: impl Fn() -> Look) -> Result<(), Error>
+    /// Polls until nothing is awaited. A failed poll is a wait too: the API server may be restarting.
+    pub(crate) async fn wait<Poll>(&self, poll: impl Fn() -> Poll) -> Result<(), Error>
     where
-        Look: Future<Output = Result<Option<String>, Error>>,
+        Poll: Future<Output = Result<Option<String>, Error>>,
     {
         let mut last = "the API server".to_owned();
-        let looks = async {
+        let polls = async {
             while let Some(awaited) =
-                look().await.unwrap_or_else(|error| Some(format!("the API server: {error}")))
+                poll().await.unwrap_or_else(|error| Some(format!("the API server: {error}")))
             {
                 if awaited != last {
                     self.say(&format!("Waiting for {awaited}"));
@@ -159,7 +160,7 @@ impl Target {
                 sleep(POLL).await;
             }
         };
-        let outcome = timeout(self.patience, looks).await;
+        let outcome = timeout(self.step_timeout, polls).await;
         outcome.map_err(|_| Error::Timeout(last))
     }
 

@@ -13,7 +13,7 @@ use keelwright_object::{ApiObject, Key, Object, Resource};
 use kube::discovery::{self, Discovery, verbs};
 
 use crate::error::some_of;
-use crate::install::{is_not_served_from_outside, is_ours_to_change};
+use crate::install::{check_is_ours, check_not_served_from_outside};
 use crate::manifests::{NAME_LABEL, is_webhook_configuration};
 use crate::target::{is_among, last_install};
 use crate::{Error, Installation, Takeover, Target};
@@ -52,14 +52,14 @@ impl Target {
         // A provider's CRDs may be those of another, that took the place of ours.
         let is_core =
             |object: &&Object| object.label(PROVIDER).is_none_or(|provider| provider == "cluster-api");
-        is_ours_to_change(
-            &self.survey(manifests.iter().filter(is_core).cloned().collect()).await?,
+        check_is_ours(
+            &self.compare(manifests.iter().filter(is_core).cloned().collect()).await?,
             &Takeover::default(),
         )?;
         let names_only = Scope { metadata_only: true, ..Scope::default() };
         let clusters = self.list(&Resource::of::<Cluster>(), &names_only).await?;
         if !clusters.is_empty() {
-            let names = Vec::from_iter(clusters.iter().map(|cluster| cluster.key().to_string()));
+            let names: Vec<_> = clusters.iter().map(|cluster| cluster.key().to_string()).collect();
             return Err(Error::ClustersExist(some_of(&names)));
         }
         self.find_installed(installation, &manifests).await
@@ -69,14 +69,14 @@ impl Target {
     pub async fn prepare_hand_back(&self, installation: &Installation) -> Result<Removal, Error> {
         let manifests = installation.manifests();
         let mut removal = self.find_installed(installation, &manifests).await?;
-        let webhooks = self.survey(manifests.into_iter().filter(is_webhook_configuration).collect()).await?;
+        let webhooks = self.compare(manifests.into_iter().filter(is_webhook_configuration).collect()).await?;
         for lease in &removal.leases {
             if self.is_held(lease).await? {
-                is_not_served_from_outside(&webhooks)?;
+                check_not_served_from_outside(&webhooks)?;
             }
         }
         // Those of `run` have no label.
-        let webhooks = webhooks.into_iter().filter_map(|pair| pair.live);
+        let webhooks = webhooks.into_iter().filter_map(|comparison| comparison.live);
         removal.parts.extend(webhooks.filter(|live| live.label(NAME_LABEL).is_none()));
         Ok(Removal { crds: Vec::new(), handed_back: self.marked_crds().await?, ..removal })
     }
@@ -127,10 +127,10 @@ impl Target {
             going.extend(&removal.crds);
         }
         if let Some(namespace) = &removal.namespace {
-            match self.stranger_in_namespace().await {
+            match self.foreign_object_in_namespace().await {
                 Ok(None) => going.push(namespace),
-                Ok(Some(stranger)) => {
-                    self.report(namespace, &format!("is kept, because it holds {stranger:?}"))
+                Ok(Some(foreign_object)) => {
+                    self.report(namespace, &format!("is kept, because it holds {foreign_object:?}"))
                 }
                 Err(error) => {
                     self.report(namespace, &format!("is kept, because it may not be empty: {error}"))
@@ -159,7 +159,7 @@ impl Target {
     }
 
     /// An object in our namespace that neither we nor Kubernetes put there.
-    async fn stranger_in_namespace(&self) -> Result<Option<Object>, Error> {
+    async fn foreign_object_in_namespace(&self) -> Result<Option<Object>, Error> {
         let discovery = Discovery::new(self.client.clone()).run().await;
         let discovery = discovery.map_err(Error::client("discover the cluster's kinds"))?;
         let scope =
@@ -171,8 +171,8 @@ impl Target {
                 let resource =
                     Resource { plural: kind.plural.into(), ..Resource::named(&kind.api_version, &kind.kind) };
                 let mut objects = self.list(&resource, &scope).await?.into_iter();
-                if let Some(stranger) = objects.find(|object| !is_incidental(object)) {
-                    return Ok(Some(stranger));
+                if let Some(foreign_object) = objects.find(|object| !is_made_by_kubernetes(object)) {
+                    return Ok(Some(foreign_object));
                 }
             }
         }
@@ -190,7 +190,7 @@ fn has_owner(object: &Object) -> bool {
 }
 
 /// Whether Kubernetes made it for the namespace, or for one of our objects.
-fn is_incidental(object: &Object) -> bool {
+fn is_made_by_kubernetes(object: &Object) -> bool {
     match (&*object.resource.kind, object.name()) {
         ("Event", _) | ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt") => true,
         ("Endpoints", name) => name == NAME,

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ServiceAccount;
-use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
+use k8s_openapi::api::rbac::v1::{
+    AggregationRule, ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject,
+};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use keelwright_admission::registration::{AUTHORITY_SECRET, GROUPS, NAME};
 use keelwright_contract::SYSTEM_NAMESPACE;
 use keelwright_object::{ApiObject, Object};
-use serde_json::{Value, json};
 
-use super::{global, namespaced};
+use super::{named, own_metadata};
 
 const READ: &[&str] = &["get", "list", "watch"];
 const WRITE: &[&str] = &["create", "patch", "delete"];
@@ -23,24 +25,38 @@ const AGGREGATION_LABELS: [&str; 2] =
     ["cluster.x-k8s.io/aggregate-to-manager", "kubeadm.controlplane.cluster.x-k8s.io/aggregate-to-manager"];
 
 pub(super) fn objects(crds: &[CustomResourceDefinition]) -> Vec<Object> {
-    let own = global::<ClusterRole>(NAME, json!({ "rules": cluster_rules(crds) }));
-    // It has no `rules`, because Kubernetes fills them in.
-    let selectors = AGGREGATION_LABELS.map(|label| json!({ "matchLabels": { label: "true" } }));
-    let providers = json!({ "aggregationRule": { "clusterRoleSelectors": selectors } });
-    let providers = global::<ClusterRole>(&format!("{NAME}-providers"), providers);
-    let local = namespaced::<Role>(json!({ "rules": [
-        rule(&["coordination.k8s.io"], &["leases"], &["get", "create", "update"]),
-        only(&[AUTHORITY_SECRET], rule(&[""], &["secrets"], &["update"])),
-    ] }));
-    let bindings = [
-        global::<ClusterRoleBinding>(own.name(), binding(&own)),
-        global::<ClusterRoleBinding>(providers.name(), binding(&providers)),
-        namespaced::<RoleBinding>(binding(&local)),
-    ];
-    [namespaced::<ServiceAccount>(json!({})), own, providers, local].into_iter().chain(bindings).collect()
+    let account = Object::of(&ServiceAccount { metadata: own_metadata(), ..Default::default() });
+    let own = Object::of(&ClusterRole {
+        metadata: named(NAME),
+        rules: Some(cluster_rules(crds)),
+        ..Default::default()
+    });
+    let providers = Object::of(&providers_role());
+    let local = Object::of(&Role {
+        metadata: own_metadata(),
+        rules: Some(vec![
+            rule(&["coordination.k8s.io"], &["leases"], &["get", "create", "update"]),
+            only(&[AUTHORITY_SECRET], rule(&[""], &["secrets"], &["update"])),
+        ]),
+    });
+    let bindings = [binding(&own), binding(&providers), binding(&local)];
+    [account, own, providers, local].into_iter().chain(bindings).collect()
 }
 
-fn cluster_rules(crds: &[CustomResourceDefinition]) -> Vec<Value> {
+/// It has no `rules`, because Kubernetes fills them in.
+fn providers_role() -> ClusterRole {
+    let selectors = AGGREGATION_LABELS.map(|label| LabelSelector {
+        match_labels: Some([(label.into(), "true".into())].into()),
+        ..Default::default()
+    });
+    ClusterRole {
+        metadata: named(&format!("{NAME}-providers")),
+        aggregation_rule: Some(AggregationRule { cluster_role_selectors: Some(selectors.into()) }),
+        rules: None,
+    }
+}
+
+fn cluster_rules(crds: &[CustomResourceDefinition]) -> Vec<PolicyRule> {
     let configurations = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
     let converted = crds.iter().filter(|crd| crd.spec.conversion.is_some()).map(ApiObject::name);
     let definitions = |verbs| rule(&["apiextensions.k8s.io"], &["customresourcedefinitions"], verbs);
@@ -55,7 +71,7 @@ fn cluster_rules(crds: &[CustomResourceDefinition]) -> Vec<Value> {
         rule(&[""], &["events"], &["create"]),
         definitions(READ),
         // These two are for the `caBundle`s.
-        only(&Vec::from_iter(converted), definitions(&["patch"])),
+        only(&converted.collect::<Vec<_>>(), definitions(&["patch"])),
         only(&[NAME], rule(&["admissionregistration.k8s.io"], &configurations, &[READ, &["patch"]].concat())),
     ];
     let mut own = BTreeMap::<&str, Vec<&str>>::new();
@@ -64,25 +80,47 @@ fn cluster_rules(crds: &[CustomResourceDefinition]) -> Vec<Value> {
     }
     for (group, plurals) in own {
         let verbs = if GROUPS.contains(&group) { WRITE.to_vec() } else { [READ, WRITE].concat() };
-        let statuses = Vec::from_iter(plurals.iter().map(|plural| format!("{plural}/status")));
-        let statuses = Vec::from_iter(statuses.iter().map(String::as_str));
+        let statuses: Vec<_> = plurals.iter().map(|plural| format!("{plural}/status")).collect();
+        let statuses: Vec<_> = statuses.iter().map(String::as_str).collect();
         rules.extend([rule(&[group], &plurals, &verbs), rule(&[group], &statuses, &["patch"])]);
     }
     rules
 }
 
-fn rule(groups: &[&str], resources: &[&str], verbs: &[&str]) -> Value {
-    json!({ "apiGroups": groups, "resources": resources, "verbs": verbs })
+fn rule(groups: &[&str], resources: &[&str], verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(strings(groups)),
+        resources: Some(strings(resources)),
+        verbs: strings(verbs),
+        ..Default::default()
+    }
 }
 
-fn only(names: &[&str], mut rule: Value) -> Value {
-    rule["resourceNames"] = json!(names);
-    rule
+fn only(names: &[&str], rule: PolicyRule) -> PolicyRule {
+    PolicyRule { resource_names: Some(strings(names)), ..rule }
 }
 
-fn binding(role: &Object) -> Value {
-    json!({
-        "roleRef": { "apiGroup": role.resource.group, "kind": role.resource.kind, "name": role.name() },
-        "subjects": [{ "kind": "ServiceAccount", "namespace": SYSTEM_NAMESPACE, "name": NAME }],
-    })
+fn strings(items: &[&str]) -> Vec<String> {
+    items.iter().map(ToString::to_string).collect()
+}
+
+/// Gives a Role or ClusterRole to the pods' service account.
+fn binding(role: &Object) -> Object {
+    let metadata = role.metadata.clone();
+    let role_ref = RoleRef {
+        api_group: role.resource.group.to_string(),
+        kind: role.resource.kind.to_string(),
+        name: role.name().into(),
+    };
+    let subjects = Some(vec![Subject {
+        kind: "ServiceAccount".into(),
+        namespace: Some(SYSTEM_NAMESPACE.into()),
+        name: NAME.into(),
+        api_group: None,
+    }]);
+    if role.resource.is::<Role>() {
+        Object::of(&RoleBinding { metadata, role_ref, subjects })
+    } else {
+        Object::of(&ClusterRoleBinding { metadata, role_ref, subjects })
+    }
 }

@@ -1,6 +1,7 @@
 use std::sync::LazyLock;
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
+use serde_json::json;
 
 use super::*;
 
@@ -64,7 +65,7 @@ fn no_field_that_another_writer_fills_in_is_claimed() {
     let objects = &*SAMPLE;
     for configuration in objects.iter().filter(|object| is_webhook_configuration(object)) {
         for hook in configuration.body["webhooks"].as_array().unwrap() {
-            assert_eq!(Vec::from_iter(hook["clientConfig"].as_object().unwrap().keys()), ["service"]);
+            assert_eq!(hook["clientConfig"].as_object().unwrap().keys().collect::<Vec<_>>(), ["service"]);
         }
     }
     let aggregated = objects.iter().find(|object| object.body["aggregationRule"].is_object()).unwrap();
@@ -104,7 +105,7 @@ fn a_provider_that_is_left_out_has_no_crd_or_webhook_and_the_pods_are_told() {
     let objects = Installation { left_out, flags, ..installation(None) }.manifests();
     let naming = |objects: &[Object]| {
         let naming = objects.iter().filter(|object| json!(object).to_string().contains("openstackclusters"));
-        std::collections::BTreeSet::from_iter(naming.map(|object| object.resource.kind.to_string()))
+        naming.map(|object| object.resource.kind.to_string()).collect::<std::collections::BTreeSet<_>>()
     };
     assert!(naming(&SAMPLE).contains("ValidatingWebhookConfiguration"));
     assert_eq!(naming(&objects), [].into());

@@ -1,102 +1,175 @@
 //! The pods, and what keeps one of them reachable.
 
-use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::Service;
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment};
+use k8s_openapi::api::core::v1::{
+    Capabilities, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction, HostPathVolumeSource,
+    ObjectFieldSelector, PodSecurityContext, PodSpec, PodTemplateSpec, Probe, ResourceRequirements,
+    SeccompProfile, SecurityContext, Service, ServicePort, ServiceSpec, Toleration, TopologySpreadConstraint,
+    Volume, VolumeMount,
+};
+use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use keelwright_admission::registration::{HEALTH_PATH, NAME, PORT, READINESS_PATH};
 use keelwright_metrics::METRICS_PORT;
 use keelwright_object::Object;
-use serde_json::{Value, json};
 
-use super::{DOCKER_VOLUME, DockerSocket, Installation, NAME_LABEL, namespaced};
+use super::{DOCKER_VOLUME, DockerSocket, Installation, NAME_LABEL, own_metadata};
 
-const USER: u32 = 65532;
+const USER: i64 = 65532;
 const PORT_NAME: &str = "webhooks";
 
-fn labels() -> Value {
-    json!({ NAME_LABEL: NAME })
+fn labels() -> BTreeMap<String, String> {
+    [(NAME_LABEL.into(), NAME.into())].into()
+}
+
+fn selector() -> LabelSelector {
+    LabelSelector { match_labels: Some(labels()), ..Default::default() }
 }
 
 pub(super) fn service() -> Object {
-    let port = json!({ "name": PORT_NAME, "port": PORT, "protocol": "TCP", "targetPort": PORT_NAME });
-    namespaced::<Service>(json!({ "spec": { "selector": labels(), "ports": [port] } }))
+    let port = ServicePort {
+        name: Some(PORT_NAME.into()),
+        port: PORT.into(),
+        protocol: Some("TCP".into()),
+        target_port: Some(IntOrString::String(PORT_NAME.into())),
+        ..Default::default()
+    };
+    let spec = ServiceSpec { selector: Some(labels()), ports: Some(vec![port]), ..Default::default() };
+    Object::of(&Service { metadata: own_metadata(), spec: Some(spec), status: None })
 }
 
 pub(super) fn disruption_budget() -> Object {
-    namespaced::<PodDisruptionBudget>(json!({ "spec": {
-        "selector": { "matchLabels": labels() },
-        "maxUnavailable": 1,
-        // A pod that does not work must not hold up the drain that would cure it.
-        "unhealthyPodEvictionPolicy": "AlwaysAllow",
-    } }))
+    let spec = PodDisruptionBudgetSpec {
+        selector: Some(selector()),
+        max_unavailable: Some(IntOrString::Int(1)),
+        // A broken pod must not block the drain that would fix it.
+        unhealthy_pod_eviction_policy: Some("AlwaysAllow".into()),
+        ..Default::default()
+    };
+    Object::of(&PodDisruptionBudget { metadata: own_metadata(), spec: Some(spec), status: None })
 }
 
 pub(super) fn deployment(installation: &Installation) -> Object {
-    let mut pod = json!({
-        "serviceAccountName": NAME,
-        "enableServiceLinks": false,
-        "nodeSelector": { "kubernetes.io/os": "linux" },
-        "tolerations": [{ "key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule" }],
-        "topologySpreadConstraints": [{
-            "topologyKey": "kubernetes.io/hostname",
-            "maxSkew": 1,
-            "whenUnsatisfiable": "ScheduleAnyway",
-            "labelSelector": { "matchLabels": labels() },
-            // Pods that an upgrade is about to remove do not count.
-            "matchLabelKeys": ["pod-template-hash"],
-        }],
-        "securityContext": {
-            "runAsNonRoot": true,
-            "runAsUser": USER,
-            "runAsGroup": USER,
-            "seccompProfile": { "type": "RuntimeDefault" },
+    let spec = DeploymentSpec {
+        replicas: Some(2),
+        strategy: Some(DeploymentStrategy {
+            type_: Some("RollingUpdate".into()),
+            rolling_update: Some(RollingUpdateDeployment {
+                max_unavailable: Some(IntOrString::Int(0)),
+                max_surge: Some(IntOrString::Int(1)),
+            }),
+        }),
+        selector: selector(),
+        template: PodTemplateSpec {
+            metadata: Some(ObjectMeta { labels: Some(labels()), ..Default::default() }),
+            spec: Some(pod(installation)),
         },
-        "containers": [container(installation)],
-    });
-    if let Some(DockerSocket { path, group }) = installation.docker_socket {
-        pod["securityContext"]["supplementalGroups"] = json!([group]);
-        pod["volumes"] = json!([{ "name": DOCKER_VOLUME, "hostPath": { "path": path, "type": "Socket" } }]);
-        pod["containers"][0]["volumeMounts"] = json!([{ "name": DOCKER_VOLUME, "mountPath": path }]);
-    }
-    namespaced::<Deployment>(json!({ "spec": {
-        "replicas": 2,
-        "strategy": { "type": "RollingUpdate", "rollingUpdate": { "maxUnavailable": 0, "maxSurge": 1 } },
-        "selector": { "matchLabels": labels() },
-        "template": { "metadata": { "labels": labels() }, "spec": pod },
-    } }))
+        ..Default::default()
+    };
+    Object::of(&Deployment { metadata: own_metadata(), spec: Some(spec), status: None })
 }
 
-fn container(Installation { image, flags, .. }: &Installation) -> Value {
-    // Under the pod's name, a restarted container leads again without waiting out its own Leases.
+fn pod(installation: &Installation) -> PodSpec {
+    let socket = installation.docker_socket.as_ref();
+    PodSpec {
+        service_account_name: Some(NAME.into()),
+        enable_service_links: Some(false),
+        node_selector: Some([("kubernetes.io/os".into(), "linux".into())].into()),
+        tolerations: Some(vec![Toleration {
+            key: Some("node-role.kubernetes.io/control-plane".into()),
+            effect: Some("NoSchedule".into()),
+            ..Default::default()
+        }]),
+        topology_spread_constraints: Some(vec![TopologySpreadConstraint {
+            topology_key: "kubernetes.io/hostname".into(),
+            max_skew: 1,
+            when_unsatisfiable: "ScheduleAnyway".into(),
+            label_selector: Some(selector()),
+            // Pods that an upgrade is about to remove do not count.
+            match_label_keys: Some(vec!["pod-template-hash".into()]),
+            ..Default::default()
+        }]),
+        security_context: Some(PodSecurityContext {
+            run_as_non_root: Some(true),
+            run_as_user: Some(USER),
+            run_as_group: Some(USER),
+            seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+            supplemental_groups: socket.map(|socket| vec![socket.group.into()]),
+            ..Default::default()
+        }),
+        containers: vec![container(installation)],
+        volumes: socket.map(|socket| vec![docker_volume(socket)]),
+        ..Default::default()
+    }
+}
+
+fn container(Installation { image, flags, docker_socket, .. }: &Installation) -> Container {
+    // With the pod's name as its identity, a restarted container leads again without waiting for its Leases to expire.
     let usual = ["run", "--installed", "--identity=$(POD_NAME)"].map(String::from);
-    let probe = |path: &str, period: u32, failures: u32| {
-        json!({
-            "httpGet": { "scheme": "HTTPS", "port": PORT_NAME, "path": path },
-            "periodSeconds": period,
-            "timeoutSeconds": 5,
-            "failureThreshold": failures,
-        })
-    };
-    json!({
-        "name": NAME,
-        "image": image,
-        "imagePullPolicy": "IfNotPresent",
-        "args": ([&usual[..], flags].concat()),
-        "env": [{ "name": "POD_NAME", "valueFrom": { "fieldRef": { "apiVersion": "v1", "fieldPath": "metadata.name" } } }],
-        "ports": [
-            { "name": PORT_NAME, "containerPort": PORT, "protocol": "TCP" },
-            { "name": "metrics", "containerPort": METRICS_PORT, "protocol": "TCP" },
-        ],
-        "startupProbe": probe(HEALTH_PATH, 2, 90),
-        "livenessProbe": probe(HEALTH_PATH, 10, 6),
-        "readinessProbe": probe(READINESS_PATH, 5, 3),
+    let requests = [("cpu".into(), Quantity("100m".into())), ("memory".into(), Quantity("128Mi".into()))];
+    Container {
+        name: NAME.into(),
+        image: Some(image.clone()),
+        image_pull_policy: Some("IfNotPresent".into()),
+        args: Some([&usual[..], flags].concat()),
+        env: Some(vec![pod_name()]),
+        ports: Some(vec![port(PORT_NAME, PORT), port("metrics", METRICS_PORT)]),
+        startup_probe: Some(probe(HEALTH_PATH, 2, 90)),
+        liveness_probe: Some(probe(HEALTH_PATH, 10, 6)),
+        readiness_probe: Some(probe(READINESS_PATH, 5, 3)),
         // No limits: memory grows with the fleet, and a throttled leader loses its Leases.
-        "resources": { "requests": { "cpu": "100m", "memory": "128Mi" } },
-        "securityContext": {
-            "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": true,
-            "capabilities": { "drop": ["ALL"] },
-        },
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    })
+        resources: Some(ResourceRequirements { requests: Some(requests.into()), ..Default::default() }),
+        security_context: Some(SecurityContext {
+            allow_privilege_escalation: Some(false),
+            read_only_root_filesystem: Some(true),
+            capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+            ..Default::default()
+        }),
+        termination_message_policy: Some("FallbackToLogsOnError".into()),
+        volume_mounts: docker_socket.as_ref().map(|socket| vec![docker_mount(socket)]),
+        ..Default::default()
+    }
+}
+
+fn pod_name() -> EnvVar {
+    let field = ObjectFieldSelector { api_version: Some("v1".into()), field_path: "metadata.name".into() };
+    let source = EnvVarSource { field_ref: Some(field), ..Default::default() };
+    EnvVar { name: "POD_NAME".into(), value_from: Some(source), value: None }
+}
+
+fn port(name: &str, number: u16) -> ContainerPort {
+    ContainerPort {
+        name: Some(name.into()),
+        container_port: number.into(),
+        protocol: Some("TCP".into()),
+        ..Default::default()
+    }
+}
+
+fn probe(path: &str, period_seconds: i32, failure_threshold: i32) -> Probe {
+    Probe {
+        http_get: Some(HTTPGetAction {
+            scheme: Some("HTTPS".into()),
+            port: IntOrString::String(PORT_NAME.into()),
+            path: Some(path.into()),
+            ..Default::default()
+        }),
+        period_seconds: Some(period_seconds),
+        timeout_seconds: Some(5),
+        failure_threshold: Some(failure_threshold),
+        ..Default::default()
+    }
+}
+
+fn docker_volume(socket: &DockerSocket) -> Volume {
+    let host_path = HostPathVolumeSource { path: socket.path.into(), type_: Some("Socket".into()) };
+    Volume { name: DOCKER_VOLUME.into(), host_path: Some(host_path), ..Default::default() }
+}
+
+fn docker_mount(socket: &DockerSocket) -> VolumeMount {
+    VolumeMount { name: DOCKER_VOLUME.into(), mount_path: socket.path.into(), ..Default::default() }
 }

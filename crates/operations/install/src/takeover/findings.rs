@@ -16,10 +16,10 @@ use keelwright_engine::Shard;
 use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::Value;
 
-use super::unsupported;
+use super::{items, unsupported};
 use crate::Error;
 use crate::error::some_of;
-use crate::hand_back::bears_our_mark;
+use crate::hand_back::is_marked_as_ours;
 use crate::manifests::is_webhook_configuration;
 
 pub(super) const CA_INJECTION: &str = "cert-manager.io/inject-ca-from";
@@ -29,7 +29,7 @@ const MOST_SHOWN: usize = 50;
 #[derive(Default)]
 pub struct Takeover {
     providers: BTreeSet<String>,
-    pub(super) crds: Vec<Handover>,
+    pub(super) crds: Vec<CrdToTake>,
     pub(super) webhooks: Vec<Object>,
     /// In `clusterctl`'s inventory.
     pub(super) entries: Vec<Object>,
@@ -42,15 +42,15 @@ pub struct Takeover {
     parts: Vec<Object>,
 }
 
-pub(super) struct Handover {
+pub(super) struct CrdToTake {
     pub(super) live: Object,
     /// `None` for a kind that we lack. Its CRD is left as it is.
     pub(super) defined: Option<CustomResourceDefinition>,
 }
 
-/// Applying their manifests over ours leaves our marks, and shows by the request to cert-manager.
-pub(super) fn bears_no_mark_of_ours(crd: &Object) -> bool {
-    crd.annotation(CA_INJECTION).is_some() || !bears_our_mark(crd)
+/// If their manifests were applied over ours, our labels are still there. Their cert-manager annotation reveals that.
+pub(super) fn is_not_marked_as_ours(crd: &Object) -> bool {
+    crd.annotation(CA_INJECTION).is_some() || !is_marked_as_ours(crd)
 }
 
 impl Takeover {
@@ -62,19 +62,22 @@ impl Takeover {
         shard: &Shard,
     ) -> Self {
         parts.retain(|part| !inventory::is_ours(part));
-        let handovers = crds.into_iter().map(|live| Handover {
+        let handovers = crds.into_iter().map(|live| CrdToTake {
             defined: defined.iter().find(|crd| crd.name() == live.name()).cloned(),
             live,
         });
-        let mut crds = Vec::from_iter(handovers.filter(|crd| !crd.was_applied_by_hand()));
-        let those = |is: fn(&Object) -> bool| Vec::from_iter(parts.iter().filter(|part| is(part)).cloned());
-        let (webhooks, running) = (those(is_webhook_configuration), those(is_running));
+        let mut crds: Vec<_> = handovers.filter(|crd| !crd.was_applied_by_hand()).collect();
+        let those =
+            |is: fn(&Object) -> bool| parts.iter().filter(|part| is(part)).cloned().collect::<Vec<_>>();
+        let webhooks = those(is_webhook_configuration);
+        let running = those(is_running);
         let entries = those(|part| part.resource == inventory::resource());
 
         // A takeover leaves the stopped Deployments and the kinds that we lack, so those alone call for none.
         let taken = crds.iter().filter(|crd| crd.defined.is_some()).map(|crd| &crd.live);
-        let signs = taken.chain(&webhooks).chain(&entries).chain(&running);
-        let providers = BTreeSet::from_iter(signs.filter_map(|sign| sign.label(PROVIDER)).map(str::to_owned));
+        let evidence = taken.chain(&webhooks).chain(&entries).chain(&running);
+        let providers: BTreeSet<_> =
+            evidence.filter_map(|part| part.label(PROVIDER)).map(str::to_owned).collect();
         let is_replaced = |part: &Object| part.label(PROVIDER).is_some_and(|name| providers.contains(name));
         crds.retain(|crd| is_replaced(&crd.live));
         parts.retain(is_replaced);
@@ -124,10 +127,11 @@ impl Takeover {
     }
 }
 
-impl Handover {
+impl CrdToTake {
     fn was_applied_by_hand(&self) -> bool {
-        let pair = self.live.parse().ok().zip(self.defined.as_ref());
-        self.live.annotation(CA_INJECTION).is_none() && pair.is_some_and(|(live, own)| is_own_crd(&live, own))
+        let comparison = self.live.parse().ok().zip(self.defined.as_ref());
+        self.live.annotation(CA_INJECTION).is_none()
+            && comparison.is_some_and(|(live, own)| is_own_crd(&live, own))
     }
 
     /// The API server refuses a CRD that lacks a version in which objects may be stored.
@@ -163,10 +167,6 @@ pub(super) fn must_call(configuration: &Object, kind: &Resource) -> bool {
     })
 }
 
-pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 impl fmt::Display for Takeover {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let with_version = |name: &String| {
@@ -174,10 +174,10 @@ impl fmt::Display for Takeover {
             let version = entry.and_then(|entry| entry.field::<String>("/version"));
             version.map_or_else(|| name.clone(), |version| format!("{name} {version}"))
         };
-        let providers = Vec::from_iter(self.providers.iter().map(with_version));
+        let providers: Vec<_> = self.providers.iter().map(with_version).collect();
         write!(f, "To take over from {}:", providers.join(", "))?;
         write!(f, "\n  CRDs to replace: {}", self.crds.iter().filter(|crd| crd.defined.is_some()).count())?;
-        let counts = Vec::from_iter(self.counts.iter().map(|(kind, count)| format!("{count} {kind}")));
+        let counts: Vec<_> = self.counts.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
         write!(
             f,
             "\n  Objects to adopt: {}",

@@ -11,7 +11,7 @@ use keelwright_manifest::{Schemas, Source};
 use keelwright_object::{ApiObject, Object};
 use serde_json::{Value, json};
 
-use super::findings::items;
+use super::items;
 use crate::error::some_of;
 
 /// The flags of their manager that ours, within `shard`, would not have.
@@ -62,7 +62,7 @@ fn flag_values(part: &Object) -> Vec<(&str, &str)> {
 
 /// For the objects of a kind that we lack.
 pub(super) fn kind(objects: &[Object]) -> String {
-    let names = Vec::from_iter(objects.iter().map(|object| format!("{object:?}")));
+    let names: Vec<_> = objects.iter().map(|object| format!("{object:?}")).collect();
     format!("{}: no controller will look after this kind", some_of(&names))
 }
 
@@ -72,22 +72,22 @@ pub(super) struct Inspector {
 
 impl Inspector {
     pub(super) fn of<'a>(crds: impl Iterator<Item = &'a CustomResourceDefinition>) -> Self {
-        Self { schemas: Schemas::new(&Vec::from_iter(crds.map(|crd| json!(crd)))) }
+        Self { schemas: Schemas::new(&crds.map(|crd| json!(crd)).collect::<Vec<_>>()) }
     }
 
     /// `stored` is the object in the version that we store.
-    pub(super) fn flaws(&self, object: &Object, stored: &Value) -> Vec<String> {
+    pub(super) fn problems(&self, object: &Object, stored: &Value) -> Vec<String> {
         let kind = &object.resource;
         let refusal = chain::validate(kind, &chain::request(None, Some(stored))).err();
 
-        let mut flaws = self.fields_at_risk(object);
-        flaws.extend(refusal.map(|refusal| refusal.to_string()));
-        flaws.extend(keelwright_kubeadm::objection(stored));
+        let mut problems = self.fields_at_risk(object);
+        problems.extend(refusal.map(|refusal| refusal.to_string()));
+        problems.extend(keelwright_kubeadm::objection(stored));
         if kind.is::<DevCluster>() && object.annotation(STATE_ANNOTATION).is_none() {
-            flaws
+            problems
                 .push("the containers or the simulation that another controller made are not adopted".into());
         }
-        flaws
+        problems
     }
 
     /// The API server drops the fields that our schema lacks.
@@ -116,20 +116,20 @@ mod tests {
     use super::*;
     use crate::manifests::tests::SAMPLE;
 
-    fn flaws(group: &str, kind: &str, spec: Value) -> String {
+    fn problems(group: &str, kind: &str, spec: Value) -> String {
         let resource = Resource::named(&format!("{group}cluster.x-k8s.io/v1beta2"), kind);
         let crd = SAMPLE.iter().find(|crd| crd.body["spec"]["names"]["kind"] == kind).unwrap();
         let json = json!({ "metadata": { "name": "a" }, "spec": spec, "status": { "novel": 1 } });
         let object = Object::from_json(resource, json).unwrap();
-        Inspector::of([crd.parse().unwrap()].iter()).flaws(&object, &json!(object)).join("; ")
+        Inspector::of([crd.parse().unwrap()].iter()).problems(&object, &json!(object)).join("; ")
     }
 
     #[test]
     fn a_field_that_would_be_dropped_is_named() {
         let mut spec = json!({ "infrastructureRef": { "apiGroup": "a.test", "kind": "A", "name": "a" } });
-        assert_eq!(flaws("", "Cluster", spec.clone()), "");
+        assert_eq!(problems("", "Cluster", spec.clone()), "");
         spec["novel"] = 1.into();
-        assert_eq!(flaws("", "Cluster", spec), "spec.novel: unknown field");
+        assert_eq!(problems("", "Cluster", spec), "spec.novel: unknown field");
     }
 
     #[test]
@@ -138,18 +138,18 @@ mod tests {
             json!({ "templateRef": { "apiVersion": "a.test/v1", "kind": "ATemplate", "name": "a" } });
         let patch = json!({ "name": "p", "external": { "generatePatchesExtension": "e" } });
         let class = json!({ "infrastructure": template, "controlPlane": template, "patches": [patch] });
-        assert!(flaws("", "ClusterClass", class).starts_with("spec.patches[0].external: "));
+        assert!(problems("", "ClusterClass", class).starts_with("spec.patches[0].external: "));
 
         let control_plane = |version| {
             let machines =
                 json!({ "infrastructureRef": { "apiGroup": "a.test", "kind": "ATemplate", "name": "a" } });
             let spec = json!({ "version": version, "replicas": 1, "machineTemplate": { "spec": machines } });
-            flaws("controlplane.", "KubeadmControlPlane", spec)
+            problems("controlplane.", "KubeadmControlPlane", spec)
         };
         assert_eq!(control_plane("v1.31.0"), "");
         assert!(control_plane("v1.30.9").contains("only v1.31 and newer"));
         assert!(
-            flaws("infrastructure.", "DevCluster", json!({ "backend": { "docker": {} } }))
+            problems("infrastructure.", "DevCluster", json!({ "backend": { "docker": {} } }))
                 .contains("not adopted")
         );
     }

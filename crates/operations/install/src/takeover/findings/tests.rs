@@ -3,11 +3,11 @@ use keelwright_api::cluster::{Cluster, Machine};
 use serde_json::json;
 
 use super::*;
-use crate::manifests::global;
+use crate::manifests::cluster_scoped;
 use crate::manifests::tests::SAMPLE;
 
 fn theirs<K: keelwright_object::Kind>(name: &str, body: Value) -> Object {
-    let mut part = global::<K>(name, body);
+    let mut part = cluster_scoped::<K>(name, body);
     part.set_label(PROVIDER, "cluster-api");
     part
 }
@@ -40,9 +40,9 @@ fn what_a_takeover_leaves_behind_calls_for_no_other() {
 #[test]
 fn their_manifests_over_ours_make_a_crd_theirs_again() {
     let mut crd = our_crd();
-    assert!(!bears_no_mark_of_ours(&crd));
+    assert!(!is_not_marked_as_ours(&crd));
     crd.set_annotation(CA_INJECTION, "capi-system/capi-serving-cert");
-    assert!(bears_no_mark_of_ours(&crd) && takeover(&[], &[crd.clone()]).covers(&crd));
+    assert!(is_not_marked_as_ours(&crd) && takeover(&[], &[crd.clone()]).covers(&crd));
 }
 
 #[test]

@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelwright_admission::registration::NAME;
 use keelwright_api::cluster::Machine;
+use keelwright_api::condition_types::READY;
 use keelwright_api::labels;
 use keelwright_client::Scope;
 use keelwright_contract::SYSTEM_NAMESPACE;
@@ -15,46 +16,49 @@ use serde_json::{Value, json};
 use crate::manifests::{NAME_LABEL, namespaced};
 use crate::{Error, Installation, Target};
 
+// Kubernetes' own condition types.
+const ESTABLISHED: &str = "Established";
+const REPLICA_FAILURE: &str = "ReplicaFailure";
+const POD_SCHEDULED: &str = "PodScheduled";
+
 impl Target {
     pub(crate) async fn pods(&self) -> Result<Vec<Object>, Error> {
-        let (namespace, labels) = (Some(SYSTEM_NAMESPACE.into()), Some(format!("{NAME_LABEL}={NAME}")));
+        let namespace = Some(SYSTEM_NAMESPACE.into());
+        let labels = Some(format!("{NAME_LABEL}={NAME}"));
         self.list(&Resource::of::<Pod>(), &Scope { namespace, labels, ..Scope::default() }).await
     }
 
-    pub(crate) async fn awaited_of_pods(&self) -> Result<Option<String>, Error> {
+    pub(crate) async fn pending_pods(&self) -> Result<Option<String>, Error> {
         Ok(match self.get(&Resource::of::<Deployment>(), &Key::new(SYSTEM_NAMESPACE, NAME)).await? {
             Some(deployment) => rollout(&deployment, &self.pods().await?),
             None => Some("the Deployment, which someone has deleted".into()),
         })
     }
 
-    pub(crate) async fn awaited_of_crds(&self, wanted: &[Object]) -> Result<Option<String>, Error> {
+    pub(crate) async fn pending_crds(&self, wanted: &[Object]) -> Result<Option<String>, Error> {
         for crd in wanted.iter().filter(|object| object.resource.is::<CustomResourceDefinition>()) {
-            if self.find(crd).await?.is_none_or(|live| condition(&live, "Established", "True").is_none()) {
+            if self.find(crd).await?.is_none_or(|live| condition(&live, ESTABLISHED, "True").is_none()) {
                 return Ok(Some(format!("{crd:?} to be established")));
             }
         }
         Ok(None)
     }
 
-    pub(crate) async fn awaited_of_webhooks(&self) -> Result<Option<String>, Error> {
+    pub(crate) async fn pending_webhooks(&self) -> Result<Option<String>, Error> {
         // The defaults and the validation of a Machine pass through both webhook configurations.
         let machine = namespaced::<Machine>(json!({ "spec": {
             "clusterName": NAME,
             "bootstrap": { "dataSecretName": NAME },
             "infrastructureRef": { "apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "DevMachine", "name": NAME },
         } }));
-        Ok(match self.try_out(&machine).await {
+        Ok(match self.dry_run(&machine).await {
             Ok(stored) if stored.label(labels::CLUSTER_NAME).is_some() => None,
             Ok(_) => Some("the API server to call the webhooks".into()),
             Err(error) => Some(format!("the webhooks to answer a dry run: {error}")),
         })
     }
 
-    pub(crate) async fn awaited_of_leaders(
-        &self,
-        installation: &Installation,
-    ) -> Result<Option<String>, Error> {
+    pub(crate) async fn pending_leaders(&self, installation: &Installation) -> Result<Option<String>, Error> {
         for (group, lease) in installation.groups.iter().zip(installation.leases()) {
             if !self.is_held(&lease).await? {
                 return Ok(Some(format!("a leader of the {group} controllers")));
@@ -83,21 +87,23 @@ fn rollout(deployment: &Object, pods: &[Object]) -> Option<String> {
         return None;
     }
     let refusal =
-        condition(deployment, "ReplicaFailure", "True").map(|found| text(&found["message"]).to_owned());
-    let troubles = pods.iter().filter(|pod| !pod.is_deleting() && condition(pod, "Ready", "True").is_none());
-    let details = refusal.into_iter().chain(troubles.map(|pod| format!("{} {}", pod.name(), trouble(pod))));
+        condition(deployment, REPLICA_FAILURE, "True").map(|found| text(&found["message"]).to_owned());
+    let unready = pods.iter().filter(|pod| !pod.is_deleting() && condition(pod, READY, "True").is_none());
+    let details =
+        refusal.into_iter().chain(unready.map(|pod| format!("{} {}", pod.name(), why_not_ready(pod))));
     Some(details.fold(format!("{wanted} ready, up-to-date pods"), |all, detail| format!("{all}\n  {detail}")))
 }
 
 /// Why a pod is not ready.
-fn trouble(pod: &Object) -> String {
+fn why_not_ready(pod: &Object) -> String {
     let container = &pod.body["status"]["containerStatuses"][0];
-    let (waiting, ended) = (&container["state"]["waiting"], &container["lastState"]["terminated"]);
-    if let Some(unscheduled) = condition(pod, "PodScheduled", "False") {
+    let waiting = &container["state"]["waiting"];
+    let ended = &container["lastState"]["terminated"];
+    if let Some(unscheduled) = condition(pod, POD_SCHEDULED, "False") {
         format!("has no node: {}", text(&unscheduled["message"]))
     } else if ended.is_object() {
-        let last_words = text(&ended["message"]).lines().next_back().unwrap_or(text(&ended["reason"]));
-        format!("has exited with status {}: {last_words}", ended["exitCode"])
+        let last_line = text(&ended["message"]).lines().next_back().unwrap_or(text(&ended["reason"]));
+        format!("has exited with status {}: {last_line}", ended["exitCode"])
     } else if text(&waiting["reason"]).contains("Image") {
         let image = text(&container["image"]);
         format!("cannot get the image {image}; put it where the nodes can pull it, and name it with --image")
