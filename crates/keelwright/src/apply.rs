@@ -1,7 +1,7 @@
 //! Server-side apply of manifests: all of them are tried before any is written.
 
 mod check;
-mod manner;
+mod mode;
 mod refusal;
 
 use std::collections::BTreeSet;
@@ -19,8 +19,8 @@ use kube::core::Status;
 use serde_json::Value;
 
 pub(crate) use self::check::{OWN_SCHEMAS, Reapply};
-pub(crate) use self::manner::Applier;
-use self::manner::{FIELD_MANAGER, Manner};
+pub(crate) use self::mode::Applier;
+use self::mode::{ApplyMode, FIELD_MANAGER};
 use crate::management::{Management, explain};
 use crate::output;
 
@@ -42,7 +42,7 @@ struct Item<'a> {
     live: Option<Object>,
     /// What to send. Absent for an object that is to be left as it is.
     body: Option<Value>,
-    manner: Manner,
+    mode: ApplyMode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,12 +81,13 @@ impl Batch<'_> {
             };
             Some(Key::new(&item.key.namespace, name))
         });
-        BTreeSet::from_iter(named).into_iter().collect()
+        named.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Gives each object as it is stored now.
     pub(crate) async fn apply(&self, report: impl Fn(&Document, Outcome)) -> Result<Vec<(Object, Outcome)>> {
-        let (mut served, mut stored) = (BTreeSet::new(), Vec::new());
+        let mut served = BTreeSet::new();
+        let mut stored = Vec::new();
         for item in &self.items {
             if served.insert(&item.resource) {
                 let wait =
@@ -127,7 +128,7 @@ impl Item<'_> {
         if let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut) {
             metadata.remove("namespace");
         }
-        let (patch, params) = self.manner.request(body, params);
+        let (patch, params) = self.mode.request(body, params);
         match management.api(&self.resource, namespace).patch(&self.key.name, &params, &patch).await {
             Ok(applied) => self.object(serde_json::to_value(applied)?).map(Ok),
             Err(kube::Error::Api(status)) => Ok(Err(status)),
@@ -138,7 +139,7 @@ impl Item<'_> {
     /// What the object would be, as far as that can be told without the server.
     fn estimate(&self) -> Result<Object> {
         match &self.body {
-            Some(body) => self.object(self.manner.estimate(self.live.as_ref(), body)),
+            Some(body) => self.object(self.mode.estimate(self.live.as_ref(), body)),
             None => self.live.clone().with_context(|| format!("{} does not exist", self.document)),
         }
     }
@@ -152,7 +153,7 @@ impl Item<'_> {
 
     /// Controllers write statuses and annotations at any time, so the resource version cannot tell.
     fn outcome(&self, applied: &Object) -> Outcome {
-        let essence = |object: &Object| {
+        let comparable = |object: &Object| {
             let mut entries = object.metadata.managed_fields.iter().flatten();
             let ours = entries.find(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER)).cloned();
             let mut body = object.body.clone();
@@ -161,7 +162,7 @@ impl Item<'_> {
         };
         match &self.live {
             None => Outcome::Created,
-            Some(live) if essence(live) == essence(applied) => Outcome::Unchanged,
+            Some(live) if comparable(live) == comparable(applied) => Outcome::Unchanged,
             Some(_) => Outcome::Configured,
         }
     }

@@ -98,8 +98,10 @@ impl Connection {
         match decide(cluster) {
             Decision::Named => self.named().await,
             Decision::Local => {
-                let of_context = config.filter(|_| cluster == Cluster::LocalPlane);
-                let of_context = of_context.map(|config| config.default_namespace.clone());
+                let of_context = match config {
+                    Some(config) if cluster == Cluster::LocalPlane => Some(config.default_namespace.clone()),
+                    _ => None,
+                };
                 Ok(Choice::Local { plane: plane?, namespace: self.namespace.clone().or(of_context) })
             }
             Decision::Configured => {

@@ -28,7 +28,7 @@ impl<'a> Deletion<'a> {
     pub(crate) async fn prepare(management: &'a Management, clusters: &'a [Object]) -> Result<Self> {
         let mut refusals = String::new();
         for cluster in clusters {
-            // The server would take the deletion, which could then never end.
+            // The server would accept the deletion, which could then never end.
             if let Some(superseded) = Superseded::of(cluster) {
                 refusals += &format!("\n{superseded}");
             } else if let Err(refusal) = delete(management, cluster, true).await {
@@ -39,7 +39,7 @@ impl<'a> Deletion<'a> {
             bail!("nothing was deleted{refusals}");
         }
         let mut watcher =
-            Watcher::start(management, &Vec::from_iter(clusters.iter().map(Object::key))).await?;
+            Watcher::start(management, &clusters.iter().map(Object::key).collect::<Vec<_>>()).await?;
         if let Some(own) = own_cluster(management, watcher.snapshot(), clusters).await {
             bail!(
                 "nothing was deleted: cluster {} runs its own controllers, so the deletion would end them and leave its \
@@ -62,7 +62,8 @@ impl<'a> Deletion<'a> {
 
     /// Such as "cluster east and its machines from the local plane in /a", for a question.
     pub(crate) fn subject(&self) -> String {
-        let (names, place) = (output::some_of(self.titles()), &self.management.name);
+        let names = output::some_of(self.titles());
+        let place = &self.management.name;
         match self.clusters {
             [_] => format!("cluster {names} and its machines from {place}"),
             _ => format!("the clusters {names} and their machines from {place}"),
@@ -71,7 +72,7 @@ impl<'a> Deletion<'a> {
 
     fn titles(&self) -> Vec<String> {
         let trees =
-            tree::build(self.watcher.snapshot(), &Vec::from_iter(self.clusters.iter().map(Object::key)));
+            tree::build(self.watcher.snapshot(), &self.clusters.iter().map(Object::key).collect::<Vec<_>>());
         let with_namespace = |tree: &tree::Tree| match tree.namespace.as_str() {
             namespace if namespace == self.management.namespace() => tree.title(),
             namespace => format!("{namespace}/{}", tree.title()),
@@ -91,10 +92,10 @@ impl<'a> Deletion<'a> {
             }
         }
         // Templates and Secrets outlive their Cluster until the garbage collector gets to them. A new
-        // cluster of the same name would take them for its own, and then lose them.
-        let mut deleted_uids =
-            HashSet::from_iter(self.clusters.iter().map(|cluster| cluster.uid().to_owned()));
-        let keys = Vec::from_iter(self.clusters.iter().map(Object::key));
+        // cluster of the same name would adopt them, and then lose them.
+        let mut deleted_uids: HashSet<_> =
+            self.clusters.iter().map(|cluster| cluster.uid().to_owned()).collect();
+        let keys: Vec<_> = self.clusters.iter().map(Object::key).collect();
         let mut left = Vec::new();
         let is_gone = async |snapshot: &Snapshot, trees: &[tree::Tree]| {
             let remaining = keelwright_status::remaining(snapshot, &mut deleted_uids);

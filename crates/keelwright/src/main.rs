@@ -20,7 +20,7 @@ use clap::Parser;
 
 use crate::commands::Command;
 
-/// Passes make and drop many small values. The C library's allocator takes longer over those, and more memory.
+/// Reconciles make and drop many small values. The C library's allocator takes longer over those, and more memory.
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 

@@ -91,7 +91,7 @@ impl Management {
         if let Some(object) = self.get(resource, key).await? {
             return Ok(object);
         }
-        // The hint is a courtesy, for which the user may lack the right.
+        // The user may lack the right to list, and then gets no hint.
         let (others, _) = self.list(resource, &Scope::default()).await.unwrap_or_default();
         let others = others.iter().map(|other| format!("{} -n {}", other.name(), other.namespace()));
         let hint =

@@ -32,7 +32,7 @@ pub(crate) fn note(text: impl Display) {
 /// The first few items, and how many more there are.
 pub(crate) fn some_of(items: impl IntoIterator<Item: Display>) -> String {
     let mut items = items.into_iter();
-    let shown = Vec::from_iter(items.by_ref().take(10).map(|item| item.to_string())).join(", ");
+    let shown = items.by_ref().take(10).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
     match items.count() {
         0 => shown,
         more => format!("{shown} and {more} more"),
@@ -40,7 +40,7 @@ pub(crate) fn some_of(items: impl IntoIterator<Item: Display>) -> String {
 }
 
 /// False if the user has asked all programs to do without.
-pub(crate) fn colour_is_welcome() -> bool {
+pub(crate) fn colour_is_allowed() -> bool {
     std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 

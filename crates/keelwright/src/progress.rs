@@ -68,7 +68,7 @@ pub(crate) async fn follow(
                 biased;
                 () = &mut passed => {
                     let waiting = trees.iter().filter(|tree| !tree.settled).map(|tree| tree::waiting_summary(tree) + "\n");
-                    bail!("{deadline}\n{}{remedy}", String::from_iter(waiting));
+                    bail!("{deadline}\n{}{remedy}", waiting.collect::<String>());
                 }
                 () = &mut changed => break,
                 () = tokio::time::sleep(TICK) => display.show(&trees, started.elapsed()),
@@ -122,8 +122,8 @@ impl Display {
 
     fn draw(&mut self, trees: &[Tree], elapsed: Duration) {
         let unsettled = trees.iter().filter(|tree| !tree.settled);
-        let rows = Vec::from_iter(unsettled.flat_map(|tree| Layout::grouped().rows(tree)).take(LIVE_LINES));
-        let mut text = Row::outline(&rows, output::colour_is_welcome());
+        let rows: Vec<_> = unsettled.flat_map(|tree| Layout::grouped().rows(tree)).take(LIVE_LINES).collect();
+        let mut text = Row::outline(&rows, output::colour_is_allowed());
         text.push(format!("{}s so far; Ctrl-C is safe", elapsed.as_secs()));
 
         let style =
@@ -133,6 +133,8 @@ impl Display {
         self.lines.resize_with(text.len(), || keelwright_downloads::bars().add(new_line()));
         self.lines.iter().zip(text).for_each(|(line, text)| line.set_message(text));
         // Drawing is rate-limited, so the last of these messages might otherwise wait for the next change.
-        self.lines.last().inspect(|line| line.force_draw());
+        if let Some(line) = self.lines.last() {
+            line.force_draw();
+        }
     }
 }

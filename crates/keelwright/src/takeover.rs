@@ -15,13 +15,13 @@ use crate::output;
 const FIRST_ANSWER: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
-pub(crate) struct Terms {
+pub(crate) struct TakeoverFlags {
     /// Take over from Cluster API although something is in use that Keelwright does not support
     #[arg(long)]
     allow_unsupported: bool,
 }
 
-impl Terms {
+impl TakeoverFlags {
     /// Says what there is to take over, and fails if that must not be done. It changes nothing.
     pub(crate) async fn prepare(
         &self,

@@ -33,7 +33,7 @@ pub(crate) struct Transaction {
 
 impl Transaction {
     /// Runs `work` and prints its report. `verbs` name the command, as in `("move", "Moved")`.
-    pub(crate) async fn conclude(
+    pub(crate) async fn run_and_report(
         &self,
         verbs: (&str, &str),
         session: &Session,
@@ -42,7 +42,7 @@ impl Transaction {
         let advised = async {
             work.await.map_err(|error| match error {
                 Error::Superseded => error.into(),
-                _ if session.has_led() => anyhow!("{error}\n{REMEDY}"),
+                _ if session.has_written_journal() => anyhow!("{error}\n{REMEDY}"),
                 _ => error.into(),
             })
         };
@@ -55,7 +55,8 @@ impl Transaction {
 pub(crate) fn session(timeout: Duration) -> Result<Session> {
     let style =
         ProgressStyle::with_template("{bar:40} {pos}/{len}").unwrap_or_else(|_| ProgressStyle::default_bar());
-    let (bar, start) = (std::sync::Mutex::new(None::<ProgressBar>), Instant::now());
+    let bar = std::sync::Mutex::new(None::<ProgressBar>);
+    let start = Instant::now();
     Ok(Session::new(timeout, move |progress| {
         let say = |text: &str| output::note(format_args!("[{:>3}s] {text}", start.elapsed().as_secs()));
         let (name, done, total) = match progress {
@@ -74,15 +75,19 @@ pub(crate) fn session(timeout: Duration) -> Result<Session> {
         } else if keelwright_downloads::bars().is_hidden() && done % PARTS_PER_LINE == 0 {
             say(&format!("{name}: {done} of {total}"));
         }
-        bar.iter().for_each(|bar| bar.set_position(done as u64));
+        if let Some(bar) = &*bar {
+            bar.set_position(done as u64);
+        }
     })?)
 }
 
 /// Such as "7 objects: 1 Cluster, 6 Machine".
 pub(crate) fn count_by_kind(ids: &[Id]) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
-    ids.iter().for_each(|id| *counts.entry(&id.kind).or_default() += 1);
-    let kinds = Vec::from_iter(counts.iter().map(|(kind, count)| format!("{count} {kind}")));
+    for id in ids {
+        *counts.entry(&id.kind).or_default() += 1;
+    }
+    let kinds: Vec<_> = counts.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
     match ids {
         [] => "no objects".into(),
         [only] => only.to_string(),

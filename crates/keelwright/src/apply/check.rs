@@ -12,11 +12,11 @@ use keelwright_preview::{Edit, STAND_IN_NAMESPACE};
 use kube::api::PatchParams;
 use serde_json::{Value, json};
 
-use super::manner::Manner;
+use super::mode::ApplyMode;
 use super::{Applier, Batch, Item, Outcome, refusal, rejected};
 use crate::management::{GroupKind, Management};
 
-/// The webhook whose refusals rest on other objects.
+/// The webhook whose refusals depend on other objects. A Status names a webhook only in its message.
 const GUARDS: &str = "\"guards.keelwright.io\"";
 
 /// Gives what to send for an object that exists already, or `None` to leave it as it is.
@@ -24,7 +24,7 @@ pub(crate) type Reapply = fn(Value, &Object) -> Option<Value>;
 
 /// The schemas of the kinds that this program serves.
 pub(crate) static OWN_SCHEMAS: LazyLock<Schemas> =
-    LazyLock::new(|| Schemas::new(&Vec::from_iter(installed_crds().iter().map(|crd| json!(crd)))));
+    LazyLock::new(|| Schemas::new(&installed_crds().iter().map(|crd| json!(crd)).collect::<Vec<_>>()));
 
 impl<'a> Batch<'a> {
     /// Fails with every problem that the server finds. `namespace` is the one that the user gave, if any.
@@ -35,24 +35,25 @@ impl<'a> Batch<'a> {
         reapply: Reapply,
     ) -> Result<Self> {
         let (batch, problems) =
-            Self::try_out(management, documents, namespace, reapply, Applier::Ourselves).await?;
+            Self::dry_run(management, documents, namespace, reapply, Applier::Ourselves).await?;
         Problems::check(problems).map_err(rejected)?;
         Ok(batch)
     }
 
     /// The objects that the server would take, and the problems of the others.
-    pub(crate) async fn try_out(
+    pub(crate) async fn dry_run(
         management: &'a Management,
         documents: &'a [Document],
         namespace: Option<&str>,
         reapply: Reapply,
         applier: Applier<'_>,
     ) -> Result<(Self, Vec<Problem>)> {
-        let mut ordered = Vec::from_iter(documents);
+        let mut ordered = documents.iter().collect::<Vec<_>>();
         ordered.sort_by_key(|document| rank(document));
-        let mut checker = Checker { management, namespace, reapply, applier, so_far: SoFar::default() };
-        let (mut batch, mut problems) =
-            (Self { management, items: Vec::new(), edits: Vec::new() }, Vec::new());
+        let mut checker =
+            Checker { management, namespace, reapply, applier, earlier: EarlierDocuments::default() };
+        let mut batch = Self { management, items: Vec::new(), edits: Vec::new() };
+        let mut problems = Vec::new();
         for document in ordered {
             match checker.check(document).await? {
                 Ok((item, after)) => {
@@ -62,7 +63,7 @@ impl<'a> Batch<'a> {
                 Err(found) => problems.extend(found),
             }
         }
-        if checker.so_far.changes_a_class {
+        if checker.earlier.changes_a_class {
             problems.extend(batch.judge_clusters_by_new_classes().await?);
         }
         Ok((batch, problems))
@@ -71,9 +72,9 @@ impl<'a> Batch<'a> {
     /// Takes out the Clusters that their guard would refuse once the classes are stored.
     async fn judge_clusters_by_new_classes(&mut self) -> Result<Vec<Problem>> {
         let mut problems = Vec::new();
-        for (index, verdict) in judge_clusters(self.management, &mut self.edits).await?.into_iter().rev() {
+        for (index, denial) in judge_clusters(self.management, &mut self.edits).await?.into_iter().rev() {
             self.edits.remove(index);
-            problems.splice(..0, refusal::of_webhook(self.items.remove(index).document, &verdict));
+            problems.splice(..0, refusal::of_webhook(self.items.remove(index).document, &denial));
         }
         Ok(problems)
     }
@@ -101,11 +102,11 @@ struct Checker<'a, 'n> {
     namespace: Option<&'n str>,
     reapply: Reapply,
     applier: Applier<'n>,
-    so_far: SoFar<'a>,
+    earlier: EarlierDocuments<'a>,
 }
 
 #[derive(Default)]
-struct SoFar<'a> {
+struct EarlierDocuments<'a> {
     objects: BTreeMap<(GroupKind, Key), &'a Document>,
     new_namespaces: BTreeSet<&'a str>,
     changes_a_class: bool,
@@ -119,7 +120,7 @@ impl<'a> Checker<'a, '_> {
     async fn check(&mut self, document: &'a Document) -> Result<Result<(Item<'a>, Object), Vec<Problem>>> {
         let refuse = |field: &str, cause: String| Ok(Err(vec![document.problem(field, cause)]));
         let kind = GroupKind::new(document.group(), document.kind());
-        let definition = self.so_far.definitions.get(&kind).copied();
+        let definition = self.earlier.definitions.get(&kind).copied();
         let Some((resource, is_namespaced)) = self.resource(document, definition).await? else {
             return refuse("kind", unknown_kind(document));
         };
@@ -134,7 +135,7 @@ impl<'a> Checker<'a, '_> {
             (own, _) => own.unwrap_or(self.management.namespace()),
         };
         let key = Key::new(namespace, document.name());
-        if let Some(first) = self.so_far.objects.insert((kind, key.clone()), document)
+        if let Some(first) = self.earlier.objects.insert((kind, key.clone()), document)
             && first.value() != document.value()
         {
             return refuse("", format!("is also defined, differently, at {}; keep one", first.location()));
@@ -146,8 +147,8 @@ impl<'a> Checker<'a, '_> {
         let defined = definition.map(|definition| Schemas::new([definition.value()]));
         let body = defined.as_ref().unwrap_or(&OWN_SCHEMAS).without_nulls(document);
         let body = if let Some(live) = &live { (self.reapply)(body, live) } else { Some(body) };
-        let manner = Manner::of(self.applier, live.as_ref());
-        let item = Item { document, resource, key, live, body, manner };
+        let mode = ApplyMode::of(self.applier, live.as_ref());
+        let item = Item { document, resource, key, live, body, mode };
 
         if let Some(problems) = defined.map(|schemas| schemas.check(document)) {
             return Ok(if problems.is_empty() {
@@ -157,26 +158,26 @@ impl<'a> Checker<'a, '_> {
             });
         }
         let tried_in =
-            if self.so_far.new_namespaces.contains(namespace) { STAND_IN_NAMESPACE } else { namespace };
+            if self.earlier.new_namespaces.contains(namespace) { STAND_IN_NAMESPACE } else { namespace };
         let answer = match item.send(self.management, tried_in, PatchParams::default().dry_run()).await? {
             Err(status) if status.message.contains(GUARDS) && self.may_fit_a_new_class(&item).await? => {
                 Ok(item.estimate()?)
             }
-            Ok(after) if self.so_far.changes_a_class && item.resource.is::<Cluster>() => {
+            Ok(after) if self.earlier.changes_a_class && item.resource.is::<Cluster>() => {
                 Ok(with_variables_of(&item.estimate()?, after))
             }
             answer => answer,
         };
         let outcome = answer.as_ref().ok().map(|after| item.outcome(after));
-        self.so_far.changes_a_class |= item.resource.is::<ClusterClass>()
+        self.earlier.changes_a_class |= item.resource.is::<ClusterClass>()
             && outcome.is_some_and(|outcome| outcome != Outcome::Unchanged);
-        self.note(document, outcome);
+        self.record(document, outcome);
         Ok(answer.map(|after| (item, after)).map_err(|status| refusal::problems(document, &status)))
     }
 
     /// Whether a Cluster was refused by its class's guard, which saw the classes as they are before the input.
     async fn may_fit_a_new_class(&self, item: &Item<'_>) -> Result<bool> {
-        if !self.so_far.changes_a_class {
+        if !self.earlier.changes_a_class {
             return Ok(false);
         }
         let edit = Edit::new(item.live.clone(), item.estimate()?);
@@ -194,20 +195,20 @@ impl<'a> Checker<'a, '_> {
             let resource = Resource { plural, ..Resource::named(type_.0, type_.1) };
             return Ok(Some((resource, definition.text("/spec/scope") == "Namespaced")));
         }
-        if !self.so_far.discovered.contains_key(&type_) {
-            self.so_far.discovered.insert(type_, self.management.discover(type_.0, type_.1).await?);
+        if !self.earlier.discovered.contains_key(&type_) {
+            self.earlier.discovered.insert(type_, self.management.discover(type_.0, type_.1).await?);
         }
-        Ok(self.so_far.discovered.get(&type_).cloned().flatten())
+        Ok(self.earlier.discovered.get(&type_).cloned().flatten())
     }
 
-    /// A refused Namespace or CRD counts as made, so that its one fault is not repeated for each dependent.
-    fn note(&mut self, document: &'a Document, outcome: Option<Outcome>) {
+    /// A refused Namespace or CRD counts as made, so that its error is not repeated for each dependent.
+    fn record(&mut self, document: &'a Document, outcome: Option<Outcome>) {
         match (document.group(), document.kind(), outcome) {
             (.., Some(Outcome::Unchanged)) | ("", "Namespace", Some(Outcome::Configured)) => {}
-            ("", "Namespace", _) => drop(self.so_far.new_namespaces.insert(document.name())),
+            ("", "Namespace", _) => drop(self.earlier.new_namespaces.insert(document.name())),
             ("apiextensions.k8s.io", "CustomResourceDefinition", _) => {
                 let kind = GroupKind::new(document.text("/spec/group"), document.text("/spec/names/kind"));
-                self.so_far.definitions.insert(kind, document);
+                self.earlier.definitions.insert(kind, document);
             }
             _ => {}
         }

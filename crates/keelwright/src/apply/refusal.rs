@@ -5,55 +5,55 @@ use kube::core::Status;
 
 /// At least one problem.
 pub(super) fn problems(document: &Document, status: &Status) -> Vec<Problem> {
-    placed(document, faults(status))
+    to_problems(document, field_errors(status))
 }
 
-pub(super) fn of_webhook(document: &Document, verdict: &str) -> Vec<Problem> {
-    placed(document, webhook_faults(verdict))
+pub(super) fn of_webhook(document: &Document, denial: &str) -> Vec<Problem> {
+    to_problems(document, webhook_field_errors(denial))
 }
 
-fn placed(document: &Document, faults: Vec<(&str, String)>) -> Vec<Problem> {
-    faults.into_iter().map(|(field, cause)| document.problem(field, without_values(&cause))).collect()
+fn to_problems(document: &Document, field_errors: Vec<(&str, String)>) -> Vec<Problem> {
+    field_errors.into_iter().map(|(field, cause)| document.problem(field, without_values(&cause))).collect()
 }
 
 /// Fields, empty where the server names none, and what is wrong with them.
-fn faults(status: &Status) -> Vec<(&str, String)> {
+fn field_errors(status: &Status) -> Vec<(&str, String)> {
     let causes = status.details.iter().flat_map(|details| &details.causes);
     // The server adds this one whenever another fault has kept it from evaluating the CEL rules.
     let causes = causes.filter(|cause| !cause.message.contains("some validation rules were not checked"));
     let causes = causes.map(|cause| (cause.field.trim_start_matches("<nil>"), cause.message.clone()));
-    let causes = Vec::from_iter(causes);
+    let causes: Vec<_> = causes.collect();
     if !causes.is_empty() {
         return causes;
     }
     if status.is_not_found() && status.details.as_ref().is_some_and(|details| details.kind == "namespaces") {
         return vec![("metadata.namespace", format!("{}; add a Namespace to the manifests", status.message))];
     }
-    if let Some((_, verdict)) = status.message.split_once(" denied the request: ") {
-        return webhook_faults(verdict);
+    if let Some((_, denial)) = status.message.split_once(" denied the request: ") {
+        return webhook_field_errors(denial);
     }
     // Unknown fields and wrong types come as text, one to a line.
     let typed = status.message.strip_prefix("failed to create typed patch object");
     let lines = typed.and_then(|rest| rest.split_once("): ")).into_iter().flat_map(|(_, list)| list.lines());
     let fields =
         lines.map(str::trim).filter(|line| line.starts_with('.')).filter_map(|line| line.split_once(": "));
-    let fields = Vec::from_iter(fields.map(|(field, cause)| (field, reword(cause))));
+    let fields: Vec<_> = fields.map(|(field, cause)| (field, reword(cause))).collect();
     if fields.is_empty() { vec![("", status.message.clone())] } else { fields }
 }
 
 /// Splits `field: cause; field: cause`, where a cause may hold semicolons too.
-fn webhook_faults(verdict: &str) -> Vec<(&str, String)> {
+fn webhook_field_errors(denial: &str) -> Vec<(&str, String)> {
     let is_field =
         |text: &str| !text.contains(' ') && (text.starts_with("spec") || text.starts_with("metadata"));
-    let mut faults: Vec<(&str, String)> = Vec::new();
-    for part in verdict.split("; ") {
-        match (part.split_once(": ").filter(|(field, _)| is_field(field)), faults.last_mut()) {
-            (Some((field, cause)), _) => faults.push((field, cause.into())),
+    let mut field_errors: Vec<(&str, String)> = Vec::new();
+    for part in denial.split("; ") {
+        match (part.split_once(": ").filter(|(field, _)| is_field(field)), field_errors.last_mut()) {
+            (Some((field, cause)), _) => field_errors.push((field, cause.into())),
             (None, Some((_, cause))) => cause.extend(["; ", part]),
-            (None, None) => faults.push(("", part.into())),
+            (None, None) => field_errors.push(("", part.into())),
         }
     }
-    faults
+    field_errors
 }
 
 fn reword(cause: &str) -> String {
@@ -103,8 +103,8 @@ mod tests {
     #[test]
     fn a_webhook_may_name_several_fields_or_none() {
         let expected = [("spec.a", "is odd; try: 2".into()), ("metadata.name", "is long".into())];
-        assert_eq!(webhook_faults("spec.a: is odd; try: 2; metadata.name: is long"), expected);
-        assert_eq!(webhook_faults("policy: no; never"), [("", "policy: no; never".into())]);
+        assert_eq!(webhook_field_errors("spec.a: is odd; try: 2; metadata.name: is long"), expected);
+        assert_eq!(webhook_field_errors("policy: no; never"), [("", "policy: no; never".into())]);
     }
 
     #[test]
@@ -114,6 +114,9 @@ mod tests {
             .dat: field not declared in schema";
         let status = serde_json::from_value(json!({"code": 500, "message": message})).unwrap();
         let quote = "expected a string; put the value in quotes";
-        assert_eq!(faults(&status), [(".stringData.pin", quote.into()), (".dat", "unknown field".into())]);
+        assert_eq!(
+            field_errors(&status),
+            [(".stringData.pin", quote.into()), (".dat", "unknown field".into())]
+        );
     }
 }

@@ -1,6 +1,5 @@
 //! `backup`: the management state, in one file.
 
-mod contents;
 mod index;
 
 use std::fs;
@@ -8,10 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use keelwright_transfer::{Backup, Recipient};
+use keelwright_transfer::{Backup, Contents, Recipient};
 use serde_json::json;
 
-use self::contents::Contents;
 use crate::connection::Connection;
 use crate::{output, transfer};
 

@@ -40,6 +40,6 @@ pub(crate) async fn run(Command::Cluster(args): Command) -> Result<()> {
     let watcher = Watcher::start(&management, &clusters).await?;
     let tree =
         tree::build(watcher.snapshot(), &clusters).pop().context("the cluster has just been deleted")?;
-    let colour = args.color.unwrap_or_else(|| io::stdout().is_terminal()) && output::colour_is_welcome();
+    let colour = args.color.unwrap_or_else(|| io::stdout().is_terminal()) && output::colour_is_allowed();
     args.report.print(tree::render(&tree, &args.layout, Timestamp::now(), colour), &tree)
 }

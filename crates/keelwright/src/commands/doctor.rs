@@ -62,7 +62,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     findings.retain(|finding| is_wanted(finding.check));
     let text = match &findings[..] {
         [] => "Nothing is wrong.".into(),
-        all => Vec::from_iter(all.iter().map(describe)).join("\n"),
+        all => all.iter().map(describe).collect::<Vec<_>>().join("\n"),
     };
     args.report.print(text, &json!({ "findings": findings }))?;
     ensure!(findings.is_empty(), "findings: {}", findings.len());

@@ -7,7 +7,7 @@ use keelwright_client::Scope;
 use keelwright_local_plane::Plane;
 use keelwright_object::{ApiObject, Resource};
 
-use super::plane::Launch;
+use super::plane::LaunchFlags;
 use crate::connection::{Connection, Purpose};
 use crate::deletion::Deletion;
 use crate::output::{self, Consent};
@@ -21,7 +21,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
-    launch: Launch,
+    launch: LaunchFlags,
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {

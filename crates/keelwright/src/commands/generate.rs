@@ -27,12 +27,12 @@ pub(crate) struct Yaml {
     #[arg(long, value_name = "FILE", default_value = "-")]
     from: PathBuf,
     #[command(flatten)]
-    filling: Filling,
+    filling: TemplateFlags,
 }
 
 /// The flags that both commands share.
 #[derive(clap::Args)]
-struct Filling {
+struct TemplateFlags {
     /// Print the names of the template's variables instead
     #[arg(long)]
     list_variables: bool,
@@ -55,7 +55,7 @@ pub(crate) async fn run(command: Command) -> Result<()> {
 
 fn list_variables(template: &Source) -> Result<()> {
     let names = variables::names(template)?.into_iter().map(|name| format!("\n  - {name}"));
-    output::print(format!("Variables:{}", String::from_iter(names)))
+    output::print(format!("Variables:{}", names.collect::<String>()))
 }
 
 fn fill(template: &Source, settings: &Settings) -> Result<Vec<Value>> {

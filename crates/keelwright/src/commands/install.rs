@@ -48,7 +48,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     node_sync: NodeSyncFlags,
     #[command(flatten)]
-    takeover: takeover::Terms,
+    takeover: takeover::TakeoverFlags,
     #[command(flatten)]
     choice: TargetChoice,
 }
@@ -150,7 +150,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         }
         if args.docker_socket {
             target.check(&installation, &takeover, args.allow_downgrade).await?;
-            equip_nodes(client, &installation.image, args.image.is_none()).await?;
+            load_image_into_nodes(client, &installation.image, args.image.is_none()).await?;
         }
         anyhow::Ok(target.install(&installation, &takeover, args.allow_downgrade).await?)
     };
@@ -162,7 +162,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     ))
 }
 
-async fn equip_nodes(client: Client, image: &str, is_own: bool) -> Result<()> {
+async fn load_image_into_nodes(client: Client, image: &str, is_own: bool) -> Result<()> {
     let nodes = Api::<Node>::all(client).list(&ListParams::default().limit(1)).await;
     let node =
         nodes.map_err(explain).context("cannot list its nodes")?.items.pop().context("it has no nodes")?;

@@ -61,7 +61,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         let is_named = to.kubeconfig.is_some() || to.kubeconfig_context.is_some();
         ensure!(!(to.local && is_named), "--local and --to-kubeconfig both name the destination; give one");
         let backup = if transaction.abort { None } else { Some(Backup::read_directory(folder)?) };
-        return restore::bring_back(backup, &to, transaction).await;
+        return restore::restore_into(backup, &to, transaction).await;
     }
     let source = args.connection.connect().await?;
     let subject = Subject { namespace: source.namespace().into(), cluster: args.cluster.clone() };
@@ -85,7 +85,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         }
     };
     let verbs = if args.forget { ("drop", "Dropped") } else { ("move", "Moved") };
-    transaction.conclude(verbs, &session, work).await
+    transaction.run_and_report(verbs, &session, work).await
 }
 
 fn save(backup: &Backup, folder: &Path, transaction: &Transaction) -> Result<()> {

@@ -49,18 +49,20 @@ struct Plan {
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
-    let (preview, refused) = foresee(&args).await?;
+    let (preview, refused) = preview(&args).await?;
     let blocked = preview.clusters.iter().filter(|cluster| cluster.is_blocked()).map(text::title).collect();
     let plan = Plan { format: FORMAT, changes: preview.has_changes(), refused, blocked, preview };
     args.report.print(text::render(&plan.preview, &plan.refused), &plan)?;
-    Ok(match (plan.refused.is_empty() && plan.blocked.is_empty(), plan.changes && args.detailed_exitcode) {
-        (false, _) => ExitCode::FAILURE,
-        (true, true) => WOULD_CHANGE.into(),
-        (true, false) => ExitCode::SUCCESS,
-    })
+    if !plan.refused.is_empty() || !plan.blocked.is_empty() {
+        Ok(ExitCode::FAILURE)
+    } else if plan.changes && args.detailed_exitcode {
+        Ok(WOULD_CHANGE.into())
+    } else {
+        Ok(ExitCode::SUCCESS)
+    }
 }
 
-async fn foresee(args: &Args) -> Result<(Preview, Vec<Problem>)> {
+async fn preview(args: &Args) -> Result<(Preview, Vec<Problem>)> {
     let documents = match apply::read(&args.files)? {
         Ok(documents) => documents,
         Err(problems) => return Ok((Preview::default(), problems.into())),
@@ -76,7 +78,7 @@ async fn foresee(args: &Args) -> Result<(Preview, Vec<Problem>)> {
     let applier = args.field_manager.as_deref().map_or(Applier::AsBefore, Applier::FieldManager);
     let namespace = args.connection.namespace.as_deref();
     let (batch, refused) =
-        Batch::try_out(&management, &documents, namespace, |body, _| Some(body), applier).await?;
+        Batch::dry_run(&management, &documents, namespace, |body, _| Some(body), applier).await?;
     if let Err(problems) = Needs::of_applied_templates(&needing_images, &management).await? {
         return Ok((Preview::default(), [refused, problems.into()].concat()));
     }

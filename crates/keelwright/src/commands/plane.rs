@@ -20,7 +20,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         node_sync: NodeSyncFlags,
         #[command(flatten)]
-        launch: Launch,
+        launch: LaunchFlags,
     },
     /// Stop the plane. Its data stays, and real clusters keep running
     Stop,
@@ -35,13 +35,13 @@ pub(crate) enum Command {
 
 /// The flag of every command that may start the plane.
 #[derive(clap::Args)]
-pub(crate) struct Launch {
+pub(crate) struct LaunchFlags {
     /// A folder with etcd, kube-apiserver and kube-controller-manager, to use instead of downloads
     #[arg(long, value_name = "FOLDER", env = "KEELWRIGHT_BINARIES")]
     binaries: Option<PathBuf>,
 }
 
-impl Launch {
+impl LaunchFlags {
     pub(super) async fn start(&self, plane: &Plane, controllers: bool) -> Result<()> {
         self.start_with(plane, StartOptions { controllers, ..StartOptions::default() }).await
     }
@@ -78,7 +78,7 @@ pub(crate) async fn run(command: Command) -> Result<()> {
         }
         Command::Status(report) => {
             let found = plane.examine().await?;
-            report.print(describe(&found.status) + &describe_upkeep(&found), &found)?;
+            report.print(describe(&found.status) + &describe_storage(&found), &found)?;
             if !found.is_ready() {
                 match &found.problems[..] {
                     [problem, ..] if found.status.running => bail!("the local plane is not ready. {problem}"),
@@ -101,7 +101,7 @@ fn describe(status: &Status) -> String {
     };
     // A supervisor that was killed leaves its children running.
     let children = status.children.iter().filter(|child| status.running || child.pid.is_some());
-    let children = String::from_iter(children.map(describe_child));
+    let children: String = children.map(describe_child).collect();
     let without = match &status.without[..] {
         [] => String::new(),
         providers => format!(" It leaves out {}.", providers.join(", ")),
@@ -109,7 +109,7 @@ fn describe(status: &Status) -> String {
     format!("The local plane in {} is {state}.{without}{children}", status.home.display())
 }
 
-fn describe_upkeep(found: &Examination) -> String {
+fn describe_storage(found: &Examination) -> String {
     let storage = found.storage.iter().map(|storage| {
         format!("\netcd has {} of {} in use.", HumanBytes(storage.in_use), HumanBytes(storage.quota))
     });

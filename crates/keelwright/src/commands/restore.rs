@@ -27,16 +27,18 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> Result<()> {
     ensure!(args.connection.namespace.is_none(), "a backup is restored whole; leave out --namespace");
     let mut backup = None;
-    if let Some(path) = args.from.as_ref().filter(|_| !args.transaction.abort) {
+    if !args.transaction.abort
+        && let Some(path) = &args.from
+    {
         let identities = args.identity.as_deref().map(Identities::read).transpose()?;
         let read = backup.insert(Backup::read(path, identities.as_ref())?);
         output::note(format_args!("The backup is from {:.0}", read.created));
     }
-    bring_back(backup, &args.connection, &args.transaction).await
+    restore_into(backup, &args.connection, &args.transaction).await
 }
 
 /// With no backup, aborts.
-pub(super) async fn bring_back(
+pub(super) async fn restore_into(
     backup: Option<Backup>,
     into: &Connection,
     transaction: &Transaction,
@@ -51,5 +53,5 @@ pub(super) async fn bring_back(
             None => restore.abort().await,
         }
     };
-    transaction.conclude(("restore", "Restored"), &session, work).await
+    transaction.run_and_report(("restore", "Restored"), &session, work).await
 }

@@ -66,7 +66,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FORMAT", env = "KEELWRIGHT_LOG_FORMAT", default_value = "text")]
     log_format: LogFormat,
     #[command(flatten)]
-    takeover: takeover::Terms,
+    takeover: takeover::TakeoverFlags,
     /// The least severe messages to log
     #[arg(long, value_name = "LEVEL", env = "KEELWRIGHT_LOG", default_value = "info")]
     log_level: LevelFilter,

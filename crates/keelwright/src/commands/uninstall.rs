@@ -33,11 +33,11 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         if removal.is_empty() {
             return Ok(format!("Keelwright is not installed in {place}."));
         }
-        let fate = removal
+        let crds = removal
             .kept()
             .map_or("with its CRDs".into(), |kept| format!("but not its CRDs, which hold {kept}"));
-        args.consent.obtain(&format!("remove Keelwright from {place}, {fate}")).await?;
-        // The question may have been open for long enough that a cluster has come.
+        args.consent.obtain(&format!("remove Keelwright from {place}, {crds}")).await?;
+        // The question may have been open for long enough that a cluster was created.
         let removal = target.prepare_removal(&installation).await?;
         target.uninstall(&removal).await?;
         let kept = removal.kept().map(|kept| format!(" Its CRDs stay, because they hold {kept}."));

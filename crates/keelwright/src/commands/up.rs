@@ -17,7 +17,7 @@ use keelwright_object::{ApiObject, Key, Object};
 
 use self::classes::BlockerCheck;
 use self::docker::Needs;
-use super::plane::Launch;
+use super::plane::LaunchFlags;
 use crate::apply::{self, Batch, Outcome, Reapply};
 use crate::connection::{Choice, Connection, Purpose};
 use crate::management::{Management, Watcher};
@@ -39,7 +39,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "VERSION", conflicts_with = "files")]
     kubernetes_version: Option<String>,
     #[command(flatten)]
-    launch: Launch,
+    launch: LaunchFlags,
     #[command(flatten)]
     connection: Connection,
 }
@@ -131,9 +131,9 @@ async fn bring_up(management: &Management, batch: &Batch<'_>, timeout: Duration)
 
     let named = batch.clusters();
     // An input without clusters is about its classes, and repeating it must go on waiting for theirs.
-    let telling = stored.iter().filter(|(_, outcome)| *outcome != Outcome::Unchanged || named.is_empty());
-    let telling: Vec<&Object> = telling.map(|(object, _)| object).collect();
-    let of_classes = keelwright_preview::clusters_of_classes(&*management.server, &telling).await;
+    let relevant = stored.iter().filter(|(_, outcome)| *outcome != Outcome::Unchanged || named.is_empty());
+    let relevant: Vec<&Object> = relevant.map(|(object, _)| object).collect();
+    let of_classes = keelwright_preview::clusters_of_classes(&*management.server, &relevant).await;
     let mut of_classes =
         of_classes.context("the objects are applied, but the clusters of their class cannot be found")?;
     // A new Cluster has no earlier status that could be mistaken for the answer.
@@ -148,7 +148,7 @@ async fn bring_up(management: &Management, batch: &Batch<'_>, timeout: Duration)
     let reached: Vec<Key> = reached.into_iter().collect();
     let mut watcher = Watcher::start(management, &reached).await?;
     let trees = tree::build(watcher.snapshot(), &reached);
-    let clusters = Vec::from_iter(trees.iter().map(Tree::key));
+    let clusters: Vec<_> = trees.iter().map(Tree::key).collect();
     if clusters.is_empty() {
         output::print(
             "The objects are applied. None belongs to an existing Cluster, so there is nothing to wait for.",
@@ -156,15 +156,16 @@ async fn bring_up(management: &Management, batch: &Batch<'_>, timeout: Duration)
         return Ok(Vec::new());
     }
     // The change may be the very fix for an earlier failure, whose machine is yet to be replaced.
-    let excused = BTreeSet::from_iter(trees.iter().filter(|_| is_changed).flat_map(Tree::failures));
+    let earlier_failures: BTreeSet<Key> =
+        if is_changed { trees.iter().flat_map(Tree::failures).collect() } else { BTreeSet::new() };
     let mut blocker_check = BlockerCheck::default();
     progress::follow(&mut watcher, &clusters, deadline, REMEDY, async |_, trees| {
-        let present = BTreeSet::from_iter(trees.iter().map(Tree::key));
+        let present: BTreeSet<_> = trees.iter().map(Tree::key).collect();
         if let Some(gone) = clusters.iter().find(|key| !present.contains(key) && named.contains(key)) {
             bail!("cluster {gone} has been deleted");
         }
         if let Some(failed) =
-            trees.iter().find(|tree| tree.failures().any(|failure| !excused.contains(&failure)))
+            trees.iter().find(|tree| tree.failures().any(|failure| !earlier_failures.contains(&failure)))
         {
             bail!(
                 "a machine has failed to bootstrap\n{}\n{FAILURE_REMEDY}\n{REMEDY}",

@@ -68,7 +68,8 @@ pub(super) async fn of_file(path: &Path, context: Option<&str>) -> Result<Config
     config.with_context(|| format!("cannot use the kubeconfig {}", path.display()))
 }
 
-/// Other tools add their clusters to the file that `KUBECONFIG` names, and make them current. The plane's may be that file.
+/// Other tools add their clusters to the file that `KUBECONFIG` names, and make them current.
+/// The plane's may be that file.
 pub(super) async fn of_plane(plane: &Plane) -> Result<Config> {
     let path = plane.kubeconfig_path();
     let config = async {

@@ -166,8 +166,8 @@ impl Row {
     /// Lines with aligned columns, under their headings.
     pub(crate) fn table(rows: &[Self], now: Timestamp, colour: bool) -> Vec<String> {
         let headings = (HEADINGS.map(String::from), Style::new());
-        let lines =
-            Vec::from_iter([headings].into_iter().chain(rows.iter().map(|row| (row.cells(now), row.style))));
+        let lines: Vec<_> =
+            [headings].into_iter().chain(rows.iter().map(|row| (row.cells(now), row.style))).collect();
         let mut widths = [0; HEADINGS.len()];
         for (cells, _) in &lines {
             widths.iter_mut().zip(cells).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
@@ -211,10 +211,10 @@ pub(crate) fn waiting_summary(tree: &Tree) -> String {
         return format!("Cluster {} is available, and waiting for nothing.", tree.title());
     }
     let blockers = tree.waiting_for.iter().map(|blocker| {
-        let lines = Vec::from_iter(blocker.message.lines().map(printable));
+        let lines: Vec<_> = blocker.message.lines().map(printable).collect();
         format!("\n  {}: {}", blocker.object, lines.join("\n      "))
     });
-    format!("Cluster {} is waiting for:{}", tree.title(), String::from_iter(blockers))
+    format!("Cluster {} is waiting for:{}", tree.title(), blockers.collect::<String>())
 }
 
 /// Messages can hold a node's output, which must not drive the user's terminal.

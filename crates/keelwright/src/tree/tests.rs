@@ -22,7 +22,7 @@ fn outline(fixture: &Fixture, flags: &str) -> Vec<String> {
     let text = describe(fixture, flags);
     let width = text.find("AVAILABLE").unwrap();
     let rows = text.lines().skip(1).take_while(|line| !line.is_empty());
-    rows.map(|line| String::from_iter(line.chars().take(width)).trim_end().into()).collect()
+    rows.map(|line| line.chars().take(width).collect::<String>().trim_end().into()).collect()
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn a_pause_is_the_only_blocker_below_it() {
 #[test]
 fn a_failed_bootstrap_is_final_and_its_output_cannot_drive_the_terminal() {
     let fixture = Fixture::settled().waiting("Vm/c", "Failed", "It failed:\n\u{1b}[2Jno space");
-    assert_eq!(Vec::from_iter(fixture.tree().failures()), [Key::new("ns", "Vm/c")]);
+    assert_eq!(fixture.tree().failures().collect::<Vec<_>>(), [Key::new("ns", "Vm/c")]);
     assert!(describe(&fixture, "").ends_with("  Vm/c: It failed:\n       [2Jno space"));
     assert_eq!(Fixture::settled().waiting("Vm/c", "Quota", "Later").tree().failures().count(), 0);
 }

@@ -3,30 +3,29 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
 use keelwright_api::annotations::DELETE_FOR_MOVE;
 use keelwright_api::cluster::{ClusterClass, Machine};
-use keelwright_api::meta::Condition;
+use keelwright_api::condition_types::{DELETING, PAUSED};
 use keelwright_api::openstack::OpenStackFloatingIPPool;
 use keelwright_contract::secrets::{Purpose, cluster_of_kubeconfig};
-use keelwright_engine::{PAUSED, WAITING, state};
+use keelwright_engine::{Reason, WAITING, reasons, state};
 use keelwright_object::{ApiObject, Object};
 
+use crate::conditions::{conditions, true_condition};
+use crate::finding::{Found, about};
+use crate::survey::FirstRead;
 use crate::{Finding, Survey, clusters, machines, nodes};
 
 /// Longer than a drain or a boot usually takes.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(30);
+const LONG_WAIT: SignedDuration = SignedDuration::from_mins(30);
 const LEAF_NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
-/// Replacing an authority takes every machine with it.
+/// Replacing an authority means replacing every machine.
 const AUTHORITY_NOTICE: SignedDuration = SignedDuration::from_hours(180 * 24);
-/// More changes to one spec between the two looks than work on it explains.
-const RESTLESS: i64 = 5;
+/// So many changes to one spec between the two reads suggest a loop.
+const LOOP_THRESHOLD: i64 = 5;
 /// The reasons of waits that only a person can end.
-const UNREADABLE: [&str; 2] = ["Malformed", "NotesUnreadable"];
-const WRITE_LOOP: &str = "WriteLoop";
-
-/// The subject, the problem and the remedy.
-pub(crate) type Found = (String, String, String);
+const UNREADABLE: [Reason; 2] = [reasons::MALFORMED, reasons::NOTES_UNREADABLE];
 
 /// Each check's name and function.
 #[expect(clippy::type_complexity, reason = "a name for the pair would say no more")]
@@ -53,51 +52,23 @@ pub const CHECKS: [(&str, fn(&Survey) -> Vec<Found>); 18] = [
 
 impl Survey {
     pub fn findings(&self) -> Vec<Finding> {
-        let unread = self.unread.iter().map(|(subject, cause)| {
-            (
-                "unread",
-                (
-                    subject.clone(),
-                    format!("Could not be read: {cause}"),
-                    "Put that right, and run this again".into(),
-                ),
-            )
+        let unread = self.unread.iter().map(|unread| Finding {
+            check: "unread",
+            subject: unread.subject(),
+            problem: format!("Could not be read: {}", unread.cause),
+            remedy: "Put that right, and run this again".into(),
         });
         let found =
-            CHECKS.iter().flat_map(|(name, check)| check(self).into_iter().map(|found| (*name, found)));
-        unread
-            .chain(found)
-            .map(|(check, (subject, problem, remedy))| Finding { check, subject, problem, remedy })
-            .collect()
+            CHECKS.iter().flat_map(|(name, check)| check(self).into_iter().map(|found| found.of_check(name)));
+        unread.chain(found).collect()
     }
-
-    pub(crate) fn has_lasted(&self, since: Option<&Time>, span: SignedDuration) -> bool {
-        since.is_some_and(|since| self.now.duration_since(since.0) > span)
-    }
-}
-
-pub(crate) fn about(object: &Object, problem: impl Into<String>, remedy: impl Into<String>) -> Found {
-    (format!("{object:?}"), problem.into(), remedy.into())
-}
-
-pub(crate) fn conditions(object: &Object) -> impl Iterator<Item = Condition> {
-    let all = object.body["status"]["conditions"].as_array().into_iter().flatten();
-    all.filter_map(|condition| serde::Deserialize::deserialize(condition).ok())
-}
-
-pub(crate) fn condition(object: &Object, type_: &str) -> Option<Condition> {
-    conditions(object).find(|condition| condition.type_ == type_)
-}
-
-fn holding(object: &Object, type_: &str) -> Option<Condition> {
-    condition(object, type_).filter(Condition::is_true)
 }
 
 /// Leaves out each one that owns another of them: it only waits for that.
 fn deepest<'a>(objects: impl Iterator<Item = &'a Object>) -> impl Iterator<Item = &'a Object> {
-    let objects = Vec::from_iter(objects);
+    let objects: Vec<_> = objects.collect();
     let owners = objects.iter().flat_map(|object| object.metadata.owner_references.iter().flatten());
-    let owners = BTreeSet::from_iter(owners.map(|owner| owner.uid.as_str()));
+    let owners: BTreeSet<_> = owners.map(|owner| owner.uid.as_str()).collect();
     objects.into_iter().filter(move |object| !owners.contains(object.uid()))
 }
 
@@ -106,7 +77,7 @@ fn stuck_deletions(survey: &Survey) -> Vec<Found> {
     let stuck = survey
         .objects
         .iter()
-        .filter(|object| survey.has_lasted(object.metadata.deletion_timestamp.as_ref(), PATIENCE));
+        .filter(|object| survey.has_lasted(object.metadata.deletion_timestamp.as_ref(), LONG_WAIT));
     let describe = |object: &Object| {
         let finalizers = object.metadata.finalizers.clone().unwrap_or_default().join(", ");
         let problem = format!(
@@ -114,7 +85,7 @@ fn stuck_deletions(survey: &Survey) -> Vec<Found> {
             since(object).unwrap_or_default()
         );
         let mut reports =
-            [PAUSED, WAITING, "Deleting"].into_iter().filter_map(|type_| holding(object, type_));
+            [PAUSED, WAITING, DELETING].into_iter().filter_map(|type_| true_condition(object, type_));
         match reports.find(|report| !report.message.is_empty() || report.type_ == PAUSED) {
             Some(paused) if paused.type_ == PAUSED && survey.is_superseded(object) => about(
                 object,
@@ -141,11 +112,12 @@ fn stuck_deletions(survey: &Survey) -> Vec<Found> {
 
 fn long_waits(survey: &Survey) -> Vec<Found> {
     let long_wait = |object: &Object| {
-        let wait = holding(object, WAITING).filter(|wait| wait.reason != WRITE_LOOP)?;
+        let wait =
+            true_condition(object, WAITING).filter(|wait| wait.reason != reasons::WRITE_LOOP.as_str())?;
         let since = wait.last_transition_time.as_ref()?.0;
-        let is_due = UNREADABLE.contains(&&*wait.reason)
-            || survey.has_lasted(wait.last_transition_time.as_ref(), PATIENCE);
-        let counts = is_due && !object.is_deleting() && holding(object, PAUSED).is_none();
+        let is_due = UNREADABLE.iter().any(|reason| wait.reason == reason.as_str())
+            || survey.has_lasted(wait.last_transition_time.as_ref(), LONG_WAIT);
+        let counts = is_due && !object.is_deleting() && true_condition(object, PAUSED).is_none();
         counts.then(|| format!("It has waited since {since}: {}", wait.message))
     };
     let waiting = deepest(survey.objects.iter().filter(|object| long_wait(object).is_some()));
@@ -158,20 +130,20 @@ fn long_waits(survey: &Survey) -> Vec<Found> {
 
 /// Our controllers report their loops. Anyone else's show in the generation.
 fn loops(survey: &Survey) -> Vec<Found> {
-    let (interval, generations) = &survey.earlier;
-    let restless = |object: &Object| {
+    let FirstRead { interval, generations } = &survey.earlier;
+    let keeps_changing = |object: &Object| {
         let changes = object.metadata.generation? - generations.get(object.uid())?;
         let writers =
             object.metadata.managed_fields.iter().flatten().filter(|entry| entry.subresource.is_none());
         let last = writers.max_by_key(|entry| entry.time.as_ref()).and_then(|entry| entry.manager.as_deref());
         let by = last.map(|name| format!(", last by the field manager \"{name}\"")).unwrap_or_default();
-        (changes >= RESTLESS)
+        (changes >= LOOP_THRESHOLD)
             .then(|| format!("Its spec changed {changes} times in {} s{by}", interval.as_secs()))
     };
     let remedy = "Let only one writer set that field. If it is made from a ClusterClass, name its template at the provider's current API version";
     let looping = |object: &Object| {
-        let reported = conditions(object).find(|condition| condition.reason == WRITE_LOOP);
-        Some(about(object, reported.map(|report| report.message).or_else(|| restless(object))?, remedy))
+        let reported = conditions(object).find(|condition| condition.reason == reasons::WRITE_LOOP.as_str());
+        Some(about(object, reported.map(|report| report.message).or_else(|| keeps_changing(object))?, remedy))
     };
     survey.objects.iter().filter_map(looping).collect()
 }
@@ -207,7 +179,8 @@ fn expiring_certificates(survey: &Survey) -> Vec<Found> {
             None if cluster_of_kubeconfig(&key.name).is_some() => (LEAF_NOTICE, "Resume its cluster, whose controllers renew it. One that you supplied is yours to replace"),
             _ => (LEAF_NOTICE, "Replace it"),
         };
-        Some((format!("Secret {key}"), ending("certificate", *expiry, notice)?, remedy.into()))
+        let problem = ending("certificate", *expiry, notice)?;
+        Some(Found { subject: format!("Secret {key}"), problem, remedy: remedy.into() })
     });
     of_machines.chain(of_secrets).collect()
 }
@@ -238,9 +211,9 @@ fn overlapping_pools(survey: &Survey) -> Vec<Found> {
     let remedy = "Take the shared addresses out of one, unless the two serve separate networks";
     let of_one = |seen: keelwright_ipam::Inspection| {
         let pairs = seen.overlaps.iter();
-        Vec::from_iter(pairs.map(|(other, shared)| {
-            about(seen.pool, format!("It overlaps {other:?}, as at {shared}"), remedy)
-        }))
+        pairs
+            .map(|(other, shared)| about(seen.pool, format!("It overlaps {other:?}, as at {shared}"), remedy))
+            .collect::<Vec<_>>()
     };
     keelwright_ipam::inspect(&survey.objects).into_iter().flat_map(of_one).collect()
 }
@@ -262,19 +235,19 @@ fn outdated_versions(survey: &Survey) -> Vec<Found> {
 
 fn unclaimed_resources(survey: &Survey) -> Vec<Found> {
     // With a kind unread, its objects' resources would seem to be nobody's.
-    if survey.unread.iter().any(|(subject, _)| subject.starts_with("The openstack")) {
+    if survey.has_unread_kind("openstack") {
         return Vec::new();
     }
-    let identities = BTreeSet::from_iter(survey.objects.iter().map(state::identity));
+    let identities: BTreeSet<_> = survey.objects.iter().map(state::identity).collect();
     let remedy = "Delete it in OpenStack, unless another management cluster uses that project or a restore is to come. If it is a copy of yours, such as a restored volume, remove its mark instead";
     let unclaimed = survey.marked.iter().filter(|(identity, _)| !identities.contains(identity));
     unclaimed
-        .map(|(identity, resource)| {
-            (
-                format!("The {resource}"),
-                format!("It was made for an object with the identity {identity}, and none here has that"),
-                remedy.into(),
-            )
+        .map(|(identity, resource)| Found {
+            subject: format!("The {resource}"),
+            problem: format!(
+                "It was made for an object with the identity {identity}, and none here has that"
+            ),
+            remedy: remedy.into(),
         })
         .collect()
 }

@@ -1,41 +1,36 @@
 //! What is wrong with a cluster as a whole. One that is being created or rolled gives no finding.
 
-use std::collections::BTreeMap;
-
 use jiff::SignedDuration;
 use keelwright_api::bootstrap::{ClusterConfiguration, KubeadmConfig};
 use keelwright_api::cluster::{Cluster, Machine};
+use keelwright_api::condition_types::{
+    CONTROL_PLANE_AVAILABLE, CONTROL_PLANE_INITIALIZED, ETCD_CLUSTER_HEALTHY, INFRASTRUCTURE_READY,
+    REMOTE_CONNECTION_PROBE,
+};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::{Condition, ContractRef};
 use keelwright_api::{annotations, labels};
 use keelwright_contract::key_files::{KeyFiles, key_files};
 use keelwright_contract::membership::is_control_plane;
+use keelwright_engine::WAITING;
 use keelwright_engine::manager::Superseded;
+use keelwright_kubeadm::reasons;
 use keelwright_object::{ApiObject, Key, Object};
 
 use crate::Survey;
-use crate::checks::{Found, about, condition};
+use crate::conditions::condition;
+use crate::finding::{Found, about};
 
 /// For the parts of a new cluster to come up once its control plane is initialized.
 const STARTUP: SignedDuration = SignedDuration::from_mins(5);
 /// For the objects of one manifest to be applied.
 const APPLYING: SignedDuration = SignedDuration::from_secs(10);
 
-pub(crate) const CONNECTED: &str = "RemoteConnectionProbe";
 const CONTROL_PLANE: &str = "/spec/controlPlaneRef";
 const INFRASTRUCTURE: &str = "/spec/infrastructureRef";
 
-/// Positions among the survey's objects, so that a fleet's checks take linear time.
-#[derive(Default)]
-pub(crate) struct Index {
-    /// By group, kind and key.
-    named: BTreeMap<(String, String, Key), usize>,
-    /// By the Cluster in `spec.clusterName`.
-    members: BTreeMap<Key, Vec<usize>>,
-}
-
 /// Whether controllers keep the Cluster's status current, and mean to keep it running.
-pub(crate) fn is_at_work(cluster: &Object) -> bool {
+pub(crate) fn is_active(cluster: &Object) -> bool {
     let is_paused =
         cluster.body["spec"]["paused"] == true || cluster.annotation(annotations::PAUSED).is_some();
     !is_paused && !cluster.is_deleting()
@@ -52,7 +47,7 @@ impl Survey {
 
     /// Those that should have all of their parts, which a transfer brings and removes one by one.
     fn whole_clusters(&self) -> impl Iterator<Item = &Object> {
-        let is_in_transfer = |cluster: &Object| self.journal.is_some() && !is_at_work(cluster);
+        let is_in_transfer = |cluster: &Object| self.journal.is_some() && !is_active(cluster);
         self.clusters().filter(move |cluster| !cluster.is_deleting() && !is_in_transfer(cluster))
     }
 
@@ -69,10 +64,10 @@ impl Survey {
         } else {
             object.label(labels::CLUSTER_NAME)
         };
-        let mut namesakes = self
+        let mut same_name = self
             .clusters()
             .filter(|cluster| cluster.namespace() == object.namespace() && Some(cluster.name()) == name);
-        namesakes.any(|cluster| Superseded::of(cluster).is_some())
+        same_name.any(|cluster| Superseded::of(cluster).is_some())
     }
 
     pub(crate) fn members_of<'a>(&'a self, cluster: &Object) -> impl Iterator<Item = &'a Object> + use<'a> {
@@ -88,23 +83,9 @@ impl Survey {
         self.members_of(cluster).filter(|member| member.resource.is::<Machine>())
     }
 
-    fn index(&self) -> &Index {
-        self.index.get_or_init(|| {
-            let mut index = Index::default();
-            for (position, object) in self.objects.iter().enumerate() {
-                let (group, kind) = (object.resource.group.to_string(), object.resource.kind.to_string());
-                index.named.insert((group, kind, object.key()), position);
-                if let Some(cluster) = object.body["spec"]["clusterName"].as_str() {
-                    index.members.entry(Key::new(object.namespace(), cluster)).or_default().push(position);
-                }
-            }
-            index
-        })
-    }
-
     pub(crate) fn lost_quorum(&self, cluster: &Object) -> Option<Condition> {
-        let etcd = condition(self.referent(cluster, CONTROL_PLANE)?, "EtcdClusterHealthy")?;
-        (etcd.reason == "QuorumLost").then_some(etcd)
+        let etcd = condition(self.referent(cluster, CONTROL_PLANE)?, ETCD_CLUSTER_HEALTHY)?;
+        (etcd.reason == reasons::QUORUM_LOST.as_str()).then_some(etcd)
     }
 
     fn missing_part(&self, cluster: &Object, pointer: &str) -> Option<ContractRef> {
@@ -146,8 +127,8 @@ pub(crate) fn lost_quorums(survey: &Survey) -> Vec<Found> {
     let remedy = "Start the hosts of the members that are down, with their disks, and etcd recovers by itself. If they \
                   are lost for good, recover etcd by hand from a surviving member or a snapshot. Keep every control \
                   plane Machine until then";
-    let at_work = survey.clusters().filter(|cluster| is_at_work(cluster));
-    at_work.filter_map(|cluster| Some(about(cluster, survey.lost_quorum(cluster)?.message, remedy))).collect()
+    let active = survey.clusters().filter(|cluster| is_active(cluster));
+    active.filter_map(|cluster| Some(about(cluster, survey.lost_quorum(cluster)?.message, remedy))).collect()
 }
 
 pub(crate) fn missing_parts(survey: &Survey) -> Vec<Found> {
@@ -181,7 +162,7 @@ pub(crate) fn missing_key_pairs(survey: &Survey) -> Vec<Found> {
                  {namespace} {name} --from-file tls.crt={certificate_path}{key}` with those files \
                  of a control plane node"
             );
-            found.push((format!("Secret {secret}"), problem, remedy));
+            found.push(Found { subject: format!("Secret {secret}"), problem, remedy });
         }
     }
     found
@@ -196,7 +177,7 @@ pub(crate) fn classes_not_applied(survey: &Survey) -> Vec<Found> {
             format!("Its ClusterClass cannot be applied, so no edit reaches it: {}", failure.message);
         Some(about(cluster, problem, "Correct what that names, in the class or in spec.topology"))
     };
-    survey.clusters().filter(|cluster| is_at_work(cluster)).filter_map(describe).collect()
+    survey.clusters().filter(|cluster| is_active(cluster)).filter_map(describe).collect()
 }
 
 pub(crate) fn unavailable(survey: &Survey) -> Vec<Found> {
@@ -206,11 +187,11 @@ pub(crate) fn unavailable(survey: &Survey) -> Vec<Found> {
             || !survey.missing_key_pairs(cluster).is_empty()
     };
     let outage = |cluster: &Object| {
-        let initialized = condition(cluster, "ControlPlaneInitialized").filter(Condition::is_true)?;
+        let initialized = condition(cluster, CONTROL_PLANE_INITIALIZED).filter(Condition::is_true)?;
         let causes = [
-            ("InfrastructureReady", "Its infrastructure is not ready"),
-            (CONNECTED, "Its API server does not answer"),
-            ("ControlPlaneAvailable", "Its control plane is not available"),
+            (INFRASTRUCTURE_READY, "Its infrastructure is not ready"),
+            (REMOTE_CONNECTION_PROBE, "Its API server does not answer"),
+            (CONTROL_PLANE_AVAILABLE, "Its control plane is not available"),
         ];
         causes.into_iter().find_map(|(type_, what)| {
             let unmet = condition(cluster, type_).filter(|found| !found.is_true())?;
@@ -225,29 +206,31 @@ pub(crate) fn unavailable(survey: &Survey) -> Vec<Found> {
         let (namespace, name) = (cluster.namespace(), cluster.name());
         let remedy = format!(
             "{}. `keelwright describe cluster -n {namespace} {name}` shows each part",
-            way_out_of_outage(survey, cluster)
+            remedy_for_outage(survey, cluster)
         );
         Some(about(cluster, problem, remedy))
     };
     survey
         .clusters()
-        .filter(|cluster| is_at_work(cluster) && !has_another_finding(cluster))
+        .filter(|cluster| is_active(cluster) && !has_another_finding(cluster))
         .filter_map(describe)
         .collect()
 }
 
-fn way_out_of_outage(survey: &Survey, cluster: &Object) -> String {
+fn remedy_for_outage(survey: &Survey, cluster: &Object) -> String {
     let mut parts =
         [CONTROL_PLANE, INFRASTRUCTURE].into_iter().filter_map(|part| survey.referent(cluster, part));
-    let waiting = survey.referent(cluster, CONTROL_PLANE).and_then(|part| condition(part, "Waiting"));
+    let waiting = survey.referent(cluster, CONTROL_PLANE).and_then(|part| condition(part, WAITING));
     if let Some(part) = parts.find(|part| part.is_deleting()) {
         format!(
             "{part:?} is being deleted, which cannot be taken back. Save what you need from the cluster, and then \
              delete the Cluster and create it again"
         )
-    } else if let Some(lost) = waiting.filter(|waiting| waiting.reason == "ControlPlaneLost") {
+    } else if let Some(lost) =
+        waiting.filter(|waiting| waiting.reason == reasons::CONTROL_PLANE_LOST.as_str())
+    {
         lost.message
-    } else if condition(cluster, CONNECTED).is_some_and(|probe| probe.is_true()) {
+    } else if condition(cluster, REMOTE_CONNECTION_PROBE).is_some_and(|probe| probe.is_true()) {
         "Its API server answers. Correct what the conditions of its infrastructure and its control plane Machines name".into()
     } else {
         "Start the control plane hosts or the load balancer that are down, or mend the network to them, and it \

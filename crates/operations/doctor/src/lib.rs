@@ -4,6 +4,9 @@
 
 mod checks;
 mod clusters;
+mod conditions;
+mod finding;
+mod index;
 mod local_plane;
 mod machines;
 mod nodes;
@@ -11,17 +14,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
-use serde::Serialize;
-
 pub use self::checks::CHECKS;
+pub use self::finding::{Finding, Found};
 pub use self::local_plane::{PLANE_CHECKS, plane_findings};
 pub use self::survey::{Error, Reach, Survey};
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Finding {
-    /// One of [`CHECKS`] or [`PLANE_CHECKS`], or `unread` for what could not be looked at.
-    pub check: &'static str,
-    pub subject: String,
-    pub problem: String,
-    pub remedy: String,
-}

@@ -1,13 +1,15 @@
 //! Machines that have failed, before or after they joined.
 
 use jiff::SignedDuration;
+use keelwright_api::condition_types::{BOOTSTRAP_CONFIG_READY, INFRASTRUCTURE_READY, NODE_READY};
 use keelwright_api::meta::Condition;
 use keelwright_contract::membership::is_control_plane;
 use keelwright_object::{ApiObject, Object};
 
 use crate::Survey;
-use crate::checks::{Found, about, condition, conditions};
-use crate::clusters::is_at_work;
+use crate::clusters::is_active;
+use crate::conditions::{condition, conditions};
+use crate::finding::{Found, about};
 
 /// The default of a health check's `nodeStartupTimeoutSeconds`.
 const NODE_STARTUP: SignedDuration = SignedDuration::from_mins(10);
@@ -15,6 +17,8 @@ const NODE_STARTUP: SignedDuration = SignedDuration::from_mins(10);
 const NETWORK_STARTUP: SignedDuration = SignedDuration::from_mins(5);
 /// An etcd member joins as a learner, and a component restarts when it loses its lease in a rollout.
 const COMPONENT_STARTUP: SignedDuration = SignedDuration::from_mins(1);
+
+const ETCD_MEMBER_HEALTHY: &str = "EtcdMemberHealthy";
 
 pub(crate) fn node_of(machine: &Object) -> Option<&str> {
     machine.body["status"]["nodeRef"]["name"].as_str()
@@ -26,13 +30,13 @@ pub(crate) fn failed_bootstraps(survey: &Survey) -> Vec<Found> {
 
 pub(crate) fn unhealthy(survey: &Survey) -> Vec<Found> {
     describe(survey, "Correct the cause, or start its host if that is down", |machine| {
-        if failure_to_start(survey, machine).is_some() { None } else { illness(survey, machine) }
+        if failure_to_start(survey, machine).is_some() { None } else { health_problem(survey, machine) }
     })
 }
 
 fn describe(survey: &Survey, repair: &str, problem: impl Fn(&Object) -> Option<String>) -> Vec<Found> {
     let mut found = Vec::new();
-    for cluster in survey.clusters().filter(|cluster| is_at_work(cluster)) {
+    for cluster in survey.clusters().filter(|cluster| is_active(cluster)) {
         for machine in survey.machines_of(cluster).filter(|machine| !machine.is_deleting()) {
             let Some(problem) = problem(machine) else { continue };
             let remedy = if is_control_plane(machine) && !etcd_can_spare(survey, cluster, machine) {
@@ -54,13 +58,14 @@ fn etcd_can_spare(survey: &Survey, cluster: &Object, machine: &Object) -> bool {
     let members =
         survey.machines_of(cluster).filter(|other| is_control_plane(*other) && node_of(other).is_some());
     let members: Vec<_> = members.collect();
-    let runs = |member: &Object| condition(member, "NodeReady").is_some_and(|ready| ready.is_true());
+    let runs = |member: &Object| condition(member, NODE_READY).is_some_and(|ready| ready.is_true());
     let others: Vec<_> = members.iter().filter(|other| other.name() != machine.name()).collect();
-    let sound = others.iter().filter(|other| runs(other) && illness(survey, other).is_none()).count();
+    let healthy =
+        others.iter().filter(|other| runs(other) && health_problem(survey, other).is_none()).count();
     // The member itself votes for its removal.
-    let votes = sound + usize::from(runs(machine));
+    let votes = healthy + usize::from(runs(machine));
     survey.lost_quorum(cluster).is_none()
-        && (members.is_empty() || (votes > members.len() / 2 && sound > others.len() / 2))
+        && (members.is_empty() || (votes > members.len() / 2 && healthy > others.len() / 2))
 }
 
 /// The contract has no word for a failure, so this goes by the reasons that providers use.
@@ -79,10 +84,10 @@ fn failure_to_start(survey: &Survey, machine: &Object) -> Option<String> {
     {
         return Some(format!("{host:?} has failed to start: {}", failure.message));
     }
-    let host = condition(machine, "InfrastructureReady")?;
+    let host = condition(machine, INFRASTRUCTURE_READY)?;
     if !host.is_true() {
-        // Without its data it waits for something else.
-        let data = condition(machine, "BootstrapConfigReady").filter(Condition::is_true)?;
+        // Without bootstrap data, the host is not what it waits for.
+        let data = condition(machine, BOOTSTRAP_CONFIG_READY).filter(Condition::is_true)?;
         let is_overdue = node_of(machine).is_none()
             && [data, host.clone()]
                 .iter()
@@ -97,22 +102,22 @@ fn failure_to_start(survey: &Survey, machine: &Object) -> Option<String> {
     })
 }
 
-fn illness(survey: &Survey, machine: &Object) -> Option<String> {
+fn health_problem(survey: &Survey, machine: &Object) -> Option<String> {
     let node = node_of(machine)?;
     let is_provisioned = machine.body["status"]["initialization"]["infrastructureProvisioned"] == true;
     // A host can count as provisioned while it still starts. It has then been unready since before it had its data.
-    let started = condition(machine, "BootstrapConfigReady").and_then(|data| data.last_transition_time);
+    let started = condition(machine, BOOTSTRAP_CONFIG_READY).and_then(|data| data.last_transition_time);
     let is_down = |host: &Condition| {
         let since = &host.last_transition_time;
         is_provisioned
             && host.is_false()
             && (*since > started || survey.has_lasted(since.as_ref(), NODE_STARTUP))
     };
-    if let Some(host) = condition(machine, "InfrastructureReady").filter(is_down) {
+    if let Some(host) = condition(machine, INFRASTRUCTURE_READY).filter(is_down) {
         return Some(format!("Its host is not ready: {}", host.message));
     }
     let is_broken = |report: &Condition| {
-        (report.type_.ends_with("PodHealthy") || report.type_ == "EtcdMemberHealthy")
+        (report.type_.ends_with("PodHealthy") || report.type_ == ETCD_MEMBER_HEALTHY)
             && report.is_false()
             && ["Failed", "NotHealthy"].contains(&&*report.reason)
             && survey.has_lasted(report.last_transition_time.as_ref(), COMPONENT_STARTUP)
@@ -121,7 +126,7 @@ fn illness(survey: &Survey, machine: &Object) -> Option<String> {
         return Some(format!("{} is false: {}", component.type_, component.message));
     }
     // Any other reason is about the connection to the cluster.
-    let ready = condition(machine, "NodeReady")?;
+    let ready = condition(machine, NODE_READY)?;
     let counts = match ready.reason.as_str() {
         "NodeDeleted" | "NodeReadyUnknown" => true,
         "NodeNotReady" => survey.has_lasted(ready.last_transition_time.as_ref(), NETWORK_STARTUP),

@@ -1,4 +1,4 @@
-//! Nodes that no Machine stands for. Only the workload clusters know of them.
+//! Nodes that have no Machine. Only the workload clusters know of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,14 +7,16 @@ use jiff::SignedDuration;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{Node, Secret};
 use keelwright_api::cluster::{Cluster, MachinePool};
-use keelwright_client::{Connector, Scope, Server};
+use keelwright_api::condition_types::REMOTE_CONNECTION_PROBE;
+use keelwright_client::{Connector, Scope, Server, ServerError};
 use keelwright_contract::secrets::kubeconfig_name;
 use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::json;
 
 use crate::Survey;
-use crate::checks::{Found, condition};
-use crate::clusters::{CONNECTED, is_at_work};
+use crate::clusters::is_active;
+use crate::conditions::condition;
+use crate::finding::Found;
 use crate::machines::node_of;
 use crate::survey::list;
 
@@ -26,36 +28,37 @@ const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
 impl Survey {
     /// It comes before the Machines are read, since a Machine is stored before its Node can register.
     pub(crate) async fn read_nodes(&mut self, server: &dyn Server, connector: &dyn Connector) {
-        // The later look at the Clusters reports a failure.
+        // The later read of the Clusters reports a failure.
         let mut clusters =
             list(server, &Resource::of::<Cluster>(), &Scope::default()).await.unwrap_or_default();
         clusters.retain(|cluster| {
-            is_at_work(cluster) && condition(cluster, CONNECTED).is_some_and(|probe| probe.is_true())
+            is_active(cluster)
+                && condition(cluster, REMOTE_CONNECTION_PROBE).is_some_and(|probe| probe.is_true())
         });
-        self.nodes = self.ask(server, connector, clusters.iter().map(Object::key).collect()).await;
+        self.nodes = self.list_nodes(server, connector, clusters.iter().map(Object::key).collect()).await;
     }
 
     /// Drops the Nodes that went with their Machines in the meantime.
     pub(crate) async fn confirm_nodes(&mut self, server: &dyn Server, connector: &dyn Connector) {
         let suspects = self.clusters().filter(|cluster| !self.nodes_without_machines(cluster).is_empty());
         let suspects = suspects.map(Object::key).collect();
-        let later = self.ask(server, connector, suspects).await;
+        let later = self.list_nodes(server, connector, suspects).await;
         for (cluster, nodes) in &mut self.nodes {
             let remaining: BTreeSet<_> = later.get(cluster).into_iter().flatten().map(Object::uid).collect();
             nodes.retain(|node| remaining.contains(node.uid()));
         }
     }
 
-    async fn ask(
+    async fn list_nodes(
         &mut self,
         server: &dyn Server,
         connector: &dyn Connector,
         clusters: Vec<Key>,
     ) -> BTreeMap<Key, Vec<Object>> {
-        let asks = clusters
+        let lists = clusters
             .into_iter()
             .map(|cluster| async move { (nodes_of(server, connector, &cluster).await, cluster) });
-        let answers: Vec<_> = futures::stream::iter(asks).buffer_unordered(CLUSTERS_AT_ONCE).collect().await;
+        let answers: Vec<_> = futures::stream::iter(lists).buffer_unordered(CLUSTERS_AT_ONCE).collect().await;
         let mut found = BTreeMap::new();
         for (answer, cluster) in answers {
             match answer {
@@ -73,7 +76,7 @@ impl Survey {
         let pools: Vec<_> =
             self.members_of(cluster).filter(|member| member.resource.is::<MachinePool>()).collect();
         // Without Machines, all of its Nodes are some other tool's. With a kind unread, any could be claimed.
-        if machines.is_empty() || self.unread.iter().any(|(subject, _)| subject.starts_with("The machine")) {
+        if machines.is_empty() || self.has_unread_kind("machine") {
             return Vec::new();
         }
         let names: BTreeSet<_> = machines.iter().filter_map(|machine| node_of(machine)).collect();
@@ -95,20 +98,30 @@ impl Survey {
     }
 }
 
+/// Why a workload cluster's Nodes could not be read.
+#[derive(Debug, thiserror::Error)]
+enum NodesError {
+    #[error(transparent)]
+    Request(#[from] ServerError),
+    #[error("Secret {0} holds no kubeconfig")]
+    NoKubeconfig(Key),
+    #[error("{0}")]
+    Connect(String),
+}
+
 async fn nodes_of(
     server: &dyn Server,
     connector: &dyn Connector,
     cluster: &Key,
-) -> Result<Vec<Object>, String> {
+) -> Result<Vec<Object>, NodesError> {
     let key = Key::new(&cluster.namespace, kubeconfig_name(&cluster.name));
-    let secret = server.get(&Resource::of::<Secret>(), &key).await.map_err(|error| error.to_string())?;
+    let secret = server.get(&Resource::of::<Secret>(), &key).await?;
     let value =
         secret.and_then(|mut secret| serde_json::from_value(secret.pointer_mut("/data/value")?.take()).ok());
-    let ByteString(kubeconfig) = value.ok_or_else(|| format!("Secret {key} holds no kubeconfig"))?;
-    let workload = connector.connect(&kubeconfig).await?;
-    let mut nodes = list(&*workload, &Resource::of::<Node>(), &Scope::default())
-        .await
-        .map_err(|error| error.to_string())?;
+    let ByteString(kubeconfig) = value.ok_or(NodesError::NoKubeconfig(key))?;
+    let workload =
+        connector.connect(&kubeconfig).await.map_err(|cause| NodesError::Connect(cause.to_string()))?;
+    let mut nodes = list(&*workload, &Resource::of::<Node>(), &Scope::default()).await?;
     // A status lists every image on the host.
     for node in &mut nodes {
         node.body = json!({ "spec": node.body["spec"] });
@@ -118,7 +131,7 @@ async fn nodes_of(
 
 pub(crate) fn without_machines(survey: &Survey) -> Vec<Found> {
     let mut found = Vec::new();
-    for cluster in survey.clusters().filter(|cluster| is_at_work(cluster)) {
+    for cluster in survey.clusters().filter(|cluster| is_active(cluster)) {
         for node in survey.nodes_without_machines(cluster) {
             let (name, is_member) = (node.name(), node.label(CONTROL_PLANE_ROLE).is_some());
             let first = if is_member {
@@ -131,7 +144,7 @@ pub(crate) fn without_machines(survey: &Survey) -> Vec<Found> {
                  delete the host at its provider, and run `kubectl delete node {name}` in the workload cluster"
             );
             let problem = "No Machine stands for it, so nothing upgrades, repairs or deletes its host".into();
-            found.push((format!("Node {name} of {cluster:?}"), problem, remedy));
+            found.push(Found { subject: format!("Node {name} of {cluster:?}"), problem, remedy });
         }
     }
     found

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_admission::registration::GROUPS;
 use keelwright_api::labels;
 use keelwright_api::openstack::OpenStackCluster;
@@ -15,13 +16,13 @@ use keelwright_engine::state::STATE_ANNOTATION;
 use keelwright_engine::{Clock, kubeconfig};
 use keelwright_object::{ApiObject, Key, Object, Resource};
 
-use crate::clusters::Index;
+use crate::index::Index;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot list the CustomResourceDefinitions")]
 pub struct Error(#[from] ServerError);
 
-/// What a survey may ask beside the management cluster.
+/// What a survey may read besides the management cluster.
 pub struct Reach<'a> {
     pub openstack: bool,
     pub workloads: Option<&'a dyn Connector>,
@@ -42,28 +43,55 @@ pub struct Survey {
     pub(crate) secrets: Option<BTreeSet<Key>>,
     /// By Cluster, without their status.
     pub(crate) nodes: BTreeMap<Key, Vec<Object>>,
-    /// How long the two looks were apart, and each object's generation at the first, by its UID.
-    pub(crate) earlier: (Duration, BTreeMap<String, i64>),
+    pub(crate) earlier: FirstRead,
     /// When the certificate in each of the clusters' Secrets ends. No key is kept.
     pub(crate) expiries: Vec<(Key, Timestamp)>,
     pub(crate) journal: Option<Object>,
-    /// The cloud's resources that bear a mark, each after the identity in it.
+    /// The cloud's resources that are marked as ours: the identity in the mark, and a description.
     pub(crate) marked: Vec<(String, String)>,
-    /// What could not be read, and why.
-    pub(crate) unread: Vec<(String, String)>,
+    pub(crate) unread: Vec<Unread>,
+}
+
+/// What is kept of the first of the two reads.
+#[derive(Default)]
+pub(crate) struct FirstRead {
+    /// How long before the second it was.
+    pub(crate) interval: Duration,
+    /// By UID.
+    pub(crate) generations: BTreeMap<String, i64>,
+}
+
+/// Something that could not be read.
+pub(crate) struct Unread {
+    /// The kind's plural. `None` for an OpenStack project.
+    pub(crate) plural: Option<String>,
+    pub(crate) cause: String,
+}
+
+impl Unread {
+    pub(crate) fn subject(&self) -> String {
+        match &self.plural {
+            Some(plural) => format!("The {plural}"),
+            None => "An OpenStack project".into(),
+        }
+    }
 }
 
 impl Survey {
-    /// Looks twice, `interval` apart, to see what keeps changing.
+    /// Reads twice, `interval` apart, to see what keeps changing.
     pub async fn take(server: Arc<dyn Server>, interval: Duration, reach: Reach<'_>) -> Result<Self, Error> {
-        let (mut survey, kinds) = (Self::default(), kinds(&*server).await?);
+        let mut survey = Self::default();
+        let kinds = kinds(&*server).await?;
         let start = tokio::time::Instant::now();
         let names_only = Scope { metadata_only: true, ..Scope::default() };
         let mut uses_openstack = false;
         for kind in &kinds {
-            // The second look reports a failure.
+            // The second read reports a failure.
             for object in list(&*server, kind, &names_only).await.unwrap_or_default() {
-                survey.earlier.1.insert(object.uid().into(), object.metadata.generation.unwrap_or_default());
+                survey
+                    .earlier
+                    .generations
+                    .insert(object.uid().into(), object.metadata.generation.unwrap_or_default());
                 uses_openstack |=
                     kind.kind.starts_with("OpenStack") && object.annotation(STATE_ANNOTATION).is_some();
             }
@@ -76,7 +104,7 @@ impl Survey {
             survey.read_nodes(&*server, connector).await;
         }
         tokio::time::sleep_until(start + interval).await;
-        survey.earlier.0 = start.elapsed();
+        survey.earlier.interval = start.elapsed();
         for kind in &kinds {
             if let Some(objects) = survey.read(&*server, kind, &Scope::default()).await {
                 survey.objects.extend(objects);
@@ -92,8 +120,8 @@ impl Survey {
         }
         let secrets = list(&*server, &Resource::of::<Secret>(), &names_only).await;
         survey.secrets = secrets.ok().map(|all| all.iter().map(Object::key).collect());
-        let (resource, scope) =
-            (Resource::of::<ConfigMap>(), Scope::named(keelwright_transfer::journal_key()));
+        let resource = Resource::of::<ConfigMap>();
+        let scope = Scope::named(keelwright_transfer::journal_key());
         survey.journal = survey.read(&*server, &resource, &scope).await.and_then(|mut all| all.pop());
         survey.now = reach.clock.now();
         if let Some(connector) = reach.workloads {
@@ -102,20 +130,40 @@ impl Survey {
         Ok(survey)
     }
 
+    pub(crate) fn has_lasted(&self, since: Option<&Time>, span: SignedDuration) -> bool {
+        since.is_some_and(|since| self.now.duration_since(since.0) > span)
+    }
+
+    /// Whether a kind whose plural starts with `prefix` could not be read.
+    pub(crate) fn has_unread_kind(&self, prefix: &str) -> bool {
+        self.unread
+            .iter()
+            .filter_map(|unread| unread.plural.as_ref())
+            .any(|plural| plural.starts_with(prefix))
+    }
+
+    pub(crate) fn index(&self) -> &Index {
+        self.index.get_or_init(|| Index::of(&self.objects))
+    }
+
     async fn read(&mut self, server: &dyn Server, kind: &Resource, scope: &Scope) -> Option<Vec<Object>> {
         let objects = list(server, kind, scope).await;
-        objects.map_err(|cause| self.unread.push((format!("The {}", kind.plural), cause.to_string()))).ok()
+        objects
+            .map_err(|cause| {
+                self.unread.push(Unread { plural: Some(kind.plural.to_string()), cause: cause.to_string() })
+            })
+            .ok()
     }
 
     async fn read_cloud(&mut self, server: Arc<dyn Server>) {
         let failures = match keelwright_provider_openstack::census(server).await {
-            Ok(census) => {
-                self.marked = census.marked;
-                Vec::from_iter(census.failures)
+            Ok(found) => {
+                self.marked = found.marked;
+                found.failures.into_iter().collect()
             }
             Err(error) => vec![error.to_string()],
         };
-        self.unread.extend(failures.into_iter().map(|cause| ("An OpenStack project".into(), cause)));
+        self.unread.extend(failures.into_iter().map(|cause| Unread { plural: None, cause }));
     }
 }
 
@@ -127,18 +175,8 @@ async fn kinds(server: &dyn Server) -> Result<Vec<Resource>, ServerError> {
         GROUPS.iter().any(|group| crd.body["spec"]["group"] == *group)
             || contracts.iter().any(|label| crd.label(label).is_some())
     });
-    let stored = |crd: &Object| {
-        let text = |pointer: &str| crd.field::<String>(pointer).map(Into::into);
-        let mut versions = crd.body["spec"]["versions"].as_array()?.iter();
-        let version = versions.find(|version| version["storage"] == true && version["served"] == true)?;
-        Some(Resource {
-            group: text("/spec/group")?,
-            version: version["name"].as_str()?.to_owned().into(),
-            kind: text("/spec/names/kind")?,
-            plural: text("/spec/names/plural")?,
-        })
-    };
-    Ok(of_providers.filter_map(stored).collect())
+
+    Ok(of_providers.filter_map(keelwright_transfer::stored_resource).collect())
 }
 
 pub(crate) async fn list(

@@ -5,6 +5,7 @@ use keelwright_object::{Key, Object, Resource};
 use serde_json::{Value, json};
 
 use crate::Survey;
+use crate::survey::{FirstRead, Unread};
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
@@ -91,7 +92,10 @@ fn a_loop_is_found_by_its_condition_or_by_a_generation_that_keeps_growing() {
     };
     let reported =
         object("Cluster", "ours", json!({ "status": status("TopologyReconciled", false, "WriteLoop", 0) }));
-    let earlier = (Duration::from_secs(5), [("restless".into(), 100), ("edited".into(), 100)].into());
+    let earlier = FirstRead {
+        interval: Duration::from_secs(5),
+        generations: [("restless".into(), 100), ("edited".into(), 100)].into(),
+    };
     finds(
         &Survey { earlier, ..survey([reported, at("restless", 105), at("edited", 104), at("new", 50)]) },
         &[
@@ -145,7 +149,7 @@ fn a_pool_is_nearly_full_at_nine_tenths_and_overlaps_across_apis() {
             let spec = json!({ "address": format!("10.0.0.{last}"), "poolRef": pool, "claimRef": { "name": last.to_string() } });
             object("IPAddress", &last.to_string(), json!({ "spec": spec }))
         });
-        survey(Vec::from_iter(addresses.chain([pool.clone()])))
+        survey(addresses.chain([pool.clone()]).collect::<Vec<_>>())
     };
     finds(&with_addresses(8), &[]);
     finds(&with_addresses(9), &["full-pool: InClusterIPPool ns/ten: 9 of its 10"]);
@@ -187,7 +191,7 @@ fn a_resource_is_unclaimed_only_if_every_object_that_could_claim_it_was_read() {
     let marked = vec![("pool".into(), "port 1".into()), ("gone".into(), "port 2".into())];
     let mut all = Survey { marked, ..survey([object("OpenStackFloatingIPPool", "pool", json!({}))]) };
     finds(&all, &["unclaimed-resource: The port 2…identity gone"]);
-    all.unread.push(("The openstackservers".into(), "forbidden".into()));
+    all.unread.push(Unread { plural: Some("openstackservers".into()), cause: "forbidden".into() });
     finds(&all, &["unread: The openstackservers…forbidden"]);
 }
 
@@ -233,7 +237,7 @@ fn the_remedy_for_an_outage_follows_its_cause() {
     };
     finds(&with(json!({})), &["unavailable-cluster…Start the control plane hosts"]);
     let deleted = json!({ "metadata": { "deletionTimestamp": Survey::default().now } });
-    let remedies = |all: &Survey| crate::clusters::unavailable(all).remove(0).2;
+    let remedies = |all: &Survey| crate::clusters::unavailable(all).remove(0).remedy;
     assert!(remedies(&with(deleted)).contains("is being deleted, which cannot be taken back"));
     let lost = json!({ "status": status("Waiting", true, "ControlPlaneLost", 0) });
     assert!(remedies(&with(lost)).starts_with("the cause"));

@@ -1,7 +1,6 @@
 //! The management state at one instant.
 
 use std::collections::BTreeSet;
-use std::convert::identity;
 
 use jiff::Timestamp;
 use keelwright_client::Server;
@@ -12,10 +11,10 @@ use serde_json::Value;
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::journal::Entry;
-use crate::plan::{Cargo, Origin, selection};
+use crate::journal_format::situation;
+use crate::plan::{ObjectsToCopy, Origin, selection};
 use crate::side::Side;
-use crate::{Error, Id, MOST_OBJECTS, Session, Subject};
+use crate::{Error, Id, MOST_OBJECTS, ObjectError, Session, Subject};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Backup {
@@ -40,7 +39,7 @@ impl Backup {
     /// As [`take`](Self::take), with just the objects that a move of `subject` would copy.
     pub async fn of_a_move(server: &dyn Server, subject: &Subject, session: &Session) -> Result<Self> {
         let choose =
-            |graph: &Graph, catalog: &Catalog| selection::for_move(graph, catalog, subject).cargo.graph;
+            |graph: &Graph, catalog: &Catalog| selection::for_move(graph, catalog, subject).to_copy.graph;
         let backup = Self::take_some(server, Some(&subject.namespace), session, choose).await?;
         if subject.cluster.is_some() && backup.objects.is_empty() {
             return Err(Error::refused(format!("there is no {subject}")));
@@ -58,16 +57,14 @@ impl Backup {
         let read = || async move {
             let side = &Side::open("the management cluster", server, session).await?;
             let (revision, journal) = side.revision().await?;
-            // Half of a transfer is no state to come back to.
+            // A backup taken in the middle of a transfer could not be restored safely.
             if let Some(journal) = journal {
-                return Err(Error::refused(
-                    Entry::of(&journal).map_or_else(identity, |entry| entry.situation()),
-                ));
+                return Err(Error::refused(situation(&journal)));
             }
             Ok(choose(&Graph::new(side.survey(namespace, Some(&revision)).await?), &side.catalog))
         };
         session.step("Reading", 0);
-        let objects = Vec::from_iter(session.persist(read).await?.into_objects());
+        let objects: Vec<_> = session.retry(read).await?.into_objects().collect();
         if objects.len() > MOST_OBJECTS {
             let count = objects.len();
             return Err(Error::refused(format!(
@@ -96,34 +93,34 @@ impl Backup {
             .objects
             .iter()
             .map(|object| keelwright_pki::sha256(serde_json::to_vec(object).unwrap_or_default()));
-        format!("{:.16}", keelwright_pki::sha256_hex(Vec::from_iter(digests.flatten())))
+        format!("{:.16}", keelwright_pki::sha256_hex(digests.flatten().collect::<Vec<_>>()))
     }
 
-    pub(crate) fn into_cargo(mut self) -> Cargo {
+    pub(crate) fn into_objects_to_copy(mut self) -> ObjectsToCopy {
         self.objects.iter_mut().for_each(manager::lift_pause);
         let origin = match (self.is_snapshot, &self.namespace) {
             (true, None) => Origin::WholeBackup,
             (true, Some(_)) => Origin::NamespaceBackup,
             (false, _) => Origin::Directory,
         };
-        // Its dependents were meant to outlive it, and do so only if it does not come back.
+        // Restoring an object that was deleted with `orphan` would have its dependents deleted with it.
         let is_orphaning = |object: &Object| object.is_deleting() && object.has_finalizer("orphan");
         let graph = Graph::new(self.objects.into_iter().filter(|object| !is_orphaning(object)));
-        Cargo { graph, shared: BTreeSet::new(), origin }
+        ObjectsToCopy { graph, shared: BTreeSet::new(), origin }
     }
 }
 
-/// Reads one saved object. The error completes a sentence about it, and quotes no value.
-pub(crate) fn parse_object(json: Value) -> Result<Object, &'static str> {
+/// Reads one saved object.
+pub(crate) fn parse_object(json: Value) -> Result<Object, ObjectError> {
     let text = |name: &str| json[name].as_str().filter(|text| !text.is_empty());
-    let (api_version, kind) = text("apiVersion").zip(text("kind")).ok_or("has no apiVersion or no kind")?;
+    let (api_version, kind) = text("apiVersion").zip(text("kind")).ok_or(ObjectError::NoKind)?;
     let resource = Resource::named(api_version, kind);
-    let object = Object::from_json(resource, json).map_err(|_| "has malformed metadata")?;
+    let object = Object::from_json(resource, json).map_err(|_| ObjectError::MalformedMetadata)?;
     if object.name().is_empty() {
-        return Err("has no name");
+        return Err(ObjectError::NoName);
     }
     if !matches!(object.body["spec"], Value::Null | Value::Object(_)) {
-        return Err("has a spec that is not a map");
+        return Err(ObjectError::MalformedSpec);
     }
     Ok(object)
 }

@@ -13,10 +13,10 @@ use keelwright_manifest::Source;
 use keelwright_object::{ApiObject, Object};
 use serde_json::Value;
 
-use crate::archive::{MOST_BYTES, parent_of};
 use crate::backup::parse_object;
 use crate::error::Result;
-use crate::{Backup, Error, Id, MOST_OBJECTS, hold};
+use crate::files::parent_of;
+use crate::{Backup, Error, FileError, Id, MOST_BYTES, MOST_OBJECTS, ObjectError, hold};
 
 /// Tells the user's own pause from the one that the layout calls for.
 const STAYS_PAUSED: &str = "keelwright.io/stays-paused";
@@ -32,7 +32,7 @@ impl Backup {
     pub fn write_directory(&self, path: &Path) -> Result<()> {
         // Files from an earlier run would bring back machines that have gone since.
         if fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some()) {
-            return Err(Error::in_file(path)("the folder is not empty"));
+            return Err(Error::in_file(path)(FileError::FolderNotEmpty));
         }
         let write = || -> io::Result<()> {
             let path = &fs::canonicalize(path).unwrap_or_else(|_| path.into());
@@ -43,42 +43,39 @@ impl Backup {
             fs::rename(draft.path(), path)?;
             File::open(parent_of(path))?.sync_all()
         };
-        write().map_err(|cause| Error::in_file(path)(format!("cannot be written: {cause}")))
+        write().map_err(FileError::Write).map_err(Error::in_file(path))
     }
 
     pub fn read_directory(path: &Path) -> Result<Self> {
         let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut files: Vec<PathBuf> =
-            entries.map_err(|cause| Error::in_file(path)(format!("cannot be read: {cause}")))?;
+        let mut files: Vec<PathBuf> = entries.map_err(FileError::Read).map_err(Error::in_file(path))?;
         files.retain(|file| {
             file.is_file()
                 && file.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json")
         });
         files.sort();
-        let (mut objects, mut bytes) = (BTreeMap::new(), 0);
+        let mut objects = BTreeMap::new();
+        let mut bytes = 0;
         for file in &files {
             let source = Source::read(file).map_err(Error::refused)?;
             bytes += source.text.len();
             let values = source.values().map_err(Error::refused)?;
             if values.is_empty() {
-                return Err(Error::in_file(file)("it holds no object"));
+                return Err(Error::in_file(file)(FileError::NoObject));
             }
             for json in values {
                 let object =
-                    read_object(json).map_err(|flaw| Error::in_file(file)(format!("an object {flaw}")))?;
-                if let Some(twin) = objects.insert(Id::of(&object), object) {
-                    return Err(Error::in_file(file)(format!("{twin:?} is in the folder twice")));
+                    read_object(json).map_err(FileError::MalformedObject).map_err(Error::in_file(file))?;
+                if let Some(duplicate) = objects.insert(Id::of(&object), object) {
+                    return Err(Error::in_file(file)(FileError::Duplicate(format!("{duplicate:?}"))));
                 }
             }
             if bytes > MOST_BYTES || objects.len() > MOST_OBJECTS {
-                return Err(Error::in_file(path)(format!(
-                    "it has more than {MOST_OBJECTS} objects or {} MiB",
-                    MOST_BYTES >> 20
-                )));
+                return Err(Error::in_file(path)(FileError::FolderTooLarge));
             }
         }
         if objects.is_empty() {
-            return Err(Error::in_file(path)("the folder has no .yaml, .yml or .json file"));
+            return Err(Error::in_file(path)(FileError::NoManifests));
         }
         Ok(Self {
             created: Timestamp::now(),
@@ -118,7 +115,7 @@ fn write_object(folder: &Path, mut object: Object) -> io::Result<()> {
     file.sync_all()
 }
 
-fn read_object(json: Value) -> Result<Object, &'static str> {
+fn read_object(json: Value) -> Result<Object, ObjectError> {
     let mut object = parse_object(json)?;
     if object.annotation(STAYS_PAUSED).is_some() {
         object.remove_annotation(STAYS_PAUSED);

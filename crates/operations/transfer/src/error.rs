@@ -1,8 +1,11 @@
 //! Why a move, backup or restore stopped.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use keelwright_client::ServerError;
+
+use crate::{LONGEST_LINE, MOST_BYTES, MOST_OBJECTS};
 
 const MOST_LINES: usize = 20;
 
@@ -21,7 +24,75 @@ pub enum Error {
     #[error("another run of the command has taken over")]
     Superseded,
     #[error("{}: {cause}", path.display())]
-    File { path: PathBuf, cause: String },
+    File { path: PathBuf, cause: FileError },
+}
+
+/// What is wrong with a backup's file or folder, or with an identity file. Each message follows the path.
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    #[error("cannot be read: {0}")]
+    Read(io::Error),
+    #[error("cannot be written: {0}")]
+    Write(io::Error),
+    #[error("{0} takes more than {limit} MiB", limit = LONGEST_LINE >> 20)]
+    ObjectTooLarge(String),
+    #[error("it would exceed {} MiB; back up one namespace at a time", MOST_BYTES >> 20)]
+    TooLarge,
+    #[error("it is not a Keelwright backup, or its first line is damaged")]
+    NotABackup,
+    #[error("it has format version {found}, and this release reads {supported}; use a newer Keelwright")]
+    NewerFormat { found: u64, supported: u64 },
+    #[error("it does not end with its checksum, so it is truncated or was edited")]
+    NoChecksum,
+    #[error("its checksum does not match, so it is corrupt, or was edited or had its line ends changed")]
+    WrongChecksum,
+    #[error("its header is malformed: {0}")]
+    MalformedHeader(serde_json::Error),
+    #[error("its header counts {0} objects, which is wrong or more than {MOST_OBJECTS}")]
+    WrongCount(usize),
+    #[error("the object on line {line} {cause}")]
+    MalformedLine { line: usize, cause: ObjectError },
+
+    #[error("cannot be encrypted: {0}")]
+    Encrypt(io::Error),
+    #[error("it cannot be decrypted, so it is truncated or corrupt")]
+    Decrypt,
+    #[error("it is encrypted with a passphrase; decrypt it with `age -d` first")]
+    Passphrase,
+    #[error("it is encrypted; name the file with its private key in --identity")]
+    NoIdentity,
+    #[error("it is not encrypted to any key in the identity file")]
+    WrongIdentity,
+    #[error("it is not an age identity file, as `age-keygen` writes them")]
+    NotAnIdentityFile,
+
+    #[error("the folder is not empty")]
+    FolderNotEmpty,
+    #[error("the folder has no .yaml, .yml or .json file")]
+    NoManifests,
+    #[error("it has more than {MOST_OBJECTS} objects or {} MiB", MOST_BYTES >> 20)]
+    FolderTooLarge,
+    #[error("it holds no object")]
+    NoObject,
+    #[error("an object {0}")]
+    MalformedObject(ObjectError),
+    #[error("{0} is in the folder twice")]
+    Duplicate(String),
+}
+
+/// What is wrong with one saved object. Each message completes a sentence about it, and quotes no value.
+#[derive(Debug, thiserror::Error)]
+pub enum ObjectError {
+    #[error("is not JSON, or is too long or too deep")]
+    NotJson,
+    #[error("has no apiVersion or no kind")]
+    NoKind,
+    #[error("has malformed metadata")]
+    MalformedMetadata,
+    #[error("has no name")]
+    NoName,
+    #[error("has a spec that is not a map")]
+    MalformedSpec,
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -35,8 +106,8 @@ impl Error {
         if obstacles.is_empty() { Ok(()) } else { Err(Self::Refused(obstacles)) }
     }
 
-    pub(crate) fn in_file<C: ToString>(path: &Path) -> impl Fn(C) -> Self {
-        move |cause| Self::File { path: path.into(), cause: cause.to_string() }
+    pub(crate) fn in_file(path: &Path) -> impl Fn(FileError) -> Self {
+        move |cause| Self::File { path: path.into(), cause }
     }
 
     pub(crate) fn has_code(&self, wanted: u16) -> bool {

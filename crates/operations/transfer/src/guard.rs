@@ -1,5 +1,5 @@
-//! Admission of held objects: the side that must stand still cannot be unpaused by hand, and a superseded Cluster
-//! cannot be forced out.
+//! Admission of held objects: a side that must stay paused cannot be unpaused by hand, and a superseded Cluster
+//! cannot lose its finalizer.
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use keelwright_admission::{Guard, Verdict};
@@ -12,7 +12,7 @@ use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::Value;
 
 use crate::hold::{self, HELD_BY};
-use crate::journal::{self, Entry};
+use crate::journal_format::{self, Entry};
 use crate::kinds;
 
 pub fn guards() -> Vec<Guard> {
@@ -43,7 +43,7 @@ fn parse(json: Option<&Value>) -> Option<Object> {
 }
 
 /// The stored object, if the request would unpause or delete it in spite of a hold.
-fn endangered(request: &Request) -> Option<Object> {
+fn violated_hold(request: &Request) -> Option<Object> {
     let old = parse(request.old)?;
     let hold = old.annotation(HELD_BY)?;
     let is_harmless = match parse(request.object) {
@@ -54,13 +54,16 @@ fn endangered(request: &Request) -> Option<Object> {
 }
 
 fn reads(request: &Request, _: &[Object]) -> Vec<(Resource, Scope)> {
-    Vec::from_iter(endangered(request).map(|_| Guard::one(Resource::of::<ConfigMap>(), journal::key())))
+    if violated_hold(request).is_none() {
+        return Vec::new();
+    }
+    vec![Guard::one(Resource::of::<ConfigMap>(), journal_format::key())]
 }
 
 fn judge(request: &Request, found: &[Object]) -> Verdict {
-    let Some((object, journal)) = endangered(request).zip(found.first()) else { return Ok(Vec::new()) };
-    let entry = Entry::of(journal)?;
-    if hold::is_held_by(&object, &entry.id) && entry.must_stand_still() {
+    let Some((object, journal)) = violated_hold(request).zip(found.first()) else { return Ok(Vec::new()) };
+    let entry = Entry::of(journal).map_err(|error| error.to_string())?;
+    if hold::is_held_by(&object, &entry.id) && entry.must_stay_paused() {
         return Err(format!("{object:?} must stay as it is, paused, because {}", entry.situation()));
     }
     Ok(Vec::new())

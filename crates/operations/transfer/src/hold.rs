@@ -1,5 +1,5 @@
-//! A hold is a transfer's pause: the pause that every provider honours, with a note of whose it is and of what
-//! the user had set before.
+//! A hold is a transfer's pause: the pause that every provider honours, with an annotation that names the transfer
+//! and what the user had set before.
 
 use keelwright_api::annotations::PAUSED;
 use keelwright_api::cluster::Cluster;

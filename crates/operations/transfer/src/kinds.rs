@@ -1,4 +1,4 @@
-//! The parts that kinds play in a transfer.
+//! How a transfer treats each kind.
 
 use k8s_openapi::api::core::v1::{ConfigMap, Endpoints, Secret};
 use keelwright_api::addons::ClusterResourceSet;
@@ -6,6 +6,7 @@ use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::{
     Cluster, ClusterClass, Machine, MachineDeployment, MachineHealthCheck, MachinePool, MachineSet,
 };
+use keelwright_api::condition_types::PAUSED;
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::dev::{DevCluster, DevMachine, DevMachinePool};
 use keelwright_api::ipam::{
@@ -13,7 +14,6 @@ use keelwright_api::ipam::{
     InClusterPrefixPool, metal3,
 };
 use keelwright_api::openstack::OpenStackFloatingIPPool;
-use keelwright_engine::PAUSED;
 use keelwright_object::{Object, Resource};
 use serde_json::Value;
 
@@ -83,8 +83,8 @@ pub(crate) fn is_address(kind: &Resource) -> bool {
     kind.is::<IPAddress>() || kind.is::<metal3::IPAddress>()
 }
 
-/// Whether any number of clusters can draw on such an object, in any number of management clusters.
-pub(crate) fn is_library(kind: &Resource) -> bool {
+/// Whether any number of clusters can use such an object, in any number of management clusters.
+pub(crate) fn is_reusable(kind: &Resource) -> bool {
     kind.is::<ClusterClass>() || kind.is::<ClusterResourceSet>()
 }
 

@@ -1,11 +1,11 @@
 //! Every decision, as functions with no I/O.
 
-pub(crate) mod barrier;
-pub(crate) mod fitness;
 mod key_pairs;
+pub(crate) mod pausing;
+pub(crate) mod preflight;
 pub(crate) mod removal;
-pub(crate) mod replica;
 pub(crate) mod selection;
+pub(crate) mod target_copy;
 #[cfg(test)]
 mod tests;
 
@@ -15,7 +15,7 @@ use crate::Id;
 use crate::graph::Graph;
 
 /// What a target is to receive.
-pub(crate) struct Cargo {
+pub(crate) struct ObjectsToCopy {
     pub(crate) graph: Graph,
     /// What stays in use on the source too, and so is paused on neither side.
     pub(crate) shared: BTreeSet<Id>,

@@ -6,11 +6,12 @@ use keelwright_api::cluster::Cluster;
 use keelwright_client::Server;
 
 use crate::error::Result;
-use crate::journal::{Journal, Phase, Role};
-use crate::plan::Cargo;
-use crate::plan::fitness::Placement;
+use crate::journal::Journal;
+use crate::journal_format::{JournalRole, Phase};
+use crate::plan::ObjectsToCopy;
+use crate::plan::preflight::Placement;
 use crate::side::Side;
-use crate::{Backup, Error, Outcome, Report, Session, arrival};
+use crate::{Backup, Error, Outcome, Report, Session, receive};
 
 const TARGET: &str = "the management cluster";
 
@@ -22,21 +23,22 @@ pub struct Restore<'a> {
 impl Restore<'_> {
     /// Brings back what the target lacks, or finishes an earlier run with the same backup.
     pub async fn run(&self, backup: Backup) -> Result<Report> {
-        let (id, cargo) = (backup.digest(), backup.into_cargo());
-        Ok(self.session.sign(self.session.persist(|| self.attempt(&id, &cargo)).await?))
+        let id = backup.digest();
+        let to_copy = backup.into_objects_to_copy();
+        Ok(self.session.with_request_count(self.session.retry(|| self.attempt(&id, &to_copy)).await?))
     }
 
     /// Runs every check and writes nothing.
     pub async fn dry_run(&self, backup: Backup) -> Result<Report> {
-        let cargo = &backup.into_cargo();
-        let rehearse = || async move {
+        let to_copy = &backup.into_objects_to_copy();
+        let check = || async move {
             let target = &Side::open(TARGET, self.target, self.session).await?;
             match Journal::read(target).await? {
-                Some(journal) => Err(journal.is_in_the_way()),
-                None => self.check(target, cargo).await,
+                Some(journal) => Err(journal.blocking_error()),
+                None => self.check(target, to_copy).await,
             }
         };
-        Ok(self.session.sign(self.session.persist(rehearse).await?))
+        Ok(self.session.with_request_count(self.session.retry(check).await?))
     }
 
     /// Removes what an uncommitted restore has made.
@@ -45,58 +47,64 @@ impl Restore<'_> {
             let target = &Side::open(TARGET, self.target, self.session).await?;
             match Journal::read(target).await? {
                 Some(journal)
-                    if journal.entry.role == Role::Restore && journal.entry.phase != Phase::Committed =>
+                    if journal.entry.role == JournalRole::Restore
+                        && journal.entry.phase != Phase::Committed =>
                 {
-                    arrival::discard(target, journal).await.map(|()| Outcome::Aborted)
+                    receive::discard(target, journal).await.map(|()| Outcome::Aborted)
                 }
-                Some(other) => Err(other.is_in_the_way()),
-                None => Ok(if self.session.has_led() { Outcome::Aborted } else { Outcome::NothingToDo }),
+                Some(other) => Err(other.blocking_error()),
+                None => Ok(if self.session.has_written_journal() {
+                    Outcome::Aborted
+                } else {
+                    Outcome::NothingToDo
+                }),
             }
         };
-        Ok(self.session.sign(Report::of(self.session.persist(undo).await?)))
+        Ok(self.session.with_request_count(Report::of(self.session.retry(undo).await?)))
     }
 
-    async fn check(&self, target: &Side<'_>, cargo: &Cargo) -> Result<Report> {
+    async fn check(&self, target: &Side<'_>, to_copy: &ObjectsToCopy) -> Result<Report> {
         self.session.step("Checking", 0);
-        let (placement, _) = arrival::check(target, cargo, &BTreeSet::new()).await?;
+        let (placement, _) = receive::check(target, to_copy, &BTreeSet::new()).await?;
         let outcome = if placement.to_make.is_empty() { Outcome::NothingToDo } else { Outcome::DryRun };
-        let copied = placement.to_make.iter().map(|node| cargo.graph[*node].id.clone()).collect();
-        Ok(Report { outcome, copied, ..report(cargo, placement) })
+        let copied = placement.to_make.iter().map(|position| to_copy.graph[*position].id.clone()).collect();
+        Ok(Report { outcome, copied, ..report(to_copy, placement) })
     }
 
-    async fn attempt(&self, id: &str, cargo: &Cargo) -> Result<Report> {
+    async fn attempt(&self, id: &str, to_copy: &ObjectsToCopy) -> Result<Report> {
         let target = &Side::open(TARGET, self.target, self.session).await?;
         let mut journal = match Journal::read(target).await? {
             Some(mut journal) if journal.entry.id == id && journal.entry.phase != Phase::Aborting => {
                 journal.take_over().await?;
                 journal
             }
-            Some(other) => return Err(other.is_in_the_way()),
+            Some(other) => return Err(other.blocking_error()),
             None => {
-                let report = self.check(target, cargo).await?;
+                let report = self.check(target, to_copy).await?;
                 if report.outcome == Outcome::NothingToDo {
                     return Ok(report);
                 }
-                if self.session.has_led() {
+                if self.session.has_written_journal() {
                     return Err(Error::Superseded);
                 }
-                Journal::begin(target, id, Role::Restore).await?
+                Journal::begin(target, id, JournalRole::Restore).await?
             }
         };
         if journal.entry.phase == Phase::Copying {
-            journal.lists.report = report(cargo, arrival::fill(target, &mut journal, cargo, None).await?);
+            journal.lists.report =
+                report(to_copy, receive::copy_and_verify(target, &mut journal, to_copy, None).await?);
             journal.enter(Phase::Committed).await?;
         }
         let mut report = journal.lists.report.clone();
         report.copied = journal.lists.made.iter().cloned().collect();
-        report.warnings.extend(arrival::activate(target, journal).await?);
+        report.warnings.extend(receive::activate(target, journal).await?);
         Ok(report)
     }
 }
 
-fn report(cargo: &Cargo, placement: Placement) -> Report {
+fn report(to_copy: &ObjectsToCopy, placement: Placement) -> Report {
     let Placement { to_make, already_there, outdated, mut warnings, .. } = placement;
-    let restored = || to_make.iter().map(|node| &cargo.graph[*node]);
+    let restored = || to_make.iter().map(|position| &to_copy.graph[*position]);
     if restored().any(|vertex| vertex.object.resource.is::<Cluster>()) {
         warnings.push(
             "a restore cannot know what has happened since the backup. Later edits are undone, a machine that was \

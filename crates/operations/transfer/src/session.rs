@@ -1,4 +1,4 @@
-//! One run of a command: its patience, its retries and its progress.
+//! One run of a command: its time limit, its retries and its progress.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -30,10 +30,10 @@ pub enum Progress<'a> {
 pub struct Session {
     pub(crate) runner: String,
     pub(crate) ignores_unreadable_kinds: bool,
-    patience: Duration,
+    timeout: Duration,
     listener: Box<dyn Fn(Progress) + Send + Sync>,
     requests: AtomicU64,
-    has_led: AtomicBool,
+    has_written_journal: AtomicBool,
 }
 
 /// Counts the parts of one step.
@@ -44,24 +44,24 @@ pub(crate) struct Step<'a> {
     total: usize,
 }
 
-/// Paces the looks at something that is awaited.
+/// Paces the polling of something that is awaited.
 pub(crate) struct Wait<'a> {
     session: &'a Session,
     start: Instant,
-    last_look: Instant,
+    last_poll: Instant,
     next_note: Duration,
 }
 
 impl Session {
-    /// `patience` bounds each wait for controllers.
-    pub fn new(patience: Duration, listener: impl Fn(Progress) + Send + Sync + 'static) -> Result<Self> {
+    /// `timeout` bounds each wait for controllers.
+    pub fn new(timeout: Duration, listener: impl Fn(Progress) + Send + Sync + 'static) -> Result<Self> {
         Ok(Self {
             runner: keelwright_pki::hex(&keelwright_pki::random_bytes::<8>().map_err(Error::refused)?),
             ignores_unreadable_kinds: false,
-            patience,
+            timeout,
             listener: Box::new(listener),
             requests: AtomicU64::new(0),
-            has_led: AtomicBool::new(false),
+            has_written_journal: AtomicBool::new(false),
         })
     }
 
@@ -72,12 +72,12 @@ impl Session {
     }
 
     /// Whether this run has written a journal, so that a failure leaves a transfer unfinished.
-    pub fn has_led(&self) -> bool {
-        self.has_led.load(Relaxed)
+    pub fn has_written_journal(&self) -> bool {
+        self.has_written_journal.load(Relaxed)
     }
 
-    pub(crate) fn lead(&self) {
-        self.has_led.store(true, Relaxed);
+    pub(crate) fn set_journal_written(&self) {
+        self.has_written_journal.store(true, Relaxed);
     }
 
     pub(crate) fn count_request(&self) {
@@ -90,14 +90,11 @@ impl Session {
     }
 
     pub(crate) fn wait(&self) -> Wait<'_> {
-        Wait { session: self, start: Instant::now(), last_look: Instant::now(), next_note: QUIET_WAIT }
+        Wait { session: self, start: Instant::now(), last_poll: Instant::now(), next_note: QUIET_WAIT }
     }
 
     /// Starts over after a failure that may pass, which is as safe as running the command again.
-    pub(crate) async fn persist<T, F: Future<Output = Result<T>>>(
-        &self,
-        attempt: impl Fn() -> F,
-    ) -> Result<T> {
+    pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(&self, attempt: impl Fn() -> F) -> Result<T> {
         for failures in 0..ATTEMPTS - 1 {
             match attempt().await {
                 Err(error) if error.is_transient() => {
@@ -110,13 +107,15 @@ impl Session {
         attempt().await
     }
 
-    pub(crate) fn sign(&self, report: Report) -> Report {
+    pub(crate) fn with_request_count(&self, report: Report) -> Report {
         Report { requests: self.requests.load(Relaxed), ..report }
     }
 }
 
 /// Runs jobs side by side, and returns their results in any order.
-pub(crate) async fn together<T>(jobs: impl IntoIterator<Item: Future<Output = Result<T>>>) -> Result<Vec<T>> {
+pub(crate) async fn concurrently<T>(
+    jobs: impl IntoIterator<Item: Future<Output = Result<T>>>,
+) -> Result<Vec<T>> {
     run(jobs, || {}).await
 }
 
@@ -136,7 +135,7 @@ async fn run<T>(
 }
 
 impl Step<'_> {
-    /// As [`together`], with each job counted as a part.
+    /// As [`concurrently`], with each job counted as a part.
     pub(crate) async fn run<T>(
         &mut self,
         jobs: impl IntoIterator<Item: Future<Output = Result<T>>>,
@@ -153,17 +152,19 @@ impl Wait<'_> {
     /// Returns when it is time to look again. The longer a look takes, the rarer they are.
     pub(crate) async fn on(&mut self, blockers: Vec<String>) -> Result<()> {
         let waited = self.start.elapsed();
-        if waited >= self.session.patience {
+        if waited >= self.session.timeout {
             return Err(Error::Timeout(blockers));
         }
-        if let Some(first) = blockers.first().filter(|_| waited >= self.next_note) {
+        if waited >= self.next_note
+            && let Some(first) = blockers.first()
+        {
             let rest =
                 if blockers.len() > 1 { format!(", and {} more", blockers.len() - 1) } else { String::new() };
             (self.session.listener)(Progress::Note(&format!("Waiting: {first}{rest}")));
             self.next_note = waited * 2;
         }
-        sleep(SHORTEST_POLL.max(self.last_look.elapsed()).max(waited / 8)).await;
-        self.last_look = Instant::now();
+        sleep(SHORTEST_POLL.max(self.last_poll.elapsed()).max(waited / 8)).await;
+        self.last_poll = Instant::now();
         Ok(())
     }
 }

@@ -10,9 +10,8 @@ use serde_json::{Value, json};
 
 use crate::catalog::Catalog;
 use crate::error::Result;
-use crate::journal::{self, Journal, WRITES_PER_CONFIRMATION};
-use crate::session::Step;
-use crate::{Error, Id, Session, hold, kinds};
+
+use crate::{Error, Id, Session, hold, journal_format, kinds};
 
 /// How often an edit is tried while controllers keep writing to its object.
 pub(crate) const MOST_CONFLICTS: usize = 20;
@@ -34,7 +33,7 @@ impl<'a> Side<'a> {
         session: &'a Session,
     ) -> Result<Self> {
         let mut side = Self { name, session, server, catalog: Catalog::of(&[]), identity: String::new() };
-        let system = Key::new("", journal::key().namespace);
+        let system = Key::new("", journal_format::key().namespace);
         let namespace = side.get(&Resource::of::<Namespace>(), &system).await?;
         let namespace =
             namespace.ok_or_else(|| Error::refused(format!("{name} has no namespace {system}")))?;
@@ -78,7 +77,7 @@ impl<'a> Side<'a> {
 
     /// The resource version of the latest write, of whichever kind, and the journal as it was then.
     pub(crate) async fn revision(&self) -> Result<(String, Option<Object>)> {
-        let (kind, scope) = (Resource::of::<ConfigMap>(), Scope::named(journal::key()));
+        let (kind, scope) = (Resource::of::<ConfigMap>(), Scope::named(journal_format::key()));
         let mut page = self.ask(|| "list configmaps".into(), self.server.list(&kind, &scope, None)).await?;
         Ok((page.resource_version, page.items.pop().map(|json| self.parse(&kind, json)).transpose()?))
     }
@@ -149,7 +148,7 @@ impl<'a> Side<'a> {
         }
     }
 
-    /// Lifts the transfer's holds. Clusters go last, so that they find their classes and pools at work.
+    /// Lifts the transfer's holds. Clusters go last, so that they find their classes and pools running.
     pub(crate) async fn release(&self, held: impl IntoIterator<Item = &Id>, transfer: &str) -> Result<()> {
         let (clusters, others): (Vec<_>, Vec<_>) = held.into_iter().partition(|id| id.kind == "Cluster");
         let name = format!("Resuming {}", self.name);
@@ -160,7 +159,7 @@ impl<'a> Side<'a> {
         Ok(())
     }
 
-    /// Deletes an object, and nothing that it stands for.
+    /// Deletes an object, but not the machine or other resource that it represents.
     pub(crate) async fn remove(&self, id: &Id) -> Result<()> {
         let Some(resource) = self.catalog.resource_of(id) else { return Ok(()) };
         if needs_mark(resource) {
@@ -189,24 +188,10 @@ impl<'a> Side<'a> {
     }
 }
 
-/// Secrets do, because the key pairs of a protected Cluster cannot be deleted without it.
+/// Whether an object must be marked before its removal. Secrets must, because the key pairs of a protected
+/// Cluster cannot be deleted otherwise.
 pub(crate) fn needs_mark(resource: &Resource) -> bool {
     !kinds::is_built_in(resource) || resource.is::<Secret>()
-}
-
-/// Runs `remove` for each object, dependents first, for as long as this run has the journal. The waves have owners first.
-pub(crate) async fn remove_in_waves<'w, T, F: Future<Output = Result<T>>>(
-    waves: &'w [Vec<Id>],
-    mut step: Step<'_>,
-    driver: &Journal<'_>,
-    remove: impl Fn(&'w Id) -> F,
-) -> Result<Vec<T>> {
-    let mut outcomes = Vec::new();
-    for batch in waves.iter().rev().flat_map(|wave| wave.chunks(WRITES_PER_CONFIRMATION)) {
-        driver.confirm().await?;
-        outcomes.extend(step.run(batch.iter().map(&remove)).await?);
-    }
-    Ok(outcomes)
 }
 
 fn unless_gone<T>(outcome: Result<T>) -> Result<Option<T>> {

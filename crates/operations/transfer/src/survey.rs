@@ -11,8 +11,8 @@ use keelwright_object::{ApiObject, Object, Resource};
 
 use crate::catalog::Definition;
 use crate::error::Result;
-use crate::plan::fitness::{Providers, TOPOLOGY};
-use crate::session::together;
+use crate::plan::preflight::{Providers, TOPOLOGY};
+use crate::session::concurrently;
 use crate::side::Side;
 use crate::{Error, kinds, references};
 
@@ -29,7 +29,8 @@ impl Side<'_> {
         let (wide, narrow): (Vec<_>, Vec<_>) = transferable.partition(|kind| is_read_everywhere(kind));
         let mut objects = self.list_all(wide.iter().map(|kind| (&kind.resource, "")), at).await?;
 
-        let mut namespaces = BTreeSet::from_iter(namespace.map(str::to_owned));
+        let mut namespaces = BTreeSet::new();
+        namespaces.extend(namespace.map(str::to_owned));
         for object in &objects {
             if namespace.is_none_or(|namespace| ["", namespace].contains(&object.namespace())) {
                 namespaces.insert(object.namespace().to_owned());
@@ -58,16 +59,16 @@ impl Side<'_> {
             let namespace = (!namespace.is_empty()).then(|| namespace.to_owned());
             self.list(resource, &Scope { namespace, at: at.map(str::to_owned), ..Scope::default() }).await
         });
-        Ok(together(lists).await?.into_iter().flatten().collect())
+        Ok(concurrently(lists).await?.into_iter().flatten().collect())
     }
 
     /// The metadata of a namespace's objects of all other kinds. The garbage collector would delete those that a
-    /// moved object owns, so a kind that cannot be listed is a refusal, or with the user's leave a warning.
-    pub(crate) async fn bystanders(&self, namespace: &str) -> Result<(Vec<Object>, Vec<String>)> {
+    /// moved object owns, so a kind that cannot be listed is a refusal, or a warning if the user allows it.
+    pub(crate) async fn unmoved_objects(&self, namespace: &str) -> Result<(Vec<Object>, Vec<String>)> {
         let scope = &Scope { namespace: Some(namespace.into()), metadata_only: true, ..Scope::default() };
         let others = self.catalog.all().filter(|kind| !kind.is_transferable && kind.is_namespaced);
         let lists = others.map(|kind| async move { Ok(self.list(&kind.resource, scope).await) });
-        join_lists(together(lists).await?, self.session.ignores_unreadable_kinds)
+        join_lists(concurrently(lists).await?, self.session.ignores_unreadable_kinds)
     }
 
     /// The providers that `clusterctl` has installed, and those for which a controller of ours leads.

@@ -39,7 +39,7 @@ fn api_version(kind: &str) -> &'static str {
 pub(crate) fn objects(text: &str) -> Vec<Object> {
     let object = |line: &str| {
         let (head, more) = line.split_at(line.find('{').unwrap_or(line.len()));
-        let words = Vec::from_iter(head.split_whitespace());
+        let words: Vec<_> = head.split_whitespace().collect();
         let (kind, (namespace, name)) = (words[0], words[1].split_once('/').unwrap_or(("ns", words[1])));
         let mut json = keelwright_manifest::yaml::parse(more).unwrap();
         json["metadata"]["name"] = name.into();
@@ -72,8 +72,10 @@ pub(crate) fn catalog_with(edit: impl Fn(&mut Value)) -> Catalog {
                 "versions": [{ "name": version, "served": true, "storage": true }],
             },
         });
-        for label in [label, "clusterctl.cluster.x-k8s.io"].into_iter().filter(|_| !label.is_empty()) {
-            crd["metadata"]["labels"][label] = "".into();
+        if !label.is_empty() {
+            for label in [label, "clusterctl.cluster.x-k8s.io"] {
+                crd["metadata"]["labels"][label] = "".into();
+            }
         }
         edit(&mut crd);
         Object::from_json(Resource::named("apiextensions.k8s.io/v1", "CustomResourceDefinition"), crd)

@@ -5,9 +5,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use keelwright_transfer::Contents;
 use serde::{Deserialize, Serialize};
 
-use super::contents::Contents;
 use crate::files;
 
 const FORMAT: u32 = 1;

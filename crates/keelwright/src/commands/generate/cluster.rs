@@ -10,7 +10,7 @@ use keelwright_object::Resource;
 use serde_json::Value;
 
 use super::settings::Settings;
-use super::{Filling, fill, list_variables, template};
+use super::{TemplateFlags, fill, list_variables, template};
 use crate::connection::{self, Connection, NoManagementCluster, Purpose};
 use crate::{files, output};
 
@@ -64,7 +64,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     write_to: Option<PathBuf>,
     #[command(flatten)]
-    filling: Filling,
+    filling: TemplateFlags,
     #[command(flatten)]
     connection: Connection,
 }

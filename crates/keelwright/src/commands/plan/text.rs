@@ -13,40 +13,40 @@ use crate::output::some_of;
 const LONGEST_VALUE: usize = 160;
 
 pub(super) fn render(preview: &Preview, refused: &[Problem]) -> String {
-    let mut page = Page::default();
+    let mut lines = Lines::default();
     if !refused.is_empty() {
-        page.line(0, "Refused, so `keelwright up` would apply nothing:");
-        refused.iter().for_each(|problem| page.line(1, problem));
+        lines.line(0, "Refused, so `keelwright up` would apply nothing:");
+        refused.iter().for_each(|problem| lines.line(1, problem));
         if !preview.has_changes() {
-            return page.finish();
+            return lines.finish();
         }
-        page.paragraph("Without the refused objects:");
+        lines.paragraph("Without the refused objects:");
     }
     if preview.clusters.len() > 1 {
-        page.fleet(preview);
+        lines.fleet(preview);
     }
     if !preview.objects.is_empty() {
-        page.paragraph("Shared objects");
-        page.objects(&preview.objects, true);
+        lines.paragraph("Shared objects");
+        lines.objects(&preview.objects, true);
     }
-    preview.unforeseen.iter().for_each(|note| page.line(1, format_args!("Not foreseen: {note}")));
-    let has_news =
+    preview.unforeseen.iter().for_each(|note| lines.line(1, format_args!("Not foreseen: {note}")));
+    let is_shown =
         |one: &&ClusterPreview| one.has_changes() || !one.waiting.is_empty() || !one.unforeseen.is_empty();
-    preview.clusters.iter().filter(has_news).for_each(|cluster| page.cluster(cluster));
+    preview.clusters.iter().filter(is_shown).for_each(|cluster| lines.cluster(cluster));
     let blocked: Vec<String> =
         preview.clusters.iter().filter(|cluster| cluster.is_blocked()).map(title).collect();
     if !blocked.is_empty() {
-        page.paragraph(format_args!(
+        lines.paragraph(format_args!(
             "`keelwright up` would fail, because the class cannot be applied to {}.",
             some_of(blocked)
         ));
     }
-    page.paragraph(if preview.has_changes() {
+    lines.paragraph(if preview.has_changes() {
         total(&preview.summary)
     } else {
         "Nothing would change.".into()
     });
-    page.finish()
+    lines.finish()
 }
 
 fn total(summary: &Summary) -> String {
@@ -94,9 +94,9 @@ fn shown(value: &Value) -> String {
 }
 
 #[derive(Default)]
-struct Page(Vec<String>);
+struct Lines(Vec<String>);
 
-impl Page {
+impl Lines {
     /// Names and messages come from anybody's objects, and must not steer a terminal.
     fn line(&mut self, depth: usize, text: impl ToString) {
         for (index, line) in text.to_string().lines().enumerate() {
@@ -121,10 +121,9 @@ impl Page {
         self.paragraph(total(&preview.summary));
         let mut waiting = BTreeMap::<&str, Vec<String>>::new();
         for cluster in &preview.clusters {
-            cluster
-                .waiting
-                .iter()
-                .for_each(|blocker| waiting.entry(&blocker.reason).or_default().push(title(cluster)));
+            for blocker in &cluster.waiting {
+                waiting.entry(&blocker.reason).or_default().push(title(cluster));
+            }
         }
         for (reason, mut clusters) in waiting {
             clusters.dedup();
@@ -172,9 +171,12 @@ impl Page {
         };
         for alike in objects.chunk_by(is_alike) {
             let Some(first) = alike.first() else { continue };
-            let names = alike.iter().map(|one| match with_namespace && !one.namespace.is_empty() {
-                true => format!("{}/{}", one.namespace, one.name),
-                false => one.name.clone(),
+            let names = alike.iter().map(|one| {
+                if with_namespace && !one.namespace.is_empty() {
+                    format!("{}/{}", one.namespace, one.name)
+                } else {
+                    one.name.clone()
+                }
             });
             self.line(1, format_args!("{} {} {}", sign(first.action), first.kind, some_of(names)));
             self.fields(3, &first.fields);
@@ -183,9 +185,10 @@ impl Page {
 
     fn fields(&mut self, depth: usize, fields: &[FieldChange]) {
         for field in fields {
-            let values = match field.hidden {
-                true => "(hidden)".to_owned(),
-                false => Vec::from_iter(field.before.iter().chain(&field.after).map(shown)).join(" → "),
+            let values = if field.hidden {
+                "(hidden)".to_owned()
+            } else {
+                field.before.iter().chain(&field.after).map(shown).collect::<Vec<_>>().join(" → ")
             };
             self.line(depth, format_args!("{} {}: {values}", sign(field.action), field.path));
         }
@@ -193,33 +196,37 @@ impl Page {
 
     fn rollout(&mut self, rollout: &Rollout) {
         let count = |action| rollout.machines.iter().filter(|machine| machine.action == action).count();
-        let deeds = [
+        let actions = [
             ("replaces", count(Action::Replace)),
             ("deletes", count(Action::Delete)),
             ("creates", rollout.created),
         ];
-        let deeds = deeds.into_iter().filter(|(_, count)| *count > 0);
-        let mut deeds =
-            Vec::from_iter(deeds.map(|(verb, count)| format!("{verb} {}", counted(count, "Machine"))))
-                .join(", ");
-        if deeds.is_empty() {
-            deeds.push_str("replaces no Machine");
+        let actions = actions.into_iter().filter(|(_, count)| *count > 0);
+        let mut actions = actions
+            .map(|(verb, count)| format!("{verb} {}", counted(count, "Machine")))
+            .collect::<Vec<_>>()
+            .join(", ");
+        if actions.is_empty() {
+            actions.push_str("replaces no Machine");
         }
         if rollout.interim > 0 {
-            deeds.push_str(&format!(", by way of {} more", rollout.interim));
+            actions.push_str(&format!(", by way of {} more", rollout.interim));
         }
         let remark = if rollout.under_way { " (a rollout is under way already)" } else { "" };
-        self.line(1, format_args!("{} {} {deeds}{remark}", rollout.kind, rollout.name));
+        self.line(1, format_args!("{} {} {actions}{remark}", rollout.kind, rollout.name));
 
         let digits = rollout.machines.len().to_string().len();
         let width = rollout.machines.iter().map(|machine| machine.name.len()).max().unwrap_or(0);
         for (place, machine) in (1..).zip(&rollout.machines) {
             let verb = if machine.action == Action::Replace { "replaced" } else { "deleted" };
-            let cause = |field: &String| match field == Departure::FAILED_HEALTH_CHECK {
-                true => "a failed health check".to_owned(),
-                false => field.clone(),
+            let cause = |field: &String| {
+                if field == Departure::FAILED_HEALTH_CHECK {
+                    "a failed health check".to_owned()
+                } else {
+                    field.clone()
+                }
             };
-            let causes = Vec::from_iter(machine.because.iter().map(cause)).join(", ");
+            let causes = machine.because.iter().map(cause).collect::<Vec<_>>().join(", ");
             self.line(
                 3,
                 format_args!("{place:digits$}. {:width$}  {verb} because of {causes}", machine.name),
@@ -239,9 +246,9 @@ mod tests {
 
     #[test]
     fn other_peoples_text_cannot_steer_the_terminal_or_pose_as_a_heading() {
-        let mut page = Page::default();
-        page.line(1, "a\u{1b}[2J\nCluster b");
-        assert_eq!(page.finish(), "  a\u{fffd}[2J\n    Cluster b");
+        let mut lines = Lines::default();
+        lines.line(1, "a\u{1b}[2J\nCluster b");
+        assert_eq!(lines.finish(), "  a\u{fffd}[2J\n    Cluster b");
     }
 
     #[test]

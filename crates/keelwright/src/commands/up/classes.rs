@@ -27,7 +27,9 @@ pub(super) async fn catch_up(
     deadline: Deadline,
     remedy: &str,
 ) -> Result<Vec<Key>> {
-    let (mut behind, mut states, mut pause) = (clusters, BTreeMap::new(), FIRST_PAUSE);
+    let mut behind = clusters;
+    let mut states = BTreeMap::new();
+    let mut pause = FIRST_PAUSE;
     if !behind.is_empty() {
         output::note(format_args!("Waiting for the clusters of the class: {}", output::some_of(&behind)));
     }
@@ -64,7 +66,7 @@ pub(super) struct BlockerCheck {
 }
 
 impl BlockerCheck {
-    /// A condition may answer to an earlier class or spec, so it counts only if the stored objects bear it out.
+    /// A condition may reflect an earlier class or spec, so it counts only if the stored objects confirm it.
     pub(super) async fn run(&mut self, management: &Management, trees: &[Tree]) -> Result<()> {
         let reported = trees.iter().filter_map(|tree| Some((tree.key(), tree.topology_blocker()?.clone())));
         let new: BTreeMap<Key, Condition> =

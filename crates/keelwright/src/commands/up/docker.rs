@@ -35,11 +35,11 @@ struct Machines<'a> {
     version_field: &'static str,
     version: &'a str,
     /// What describes the hosts.
-    template: Named,
+    template: Reference,
 }
 
 /// An object that a document refers to.
-struct Named {
+struct Reference {
     resource: Resource,
     namespace: Option<String>,
     name: String,
@@ -47,9 +47,9 @@ struct Named {
 
 /// The documents at the API versions that [`Needs`] reads.
 pub(crate) fn as_stored(documents: &[Document]) -> Vec<Document> {
-    let respell =
+    let convert =
         |document: &Document| document.respelt(keelwright_conversion::as_stored(document.value().clone()));
-    documents.iter().map(respell).collect()
+    documents.iter().map(convert).collect()
 }
 
 impl Needs {
@@ -80,8 +80,8 @@ impl Needs {
         documents: &[Document],
         management: &Management,
     ) -> Result<Result<Self, Problems>> {
-        let mut wanted =
-            Vec::from_iter(machines(documents).filter(|wanted| wanted.template.among(documents).is_none()));
+        let mut wanted: Vec<_> =
+            machines(documents).filter(|wanted| wanted.template.among(documents).is_none()).collect();
         for document in documents {
             if let Some(class) = class_of(document).filter(|class| class.among(documents).is_none())
                 && let Some(class) = class.applied(management).await?
@@ -102,7 +102,8 @@ impl Needs {
     }
 
     fn of_machines<'a>(described: impl Iterator<Item = (&'a Value, Machines<'a>)>) -> Result<Self, Problems> {
-        let (mut images, mut problems) = (BTreeSet::new(), Vec::new());
+        let mut images = BTreeSet::new();
+        let mut problems = Vec::new();
         for (template, wanted) in described {
             if backend(template).is_some_and(|docker| docker["customImage"].is_null()) {
                 match keelwright_downloads::kubernetes(wanted.version) {
@@ -144,13 +145,13 @@ impl Needs {
     }
 }
 
-impl Named {
+impl Reference {
     fn among<'d>(&self, documents: &'d [Document]) -> Option<&'d Document> {
-        let is_near =
+        let is_in_namespace =
             |other: &Document| other.namespace().zip(self.namespace.as_deref()).is_none_or(|(a, b)| a == b);
-        documents
-            .iter()
-            .find(|other| other.kind() == self.resource.kind && other.name() == self.name && is_near(other))
+        documents.iter().find(|other| {
+            other.kind() == self.resource.kind && other.name() == self.name && is_in_namespace(other)
+        })
     }
 
     async fn applied(&self, management: &Management) -> Result<Option<Value>> {
@@ -179,7 +180,7 @@ fn machines(documents: &[Document]) -> impl Iterator<Item = Machines<'_>> {
         MACHINE_FIELDS.into_iter().find_map(|(version_field, reference)| {
             let version =
                 document.value().pointer(&format!("/{}", version_field.replace('.', "/")))?.as_str()?;
-            let template = Named::hosts(document.value().pointer(reference)?, document.namespace())?;
+            let template = Reference::hosts(document.value().pointer(reference)?, document.namespace())?;
             Some(Machines { document, version_field, version, template })
         })
     });
@@ -189,12 +190,12 @@ fn machines(documents: &[Document]) -> impl Iterator<Item = Machines<'_>> {
     plain.chain(from_classes.flatten())
 }
 
-fn class_of(document: &Document) -> Option<Named> {
+fn class_of(document: &Document) -> Option<Reference> {
     let class = document.value().pointer("/spec/topology/classRef")?;
     let namespace = class["namespace"].as_str().or(document.namespace()).map(str::to_owned);
     let name = class["name"].as_str()?.to_owned();
     let is_cluster = document.kind() == Resource::of::<Cluster>().kind;
-    is_cluster.then(|| Named { resource: Resource::of::<ClusterClass>(), namespace, name })
+    is_cluster.then(|| Reference { resource: Resource::of::<ClusterClass>(), namespace, name })
 }
 
 fn machines_of_topology<'a>(document: &'a Document, class: &Value) -> Vec<Machines<'a>> {
@@ -216,11 +217,11 @@ fn machines_of_topology<'a>(document: &'a Document, class: &Value) -> Vec<Machin
     });
     let namespace = class["metadata"]["namespace"].as_str();
     let wanted = workers.chain([&spec["controlPlane"]["machineInfrastructure"]]).filter_map(|hosts| {
-        let template = Named::hosts(&hosts["templateRef"], namespace)?;
+        let template = Reference::hosts(&hosts["templateRef"], namespace)?;
         let version = topology["version"].as_str()?;
         Some(Machines { document, version_field: "spec.topology.version", version, template })
     });
-    let mut wanted = Vec::from_iter(wanted);
+    let mut wanted: Vec<_> = wanted.collect();
     wanted.dedup_by(|a, b| {
         (&a.template.resource, &a.template.name) == (&b.template.resource, &b.template.name)
     });

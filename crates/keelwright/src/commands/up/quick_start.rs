@@ -24,7 +24,8 @@ pub(super) fn input(version: Option<&str>, namespace: Option<&str>) -> Result<In
     Ok(Input { documents, reapply: if version.is_some() { with_only_the_version } else { |_, _| None } })
 }
 
-/// The manifest wins over other writers, so it must repeat what they have written. `None` for an object without a version.
+/// The manifest wins over other writers, so it must repeat what they have written.
+/// `None` for an object without a version.
 fn with_only_the_version(mut body: Value, live: &Object) -> Option<Value> {
     let (pointer, version) = ["/spec/version", "/spec/template/spec/version"]
         .into_iter()

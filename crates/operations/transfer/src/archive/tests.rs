@@ -1,3 +1,4 @@
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use age::secrecy::ExposeSecret;
@@ -20,7 +21,7 @@ fn mode(path: &Path) -> u32 {
 
 #[test]
 fn the_first_format_stays_readable_and_is_still_what_is_written() {
-    let ids = Vec::from_iter(sample().ids().iter().map(ToString::to_string));
+    let ids: Vec<_> = sample().ids().iter().map(ToString::to_string).collect();
     assert_eq!(ids, ["Secret fleet/east-ca", "Cluster fleet/east", "DevCluster fleet/east"]);
     assert_eq!(sample().created.to_string(), "2026-12-25T12:00:00Z");
     assert_eq!(sample().encode().unwrap(), SAMPLE);
@@ -54,7 +55,7 @@ fn a_refusal_says_what_is_wrong_with_the_file() {
         (resealed(r#""objects":3"#, r#""objects":4"#), "counts 4 objects"),
         (resealed(r#""kind":"Secret","#, ""), "line 2 has no apiVersion or no kind"),
     ] {
-        let refusal = Backup::decode(file.as_bytes()).unwrap_err();
+        let refusal = Backup::decode(file.as_bytes()).unwrap_err().to_string();
         assert!(refusal.contains(cause), "{refusal}");
     }
 }
@@ -121,8 +122,8 @@ fn a_directory_has_clusterctls_layout_and_keeps_the_users_own_pause() {
     assert!(fs::read_to_string(&busy).unwrap().contains("paused: true"));
     assert_eq!((mode(&path), mode(&busy)), (0o700, 0o600));
     let read = Backup::read_directory(&path).unwrap();
-    let pauses =
-        Vec::from_iter(read.objects.iter().map(|object| (object.name(), object.field("/spec/paused"))));
+    let pauses: Vec<_> =
+        read.objects.iter().map(|object| (object.name(), object.field("/spec/paused"))).collect();
     assert_eq!(pauses, [(&*longest, None), ("busy", None), ("idle", Some(true))]);
 
     assert!(backup.write_directory(&path).unwrap_err().to_string().contains("not empty"));

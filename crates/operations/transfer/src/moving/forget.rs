@@ -5,21 +5,22 @@ use keelwright_engine::manager::Superseded;
 
 use super::{Move, SOURCE, clean_up, finish, report};
 use crate::error::Result;
-use crate::journal::{Journal, Phase, Role};
-use crate::plan::fitness::Placement;
+use crate::journal::Journal;
+use crate::journal_format::{JournalRole, Phase};
+use crate::plan::preflight::Placement;
 use crate::plan::selection::Selection;
 use crate::side::Side;
 use crate::{Error, Outcome, Report};
 
 impl Move<'_> {
-    /// Deletes the objects of superseded Clusters, and nothing that they stand for.
+    /// Deletes the objects of superseded Clusters, but not their machines or other resources.
     pub async fn forget(&self, is_dry_run: bool) -> Result<Report> {
-        Ok(self.session.sign(self.session.persist(|| self.attempt_to_forget(is_dry_run)).await?))
+        Ok(self.session.with_request_count(self.session.retry(|| self.attempt_to_forget(is_dry_run)).await?))
     }
 
     async fn attempt_to_forget(&self, is_dry_run: bool) -> Result<Report> {
         let source = &Side::open(SOURCE, self.source, self.session).await?;
-        let role = Role::Source { target: String::new(), subject: self.subject.clone() };
+        let role = JournalRole::Source { target: String::new(), subject: self.subject.clone() };
         let mut journal = match Journal::read(source).await? {
             Some(mut journal)
                 if journal.entry.role == role && journal.entry.phase != Phase::Aborting && !is_dry_run =>
@@ -27,32 +28,32 @@ impl Move<'_> {
                 journal.take_over().await?;
                 journal
             }
-            Some(other) => return Err(other.is_in_the_way()),
+            Some(other) => return Err(other.blocking_error()),
             None => {
                 self.session.step("Checking", 0);
-                let bystanders = source.bystanders(&self.subject.namespace).await?;
-                let selection = self.look(source, &bystanders.0, "").await?.selection;
+                let (unmoved_objects, warnings) = source.unmoved_objects(&self.subject.namespace).await?;
+                let selection = self.read_source(source, &unmoved_objects, "").await?.selection;
                 if count_superseded(&selection)? == 0 {
                     return Ok(Report::of(Outcome::NothingToDo));
                 }
                 if is_dry_run {
                     let moved = selection.moving().map(|vertex| vertex.id.clone()).collect();
-                    let rest = report(selection, Placement::default(), bystanders.1);
+                    let rest = report(selection, Placement::default(), warnings);
                     return Ok(Report { outcome: Outcome::DryRun, moved, ..rest });
                 }
-                if self.session.has_led() {
+                if self.session.has_written_journal() {
                     return Err(Error::Superseded);
                 }
                 Journal::begin(source, &self.session.runner, role).await?
             }
         };
         if journal.entry.phase == Phase::Copying {
-            let (bystanders, warnings) = source.bystanders(&self.subject.namespace).await?;
+            let (unmoved_objects, warnings) = source.unmoved_objects(&self.subject.namespace).await?;
             self.session.step("Pausing the source", 0);
-            let look = self.standstill(source, &bystanders, &journal).await?;
+            let view = self.pause_source(source, &unmoved_objects, &journal).await?;
             // One may have been taken back or created since the check. Now that they are held, none can be.
-            count_superseded(&look.selection)?;
-            journal.lists = look.into_lists(Placement::default(), warnings);
+            count_superseded(&view.selection)?;
+            journal.lists = view.into_lists(Placement::default(), warnings);
             journal.enter(Phase::Committed).await?;
         }
         if journal.entry.phase == Phase::Committed {

@@ -13,8 +13,8 @@ use crate::Id;
 use crate::error::Result;
 use crate::hold::HELD_BY;
 use crate::journal::Journal;
-use crate::plan::replica;
-use crate::session::together;
+use crate::plan::target_copy;
+use crate::session::concurrently;
 use crate::side::{MOST_CONFLICTS, Side, needs_mark};
 
 /// Annotations that the move itself sets, differently on each side.
@@ -44,15 +44,16 @@ impl<'a> Originals<'a> {
             let version = object.metadata.resource_version.as_ref().and_then(|text| text.parse::<u64>().ok());
             version > Some(copied_at)
         });
-        // Another run may have finished, and the target's objects are then at work.
+        // Another run may have finished, and the target's objects are then unpaused.
         self.outbound.confirm().await?;
-        let warnings = together(edited.map(|original| self.carry(original))).await?;
+        let warnings = concurrently(edited.map(|original| self.carry(original))).await?;
         Ok(warnings.into_iter().flatten().collect())
     }
 
     /// Deletes an original, and only at a version whose edits its copy has.
     pub(super) async fn remove(&self, id: &Id) -> Result<Option<String>> {
-        let (source, key) = (self.outbound.side, id.key());
+        let source = self.outbound.side;
+        let key = id.key();
         let Some(mut carried) = self.listed.get(id).cloned() else { return Ok(None) };
         let resource = carried.resource.clone();
         let mut latest = if needs_mark(&resource) {
@@ -60,7 +61,8 @@ impl<'a> Originals<'a> {
         } else {
             Some(carried.clone())
         };
-        let (mut warning, mut conflicts) = (None, 0);
+        let mut warning = None;
+        let mut conflicts = 0;
         while let Some(original) = latest {
             if Write::update(&carried, |carried| take_edits(carried, &original)).is_some() {
                 self.outbound.confirm().await?;
@@ -95,7 +97,7 @@ impl<'a> Originals<'a> {
 
 /// Gives `copy` the content, labels and annotations of `original`.
 fn take_edits(copy: &mut Object, original: &Object) {
-    replica::set_content(copy, original);
+    target_copy::set_content(copy, original);
     copy.metadata.labels.clone_from(&original.metadata.labels);
     let is_of_the_move = |name: &String| OF_THE_MOVE.contains(&name.as_str());
     let own = copy.metadata.annotations.take().into_iter().flatten().filter(|(name, _)| is_of_the_move(name));

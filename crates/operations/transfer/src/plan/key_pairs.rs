@@ -1,4 +1,4 @@
-//! The one thing that a restore puts back into a Cluster that has lived on: a key that nothing can make again.
+//! The one thing that a restore puts back into a Cluster that still exists: a key that nothing can make again.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::Value;
 
 use crate::Id;
-use crate::graph::{Graph, Node};
+use crate::graph::{Graph, Position};
 
 /// Whether the object is one of the Cluster's key pairs, or a kubeconfig that the user supplied.
 pub(crate) fn is_irreplaceable(object: &Object, cluster: &Id) -> bool {
@@ -23,8 +23,8 @@ pub(crate) fn is_irreplaceable(object: &Object, cluster: &Id) -> bool {
         && !is_generated_kubeconfig
 }
 
-/// Why the saved keys may not be those that the living Cluster's machines trust. A wrong one would split it.
-pub(crate) fn objection(graph: &Graph, cluster: Node, live: &BTreeMap<Id, Object>) -> Option<String> {
+/// Why the saved keys may not be those that the existing Cluster's machines trust. A wrong one would split it.
+pub(crate) fn obstacle(graph: &Graph, cluster: Position, live: &BTreeMap<Id, Object>) -> Option<String> {
     let (id, saved) = (&graph[cluster].id, &graph[cluster].object);
     let there = live.get(id)?;
     if there.is_deleting() {
@@ -37,8 +37,8 @@ pub(crate) fn objection(graph: &Graph, cluster: Node, live: &BTreeMap<Id, Object
     let kubeconfig = secrets::kubeconfig_name(&id.name);
     for name in [kubeconfig.clone()].into_iter().chain(lasting.map(|purpose| purpose.secret_name(&id.name))) {
         let secret = Id::new(&Resource::of::<Secret>(), &id.namespace, &name);
-        let (Some(node), Some(now)) = (graph.find(&secret), live.get(&secret)) else { continue };
-        let then = &graph[node].object;
+        let (Some(position), Some(now)) = (graph.find(&secret), live.get(&secret)) else { continue };
+        let then = &graph[position].object;
         let is_unchanged = if name == kubeconfig {
             let (Some(then), Some(now)) = (authority(then), authority(now)) else { continue };
             then == now

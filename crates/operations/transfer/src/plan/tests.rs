@@ -12,7 +12,7 @@ fn select(text: &str, cluster: Option<&str>) -> Selection {
 }
 
 fn names<'a>(ids: impl IntoIterator<Item = &'a Id>) -> String {
-    let mut names = Vec::from_iter(ids.into_iter().map(|id| id.name.as_str()));
+    let mut names: Vec<_> = ids.into_iter().map(|id| id.name.as_str()).collect();
     names.sort();
     names.join(" ")
 }

@@ -1,17 +1,17 @@
 use super::{names, select};
 use crate::graph::Graph;
-use crate::plan::barrier;
+use crate::plan::pausing;
 use crate::plan::selection::for_backup;
 use crate::testing::{catalog, objects};
 
 /// What moves, what is shared, and what is listed as left behind.
 #[track_caller]
-fn fates(text: &str, cluster: Option<&str>) -> [String; 3] {
+fn outcomes(text: &str, cluster: Option<&str>) -> [String; 3] {
     let selection = select(text, cluster);
     assert_eq!(selection.obstacles, [""; 0]);
     [
         names(selection.moving().map(|vertex| &vertex.id)),
-        names(&selection.cargo.shared),
+        names(&selection.to_copy.shared),
         names(selection.left_behind.iter().map(|left| &left.object)),
     ]
 }
@@ -39,7 +39,7 @@ fn a_namespace_takes_what_clusterctl_would_and_what_its_clusters_refer_to() {
         Cluster other/elsewhere";
     let moved =
         "a a-apiserver-etcd-client a-ca addon below-host config file host labelled machine member set";
-    assert_eq!(fates(fleet, None), [moved, "", "a-notes below-labelled spare"]);
+    assert_eq!(outcomes(fleet, None), [moved, "", "a-notes below-labelled spare"]);
 }
 
 const TWO_OF_A_CLASS: &str = "
@@ -62,8 +62,8 @@ const TWO_OF_A_CLASS: &str = "
 #[test]
 fn one_cluster_shares_what_others_need_and_takes_the_rest() {
     let shared = "borrowed class cloud of-both set stock";
-    assert_eq!(fates(TWO_OF_A_CLASS, Some("a")), ["a binding-a of-a private", shared, "rule"]);
-    assert_eq!(names(&select(TWO_OF_A_CLASS, Some("a")).bereaved), "borrowed of-both");
+    assert_eq!(outcomes(TWO_OF_A_CLASS, Some("a")), ["a binding-a of-a private", shared, "rule"]);
+    assert_eq!(names(&select(TWO_OF_A_CLASS, Some("a")).orphaned), "borrowed of-both");
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_class_stays_if_it_is_in_another_namespace_or_serves_one() {
         Template lent-template <ClusterClass/lent
         Cluster other/b {spec: {topology: {classRef: {name: lent, namespace: ns}}}}
         ClusterClass own";
-    assert_eq!(fates(fleet, None), ["a own", "far far-template lent lent-template", ""]);
+    assert_eq!(outcomes(fleet, None), ["a own", "far far-template lent lent-template", ""]);
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn only_a_cluster_scoped_object_takes_a_secret_from_another_namespace() {
         Secret provider/foreign
         Identity /identity {spec: {secretRef: {name: password, namespace: provider}}}
         Secret provider/password";
-    assert_eq!(fates(fleet, None), ["a", "identity password", ""]);
+    assert_eq!(outcomes(fleet, None), ["a", "identity password", ""]);
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn one_cluster_takes_only_its_own_hosts() {
         Machine machine <Cluster/a
         Host used {spec: {consumerRef: {kind: Machine, name: machine, namespace: ns}}}
         Host free";
-    assert_eq!(fates(fleet, Some("a")), ["a machine used", "", ""]);
+    assert_eq!(outcomes(fleet, Some("a")), ["a machine used", "", ""]);
 }
 
 const GLOBAL: &str = "{apiGroup: ipam.cluster.x-k8s.io, kind: GlobalInClusterIPPool, name: global}";
@@ -114,8 +114,8 @@ fn a_pool_moves_with_all_its_claims_and_a_global_one_leaves_the_source_too() {
          GlobalInClusterIPPool /idle
          Cluster other/b"
     );
-    assert_eq!(fates(&fleet, None), ["a address first global local second", "", "idle"]);
-    assert_eq!(fates(&fleet, Some("a")), ["a address first global local second", "", ""]);
+    assert_eq!(outcomes(&fleet, None), ["a address first global local second", "", "idle"]);
+    assert_eq!(outcomes(&fleet, Some("a")), ["a address first global local second", "", ""]);
 }
 
 #[test]
@@ -155,8 +155,8 @@ fn a_pool_that_also_serves_what_stays_is_refused_with_the_reason() {
 #[test]
 fn a_dependent_of_another_kind_is_kept_from_the_collector_unless_the_cluster_needs_it() {
     let fleet = "Cluster a\nCertificate web <Cluster/a";
-    assert_eq!(fates(fleet, None), ["a", "", "web"]);
-    assert_eq!(names(&select(fleet, None).bereaved), "web");
+    assert_eq!(outcomes(fleet, None), ["a", "", "web"]);
+    assert_eq!(names(&select(fleet, None).orphaned), "web");
 
     let needy = fleet.replace("Cluster a", "Cluster a {spec: {ref: {kind: Certificate, name: web}}}");
     assert!(select(&needy, None).obstacles[0].contains("needs Certificate ns/web, whose kind is not moved"));
@@ -172,8 +172,8 @@ fn owners_clusters_classes_and_pools_come_first_and_a_cycle_is_no_obstacle() {
          Secret x <Secret/y
          Secret y <Secret/x",
     ));
-    let waves = graph.ids_in_waves(&graph.nodes().collect());
-    assert_eq!(Vec::from_iter(waves.iter().map(names)), ["class", "a", "pool", "claim", "x", "y"]);
+    let waves = graph.ids_in_waves(&graph.positions().collect());
+    assert_eq!(waves.iter().map(names).collect::<Vec<_>>(), ["class", "a", "pool", "claim", "x", "y"]);
 }
 
 #[test]
@@ -187,8 +187,9 @@ fn a_backup_has_every_custom_object_and_no_unrelated_secret() {
          ClusterClass library/class
          Cluster other/b",
     ));
-    let saved =
-        |namespace| names(for_backup(&graph, &catalog(), namespace).iter().map(|node| &graph[*node].id));
+    let saved = |namespace| {
+        names(for_backup(&graph, &catalog(), namespace).iter().map(|position| &graph[*position].id))
+    };
     assert_eq!(saved(None), "a a-ca b class password spare");
     assert_eq!(saved(Some("ns")), "a a-ca class password spare");
 }
@@ -225,7 +226,7 @@ fn copying_waits_for_paused_at_the_current_generation_and_for_nothing_else() {
         (format!("Machine m <Cluster/a {}", deleted("orphan")), Some("garbage collector")),
     ] {
         let fleet = format!("Cluster a {{metadata: {{generation: 1}}, {}}}\n{member}", paused(1));
-        let blockers = barrier::blockers(&select(&fleet, None));
+        let blockers = pausing::blockers(&select(&fleet, None));
         assert_eq!(blockers.len(), usize::from(blocker.is_some()), "{member}: {blockers:?}");
         assert!(blocker.is_none_or(|text| blockers[0].contains(text)), "{member}: {blockers:?}");
     }
@@ -237,14 +238,14 @@ fn one_cluster_takes_no_credential_that_only_others_use() {
     let fleet = format!(
         "Cluster a\nSecret any {labelled}\nSecret of-b {labelled}\nCluster b {{spec: {{secretName: of-b}}}}"
     );
-    assert_eq!(fates(&fleet, Some("a")), ["a", "any", ""]);
+    assert_eq!(outcomes(&fleet, Some("a")), ["a", "any", ""]);
 }
 
 #[test]
 fn the_report_of_a_pause_that_has_ended_does_not_count_for_the_next() {
     let machine = "Machine m <Cluster/a {status: {conditions: [{type: Paused, status: 'True'}]}}";
     let outdated =
-        |spec| barrier::outdated_reports(&select(&format!("Cluster a {{spec: {spec}}}\n{machine}"), None));
+        |spec| pausing::outdated_reports(&select(&format!("Cluster a {{spec: {spec}}}\n{machine}"), None));
     assert_eq!(outdated("{}"), ["Machine ns/m still reports a pause that has ended"]);
     assert_eq!(outdated("{paused: true}"), [""; 0]);
 }

@@ -6,53 +6,58 @@ use serde_json::json;
 
 use super::{names, select};
 use crate::graph::Graph;
-use crate::plan::fitness::{Placement, Providers, missing_kinds, missing_providers, place};
+use crate::plan::preflight::{Placement, Providers, missing_kinds, missing_providers, place};
 use crate::plan::removal::removable;
-use crate::plan::replica::{Replica, Uids};
-use crate::plan::{Cargo, Origin};
+use crate::plan::target_copy::{TargetCopy, Uids};
+use crate::plan::{ObjectsToCopy, Origin};
 use crate::testing::{catalog, catalog_with, objects};
 use crate::{Id, hold};
 
-fn saved(text: &str, origin: Origin) -> Cargo {
-    Cargo { graph: Graph::new(objects(text)), shared: BTreeSet::new(), origin }
+fn saved(text: &str, origin: Origin) -> ObjectsToCopy {
+    ObjectsToCopy { graph: Graph::new(objects(text)), shared: BTreeSet::new(), origin }
 }
 
-fn place_beside(cargo: &Cargo, there: &str) -> Placement {
+fn place_beside(to_copy: &ObjectsToCopy, there: &str) -> Placement {
     place(
-        cargo,
+        to_copy,
         &objects(there).into_iter().map(|object| (Id::of(&object), object)).collect(),
         &BTreeSet::new(),
     )
 }
 
-fn notes(kind: &str, name: &str, identity: &str) -> String {
-    let notes = json!({ "format": 1, "of": format!("{kind}/ns/{name}"), "identity": identity, "uid": format!("uid-{name}") });
-    format!("{kind} {name} {{metadata: {{annotations: {{keelwright.io/notes: '{notes}'}}}}}}")
+fn with_state(kind: &str, name: &str, identity: &str) -> String {
+    let with_state = json!({ "format": 1, "of": format!("{kind}/ns/{name}"), "identity": identity, "uid": format!("uid-{name}") });
+    format!("{kind} {name} {{metadata: {{annotations: {{keelwright.io/notes: '{with_state}'}}}}}}")
 }
 
-fn replica_of<'a>(cargo: &'a Cargo, name: &str, uids: &Uids) -> Replica<'a> {
-    Replica::new(cargo.graph.vertices().find(|vertex| vertex.id.name == name).unwrap(), cargo, "move", uids)
+fn copy_of<'a>(to_copy: &'a ObjectsToCopy, name: &str, uids: &Uids) -> TargetCopy<'a> {
+    TargetCopy::new(
+        to_copy.graph.vertices().find(|vertex| vertex.id.name == name).unwrap(),
+        to_copy,
+        "move",
+        uids,
+    )
 }
 
 #[test]
 fn a_missing_crd_version_or_provider_is_named() {
-    let cargo = select("Cluster a\nTemplate t <Cluster/a\nTemplate u <Cluster/a\nIPPool p", None).cargo;
-    assert_eq!(missing_kinds(&cargo, &catalog()), [""; 0]);
+    let to_copy = select("Cluster a\nTemplate t <Cluster/a\nTemplate u <Cluster/a\nIPPool p", None).to_copy;
+    assert_eq!(missing_kinds(&to_copy, &catalog()), [""; 0]);
     let target = catalog_with(|crd| match crd["spec"]["names"]["kind"].as_str() {
         Some("Template") => crd["spec"]["versions"][0]["name"] = "v2".into(),
         Some("IPPool") => crd["spec"]["versions"][0]["served"] = false.into(),
         _ => {}
     });
-    let [version, crd] = &missing_kinds(&cargo, &target)[..] else { unreachable!() };
+    let [version, crd] = &missing_kinds(&to_copy, &target)[..] else { unreachable!() };
     assert!(version.contains("does not serve Template at infrastructure.cluster.x-k8s.io/v1;"), "{version}");
     assert!(crd.contains("no CRD for IPPool.ipam.metal3.io"), "{crd}");
 
     let providers = |all: &[(&str, &str)]| {
-        Providers::from_iter(all.iter().map(|(name, at)| (name.to_string(), at.parse().ok())))
+        all.iter().map(|(name, at)| (name.to_string(), at.parse().ok())).collect::<Providers>()
     };
     let source =
         providers(&[("cluster", "1.14.0"), ("infrastructure", "0.10.0"), ("ipam", ""), ("unused", "")]);
-    let missing = |target| missing_providers(&cargo, &catalog(), &source, &providers(target));
+    let missing = |target| missing_providers(&to_copy, &catalog(), &source, &providers(target));
     assert_eq!(missing(&[("cluster", ""), ("infrastructure", "0.10.0"), ("ipam", "1.0.0")]), [""; 0]);
     let [older, absent] = &missing(&[("cluster", "1.15.0"), ("infrastructure", "0.9.0")])[..] else {
         unreachable!()
@@ -69,9 +74,9 @@ fn a_move_reuses_what_is_equal_and_overwrites_nothing() {
                  ClusterClass class {spec: {size: 1}}
                  Secret a-ca {data: {k: YQ==}}
                  Identity /identity {spec: {user: here}}";
-    let cargo = select(fleet, Some("a")).cargo;
+    let to_copy = select(fleet, Some("a")).to_copy;
     let reused = place_beside(
-        &cargo,
+        &to_copy,
         "ClusterClass class {spec: {size: 1}, status: {}}\nIdentity /identity {spec: {user: there}}",
     );
     assert_eq!((names(&reused.already_there), reused.to_make.len()), ("class identity".into(), 2));
@@ -82,22 +87,22 @@ fn a_move_reuses_what_is_equal_and_overwrites_nothing() {
         "Secret a-ca {data: {k: Yg==}}",
         fleet.lines().next().unwrap(),
     ] {
-        assert_eq!(place_beside(&cargo, there).obstacles.len(), 1, "{there}");
+        assert_eq!(place_beside(&to_copy, there).obstacles.len(), 1, "{there}");
     }
 }
 
 #[test]
-fn a_restore_brings_nothing_back_into_a_cluster_or_pool_that_has_lived_on() {
-    let (cluster, pool) = (notes("Cluster", "a", "one"), notes("IPPool", "pool", "two"));
+fn a_restore_brings_nothing_back_into_a_cluster_or_pool_that_still_exists() {
+    let (cluster, pool) = (with_state("Cluster", "a", "one"), with_state("IPPool", "pool", "two"));
     let parts = "Machine replaced <Cluster/a\nIPClaim released {spec: {pool: {name: pool}}}\nCluster lost\nMachine part <Cluster/lost";
-    let cargo = saved(&format!("{cluster}\n{pool}\n{parts}"), Origin::WholeBackup);
-    let placement = place_beside(&cargo, &format!("{cluster}\n{pool}"));
-    assert_eq!(names(placement.to_make.iter().map(|node| &cargo.graph[*node].id)), "lost part");
+    let to_copy = saved(&format!("{cluster}\n{pool}\n{parts}"), Origin::WholeBackup);
+    let placement = place_beside(&to_copy, &format!("{cluster}\n{pool}"));
+    assert_eq!(names(placement.to_make.iter().map(|position| &to_copy.graph[*position].id)), "lost part");
     assert_eq!(names(placement.outdated.iter().map(|left| &left.object)), "released replaced");
     assert_eq!(placement.obstacles, [""; 0]);
 
-    let namesake = place_beside(&cargo, &notes("Cluster", "a", "another"));
-    assert_eq!(namesake.obstacles, ["the target already has another Cluster ns/a"]);
+    let same_name = place_beside(&to_copy, &with_state("Cluster", "a", "another"));
+    assert_eq!(same_name.obstacles, ["the target already has another Cluster ns/a"]);
     let claimant = saved(
         &format!("{pool}\nCluster b\nIPClaim c <Cluster/b {{spec: {{pool: {{name: pool}}}}}}"),
         Origin::WholeBackup,
@@ -109,58 +114,59 @@ fn a_restore_brings_nothing_back_into_a_cluster_or_pool_that_has_lived_on() {
 fn a_copy_has_its_owners_new_uids_in_its_references_and_in_its_field_ownership() {
     let fields = r#"{"f:metadata": {"f:ownerReferences": {"k:{\"uid\":\"uid-a\"}": {}}}}"#;
     let entry = format!("{{manager: capi-topology, operation: Apply, fieldsV1: {fields}}}");
-    let cargo = saved(
+    let to_copy = saved(
         &format!("Machine m <Cluster/a <Certificate/stays {{metadata: {{managedFields: [{entry}]}}}}"),
         Origin::Move,
     );
-    let replica = replica_of(&cargo, "m", &[(Id::of(&objects("Cluster a")[0]), "new".into())].into());
-    let owners = replica.wanted.metadata.owner_references.iter().flatten();
-    assert_eq!(Vec::from_iter(owners.map(|owner| (&*owner.name, &*owner.uid))), [("a", "new")]);
+    let target_copy = copy_of(&to_copy, "m", &[(Id::of(&objects("Cluster a")[0]), "new".into())].into());
+    let owners = target_copy.wanted.metadata.owner_references.iter().flatten();
+    assert_eq!(owners.map(|owner| (&*owner.name, &*owner.uid)).collect::<Vec<_>>(), [("a", "new")]);
 
-    let patch = replica.ownership_patch(&replica.wanted).unwrap();
+    let patch = target_copy.ownership_patch(&target_copy.wanted).unwrap();
     let owned = &patch["metadata"]["managedFields"][0]["fieldsV1"]["f:metadata"]["f:ownerReferences"];
     assert_eq!(*owned, json!({ r#"k:{"uid":"new"}"#: {} }));
-    assert_eq!(replica.ownership_patch(&cargo.graph[0].object), None);
+    assert_eq!(target_copy.ownership_patch(&to_copy.graph[0].object), None);
 }
 
 #[test]
 fn only_what_was_observed_of_the_current_generation_counts_as_observed_in_the_copy() {
     let status = "{observedGeneration: 1, conditions: [{type: Paused, observedGeneration: 7}]}";
-    let cargo = saved(&format!("Machine m {{metadata: {{generation: 7}}, status: {status}}}"), Origin::Move);
+    let to_copy =
+        saved(&format!("Machine m {{metadata: {{generation: 7}}, status: {status}}}"), Origin::Move);
     let wanted = json!({ "conditions": [{ "type": "Paused", "observedGeneration": 1 }] });
-    assert_eq!(replica_of(&cargo, "m", &Uids::new()).status(Some(1)), Some(wanted));
+    assert_eq!(copy_of(&to_copy, "m", &Uids::new()).status(Some(1)), Some(wanted));
 }
 
 #[test]
-fn whatever_no_cluster_stops_arrives_held_and_only_a_whole_cargo_ends_the_wait_for_children() {
+fn whatever_no_cluster_stops_arrives_held_and_only_a_complete_set_ends_the_wait_for_children() {
     let fleet = format!(
         "{}\nMachine member <Cluster/a\nMachine stray\nIPPool pool\nClusterClass class\nSecret s",
-        notes("Cluster", "a", "one")
+        with_state("Cluster", "a", "one")
     );
     let having = |origin, test: fn(&Object) -> bool| {
-        let cargo = saved(&fleet, origin);
-        let fits = |id: &&Id| test(&replica_of(&cargo, &id.name, &Uids::new()).wanted);
-        names(cargo.graph.vertices().map(|vertex| &vertex.id).filter(fits))
+        let to_copy = saved(&fleet, origin);
+        let fits = |id: &&Id| test(&copy_of(&to_copy, &id.name, &Uids::new()).wanted);
+        names(to_copy.graph.vertices().map(|vertex| &vertex.id).filter(fits))
     };
     assert_eq!(having(Origin::Directory, hold::is_paused), "a class pool stray");
-    let is_waived = |copy: &Object| restore::is_overridden(copy);
-    assert_eq!([Origin::Move, Origin::Directory].map(|origin| having(origin, is_waived)), ["a", ""]);
+    let is_overridden = |copy: &Object| restore::is_overridden(copy);
+    assert_eq!([Origin::Move, Origin::Directory].map(|origin| having(origin, is_overridden)), ["a", ""]);
 }
 
 #[test]
 fn verification_allows_defaults_and_names_a_lost_field_without_its_value() {
     let machine =
         |rest: &str| format!("Secret s {{metadata: {{labels: {{l: v}}, finalizers: [f]}}, {rest}}}");
-    let cargo = saved(&machine("data: {a: [{b: private}]}"), Origin::Move);
-    let flaw = |live: &str| replica_of(&cargo, "s", &Uids::new()).flaw(&objects(live)[0]);
-    assert_eq!(flaw(&machine("data: {a: [{b: private, default: 1}]}")), None);
-    assert_eq!(flaw(&machine("data: {a: [{}]}")).unwrap(), ".data.a[0].b");
+    let to_copy = saved(&machine("data: {a: [{b: private}]}"), Origin::Move);
+    let difference = |live: &str| copy_of(&to_copy, "s", &Uids::new()).difference(&objects(live)[0]);
+    assert_eq!(difference(&machine("data: {a: [{b: private, default: 1}]}")), None);
+    assert_eq!(difference(&machine("data: {a: [{}]}")).unwrap(), ".data.a[0].b");
     assert_eq!(
-        flaw(&machine("data: {a: [{b: private}]}").replace("[f]", "[]")).unwrap(),
+        difference(&machine("data: {a: [{b: private}]}").replace("[f]", "[]")).unwrap(),
         ".metadata.finalizers"
     );
     assert_eq!(
-        flaw(&machine("data: {a: [{b: private}]}").replace("l: v", "")).unwrap(),
+        difference(&machine("data: {a: [{b: private}]}").replace("l: v", "")).unwrap(),
         ".metadata.labels.l"
     );
 }
@@ -172,11 +178,11 @@ fn a_deleted_key_pair_comes_back_only_into_the_cluster_that_still_trusts_it() {
         let value = json!(k8s_openapi::ByteString(text.into()));
         format!("Secret a-kubeconfig {{type: cluster.x-k8s.io/secret, data: {{value: {value}}}}}")
     };
-    let (ours, theirs) = (notes("Cluster", "a", "one"), "Cluster a".to_owned());
+    let (ours, theirs) = (with_state("Cluster", "a", "one"), "Cluster a".to_owned());
     let recreated = "Cluster a {spec: {}}";
     let (sa, deleting) =
         ("Secret a-sa {data: {k: YQ==}}", "{metadata: {deletionTimestamp: '2030-01-01T00:00:00Z', ");
-    for (cluster, there, restored, objection) in [
+    for (cluster, there, restored, obstacle) in [
         (&ours, ours.clone(), "a-ca a-sa", ""),
         (&ours, format!("{ours}\n{sa}\n{}", kubeconfig("a")), "a-ca", ""),
         (&ours, format!("{ours}\nSecret a-sa {{data: {{k: Yg==}}}}"), "", "a-sa has changed since"),
@@ -186,23 +192,24 @@ fn a_deleted_key_pair_comes_back_only_into_the_cluster_that_still_trusts_it() {
         (&theirs, recreated.into(), "", "nothing shows"),
     ] {
         let parts = format!("Secret a-ca\n{sa}\n{}\nSecret a-other <Cluster/a", kubeconfig("a"));
-        let cargo = saved(&format!("{cluster}\n{parts}"), Origin::WholeBackup);
+        let to_copy = saved(&format!("{cluster}\n{parts}"), Origin::WholeBackup);
         let live = objects(&there).into_iter().map(|mut object| {
             object.metadata.uid = Some("new".into());
             (Id::of(&object), object)
         });
-        let placement = place(&cargo, &live.collect(), &BTreeSet::new());
-        assert_eq!(names(placement.to_make.iter().map(|node| &cargo.graph[*node].id)), restored, "{there}");
-        let left = placement.outdated.iter().find(|left| left.object.name == "a-ca");
-        assert!(
-            left.map_or(objection.is_empty(), |left| left.reason.contains(objection)),
-            "{there}: {left:?}"
+        let placement = place(&to_copy, &live.collect(), &BTreeSet::new());
+        assert_eq!(
+            names(placement.to_make.iter().map(|position| &to_copy.graph[*position].id)),
+            restored,
+            "{there}"
         );
+        let left = placement.outdated.iter().find(|left| left.object.name == "a-ca");
+        assert!(left.map_or(obstacle.is_empty(), |left| left.reason.contains(obstacle)), "{there}: {left:?}");
     }
 }
 
 #[test]
-fn a_name_in_the_journal_is_no_leave_to_overwrite_or_remove_what_is_not_a_copy() {
+fn a_name_in_the_journal_is_no_permission_to_overwrite_or_remove_what_is_not_a_copy() {
     let mut live = objects(
         "Cluster copy
          Machine copied <Cluster/copy
@@ -214,10 +221,10 @@ fn a_name_in_the_journal_is_no_leave_to_overwrite_or_remove_what_is_not_a_copy()
          Secret living-ca",
     );
     hold::place(&mut live[0], "move");
-    let made = BTreeSet::from_iter(live.iter().map(Id::of).filter(|id| id.name != "living"));
+    let made: BTreeSet<_> = live.iter().map(Id::of).filter(|id| id.name != "living").collect();
     let graph = Graph::new(live.clone());
     let copies = removable(&graph, &made, "move");
-    assert_eq!(names(copies.iter().map(|node| &graph[*node].id)), "copied copy unused");
+    assert_eq!(names(copies.iter().map(|position| &graph[*position].id)), "copied copy unused");
 
     let live = live.into_iter().map(|object| (Id::of(&object), object)).collect();
     let placement = place(&saved("Cluster copy\nCluster applied", Origin::Move), &live, &made);

@@ -20,14 +20,14 @@ pub(crate) enum Applier<'a> {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Manner {
+pub(super) enum ApplyMode {
     /// Drops the fields that only this manager had applied.
     ServerSide(String),
     /// Drops the fields that were in this manifest.
     ClientSide(Value),
 }
 
-impl Manner {
+impl ApplyMode {
     pub(super) fn of(applier: Applier, live: Option<&Object>) -> Self {
         let manager = match applier {
             Applier::Ourselves => None,
@@ -120,7 +120,7 @@ mod tests {
         let metadata = json!({
             "namespace": "ns",
             "annotations": { LAST_APPLIED: last.to_string() },
-            "managedFields": Vec::from_iter(entries.iter().enumerate().map(entry)),
+            "managedFields": entries.iter().enumerate().map(entry).collect::<Vec<_>>(),
         });
         let json = json!({ "metadata": metadata, "spec": { "a": 1, "b": { "c": 2, "theirs": 3 } } });
         Object::from_json(Resource::named("g.io/v1", "Vm"), json).unwrap()
@@ -128,19 +128,19 @@ mod tests {
 
     #[test]
     fn an_object_is_applied_by_whoever_applied_most_of_it_or_else_last() {
-        let manner = |entries| Manner::of(Applier::AsBefore, Some(&live(entries)));
-        let by = |manager: &str| Manner::ServerSide(manager.into());
-        assert_eq!(manner(&[(CLIENT_SIDE, "Update"), ("flux", "Apply"), ("scaler", "Update")]), by("flux"));
-        assert_eq!(manner(&[("kubectl-create", "Update"), (APPLY_MANAGER, "Apply")]), by(FIELD_MANAGER));
-        assert_eq!(manner(&[("flux", "Apply"), ("labeller", "Apply")]), by("flux"));
-        assert!(matches!(manner(&[("flux", "Apply"), (CLIENT_SIDE, "Update")]), Manner::ClientSide(_)));
+        let mode = |entries| ApplyMode::of(Applier::AsBefore, Some(&live(entries)));
+        let by = |manager: &str| ApplyMode::ServerSide(manager.into());
+        assert_eq!(mode(&[(CLIENT_SIDE, "Update"), ("flux", "Apply"), ("scaler", "Update")]), by("flux"));
+        assert_eq!(mode(&[("kubectl-create", "Update"), (APPLY_MANAGER, "Apply")]), by(FIELD_MANAGER));
+        assert_eq!(mode(&[("flux", "Apply"), ("labeller", "Apply")]), by("flux"));
+        assert!(matches!(mode(&[("flux", "Apply"), (CLIENT_SIDE, "Update")]), ApplyMode::ClientSide(_)));
     }
 
     #[test]
     fn kubectl_drops_what_was_in_its_last_manifest_and_nothing_else() {
         let live = live(&[(CLIENT_SIDE, "Update")]);
         let manifest = json!({ "metadata": {}, "spec": { "b": {} } });
-        let applied = Manner::of(Applier::AsBefore, Some(&live)).estimate(Some(&live), &manifest);
+        let applied = ApplyMode::of(Applier::AsBefore, Some(&live)).estimate(Some(&live), &manifest);
         assert_eq!(applied["spec"], json!({ "b": { "theirs": 3 } }));
         assert_eq!(applied["metadata"], json!(live.metadata));
     }

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 /// It holds names and digests of public values, and no secret.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Contents {
+pub struct Contents {
     objects: usize,
     /// The Clusters with their key pairs, the classes and the address pools.
     entries: Vec<Entry>,
@@ -23,7 +23,7 @@ struct Entry {
     namespace: String,
     name: String,
     uid: String,
-    /// Tells the object from a namesake, and survives a move or a restore.
+    /// Tells the object from another of the same name, and survives a move or a restore.
     digest: String,
     /// For a key pair, the name of its Cluster.
     cluster: Option<String>,
@@ -32,7 +32,7 @@ struct Entry {
 }
 
 impl Contents {
-    pub(super) fn of(objects: &[Object]) -> Self {
+    pub fn of(objects: &[Object]) -> Self {
         Self { objects: objects.len(), entries: objects.iter().filter_map(Entry::of).collect() }
     }
 
@@ -40,29 +40,30 @@ impl Contents {
     ///
     /// What has been deleted or moved since is no loss, as long as `new` proves that: it is of the same
     /// management cluster, it covers the namespace, and it is not empty.
-    pub(super) fn lost_to(&self, new: &Self, namespace: Option<&str>) -> Vec<String> {
+    pub fn lost_to(&self, new: &Self, namespace: Option<&str>) -> Vec<String> {
         if self.entries.is_empty() && self.objects > 0 && new.objects == 0 {
             return vec![format!("{} objects", self.objects)];
         }
         let uids: BTreeSet<&str> = new.entries.iter().map(|entry| entry.uid.as_str()).collect();
         let is_emptied = self.has_clusters() && !new.has_clusters();
         let is_successor = !is_emptied && self.entries.iter().any(|entry| uids.contains(entry.uid.as_str()));
-        let (before, after) = (self.by_name(), new.by_name());
+        let before = self.by_name();
+        let after = new.by_name();
         let is_lost = |entry: &&Entry| {
-            let namesake = after.get(&(entry.kind.as_str(), entry.namespace.as_str(), entry.name.as_str()));
-            if namesake.is_some_and(|namesake| namesake.is_superseded && !entry.is_superseded) {
+            let same_name = after.get(&(entry.kind.as_str(), entry.namespace.as_str(), entry.name.as_str()));
+            if same_name.is_some_and(|same_name| same_name.is_superseded && !entry.is_superseded) {
                 return true;
             }
-            if namesake.is_some_and(|namesake| namesake.digest == entry.digest) {
+            if same_name.is_some_and(|same_name| same_name.digest == entry.digest) {
                 return false;
             }
-            // A Cluster that lives on needs the keys that it had.
-            let lives_on = entry.cluster.as_deref().is_some_and(|cluster| {
+            // A Cluster that still exists needs the keys that it had.
+            let still_exists = entry.cluster.as_deref().is_some_and(|cluster| {
                 let cluster = before.get(&("Cluster", entry.namespace.as_str(), cluster));
                 cluster.is_some_and(|cluster| uids.contains(cluster.uid.as_str()))
             });
-            let is_covered = namesake.is_some() || namespace.is_none_or(|only| only == entry.namespace);
-            lives_on || !is_successor || !is_covered
+            let is_covered = same_name.is_some() || namespace.is_none_or(|only| only == entry.namespace);
+            still_exists || !is_successor || !is_covered
         };
         let mut lost: Vec<&Entry> = self.entries.iter().filter(is_lost).collect();
         lost.sort_by_key(|entry| entry.kind != "Cluster");
@@ -84,7 +85,7 @@ impl Entry {
         let key_pair = if resource.kind == "Secret" { Purpose::of_secret(object.name()) } else { None };
         let cluster = key_pair.map(|(cluster, _)| cluster);
         let is_pool = resource.group.starts_with("ipam.") && resource.kind.ends_with("Pool");
-        let telling = if object.is_deleting() {
+        let identifying = if object.is_deleting() {
             return None;
         } else if let Some((_, Purpose::EtcdClient)) = key_pair {
             // A client certificate is renewed as a matter of routine, so only its absence is a loss.
@@ -103,7 +104,7 @@ impl Entry {
             namespace: object.namespace().into(),
             name: object.name().into(),
             uid: object.uid().into(),
-            digest: keelwright_pki::sha256_hex(telling.to_string()),
+            digest: keelwright_pki::sha256_hex(identifying.to_string()),
             cluster: cluster.map(str::to_owned),
             is_superseded: Superseded::of(object).is_some(),
         })

@@ -10,16 +10,18 @@ use keelwright_engine::state::STATE_ANNOTATION;
 use keelwright_object::{ApiObject, Object};
 use serde_json::{Map, Value, json};
 
-use super::barrier::COLLECTORS_FINALIZERS;
-use super::{Cargo, Origin};
+use super::{ObjectsToCopy, Origin};
 use crate::graph::Vertex;
 use crate::{Id, hold, kinds};
+
+/// The garbage collector acts on these whether or not anything is paused.
+pub(crate) const COLLECTORS_FINALIZERS: [&str; 2] = ["orphan", "foregroundDeletion"];
 
 /// The UIDs that objects have in the target.
 pub(crate) type Uids = BTreeMap<Id, String>;
 
-/// One object on its way.
-pub(crate) struct Replica<'a> {
+/// An object, and its copy in the target.
+pub(crate) struct TargetCopy<'a> {
     original: &'a Object,
     /// Without status.
     pub(crate) wanted: Object,
@@ -38,11 +40,13 @@ pub(crate) fn content(object: &Object) -> Map<String, Value> {
 pub(crate) fn set_content(object: &mut Object, from: &Object) {
     let status = object.body.as_object_mut().and_then(|body| body.remove("status"));
     object.body = content(from).into();
-    status.into_iter().for_each(|status| object.body["status"] = status);
+    if let Some(status) = status {
+        object.body["status"] = status;
+    }
 }
 
 /// The object without what an API server or a status write sets.
-pub(crate) fn essence(object: &Object) -> Object {
+pub(crate) fn without_server_fields(object: &Object) -> Object {
     let ObjectMeta { name, namespace, labels, annotations, finalizers, owner_references, .. } =
         object.metadata.clone();
     let metadata = ObjectMeta {
@@ -57,31 +61,30 @@ pub(crate) fn essence(object: &Object) -> Object {
     Object { resource: object.resource.clone(), metadata, body: content(object).into() }
 }
 
-impl<'a> Replica<'a> {
+impl<'a> TargetCopy<'a> {
     /// References to owners that the target lacks are left out, or its garbage collector would delete the copy.
-    pub(crate) fn new(vertex: &'a Vertex, cargo: &Cargo, transfer: &str, uids: &Uids) -> Self {
+    pub(crate) fn new(vertex: &'a Vertex, to_copy: &ObjectsToCopy, transfer: &str, uids: &Uids) -> Self {
         let original = &vertex.object;
-        let is_shared = cargo.shared.contains(&vertex.id);
-        let mut wanted = essence(original);
+        let is_shared = to_copy.shared.contains(&vertex.id);
+        let mut wanted = without_server_fields(original);
         let mut new_uids = BTreeMap::new();
         let owners = wanted.metadata.owner_references.take().into_iter().flatten().filter_map(|owner| {
             let uid = Id::of_owner(&owner, original.namespace()).iter().find_map(|id| uids.get(id))?.clone();
             new_uids.insert(owner.uid.clone(), uid.clone());
             Some(OwnerReference { uid, ..owner })
         });
-        wanted.metadata.owner_references = Some(Vec::from_iter(owners)).filter(|owners| !owners.is_empty());
-        wanted
-            .metadata
-            .finalizers
-            .iter_mut()
-            .for_each(|all| all.retain(|name| !COLLECTORS_FINALIZERS.contains(&&**name)));
+        wanted.metadata.owner_references =
+            Some(owners.collect::<Vec<_>>()).filter(|owners| !owners.is_empty());
+        if let Some(finalizers) = &mut wanted.metadata.finalizers {
+            finalizers.retain(|name| !COLLECTORS_FINALIZERS.contains(&name.as_str()));
+        }
         wanted.remove_annotation(DELETE_FOR_MOVE);
         if !is_shared && vertex.needs_hold() {
             hold::place(&mut wanted, transfer);
         } else {
             hold::lift(&mut wanted, transfer);
         }
-        if !is_shared && arrives_whole(original, cargo.origin) {
+        if !is_shared && is_complete(original, to_copy.origin) {
             wanted.set_annotation(RESTORE_COMPLETE, "true");
         }
         Self { original, wanted, new_uids, is_shared }
@@ -102,7 +105,7 @@ impl<'a> Replica<'a> {
     /// the copy's. What was observed of an earlier one must not pass for current, now or later.
     pub(crate) fn status(&self, generation: Option<i64>) -> Option<Value> {
         let mut status = self.original.body.get("status").filter(|status| status.is_object())?.clone();
-        renumber(&mut status, self.original.metadata.generation, generation);
+        set_observed_generation(&mut status, self.original.metadata.generation, generation);
         Some(status).filter(|status| *status != json!({}))
     }
 
@@ -136,10 +139,9 @@ impl<'a> Replica<'a> {
             if let Some(Value::Object(owners)) = entry.pointer_mut("/fieldsV1/f:metadata/f:ownerReferences") {
                 let key = |uid| format!("k:{}", json!({ "uid": uid }));
                 for (old, new) in &self.new_uids {
-                    owners
-                        .remove(&key(old))
-                        .into_iter()
-                        .for_each(|fields| _ = owners.insert(key(new), fields));
+                    if let Some(fields) = owners.remove(&key(old)) {
+                        owners.insert(key(new), fields);
+                    }
                 }
             }
         }
@@ -147,7 +149,7 @@ impl<'a> Replica<'a> {
     }
 
     /// The first field that the copy lacks or has another value for. The target may add defaults.
-    pub(crate) fn flaw(&self, live: &Object) -> Option<String> {
+    pub(crate) fn difference(&self, live: &Object) -> Option<String> {
         let (wanted, has) = (&self.wanted.metadata, &live.metadata);
         let maps =
             |metadata: &ObjectMeta| json!({ "labels": metadata.labels, "annotations": metadata.annotations });
@@ -169,31 +171,33 @@ impl<'a> Replica<'a> {
 
 /// Whether the copy need not wait for children, as restored objects otherwise do. An owner that was stopped
 /// between counting a child and making it would wait for ever.
-fn arrives_whole(original: &Object, origin: Origin) -> bool {
+fn is_complete(original: &Object, origin: Origin) -> bool {
     let is_all_there = match origin {
         Origin::Move | Origin::WholeBackup => true,
         Origin::NamespaceBackup => !original.namespace().is_empty(),
         Origin::Directory => false,
     };
-    // On a KubeadmConfig the waiver is leave to start a cluster anew.
+    // On a KubeadmConfig the override would allow `kubeadm init` to run again.
     let counts_children = !original.resource.is::<KubeadmConfig>()
         && original.annotation(STATE_ANNOTATION).is_some()
         && kinds::reports_pause(original);
     is_all_there && counts_children && !restore::is_pending(original)
 }
 
-fn renumber(value: &mut Value, current: Option<i64>, new: Option<i64>) {
+fn set_observed_generation(value: &mut Value, current: Option<i64>, new: Option<i64>) {
     match value {
         Value::Object(members) => {
             if let Some(observed) = members.get("observedGeneration").and_then(Value::as_i64) {
-                match new.filter(|_| Some(observed) == current) {
-                    Some(new) => members.insert("observedGeneration".into(), new.into()),
-                    None => members.remove("observedGeneration"),
+                match new {
+                    Some(new) if Some(observed) == current => {
+                        members.insert("observedGeneration".into(), new.into())
+                    }
+                    _ => members.remove("observedGeneration"),
                 };
             }
-            members.values_mut().for_each(|member| renumber(member, current, new));
+            members.values_mut().for_each(|member| set_observed_generation(member, current, new));
         }
-        Value::Array(items) => items.iter_mut().for_each(|item| renumber(item, current, new)),
+        Value::Array(items) => items.iter_mut().for_each(|item| set_observed_generation(item, current, new)),
         _ => {}
     }
 }

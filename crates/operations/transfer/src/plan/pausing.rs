@@ -1,28 +1,26 @@
-//! When the source stands still.
+//! Whether the source's controllers have paused.
 
 use keelwright_api::annotations::{BLOCK_MOVE, PAUSED};
 use keelwright_engine::state::STATE_ANNOTATION;
 use keelwright_object::{ApiObject, Object};
 
 use super::selection::Selection;
-use super::{Cargo, replica};
+use super::target_copy::COLLECTORS_FINALIZERS;
+use super::{ObjectsToCopy, target_copy};
 use crate::graph::Vertex;
 use crate::{hold, kinds};
 
-/// The garbage collector acts on these whether or not anything is paused.
-pub(crate) const COLLECTORS_FINALIZERS: [&str; 2] = ["orphan", "foregroundDeletion"];
-
-/// What copying must wait for. A controller reports `Paused` in a pass of its own, and passes over one object
-/// never overlap, so the report also says that no step is in flight.
+/// What copying must wait for. A controller reports `Paused` in a reconcile of its own, and reconciles of one
+/// object never overlap, so the report also says that no step is in flight.
 pub(crate) fn blockers(selection: &Selection) -> Vec<String> {
-    let requests = selection.cargo.graph.vertices().filter_map(|vertex| objection(&vertex.object));
-    requests.chain(unheard(selection)).collect()
+    let requests = selection.to_copy.graph.vertices().filter_map(|vertex| obstacle(&vertex.object));
+    requests.chain(not_yet_paused(selection)).collect()
 }
 
 /// The part of the [`blockers`] that counts even if nothing is copied.
-pub(crate) fn unheard(selection: &Selection) -> Vec<String> {
-    let silent = selection.moving().filter(|vertex| is_awaited(&vertex.object));
-    silent
+pub(crate) fn not_yet_paused(selection: &Selection) -> Vec<String> {
+    let unreported = selection.moving().filter(|vertex| is_awaited(&vertex.object));
+    unreported
         .map(|vertex| {
             format!("no controller has reported Paused for the current generation of {}", vertex.id)
         })
@@ -30,7 +28,7 @@ pub(crate) fn unheard(selection: &Selection) -> Vec<String> {
 }
 
 /// What would hold a move up even though every controller had paused.
-pub(crate) fn objection(object: &Object) -> Option<String> {
+pub(crate) fn obstacle(object: &Object) -> Option<String> {
     if object.annotation(BLOCK_MOVE).is_some() {
         return Some(format!("{object:?} has the annotation {BLOCK_MOVE}"));
     }
@@ -40,27 +38,27 @@ pub(crate) fn objection(object: &Object) -> Option<String> {
 }
 
 /// What pausing must wait for. A part's generation does not change with its Cluster's pause, so the report of a
-/// pause that has just ended would pass for that of the next.
+/// pause that has just ended could be mistaken for that of the next.
 pub(crate) fn outdated_reports(selection: &Selection) -> Vec<String> {
-    let graph = &selection.cargo.graph;
+    let graph = &selection.to_copy.graph;
     let is_paused = |object: &Object| hold::is_paused(object) || object.annotation(PAUSED).is_some();
     let is_outdated = |Vertex { object, clusters, .. }: &&Vertex| {
         let is_ours =
             kinds::is_ours_to_report_on(&object.resource) || object.annotation(STATE_ANNOTATION).is_some();
         let has_cause =
             is_paused(object) || clusters.iter().any(|cluster| is_paused(&graph[*cluster].object));
-        is_ours && has_paused(object) && !has_cause && !is_left_alone(object)
+        is_ours && has_paused(object) && !has_cause && !is_released(object)
     };
     let outdated = selection.moving().filter(is_outdated);
     outdated.map(|vertex| format!("{} still reports a pause that has ended", vertex.id)).collect()
 }
 
 fn is_awaited(object: &Object) -> bool {
-    kinds::reports_pause(object) && !is_left_alone(object) && !has_paused(object)
+    kinds::reports_pause(object) && !is_released(object) && !has_paused(object)
 }
 
-/// A controller that has let go of a deleted object says nothing more about it.
-fn is_left_alone(object: &Object) -> bool {
+/// A controller that has removed its finalizer from a deleted object reports nothing more on it.
+fn is_released(object: &Object) -> bool {
     object.is_deleting() && !object.metadata.finalizers.iter().flatten().any(|name| is_a_providers(name))
 }
 
@@ -76,13 +74,15 @@ pub(crate) fn has_paused(object: &Object) -> bool {
 }
 
 /// Whether a copy of `before` is a copy of `after`. Status is left out: some providers refresh it while paused.
-pub(crate) fn is_unchanged(before: &Cargo, after: &Cargo) -> bool {
-    let essence = |object: &Object| (replica::essence(object), object.uid().to_owned(), object.is_deleting());
+pub(crate) fn is_unchanged(before: &ObjectsToCopy, after: &ObjectsToCopy) -> bool {
+    let comparable = |object: &Object| {
+        (target_copy::without_server_fields(object), object.uid().to_owned(), object.is_deleting())
+    };
     let mut pairs = before.graph.vertices().zip(after.graph.vertices());
     before.shared == after.shared
-        && before.graph.nodes() == after.graph.nodes()
+        && before.graph.positions() == after.graph.positions()
         && pairs.all(|(a, b)| {
             a.object.metadata.resource_version == b.object.metadata.resource_version && a.id == b.id
-                || essence(&a.object) == essence(&b.object)
+                || comparable(&a.object) == comparable(&b.object)
         })
 }

@@ -1,83 +1,85 @@
-//! The target's part, which moves and restores share: fill, verify, and then activate or discard.
+//! The target's part, which moves and restores share: copy, verify, and then activate or discard.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::Namespace;
+use keelwright_api::condition_types::PAUSED;
 use keelwright_client::Preconditions;
-use keelwright_engine::PAUSED;
 use keelwright_engine::state::STATE_ANNOTATION;
 use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::json;
 
 use crate::error::Result;
-use crate::graph::{Graph, Node};
-use crate::journal::{Journal, Phase, WRITES_PER_CONFIRMATION};
-use crate::plan::fitness::{self, Placement};
-use crate::plan::replica::{Replica, Uids};
-use crate::plan::{Cargo, barrier, removal};
-use crate::session::together;
-use crate::side::{Side, remove_in_waves};
+use crate::graph::{Graph, Position};
+use crate::journal::{Journal, WRITES_PER_CONFIRMATION};
+use crate::journal_format::Phase;
+use crate::plan::preflight::{self, Placement};
+use crate::plan::target_copy::{TargetCopy, Uids};
+use crate::plan::{ObjectsToCopy, pausing, removal};
+use crate::session::concurrently;
+use crate::side::Side;
 use crate::{Error, Id, kinds};
 
-/// The second closes cycles of owners.
-const PASSES: usize = 2;
+/// The second round sets the owner references that form a cycle.
+const COPY_ROUNDS: usize = 2;
 
 type Live = BTreeMap<Id, Object>;
 
 /// Runs the checks that concern the target, and returns what it lacks.
 pub(crate) async fn check(
     target: &Side<'_>,
-    cargo: &Cargo,
+    to_copy: &ObjectsToCopy,
     made: &BTreeSet<Id>,
 ) -> Result<(Placement, Live)> {
-    Error::unless_empty(fitness::missing_kinds(cargo, &target.catalog))?;
-    let live = read(target, cargo).await?;
-    let mut placement = fitness::place(cargo, &live, made);
+    Error::unless_empty(preflight::missing_kinds(to_copy, &target.catalog))?;
+    let live = read(target, to_copy).await?;
+    let mut placement = preflight::place(to_copy, &live, made);
     Error::unless_empty(std::mem::take(&mut placement.obstacles))?;
     Ok((placement, live))
 }
 
-/// Makes the target hold a paused, verified copy of the cargo. `source` is the journal of a move's other side.
-pub(crate) async fn fill(
+/// Makes the target hold a paused, verified copy of the objects. `source` is the journal of a move's other side.
+pub(crate) async fn copy_and_verify(
     target: &Side<'_>,
     journal: &mut Journal<'_>,
-    cargo: &Cargo,
+    to_copy: &ObjectsToCopy,
     source: Option<&Journal<'_>>,
 ) -> Result<Placement> {
-    let (placement, mut live) = check(target, cargo, &journal.lists.made).await?;
-    let waves = cargo.graph.waves(&placement.to_make);
-    let vertices = || waves.iter().flatten().map(|node| &cargo.graph[*node]);
-    let (lists, wanted) =
-        (&mut journal.lists, BTreeSet::from_iter(vertices().map(|vertex| vertex.id.clone())));
+    let (placement, mut live) = check(target, to_copy, &journal.lists.made).await?;
+    let waves = to_copy.graph.waves(&placement.to_make);
+    let vertices = || waves.iter().flatten().map(|position| &to_copy.graph[*position]);
+    let lists = &mut journal.lists;
+    let wanted: BTreeSet<_> = vertices().map(|vertex| vertex.id.clone()).collect();
     let surplus: BTreeSet<_> = lists.made.difference(&wanted).cloned().collect();
     lists.made.extend(wanted);
-    let exclusive = || vertices().filter(|vertex| !cargo.shared.contains(&vertex.id));
+    let exclusive = || vertices().filter(|vertex| !to_copy.shared.contains(&vertex.id));
     lists.held = exclusive().filter(|vertex| vertex.needs_hold()).map(|vertex| vertex.id.clone()).collect();
     lists.deleting =
         exclusive().filter(|vertex| vertex.object.is_deleting()).map(|vertex| vertex.id.clone()).collect();
     journal.save().await?;
 
-    let filler = Filler { target, cargo, transfer: &journal.entry.id, driver: source.unwrap_or(journal) };
-    filler.create_namespaces().await?;
-    let mut flaws = Vec::new();
-    for _ in 0..PASSES {
-        filler.copy(&waves, live).await?;
+    let copier =
+        Copier { target, to_copy, transfer: &journal.entry.id, current_journal: source.unwrap_or(journal) };
+    copier.create_namespaces().await?;
+    let mut differences = Vec::new();
+    for _ in 0..COPY_ROUNDS {
+        copier.copy(&waves, live).await?;
         target.session.step("Verifying the target", 0);
-        live = read(target, cargo).await?;
-        flaws = filler.flaws(&waves, &live);
-        if flaws.is_empty() {
+        live = read(target, to_copy).await?;
+        differences = copier.differences(&waves, &live);
+        if differences.is_empty() {
             break;
         }
     }
-    if !flaws.is_empty() {
-        return Err(Error::Unverified(flaws));
+    if !differences.is_empty() {
+        return Err(Error::Unverified(differences));
     }
     if !surplus.is_empty() {
-        remove(target, &surplus, filler.driver).await?;
+        remove(target, &surplus, copier.current_journal).await?;
     }
-    call_roll(
+    wait_for_controllers(
         target,
-        journal.lists.made.iter().filter(|id| !cargo.shared.contains(id)).filter_map(|id| live.get(id)),
+        journal.lists.made.iter().filter(|id| !to_copy.shared.contains(id)).filter_map(|id| live.get(id)),
     )
     .await?;
     Ok(placement)
@@ -108,27 +110,29 @@ pub(crate) async fn discard(target: &Side<'_>, mut journal: Journal<'_>) -> Resu
     journal.close().await
 }
 
-async fn remove(target: &Side<'_>, ids: &BTreeSet<Id>, driver: &Journal<'_>) -> Result<()> {
+async fn remove(target: &Side<'_>, ids: &BTreeSet<Id>, current_journal: &Journal<'_>) -> Result<()> {
     let places = ids.iter().filter_map(|id| Some((target.catalog.resource_of(id)?, &*id.namespace)));
-    let found = target.list_all(BTreeSet::from_iter(places), None).await?;
+    let found = target.list_all(places.collect::<BTreeSet<_>>(), None).await?;
     let graph = Graph::new(found.into_iter().chain(target.survey(None, None).await?));
-    let copies = removal::removable(&graph, ids, &driver.entry.id);
+    let copies = removal::removable(&graph, ids, &current_journal.entry.id);
     let step = target.session.step("Removing copies from the target", copies.len());
-    remove_in_waves(&graph.ids_in_waves(&copies), step, driver, |id| target.remove(id)).await.map(drop)
+    current_journal
+        .remove_in_waves(&graph.ids_in_waves(&copies), step, |id| target.remove(id))
+        .await
+        .map(drop)
 }
 
-/// What the target has under the cargo's names, at the cargo's API versions.
-async fn read(target: &Side<'_>, cargo: &Cargo) -> Result<Live> {
+/// What the target has under the objects' names, at their API versions.
+async fn read(target: &Side<'_>, to_copy: &ObjectsToCopy) -> Result<Live> {
     let places =
-        cargo.graph.vertices().map(|vertex| (resource_in(target, &vertex.object), &*vertex.id.namespace));
-    let places = BTreeSet::from_iter(places);
+        to_copy.graph.vertices().map(|vertex| (resource_in(target, &vertex.object), &*vertex.id.namespace));
+    let places: BTreeSet<_> = places.collect();
     let found =
         target.list_all(places.iter().map(|(resource, namespace)| (resource, *namespace)), None).await?;
     let is_named = |(id, object): &(Id, Object)| {
-        cargo
-            .graph
-            .find(id)
-            .is_some_and(|node| cargo.graph[node].object.resource.version == object.resource.version)
+        to_copy.graph.find(id).is_some_and(|position| {
+            to_copy.graph[position].object.resource.version == object.resource.version
+        })
     };
     Ok(found.into_iter().map(|object| (Id::of(&object), object)).filter(is_named).collect())
 }
@@ -139,39 +143,41 @@ fn resource_in(target: &Side<'_>, object: &Object) -> Resource {
     served.unwrap_or_else(|| object.resource.clone())
 }
 
-/// Takes back `Paused` on one object of each of our kinds, and waits until a controller reports it again. That
+/// Resets `Paused` on one object of each of our kinds, and waits until a controller reports it again. That
 /// proves that the controller runs and, since a watch keeps the order of writes, that it has seen every copy.
-async fn call_roll(target: &Side<'_>, copies: impl Iterator<Item = &Object>) -> Result<()> {
-    let answers = |object: &&Object| {
+async fn wait_for_controllers(target: &Side<'_>, copies: impl Iterator<Item = &Object>) -> Result<()> {
+    let has_our_controller = |object: &&Object| {
         let kind = &object.resource;
         kinds::is_ours_to_report_on(kind)
             || (object.annotation(STATE_ANNOTATION).is_some() && kinds::reports_pause(object))
     };
-    let witnesses: BTreeMap<_, _> = copies.filter(answers).map(|object| (&object.resource, object)).collect();
-    let calls = witnesses.values().map(|witness| async move {
-        let mut conditions = witness.body["status"]["conditions"].as_array().cloned().unwrap_or_default();
+    let samples: BTreeMap<_, _> =
+        copies.filter(has_our_controller).map(|object| (&object.resource, object)).collect();
+    let resets = samples.values().map(|sample| async move {
+        let mut conditions = sample.body["status"]["conditions"].as_array().cloned().unwrap_or_default();
         let Some(paused) = conditions.iter_mut().find(|condition| condition["type"] == PAUSED) else {
             return Ok(());
         };
-        (paused["status"], paused["reason"]) = ("Unknown".into(), "Arriving".into());
+        paused["status"] = "Unknown".into();
+        paused["reason"] = "Arriving".into();
         target
-            .patch(&witness.resource, &witness.key(), &json!({ "status": { "conditions": conditions } }))
+            .patch(&sample.resource, &sample.key(), &json!({ "status": { "conditions": conditions } }))
             .await
             .map(drop)
     });
-    together(calls).await?;
+    concurrently(resets).await?;
     let mut wait = target.session.wait();
-    let mut silent = Vec::from_iter(witnesses.into_values().map(Id::of));
+    let mut unreported: Vec<_> = samples.into_values().map(Id::of).collect();
     loop {
-        let looks = silent.iter().map(|id| async move {
-            Ok((!target.find(id).await?.is_some_and(|witness| barrier::has_paused(&witness)))
+        let reads = unreported.iter().map(|id| async move {
+            Ok((!target.find(id).await?.is_some_and(|sample| pausing::has_paused(&sample)))
                 .then(|| id.clone()))
         });
-        silent = together(looks).await?.into_iter().flatten().collect();
-        if silent.is_empty() {
+        unreported = concurrently(reads).await?.into_iter().flatten().collect();
+        if unreported.is_empty() {
             return Ok(());
         }
-        wait.on(silent
+        wait.on(unreported
             .iter()
             .map(|id| format!("no controller in the target has reported Paused for {id}"))
             .collect())
@@ -179,18 +185,18 @@ async fn call_roll(target: &Side<'_>, copies: impl Iterator<Item = &Object>) -> 
     }
 }
 
-struct Filler<'a> {
+struct Copier<'a> {
     target: &'a Side<'a>,
-    cargo: &'a Cargo,
+    to_copy: &'a ObjectsToCopy,
     transfer: &'a str,
     /// The journal that says which run may write.
-    driver: &'a Journal<'a>,
+    current_journal: &'a Journal<'a>,
 }
 
-impl Filler<'_> {
+impl Copier<'_> {
     async fn create_namespaces(&self) -> Result<()> {
         let kind = Resource::of::<Namespace>();
-        let names: BTreeSet<_> = self.cargo.graph.vertices().map(|vertex| &vertex.id.namespace).collect();
+        let names: BTreeSet<_> = self.to_copy.graph.vertices().map(|vertex| &vertex.id.namespace).collect();
         for key in names.into_iter().filter(|name| !name.is_empty()).map(|name| Key::new("", name)) {
             if self.target.get(&kind, &key).await?.is_none() {
                 let namespace =
@@ -201,19 +207,23 @@ impl Filler<'_> {
         Ok(())
     }
 
-    /// Finalizers come last. An abort removes what it finds, and a run that has not noticed it yet may create more.
-    /// The garbage collector takes such a straggler, and a finalizer would have its machine destroyed with it.
-    async fn copy(&self, waves: &[Vec<Node>], mut live: Live) -> Result<()> {
-        let (mut uids, mut copies) = (uids_of(&live), Vec::new());
+    /// Finalizers are added last. A run that has not yet noticed an abort may create more copies. The garbage collector
+    /// removes those, and with a finalizer a controller would destroy their machines.
+    async fn copy(&self, waves: &[Vec<Position>], mut live: Live) -> Result<()> {
+        let mut uids = uids_of(&live);
+        let mut copies = Vec::new();
         let mut step = self.target.session.step("Copying", waves.iter().map(Vec::len).sum());
         for batch in waves.iter().flat_map(|wave| wave.chunks(WRITES_PER_CONFIRMATION)) {
-            self.driver.confirm().await?;
-            let jobs = batch.iter().map(|node| {
-                self.copy_one(self.replica(*node, &uids), live.remove(&self.cargo.graph[*node].id))
+            self.current_journal.confirm().await?;
+            let jobs = batch.iter().map(|position| {
+                self.copy_one(
+                    self.target_copy(*position, &uids),
+                    live.remove(&self.to_copy.graph[*position].id),
+                )
             });
-            for (replica, copy) in step.run(jobs).await? {
+            for (target_copy, copy) in step.run(jobs).await? {
                 uids.insert(Id::of(&copy), copy.uid().to_owned());
-                let patches = [replica.finalizer_patch(&copy), replica.ownership_patch(&copy)];
+                let patches = [target_copy.finalizer_patch(&copy), target_copy.ownership_patch(&copy)];
                 if patches.iter().any(Option::is_some) {
                     copies.push((copy.key(), copy.resource, patches));
                 }
@@ -221,7 +231,7 @@ impl Filler<'_> {
         }
         let mut step = self.target.session.step("Restoring finalizers and field ownership", copies.len());
         for batch in copies.chunks(WRITES_PER_CONFIRMATION) {
-            self.driver.confirm().await?;
+            self.current_journal.confirm().await?;
             let jobs = batch.iter().map(|(key, resource, patches)| async move {
                 for patch in patches.iter().flatten() {
                     self.target.patch(resource, key, patch).await?;
@@ -235,44 +245,47 @@ impl Filler<'_> {
 
     async fn copy_one<'r>(
         &self,
-        replica: Replica<'r>,
+        target_copy: TargetCopy<'r>,
         earlier: Option<Object>,
-    ) -> Result<(Replica<'r>, Object)> {
-        let (resource, key) = (resource_in(self.target, &replica.wanted), replica.wanted.key());
+    ) -> Result<(TargetCopy<'r>, Object)> {
+        let resource = resource_in(self.target, &target_copy.wanted);
+        let key = target_copy.wanted.key();
         let live = match earlier {
-            Some(earlier) => self.target.update(earlier, |live| replica.amend(live)).await?,
+            Some(earlier) => self.target.update(earlier, |live| target_copy.amend(live)).await?,
             None => {
-                let mut bare = replica.wanted.clone();
+                let mut bare = target_copy.wanted.clone();
                 bare.metadata.finalizers = None;
                 let mut object = json!(bare);
-                if let Some(status) =
-                    replica.status(Some(1)).filter(|_| !self.target.has_status_subresource(&resource))
+                if !self.target.has_status_subresource(&resource)
+                    && let Some(status) = target_copy.status(Some(1))
                 {
                     object["status"] = status;
                 }
                 self.target.create(&resource, &key, &object).await?
             }
         };
-        if let Some(patch) = replica.status_patch(&live) {
+        if let Some(patch) = target_copy.status_patch(&live) {
             self.target.patch(&resource, &key, &patch).await?;
         }
-        Ok((replica, live))
+        Ok((target_copy, live))
     }
 
-    fn flaws(&self, waves: &[Vec<Node>], live: &Live) -> Vec<String> {
+    fn differences(&self, waves: &[Vec<Position>], live: &Live) -> Vec<String> {
         let uids = uids_of(live);
-        let flaw = |node: &Node| {
-            let id = &self.cargo.graph[*node].id;
+        let difference = |position: &Position| {
+            let id = &self.to_copy.graph[*position].id;
             match live.get(id) {
-                Some(copy) => Some(format!("{id} differs at {}", self.replica(*node, &uids).flaw(copy)?)),
+                Some(copy) => {
+                    Some(format!("{id} differs at {}", self.target_copy(*position, &uids).difference(copy)?))
+                }
                 None => Some(format!("{id} is missing")),
             }
         };
-        waves.iter().flatten().filter_map(flaw).collect()
+        waves.iter().flatten().filter_map(difference).collect()
     }
 
-    fn replica(&self, node: Node, uids: &Uids) -> Replica<'_> {
-        Replica::new(&self.cargo.graph[node], self.cargo, self.transfer, uids)
+    fn target_copy(&self, position: Position, uids: &Uids) -> TargetCopy<'_> {
+        TargetCopy::new(&self.to_copy.graph[position], self.to_copy, self.transfer, uids)
     }
 }
 
