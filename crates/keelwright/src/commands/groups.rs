@@ -1,4 +1,4 @@
-//! The groups of controllers, and the flags that choose among them. To add a group, add a line to [`GROUPS`].
+//! The groups of controllers, and the flags that choose among them. To add a group, add an entry to [`GROUPS`].
 
 use std::sync::LazyLock;
 
@@ -18,7 +18,6 @@ pub(super) struct Group {
     guards: fn() -> Vec<Guard>,
 }
 
-#[rustfmt::skip]
 static GROUPS: &[Group] = &[
     Group { name: "fleet", optional: false, register: |engine, sync| keelwright_core::register_with(engine, sync.clone()), guards: Vec::new, help: "Cluster, Machine, MachineSet, MachineDeployment, MachinePool, MachineHealthCheck and ClusterResourceSet" },
     Group { name: "topology", optional: false, register: |engine, _| keelwright_topology::register(engine), guards: keelwright_topology::guards, help: "ClusterClass, and the Clusters that name one" },

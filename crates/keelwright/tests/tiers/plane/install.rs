@@ -29,8 +29,8 @@ fn an_installation_serves_rotates_upgrades_and_goes_with_only_its_own_permission
     let before = cluster.names(INSTALLED);
 
     another_installation_is_left_alone(cluster, &before);
-    cluster.keelwright("install --timeout 1s").fails_with(&["timed out waiting for"]);
-    assert!(node.during(cluster.keelwright("install")).contains("is installed"));
+    cluster.keelwright("install --simulated-clusters --timeout 1s").fails_with(&["timed out waiting for"]);
+    assert!(node.during(cluster.keelwright("install --simulated-clusters")).contains("is installed"));
     assert_eq!(node.pods.len(), 2);
     assert_eq!(cluster.names("providers -n keelwright-system").lines().count(), 7);
 
@@ -129,9 +129,9 @@ fn a_providers_role_is_aggregated(cluster: &BareCluster) {
 }
 
 fn repeating_changes_nothing(cluster: &BareCluster) {
-    assert_eq!(cluster.keelwright("install").exits_with(0).1, "");
+    assert_eq!(cluster.keelwright("install --simulated-clusters").exits_with(0).1, "");
     // A GitOps tool finds no drift, although the pods and Kubernetes have filled in their fields.
-    let manifests = cluster.keelwright("install --dry-run").ok();
+    let manifests = cluster.keelwright("install --simulated-clusters --dry-run").ok();
     cluster.kubectl("diff --server-side --field-manager gitops -f -").stdin(&manifests).ok();
 }
 
@@ -154,6 +154,7 @@ fn an_upgrade_hands_over_and_removes_leftovers(cluster: &BareCluster, node: &mut
     let machines = cluster.names("machines");
 
     let said = node.during(cluster.keelwright("install --image images.example/keelwright:next"));
+    assert!(said.contains("Turning on --simulated-clusters"), "{said}");
     let changes = said.lines().filter(|line| line.ends_with("configured") || line.ends_with("deleted"));
     assert_eq!(
         Vec::from_iter(changes),
