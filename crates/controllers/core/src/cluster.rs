@@ -10,19 +10,17 @@ use std::fmt;
 
 use k8s_openapi::api::core::v1::{Node, Secret};
 use keelwright_api::cluster::{Cluster, ClusterClass, Machine, MachineDeployment, MachinePool, MachineSet};
+use keelwright_api::condition_types::DELETING;
 use keelwright_api::meta::{Condition, ConditionGate};
 use keelwright_contract::membership::is_control_plane;
 use keelwright_engine::kubeconfig::{Issue, Secrets};
+use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, Unreachable, View};
 use keelwright_object::ApiObject;
 
-use crate::machine::LastTry;
+use crate::nodes::BestEffortWrite;
 use crate::provider::Part;
-use crate::waiting::DELETING;
-use crate::{latecomers, leftover_nodes};
-
-pub(crate) const CONTROL_PLANE_INITIALIZED: &str = "ControlPlaneInitialized";
-pub(crate) const CONNECTED: &str = "RemoteConnectionProbe";
+use crate::{leftover_nodes, restore};
 
 pub(crate) struct ClusterController;
 
@@ -31,7 +29,7 @@ type ClusterPlan = Plan<Cluster, Action>;
 #[derive(Debug, PartialEq)]
 pub(crate) enum Action {
     IssueKubeconfig(Issue),
-    DeleteNode(LastTry),
+    DeleteNode(BestEffortWrite),
 }
 
 impl From<Issue> for Action {
@@ -40,8 +38,8 @@ impl From<Issue> for Action {
     }
 }
 
-impl From<LastTry> for Action {
-    fn from(deletion: LastTry) -> Self {
+impl From<BestEffortWrite> for Action {
+    fn from(deletion: BestEffortWrite) -> Self {
         Self::DeleteNode(deletion)
     }
 }
@@ -82,17 +80,22 @@ impl Controller for ClusterController {
     type Action = Action;
 
     const FINALIZER: Option<&'static str> = Some(Cluster::FINALIZER);
+    const STATE: &'static [&'static dyn Declared] =
+        &[&restore::PARTS_AWAITED, &restore::OVERRIDDEN, &initialization::STARTED_STANDALONE];
 
     async fn observe(&self, cluster: &Cluster, _: &Context, view: &View) -> Result<Observed, Error> {
-        let (namespace, name, spec) = (cluster.namespace(), cluster.name(), &cluster.spec);
+        let namespace = cluster.namespace();
+        let name = cluster.name();
+        let spec = &cluster.spec;
         let machines: Vec<Machine> = view.in_cluster(namespace, name).await?;
         let is_emptied = cluster.is_deleting() && machines.is_empty();
         let (control_plane_machines, worker_machines) = machines.into_iter().partition(is_control_plane);
         let keeps_kubeconfig = has_standalone_control_plane(cluster) && !cluster.is_deleting();
-        let class: Option<ClusterClass> = match cluster.class().filter(|_| spec.availability_gates.is_empty())
-        {
-            Some((namespace, name)) => view.get(namespace, name).await?,
-            None => None,
+        let class: Option<ClusterClass> = match cluster.class() {
+            Some((namespace, name)) if spec.availability_gates.is_empty() => {
+                view.get(namespace, name).await?
+            }
+            _ => None,
         };
         Ok(Observed {
             infrastructure: Part::observe_optional(cluster, spec.infrastructure_ref.as_ref(), view).await?,
@@ -119,7 +122,7 @@ impl Controller for ClusterController {
         let deleting = if cluster.is_deleting() {
             deletion::plan(&mut plan, observed, context)
         } else {
-            latecomers::reset(&mut plan);
+            restore::reset(&mut plan);
             if let Some(nodes) = &observed.nodes {
                 let machines = observed.control_plane_machines.iter().chain(&observed.worker_machines);
                 leftover_nodes::plan(&mut plan, nodes, machines, &observed.pools);

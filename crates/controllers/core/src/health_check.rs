@@ -9,29 +9,32 @@ mod verdict;
 
 use std::convert::Infallible;
 
-use crate::reasons;
 use k8s_openapi::api::core::v1::Node;
-use keelwright_api::annotations;
 use keelwright_api::cluster::{Cluster, Machine, MachineHealthCheck};
+use keelwright_api::condition_types::{
+    CONTROL_PLANE_INITIALIZED, EXTERNALLY_REMEDIATED, HEALTH_CHECK_SUCCEEDED, INFRASTRUCTURE_READY,
+    OWNER_REMEDIATED, REMOTE_CONNECTION_PROBE,
+};
 use keelwright_api::meta::Condition;
-use keelwright_api::replicas::{self, HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED};
+use keelwright_api::{annotations, replicas};
+use keelwright_engine::state::{Declared, Field};
 use keelwright_engine::{
     Context, Controller, Effects, Error, Plan, Unreachable, View, Wait, Workload, Write,
 };
 use keelwright_object::ApiObject;
 
-use self::external::{EXTERNALLY_REMEDIATED, External};
+use self::external::External;
 use self::partition::Partition;
 use self::verdict::{Target, Verdict, judge};
-use crate::cluster::{CONNECTED, CONTROL_PLANE_INITIALIZED};
-use crate::machine::{has_joined, is_standalone};
-use crate::machine_set::members::{self, is_selected};
+use crate::machine::is_standalone;
 use crate::machine_set::remediation::is_exempt;
-use crate::provider::{INFRASTRUCTURE_READY, Part};
+use crate::members::{self, has_joined, is_selected};
+use crate::provider::Part;
+use crate::reasons;
 use crate::waiting::hold;
 
-/// The note that the cluster has had an API server, which its status no longer tells after a restore.
-const HAS_RUN: &str = "cluster-has-run";
+/// The cluster has had an API server. After a restore its status no longer says so.
+const HAS_RUN: Field<bool> = Field::text("cluster-has-run");
 /// The schema's limit on `status.targets`.
 const MOST_LISTED_TARGETS: usize = 10_000;
 
@@ -50,8 +53,11 @@ impl Controller for HealthCheckController {
     type Observed = Observed;
     type Action = Infallible;
 
+    const STATE: &'static [&'static dyn Declared] = &[&HAS_RUN, &partition::FIRST_SILENT_MACHINE];
+
     async fn observe(&self, check: &MachineHealthCheck, _: &Context, view: &View) -> Result<Observed, Error> {
-        let (namespace, cluster) = (check.namespace(), &check.spec.cluster_name);
+        let namespace = check.namespace();
+        let cluster = &check.spec.cluster_name;
         let workload = view.workload(namespace, cluster).await?;
         let mut targets = Vec::new();
         for machine in view.in_cluster::<Machine>(namespace, cluster).await? {
@@ -73,15 +79,15 @@ impl Controller for HealthCheckController {
             return plan;
         };
         members::join_cluster(&mut plan.object, Some(cluster));
-        if let Some(why) = blindness(&mut plan, observed, cluster) {
+        if let Some(why) = why_nodes_are_unknown(&mut plan, observed, cluster) {
             let message = format!("No Machine is judged while {why}");
             let blocker = Wait { reason: reasons::CLUSTER_UNREACHABLE, message };
             hold(&mut plan, &blocker);
             report(&mut plan, &observed.targets, 0, Err(blocker));
             return plan;
         }
-        let verdicts =
-            Vec::from_iter(observed.targets.iter().map(|target| judge(check, target, cluster, context.now)));
+        let verdicts: Vec<_> =
+            observed.targets.iter().map(|target| judge(check, target, cluster, context.now)).collect();
         let healthy = verdicts
             .iter()
             .filter(|verdict| matches!(verdict, Verdict::Healthy | Verdict::Tolerated))
@@ -114,19 +120,21 @@ impl Controller for HealthCheckController {
             match verdict {
                 Verdict::Undecided(Some(deadline)) => plan.recheck_at(deadline),
                 Verdict::Healthy if first_failure().is_none() => {
-                    requests.extend(acquit(&mut plan, &target.machine, observed))
+                    requests.extend(mark_healthy(&mut plan, &target.machine, observed))
                 }
                 Verdict::Unhealthy(own) => {
                     let failure = first_failure().unwrap_or(own);
                     let objection = || partition.as_ref()?.objection(target);
                     let blocker = headroom.clone().err().or_else(objection);
-                    requests.extend(condemn(&mut plan, &target.machine, failure, blocker, observed));
+                    requests.extend(mark_unhealthy(&mut plan, &target.machine, failure, blocker, observed));
                 }
                 _ => {}
             }
         }
         // Last, so that a request that is refused does not keep verdicts from being written.
-        requests.into_iter().for_each(|request| plan.write(request));
+        for request in requests {
+            plan.write(request);
+        }
         report(&mut plan, &observed.targets, healthy, headroom);
         plan
     }
@@ -157,30 +165,41 @@ async fn unready_host(machine: &Machine, view: &View) -> Result<Option<Part>, Er
 
 /// Why the Nodes cannot be seen. A cluster that never had an API server has none to see, and its first
 /// control plane Machine can still time out.
-fn blindness(plan: &mut Plan<MachineHealthCheck>, observed: &Observed, cluster: &Cluster) -> Option<String> {
+fn why_nodes_are_unknown(
+    plan: &mut Plan<MachineHealthCheck>,
+    observed: &Observed,
+    cluster: &Cluster,
+) -> Option<String> {
     let condition = |type_| cluster.status.as_ref()?.conditions.get(type_);
     if condition(CONTROL_PLANE_INITIALIZED).is_some_and(Condition::is_true)
         || observed.targets.iter().any(|target| has_joined(&target.machine))
     {
-        plan.set_note(HAS_RUN, "true");
+        plan.set_state(&HAS_RUN, &true);
     }
-    plan.note(HAS_RUN)?;
-    let is_reconnecting = condition(CONNECTED).is_some_and(Condition::is_false);
-    let reconnecting = || is_reconnecting.then(|| format!("the Cluster's condition {CONNECTED} is False"));
+    plan.state(&HAS_RUN)?;
+    let is_reconnecting = condition(REMOTE_CONNECTION_PROBE).is_some_and(Condition::is_false);
+    let reconnecting =
+        || is_reconnecting.then(|| format!("the Cluster's condition {REMOTE_CONNECTION_PROBE} is False"));
     observed.unreachable.as_ref().map(ToString::to_string).or_else(reconnecting)
 }
 
 /// Records that a Machine is healthy, and returns the write that withdraws any external request.
-fn acquit(plan: &mut Plan<MachineHealthCheck>, machine: &Machine, observed: &Observed) -> Option<Write> {
+fn mark_healthy(
+    plan: &mut Plan<MachineHealthCheck>,
+    machine: &Machine,
+    observed: &Observed,
+) -> Option<Write> {
     let requests = [OWNER_REMEDIATED, EXTERNALLY_REMEDIATED]
         .into_iter()
         .filter(|type_| replicas::is_false(machine, type_));
-    let requests = Vec::from_iter(requests);
+    let requests: Vec<_> = requests.into_iter().collect();
     if !replicas::is_true(machine, HEALTH_CHECK_SUCCEEDED) || !requests.is_empty() {
         plan.update_status(machine, |machine| {
             let conditions = &mut machine.status.get_or_insert_default().conditions;
             conditions.set(Condition::new(HEALTH_CHECK_SUCCEEDED, true, HEALTH_CHECK_SUCCEEDED));
-            requests.into_iter().for_each(|type_| conditions.remove(type_));
+            for type_ in requests {
+                conditions.remove(type_);
+            }
         });
     }
     observed.external.as_ref()?.withdraw(machine)
@@ -188,14 +207,15 @@ fn acquit(plan: &mut Plan<MachineHealthCheck>, machine: &Machine, observed: &Obs
 
 /// Records that a Machine is unhealthy and, within the limits, asks for its remediation. Returns the write
 /// that makes an external request, if one is needed.
-fn condemn(
+fn mark_unhealthy(
     plan: &mut Plan<MachineHealthCheck>,
     machine: &Machine,
     failure: Condition,
     blocker: Option<Wait>,
     observed: &Observed,
 ) -> Option<Write> {
-    let (mut conditions, mut write) = (vec![failure], None);
+    let mut conditions = vec![failure];
+    let mut write = None;
     if let Some(blocker) = blocker {
         hold(plan, &blocker);
     } else if let Some(external) = &observed.external {

@@ -9,10 +9,10 @@ use k8s_openapi::api::core::v1::Node;
 use keelwright_api::annotations::{MACHINE, OWNER_KIND, OWNER_NAME};
 use keelwright_api::cluster::{Cluster, Machine, MachinePool};
 use keelwright_client::Scope;
-use keelwright_engine::{Context, Error, Plan, View, Write};
+use keelwright_engine::{Context, Error, Plan, Reason, View, Wait, Write};
 use keelwright_object::{ApiObject, Kind};
 
-use crate::machine::{LastTry, is_silent};
+use crate::nodes::{BestEffortWrite, is_silent};
 
 /// On a Cluster: the deleted owners, each as `KIND/NAME`, separated by commas.
 pub(crate) const LEFT_BY: &str = "keelwright.io/nodes-left-by";
@@ -20,14 +20,21 @@ pub(crate) const LEFT_BY: &str = "keelwright.io/nodes-left-by";
 const MOST_OWNERS: usize = 500;
 
 /// Leaves the Nodes of the plan's object to its Cluster. The error says why the object must wait instead.
-pub(crate) fn hand_over<K: Kind, A>(plan: &mut Plan<K, A>, context: &Context) -> Result<(), String> {
+pub(crate) fn hand_over<K: Kind, A>(
+    plan: &mut Plan<K, A>,
+    context: &Context,
+    reason: Reason,
+) -> Result<(), Wait> {
     let Some(cluster) = &context.cluster else { return Ok(()) };
     let mut owners = listed_on(cluster);
     owners.insert(entry(&plan.object));
     if owners.len() > MOST_OWNERS {
-        return Err(format!(
-            "The cluster's Nodes are out of reach, and the annotation {LEFT_BY} of Cluster {} is full",
-            cluster.name()
+        return Err(Wait::new(
+            reason,
+            format!(
+                "The cluster's Nodes are out of reach, and the annotation {LEFT_BY} of Cluster {} is full",
+                cluster.name()
+            ),
         ));
     }
     plan.update(cluster, |cluster| store(cluster, owners));
@@ -48,7 +55,7 @@ pub(crate) async fn observe(cluster: &Cluster, view: &View) -> Result<Option<Vec
 
 /// A Node goes once its kubelet is silent. An owner is forgotten when none of its Nodes still reports, or when
 /// another has been made under its name.
-pub(crate) fn plan<'a, A: From<LastTry>>(
+pub(crate) fn plan<'a, A: From<BestEffortWrite>>(
     plan: &mut Plan<Cluster, A>,
     nodes: &[Node],
     machines: impl Iterator<Item = &'a Machine>,
@@ -63,7 +70,7 @@ pub(crate) fn plan<'a, A: From<LastTry>>(
         if !is_silent(node) {
             awaited.insert(owner);
         } else if let Some(write) = Write::delete(node) {
-            plan.act(LastTry(write).into());
+            plan.act(BestEffortWrite(write).into());
         }
     }
     store(&mut plan.object, awaited);
@@ -115,7 +122,11 @@ mod tests {
             let machine: Machine = object(name, json!({ "spec": Machine::default().spec }));
             let context = Context::new(&machine, Some(cluster.clone()), at(0));
             let mut plan: Plan<Machine> = Plan::new(&machine, &context);
-            assert_eq!(hand_over(&mut plan, &context).is_ok(), may_go, "{name}");
+            assert_eq!(
+                hand_over(&mut plan, &context, crate::reasons::DELETING_NODE).is_ok(),
+                may_go,
+                "{name}"
+            );
         }
     }
 
@@ -131,7 +142,8 @@ mod tests {
             node("unlisted", json!({ MACHINE: "unlisted" }), "Unknown"),
         ];
         let again: Machine = object("again", json!({ "spec": Machine::default().spec }));
-        let mut planned: Plan<Cluster, LastTry> = Plan::new(&cluster, &Context::new(&cluster, None, at(0)));
+        let mut planned: Plan<Cluster, BestEffortWrite> =
+            Plan::new(&cluster, &Context::new(&cluster, None, at(0)));
         plan(&mut planned, &nodes, [&again].into_iter(), &[]);
         assert_eq!(
             steps(&planned),

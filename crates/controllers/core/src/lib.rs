@@ -1,26 +1,30 @@
 //! Controllers for Clusters and their Machines.
 
+mod adoption;
 mod cluster;
 mod health_check;
-mod latecomers;
 mod leftover_nodes;
 mod machine;
 mod machine_deployment;
 mod machine_pool;
 mod machine_set;
+mod members;
+mod nodes;
 mod provider;
 pub mod reasons;
 mod resource_set;
+mod restore;
 #[cfg(test)]
 mod samples;
+mod timing;
 mod waiting;
 
 use keelwright_engine::Engine;
 
 pub use self::machine::{KeyPattern, NodeSync};
-pub use self::machine_deployment::rehearsal::rehearse_deployment;
+pub use self::machine_deployment::preview::preview_deployment;
 pub use self::machine_set::is_standalone;
-pub use self::machine_set::rehearsal::rehearse_set;
+pub use self::machine_set::preview::preview_set;
 
 pub fn register(engine: &mut Engine) {
     register_with(engine, NodeSync::default());

@@ -1,12 +1,12 @@
 //! The Machine controller: joins a bootstrap config, a host and a Node, and takes them apart again.
 
 mod deletion;
+#[cfg(test)]
+mod fixture;
 mod node;
 mod node_sync;
 mod provisioning;
 mod readiness;
-#[cfg(test)]
-mod scene;
 #[cfg(test)]
 mod tests;
 
@@ -16,23 +16,26 @@ use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::labels;
 use keelwright_contract::owners;
+use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, Unreachable, View};
 use keelwright_object::ApiObject;
 
-pub(crate) use self::deletion::{LastTry, cluster_is_going, is_silent};
-use self::node::Sighting;
-pub(crate) use self::node::condition as node_condition;
+pub(crate) use self::deletion::cluster_is_deleting;
+use self::deletion::stage;
+use self::node::NodeLookup;
 pub(crate) use self::node_sync::sync_taints;
 pub use self::node_sync::{KeyPattern, NodeSync};
-pub(crate) use self::provisioning::{BOOTSTRAP_CONFIG_READY, report_bootstrap};
-use crate::latecomers;
+pub(crate) use self::provisioning::report_bootstrap;
+use crate::members::has_joined;
+use crate::nodes::BestEffortWrite;
 use crate::provider::Part;
+use crate::restore;
 
 pub(crate) struct MachineController {
     pub(crate) node_sync: Arc<NodeSync>,
 }
 
-type MachinePlan = Plan<Machine, LastTry>;
+type MachinePlan = Plan<Machine, BestEffortWrite>;
 
 pub(crate) struct Observed {
     bootstrap: Option<Part>,
@@ -40,39 +43,48 @@ pub(crate) struct Observed {
     /// The Nodes with the Machine's provider ID.
     nodes: Result<Vec<Node>, Unreachable>,
     /// Empty unless the Machine is being deleted.
-    unowned_data: Option<latecomers::UnownedData>,
-    surroundings: deletion::Surroundings,
+    unowned_data: Option<restore::UnownedData>,
+    deletion_inputs: deletion::DeletionInputs,
     node_sync: Arc<NodeSync>,
 }
 
 impl Controller for MachineController {
     type Object = Machine;
     type Observed = Observed;
-    type Action = LastTry;
+    type Action = BestEffortWrite;
 
     const FINALIZER: Option<&'static str> = Some(Machine::FINALIZER);
+    const STATE: &'static [&'static dyn Declared] = &[
+        &restore::PARTS_AWAITED,
+        &restore::OVERRIDDEN,
+        &stage::PRE_DRAIN_HOOKS_BEGAN,
+        &stage::DRAIN_BEGAN,
+        &stage::VOLUME_DETACH_BEGAN,
+        &stage::PRE_TERMINATE_HOOKS_BEGAN,
+        &stage::NODE_DELETION_BEGAN,
+    ];
 
     async fn observe(&self, machine: &Machine, context: &Context, view: &View) -> Result<Observed, Error> {
         let mut observed = Observed {
             bootstrap: Part::observe_optional(machine, machine.spec.bootstrap.config_ref.as_ref(), view)
                 .await?,
             infrastructure: Part::observe(machine, &machine.spec.infrastructure_ref, view).await?,
-            unowned_data: latecomers::unowned_data(machine, &machine.spec.bootstrap, view).await?,
+            unowned_data: restore::unowned_data(machine, &machine.spec.bootstrap, view).await?,
             nodes: Ok(Vec::new()),
-            surroundings: deletion::Surroundings::default(),
+            deletion_inputs: deletion::DeletionInputs::default(),
             node_sync: self.node_sync.clone(),
         };
         let Some(provider_id) = provisioning::provider_id(machine, &observed.infrastructure) else {
             return Ok(observed);
         };
-        if cluster_is_going(context) && machine.is_deleting() {
+        if cluster_is_deleting(context) && machine.is_deleting() {
             return Ok(observed);
         }
         let workload = view.workload(machine.namespace(), &machine.spec.cluster_name).await?;
         observed.nodes = match workload.as_ref().map(|workload| workload.nodes_with_provider_id(&provider_id))
         {
             Ok(Ok(nodes)) => Ok(nodes),
-            // A failed pass has no plan, and only a plan can notice that a time limit has run out.
+            // A failed reconcile has no plan, and only a plan can notice that a time limit has run out.
             Ok(Err(error)) if machine.is_deleting() => {
                 Err(Unreachable::NoAnswer { since: context.now, cause: error.to_string() })
             }
@@ -80,9 +92,10 @@ impl Controller for MachineController {
             Err(unreachable) => Err(unreachable.clone()),
         };
         if machine.is_deleting() {
-            let node = Sighting::of(machine, &observed.nodes).node();
+            let node = NodeLookup::of(machine, &observed.nodes).node();
             let node = workload.as_ref().ok().zip(node);
-            observed.surroundings = deletion::Surroundings::observe(machine, node, context, view).await?;
+            observed.deletion_inputs =
+                deletion::DeletionInputs::observe(machine, node, context, view).await?;
         }
         Ok(observed)
     }
@@ -90,19 +103,19 @@ impl Controller for MachineController {
     fn plan(machine: &Machine, observed: &Observed, context: &Context) -> MachinePlan {
         let mut plan = Plan::new(machine, context);
         // A copied manifest has the original's provider ID, and must leave the original's Node alone.
-        let sighting = if observed.infrastructure.is_foreign {
-            Sighting::Absent
+        let node_lookup = if observed.infrastructure.is_foreign {
+            NodeLookup::Absent
         } else {
-            Sighting::of(machine, &observed.nodes)
+            NodeLookup::of(machine, &observed.nodes)
         };
         provisioning::plan(&mut plan, observed);
         if machine.is_deleting() {
-            deletion::plan(&mut plan, observed, &sighting, context);
+            deletion::plan(&mut plan, observed, &node_lookup, context);
         } else {
             join_cluster(&mut plan.object, context.cluster.as_ref());
             deletion::reset(&mut plan);
-            node::report(&mut plan, &sighting, context.now);
-            if let Some(node) = sighting.node() {
+            node::report(&mut plan, &node_lookup, context.now);
+            if let Some(node) = node_lookup.node() {
                 node_sync::plan(&mut plan, node, &observed.infrastructure, &observed.node_sync);
             }
         }
@@ -113,7 +126,7 @@ impl Controller for MachineController {
         plan
     }
 
-    async fn act(&self, action: LastTry, effects: &Effects) -> Result<(), Error> {
+    async fn act(&self, action: BestEffortWrite, effects: &Effects) -> Result<(), Error> {
         action.run(effects).await;
         Ok(())
     }
@@ -133,9 +146,4 @@ fn join_cluster(machine: &mut Machine, cluster: Option<&Cluster>) {
 pub(crate) fn is_standalone(machine: &Machine) -> bool {
     let managers = [labels::SET_NAME, labels::POOL_NAME, labels::CONTROL_PLANE_NAME];
     owners::controller(machine).is_none() && managers.iter().all(|label| machine.label(label).is_none())
-}
-
-/// Whether the Machine's status names a Node, which may since have gone.
-pub(crate) fn has_joined(machine: &Machine) -> bool {
-    node::name(machine).is_some()
 }

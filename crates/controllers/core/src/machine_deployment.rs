@@ -1,7 +1,7 @@
 //! MachineDeployment: moves Machines from one template to the next, through a MachineSet for each.
 
 pub(crate) mod limits;
-pub(crate) mod rehearsal;
+pub(crate) mod preview;
 mod revision;
 mod rollout;
 mod scale;
@@ -13,24 +13,26 @@ pub(crate) mod world;
 
 use std::convert::Infallible;
 
-use crate::reasons;
 use keelwright_api::cluster::{Machine, MachineDeployment, MachineSet};
 use keelwright_api::{annotations, replicas};
-use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait, restore};
+use keelwright_engine::state::Declared;
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait, machine_parts, restore};
 use keelwright_object::ApiObject;
 
 use self::limits::Limits;
 use self::revision::{differences, revision};
 use self::rollout::Rollout;
-use crate::machine_set::blueprint::Blueprint;
-use crate::machine_set::{drafts, members};
+use crate::adoption::RestoredSets;
+use crate::machine_set::budget;
+use crate::machine_set::dependencies::MachineDependencies;
 use crate::waiting::hold;
+use crate::{members, reasons};
 
 pub(crate) struct MachineDeploymentController;
 
 pub(crate) struct Observed {
     members: Vec<Member>,
-    blueprint: Blueprint,
+    dependencies: MachineDependencies,
 }
 
 /// One of a MachineDeployment's sets, with its Machines.
@@ -42,8 +44,10 @@ struct Member {
 impl Member {
     /// How many Machines the set is to have.
     fn size(&self) -> usize {
-        let replicas = self.set.spec.replicas.filter(|_| !self.set.is_deleting());
-        replicas.and_then(|replicas| usize::try_from(replicas).ok()).unwrap_or(0)
+        if self.set.is_deleting() {
+            return 0;
+        }
+        self.set.spec.replicas.and_then(|replicas| usize::try_from(replicas).ok()).unwrap_or(0)
     }
 
     fn has_reported(&self) -> bool {
@@ -52,7 +56,7 @@ impl Member {
 
     /// Whether the Machines that the set lacks are absent, rather than on their way from a backup.
     fn is_accounted_for(&self) -> bool {
-        let known = self.machines.len() + drafts::names(&self.set, &self.machines).len();
+        let known = self.machines.len() + machine_parts::unfinished_names(&self.set, &self.machines).len();
         self.set.is_deleting()
             || (!restore::is_pending(&self.set) && (known >= self.size() || self.has_reported()))
     }
@@ -64,7 +68,7 @@ impl Member {
         Some(Wait { reason: reasons::MACHINE_SET_PAUSED, message })
     }
 
-    fn is_spent(&self) -> bool {
+    fn is_scaled_to_zero(&self) -> bool {
         self.size() == 0 && self.machines.is_empty() && self.has_reported()
     }
 }
@@ -75,6 +79,7 @@ impl Controller for MachineDeploymentController {
     type Action = Infallible;
 
     const FINALIZER: Option<&'static str> = Some(MachineDeployment::FINALIZER);
+    const STATE: &'static [&'static dyn Declared] = &[&budget::ROUNDS];
 
     async fn observe(
         &self,
@@ -90,9 +95,9 @@ impl Controller for MachineDeploymentController {
             let machines = members::observe(view, &set, &spec.cluster_name, &set.spec.selector).await?;
             members.push(Member { set, machines });
         }
-        let blueprint =
-            Blueprint::observe(view, deployment, &spec.template, context.cluster.as_ref()).await?;
-        Ok(Observed { members, blueprint })
+        let dependencies =
+            MachineDependencies::observe(view, deployment, &spec.template, context.cluster.as_ref()).await?;
+        Ok(Observed { members, dependencies })
     }
 
     fn plan(
@@ -100,16 +105,16 @@ impl Controller for MachineDeploymentController {
         observed: &Observed,
         context: &Context,
     ) -> Plan<MachineDeployment> {
-        let Observed { members, blueprint } = observed;
+        let Observed { members, dependencies } = observed;
         let mut plan = Plan::new(deployment, context);
         plan.owns(members.iter().map(|member| &member.set), expected_sets(deployment, members));
-        // Adopt first, count second: an orphan may yet go to another MachineDeployment.
+        // Nothing is scaled until the adoptions have succeeded: another MachineDeployment may win an orphan.
         let is_adopting = !plan.steps().is_empty();
         members::join_cluster(&mut plan.object, context.cluster.as_ref());
 
         let limits = Limits::of(&deployment.spec);
         let rollout = (limits.as_ref().ok())
-            .map(|limits| Rollout::new(deployment, members, blueprint, *limits, context.now));
+            .map(|limits| Rollout::new(deployment, members, dependencies, *limits, context.now));
         match (&rollout, &limits) {
             _ if deployment.is_deleting() => delete(&mut plan, members),
             (Some(rollout), _) if !is_adopting => rollout.plan(&mut plan, context),
@@ -134,13 +139,14 @@ impl Controller for MachineDeploymentController {
     }
 }
 
-/// How many sets to wait for if other controllers managed the MachineDeployment before. They leave no count,
-/// so one more is expected until the current revision is here and the sets add up to what must be available.
+/// How many sets to wait for after a restore, if the MachineDeployment has no stored count.
 fn expected_sets(deployment: &MachineDeployment, members: &[Member]) -> usize {
-    let has_current = members.iter().any(|member| revision(&member.set) >= revision(deployment));
-    let places: usize = members.iter().map(Member::size).sum();
-    let adds_up = Limits::of(&deployment.spec).is_ok_and(|limits| places >= limits.fewest_available);
-    members.len() + usize::from(!(has_current && adds_up))
+    let sets = RestoredSets {
+        count: members.len(),
+        has_current_revision: members.iter().any(|member| revision(&member.set) >= revision(deployment)),
+        replicas: members.iter().map(Member::size).sum(),
+    };
+    sets.expected(Limits::of(&deployment.spec).ok().map(|limits| limits.fewest_available))
 }
 
 fn delete(plan: &mut Plan<MachineDeployment>, members: &[Member]) {

@@ -14,16 +14,18 @@ use std::convert::Infallible;
 
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::{Machine, MachinePool};
+use keelwright_api::condition_types::{DELETING, INFRASTRUCTURE_READY, READY};
 use keelwright_api::meta::Condition;
 use keelwright_client::Scope;
+use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, View};
 use keelwright_object::{ApiObject, Object};
 
-use crate::latecomers::{self, UnownedData};
-use crate::machine::{cluster_is_going, report_bootstrap};
-use crate::machine_set::members;
-use crate::provider::{INFRASTRUCTURE_READY, Milestone, Part};
-use crate::waiting::DELETING;
+use crate::machine::{cluster_is_deleting, report_bootstrap};
+use crate::machine_set::budget;
+use crate::members;
+use crate::provider::{Milestone, Part};
+use crate::restore::{self, UnownedData};
 
 pub(crate) struct MachinePoolController;
 
@@ -52,19 +54,21 @@ impl Controller for MachinePoolController {
     type Action = Infallible;
 
     const FINALIZER: Option<&'static str> = Some(MachinePool::FINALIZER);
+    const STATE: &'static [&'static dyn Declared] =
+        &[&restore::PARTS_AWAITED, &restore::OVERRIDDEN, &deletion::NODES_SINCE, &budget::ROUNDS];
 
     async fn observe(&self, pool: &MachinePool, context: &Context, view: &View) -> Result<Observed, Error> {
         let spec = &pool.spec.template.spec;
         let infrastructure = Part::observe(pool, &spec.infrastructure_ref, view).await?;
         let (machines, hosts) = machines::observe(pool, &infrastructure, view).await?;
-        let needs_no_nodes = pool.is_deleting() && cluster_is_going(context);
+        let needs_no_nodes = pool.is_deleting() && cluster_is_deleting(context);
         Ok(Observed {
             bootstrap: Part::observe_optional(pool, spec.bootstrap.config_ref.as_ref(), view).await?,
             infrastructure,
             machines,
             hosts,
             nodes: if needs_no_nodes { Ok(Vec::new()) } else { all_nodes(pool, view).await? },
-            unowned_data: latecomers::unowned_data(pool, &spec.bootstrap, view).await?,
+            unowned_data: restore::unowned_data(pool, &spec.bootstrap, view).await?,
         })
     }
 
@@ -73,7 +77,9 @@ impl Controller for MachinePoolController {
         members::join_cluster(&mut plan.object, context.cluster.as_ref());
         for part in observed.bootstrap.iter().chain([&observed.infrastructure]) {
             part.label(&mut plan, &pool.spec.cluster_name);
-            part.object().into_iter().for_each(|object| plan.adopt(object));
+            if let Some(object) = part.object() {
+                plan.adopt(object);
+            }
         }
         take_bootstrap(&mut plan.object, observed.bootstrap.as_ref());
         let is_listed = take_infrastructure(&mut plan.object, &observed.infrastructure);
@@ -82,8 +88,9 @@ impl Controller for MachinePoolController {
             deletion::plan(&mut plan, observed, context)
         } else {
             deletion::reset(&mut plan);
-            if let Some(nodes) =
-                observed.nodes.as_ref().ok().filter(|_| is_listed && !observed.has_machines())
+            if is_listed
+                && !observed.has_machines()
+                && let Ok(nodes) = &observed.nodes
             {
                 nodes::plan(&mut plan, nodes);
             }
@@ -99,7 +106,7 @@ impl Controller for MachinePoolController {
     }
 }
 
-/// A failure to list them must not fail the pass: hosts need their Machines before any Node exists.
+/// A failure to list them must not fail the reconcile: hosts need their Machines before any Node exists.
 async fn all_nodes(pool: &MachinePool, view: &View) -> Result<Result<Vec<Node>, String>, Error> {
     let workload = view.workload(pool.namespace(), &pool.spec.cluster_name).await?;
     match workload.map(|workload| workload.list(&Scope::default())) {
@@ -112,14 +119,16 @@ async fn all_nodes(pool: &MachinePool, view: &View) -> Result<Result<Vec<Node>, 
 /// Unlike a Machine, a pool follows its config to other data, which its future hosts boot from.
 fn take_bootstrap(pool: &mut MachinePool, config: Option<&Part>) {
     let ready = config.filter(|config| config.has_reached(Milestone::DataSecretCreated));
-    let name = ready.and_then(|config| config.text("/status/dataSecretName")).filter(|_| !pool.is_deleting());
-    let bootstrap = &mut pool.spec.template.spec.bootstrap;
-    bootstrap.data_secret_name = name.or(bootstrap.data_secret_name.take());
+    let name = ready.and_then(|config| config.text("/status/dataSecretName"));
+    if name.is_some() && !pool.is_deleting() {
+        pool.spec.template.spec.bootstrap.data_secret_name = name;
+    }
+    let bootstrap = &pool.spec.template.spec.bootstrap;
     let status = pool.status.get_or_insert_default();
     report_bootstrap(bootstrap, config, &mut status.initialization, &mut status.conditions);
 }
 
-/// Returns whether `spec.providerIDList` is now the provider's word on which hosts exist.
+/// Returns whether `spec.providerIDList` now holds the provider's current list of hosts.
 fn take_infrastructure(pool: &mut MachinePool, infrastructure: &Part) -> bool {
     let is_provisioned = infrastructure.has_reached(Milestone::PoolProvisioned);
     let mut listed: Vec<String> = infrastructure.field("/spec/providerIDList").unwrap_or_default();
@@ -137,6 +146,6 @@ fn take_infrastructure(pool: &mut MachinePool, infrastructure: &Part) -> bool {
         status.initialization.infrastructure_provisioned = Some(true);
     }
     let passed = status.initialization.infrastructure_provisioned == Some(true);
-    status.conditions.set(infrastructure.mirror("Ready", INFRASTRUCTURE_READY, passed, &status.conditions));
+    status.conditions.set(infrastructure.mirror(READY, INFRASTRUCTURE_READY, passed, &status.conditions));
     is_listed
 }

@@ -1,33 +1,35 @@
-//! MachineSet: keeps a number of like Machines in being.
+//! MachineSet: keeps a number of identical Machines running.
 
-pub(crate) mod blueprint;
 pub(crate) mod budget;
-pub(crate) mod drafts;
-pub(crate) mod members;
+mod creation;
+pub(crate) mod dependencies;
+
 pub(crate) mod order;
 mod preflight;
+pub(crate) mod preview;
 pub(crate) mod propagate;
-pub(crate) mod rehearsal;
 pub(crate) mod remediation;
 #[cfg(test)]
 mod tests;
 
 use std::convert::Infallible;
 
-use crate::reasons;
 use keelwright_api::cluster::{Machine, MachineDeployment, MachineSet};
+use keelwright_api::condition_types::{MACHINES_READY, MACHINES_UP_TO_DATE};
 use keelwright_api::replicas::{self, Replicas};
 use keelwright_api::{annotations, labels, selector};
 use keelwright_contract::owners;
+use keelwright_engine::machine_parts::{self, UnfinishedMachine};
+use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait};
 use keelwright_object::{ApiObject, Kind, Object};
 
-use self::blueprint::{Blueprint, part_refs};
-use self::drafts::Draft;
-use self::order::{Worth, deletion_order};
-use self::propagate::Heritage;
+use self::dependencies::{MachineDependencies, part_refs};
+use self::order::{KeepPriority, deletion_order};
+use self::propagate::PropagatedMetadata;
 use self::remediation::Remediation;
 use crate::waiting::hold;
+use crate::{members, reasons};
 
 pub(crate) struct MachineSetController;
 
@@ -36,8 +38,8 @@ pub(crate) struct Observed {
     pub(crate) machines: Vec<Machine>,
     /// The Machines' bootstrap configs and infrastructure machines.
     pub(crate) parts: Vec<Object>,
-    pub(crate) drafts: Vec<Draft>,
-    pub(crate) blueprint: Blueprint,
+    pub(crate) unfinished: Vec<UnfinishedMachine>,
+    pub(crate) dependencies: MachineDependencies,
 }
 
 impl Controller for MachineSetController {
@@ -46,6 +48,7 @@ impl Controller for MachineSetController {
     type Action = Infallible;
 
     const FINALIZER: Option<&'static str> = Some(MachineSet::FINALIZER);
+    const STATE: &'static [&'static dyn Declared] = &[&budget::ROUNDS, &machine_parts::TEMPLATES_IN_USE];
 
     async fn observe(&self, set: &MachineSet, context: &Context, view: &View) -> Result<Observed, Error> {
         let machines: Vec<Machine> =
@@ -53,12 +56,13 @@ impl Controller for MachineSetController {
         let mut parts = Vec::new();
         for machine in &machines {
             for reference in part_refs(&machine.spec) {
-                parts.extend(blueprint::find(view, set.namespace(), reference).await?);
+                parts.extend(dependencies::find(view, set.namespace(), reference).await?);
             }
         }
-        let drafts = drafts::observe(view, set, &machines).await?;
-        let blueprint = Blueprint::observe(view, set, &set.spec.template, context.cluster.as_ref()).await?;
-        Ok(Observed { machines, parts, drafts, blueprint })
+        let unfinished = creation::part_source(set).observe(view, set, &machines).await?;
+        let dependencies =
+            MachineDependencies::observe(view, set, &set.spec.template, context.cluster.as_ref()).await?;
+        Ok(Observed { machines, parts, unfinished, dependencies })
     }
 
     fn plan(set: &MachineSet, observed: &Observed, context: &Context) -> Plan<MachineSet> {
@@ -72,7 +76,9 @@ impl Controller for MachineSetController {
             Ok(wanted) => regulate(&mut plan, wanted, observed, context),
             Err(blocker) => vec![blocker],
         };
-        blockers.iter().for_each(|blocker| hold(&mut plan, blocker));
+        for blocker in blockers.iter() {
+            hold(&mut plan, blocker);
+        }
         if set.is_deleting() && observed.machines.is_empty() && plan.unfinished().is_empty() {
             plan.release();
         }
@@ -98,19 +104,20 @@ pub fn is_standalone(set: &MachineSet) -> bool {
 }
 
 /// Plans the steps, and returns what keeps missing Machines from being made. Creation comes last, because
-/// it is the step that providers refuse, and a failed step ends the pass.
+/// it is the step that providers refuse, and a failed step ends the reconcile.
 fn regulate(plan: &mut Plan<MachineSet>, wanted: usize, observed: &Observed, context: &Context) -> Vec<Wait> {
-    let Observed { machines, parts, drafts, blueprint } = observed;
-    let (set, cluster) = (&plan.object.clone(), context.cluster.as_ref());
+    let Observed { machines, parts, unfinished, dependencies } = observed;
+    let set = &plan.object.clone();
+    let cluster = context.cluster.as_ref();
     if !plan.steps().is_empty() {
-        // Adopt first, count second: an orphan may yet go to another set.
+        // Nothing is scaled until the adoptions have succeeded: another set may win an orphan.
         return Vec::new();
     }
-    let mut blockers = blueprint.blockers(set, &set.spec.template, cluster);
+    let mut blockers = dependencies.blockers(set, &set.spec.template, cluster);
     shrink(plan, set, machines, wanted);
     if !set.is_deleting() {
         remediate(plan, set, machines, &blockers, context);
-        blueprint.give_to_cluster(plan, cluster);
+        dependencies.add_cluster_as_owner(plan, cluster);
     }
 
     // A Machine holds its place until it is gone, so that the infrastructure never has to fit more.
@@ -118,13 +125,14 @@ fn regulate(plan: &mut Plan<MachineSet>, wanted: usize, observed: &Observed, con
     let is_short = room > 0;
     if set.annotation(annotations::DISABLE_MACHINE_CREATE) == Some("true") {
         let message = format!("The annotation {} forbids new Machines", annotations::DISABLE_MACHINE_CREATE);
-        (room, blockers) = (0, vec![Wait { reason: reasons::CREATION_DISABLED, message }]);
+        room = 0;
+        blockers = vec![Wait { reason: reasons::CREATION_DISABLED, message }];
     }
-    let kept = drafts::discard_beyond(plan, drafts, room);
-    let heritage = Heritage::of(set, context.now);
-    heritage.propagate(plan, machines, parts);
+    let kept = creation::discard_beyond(plan, unfinished, room);
+    let propagated = PropagatedMetadata::of(set, context.now);
+    propagated.propagate(plan, machines, parts);
     if room > 0 && blockers.is_empty() {
-        blockers.extend(drafts::create(plan, &kept, room, blueprint, &heritage).err());
+        blockers.extend(creation::create(plan, &kept, room, dependencies, &propagated).err());
     }
     if let Some(leaving) = members::named(machines.iter().filter(|machine| machine.is_deleting())) {
         plan.wait(reasons::MACHINES_DELETING, format!("The deletion of {leaving} has not finished"));
@@ -135,9 +143,12 @@ fn regulate(plan: &mut Plan<MachineSet>, wanted: usize, observed: &Observed, con
 fn shrink(plan: &mut Plan<MachineSet>, set: &MachineSet, machines: &[Machine], wanted: usize) {
     let mut excess = deletion_order(set, machines);
     excess.truncate(excess.len().saturating_sub(wanted));
-    let must_choose = wanted > 0 && excess.iter().any(|machine| Worth::of(machine, set) != Worth::Marked);
+    let must_choose =
+        wanted > 0 && excess.iter().any(|machine| KeepPriority::of(machine, set) != KeepPriority::Marked);
     if !must_choose || all_known(plan, machines) {
-        excess.into_iter().for_each(|machine| plan.delete(machine));
+        for machine in excess {
+            plan.delete(machine);
+        }
     }
 }
 
@@ -187,7 +198,7 @@ fn report(plan: &mut Plan<MachineSet>, machines: &[Machine], blockers: Vec<Wait>
     let set = &mut plan.object;
     let is_deleting = set.is_deleting();
     let desired = if is_deleting { 0 } else { set.spec.replicas.unwrap_or(0) };
-    let blockers = Vec::from_iter(blockers.into_iter().map(|blocker| blocker.message));
+    let blockers: Vec<_> = blockers.into_iter().map(|blocker| blocker.message).collect();
     let group = Replicas::of(machines);
     let status = set.status.get_or_insert_default();
     status.selector = Some(selector::to_query(&set.spec.selector)).filter(|query| !query.is_empty());
@@ -197,8 +208,8 @@ fn report(plan: &mut Plan<MachineSet>, machines: &[Machine], blockers: Vec<Wait>
     status.up_to_date_replicas = Some(group.up_to_date());
     status.versions = group.versions();
     status.conditions.extend([
-        group.all_ready("MachinesReady"),
-        group.all_up_to_date("MachinesUpToDate"),
+        group.all_ready(MACHINES_READY),
+        group.all_up_to_date(MACHINES_UP_TO_DATE),
         group.scaling_up(desired, &blockers),
         group.scaling_down(desired),
         group.remediating(),

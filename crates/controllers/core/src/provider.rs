@@ -8,26 +8,37 @@ use keelwright_api::labels;
 use keelwright_api::meta::{ApiEndpoint, Condition, Conditions, ContractRef, FailureDomain, MachineAddress};
 use keelwright_contract::owners;
 use keelwright_contract::provider::{Contract, Missing, Provider};
-use keelwright_engine::{Error, Plan, View};
+use keelwright_engine::{Error, Plan, Reason, View, Wait};
 use keelwright_object::{ApiObject, Kind, Object};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// On a Cluster or Machine: the mirror of its infrastructure's `Ready`.
-pub(crate) const INFRASTRUCTURE_READY: &str = "InfrastructureReady";
 /// The reason of a mirrored condition whose object has not been seen in this management cluster, or not
 /// since its CRD was missing.
 pub(crate) const NEVER_SEEN: &str = "ObjectDoesNotExist";
 /// The reason of a mirrored condition whose object was here, and is gone.
 pub(crate) const WAS_DELETED: &str = "ObjectDeleted";
 
+/// A provider's object, or why it cannot be had.
+pub(crate) type Found = Result<Object, Unavailable>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Unavailable {
+    #[error("{0}")]
+    Missing(Missing),
+    #[error("{kind} cannot be read: {cause}")]
+    Unreadable { kind: String, cause: String },
+    #[error("{part} belongs to {owner}")]
+    Foreign { part: String, owner: String },
+}
+
 /// The object of a provider that a Cluster or Machine refers to.
 #[derive(Clone, Debug)]
 pub(crate) struct Part {
     reference: ContractRef,
     /// Or why there is none that the referring object may use.
-    found: Result<Provider, String>,
+    found: Result<Provider, Unavailable>,
     /// Whether it belongs to another Cluster or Machine than the referring one.
     pub(crate) is_foreign: bool,
     kind_is_installed: bool,
@@ -86,15 +97,13 @@ impl Part {
     ) -> Self {
         let exists = lookup.is_ok();
         let kind_is_installed = lookup.as_ref().err().is_none_or(|missing| missing.kind_is_installed);
-        let found = lookup.map_err(|missing| missing.to_string()).and_then(|provider| {
+        let found = lookup.map_err(Unavailable::Missing).and_then(|provider| {
             // A copied manifest must neither take over the original's infrastructure nor delete it.
             match owners::name_of::<K>(&provider.object).filter(|other| other != owner.name()) {
-                Some(other) => Err(format!(
-                    "{} {} belongs to {} {other}",
-                    reference.kind,
-                    reference.name,
-                    owner.resource().kind
-                )),
+                Some(other) => Err(Unavailable::Foreign {
+                    part: format!("{} {}", reference.kind, reference.name),
+                    owner: format!("{} {other}", owner.resource().kind),
+                }),
                 None => Ok(provider),
             }
         });
@@ -106,13 +115,13 @@ impl Part {
     }
 
     /// Why there is no object, if there is none.
-    pub(crate) fn absence(&self) -> Option<&str> {
-        self.found.as_ref().err().map(String::as_str)
+    pub(crate) fn absence(&self) -> Option<String> {
+        self.found.as_ref().err().map(Unavailable::to_string)
     }
 
     /// Why the object is not yet as wanted: its absence, or else its name followed by `state`.
     pub(crate) fn blocker(&self, state: &str) -> String {
-        self.absence().map_or_else(|| format!("{self} {state}"), str::to_owned)
+        self.absence().unwrap_or_else(|| format!("{self} {state}"))
     }
 
     /// Puts the cluster label on the object.
@@ -123,10 +132,10 @@ impl Part {
     }
 
     /// Deletes the object. The error says what to wait for until it is gone.
-    pub(crate) fn delete<K: Kind, A>(&self, plan: &mut Plan<K, A>) -> Result<(), String> {
+    pub(crate) fn delete<K: Kind, A>(&self, plan: &mut Plan<K, A>, reason: Reason) -> Result<(), Wait> {
         let Some(object) = self.object() else { return Ok(()) };
         plan.delete(object);
-        Err(format!("{self} is being deleted"))
+        Err(Wait::new(reason, format!("{self} is being deleted")))
     }
 
     pub(crate) fn field<T: DeserializeOwned>(&self, pointer: &str) -> Option<T> {

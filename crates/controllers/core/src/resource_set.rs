@@ -13,7 +13,6 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use crate::reasons;
 use keelwright_api::addons::{ClusterResourceSet, ClusterResourceSetBinding, ClusterResourceSetBindingSpec};
 use keelwright_api::cluster::Cluster;
 use keelwright_api::meta::Condition;
@@ -24,6 +23,7 @@ use keelwright_object::{ApiObject, Object};
 
 pub(crate) use self::binding::BindingController;
 use self::source::Source;
+use crate::reasons;
 
 const APPLIED: &str = "ResourcesApplied";
 const MOST_NAMED_CLUSTERS: usize = 5;
@@ -59,7 +59,7 @@ impl Controller for SetController {
     const FINALIZER: Option<&'static str> = Some(ClusterResourceSet::FINALIZER);
     const NEEDS_CLUSTER: bool = false;
     /// Every change to a Cluster of the namespace wakes it.
-    const PACE: Duration = Duration::from_secs(1);
+    const MIN_INTERVAL: Duration = Duration::from_secs(1);
 
     async fn observe(&self, set: &ClusterResourceSet, _: &Context, view: &View) -> Result<Observed, Error> {
         let mut seen = Observed { sources: Source::read_all(set, view).await?, ..Observed::default() };
@@ -77,7 +77,8 @@ impl Controller for SetController {
     fn plan(set: &ClusterResourceSet, seen: &Observed, context: &Context) -> Plan<ClusterResourceSet> {
         let mut plan = Plan::new(set, context);
         if set.is_deleting() {
-            // A later set of the same name would take their entries for its own.
+            // The bindings must drop their entries first, or a later set of the same name would take them for
+            // its own.
             match seen.bindings.iter().find(|(_, binding)| binding::record_of(binding, set).is_some()) {
                 Some((name, _)) => {
                     plan.wait(
@@ -101,12 +102,17 @@ impl Controller for SetController {
             if binding.is_none() && !is_paused {
                 plan.write(Write::create(&new_binding(cluster)));
             }
-            behind.extend(lack(set, &seen.sources, binding).map(|lack| match is_paused {
-                true => format!("Cluster {} is paused, and lacks {lack}", cluster.name()),
-                false => format!("Cluster {} lacks {lack}", cluster.name()),
+            behind.extend(lack(set, &seen.sources, binding).map(|lack| {
+                if *is_paused {
+                    format!("Cluster {} is paused, and lacks {lack}", cluster.name())
+                } else {
+                    format!("Cluster {} lacks {lack}", cluster.name())
+                }
             }));
         }
-        behind.iter().take(MOST_NAMED_CLUSTERS).for_each(|message| plan.wait(reasons::NOT_APPLIED, message));
+        for message in behind.iter().take(MOST_NAMED_CLUSTERS) {
+            plan.wait(reasons::NOT_APPLIED, message);
+        }
         let condition = match plan.waits().first() {
             Some(wait) => Condition::new(APPLIED, false, wait.reason).with_message(&wait.message),
             None => Condition::new(APPLIED, true, "Applied"),

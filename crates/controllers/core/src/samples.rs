@@ -60,5 +60,9 @@ pub(crate) fn steps<K: Kind, A: Display>(plan: &Plan<K, A>) -> Vec<String> {
 
 /// Each wait as `Reason: message`, one on a line.
 pub(crate) fn waits<K: Kind, A>(plan: &Plan<K, A>) -> String {
-    Vec::from_iter(plan.waits().iter().map(|wait| format!("{}: {}", wait.reason, wait.message))).join("\n")
+    plan.waits()
+        .iter()
+        .map(|wait| format!("{}: {}", wait.reason, wait.message))
+        .collect::<Vec<_>>()
+        .join("\n")
 }

@@ -1,18 +1,10 @@
-//! What the waits of Clusters and Machines share: how they end with time, and how they are worded.
+//! Reporting and wording what an object waits for.
 
-use jiff::{SignedDuration, Timestamp};
+use keelwright_api::condition_types::DELETING;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
-use keelwright_engine::Reason;
 use keelwright_engine::{Plan, Wait};
 use keelwright_object::{Key, Kind};
-
-pub(crate) const DELETING: &str = "Deleting";
-
-/// Turns a stage's account of its blocker into a wait.
-pub(crate) fn because(reason: Reason) -> impl Fn(String) -> Wait {
-    move |message| Wait { reason, message }
-}
 
 pub(crate) fn hold<K: Kind, A>(plan: &mut Plan<K, A>, blocker: &Wait) {
     plan.wait(blocker.reason, &blocker.message);
@@ -26,25 +18,6 @@ pub(crate) fn conclude_deletion<K: Kind, A>(plan: &mut Plan<K, A>, outcome: Resu
     };
     plan.wait(reason, &message);
     Condition::new(DELETING, true, reason).with_message(message)
-}
-
-/// Whether `span` has passed since `start`. If not, there is a pass when it has.
-pub(crate) fn has_elapsed<K: Kind, A>(
-    plan: &mut Plan<K, A>,
-    start: Timestamp,
-    span: SignedDuration,
-    now: Timestamp,
-) -> bool {
-    let end = start.checked_add(span).unwrap_or(Timestamp::MAX);
-    if now < end {
-        plan.recheck_at(end);
-    }
-    now >= end
-}
-
-/// The time as the API server stores it.
-pub(crate) fn whole_seconds(time: Timestamp) -> Timestamp {
-    Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
 
 /// The first point of a summary's message, on one line.

@@ -67,7 +67,7 @@ impl<P: Pool> Controller for PoolController<P> {
     const FINALIZER: Option<&'static str> = Some(P::FINALIZER);
     const STATE: &'static [&'static dyn Declared] = state::OF_POOL;
     const NEEDS_CLUSTER: bool = false;
-    const PACE: Duration = Duration::from_millis(250);
+    const MIN_INTERVAL: Duration = Duration::from_millis(250);
 
     async fn observe(&self, pool: &P, context: &Context, view: &View) -> Result<Self::Observed, Error> {
         let id = PoolId { kind: P::KIND, key: pool.key() };

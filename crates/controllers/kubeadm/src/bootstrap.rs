@@ -3,12 +3,14 @@
 mod checks;
 mod cloud_init;
 mod data;
+mod data_secret;
 mod ignition;
 mod init_lock;
 mod jinja;
 mod kubeadm_config;
 mod plan;
 mod pool;
+mod render;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -22,6 +24,7 @@ use keelwright_api::cluster::Machine;
 use keelwright_contract::membership::is_control_plane;
 use keelwright_contract::owners;
 use keelwright_contract::secrets::Purpose;
+use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, Unreachable, View};
 use keelwright_object::ApiObject;
 
@@ -29,7 +32,7 @@ pub use self::checks::objection;
 pub(crate) use self::checks::supported_version;
 use self::sources::Sources;
 use crate::history;
-use crate::key_pairs::{KeyPairs, Mint};
+use crate::key_pairs::{self, GenerateKeyPairs, KeyPairs};
 
 pub(crate) struct BootstrapController;
 
@@ -52,14 +55,14 @@ pub(crate) struct Observed {
 }
 
 pub(crate) enum Action {
-    Mint(Mint),
+    GenerateKeyPairs(GenerateKeyPairs),
     CreateToken(token::Create),
 }
 
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Mint(mint) => mint.fmt(f),
+            Self::GenerateKeyPairs(generation) => generation.fmt(f),
             Self::CreateToken(create) => create.fmt(f),
         }
     }
@@ -69,6 +72,8 @@ impl Controller for BootstrapController {
     type Object = KubeadmConfig;
     type Observed = Observed;
     type Action = Action;
+
+    const STATE: &'static [&'static dyn Declared] = &[&init_lock::PRECEDED, &key_pairs::GENERATION_BEGUN];
 
     async fn observe(
         &self,
@@ -107,7 +112,7 @@ impl Controller for BootstrapController {
             Some(data) => token::id_in_use(&config.spec, data),
             None => (needs_data && is_initialized).then(|| token::own_id(&context.identity)),
         };
-        if let Some(id) = id.filter(|_| is_joining) {
+        if is_joining && let Some(id) = id {
             observed.token = Some(token::Observed::read(&id, machine, cluster, view).await?);
         }
         Ok(observed)
@@ -119,7 +124,7 @@ impl Controller for BootstrapController {
 
     async fn act(&self, action: Action, effects: &Effects) -> Result<(), Error> {
         match action {
-            Action::Mint(mint) => mint.run(effects).await,
+            Action::GenerateKeyPairs(generation) => generation.run(effects).await,
             Action::CreateToken(create) => create.run(effects).await,
         }
     }

@@ -2,11 +2,12 @@
 
 mod addons;
 mod adoption;
-mod checkup;
+mod assessment;
 mod corefile;
 mod deletion;
-mod departure;
+mod drift;
 mod etcd;
+mod etcd_polling;
 mod evidence;
 mod expiry;
 mod health;
@@ -14,40 +15,45 @@ mod intent;
 mod labels_and_taints;
 mod machines;
 mod membership;
+mod observe;
 mod observed;
 mod plan;
+pub(crate) mod preview;
 mod quorum;
-pub(crate) mod rehearsal;
 mod remediation;
+mod removal;
 mod scaling;
 mod settings;
 mod skew;
+mod state;
 mod status;
-mod survey;
 #[cfg(test)]
 mod tests;
+mod timing;
+mod versions;
 
 use std::fmt;
 
 use keelwright_api::control_plane::KubeadmControlPlane;
-use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, kubeconfig};
+use keelwright_engine::state::Declared;
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, kubeconfig, machine_parts};
 use keelwright_object::{ApiObject, Key};
 use keelwright_pki::KeyPair;
 
-use self::checkup::Checkups;
+use self::etcd_polling::EtcdHistories;
 use self::membership::Change;
 use self::observed::Observed;
-use crate::key_pairs::Mint;
+use crate::key_pairs::{self, GenerateKeyPairs};
 
 #[derive(Default)]
 pub(crate) struct ControlPlaneController {
-    checkups: Checkups,
+    etcd_histories: EtcdHistories,
 }
 
 type ControlPlanePlan = Plan<KubeadmControlPlane, Action>;
 
 pub(crate) enum Action {
-    Mint(Mint),
+    GenerateKeyPairs(GenerateKeyPairs),
     IssueKubeconfig(kubeconfig::Issue),
     ChangeEtcd { change: Change, authority: KeyPair },
 }
@@ -61,7 +67,7 @@ impl From<kubeconfig::Issue> for Action {
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Mint(mint) => mint.fmt(f),
+            Self::GenerateKeyPairs(generation) => generation.fmt(f),
             Self::IssueKubeconfig(issue) => issue.fmt(f),
             Self::ChangeEtcd { change, .. } => change.fmt(f),
         }
@@ -74,6 +80,14 @@ impl Controller for ControlPlaneController {
     type Action = Action;
 
     const FINALIZER: Option<&'static str> = Some(KubeadmControlPlane::FINALIZER);
+    const STATE: &'static [&'static dyn Declared] = &[
+        &state::INITIALIZED,
+        &state::FIRST_MACHINE,
+        &state::HAS_GROWN,
+        &state::KEY_PAIRS_COMPLETE,
+        &key_pairs::GENERATION_BEGUN,
+        &machine_parts::TEMPLATES_IN_USE,
+    ];
 
     async fn observe(
         &self,
@@ -81,8 +95,8 @@ impl Controller for ControlPlaneController {
         context: &Context,
         view: &View,
     ) -> Result<Observed, Error> {
-        let observed = Observed::read(object, self.checkups.get(&object.key()), context, view).await?;
-        self.checkups.record(object.key(), &observed, context.now);
+        let observed = Observed::read(object, self.etcd_histories.get(&object.key()), context, view).await?;
+        self.etcd_histories.record(object.key(), &observed, context.now);
         Ok(observed)
     }
 
@@ -92,7 +106,7 @@ impl Controller for ControlPlaneController {
 
     async fn act(&self, action: Action, effects: &Effects) -> Result<(), Error> {
         match action {
-            Action::Mint(mint) => mint.run(effects).await,
+            Action::GenerateKeyPairs(generation) => generation.run(effects).await,
             Action::IssueKubeconfig(issue) => issue.run(effects).await,
             Action::ChangeEtcd { change, authority } => {
                 let applied = etcd::apply(&change, effects.workload()?, &authority).await;
@@ -102,7 +116,7 @@ impl Controller for ControlPlaneController {
     }
 
     fn forget(&self, key: &Key) {
-        self.checkups.forget(key);
+        self.etcd_histories.forget(key);
     }
 }
 

@@ -2,12 +2,13 @@
 
 use keelwright_api::bootstrap;
 use keelwright_api::cluster::{Cluster, Machine};
+use keelwright_api::condition_types::CONTROL_PLANE_INITIALIZED;
 use keelwright_contract::membership::is_control_plane;
 
 pub(crate) fn is_initialized(cluster: &Cluster) -> bool {
     cluster.status.as_ref().is_some_and(|status| {
         status.initialization.control_plane_initialized == Some(true)
-            || status.conditions.is_true("ControlPlaneInitialized")
+            || status.conditions.is_true(CONTROL_PLANE_INITIALIZED)
     })
 }
 

@@ -5,7 +5,6 @@ use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::reasons;
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::bootstrap::{ClusterConfiguration, EncryptionAlgorithm, File};
 use keelwright_api::cluster::Cluster;
@@ -13,20 +12,19 @@ use keelwright_api::replicas::listed;
 use keelwright_contract::key_files::{KeyFiles, key_files};
 use keelwright_contract::owners;
 use keelwright_contract::secrets::Purpose;
-use keelwright_engine::Reason;
-use keelwright_engine::restore;
-use keelwright_engine::{Context, Effects, Error, Plan, View, Wait, Write};
+use keelwright_engine::state::Field;
+use keelwright_engine::{Context, Effects, Error, Plan, View, Wait, Write, restore};
 use keelwright_object::{ApiObject, Kind};
 use keelwright_pki::{Authority, KeyAlgorithm, KeyPair};
 
-use crate::{blocker, secrets};
-
-/// The reason of every wait for a key pair.
-pub(crate) const UNAVAILABLE: Reason = reasons::CERTIFICATES_UNAVAILABLE;
+use crate::{reasons, secrets};
 
 const CERTIFICATE: &str = "tls.crt";
 const KEY: &str = "tls.key";
 const DEFAULT_VALIDITY_DAYS: u32 = 3650;
+
+/// The owner has begun to generate key pairs.
+pub(crate) const GENERATION_BEGUN: Field<bool> = Field::text("key-pairs-begun");
 
 /// The Secrets that exist, among those that were asked for.
 #[derive(Clone, Default)]
@@ -42,9 +40,9 @@ impl KeyPairs {
         Ok(Self(found))
     }
 
-    /// Throw-away key pairs for every purpose, which spare a rehearsal from reading the real ones.
-    pub(crate) fn stand_ins() -> Result<Self, String> {
-        static STAND_INS: LazyLock<Result<KeyPairs, String>> = LazyLock::new(|| {
+    /// Throw-away key pairs for every purpose, which spare a preview from reading the real ones.
+    pub(crate) fn placeholders() -> Result<Self, String> {
+        static PLACEHOLDERS: LazyLock<Result<KeyPairs, String>> = LazyLock::new(|| {
             let authority = Authority::generate("stand-in", KeyAlgorithm::EcdsaP256, Duration::from_hours(1));
             let KeyPair { certificate, key } =
                 authority.map_err(|error| error.to_string())?.key_pair().clone();
@@ -53,7 +51,7 @@ impl KeyPairs {
             secrets::set(&mut secret, KEY, key);
             Ok(KeyPairs(Purpose::ALL.map(|purpose| (purpose, secret.clone())).into()))
         });
-        STAND_INS.clone()
+        PLACEHOLDERS.clone()
     }
 
     /// Those that Cluster API made, or was told to look after. The others stay the user's.
@@ -72,12 +70,15 @@ impl KeyPairs {
 
     fn value(&self, purpose: Purpose, cluster: &Cluster, key: &str) -> Result<&str, Wait> {
         let name = purpose.secret_name(cluster.name());
-        let secret = self
-            .0
-            .get(&purpose)
-            .ok_or_else(|| blocker(UNAVAILABLE, format!("Secret {name} does not exist")))?;
-        secrets::text(secret, key)
-            .ok_or_else(|| blocker(UNAVAILABLE, format!("Secret {name} needs PEM text under the key {key}")))
+        let secret = self.0.get(&purpose).ok_or_else(|| {
+            Wait::new(reasons::CERTIFICATES_UNAVAILABLE, format!("Secret {name} does not exist"))
+        })?;
+        secrets::text(secret, key).ok_or_else(|| {
+            Wait::new(
+                reasons::CERTIFICATES_UNAVAILABLE,
+                format!("Secret {name} needs PEM text under the key {key}"),
+            )
+        })
     }
 
     /// What a control plane machine must have on disk before kubeadm runs. Fails if any of it is unusable.
@@ -88,7 +89,10 @@ impl KeyPairs {
             files.push(root_file(certificate_path, "0640", certificate));
             let key = self.value(purpose, cluster, KEY);
             // The cluster's CA may keep its key elsewhere, which kubeadm calls an external CA.
-            let Some(key_path) = key_path.filter(|_| key.is_ok() || purpose != Purpose::Cluster) else {
+            if key.is_err() && purpose == Purpose::Cluster {
+                continue;
+            }
+            let Some(key_path) = key_path else {
                 continue;
             };
             let key = key?;
@@ -103,58 +107,60 @@ impl KeyPairs {
     /// The action that makes the missing key pairs; `None` if there are none that we could make.
     ///
     /// `in_use` says that some machine may trust the present ones, so that new ones would split the cluster.
-    pub(crate) fn mint(
+    pub(crate) fn generate_missing(
         &self,
         cluster: &Cluster,
         config: &ClusterConfiguration,
         owner: &impl ApiObject,
         in_use: bool,
-    ) -> Result<Option<Mint>, Wait> {
+    ) -> Result<Option<GenerateKeyPairs>, Wait> {
         let missing = key_files(config).into_iter().filter(|need| !need.is_external).map(|need| need.purpose);
         let blank = |purpose: Purpose| {
             let mut secret = secrets::managed(cluster, &purpose.secret_name(cluster.name()));
             owners::set_controller(&mut secret, owner);
             (purpose, secret)
         };
-        let secrets = Vec::from_iter(missing.filter(|purpose| !self.0.contains_key(purpose)).map(blank));
+        let secrets: Vec<_> = missing.filter(|purpose| !self.0.contains_key(purpose)).map(blank).collect();
         if secrets.is_empty() {
             return Ok(None);
         }
         let days = config.ca_certificate_validity_period_days.and_then(|days| u32::try_from(days).ok());
         let validity = Duration::from_hours(24) * days.unwrap_or(DEFAULT_VALIDITY_DAYS);
-        let mint = Mint { secrets, algorithm: algorithm(config), validity };
+        let generation = GenerateKeyPairs { secrets, algorithm: algorithm(config), validity };
         if in_use {
             let message = format!(
                 "Missing: {}. Cluster {} has had machines, so no key pair is generated for it; \
                  restore what is missing from a backup, or from /etc/kubernetes/pki on a control plane node",
-                mint.names(),
+                generation.names(),
                 cluster.name()
             );
-            return Err(blocker(UNAVAILABLE, message));
+            return Err(Wait::new(reasons::CERTIFICATES_UNAVAILABLE, message));
         }
-        Ok(Some(mint))
+        Ok(Some(generation))
     }
 }
 
 /// Notes that key pairs are about to be made. If the owner was restored since it last did, those that it made may
 /// still be on their way. They may also never have been made, so that wait ends.
-pub(crate) fn begin_minting<K: Kind, A>(plan: &mut Plan<K, A>, context: &Context) -> Result<(), Wait> {
-    const BEGUN: &str = "key-pairs-begun";
-    let was_restored = plan.note(BEGUN).is_some() && restore::was_restored(&plan.object);
-    let restored_at = plan.object.metadata().creation_timestamp.as_ref().filter(|_| was_restored);
-    let until = restored_at.and_then(|time| time.0.checked_add(restore::TIMEOUT).ok());
-    if let Some(until) = until.filter(|until| *until > context.now) {
+pub(crate) fn begin_generation<K: Kind, A>(plan: &mut Plan<K, A>, context: &Context) -> Result<(), Wait> {
+    if plan.state(&GENERATION_BEGUN).is_some()
+        && let Some(restored_at) = restore::restored_at(&plan.object)
+        && let Some(until) = restore::deadline(restored_at, context.now)
+    {
         plan.recheck_at(until);
         let message = "It was restored while its key pairs were being made, and not all are back. The missing \
                        ones are generated 10 minutes after the restore";
-        return Err(blocker(UNAVAILABLE, message));
+        return Err(Wait::new(reasons::CERTIFICATES_UNAVAILABLE, message));
     }
-    plan.set_note(BEGUN, "true");
+    plan.set_state(&GENERATION_BEGUN, &true);
     Ok(())
 }
 
 pub(crate) fn unusable(purpose: Purpose, cluster: &Cluster, error: &keelwright_pki::Error) -> Wait {
-    blocker(UNAVAILABLE, format!("Secret {} is unusable: {error}", purpose.secret_name(cluster.name())))
+    Wait::new(
+        reasons::CERTIFICATES_UNAVAILABLE,
+        format!("Secret {} is unusable: {error}", purpose.secret_name(cluster.name())),
+    )
 }
 
 pub(crate) fn root_file(path: impl Into<String>, permissions: &str, content: impl Into<String>) -> File {
@@ -178,15 +184,17 @@ pub(crate) fn algorithm(config: &ClusterConfiguration) -> KeyAlgorithm {
 }
 
 /// The action that generates key pairs. It only creates Secrets, so it can never replace one.
-pub(crate) struct Mint {
+pub(crate) struct GenerateKeyPairs {
     secrets: Vec<(Purpose, Secret)>,
     algorithm: KeyAlgorithm,
     validity: Duration,
 }
 
-impl Mint {
+impl GenerateKeyPairs {
     pub(crate) fn also_owned_by(&mut self, owner: &impl ApiObject) {
-        self.secrets.iter_mut().for_each(|(_, secret)| owners::add(secret, owner));
+        for (_, secret) in &mut self.secrets {
+            owners::add(secret, owner);
+        }
     }
 
     pub(crate) async fn run(self, effects: &Effects) -> Result<(), Error> {
@@ -221,7 +229,7 @@ impl Mint {
     }
 }
 
-impl fmt::Display for Mint {
+impl fmt::Display for GenerateKeyPairs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "generate key pairs for {}", self.names())
     }

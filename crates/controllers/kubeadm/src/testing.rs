@@ -15,7 +15,7 @@ use crate::secrets;
 
 pub(crate) const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
-/// One row's change to the scene of a table test.
+/// One row's change to the fixture of a table test.
 pub(crate) type Edit<S> = fn(&mut S);
 
 pub(crate) fn parse<T: DeserializeOwned>(yaml: &str) -> T {
@@ -58,14 +58,21 @@ pub(crate) fn control_plane_machine(name: &str) -> Machine {
 /// As a user would make it: without Cluster API's type or label.
 pub(crate) fn secret(name: &str, data: &[(&str, &str)]) -> Secret {
     let mut secret = object(name, "type: Opaque");
-    data.iter().for_each(|(key, value)| secrets::set(&mut secret, key, *value));
+    for (key, value) in data.iter() {
+        secrets::set(&mut secret, key, *value);
+    }
     secret
 }
 
 /// Four fresh key pairs that `owner` controls.
 pub(crate) fn key_pairs(owner: &impl ApiObject) -> KeyPairs {
     let quick = parse("encryptionAlgorithm: ECDSA-P256");
-    KeyPairs::default().mint(&cluster(), &quick, owner, false).unwrap().unwrap().generate().unwrap()
+    KeyPairs::default()
+        .generate_missing(&cluster(), &quick, owner, false)
+        .unwrap()
+        .unwrap()
+        .generate()
+        .unwrap()
 }
 
 pub(crate) fn steps<K: Kind, A: Display>(plan: &Plan<K, A>) -> Vec<String> {

@@ -91,7 +91,7 @@ impl Controller for TopologyController {
     const STATE: &'static [&'static dyn Declared] = inventory::STATE;
     const SECONDARY_CONDITION: Option<&'static str> = Some(Cluster::TOPOLOGY_RECONCILED);
     /// Every Machine that changes also changes the Cluster's status, and rendering is not free.
-    const PACE: Duration = Duration::from_millis(250);
+    const MIN_INTERVAL: Duration = Duration::from_millis(250);
 
     fn concerns(cluster: &Object) -> bool {
         cluster.body["spec"]["topology"].is_object()

@@ -19,12 +19,48 @@ pub(super) struct Group {
 }
 
 static GROUPS: &[Group] = &[
-    Group { name: "fleet", optional: false, register: |engine, sync| keelwright_core::register_with(engine, sync.clone()), guards: Vec::new, help: "Cluster, Machine, MachineSet, MachineDeployment, MachinePool, MachineHealthCheck and ClusterResourceSet" },
-    Group { name: "topology", optional: false, register: |engine, _| keelwright_topology::register(engine), guards: keelwright_topology::guards, help: "ClusterClass, and the Clusters that name one" },
-    Group { name: "kubeadm", optional: true, register: |engine, _| keelwright_kubeadm::register(engine), guards: Vec::new, help: "KubeadmConfig and KubeadmControlPlane" },
-    Group { name: DEV, optional: true, register: |engine, _| keelwright_provider_dev::register(engine), guards: Vec::new, help: "DevCluster and DevMachine" },
-    Group { name: "ipam", optional: true, register: |engine, _| keelwright_ipam::register(engine), guards: keelwright_ipam::guards, help: "Address pools and their claims" },
-    Group { name: "openstack", optional: true, register: |engine, _| keelwright_provider_openstack::register(engine), guards: Vec::new, help: "OpenStackCluster, OpenStackMachine and the kinds that go with them" },
+    Group {
+        name: "fleet",
+        optional: false,
+        register: |engine, sync| keelwright_core::register_with(engine, sync.clone()),
+        guards: Vec::new,
+        help: "Cluster, Machine, MachineSet, MachineDeployment, MachinePool, MachineHealthCheck and ClusterResourceSet",
+    },
+    Group {
+        name: "topology",
+        optional: false,
+        register: |engine, _| keelwright_topology::register(engine),
+        guards: keelwright_topology::guards,
+        help: "ClusterClass, and the Clusters that name one",
+    },
+    Group {
+        name: "kubeadm",
+        optional: true,
+        register: |engine, _| keelwright_kubeadm::register(engine),
+        guards: Vec::new,
+        help: "KubeadmConfig and KubeadmControlPlane",
+    },
+    Group {
+        name: DEV,
+        optional: true,
+        register: |engine, _| keelwright_provider_dev::register(engine),
+        guards: Vec::new,
+        help: "DevCluster and DevMachine",
+    },
+    Group {
+        name: "ipam",
+        optional: true,
+        register: |engine, _| keelwright_ipam::register(engine),
+        guards: keelwright_ipam::guards,
+        help: "Address pools and their claims",
+    },
+    Group {
+        name: "openstack",
+        optional: true,
+        register: |engine, _| keelwright_provider_openstack::register(engine),
+        guards: Vec::new,
+        help: "OpenStackCluster, OpenStackMachine and the kinds that go with them",
+    },
 ];
 
 /// The group that runs simulated clusters.

@@ -43,9 +43,12 @@ fn dependencies() -> BTreeMap<String, Vec<Value>> {
 
 #[test]
 fn the_rules_refuse_imports_from_above_and_between_controllers_and_providers() {
-    for (importer, imported) in
-        [("model", "runtime"), ("controllers", "controllers"), ("providers", "controllers"), ("keelwright", "testing")]
-    {
+    for (importer, imported) in [
+        ("model", "runtime"),
+        ("controllers", "controllers"),
+        ("providers", "controllers"),
+        ("keelwright", "testing"),
+    ] {
         assert!(!may_import(importer, imported), "{importer} imports {imported}");
     }
 }
@@ -55,7 +58,10 @@ fn every_crate_imports_only_what_its_layer_may() {
     let mut checked = 0;
     for (manifest, dependencies) in dependencies() {
         for folder in dependencies.iter().filter_map(|dependency| dependency["path"].as_str()) {
-            assert!(may_import(layer_of(manifest.as_ref()), layer_of(folder.as_ref())), "{manifest} imports {folder}");
+            assert!(
+                may_import(layer_of(manifest.as_ref()), layer_of(folder.as_ref())),
+                "{manifest} imports {folder}"
+            );
             checked += 1;
         }
     }
@@ -65,7 +71,8 @@ fn every_crate_imports_only_what_its_layer_may() {
 #[test]
 fn nothing_that_ships_has_a_feature_for_tests() {
     for (manifest, dependencies) in dependencies() {
-        let mut features = dependencies.iter().flat_map(|dependency| dependency["features"].as_array().unwrap());
+        let mut features =
+            dependencies.iter().flat_map(|dependency| dependency["features"].as_array().unwrap());
         let has_one = features.any(|feature| feature.as_str().unwrap().contains("test"));
         assert!(!has_one || layer_of(manifest.as_ref()) == "testing", "{manifest}");
     }

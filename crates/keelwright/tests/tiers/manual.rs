@@ -71,7 +71,8 @@ fn troubleshooting_explains_every_waiting_reason_and_no_other() {
     ];
     let declared: BTreeSet<&str> = declared.concat().into_iter().map(|reason| reason.as_str()).collect();
     let page = fs::read_to_string(root().join("docs/troubleshooting.md")).unwrap();
-    let heads = page.split("\n- ").filter(|item| item.starts_with('`')).filter_map(|item| item.split_once('('));
+    let heads =
+        page.split("\n- ").filter(|item| item.starts_with('`')).filter_map(|item| item.split_once('('));
     let explained: BTreeSet<&str> = heads.flat_map(|(head, _)| head.split('`').skip(1).step_by(2)).collect();
     assert_eq!(&declared - &explained, BTreeSet::new(), "not explained");
     assert_eq!(&explained - &declared, BTreeSet::new(), "explained, but not declared");
@@ -86,7 +87,8 @@ pub(crate) fn follow(page: &Path) {
     fs::create_dir(&folder).unwrap();
     std::os::unix::fs::symlink(root().join("examples"), folder.join("examples")).unwrap();
     // A page may start further planes, each in a folder NAME-plane.
-    let stop_others = r#"trap 'for home in *-plane; do KEELWRIGHT_HOME=$PWD/$home keelwright plane stop || :; done' ERR"#;
+    let stop_others =
+        r#"trap 'for home in *-plane; do KEELWRIGHT_HOME=$PWD/$home keelwright plane stop || :; done' ERR"#;
     let mut shell = plane.shell(&format!("{stop_others}\n{script}"));
     shell.0.current_dir(folder);
     shell.ok();

@@ -138,7 +138,7 @@ pub(crate) fn missing_parts(survey: &Survey) -> Vec<Found> {
             let Some(ContractRef { kind, name, .. }) = survey.missing_part(cluster, pointer) else {
                 continue;
             };
-            let has_machines = survey.machines_of(cluster).any(|machine| is_control_plane(machine));
+            let has_machines = survey.machines_of(cluster).any(is_control_plane);
             let remedy = if is_initialized(cluster) && pointer == CONTROL_PLANE && !has_machines {
                 "Its Machines are gone too, and etcd with them. Delete the Cluster, and create it again"
             } else {

@@ -156,7 +156,7 @@ impl Survey {
     }
 
     async fn read_cloud(&mut self, server: Arc<dyn Server>) {
-        let failures = match keelwright_provider_openstack::census(server).await {
+        let failures = match keelwright_provider_openstack::list_marked_resources(server).await {
             Ok(found) => {
                 self.marked = found.marked;
                 found.failures.into_iter().collect()

@@ -9,11 +9,11 @@ use keelwright_api::annotations;
 use keelwright_api::cluster::Machine;
 use serde_json::{Value, json};
 
-use crate::sandbox::{Author, Draft};
+use crate::sandbox::{Author, LocalWrite};
 use crate::secrets::{is_secret_name, looks_secret};
 use crate::{Action, FieldChange, ObjectChange};
 
-/// What programs note on objects for themselves.
+/// What programs record on objects for themselves.
 const BOOKKEEPING: [&str; 14] = [
     annotations::REVISION,
     annotations::DESIRED_REPLICAS,
@@ -35,31 +35,31 @@ const BOOKKEEPING: [&str; 14] = [
 const ITEM_KEYS: [&str; 4] = ["name", "class", "path", "key"];
 
 /// `None` if there is nothing to show. Machines that come and go are shown as rollouts.
-pub(crate) fn of_draft(draft: &Draft) -> Option<ObjectChange> {
-    let is_turnover = draft.before.is_none() || draft.after.is_none();
-    if draft.author == Author::Part
-        || (draft.author != Author::User && draft.resource.is::<Machine>() && is_turnover)
+pub(crate) fn of_local_write(local_write: &LocalWrite) -> Option<ObjectChange> {
+    let is_turnover = local_write.before.is_none() || local_write.after.is_none();
+    if local_write.author == Author::Part
+        || (local_write.author != Author::User && local_write.resource.is::<Machine>() && is_turnover)
     {
         return None;
     }
-    let (action, fields) = match (&draft.before, &draft.after) {
+    let (action, fields) = match (&local_write.before, &local_write.after) {
         (None, None) => return None,
         (None, Some(_)) => (Action::Create, Vec::new()),
         (Some(_), None) => (Action::Delete, Vec::new()),
-        (Some(_), Some(_)) => match draft.before().zip(draft.after())? {
+        (Some(_), Some(_)) => match local_write.before().zip(local_write.after())? {
             (before, after) if is_deleting(&after) && !is_deleting(&before) => (Action::Delete, Vec::new()),
             (before, after) => {
-                let fields = between(&before, &after, draft.author == Author::User);
+                let fields = between(&before, &after, local_write.author == Author::User);
                 (Action::Change, Some(fields).filter(|fields| !fields.is_empty())?)
             }
         },
     };
     Some(ObjectChange {
         action,
-        api_version: draft.resource.api_version(),
-        kind: draft.resource.kind.to_string(),
-        namespace: draft.key.namespace.clone(),
-        name: draft.key.name.clone(),
+        api_version: local_write.resource.api_version(),
+        kind: local_write.resource.kind.to_string(),
+        namespace: local_write.key.namespace.clone(),
+        name: local_write.key.name.clone(),
         fields,
     })
 }
@@ -80,7 +80,8 @@ pub(crate) fn of_specs(before: &Value, after: &Value) -> Vec<FieldChange> {
 
 /// Owners and finalizers are the controllers' business unless the user wrote the object.
 fn between(before: &Value, after: &Value, is_input: bool) -> Vec<FieldChange> {
-    let (mut found, root) = (Vec::new(), Place::default());
+    let mut found = Vec::new();
+    let root = Place::default();
     let parts = ["labels", "annotations", "finalizers", "ownerReferences"];
     for part in &parts[..if is_input { 4 } else { 2 }] {
         let [old, new] = [before, after].map(|object| {
@@ -111,10 +112,12 @@ struct Place {
 
 impl Place {
     fn member(&self, name: &str) -> Self {
-        let path = match name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-            true if self.path.is_empty() => name.to_owned(),
-            true => format!("{}.{name}", self.path),
-            false => format!("{}[{name}]", self.path),
+        let path = if !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+            format!("{}[{name}]", self.path)
+        } else if self.path.is_empty() {
+            name.to_owned()
+        } else {
+            format!("{}.{name}", self.path)
         };
         Self { path, is_secret: self.is_secret || is_secret_name(name) }
     }
@@ -129,11 +132,13 @@ impl Place {
 }
 
 fn walk(place: &Place, before: Option<&Value>, after: Option<&Value>, found: &mut Vec<FieldChange>) {
-    let (before, after) = (before.filter(|value| !value.is_null()), after.filter(|value| !value.is_null()));
+    let before = before.filter(|value| !value.is_null());
+    let after = after.filter(|value| !value.is_null());
     if before == after {
         return;
     }
-    let (sides, known) = ([before, after], found.len());
+    let sides = [before, after];
+    let known = found.len();
     let present = || sides.into_iter().flatten();
     if present().all(Value::is_object) {
         for name in member_names(sides) {
@@ -165,20 +170,21 @@ fn is_value_of_secret(pair: &Value, member: &str) -> bool {
 fn walk_items(place: &Place, sides: [&[Value]; 2], found: &mut Vec<FieldChange>) {
     let is_unique = |key: &&str| {
         sides.iter().all(|items| {
-            BTreeSet::from_iter(items.iter().filter_map(|item| item[*key].as_str())).len() == items.len()
+            items.iter().filter_map(|item| item[*key].as_str()).collect::<BTreeSet<_>>().len() == items.len()
         })
     };
     // In a secret list, a name may be the secret.
-    let key = ITEM_KEYS.into_iter().find(is_unique).filter(|_| !place.is_secret);
+    let key = if place.is_secret { None } else { ITEM_KEYS.into_iter().find(is_unique) };
     let label = |(index, item): (usize, &Value)| match key.and_then(|key| item[key].as_str()) {
         Some(name) => name.to_owned(),
         None => index.to_string(),
     };
-    let [old_order, new_order] = sides.map(|items| Vec::from_iter(items.iter().enumerate().map(label)));
-    let old = BTreeMap::from_iter(old_order.iter().zip(sides[0]));
-    let new = BTreeMap::from_iter(new_order.iter().zip(sides[1]));
+    let [old_order, new_order] = sides.map(|items| items.iter().enumerate().map(label).collect::<Vec<_>>());
+    let old: BTreeMap<_, _> = old_order.iter().zip(sides[0]).collect();
+    let new: BTreeMap<_, _> = new_order.iter().zip(sides[1]).collect();
     for label in old_order.iter().chain(new_order.iter().filter(|label| !old.contains_key(label))) {
-        let (item, mut fields) = (place.item(label), Vec::new());
+        let item = place.item(label);
+        let mut fields = Vec::new();
         walk(&item, old.get(label).copied(), new.get(label).copied(), &mut fields);
         // The path says it already.
         let repeats_key = |field: &FieldChange| key.is_some_and(|key| field.path == item.member(key).path);
@@ -210,6 +216,6 @@ fn change(place: &Place, before: Option<&Value>, after: Option<&Value>) -> Field
         _ => Action::Change,
     };
     let hidden = place.is_secret || before.into_iter().chain(after).any(looks_secret);
-    let [before, after] = [before, after].map(|value| value.filter(|_| !hidden).cloned());
+    let [before, after] = if hidden { [None, None] } else { [before.cloned(), after.cloned()] };
     FieldChange { action, path: place.path.clone(), before, after, hidden }
 }

@@ -23,7 +23,7 @@ use keelwright_admission::Guard;
 use keelwright_admission::chain::{self, Denial};
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachinePool, MachineSet};
 use keelwright_client::Server;
-use keelwright_engine::rehearsal::Stage;
+use keelwright_engine::preview::SimulatedEngine;
 use keelwright_object::{ApiObject, Object, Resource};
 use keelwright_topology::TopologyController;
 use serde_json::json;
@@ -59,10 +59,10 @@ impl From<keelwright_engine::Error> for Error {
     }
 }
 
-/// What the rehearsals of all clusters share.
-struct Theatre {
+/// What the simulations of all clusters share.
+struct Environment {
     sandbox: Arc<Sandbox>,
-    stage: Stage,
+    engine: SimulatedEngine,
     topology: TopologyController,
     now: Timestamp,
 }
@@ -79,8 +79,10 @@ pub async fn preview(
     }
     let namespaces = reach::namespaces(&*server, &edits).await?;
     let sandbox = Arc::new(Sandbox::new(server, namespaces, now));
-    edits.iter().for_each(|edit| sandbox.edit(edit));
-    let stage = Stage::new(sandbox.clone(), now);
+    for edit in edits.iter() {
+        sandbox.edit(edit);
+    }
+    let engine = SimulatedEngine::new(sandbox.clone(), now);
     for resource in [
         Resource::of::<Cluster>(),
         Resource::of::<Machine>(),
@@ -88,24 +90,24 @@ pub async fn preview(
         Resource::of::<MachinePool>(),
         Resource::of::<MachineSet>(),
     ] {
-        stage.preload(&resource);
+        engine.preload(&resource);
     }
-    let theatre = Arc::new(Theatre { sandbox, stage, topology: TopologyController::default(), now });
+    let environment = Arc::new(Environment { sandbox, engine, topology: TopologyController::default(), now });
 
-    let reach = reach::of(&edits, &theatre).await?;
-    let rehearsals = futures::stream::iter(reach.clusters).map(|(key, route)| {
-        let theatre = theatre.clone();
-        tokio::spawn(async move { cluster::rehearse(&theatre, key, route).await })
+    let reach = reach::of(&edits, &environment).await?;
+    let simulations = futures::stream::iter(reach.clusters).map(|(key, route)| {
+        let environment = environment.clone();
+        tokio::spawn(async move { cluster::simulate(&environment, key, route).await })
     });
-    let clusters = rehearsals.buffered(CLUSTERS_AT_ONCE).try_collect().await;
+    let clusters = simulations.buffered(CLUSTERS_AT_ONCE).try_collect().await;
     let clusters = clusters.map_err(|error| Error(error.to_string()))?;
-    theatre.sandbox.check()?;
-    let objects = theatre.sandbox.drafts(None).iter().filter_map(diff::of_draft).collect();
+    environment.sandbox.check()?;
+    let objects = environment.sandbox.local_writes(None).iter().filter_map(diff::of_local_write).collect();
     Ok(Preview::new(objects, clusters, reach.unforeseen))
 }
 
-/// Puts each edit to its guards as they would see it, with the earlier edits stored. A dry run cannot do that.
-/// Fills in the guards' defaults, and returns each refusal with the index of its edit.
+/// Checks each edit with its guards as if the earlier edits were stored, which a dry run cannot do. Fills in
+/// the guards' defaults, and returns each refusal with the index of its edit.
 pub async fn judge_in_turn(
     server: Arc<dyn Server>,
     guards: &[Guard],
@@ -116,7 +118,8 @@ pub async fn judge_in_turn(
     let mut refusals = BTreeMap::new();
     for (index, edit) in edits.iter_mut().enumerate() {
         let resource = edit.after.resource();
-        let (old, mut new) = (edit.before.as_ref().map(|old| json!(old)), json!(edit.after));
+        let old = edit.before.as_ref().map(|old| json!(old));
+        let mut new = json!(edit.after);
         let request = chain::request(old.as_ref(), Some(&new));
         if let Some(defaulted) =
             chain::guard_defaults(guards, &resource, &request, &sandbox).await.map_err(unread)?

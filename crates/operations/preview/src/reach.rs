@@ -13,7 +13,7 @@ use keelwright_object::{ApiObject, Key, Kind, Object, Resource};
 use serde_json::json;
 
 use crate::sandbox::cluster_of;
-use crate::{Edit, Error, Theatre};
+use crate::{Edit, Environment, Error};
 
 #[derive(Default)]
 pub(crate) struct Reach {
@@ -37,10 +37,10 @@ pub(crate) async fn namespaces(
     if edited().any(|object| object.resource.is::<ClusterClass>()) {
         return Ok(None);
     }
-    let own =
-        BTreeSet::from_iter(edited().map(ApiObject::namespace).filter(|namespace| !namespace.is_empty()));
-    let mut clusters =
-        Vec::from_iter(edited().filter(|object| object.resource.is::<Cluster>()).flat_map(Object::parse));
+    let own: BTreeSet<_> =
+        edited().map(ApiObject::namespace).filter(|namespace| !namespace.is_empty()).collect();
+    let mut clusters: Vec<_> =
+        edited().filter(|object| object.resource.is::<Cluster>()).flat_map(Object::parse).collect();
     for namespace in &own {
         if edited().any(|object| is_template(object) && object.namespace() == *namespace) {
             let classes: Vec<ClusterClass> = stored(server, namespace).await?;
@@ -84,21 +84,25 @@ fn unlisted<K: Kind>(error: ServerError) -> Error {
 }
 
 /// Also files each edit that only one cluster uses under that cluster.
-pub(crate) async fn of(edits: &[Edit], Theatre { stage, sandbox, .. }: &Theatre) -> Result<Reach, Error> {
+pub(crate) async fn of(
+    edits: &[Edit],
+    Environment { engine, sandbox, .. }: &Environment,
+) -> Result<Reach, Error> {
     let edited = || edits.iter().map(|edit| &edit.after);
-    let clusters: Vec<Cluster> = stage.all().await?;
+    let clusters: Vec<Cluster> = engine.all().await?;
     let mut users = Users::default();
     for cluster in &clusters {
         let references = cluster.spec.infrastructure_ref.iter().chain(&cluster.spec.control_plane_ref);
-        references.for_each(|reference| users.add(reference, cluster.key()));
+        for reference in references {
+            users.add(reference, cluster.key());
+        }
     }
     let mut reach = Reach::default();
-    let mut classes = BTreeSet::from_iter(
-        edited().filter(|object| object.resource.is::<ClusterClass>()).map(ApiObject::key),
-    );
+    let mut classes: BTreeSet<_> =
+        edited().filter(|object| object.resource.is::<ClusterClass>()).map(ApiObject::key).collect();
     let mut shared = BTreeSet::new();
     if edited().any(is_template) {
-        for class in stage.all::<ClusterClass>().await? {
+        for class in engine.all::<ClusterClass>().await? {
             for (template, reference) in
                 edited().filter_map(|object| Some((object, reference_in(&class, object)?)))
             {
@@ -109,7 +113,7 @@ pub(crate) async fn of(edits: &[Edit], Theatre { stage, sandbox, .. }: &Theatre)
         }
     }
     if edited().any(|object| is_template(object) && !shared.contains(&(&object.resource, object.key()))) {
-        users.add_machine_owners(stage.all().await?, stage.all().await?, stage.all().await?);
+        users.add_machine_owners(engine.all().await?, engine.all().await?, engine.all().await?);
     }
 
     for cluster in &clusters {
@@ -143,7 +147,8 @@ pub(crate) fn reference_in<'a>(class: &'a ClusterClass, object: &Object) -> Opti
 
 /// Only storing an object of another provider's kind has it converted.
 fn other_version(class: &ClusterClass, reference: &ClassTemplateRef, template: &Object) -> Option<String> {
-    let (given, named) = (template.resource.api_version(), &reference.api_version);
+    let given = template.resource.api_version();
+    let named = &reference.api_version;
     let is_ours = keelwright_conversion::stored_version(named, &template.resource.kind).is_some();
     (given != *named && !is_ours).then(|| {
         format!(
@@ -183,7 +188,9 @@ impl Users {
         deployments
             .iter()
             .for_each(|one| add(one.namespace(), &one.spec.cluster_name, &one.spec.template.spec));
-        sets.iter().for_each(|one| add(one.namespace(), &one.spec.cluster_name, &one.spec.template.spec));
+        for one in sets.iter() {
+            add(one.namespace(), &one.spec.cluster_name, &one.spec.template.spec);
+        }
     }
 
     fn of(&self, object: &impl ApiObject) -> BTreeSet<Key> {

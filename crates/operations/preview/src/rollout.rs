@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use keelwright_api::meta::ContractRef;
-use keelwright_engine::rehearsal::{Departure, Forecast};
+use keelwright_engine::preview::{DeletedMachine, Forecast};
 use keelwright_object::{Key, Resource};
 use serde::Deserialize;
 use serde_json::Value;
@@ -22,8 +22,8 @@ const REFERENCES: [&str; 3] = [
 #[derive(Default)]
 pub(crate) struct Turnover {
     was_under_way: bool,
-    departures: Vec<Departure>,
-    arrivals: BTreeSet<String>,
+    deleted_machines: Vec<DeletedMachine>,
+    created_machines: BTreeSet<String>,
 }
 
 impl Turnover {
@@ -32,14 +32,15 @@ impl Turnover {
     }
 
     pub(crate) fn add(&mut self, forecast: &mut Forecast) {
-        self.departures.append(&mut forecast.departures);
-        self.arrivals.extend(forecast.arrivals.drain(..));
+        self.deleted_machines.append(&mut forecast.deleted_machines);
+        self.created_machines.extend(forecast.created_machines.drain(..));
     }
 
     /// `None` if no Machine comes or goes, and no template is exchanged.
     pub(crate) fn report(self, resource: &Resource, key: &Key, sandbox: &Sandbox) -> Option<Rollout> {
-        let (before, after) =
-            sandbox.draft(resource, key).map_or((None, None), |draft| (draft.before(), draft.after()));
+        let (before, after) = sandbox
+            .local_write(resource, key)
+            .map_or((None, None), |local_write| (local_write.before(), local_write.after()));
         let surplus_field =
             if before.is_some() && after.is_none() { "metadata.deletionTimestamp" } else { "spec.replicas" };
         let templates = before.zip(after).map_or(Vec::new(), |(before, after)| {
@@ -61,14 +62,18 @@ impl Turnover {
         })
     }
 
-    /// No new Machine stands for a certain old one. So the last outdated Machines to go count as replaced, as
-    /// many as there are successors.
+    /// New Machines are not paired with old ones. So of the outdated Machines, the last to go count as
+    /// replaced, one for each new Machine.
     fn tally(self, surplus_field: &str) -> (Vec<MachineChange>, usize, usize) {
-        let (interim, present): (Vec<_>, Vec<_>) =
-            self.departures.into_iter().partition(|departure| self.arrivals.contains(&departure.machine));
-        let mut successors = self.arrivals.len().saturating_sub(interim.len());
-        let mut machines =
-            Vec::from_iter(present.into_iter().rev().map(|Departure { machine, mut fields }| {
+        let (interim, present): (Vec<_>, Vec<_>) = self
+            .deleted_machines
+            .into_iter()
+            .partition(|deleted| self.created_machines.contains(&deleted.machine));
+        let mut successors = self.created_machines.len().saturating_sub(interim.len());
+        let mut machines: Vec<_> = present
+            .into_iter()
+            .rev()
+            .map(|DeletedMachine { machine, mut fields }| {
                 let action =
                     if successors > 0 && !fields.is_empty() { Action::Replace } else { Action::Delete };
                 successors -= usize::from(action == Action::Replace);
@@ -76,7 +81,8 @@ impl Turnover {
                     fields.push(surplus_field.to_owned());
                 }
                 MachineChange { action, name: machine, because: fields }
-            }));
+            })
+            .collect();
         machines.reverse();
         (machines, successors, interim.len())
     }
@@ -112,14 +118,14 @@ mod tests {
     use super::*;
 
     /// Machines whose name ends in `!` are outdated.
-    fn tally(departures: &[&str], arrivals: &[&str]) -> (Vec<String>, usize, usize) {
-        let departure = |name: &&str| Departure {
+    fn tally(deleted_machines: &[&str], created_machines: &[&str]) -> (Vec<String>, usize, usize) {
+        let deleted = |name: &&str| DeletedMachine {
             machine: name.trim_end_matches('!').into(),
-            fields: Vec::from_iter(name.ends_with('!').then(|| "version".into())),
+            fields: name.ends_with('!').then(|| "version".into()).into_iter().collect(),
         };
         let turnover = Turnover {
-            departures: departures.iter().map(departure).collect(),
-            arrivals: arrivals.iter().map(ToString::to_string).collect(),
+            deleted_machines: deleted_machines.iter().map(deleted).collect(),
+            created_machines: created_machines.iter().map(ToString::to_string).collect(),
             ..Turnover::default()
         };
         let (machines, created, interim) = turnover.tally("replicas");

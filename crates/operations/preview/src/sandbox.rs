@@ -7,12 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use keelwright_api::labels;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use keelwright_api::cluster::Cluster;
 use keelwright_client::{Server, ServerError};
+use keelwright_contract::membership::cluster_named_by;
 use keelwright_conversion::{as_stored, respell};
-use keelwright_engine::rehearsal::Fate;
+use keelwright_engine::preview::{Change, placeholder_uid};
 use keelwright_object::{ApiObject, Key, Resource};
 use parking_lot::Mutex;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::admission::DryRuns;
@@ -38,8 +41,8 @@ struct State {
     /// As the real server answered, by API version.
     stored: BTreeMap<Id, BTreeMap<String, Arc<str>>>,
     listed: BTreeSet<Resource>,
-    drafts: BTreeMap<Id, Draft>,
-    /// The drafts of each cluster, in the order of their first write.
+    local_writes: BTreeMap<Id, LocalWrite>,
+    /// The local writes of each cluster, in the order of their first write.
     by_cluster: BTreeMap<Key, Vec<Id>>,
     writes: u64,
     failure: Option<Error>,
@@ -61,7 +64,7 @@ impl Id {
 
 /// An object that was written here.
 #[derive(Clone)]
-pub(crate) struct Draft {
+pub(crate) struct LocalWrite {
     pub(crate) resource: Resource,
     pub(crate) key: Key,
     pub(crate) before: Option<Arc<str>>,
@@ -79,7 +82,7 @@ pub(crate) enum Author {
     Part,
 }
 
-impl Draft {
+impl LocalWrite {
     pub(crate) fn before(&self) -> Option<Value> {
         self.before.as_deref().map(parse)
     }
@@ -102,14 +105,8 @@ fn key_of(object: &Value) -> Key {
 /// The Cluster that an object is, or says that it belongs to.
 pub(crate) fn cluster_of(resource: &Resource, object: &Value) -> Option<Key> {
     let Key { namespace, name } = key_of(object);
-    let label = &object["metadata"]["labels"][labels::CLUSTER_NAME];
-    let named = match resource.is::<keelwright_api::cluster::Cluster>() {
-        true => &name,
-        false => [&object["spec"]["clusterName"], label]
-            .into_iter()
-            .filter_map(Value::as_str)
-            .find(|name| !name.is_empty())?,
-    };
+    let metadata = ObjectMeta::deserialize(&object["metadata"]).unwrap_or_default();
+    let named = if resource.is::<Cluster>() { &name } else { cluster_named_by(&metadata, &object["spec"])? };
     (!namespace.is_empty()).then(|| Key::new(&namespace, named))
 }
 
@@ -123,67 +120,75 @@ impl Sandbox {
     }
 
     pub(crate) fn edit(&self, Edit { before, after }: &Edit) {
-        let (resource, key) = (&after.resource, after.key());
+        let resource = &after.resource;
+        let key = after.key();
         let mut json = json!(after);
         if let Some(before) = before {
             self.remember(resource, &json!(before));
         } else {
             // An object of a kind that is not served yet has had no dry run.
-            json["metadata"]["uid"] = format!("rehearsed-{}", key.name).into();
+            json["metadata"]["uid"] = placeholder_uid(&key.name).into();
         }
         self.write(resource, &key, Some(json), Author::User);
     }
 
     /// Takes in what a forecast says of an object.
-    pub(crate) async fn befall(
+    pub(crate) async fn apply_change(
         &self,
         resource: &Resource,
         key: &Key,
-        fate: Fate,
+        change: Change,
         author: Author,
     ) -> Result<(), ServerError> {
-        let after = match fate {
-            Fate::Made(object) => Some(object),
-            Fate::Changed(patch) => self.current(resource, key).await?.map(|mut object| {
+        let after = match change {
+            Change::Created(object) => Some(object),
+            Change::Patched(patch) => self.current(resource, key).await?.map(|mut object| {
                 json_patch::merge(&mut object, &patch);
                 object
             }),
-            Fate::Gone => None,
+            Change::Deleted => None,
         };
         self.write(resource, key, after, author);
         Ok(())
     }
 
-    /// Counts a draft that names no cluster among this one's.
+    /// Counts a local write that names no cluster among this one's.
     pub(crate) fn assign(&self, resource: &Resource, key: &Key, cluster: Key) {
         self.state.lock().assign(Id::of(resource, key), cluster);
     }
 
-    /// The drafts of one cluster, or those of none.
-    pub(crate) fn drafts(&self, cluster: Option<&Key>) -> Vec<Draft> {
+    /// The local writes of one cluster, or those of none.
+    pub(crate) fn local_writes(&self, cluster: Option<&Key>) -> Vec<LocalWrite> {
         let state = self.state.lock();
         let Some(cluster) = cluster else {
-            return state.drafts.values().filter(|draft| !draft.has_cluster).cloned().collect();
+            return state
+                .local_writes
+                .values()
+                .filter(|local_write| !local_write.has_cluster)
+                .cloned()
+                .collect();
         };
         state
             .by_cluster
             .get(cluster)
             .into_iter()
             .flatten()
-            .filter_map(|id| state.drafts.get(id))
+            .filter_map(|id| state.local_writes.get(id))
             .cloned()
             .collect()
     }
 
-    pub(crate) fn draft(&self, resource: &Resource, key: &Key) -> Option<Draft> {
-        self.state.lock().drafts.get(&Id::of(resource, key)).cloned()
+    pub(crate) fn local_write(&self, resource: &Resource, key: &Key) -> Option<LocalWrite> {
+        self.state.lock().local_writes.get(&Id::of(resource, key)).cloned()
     }
 
-    /// Each of a cluster's drafts whose kind has been listed at another API version, once for every listed version.
-    pub(crate) fn drafts_at_several_versions(&self, cluster: &Key) -> Vec<(Resource, Key)> {
-        let (drafts, mut found) = (self.drafts(Some(cluster)), Vec::new());
+    /// Each of a cluster's local writes whose kind has been listed at another API version, once for every
+    /// listed version.
+    pub(crate) fn writes_at_several_versions(&self, cluster: &Key) -> Vec<(Resource, Key)> {
+        let local_writes = self.local_writes(Some(cluster));
+        let mut found = Vec::new();
         let state = self.state.lock();
-        for Draft { resource, key, .. } in drafts {
+        for LocalWrite { resource, key, .. } in local_writes {
             let versions = state
                 .listed
                 .iter()
@@ -197,10 +202,16 @@ impl Sandbox {
 
     /// The last that is known of an object, even if it was deleted here. `version` is a preference.
     pub(crate) fn last_known(&self, group: &str, kind: &str, key: Key, version: &str) -> Option<Value> {
-        let (id, state) = (Id { group: group.into(), kind: kind.into(), key }, self.state.lock());
+        let id = Id { group: group.into(), kind: kind.into(), key };
+        let state = self.state.lock();
         let stored =
             state.stored.get(&id).and_then(|versions| versions.get(version).or(versions.values().next()));
-        let text = state.drafts.get(&id).and_then(|draft| draft.after.as_ref()).or(stored).cloned();
+        let text = state
+            .local_writes
+            .get(&id)
+            .and_then(|local_write| local_write.after.as_ref())
+            .or(stored)
+            .cloned();
         drop(state);
         text.as_deref().map(parse)
     }
@@ -215,7 +226,7 @@ impl Sandbox {
         error
     }
 
-    /// Only our own kinds can be converted here, so a draft of any other has one shape at all API versions.
+    /// Only our own kinds can be converted here, so a local write of any other has one shape at all API versions.
     async fn current(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, ServerError> {
         let Some(stored) = versions::stored(resource) else { return self.unconverted(resource, key).await };
         Ok(self.unconverted(&stored, key).await?.map(|object| respell(object, &resource.api_version())))
@@ -223,10 +234,11 @@ impl Sandbox {
 
     async fn unconverted(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, ServerError> {
         let known = {
-            let (id, state) = (Id::of(resource, key), self.state.lock());
+            let id = Id::of(resource, key);
+            let state = self.state.lock();
             let stored = state.stored.get(&id).and_then(|versions| versions.get(&*resource.version));
-            match state.drafts.get(&id) {
-                Some(draft) => Some(draft.after.clone()),
+            match state.local_writes.get(&id) {
+                Some(local_write) => Some(local_write.after.clone()),
                 None => (stored.is_some() || state.listed.contains(resource)).then(|| stored.cloned()),
             }
         };
@@ -239,7 +251,8 @@ impl Sandbox {
     }
 
     fn remember(&self, resource: &Resource, object: &Value) {
-        let (id, text) = (Id::of(resource, &key_of(object)), object.to_string().into());
+        let id = Id::of(resource, &key_of(object));
+        let text = object.to_string().into();
         self.state.lock().stored.entry(id).or_default().entry(resource.version.to_string()).or_insert(text);
     }
 
@@ -263,11 +276,12 @@ impl Sandbox {
         after
             .iter_mut()
             .for_each(|object| object["metadata"]["resourceVersion"] = version.to_string().into());
-        let (id, text) = (Id::of(resource, key), after.as_ref().map(|object| object.to_string().into()));
+        let id = Id::of(resource, key);
+        let text = after.as_ref().map(|object| object.to_string().into());
 
         let mut state = self.state.lock();
         let before = state.stored.get(&id).and_then(|versions| versions.get(&*resource.version)).cloned();
-        let first = || Draft {
+        let first = || LocalWrite {
             resource: resource.clone(),
             key: key.clone(),
             before: before.clone(),
@@ -275,15 +289,17 @@ impl Sandbox {
             author,
             has_cluster: false,
         };
-        let draft = state.drafts.entry(id.clone()).or_insert_with(first);
-        draft.after = text;
-        if !draft.has_cluster {
+        let local_write = state.local_writes.entry(id.clone()).or_insert_with(first);
+        local_write.after = text;
+        if !local_write.has_cluster {
             drop(state);
             let cluster = match &after {
                 Some(object) => cluster_of(resource, object),
                 None => before.and_then(|text| cluster_of(resource, &parse(&text))),
             };
-            cluster.into_iter().for_each(|cluster| self.state.lock().assign(id.clone(), cluster));
+            if let Some(cluster) = cluster {
+                self.state.lock().assign(id, cluster);
+            }
         }
         after
     }
@@ -291,9 +307,15 @@ impl Sandbox {
 
 impl State {
     fn assign(&mut self, id: Id, cluster: Key) {
-        if let Some(draft) = self.drafts.get_mut(&id).filter(|draft| !draft.has_cluster) {
-            draft.has_cluster = true;
+        if let Some(local_write) =
+            self.local_writes.get_mut(&id).filter(|local_write| !local_write.has_cluster)
+        {
+            local_write.has_cluster = true;
             self.by_cluster.entry(cluster).or_default().push(id);
         }
     }
+}
+
+fn refused(code: u16, message: String) -> ServerError {
+    ServerError::Refused { code, message }
 }

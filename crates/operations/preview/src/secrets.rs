@@ -101,12 +101,16 @@ impl SecretValues {
         of_objects
             .chain(templates.flat_map(|template| &mut template.fields))
             .for_each(|field| self.hide_field(field));
-        preview.waiting.iter_mut().for_each(|blocker| self.blank(&mut blocker.message));
+        for blocker in &mut preview.waiting {
+            self.blank(&mut blocker.message);
+        }
     }
 
     fn hide_field(&self, field: &mut FieldChange) {
         if field.before.iter().chain(&field.after).any(|value| self.occur_in(value)) {
-            (field.before, field.after, field.hidden) = (None, None, true);
+            field.before = None;
+            field.after = None;
+            field.hidden = true;
         }
         // Only the names of list items and unusual keys come from values.
         if let Some(start) = field.path.find('[') {
@@ -129,7 +133,9 @@ impl SecretValues {
     }
 
     fn blank(&self, text: &mut String) {
-        self.0.iter().for_each(|secret| *text = text.replace(secret, HIDDEN));
+        for secret in &self.0 {
+            *text = text.replace(secret, HIDDEN);
+        }
     }
 }
 

@@ -10,16 +10,16 @@ use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use keelwright_api::cluster::{Cluster, ClusterClass};
 use keelwright_client::Server;
-use keelwright_engine::rehearsal::{Cue, Stage};
+use keelwright_engine::preview::{SimulatedEngine, SimulatedReconcile};
 use keelwright_object::{ApiObject, Key, Object};
 use keelwright_topology::{TopologyController, needs_correction};
 
 use crate::reach::{is_template, reference_in, stored, stored_anywhere};
 use crate::sandbox::Sandbox;
-use crate::{Blocker, CLUSTERS_AT_ONCE, Error, Theatre, cluster, diff};
+use crate::{Blocker, CLUSTERS_AT_ONCE, Environment, Error, cluster, diff};
 
 /// One records the names, one writes, and one finds nothing more. A few are to spare.
-const MOST_PASSES: usize = 6;
+const MOST_RECONCILES: usize = 6;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum TopologyState {
@@ -68,28 +68,34 @@ pub async fn topology_states(
     // One request for each kind is quicker than one for each of many namespaces.
     let namespaces = (namespaces.len() <= CLUSTERS_AT_ONCE).then_some(namespaces);
     let sandbox = Arc::new(Sandbox::new(server, namespaces, now).without_lag());
-    let stage = Stage::new(sandbox.clone(), now);
-    let theatre = &Theatre { sandbox, stage, topology: TopologyController::default(), now };
+    let engine = SimulatedEngine::new(sandbox.clone(), now);
+    let environment = &Environment { sandbox, engine, topology: TopologyController::default(), now };
     let states = futures::stream::iter(clusters)
-        .map(|key| async move { Ok((key.clone(), state(theatre, key).await?)) });
+        .map(|key| async move { Ok((key.clone(), state(environment, key).await?)) });
     let states = states.buffered(CLUSTERS_AT_ONCE).try_collect().await;
-    theatre.sandbox.check().and(states)
+    environment.sandbox.check().and(states)
 }
 
-async fn state(theatre: &Theatre, key: &Key) -> Result<TopologyState, Error> {
-    let reported = match report(theatre, key).await? {
+async fn state(environment: &Environment, key: &Key) -> Result<TopologyState, Error> {
+    let reported = match report(environment, key).await? {
         Ok(blocker) => blocker,
         Err(why) => return Ok(TopologyState::Suspended(why)),
     };
-    let mut cue = Cue::new(key.clone());
-    for _ in 0..MOST_PASSES {
-        if !cluster::follow_topology(theatre, key, &mut cue).await? {
+    let mut simulated = SimulatedReconcile::new(key.clone());
+    for _ in 0..MOST_RECONCILES {
+        if !cluster::follow_topology(environment, key, &mut simulated).await? {
             break;
         }
     }
-    let has_writes = || theatre.sandbox.drafts(Some(key)).iter().any(|draft| diff::of_draft(draft).is_some());
+    let has_writes = || {
+        environment
+            .sandbox
+            .local_writes(Some(key))
+            .iter()
+            .any(|local_write| diff::of_local_write(local_write).is_some())
+    };
     // Either may have seen half of a change, so only a blocker that both have met counts.
-    Ok(match (reported, report(theatre, key).await?.unwrap_or_default()) {
+    Ok(match (reported, report(environment, key).await?.unwrap_or_default()) {
         (Some(_), Some(blocker)) => TopologyState::Blocked(blocker),
         (None, None) if !has_writes() => TopologyState::Applied,
         _ => TopologyState::Behind,
@@ -97,8 +103,8 @@ async fn state(theatre: &Theatre, key: &Key) -> Result<TopologyState, Error> {
 }
 
 /// What the Cluster's condition asks the user to correct. The inner error says why no controller works on it.
-async fn report(theatre: &Theatre, key: &Key) -> Result<Result<Option<Blocker>, String>, Error> {
-    let reading = theatre.stage.read(|view| async move {
+async fn report(environment: &Environment, key: &Key) -> Result<Result<Option<Blocker>, String>, Error> {
+    let reading = environment.engine.read(|view| async move {
         let cluster = view.get::<Cluster>(&key.namespace, &key.name).await?;
         let Some(cluster) = cluster.filter(|cluster| !cluster.is_deleting()) else {
             return Ok(Err("It is being deleted".to_owned()));

@@ -1,4 +1,4 @@
-//! Our own kinds are rehearsed in their stored versions, in whichever a manifest or a class names them.
+//! Our own kinds are previewed in their stored versions, in whichever a manifest or a class names them.
 
 use keelwright_object::{Object, Resource};
 use serde_json::json;

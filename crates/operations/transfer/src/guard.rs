@@ -19,8 +19,8 @@ pub fn guards() -> Vec<Guard> {
     let held =
         [Resource::of::<Cluster>(), Resource::of::<ClusterClass>()].into_iter().chain(kinds::our_pools());
     let superseded = Guard::new(Resource::of::<Cluster>(), |_, _| Vec::new(), keeps_finalizer);
-    held.map(|kind| Guard::new(kind, reads, judge).heeding(HELD_BY))
-        .chain([superseded.heeding(SUPERSEDED)])
+    held.map(|kind| Guard::new(kind, reads, judge).on_any_update_with(HELD_BY))
+        .chain([superseded.on_any_update_with(SUPERSEDED)])
         .collect()
 }
 

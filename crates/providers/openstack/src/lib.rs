@@ -32,7 +32,7 @@ use keelwright_engine::Engine;
 
 use self::client::Clouds;
 use self::connected::Connected;
-pub use self::marked::{MarkedResources, list_marked_resources, list_marked_resources as census};
+pub use self::marked::{MarkedResources, list_marked_resources};
 
 /// Adds the controllers of the OpenStack kinds. They share their tokens and connections.
 pub fn register(engine: &mut Engine) {

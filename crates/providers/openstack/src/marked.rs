@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use keelwright_api::openstack::{IdentityRef, OpenStackCluster, OpenStackFloatingIPPool, OpenStackServer};
 use keelwright_client::Server;
 use keelwright_engine::Error;
-use keelwright_engine::rehearsal::Stage;
+use keelwright_engine::preview::SimulatedEngine;
 use keelwright_object::{ApiObject, Kind};
 
 use crate::access::{Access, has_connected};
@@ -27,7 +27,7 @@ pub struct MarkedResources {
 /// Only reads. It uses no credentials but those that our controllers have used.
 pub async fn list_marked_resources(server: Arc<dyn Server>) -> Result<MarkedResources, Error> {
     let mut scanner = Scanner {
-        stage: Stage::new(server, Timestamp::now()),
+        engine: SimulatedEngine::new(server, Timestamp::now()),
         clouds: Clouds::default(),
         scanned: BTreeSet::new(),
         found: MarkedResources::default(),
@@ -39,7 +39,7 @@ pub async fn list_marked_resources(server: Arc<dyn Server>) -> Result<MarkedReso
 }
 
 struct Scanner {
-    stage: Stage,
+    engine: SimulatedEngine,
     clouds: Clouds,
     /// Projects, each with its region.
     scanned: BTreeSet<String>,
@@ -48,9 +48,9 @@ struct Scanner {
 
 impl Scanner {
     async fn scan<K: Kind>(&mut self, credentials: fn(&K) -> &IdentityRef) -> Result<(), Error> {
-        for object in self.stage.all::<K>().await?.iter().filter(|object| has_connected(*object)) {
+        for object in self.engine.all::<K>().await?.iter().filter(|object| has_connected(*object)) {
             let clouds = &self.clouds;
-            let access = self.stage.read(|view| async move {
+            let access = self.engine.read(|view| async move {
                 Access::observe(object, credentials(object), clouds, &view).await
             });
             let outcome = match access.await {

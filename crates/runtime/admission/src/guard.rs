@@ -42,7 +42,7 @@ impl Guard {
 
     /// Also judges each update of a stored object with this annotation, whatever the update changes.
     #[must_use]
-    pub fn heeding(self, annotation: &'static str) -> Self {
+    pub fn on_any_update_with(self, annotation: &'static str) -> Self {
         Self { trigger_annotation: Some(annotation), ..self }
     }
 

@@ -46,7 +46,7 @@ pub trait Controller: Send + Sync + 'static {
     const SECONDARY_CONDITION: Option<&'static str> = None;
 
     /// The least time between two reconciles of one object, so that one write covers many changes.
-    const PACE: Duration = Duration::ZERO;
+    const MIN_INTERVAL: Duration = Duration::ZERO;
 
     /// True only for the [`Recorder`](crate::manager::Recorder), which must also work on a Cluster that is being
     /// deleted or that it has stopped.

@@ -11,8 +11,8 @@
 //! | Basics | `clock`, `error`, `locks`, `wake`, `shard`, `wait`, `reasons`, `conditions`, `state` |
 //! | Plans, as plain data | `write`, `context`, `plan`, `restore`, `propagation`, `adoption` |
 //! | Caches and connections | `store`, `workload`, `events`, `shared` |
-//! | What a controller uses | `view`, `effects`, `controller`, `kubeconfig` |
-//! | Running controllers | `manager`, `reconcile`, `queue`, `engine`, `leader` |
+//! | What a controller uses | `view`, `effects`, `controller`, `kubeconfig`, `machine_parts` |
+//! | Running controllers | `manager`, `reconcile`, `queue`, `engine`, `leader`, `preview` |
 //!
 //! Start with `controller.rs` and `plan.rs`, and then follow one reconcile through `reconcile.rs`.
 
@@ -30,13 +30,14 @@ mod fake_server;
 pub mod kubeconfig;
 mod leader;
 mod locks;
+pub mod machine_parts;
 pub mod manager;
 mod plan;
+pub mod preview;
 mod propagation;
 mod queue;
 pub mod reasons;
 mod reconcile;
-pub mod rehearsal;
 pub mod restore;
 mod shard;
 mod shared;
@@ -57,7 +58,6 @@ pub use controller::Controller;
 pub use effects::Effects;
 pub use engine::Engine;
 pub use error::Error;
-pub use keelwright_api::condition_types::PAUSED;
 pub use leader::Candidate;
 pub use plan::Plan;
 pub use propagation::inherit;

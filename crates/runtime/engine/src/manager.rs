@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use self::record::{Record, Verdict};
 pub use self::recorder::Recorder;
 use crate::workload::has_answered;
-use crate::{Reason, View, Wait, reasons};
+use crate::{View, Wait, reasons};
 
 /// On a Cluster that manages its workload cluster: its claim, as JSON.
 pub const MANAGER: &str = "keelwright.io/manager";
@@ -24,9 +24,6 @@ pub const MANAGER: &str = "keelwright.io/manager";
 pub const SUPERSEDED: &str = "keelwright.io/superseded";
 /// Set by the user on a Cluster, to make it the manager whatever the record says.
 pub const TAKE_OVER: &str = "keelwright.io/take-over";
-
-/// The reason of a pool that serves a Cluster that was taken over.
-pub const MANAGED_ELSEWHERE: Reason = reasons::MANAGED_ELSEWHERE;
 
 /// The format version of the record and the annotation.
 const FORMAT: u32 = 1;

@@ -165,7 +165,7 @@ impl<K: Kind, A> Plan<K, A> {
 
     /// As [`reserve`](Self::reserve), with a name that a preview can foresee. After a restore of etcd it may be one
     /// that was used before, so no host may be named by it alone.
-    pub fn reserve_foreseeably<E>(
+    pub fn reserve_predictably<E>(
         &mut self,
         name_with: impl FnOnce(&str) -> Result<String, E>,
     ) -> Result<String, E> {
@@ -220,19 +220,6 @@ impl<K: Kind, A> Plan<K, A> {
 
     pub fn clear_state<T>(&mut self, field: &Field<T>) {
         self.state.values.remove(&*field.name);
-    }
-
-    pub fn note(&self, name: &str) -> Option<&str> {
-        self.state.values.get(name).map(String::as_str)
-    }
-
-    /// Remembers a value on the object, before any step and over moves and restores. Never a secret.
-    pub fn set_note(&mut self, name: &str, value: impl Into<String>) {
-        self.state.values.insert(name.to_owned(), value.into());
-    }
-
-    pub fn remove_note(&mut self, name: &str) {
-        self.state.values.remove(name);
     }
 
     /// Names a blocker in the `Waiting` condition. [`Wait`] says how to word it.

@@ -40,7 +40,7 @@ pub(crate) async fn run<C: Controller>(controller: Arc<C>, shared: Shared) {
     let table = shared.store.table(&resource, &Store::usual_scope(&resource));
     table.listen(sender.clone());
 
-    let mut queue = Queue { pace: C::PACE, ..Queue::default() };
+    let mut queue = Queue { pace: C::MIN_INTERVAL, ..Queue::default() };
     let mut running = JoinSet::new();
     let permits = Arc::new(Semaphore::new(MOST_CONCURRENT_RECONCILES));
     let mut swept = Instant::now();

@@ -184,6 +184,7 @@ async fn decide<C: Controller>(
     unconfirmed.check_reads(view).await?;
     context.now = shared.clock.now();
     let mut plan = Box::new(C::plan(&stored, &observed, &context));
+    debug_assert!(plan.state.changes_only(&State::of(&stored), C::STATE), "a field is missing from STATE");
     if shared.reaches_workloads
         && let Some(why) = gate::superseded::<C>(&plan, &context, view).await
     {

@@ -86,6 +86,12 @@ impl State {
         }
     }
 
+    /// Whether each value that differs from `before` belongs to one of the fields.
+    pub(crate) fn changes_only(&self, before: &Self, fields: &[&dyn Declared]) -> bool {
+        let mut changed = self.values.iter().filter(|(name, text)| before.values.get(*name) != Some(text));
+        changed.all(|(name, _)| fields.iter().any(|field| field.covers(name)))
+    }
+
     pub(crate) fn store(&self, object: &mut impl ApiObject) {
         object.set_annotation(STATE_ANNOTATION, serde_json::to_string(self).unwrap_or_default());
     }
@@ -114,17 +120,6 @@ fn binding(object: &impl ApiObject) -> String {
 /// The [identity](crate::Context::identity) of any object.
 pub fn identity(object: &impl ApiObject) -> String {
     State::of(object).identity
-}
-
-/// A value that the object's planner stored with [`Plan::set_note`](crate::Plan::set_note).
-pub fn note(object: &impl ApiObject, name: &str) -> Option<String> {
-    State::of(object).values.remove(name)
-}
-
-/// Each [`note`] whose name starts with `prefix`, by the rest of its name.
-pub fn notes_under(object: &impl ApiObject, prefix: &str) -> BTreeMap<String, String> {
-    let values = State::of(object).values.into_iter();
-    values.filter_map(|(name, value)| Some((name.strip_prefix(prefix)?.to_owned(), value))).collect()
 }
 
 /// The names that the object's planner took with [`Plan::reserve`](crate::Plan::reserve) and has neither seen

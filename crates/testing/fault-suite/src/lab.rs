@@ -107,13 +107,13 @@ impl Lab {
 
     /// The workload cluster of a DevCluster.
     pub fn workload(&self, name: &str) -> Result<SimulatedCluster> {
-        let site = self.world.sites().into_iter().find(|site| site.key.name == name);
-        Ok(site.with_context(|| format!("no simulated cluster {name} is running"))?.cluster)
+        let simulation = self.world.simulations().into_iter().find(|simulation| simulation.key.name == name);
+        Ok(simulation.with_context(|| format!("no simulated cluster {name} is running"))?.cluster)
     }
 
     /// The machines that the infrastructure runs, whatever the management cluster says.
     pub fn hosts(&self) -> Vec<Host> {
-        self.world.sites().iter().flat_map(|site| site.cluster.hosts()).collect()
+        self.world.simulations().iter().flat_map(|simulation| simulation.cluster.hosts()).collect()
     }
 
     /// Each object that reports a blocker, with its reason and message.

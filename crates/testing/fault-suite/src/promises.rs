@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::{Cluster, Machine};
+use keelwright_api::condition_types::PAUSED;
 use keelwright_api::dev::DevMachine;
 use keelwright_contract::secrets::Purpose;
-use keelwright_engine::{Context, PAUSED};
+use keelwright_engine::Context;
 use keelwright_object::{ApiObject, Key, Object, Resource};
-use keelwright_provider_dev::in_memory::Site;
+use keelwright_provider_dev::in_memory::Simulation;
 use serde_json::Value;
 
 use crate::Lab;
@@ -40,7 +41,7 @@ pub(crate) struct Auditor {
     created: BTreeSet<Key>,
     deleted: BTreeSet<Key>,
     hosts: BTreeSet<String>,
-    /// The sites whose Cluster was seen deleting. A move's copy of it is not, until after the commit.
+    /// The simulations whose Cluster was seen deleting. A move's copy of it is not, until after the commit.
     doomed: BTreeSet<String>,
     key_pairs: BTreeMap<String, Value>,
     holders: Holders,
@@ -193,7 +194,7 @@ fn stored_identity(lab: &Lab, name: &str) -> Option<String> {
 }
 
 fn quorum_holds(lab: &Lab, doomed: &mut BTreeSet<String>) -> Result<()> {
-    for Site { key, cluster, identity, .. } in lab.world.sites() {
+    for Simulation { key, cluster, identity, .. } in lab.world.simulations() {
         let members = cluster.etcd_members();
         let alive = members.iter().filter(|member| member.is_alive).count();
         let mut is_wanted = || {

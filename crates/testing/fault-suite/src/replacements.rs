@@ -104,8 +104,8 @@ fn budgets_hold(lab: &Lab, host: &str) -> Result<()> {
     if has_limit || is_going(lab, machine) {
         return Ok(());
     }
-    for site in lab.world.sites() {
-        let objects = |resource| Value::from(site.cluster.api().objects(&resource));
+    for simulation in lab.world.simulations() {
+        let objects = |resource| Value::from(simulation.cluster.api().objects(&resource));
         let budgets: Vec<PodDisruptionBudget> =
             serde_json::from_value(objects(Resource::of::<PodDisruptionBudget>()))?;
         let pods: Vec<Pod> = serde_json::from_value(objects(Resource::of::<Pod>()))?;

@@ -87,14 +87,15 @@ impl Failure {
 
 fn in_each_cluster(change: impl Fn(&SimulatedCluster) + Send + Sync + 'static) -> Check {
     Arc::new(move |lab| {
-        lab.world.sites().iter().for_each(|site| change(&site.cluster));
+        lab.world.simulations().iter().for_each(|simulation| change(&simulation.cluster));
         Ok(())
     })
 }
 
 /// A machine that is broken in another way stays as it is.
 fn slow_down(lab: &Lab) -> Result<()> {
-    let members = lab.world.sites().into_iter().flat_map(|site| site.cluster.etcd_members());
+    let members =
+        lab.world.simulations().into_iter().flat_map(|simulation| simulation.cluster.etcd_members());
     let mut machines = members.filter_map(|member| lab.get::<DevMachine>(&member.name).ok());
     let sound = machines.find(|machine| machine.annotation(SIMULATE).is_none());
     sound.map_or(Ok(()), |machine| lab.annotate::<DevMachine>(machine.name(), SIMULATE, SLOW))

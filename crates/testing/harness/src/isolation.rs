@@ -38,6 +38,7 @@ pub fn again(launcher: Run, arguments: impl IntoIterator<Item: AsRef<OsStr>>) ->
 
 /// Runs the calling test [`again`], and asserts that it passes there.
 pub fn repeat_test(launcher: Run) {
-    let report = again(launcher, ["--include-ignored", "--exact", std::thread::current().name().unwrap()]).ok();
+    let report =
+        again(launcher, ["--include-ignored", "--exact", std::thread::current().name().unwrap()]).ok();
     assert!(report.contains("1 passed"), "{report}");
 }

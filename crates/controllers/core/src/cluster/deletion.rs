@@ -2,7 +2,6 @@
 //!
 //! Members are found by the Cluster's name, so one that has lost its owners still goes.
 
-use crate::reasons;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use keelwright_api::annotations::{DELETION_PROTECTION, KCP_CLEANUP_HOOK};
@@ -14,8 +13,8 @@ use keelwright_engine::{Context, Wait};
 use keelwright_object::ApiObject;
 
 use super::{ClusterPlan, Observed};
-use crate::latecomers;
-use crate::waiting::{because, conclude_deletion};
+use crate::waiting::conclude_deletion;
+use crate::{reasons, restore};
 
 /// Returns the `Deleting` condition.
 pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed, context: &Context) -> Condition {
@@ -31,16 +30,17 @@ fn advance(plan: &mut ClusterPlan, observed: &Observed, context: &Context) -> Re
         return Err(Wait { reason: reasons::DELETION_PROTECTED, message });
     }
     let parts = observed.infrastructure.iter().chain(&observed.control_plane);
-    latecomers::await_parts(plan, parts, context).map_err(because(reasons::WAITING_FOR_RESTORE))?;
-    delete_workers(plan, observed).map_err(because(reasons::WAITING_FOR_WORKERS_DELETION))?;
-    delete_control_plane(plan, observed).map_err(because(reasons::WAITING_FOR_CONTROL_PLANE_DELETION))?;
-    let infrastructure = observed.infrastructure.as_ref().map_or(Ok(()), |part| part.delete(plan));
-    infrastructure.map_err(because(reasons::WAITING_FOR_INFRASTRUCTURE_DELETION))?;
+    restore::await_parts(plan, parts, context)?;
+    delete_workers(plan, observed)?;
+    delete_control_plane(plan, observed)?;
+    if let Some(part) = &observed.infrastructure {
+        part.delete(plan, reasons::WAITING_FOR_INFRASTRUCTURE_DELETION)?;
+    }
     let cluster = plan.object.clone();
     let generated = observed.remaining_secrets.iter().filter(|secret| is_generated(secret, &cluster));
     match delete_all(plan, generated) {
         Some(left) => {
-            Err(because(reasons::WAITING_FOR_SECRET_DELETION)(format!("{left} must be deleted first")))
+            Err(Wait::new(reasons::WAITING_FOR_SECRET_DELETION, format!("{left} must be deleted first")))
         }
         None => Ok(()),
     }
@@ -61,7 +61,7 @@ fn is_generated(secret: &Secret, cluster: &Cluster) -> bool {
 }
 
 /// Deletes from the top: an owner that is still there would replace what was deleted beneath it.
-fn delete_workers(plan: &mut ClusterPlan, observed: &Observed) -> Result<(), String> {
+fn delete_workers(plan: &mut ClusterPlan, observed: &Observed) -> Result<(), Wait> {
     let Observed { deployments, pools, sets, worker_machines, .. } = observed;
     let is_loose =
         |machine: &&Machine| !has_controller_among(*machine, sets) && !has_controller_among(*machine, pools);
@@ -72,17 +72,27 @@ fn delete_workers(plan: &mut ClusterPlan, observed: &Observed) -> Result<(), Str
         delete_all(plan, worker_machines.iter().filter(is_loose)),
     ];
     let left: Vec<String> = groups.into_iter().flatten().collect();
-    if left.is_empty() { Ok(()) } else { Err(format!("{} must be deleted first", left.join("; "))) }
+    if left.is_empty() {
+        Ok(())
+    } else {
+        Err(Wait::new(
+            reasons::WAITING_FOR_WORKERS_DELETION,
+            format!("{} must be deleted first", left.join("; ")),
+        ))
+    }
 }
 
-fn delete_control_plane(plan: &mut ClusterPlan, observed: &Observed) -> Result<(), String> {
-    observed.control_plane.as_ref().map_or(Ok(()), |part| part.delete(plan))?;
+fn delete_control_plane(plan: &mut ClusterPlan, observed: &Observed) -> Result<(), Wait> {
+    let reason = reasons::WAITING_FOR_CONTROL_PLANE_DELETION;
+    if let Some(part) = &observed.control_plane {
+        part.delete(plan, reason)?;
+    }
     for machine in &observed.control_plane_machines {
         // The control plane that set this hook is gone, and no etcd will be left to tidy.
         plan.update(machine, |machine| machine.remove_annotation(KCP_CLEANUP_HOOK));
     }
     delete_all(plan, &observed.control_plane_machines)
-        .map_or(Ok(()), |left| Err(format!("{left} must be deleted first")))
+        .map_or(Ok(()), |left| Err(Wait::new(reason, format!("{left} must be deleted first"))))
 }
 
 /// Returns the objects' kind and names, if there are any.
@@ -90,8 +100,10 @@ fn delete_all<'a, T: ApiObject + 'a>(
     plan: &mut ClusterPlan,
     objects: impl IntoIterator<Item = &'a T>,
 ) -> Option<String> {
-    let objects = Vec::from_iter(objects);
-    objects.iter().for_each(|object| plan.delete(*object));
+    let objects: Vec<_> = objects.into_iter().collect();
+    for object in objects.iter() {
+        plan.delete(*object);
+    }
     Some(listed(&objects.first()?.resource().kind, objects.iter().map(|object| object.name())))
 }
 

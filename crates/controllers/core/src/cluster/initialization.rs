@@ -1,21 +1,23 @@
 //! Takes over what the infrastructure and control plane providers report.
 
 use keelwright_api::cluster::{Cluster, Machine};
+use keelwright_api::condition_types::{
+    AVAILABLE, CONTROL_PLANE_AVAILABLE, CONTROL_PLANE_INITIALIZED, INFRASTRUCTURE_READY, READY,
+};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::Replicas;
 use keelwright_engine::Context;
+use keelwright_engine::state::Field;
 use keelwright_object::ApiObject;
 use keelwright_pki::KeyAlgorithm;
 
-use super::{CONTROL_PLANE_INITIALIZED, ClusterPlan, Observed, has_standalone_control_plane};
-use crate::machine::has_joined;
-use crate::provider::{INFRASTRUCTURE_READY, Milestone, NEVER_SEEN, Part};
+use super::{ClusterPlan, Observed, has_standalone_control_plane};
+use crate::members::has_joined;
+use crate::provider::{Milestone, NEVER_SEEN, Part};
 
-pub(super) const CONTROL_PLANE_AVAILABLE: &str = "ControlPlaneAvailable";
-
-/// The note that Machines without a control plane have started the cluster. A control plane that is put over
-/// them has no record of that yet, and after a restore it must not start the cluster again.
-const STARTED_STANDALONE: &str = "started-standalone";
+/// Machines without a control plane have started the cluster. A control plane that adopts them has no record of
+/// that yet, and after a restore it must not start the cluster again.
+pub(super) const STARTED_STANDALONE: Field<bool> = Field::text("started-standalone");
 
 pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed, context: &Context) {
     let name = plan.object.name().to_owned();
@@ -47,7 +49,7 @@ fn take_infrastructure(cluster: &mut Cluster, infrastructure: Option<&Part>) {
     let passed =
         latch(&mut status.initialization.infrastructure_provisioned, needs_none || provisioned.is_some());
     status.conditions.set(match infrastructure {
-        Some(part) => part.mirror("Ready", INFRASTRUCTURE_READY, passed, &status.conditions),
+        Some(part) => part.mirror(READY, INFRASTRUCTURE_READY, passed, &status.conditions),
         None if needs_none => Condition::new(INFRASTRUCTURE_READY, true, "Ready"),
         None => awaiting_topology(INFRASTRUCTURE_READY),
     });
@@ -56,9 +58,9 @@ fn take_infrastructure(cluster: &mut Cluster, infrastructure: Option<&Part>) {
 fn take_control_plane(plan: &mut ClusterPlan, control_plane: Option<&Part>, machines: &[Machine]) {
     let is_standalone = has_standalone_control_plane(&plan.object);
     if is_standalone && machines.iter().any(has_joined) {
-        plan.set_note(STARTED_STANDALONE, "true");
+        plan.set_state(&STARTED_STANDALONE, &true);
     }
-    let has_started = plan.note(STARTED_STANDALONE).is_some();
+    let has_started = plan.state(&STARTED_STANDALONE).is_some();
     let cluster = &mut plan.object;
     let initialized = control_plane.filter(|part| part.has_reached(Milestone::ControlPlaneInitialized));
     take_endpoint(cluster, initialized);
@@ -75,7 +77,7 @@ fn take_control_plane(plan: &mut ClusterPlan, control_plane: Option<&Part>, mach
         None => awaiting_topology(CONTROL_PLANE_INITIALIZED),
     });
     status.conditions.set(match control_plane {
-        Some(part) => part.mirror("Available", CONTROL_PLANE_AVAILABLE, passed, &status.conditions),
+        Some(part) => part.mirror(AVAILABLE, CONTROL_PLANE_AVAILABLE, passed, &status.conditions),
         None if !is_standalone => awaiting_topology(CONTROL_PLANE_AVAILABLE),
         None if Replicas::of(machines).available() > 0 => {
             Condition::new(CONTROL_PLANE_AVAILABLE, true, "Available")

@@ -5,28 +5,33 @@
 
 use std::collections::BTreeSet;
 
-use crate::reasons;
 use keelwright_api::cluster::{Cluster, ClusterPhase, ClusterReplicas, ClusterStatus, Machine, MachineSet};
+use keelwright_api::condition_types::{
+    AVAILABLE, CONTROL_PLANE_AVAILABLE, CONTROL_PLANE_INITIALIZED, INFRASTRUCTURE_READY,
+    REMOTE_CONNECTION_PROBE, ROLLING_OUT, SCALING_DOWN, SCALING_UP, UP_TO_DATE, WORKERS_AVAILABLE,
+};
 use keelwright_api::labels;
 use keelwright_api::meta::{Condition, ConditionStatus, Conditions, Summary};
 use keelwright_api::naming::label_value;
-use keelwright_api::replicas::{self, Replicas, UP_TO_DATE, count_versions, listed};
+use keelwright_api::replicas::{self, Replicas, count_versions, listed};
 use keelwright_engine::Reason;
 use keelwright_object::ApiObject;
 
-use super::initialization::CONTROL_PLANE_AVAILABLE;
-use super::{CONNECTED, CONTROL_PLANE_INITIALIZED, ClusterPlan, Observed, has_standalone_control_plane};
+use super::{ClusterPlan, Observed, has_standalone_control_plane};
 use crate::machine::is_standalone;
-use crate::machine_set;
-use crate::provider::{INFRASTRUCTURE_READY, Part};
+use crate::provider::Part;
 use crate::waiting::first_point;
+use crate::{machine_set, reasons};
 
-const AVAILABLE: &str = "Available";
-const WORKERS_AVAILABLE: &str = "WorkersAvailable";
+const CONTROL_PLANE_MACHINES_READY: &str = "ControlPlaneMachinesReady";
+const WORKER_MACHINES_READY: &str = "WorkerMachinesReady";
+const CONTROL_PLANE_MACHINES_UP_TO_DATE: &str = "ControlPlaneMachinesUpToDate";
+const WORKER_MACHINES_UP_TO_DATE: &str = "WorkerMachinesUpToDate";
 
 pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed) {
     let mut status = plan.object.status.clone().unwrap_or_default();
-    let (control_plane, workers) = (&observed.control_plane_machines, &observed.worker_machines);
+    let control_plane = &observed.control_plane_machines;
+    let workers = &observed.worker_machines;
     let control_plane_counts =
         observed.control_plane.as_ref().map_or_else(|| count(control_plane, None), Part::replicas);
     // A topology's controller owns the upgrade plans.
@@ -39,27 +44,29 @@ pub(super) fn plan(plan: &mut ClusterPlan, observed: &Observed) {
     conditions.set(probe(observed, conditions));
     conditions.extend([
         workers_available(observed),
-        Replicas::of(control_plane).all_ready("ControlPlaneMachinesReady"),
-        Replicas::of(workers).all_ready("WorkerMachinesReady"),
-        compared(control_plane).all_up_to_date("ControlPlaneMachinesUpToDate"),
-        compared(workers).all_up_to_date("WorkerMachinesUpToDate"),
+        Replicas::of(control_plane).all_ready(CONTROL_PLANE_MACHINES_READY),
+        Replicas::of(workers).all_ready(WORKER_MACHINES_READY),
+        compared(control_plane).all_up_to_date(CONTROL_PLANE_MACHINES_UP_TO_DATE),
+        compared(workers).all_up_to_date(WORKER_MACHINES_UP_TO_DATE),
         Replicas::of(control_plane.iter().chain(workers)).remediating(),
     ]);
-    conditions.extend(["RollingOut", "ScalingUp", "ScalingDown"].map(|type_| activity(type_, observed)));
+    conditions.extend([ROLLING_OUT, SCALING_UP, SCALING_DOWN].map(|type_| activity(type_, observed)));
     conditions.set(available(&plan.object, observed, conditions));
     if !plan.object.is_deleting() {
         let blockers =
             [topology_blocker(&plan.object, conditions), blocker(&plan.object, observed, conditions)];
-        blockers.into_iter().flatten().for_each(|(reason, message)| plan.wait(reason, message));
+        for (reason, message) in blockers.into_iter().flatten() {
+            plan.wait(reason, message);
+        }
     }
     plan.object.status = Some(status);
 }
 
-/// Whether the Cluster is on its way, and has passed none of the marks that others wait for.
+/// Whether the Cluster is still changing, and nothing has changed that other controllers wait for.
 pub(super) fn is_interim(before: &Cluster, after: &Cluster) -> bool {
     let [before, after] = [before, after].map(|cluster| cluster.status.clone().unwrap_or_default());
     let marks = |status: &ClusterStatus| {
-        [INFRASTRUCTURE_READY, CONTROL_PLANE_INITIALIZED, CONNECTED, AVAILABLE]
+        [INFRASTRUCTURE_READY, CONTROL_PLANE_INITIALIZED, REMOTE_CONNECTION_PROBE, AVAILABLE]
             .map(|type_| status.conditions.is_true(type_))
     };
     let is_complete = |counts: &ClusterReplicas| {
@@ -69,7 +76,7 @@ pub(super) fn is_interim(before: &Cluster, after: &Cluster) -> bool {
             .all(|count| Some(*count) == counts.desired_replicas)
     };
     let is_at_rest = after.conditions.is_true(AVAILABLE)
-        && !after.conditions.is_true("RollingOut")
+        && !after.conditions.is_true(ROLLING_OUT)
         && is_complete(&after.control_plane)
         && is_complete(&after.workers);
     !is_at_rest && marks(&before) == marks(&after) && before.failure_domains == after.failure_domains
@@ -93,7 +100,7 @@ fn count(machines: &[Machine], desired: Option<i32>) -> ClusterReplicas {
 fn count_workers(observed: &Observed) -> ClusterReplicas {
     let machines = &observed.worker_machines;
     let mut sum = count(machines, Some(desired_workers(observed)));
-    let with_machines = BTreeSet::from_iter(machines.iter().filter_map(|one| one.label(labels::POOL_NAME)));
+    let with_machines: BTreeSet<_> = machines.iter().filter_map(|one| one.label(labels::POOL_NAME)).collect();
     let without = observed.pools.iter().filter(|pool| !with_machines.contains(&*label_value(pool.name())));
     let mut versions = std::mem::take(&mut sum.versions);
     for pool in without.filter_map(|pool| pool.status.as_ref()) {
@@ -129,9 +136,9 @@ fn compared(machines: &[Machine]) -> Replicas<'_> {
 }
 
 fn probe(observed: &Observed, conditions: &Conditions) -> Condition {
-    let failed = Condition::new(CONNECTED, false, "ProbeFailed");
+    let failed = Condition::new(REMOTE_CONNECTION_PROBE, false, "ProbeFailed");
     match &observed.outage {
-        None => Condition::new(CONNECTED, true, "ProbeSucceeded"),
+        None => Condition::new(REMOTE_CONNECTION_PROBE, true, "ProbeSucceeded"),
         Some(outage) if conditions.is_true(CONTROL_PLANE_INITIALIZED) => {
             failed.with_message(format!("There is no connection, because {outage}"))
         }
@@ -139,7 +146,7 @@ fn probe(observed: &Observed, conditions: &Conditions) -> Condition {
     }
 }
 
-/// A MachineDeployment, MachinePool or MachineSet that nothing stands above.
+/// A MachineDeployment, a MachinePool, or a MachineSet that no MachineDeployment manages.
 struct Group<'a> {
     kind: &'static str,
     name: &'a str,
@@ -202,9 +209,9 @@ fn activity(type_: &str, observed: &Observed) -> Condition {
         conditions: each.status.as_ref().map(|status| &status.conditions),
     });
     let groups = deployments_and_pools(observed).chain(sets);
-    let groups = Vec::from_iter(groups.filter(|group| group.verdict(type_) == ConditionStatus::True));
+    let groups: Vec<_> = groups.filter(|group| group.verdict(type_) == ConditionStatus::True).collect();
     let busy = control_plane.map(Part::to_string).chain(named(&groups));
-    let lines = Vec::from_iter(busy.map(|names| format!("* {names}")));
+    let lines: Vec<_> = busy.map(|names| format!("* {names}")).collect();
     if lines.is_empty() {
         Condition::new(type_, false, format!("Not{type_}"))
     } else {
@@ -220,7 +227,7 @@ fn available(cluster: &Cluster, observed: &Observed, conditions: &Conditions) ->
     Summary::of(conditions)
         .positive(INFRASTRUCTURE_READY)
         .positive(CONTROL_PLANE_AVAILABLE)
-        .positive(CONNECTED)
+        .positive(REMOTE_CONNECTION_PROBE)
         .positive(WORKERS_AVAILABLE)
         .gates(&cluster.spec.availability_gates)
         .gates(&observed.class_gates)
@@ -259,7 +266,7 @@ fn blocker(cluster: &Cluster, observed: &Observed, conditions: &Conditions) -> O
         let of_part = observed.control_plane.as_ref().map(|part| part.blocker("is not available"));
         return Some((reasons::WAITING_FOR_CONTROL_PLANE, of_part.unwrap_or(message)));
     }
-    (unmet(CONNECTED).map(|message| (reasons::WAITING_FOR_CONNECTION, message)))
+    (unmet(REMOTE_CONNECTION_PROBE).map(|message| (reasons::WAITING_FOR_CONNECTION, message)))
         .or_else(|| unmet(WORKERS_AVAILABLE).map(|message| (reasons::WAITING_FOR_WORKERS, message)))
         .or_else(|| unmet(AVAILABLE).map(|message| (reasons::WAITING_FOR_CONDITION, first_point(&message))))
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::reasons;
 use keelwright_api::cluster::{Machine, MachineHealthCheck, RemediationTemplateRef};
+use keelwright_api::condition_types::EXTERNALLY_REMEDIATED;
 use keelwright_api::labels;
 use keelwright_api::meta::Condition;
 use keelwright_contract::{owners, provider};
@@ -11,8 +11,7 @@ use keelwright_engine::{Error, Plan, View, Write};
 use keelwright_object::{ApiObject, Key, Object, Resource};
 
 use super::verdict::Target;
-
-pub(super) const EXTERNALLY_REMEDIATED: &str = "ExternallyRemediated";
+use crate::reasons;
 
 pub(super) struct External {
     pub(super) reference: RemediationTemplateRef,

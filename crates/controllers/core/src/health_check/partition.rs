@@ -2,19 +2,20 @@
 //!
 //! Only one of their Machines is then replaced. If its replacement joins, the network works and the rest follow.
 
-use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::annotations::REMEDIATE_MACHINE;
 use keelwright_api::cluster::MachineHealthCheck;
+use keelwright_engine::state::Field;
 use keelwright_engine::{Plan, Wait};
 use keelwright_object::ApiObject;
 
 use super::verdict::Target;
-use crate::machine::{is_silent, node_condition};
-use crate::waiting::has_elapsed;
+use crate::nodes::{is_silent, node_condition};
+use crate::reasons;
+use crate::timing::has_elapsed;
 
-/// The note of the one Machine that may be replaced, or has been.
-const FIRST: &str = "first-silent-machine";
+/// The one Machine that may be replaced, or has been.
+pub(super) const FIRST_SILENT_MACHINE: Field<String> = Field::text("first-silent-machine");
 /// After a partition the kubelets come back one by one.
 const RECOVERY: SignedDuration = SignedDuration::from_mins(1);
 
@@ -31,16 +32,16 @@ impl Partition {
         now: Timestamp,
     ) -> Option<Self> {
         let silent = targets.iter().filter(|target| has_silent_node(target)).count();
-        let enough = if plan.note(FIRST).is_some() { 1 } else { 2 };
+        let enough = if plan.state(&FIRST_SILENT_MACHINE).is_some() { 1 } else { 2 };
         if silent < enough || targets.iter().any(|target| reports_steadily(plan, target, now)) {
-            plan.remove_note(FIRST);
+            plan.clear_state(&FIRST_SILENT_MACHINE);
             return None;
         }
-        let first = match plan.note(FIRST) {
-            Some(name) => name.to_owned(),
+        let first = match plan.state(&FIRST_SILENT_MACHINE) {
+            Some(name) => name,
             None => failed.iter().find(|target| has_silent_node(target))?.machine.name().to_owned(),
         };
-        plan.set_note(FIRST, &first);
+        plan.set_state(&FIRST_SILENT_MACHINE, &first);
         Some(Self { first })
     }
 

@@ -1,3 +1,7 @@
+use keelwright_api::condition_types::{
+    CONTROL_PLANE_INITIALIZED, EXTERNALLY_REMEDIATED, HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED,
+    REMOTE_CONNECTION_PROBE,
+};
 use keelwright_api::labels;
 use keelwright_contract::owners;
 use keelwright_contract::provider::Contract;
@@ -8,7 +12,7 @@ use super::*;
 use crate::machine_deployment::world::merge;
 use crate::samples::{at, mark_deleted, object, part, provider_object, reference, steps, waits};
 
-struct Scene {
+struct Fixture {
     check: MachineHealthCheck,
     cluster: Cluster,
     observed: Observed,
@@ -62,7 +66,7 @@ fn with(mut target: Target, patch: &Value) -> Target {
     target
 }
 
-impl Scene {
+impl Fixture {
     fn new(targets: impl Into<Vec<Target>>) -> Self {
         let checks = json!({
             "unhealthyNodeConditions": [{ "type": "Ready", "status": "Unknown", "timeoutSeconds": 300 }],
@@ -95,8 +99,8 @@ impl Scene {
         HealthCheckController::plan(&self.check, &self.observed, &context)
     }
 
-    /// Applies a pass to the check and its Machines.
-    fn pass(&mut self, seconds: i64) -> Plan<MachineHealthCheck> {
+    /// Applies a reconcile to the check and its Machines.
+    fn reconcile(&mut self, seconds: i64) -> Plan<MachineHealthCheck> {
         let plan = self.plan(seconds);
         for step in plan.steps() {
             if let Step::Write(Write { key, verb: Verb::Patch(_, patch), .. }) = step {
@@ -120,16 +124,16 @@ impl Scene {
 
 #[test]
 fn a_healthy_machine_is_told_so_once() {
-    let mut scene = Scene::new([healthy("a")]);
-    scene.pass(1000);
-    assert_eq!(scene.reason(HEALTH_CHECK_SUCCEEDED), Some("HealthCheckSucceeded"));
-    assert_eq!(owners::name_of::<Cluster>(&scene.check).as_deref(), Some("c"));
-    let status = scene.check.status.as_ref().unwrap();
+    let mut fixture = Fixture::new([healthy("a")]);
+    fixture.reconcile(1000);
+    assert_eq!(fixture.reason(HEALTH_CHECK_SUCCEEDED), Some("HealthCheckSucceeded"));
+    assert_eq!(owners::name_of::<Cluster>(&fixture.check).as_deref(), Some("c"));
+    let status = fixture.check.status.as_ref().unwrap();
     assert_eq!(
         (status.expected_machines, status.current_healthy, &status.targets[..]),
         (Some(1), Some(1), &["a".to_owned()][..])
     );
-    let again = scene.plan(2000);
+    let again = fixture.plan(2000);
     assert_eq!((steps(&again), again.recheck()), (Vec::new(), None));
 }
 
@@ -144,27 +148,30 @@ fn each_symptom_marks_the_machine_at_its_deadline_and_not_before() {
         (with(starting("a"), &provisioned), 650, "NodeStartupTimeout"),
         (with(Target { node: None, ..healthy("a") }, &missed), 130, "NodeDeleted"),
     ] {
-        let mut scene = Scene::new([target]);
-        let early = scene.pass(deadline - 1);
+        let mut fixture = Fixture::new([target]);
+        let early = fixture.reconcile(deadline - 1);
         assert_eq!((steps(&early), early.recheck()), (Vec::new(), Some(at(deadline))));
-        scene.pass(deadline);
-        assert_eq!((scene.reason(HEALTH_CHECK_SUCCEEDED), scene.marked()), (Some(reason), 1));
-        assert!(scene.plan(deadline + 1).steps().is_empty());
+        fixture.reconcile(deadline);
+        assert_eq!((fixture.reason(HEALTH_CHECK_SUCCEEDED), fixture.marked()), (Some(reason), 1));
+        assert!(fixture.plan(deadline + 1).steps().is_empty());
     }
 }
 
 #[test]
 fn the_remediate_annotation_marks_the_machine_at_once() {
     let annotation = json!({ "metadata": { "annotations": { annotations::REMEDIATE_MACHINE: "" } } });
-    let mut scene = Scene::new([with(healthy("a"), &annotation)]);
-    scene.pass(30);
-    assert_eq!((scene.reason(HEALTH_CHECK_SUCCEEDED), scene.marked()), (Some("HasRemediateAnnotation"), 1));
+    let mut fixture = Fixture::new([with(healthy("a"), &annotation)]);
+    fixture.reconcile(30);
+    assert_eq!(
+        (fixture.reason(HEALTH_CHECK_SUCCEEDED), fixture.marked()),
+        (Some("HasRemediateAnnotation"), 1)
+    );
 }
 
 #[test]
 fn a_node_that_only_the_check_has_missed_fails_no_machine() {
     let target = with(Target { node: None, ..healthy("a") }, &conditions(&[since("NodeReady", "True", 0)]));
-    let plan = Scene::new([target]).plan(9000);
+    let plan = Fixture::new([target]).plan(9000);
     assert_eq!((steps(&plan), plan.recheck()), (Vec::new(), None));
 }
 
@@ -178,61 +185,64 @@ fn a_failed_bootstrap_is_remediated_whether_or_not_its_node_has_joined() {
         (with_bootstrap(unready("a", 100), "NotCompleted"), 800),
         (unready("a", 100), 800),
     ] {
-        let mut scene = Scene::new([target]);
-        let early = scene.pass(deadline - 1);
+        let mut fixture = Fixture::new([target]);
+        let early = fixture.reconcile(deadline - 1);
         assert_eq!((steps(&early), early.recheck()), (Vec::new(), Some(at(deadline))));
-        scene.pass(deadline);
-        assert_eq!((scene.reason(HEALTH_CHECK_SUCCEEDED), scene.marked()), (Some("BootstrapFailed"), 1));
+        fixture.reconcile(deadline);
+        assert_eq!((fixture.reason(HEALTH_CHECK_SUCCEEDED), fixture.marked()), (Some("BootstrapFailed"), 1));
     }
 }
 
 #[test]
 fn a_host_that_was_ready_once_is_not_taken_for_a_failed_bootstrap() {
-    let mut scene = Scene::new([unready("a", 5000)]);
-    scene.pass(90_000);
-    assert_eq!(scene.reason(HEALTH_CHECK_SUCCEEDED), Some("HealthCheckSucceeded"));
+    let mut fixture = Fixture::new([unready("a", 5000)]);
+    fixture.reconcile(90_000);
+    assert_eq!(fixture.reason(HEALTH_CHECK_SUCCEEDED), Some("HealthCheckSucceeded"));
 }
 
 #[test]
 fn when_all_nodes_fall_silent_only_one_machine_is_replaced_until_a_node_reports() {
-    let mut scene = Scene::new([silent("a"), silent("b"), silent("c")]);
-    assert!(waits(&scene.pass(9000)).starts_with("AllNodesSilent"));
-    assert_eq!((scene.marked(), scene.reason(OWNER_REMEDIATED)), (1, Some("WaitingForRemediation")));
+    let mut fixture = Fixture::new([silent("a"), silent("b"), silent("c")]);
+    assert!(waits(&fixture.reconcile(9000)).starts_with("AllNodesSilent"));
+    assert_eq!((fixture.marked(), fixture.reason(OWNER_REMEDIATED)), (1, Some("WaitingForRemediation")));
 
-    scene.observed.targets.remove(0);
-    scene.pass(9100);
-    assert_eq!(scene.marked(), 0, "between the deletion and its replacement");
-    scene.observed.targets.push(starting("d"));
-    scene.pass(9200);
-    assert!(scene.marked() == 1 && scene.reason(OWNER_REMEDIATED).is_none(), "a replacement that fails goes");
+    fixture.observed.targets.remove(0);
+    fixture.reconcile(9100);
+    assert_eq!(fixture.marked(), 0, "between the deletion and its replacement");
+    fixture.observed.targets.push(starting("d"));
+    fixture.reconcile(9200);
+    assert!(
+        fixture.marked() == 1 && fixture.reason(OWNER_REMEDIATED).is_none(),
+        "a replacement that fails goes"
+    );
 
     let node = Some(object("e", conditions(&[since("Ready", "True", 9300)])));
-    scene.observed.targets[2] = Target { node, ..healthy("e") };
-    assert_eq!((scene.pass(9301).recheck(), scene.marked()), (Some(at(9360)), 0));
-    assert_eq!((waits(&scene.pass(9360)), scene.marked()), (String::new(), 2));
+    fixture.observed.targets[2] = Target { node, ..healthy("e") };
+    assert_eq!((fixture.reconcile(9301).recheck(), fixture.marked()), (Some(at(9360)), 0));
+    assert_eq!((waits(&fixture.reconcile(9360)), fixture.marked()), (String::new(), 2));
 }
 
 #[test]
 fn the_user_can_have_a_machine_replaced_while_all_nodes_are_silent() {
     let annotation = json!({ "metadata": { "annotations": { annotations::REMEDIATE_MACHINE: "" } } });
-    let mut scene = Scene::new([silent("a"), silent("b"), with(silent("c"), &annotation)]);
-    scene.pass(9000);
-    assert!(scene.marked() == 2 && replicas::awaits_remediation(&scene.observed.targets[2].machine));
+    let mut fixture = Fixture::new([silent("a"), silent("b"), with(silent("c"), &annotation)]);
+    fixture.reconcile(9000);
+    assert!(fixture.marked() == 2 && replicas::awaits_remediation(&fixture.observed.targets[2].machine));
 }
 
 #[test]
 fn machines_that_have_had_no_chance_to_start_or_to_report_are_not_marked() {
-    let excuses: [fn(&mut Scene); 5] = [
-        |scene| scene.check.spec.checks.node_startup_timeout_seconds = Some(0),
-        |scene| merge(&mut scene.cluster, &conditions(&[since("InfrastructureReady", "True", 10)])),
-        |scene| scene.observed.targets[0].machine.status = None,
-        |scene| mark_deleted(&mut scene.observed.targets[0].machine),
-        |scene| mark_deleted(&mut scene.cluster),
+    let excuses: [fn(&mut Fixture); 5] = [
+        |fixture| fixture.check.spec.checks.node_startup_timeout_seconds = Some(0),
+        |fixture| merge(&mut fixture.cluster, &conditions(&[since("InfrastructureReady", "True", 10)])),
+        |fixture| fixture.observed.targets[0].machine.status = None,
+        |fixture| mark_deleted(&mut fixture.observed.targets[0].machine),
+        |fixture| mark_deleted(&mut fixture.cluster),
     ];
     for excuse in excuses {
-        let mut scene = Scene::new([starting("a")]);
-        excuse(&mut scene);
-        assert!(scene.plan(9000).steps().is_empty());
+        let mut fixture = Fixture::new([starting("a")]);
+        excuse(&mut fixture);
+        assert!(fixture.plan(9000).steps().is_empty());
     }
 }
 
@@ -243,11 +253,11 @@ fn a_host_that_has_yet_to_be_restored_does_not_fail_its_machine() {
         missing["reason"] = reason.into();
         let mut target = with(healthy("a"), &conditions(&[missing]));
         target.machine.spec.provider_id = Some("test://1".into());
-        let mut scene = Scene::new([target]);
+        let mut fixture = Fixture::new([target]);
         let rule = json!({ "type": "InfrastructureReady", "status": "False", "timeoutSeconds": 60 });
-        merge(&mut scene.check, &json!({ "spec": { "checks": { "unhealthyMachineConditions": [rule] } } }));
-        scene.pass(9000);
-        assert_eq!(scene.marked(), marked);
+        merge(&mut fixture.check, &json!({ "spec": { "checks": { "unhealthyMachineConditions": [rule] } } }));
+        fixture.reconcile(9000);
+        assert_eq!(fixture.marked(), marked);
     }
 }
 
@@ -255,9 +265,9 @@ fn a_host_that_has_yet_to_be_restored_does_not_fail_its_machine() {
 fn a_failed_machine_promises_a_replacement_only_if_it_has_an_owner() {
     let member = with(silent("b"), &json!({ "metadata": { "labels": { labels::SET_NAME: "s" } } }));
     for (target, ending) in [(silent("a"), "replace it yourself"), (member, "owner is to replace it")] {
-        let mut scene = Scene::new([target]);
-        scene.pass(9000);
-        let request = replicas::condition(&scene.observed.targets[0].machine, OWNER_REMEDIATED).unwrap();
+        let mut fixture = Fixture::new([target]);
+        fixture.reconcile(9000);
+        let request = replicas::condition(&fixture.observed.targets[0].machine, OWNER_REMEDIATED).unwrap();
         assert!(request.message.ends_with(ending));
     }
 }
@@ -265,25 +275,29 @@ fn a_failed_machine_promises_a_replacement_only_if_it_has_an_owner() {
 #[test]
 fn an_unreachable_cluster_marks_nothing() {
     let unknown = with(healthy("c"), &conditions(&[since("NodeReady", "Unknown", 100)]));
-    let mut scene =
-        Scene::new([Target { node: None, ..healthy("a") }, starting("b"), Target { node: None, ..unknown }]);
-    scene.observed.unreachable = Some(Unreachable::NoAnswer { since: at(90), cause: "refused".into() });
-    let plan = scene.pass(9000);
+    let mut fixture = Fixture::new([
+        Target { node: None, ..healthy("a") },
+        starting("b"),
+        Target { node: None, ..unknown },
+    ]);
+    fixture.observed.unreachable = Some(Unreachable::NoAnswer { since: at(90), cause: "refused".into() });
+    let plan = fixture.reconcile(9000);
     assert!(plan.steps().is_empty() && waits(&plan).ends_with("does not answer: refused"));
 }
 
 #[test]
 fn time_without_a_connection_does_not_count_against_a_machine() {
-    let mut scene = Scene::new([
+    let mut fixture = Fixture::new([
         with(healthy("a"), &conditions(&[since("NodeReady", "Unknown", 100)])),
         starting("b"),
         silent("c"),
     ]);
     for (status, recheck) in [(false, None), (true, Some(at(9200)))] {
         let last_transition_time = serde_json::from_value(json!(at(9000))).unwrap();
-        let probe = Condition { last_transition_time, ..Condition::new(CONNECTED, status, "R") };
-        scene.cluster.status.as_mut().unwrap().conditions.set(probe);
-        let plan = scene.plan(9001);
+        let probe =
+            Condition { last_transition_time, ..Condition::new(REMOTE_CONNECTION_PROBE, status, "R") };
+        fixture.cluster.status.as_mut().unwrap().conditions.set(probe);
+        let plan = fixture.plan(9001);
         assert_eq!((steps(&plan), plan.recheck()), (Vec::new(), recheck));
     }
 }
@@ -291,17 +305,17 @@ fn time_without_a_connection_does_not_count_against_a_machine() {
 #[test]
 fn a_first_control_plane_machine_times_out_unless_the_cluster_is_known_to_have_run() {
     for (has_run, marked) in [(false, 1), (true, 0)] {
-        let mut scene = Scene::new([with(
+        let mut fixture = Fixture::new([with(
             starting("a"),
             &json!({ "metadata": { "labels": { labels::CONTROL_PLANE: "" } } }),
         )]);
         if has_run {
-            scene.pass(30);
+            fixture.reconcile(30);
         }
-        merge(&mut scene.cluster, &conditions(&[since("InfrastructureReady", "True", 10)]));
-        scene.observed.unreachable = Some(Unreachable::NoKubeconfig);
-        scene.pass(9000);
-        assert_eq!(scene.marked(), marked);
+        merge(&mut fixture.cluster, &conditions(&[since("InfrastructureReady", "True", 10)]));
+        fixture.observed.unreachable = Some(Unreachable::NoKubeconfig);
+        fixture.reconcile(9000);
+        assert_eq!(fixture.marked(), marked);
     }
 }
 
@@ -317,68 +331,72 @@ fn trigger_limits_stop_remediation_but_not_verdicts() {
         (json!({ "unhealthyInRange": "[3-4]" }), 0, 0),
         (json!({ "unhealthyInRange": "[4-1]" }), 0, 0),
     ] {
-        let mut scene = Scene::new([silent("a"), silent("b"), healthy("c"), healthy("d"), healthy("e")]);
-        merge(&mut scene.check, &json!({ "spec": { "remediation": { "triggerIf": trigger } } }));
-        let plan = scene.pass(9000);
-        let status = scene.check.status.as_ref().unwrap();
-        assert_eq!((scene.marked(), status.remediations_allowed), (marked, Some(headroom)), "{trigger}");
+        let mut fixture = Fixture::new([silent("a"), silent("b"), healthy("c"), healthy("d"), healthy("e")]);
+        merge(&mut fixture.check, &json!({ "spec": { "remediation": { "triggerIf": trigger } } }));
+        let plan = fixture.reconcile(9000);
+        let status = fixture.check.status.as_ref().unwrap();
+        assert_eq!((fixture.marked(), status.remediations_allowed), (marked, Some(headroom)), "{trigger}");
         assert_eq!(
             [status.conditions.is_true("RemediationAllowed"), plan.waits().is_empty()],
             [marked > 0; 2]
         );
-        assert_eq!(scene.reason(HEALTH_CHECK_SUCCEEDED), Some("UnhealthyNode"));
+        assert_eq!(fixture.reason(HEALTH_CHECK_SUCCEEDED), Some("UnhealthyNode"));
     }
 }
 
 #[test]
 fn a_machine_that_recovers_is_no_longer_marked() {
-    let mut scene = Scene::new([silent("a")]);
-    scene.pass(9000);
-    scene.observed.targets[0].node = healthy("a").node;
-    scene.pass(9001);
+    let mut fixture = Fixture::new([silent("a")]);
+    fixture.reconcile(9000);
+    fixture.observed.targets[0].node = healthy("a").node;
+    fixture.reconcile(9001);
     assert_eq!(
-        (scene.reason(HEALTH_CHECK_SUCCEEDED), scene.reason(OWNER_REMEDIATED)),
+        (fixture.reason(HEALTH_CHECK_SUCCEEDED), fixture.reason(OWNER_REMEDIATED)),
         (Some("HealthCheckSucceeded"), None)
     );
 }
 
 #[test]
 fn overlapping_checks_do_not_undo_each_other() {
-    let mut scene = Scene::new([silent("a")]);
-    let [strict, mut twin, mut lenient] = [(); 3].map(|()| scene.check.clone());
-    (twin.metadata.name, lenient.metadata.name) = (Some("i".into()), Some("j".into()));
+    let mut fixture = Fixture::new([silent("a")]);
+    let [strict, mut twin, mut lenient] = [(); 3].map(|()| fixture.check.clone());
+    twin.metadata.name = Some("i".into());
+    lenient.metadata.name = Some("j".into());
     lenient.spec.checks.unhealthy_node_conditions.clear();
-    scene.observed.checks = vec![strict, twin.clone(), lenient.clone()];
-    scene.pass(9000);
+    fixture.observed.checks = vec![strict, twin.clone(), lenient.clone()];
+    fixture.reconcile(9000);
     for other in [twin, lenient] {
-        scene.check = other;
-        assert!(scene.plan(9001).steps().is_empty());
+        fixture.check = other;
+        assert!(fixture.plan(9001).steps().is_empty());
     }
 }
 
 #[test]
 fn external_remediation_is_requested_once_and_withdrawn_on_recovery() {
-    let mut scene = Scene::new([silent("a")]);
+    let mut fixture = Fixture::new([silent("a")]);
     let reference = json!({ "apiVersion": "provider.test/v1", "kind": "RebootTemplate", "name": "a" });
     let reference = serde_json::from_value(reference).unwrap();
-    scene.observed.external = Some(External { reference, template: None, requests: [].into() });
-    assert_eq!(waits(&scene.pass(9000)), "RemediationTemplateNotFound: RebootTemplate a does not exist");
+    fixture.observed.external = Some(External { reference, template: None, requests: [].into() });
+    assert_eq!(
+        waits(&fixture.reconcile(9000)),
+        "RemediationTemplateNotFound: RebootTemplate a does not exist"
+    );
 
     let template =
         provider_object("RebootTemplate", json!({ "spec": { "template": { "spec": { "hard": true } } } }));
-    scene.observed.external.as_mut().unwrap().template = Some(template);
-    let plan = scene.pass(9001);
+    fixture.observed.external.as_mut().unwrap().template = Some(template);
+    let plan = fixture.reconcile(9001);
     let Some(Step::Write(create)) = plan.steps().last() else { panic!("no request") };
     let request = create.created().unwrap();
     assert_eq!(
         (owners::name_of::<Machine>(&request).as_deref(), request.field("/spec/hard")),
         (Some("a"), Some(true))
     );
-    assert_eq!((scene.reason(EXTERNALLY_REMEDIATED), scene.marked()), (Some("WaitingForRemediation"), 0));
+    assert_eq!((fixture.reason(EXTERNALLY_REMEDIATED), fixture.marked()), (Some("WaitingForRemediation"), 0));
 
-    scene.observed.external.as_mut().unwrap().requests.insert("a".into(), request);
-    assert!(scene.plan(9002).steps().is_empty());
-    scene.observed.targets[0].node = healthy("a").node;
-    assert_eq!(steps(&scene.pass(9003)).last().unwrap(), "delete Reboot ns/a");
-    assert_eq!(scene.reason(EXTERNALLY_REMEDIATED), None);
+    fixture.observed.external.as_mut().unwrap().requests.insert("a".into(), request);
+    assert!(fixture.plan(9002).steps().is_empty());
+    fixture.observed.targets[0].node = healthy("a").node;
+    assert_eq!(steps(&fixture.reconcile(9003)).last().unwrap(), "delete Reboot ns/a");
+    assert_eq!(fixture.reason(EXTERNALLY_REMEDIATED), None);
 }

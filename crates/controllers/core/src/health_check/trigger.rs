@@ -2,11 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use crate::reasons;
 use keelwright_api::cluster::RemediationTrigger;
 use keelwright_engine::Wait;
 
 use crate::machine_deployment::limits::{Rounding, share};
+use crate::reasons;
 
 /// How many more Machines may fail before remediation stops, or why it has stopped.
 pub(super) fn headroom(trigger: &RemediationTrigger, total: usize, unhealthy: usize) -> Result<usize, Wait> {

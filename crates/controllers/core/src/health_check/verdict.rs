@@ -2,16 +2,22 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
-use keelwright_api::annotations;
 use keelwright_api::cluster::{Cluster, HealthChecks, Machine, MachineHealthCheck};
+use keelwright_api::condition_types::{
+    CONTROL_PLANE_INITIALIZED, HEALTH_CHECK_SUCCEEDED, INFRASTRUCTURE_READY, NODE_READY,
+    REMOTE_CONNECTION_PROBE,
+};
 use keelwright_api::meta::{Condition, Conditions};
-use keelwright_api::replicas::{self, HEALTH_CHECK_SUCCEEDED};
+use keelwright_api::{annotations, replicas};
 use keelwright_contract::membership::is_control_plane;
 use keelwright_object::ApiObject;
 
-use crate::cluster::{CONNECTED, CONTROL_PLANE_INITIALIZED};
-use crate::machine_set::members::{awaits_host, has_reported};
-use crate::provider::{INFRASTRUCTURE_READY, Part};
+use crate::members::{awaits_restored_host, has_reported};
+use crate::provider::Part;
+use crate::timing::{after, true_since, while_connected};
+
+/// A condition that some infrastructure providers set on their machines.
+const BOOTSTRAP_COMPLETED: &str = "BootstrapCompleted";
 
 /// How long a symptom must last if the check has no timeout for it.
 const LEAST_DURATION: i32 = 30;
@@ -65,7 +71,7 @@ pub(super) fn judge(
 
     // Until its host is restored, a Machine's conditions describe the restore. Only its Node counts.
     let mut symptoms = Vec::new();
-    if !awaits_host(machine) {
+    if !awaits_restored_host(machine) {
         symptoms.extend(bootstrap_symptom(check, target, cluster));
         symptoms.extend(machine_symptoms(check, machine, cluster));
     }
@@ -93,7 +99,7 @@ fn unhealthy(check: &MachineHealthCheck, symptoms: &[Symptom]) -> Verdict {
 fn machine_symptoms(check: &MachineHealthCheck, machine: &Machine, cluster: &Conditions) -> Vec<Symptom> {
     let symptoms = check.spec.checks.unhealthy_machine_conditions.iter().filter_map(|rule| {
         let found = replicas::condition(machine, &rule.type_).filter(|found| found.status == rule.status)?;
-        let since = in_sight_since(found.last_transition_time.as_ref()?.0, cluster);
+        let since = while_connected(found.last_transition_time.as_ref()?.0, cluster);
         Some(Symptom {
             reason: "UnhealthyMachine",
             text: format!(
@@ -112,7 +118,7 @@ fn node_symptoms(check: &MachineHealthCheck, node: &Node, cluster: &Conditions) 
         let found =
             conditions.iter().find(|found| found.type_ == rule.type_ && found.status == rule.status)?;
         let since = found.last_transition_time.as_ref().or(node.metadata.creation_timestamp.as_ref());
-        let since = in_sight_since(since.map(|time| time.0).unwrap_or_default(), cluster);
+        let since = while_connected(since.map(|time| time.0).unwrap_or_default(), cluster);
         Some(Symptom {
             reason: "UnhealthyNode",
             text: format!(
@@ -127,9 +133,9 @@ fn node_symptoms(check: &MachineHealthCheck, node: &Node, cluster: &Conditions) 
 
 /// It counts from when the Machine's own controller missed the Node too.
 fn deletion_symptom(node: &str, machine: &Machine, cluster: &Conditions) -> Symptom {
-    let missed = replicas::condition(machine, "NodeReady").filter(|found| found.is_false());
+    let missed = replicas::condition(machine, NODE_READY).filter(|found| found.is_false());
     let since = missed.and_then(|found| found.last_transition_time.as_ref());
-    let due = since.map_or(Timestamp::MAX, |time| later(in_sight_since(time.0, cluster), LEAST_DURATION));
+    let due = since.map_or(Timestamp::MAX, |time| later(while_connected(time.0, cluster), LEAST_DURATION));
     Symptom { reason: "NodeDeleted", text: format!("Node {node} was deleted"), due }
 }
 
@@ -140,7 +146,7 @@ fn bootstrap_symptom(check: &MachineHealthCheck, target: &Target, cluster: &Cond
         replicas::condition(&target.machine, INFRASTRUCTURE_READY).filter(|found| found.is_false())?;
     let unready_since = unready.last_transition_time.as_ref()?.0;
     let reason = "BootstrapFailed";
-    let bootstrap = target.host.as_ref().and_then(|host| host.condition("BootstrapCompleted"));
+    let bootstrap = target.host.as_ref().and_then(|host| host.condition(BOOTSTRAP_COMPLETED));
     if bootstrap.is_some_and(|found| found.is_false() && found.reason == "Failed") {
         let text = "The provider reports that the bootstrap failed".to_owned();
         return Some(Symptom { reason, text, due: later(unready_since, LEAST_DURATION) });
@@ -150,7 +156,7 @@ fn bootstrap_symptom(check: &MachineHealthCheck, target: &Target, cluster: &Cond
     (unready_since <= later(joined, JOIN_SLACK)).then(|| Symptom {
         reason,
         text: format!("The host did not become ready within {seconds} s after its Node joined"),
-        due: later(in_sight_since(joined, cluster), seconds),
+        due: later(while_connected(joined, cluster), seconds),
     })
 }
 
@@ -163,7 +169,8 @@ fn startup_timeout(check: &MachineHealthCheck) -> Option<i32> {
 /// The clock starts when the last thing that a join needs was there. A restore starts it again.
 fn startup_symptom(check: &MachineHealthCheck, machine: &Machine, cluster: &Conditions) -> Option<Symptom> {
     let seconds = startup_timeout(check)?;
-    let needs = [INFRASTRUCTURE_READY, CONTROL_PLANE_INITIALIZED, CONNECTED].map(|type_| cluster.get(type_));
+    let needs = [INFRASTRUCTURE_READY, CONTROL_PLANE_INITIALIZED, REMOTE_CONNECTION_PROBE]
+        .map(|type_| cluster.get(type_));
     let needs = needs.into_iter().chain([replicas::condition(machine, INFRASTRUCTURE_READY)]);
     let made = machine.metadata.creation_timestamp.as_ref().map(|time| time.0);
     let since = needs.filter_map(true_since).chain(made).max()?;
@@ -171,16 +178,6 @@ fn startup_symptom(check: &MachineHealthCheck, machine: &Machine, cluster: &Cond
     Some(Symptom { reason: "NodeStartupTimeout", text, due: later(since, seconds) })
 }
 
-/// Time without a connection does not count. Kubelets that could not reach the API server either need a moment
-/// to report once it is back.
-fn in_sight_since(since: Timestamp, cluster: &Conditions) -> Timestamp {
-    true_since(cluster.get(CONNECTED)).map_or(since, |connected| connected.max(since))
-}
-
-fn true_since(condition: Option<&Condition>) -> Option<Timestamp> {
-    Some(condition.filter(|condition| condition.is_true())?.last_transition_time.as_ref()?.0)
-}
-
 fn later(time: Timestamp, seconds: i32) -> Timestamp {
-    time.saturating_add(SignedDuration::from_secs(seconds.into())).unwrap_or(Timestamp::MAX)
+    after(time, SignedDuration::from_secs(seconds.into()))
 }

@@ -1,24 +1,23 @@
 //! Finds a Machine's Node and reports its health.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::{Machine, NodeRef};
+use keelwright_api::condition_types::{NODE_HEALTHY, NODE_READY};
 use keelwright_api::meta::{Condition, ConditionStatus};
 use keelwright_api::replicas::listed;
 use keelwright_engine::Unreachable;
 use keelwright_object::ApiObject;
 
 use super::MachinePlan;
-
-pub(super) const NODE_READY: &str = "NodeReady";
-pub(super) const NODE_HEALTHY: &str = "NodeHealthy";
+use crate::nodes::node_condition;
 
 /// Node conditions that bear on health, each with its good status.
-const VITAL_SIGNS: [(&str, &str); 4] =
+const HEALTH_CONDITIONS: [(&str, &str); 4] =
     [("Ready", "True"), ("MemoryPressure", "False"), ("DiskPressure", "False"), ("PIDPressure", "False")];
 
 /// What is known about a Machine's Node.
-pub(super) enum Sighting<'a> {
+pub(super) enum NodeLookup<'a> {
     Found(&'a Node),
     Absent,
     /// With a sentence that names the Nodes.
@@ -26,7 +25,7 @@ pub(super) enum Sighting<'a> {
     Unreachable(&'a Unreachable),
 }
 
-impl<'a> Sighting<'a> {
+impl<'a> NodeLookup<'a> {
     pub(super) fn of(machine: &Machine, nodes: &'a Result<Vec<Node>, Unreachable>) -> Self {
         match nodes.as_deref() {
             Err(unreachable) => Self::Unreachable(unreachable),
@@ -52,15 +51,11 @@ pub(super) fn name(machine: &Machine) -> Option<&str> {
     Some(&machine.status.as_ref()?.node_ref.as_ref()?.name)
 }
 
-pub(crate) fn condition<'a>(node: &'a Node, type_: &str) -> Option<&'a NodeCondition> {
-    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == type_)
-}
-
-pub(super) fn report(plan: &mut MachinePlan, sighting: &Sighting<'_>, now: Timestamp) {
+pub(super) fn report(plan: &mut MachinePlan, node_lookup: &NodeLookup<'_>, now: Timestamp) {
     let unknown = ConditionStatus::Unknown;
-    let (verdict, reason, message) = match (sighting, name(&plan.object)) {
-        (Sighting::Found(node), _) => return report_found(&mut plan.object, node),
-        (Sighting::Unreachable(unreachable), known) => {
+    let (verdict, reason, message) = match (node_lookup, name(&plan.object)) {
+        (NodeLookup::Found(node), _) => return report_found(&mut plan.object, node),
+        (NodeLookup::Unreachable(unreachable), known) => {
             if let Some(end) = unreachable.nodes_stand_until()
                 && known.is_some()
                 && now < end
@@ -69,11 +64,11 @@ pub(super) fn report(plan: &mut MachinePlan, sighting: &Sighting<'_>, now: Times
             }
             (unknown, "ConnectionDown", format!("The Node cannot be inspected, because {unreachable}"))
         }
-        (Sighting::Ambiguous(message), _) => (unknown, "InspectionFailed", message.clone()),
-        (Sighting::Absent, Some(name)) => {
+        (NodeLookup::Ambiguous(message), _) => (unknown, "InspectionFailed", message.clone()),
+        (NodeLookup::Absent, Some(name)) => {
             (false.into(), "NodeDeleted", format!("Node {name} has been deleted"))
         }
-        (Sighting::Absent, None) => match &plan.object.spec.provider_id {
+        (NodeLookup::Absent, None) => match &plan.object.spec.provider_id {
             Some(id) => (unknown, "InspectionFailed", format!("No Node has the provider ID {id} yet")),
             None => (unknown, "InspectionFailed", "The host has no provider ID yet".to_owned()),
         },
@@ -87,21 +82,25 @@ fn report_found(machine: &mut Machine, node: &Node) {
     let status = machine.status.get_or_insert_default();
     status.node_ref = Some(NodeRef { name: node.name().to_owned() });
     status.node_info = node.status.as_ref().and_then(|status| status.node_info.clone());
-    status.conditions.extend([judge(node, "Ready", &VITAL_SIGNS[..1]), judge(node, "Healthy", &VITAL_SIGNS)]);
+    status.conditions.extend([
+        node_summary(node, "Ready", &HEALTH_CONDITIONS[..1]),
+        node_summary(node, "Healthy", &HEALTH_CONDITIONS),
+    ]);
 }
 
-/// The condition `Node<quality>`. It takes nothing from a good sign, so heartbeats change nothing.
-fn judge(node: &Node, quality: &str, signs: &[(&str, &str)]) -> Condition {
+/// The condition `Node<quality>`. It quotes no healthy Node condition, so heartbeats change nothing.
+fn node_summary(node: &Node, quality: &str, expected: &[(&str, &str)]) -> Condition {
     let mut is_bad = false;
     let mut lines = Vec::new();
-    for (type_, good) in signs {
-        let Some(sign) = condition(node, type_) else {
+    for (type_, good) in expected {
+        let Some(found) = node_condition(node, type_) else {
             lines.push(format!("* Node.{type_}: not reported yet"));
             continue;
         };
-        if sign.status != *good {
-            is_bad |= sign.status != "Unknown";
-            let detail = sign.message.as_ref().filter(|message| !message.is_empty()).unwrap_or(&sign.status);
+        if found.status != *good {
+            is_bad |= found.status != "Unknown";
+            let detail =
+                found.message.as_ref().filter(|message| !message.is_empty()).unwrap_or(&found.status);
             lines.push(format!("* Node.{type_}: {detail}"));
         }
     }

@@ -8,8 +8,8 @@ use std::str::FromStr;
 
 use k8s_openapi::api::core::v1::{Node, Taint};
 use keelwright_api::cluster::{Machine, MachineTaint, TaintEffect, TaintPropagation};
-use keelwright_api::replicas::{self, UP_TO_DATE};
-use keelwright_api::{annotations, labels, taints};
+use keelwright_api::condition_types::UP_TO_DATE;
+use keelwright_api::{annotations, labels, replicas, taints};
 use keelwright_contract::owners;
 use keelwright_engine::Write;
 use keelwright_engine::state::STATE_ANNOTATION;
@@ -17,6 +17,7 @@ use keelwright_object::ApiObject;
 use regex::Regex;
 
 use super::{MachinePlan, is_standalone};
+use crate::adoption;
 use crate::provider::{Milestone, Part};
 
 type Entries = BTreeMap<String, String>;
@@ -86,8 +87,8 @@ fn sync_labels(node: &mut Node, machine: &Machine, host: &Part, sync: &NodeSync)
         wanted.insert(labels::INTERRUPTIBLE.to_owned(), String::new());
     }
     let is_ours = |key: &str| key == labels::INTERRUPTIBLE || sync.carries_label(key);
-    let mut kept = listed(node, annotations::LABELS_FROM_MACHINE);
-    kept.retain(|key| !is_ours(key) && node.label(key).is_some());
+    let keys = listed(node, annotations::LABELS_FROM_MACHINE);
+    let mut kept = adoption::keys_to_keep(keys, node.metadata.labels.as_ref(), is_ours);
     kept.extend(wanted.keys().cloned());
     let dropped = record(node, annotations::LABELS_FROM_MACHINE, kept);
     replace(&mut node.metadata.labels, &dropped, wanted);
@@ -95,8 +96,9 @@ fn sync_labels(node: &mut Node, machine: &Machine, host: &Part, sync: &NodeSync)
 
 fn sync_annotations(node: &mut Node, machine: &Machine, sync: &NodeSync) {
     let wanted = select(machine.metadata.annotations.as_ref(), |key| sync.carries_annotation(key));
-    let mut kept = listed(node, annotations::ANNOTATIONS_FROM_MACHINE);
-    kept.retain(|key| !sync.carries_annotation(key) && node.annotation(key).is_some());
+    let keys = listed(node, annotations::ANNOTATIONS_FROM_MACHINE);
+    let mut kept =
+        adoption::keys_to_keep(keys, node.metadata.annotations.as_ref(), |key| sync.carries_annotation(key));
     kept.extend(wanted.keys().cloned());
     let dropped = record(node, annotations::ANNOTATIONS_FROM_MACHINE, kept);
     replace(&mut node.metadata.annotations, &dropped, wanted);
@@ -190,7 +192,7 @@ fn listed(node: &Node, annotation: &str) -> BTreeSet<String> {
 /// Lists `names` in an annotation, and returns those that it listed before and no longer does.
 fn record(node: &mut Node, annotation: &str, names: BTreeSet<String>) -> BTreeSet<String> {
     let dropped = &listed(node, annotation) - &names;
-    node.set_annotation(annotation, Vec::from_iter(names).join(","));
+    node.set_annotation(annotation, names.into_iter().collect::<Vec<_>>().join(","));
     dropped
 }
 

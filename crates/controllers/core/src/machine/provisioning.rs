@@ -1,25 +1,26 @@
 //! Takes over what the bootstrap and infrastructure providers report.
 
-use crate::reasons;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::annotations::CERTIFICATES_EXPIRY;
 use keelwright_api::cluster::{Bootstrap, Machine, MachineInitialization};
+use keelwright_api::condition_types::{BOOTSTRAP_CONFIG_READY, INFRASTRUCTURE_READY, READY};
 use keelwright_api::meta::{Condition, Conditions};
 use keelwright_contract::membership::is_control_plane;
 use keelwright_object::ApiObject;
 
 use super::{MachinePlan, Observed};
-use crate::provider::{INFRASTRUCTURE_READY, Milestone, Part};
-
-pub(crate) const BOOTSTRAP_CONFIG_READY: &str = "BootstrapConfigReady";
+use crate::provider::{Milestone, Part};
+use crate::reasons;
 
 pub(super) fn plan(plan: &mut MachinePlan, observed: &Observed) {
     let cluster = plan.object.spec.cluster_name.clone();
     for part in observed.bootstrap.iter().chain([&observed.infrastructure]) {
         // Providers start work when they see their owner, and need the label from then on.
         part.label(plan, &cluster);
-        part.object().into_iter().for_each(|object| plan.adopt(object));
+        if let Some(object) = part.object() {
+            plan.adopt(object);
+        }
     }
     take_bootstrap(&mut plan.object, observed.bootstrap.as_ref());
     take_infrastructure(&mut plan.object, &observed.infrastructure);
@@ -29,7 +30,8 @@ pub(super) fn plan(plan: &mut MachinePlan, observed: &Observed) {
 /// The ID counts once the host is provisioned, or at deletion: a half-made host may have registered a Node.
 pub(super) fn provider_id(machine: &Machine, infrastructure: &Part) -> Option<String> {
     let counts = infrastructure.has_reached(Milestone::Provisioned) || machine.is_deleting();
-    infrastructure.text("/spec/providerID").filter(|_| counts).or_else(|| machine.spec.provider_id.clone())
+    let reported = if counts { infrastructure.text("/spec/providerID") } else { None };
+    reported.or_else(|| machine.spec.provider_id.clone())
 }
 
 fn take_bootstrap(machine: &mut Machine, config: Option<&Part>) {
@@ -54,7 +56,7 @@ pub(crate) fn report_bootstrap(
     }
     let created = milestones.bootstrap_data_secret_created == Some(true);
     conditions.set(match config {
-        Some(config) => config.mirror("Ready", BOOTSTRAP_CONFIG_READY, created, conditions),
+        Some(config) => config.mirror(READY, BOOTSTRAP_CONFIG_READY, created, conditions),
         None if created => Condition::new(BOOTSTRAP_CONFIG_READY, true, "DataSecretProvided"),
         None => Condition::new(BOOTSTRAP_CONFIG_READY, false, "NotReady")
             .with_message("spec.bootstrap has neither a configRef nor a dataSecretName"),
@@ -74,7 +76,7 @@ fn take_infrastructure(machine: &mut Machine, host: &Part) {
         }
     }
     let provisioned = status.initialization.infrastructure_provisioned == Some(true);
-    status.conditions.set(host.mirror("Ready", INFRASTRUCTURE_READY, provisioned, &status.conditions));
+    status.conditions.set(host.mirror(READY, INFRASTRUCTURE_READY, provisioned, &status.conditions));
 }
 
 fn take_certificate_expiry(plan: &mut MachinePlan, config: Option<&Part>) {

@@ -1,26 +1,25 @@
 //! Sums a Machine up: Ready, Available, its phase, and what it waits for.
 
-use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::cluster::{Machine, MachinePhase};
+use keelwright_api::condition_types::{
+    AVAILABLE, BOOTSTRAP_CONFIG_READY, HEALTH_CHECK_SUCCEEDED, INFRASTRUCTURE_READY, NODE_HEALTHY, READY,
+    UPDATING,
+};
 use keelwright_api::meta::{Condition, Conditions, Summary};
-use keelwright_api::replicas::HEALTH_CHECK_SUCCEEDED;
 use keelwright_engine::Reason;
 use keelwright_object::ApiObject;
 
-use super::node::{self, NODE_HEALTHY};
-use super::provisioning::BOOTSTRAP_CONFIG_READY;
-use super::{MachinePlan, Observed};
-use crate::provider::{INFRASTRUCTURE_READY, Milestone};
-use crate::waiting::{first_point, has_elapsed, whole_seconds};
-
-const READY: &str = "Ready";
-const AVAILABLE: &str = "Available";
+use super::{MachinePlan, Observed, node};
+use crate::provider::Milestone;
+use crate::reasons;
+use crate::timing::{has_elapsed, whole_seconds};
+use crate::waiting::first_point;
 
 pub(super) fn plan(plan: &mut MachinePlan, observed: &Observed, now: Timestamp) {
     let conditions = &mut plan.object.status.get_or_insert_default().conditions;
-    conditions.set(Condition::new("Updating", false, "NotUpdating"));
+    conditions.set(Condition::new(UPDATING, false, "NotUpdating"));
     let before = conditions.clone();
     let ready = ready(&plan.object, &before);
     let available = if ready.is_true() {
@@ -40,7 +39,8 @@ pub(super) fn plan(plan: &mut MachinePlan, observed: &Observed, now: Timestamp) 
     let status = plan.object.status.get_or_insert_default();
     status.conditions.extend([ready, available]);
     if status.phase != phase {
-        (status.phase, status.last_updated) = (phase, Some(Time(whole_seconds(now))));
+        status.phase = phase;
+        status.last_updated = Some(Time(whole_seconds(now)));
     }
 }
 
@@ -89,9 +89,11 @@ fn blocker(
         return Some((reasons::WAITING_FOR_INFRASTRUCTURE, host.blocker("is not ready")));
     }
     if let Some(health) = conditions.get(NODE_HEALTHY).filter(|health| !health.is_true()) {
-        let message = match node::name(machine).filter(|_| health.message.starts_with("* ")) {
-            Some(name) => format!("Node {name} is not healthy: {}", first_point(&health.message)),
-            None => health.message.clone(),
+        let message = match node::name(machine) {
+            Some(name) if health.message.starts_with("* ") => {
+                format!("Node {name} is not healthy: {}", first_point(&health.message))
+            }
+            _ => health.message.clone(),
         };
         return Some((reasons::WAITING_FOR_NODE, message));
     }

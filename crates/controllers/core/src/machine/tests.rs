@@ -7,11 +7,11 @@ use keelwright_contract::provider::Contract;
 use keelwright_object::ApiObject;
 use serde_json::{from_value, json};
 
-use super::scene::{Scene, healthy_node};
+use super::fixture::{Fixture, healthy_node};
 use crate::samples::{at, condition, object, steps, waits};
 
-fn taints_of(scene: &mut Scene) -> Vec<String> {
-    scene
+fn taints_of(fixture: &mut Fixture) -> Vec<String> {
+    fixture
         .node()
         .spec
         .iter()
@@ -22,10 +22,10 @@ fn taints_of(scene: &mut Scene) -> Vec<String> {
 
 #[test]
 fn a_new_machine_joins_its_cluster_and_takes_over_its_parts() {
-    let mut scene = Scene::new();
+    let mut fixture = Fixture::new();
     let label = "(metadata.labels.cluster.x-k8s.io/cluster-name)";
     assert_eq!(
-        steps(&scene.pass()),
+        steps(&fixture.reconcile()),
         [
             &format!("update Config ns/a {label}"),
             "adopt Config ns/a",
@@ -33,30 +33,30 @@ fn a_new_machine_joins_its_cluster_and_takes_over_its_parts() {
             "adopt Host ns/a"
         ]
     );
-    assert_eq!(scene.machine.label(labels::CLUSTER_NAME), Some("demo"));
-    assert_eq!(owners::name_of::<Cluster>(&scene.machine).as_deref(), Some("demo"));
+    assert_eq!(fixture.machine.label(labels::CLUSTER_NAME), Some("demo"));
+    assert_eq!(owners::name_of::<Cluster>(&fixture.machine).as_deref(), Some("demo"));
 }
 
 #[test]
 fn a_restored_member_of_a_set_is_not_taken_for_a_standalone_machine() {
-    let mut scene = Scene::new();
-    scene.machine.set_label(labels::SET_NAME, "workers");
-    scene.pass();
-    assert_eq!(scene.machine.metadata.owner_references, None);
+    let mut fixture = Fixture::new();
+    fixture.machine.set_label(labels::SET_NAME, "workers");
+    fixture.reconcile();
+    assert_eq!(fixture.machine.metadata.owner_references, None);
 }
 
 #[test]
 fn each_phase_of_creation_names_what_it_waits_for() {
-    let mut scene = Scene::new();
-    let mut after = |change: fn(&mut Scene)| {
-        change(&mut scene);
-        (waits(&scene.pass()), scene.status().phase.unwrap())
+    let mut fixture = Fixture::new();
+    let mut after = |change: fn(&mut Fixture)| {
+        change(&mut fixture);
+        (waits(&fixture.reconcile()), fixture.status().phase.unwrap())
     };
     let seen = [
         after(|_| ()),
-        after(Scene::finish_bootstrap),
-        after(Scene::finish_host),
-        after(|scene| scene.nodes = Ok(vec![healthy_node("n")])),
+        after(Fixture::finish_bootstrap),
+        after(Fixture::finish_host),
+        after(|fixture| fixture.nodes = Ok(vec![healthy_node("n")])),
     ];
     let expected = [
         ("WaitingForBootstrapData: Config a is not ready", MachinePhase::Pending),
@@ -65,49 +65,50 @@ fn each_phase_of_creation_names_what_it_waits_for() {
         ("", MachinePhase::Running),
     ];
     assert_eq!(seen, expected.map(|(wait, phase)| (wait.to_owned(), phase)));
-    assert!(scene.condition("Available").is_true());
+    assert!(fixture.condition("Available").is_true());
 }
 
 #[test]
 fn a_provider_on_the_older_contract_is_understood() {
-    let mut scene = Scene::new();
-    scene.contract = Contract::V1Beta1;
-    scene.config.as_mut().unwrap().body = json!({ "status": { "ready": true, "dataSecretName": "data" } });
+    let mut fixture = Fixture::new();
+    fixture.contract = Contract::V1Beta1;
+    fixture.config.as_mut().unwrap().body = json!({ "status": { "ready": true, "dataSecretName": "data" } });
     let addresses = json!([{ "type": "Odd", "address": "x" }, { "type": "Hostname", "address": "host" }]);
     let ready = json!({ "type": "Ready", "status": "False", "reason": "not a word", "severity": "Error" });
-    scene.host.as_mut().unwrap().body = json!({
+    fixture.host.as_mut().unwrap().body = json!({
         "spec": { "providerID": "test://1", "failureDomain": "rack-1" },
         "status": { "ready": true, "addresses": addresses, "conditions": [ready], "failureMessage": "on fire" },
     });
-    scene.pass();
-    let spec = &scene.machine.spec;
+    fixture.reconcile();
+    let spec = &fixture.machine.spec;
     let copied = [&spec.bootstrap.data_secret_name, &spec.provider_id, &spec.failure_domain];
     assert_eq!(json!(copied), json!(["data", "test://1", "rack-1"]));
-    assert_eq!(json!(scene.status().addresses), json!([addresses[1]]));
+    assert_eq!(json!(fixture.status().addresses), json!([addresses[1]]));
     let mirrored = Condition::new("InfrastructureReady", false, "NotReady").with_message("on fire");
-    assert_eq!(*scene.condition("InfrastructureReady"), mirrored);
+    assert_eq!(*fixture.condition("InfrastructureReady"), mirrored);
 }
 
 #[test]
 fn the_output_of_a_failed_bootstrap_reaches_the_machine() {
-    let mut scene = Scene::new();
+    let mut fixture = Fixture::new();
     let failure = condition("Ready", "False", "kubeadm failed:\nport 6443 is in use");
-    scene.host.as_mut().unwrap().body = json!({ "status": { "conditions": [failure] } });
-    scene.pass();
-    assert_eq!(scene.condition("InfrastructureReady").message, failure["message"]);
-    assert!(scene.condition("Ready").message.contains("port 6443 is in use"));
+    fixture.host.as_mut().unwrap().body = json!({ "status": { "conditions": [failure] } });
+    fixture.reconcile();
+    assert_eq!(fixture.condition("InfrastructureReady").message, failure["message"]);
+    assert!(fixture.condition("Ready").message.contains("port 6443 is in use"));
 }
 
 #[test]
 fn a_heartbeat_changes_nothing() {
-    let mut scene = Scene::running();
-    let before = scene.machine.clone();
-    scene.now = at(600);
-    for condition in scene.node().status.as_mut().unwrap().conditions.iter_mut().flatten() {
-        (condition.last_heartbeat_time, condition.message) = (Some(Time(at(600))), Some("still fine".into()));
+    let mut fixture = Fixture::running();
+    let before = fixture.machine.clone();
+    fixture.now = at(600);
+    for condition in fixture.node().status.as_mut().unwrap().conditions.iter_mut().flatten() {
+        condition.last_heartbeat_time = Some(Time(at(600)));
+        condition.message = Some("still fine".into());
     }
-    let plan = scene.pass();
-    assert_eq!((steps(&plan), plan.recheck(), scene.machine), (vec![], None, before));
+    let plan = fixture.reconcile();
+    assert_eq!((steps(&plan), plan.recheck(), fixture.machine), (vec![], None, before));
 }
 
 #[test]
@@ -117,228 +118,239 @@ fn node_conditions_decide_health() {
         ("Ready", "Unknown", "NodeReadyUnknown", "NodeHealthyUnknown"),
         ("DiskPressure", "True", "NodeReady", "NodeNotHealthy"),
     ] {
-        let mut scene = Scene::running();
-        scene.set_node_condition(type_, status, "why");
-        assert_eq!(waits(&scene.pass()), format!("WaitingForNode: Node n is not healthy: Node.{type_}: why"));
-        assert_eq!(scene.condition("NodeReady").reason, ready);
-        assert_eq!(scene.condition("NodeHealthy").reason, healthy);
-        assert!(scene.condition("Available").is_false());
+        let mut fixture = Fixture::running();
+        fixture.set_node_condition(type_, status, "why");
+        assert_eq!(
+            waits(&fixture.reconcile()),
+            format!("WaitingForNode: Node n is not healthy: Node.{type_}: why")
+        );
+        assert_eq!(fixture.condition("NodeReady").reason, ready);
+        assert_eq!(fixture.condition("NodeHealthy").reason, healthy);
+        assert!(fixture.condition("Available").is_false());
     }
 }
 
 #[test]
 fn a_short_outage_changes_nothing_and_a_long_one_shows() {
-    let mut scene = Scene::running();
-    let before = scene.machine.clone();
-    scene.go_dark();
-    scene.now = at(299);
-    let plan = scene.pass();
-    assert_eq!((&scene.machine, plan.recheck(), waits(&plan).as_str()), (&before, Some(at(300)), ""));
+    let mut fixture = Fixture::running();
+    let before = fixture.machine.clone();
+    fixture.disconnect();
+    fixture.now = at(299);
+    let plan = fixture.reconcile();
+    assert_eq!((&fixture.machine, plan.recheck(), waits(&plan).as_str()), (&before, Some(at(300)), ""));
 
-    scene.now = at(300);
-    assert!(waits(&scene.pass()).contains("timed out"));
-    assert_eq!(scene.condition("NodeHealthy").reason, "ConnectionDown");
-    assert_eq!(scene.condition("Ready").reason, "ReadyUnknown");
+    fixture.now = at(300);
+    assert!(waits(&fixture.reconcile()).contains("timed out"));
+    assert_eq!(fixture.condition("NodeHealthy").reason, "ConnectionDown");
+    assert_eq!(fixture.condition("Ready").reason, "ReadyUnknown");
 }
 
 #[test]
 fn a_missing_host_or_node_is_reported_and_nothing_else_happens() {
-    let mut scene = Scene::running();
-    let milestones = scene.status().initialization.clone();
-    (scene.host, scene.nodes) = (None, Ok(vec![]));
-    let plan = scene.pass();
+    let mut fixture = Fixture::running();
+    let milestones = fixture.status().initialization.clone();
+    fixture.host = None;
+    fixture.nodes = Ok(vec![]);
+    let plan = fixture.reconcile();
     assert_eq!(
         (steps(&plan), waits(&plan).as_str()),
         (vec![], "WaitingForInfrastructure: Host a does not exist")
     );
-    assert_eq!(scene.condition("InfrastructureReady").reason, "ObjectDeleted");
-    assert_eq!(scene.condition("NodeHealthy").reason, "NodeDeleted");
-    assert_eq!(scene.status().initialization, milestones);
-    assert!(scene.status().node_ref.is_some() && scene.machine.spec.provider_id.is_some());
+    assert_eq!(fixture.condition("InfrastructureReady").reason, "ObjectDeleted");
+    assert_eq!(fixture.condition("NodeHealthy").reason, "NodeDeleted");
+    assert_eq!(fixture.status().initialization, milestones);
+    assert!(fixture.status().node_ref.is_some() && fixture.machine.spec.provider_id.is_some());
 }
 
 #[test]
 fn parts_that_have_yet_to_be_restored_are_not_reported_as_deleted() {
-    let mut scene = Scene::running();
-    (scene.machine.status, scene.config, scene.host) = (None, None, None);
+    let mut fixture = Fixture::running();
+    fixture.machine.status = None;
+    fixture.config = None;
+    fixture.host = None;
     for _ in 0..2 {
-        scene.pass();
-        assert_eq!(scene.condition("BootstrapConfigReady").reason, "ObjectDoesNotExist");
-        assert_eq!(scene.condition("InfrastructureReady").reason, "ObjectDoesNotExist");
+        fixture.reconcile();
+        assert_eq!(fixture.condition("BootstrapConfigReady").reason, "ObjectDoesNotExist");
+        assert_eq!(fixture.condition("InfrastructureReady").reason, "ObjectDoesNotExist");
     }
 }
 
 #[test]
 fn the_newer_conditions_of_a_provider_on_the_older_contract_come_first() {
-    let mut scene = Scene::running();
-    scene.contract = Contract::V1Beta1;
+    let mut fixture = Fixture::running();
+    fixture.contract = Contract::V1Beta1;
     let newer = json!({ "conditions": [condition("Ready", "False", "stopped")] });
     let status = json!({ "ready": true, "conditions": [condition("Ready", "True", "")], "v1beta2": newer });
-    scene.host.as_mut().unwrap().body["status"] = status;
-    scene.pass();
-    let mirrored = scene.condition("InfrastructureReady");
+    fixture.host.as_mut().unwrap().body["status"] = status;
+    fixture.reconcile();
+    let mirrored = fixture.condition("InfrastructureReady");
     assert!(mirrored.is_false() && mirrored.message == "stopped");
 }
 
 #[test]
 fn a_lost_status_is_rebuilt_as_it_was() {
-    let mut scene = Scene::running();
-    let before = scene.machine.status.take();
-    assert_eq!((steps(&scene.pass()), scene.machine.status), (vec![], before));
+    let mut fixture = Fixture::running();
+    let before = fixture.machine.status.take();
+    assert_eq!((steps(&fixture.reconcile()), fixture.machine.status), (vec![], before));
 }
 
 #[test]
 fn two_nodes_with_one_provider_id_are_named_unless_one_is_known() {
-    let mut scene = Scene::running();
-    scene.nodes.as_mut().unwrap().push(healthy_node("twin"));
-    assert_eq!(waits(&scene.pass()), "");
-    scene.machine.status = None;
+    let mut fixture = Fixture::running();
+    fixture.nodes.as_mut().unwrap().push(healthy_node("twin"));
+    assert_eq!(waits(&fixture.reconcile()), "");
+    fixture.machine.status = None;
     assert_eq!(
-        waits(&scene.pass()),
+        waits(&fixture.reconcile()),
         "WaitingForNode: Nodes n, twin have the same provider ID. Delete the stale one"
     );
 }
 
 #[test]
 fn a_readiness_gate_holds_until_its_condition_is_good() {
-    let mut scene = Scene::running();
-    scene.machine.spec.readiness_gates = from_value(json!([{ "conditionType": "Burned" }])).unwrap();
-    assert_eq!(waits(&scene.pass()), "WaitingForCondition: Burned: Condition not yet reported");
-    scene.status().conditions.set(Condition::new("Burned", true, "Burned"));
-    scene.pass();
-    assert!(scene.condition("Ready").is_true());
+    let mut fixture = Fixture::running();
+    fixture.machine.spec.readiness_gates = from_value(json!([{ "conditionType": "Burned" }])).unwrap();
+    assert_eq!(waits(&fixture.reconcile()), "WaitingForCondition: Burned: Condition not yet reported");
+    fixture.status().conditions.set(Condition::new("Burned", true, "Burned"));
+    fixture.reconcile();
+    assert!(fixture.condition("Ready").is_true());
 }
 
 #[test]
 fn availability_follows_readiness_by_min_ready_seconds() {
-    let mut scene = Scene::running();
-    scene.machine.spec.min_ready_seconds = Some(30);
+    let mut fixture = Fixture::running();
+    fixture.machine.spec.min_ready_seconds = Some(30);
     for (now, is_available, recheck) in [(39, false, Some(at(40))), (40, true, None)] {
         let ready =
             Condition { last_transition_time: Some(Time(at(10))), ..Condition::new("Ready", true, "Ready") };
-        scene.status().conditions.set(ready);
-        scene.now = at(now);
-        assert_eq!((scene.pass().recheck(), scene.condition("Available").is_true()), (recheck, is_available));
+        fixture.status().conditions.set(ready);
+        fixture.now = at(now);
+        assert_eq!(
+            (fixture.reconcile().recheck(), fixture.condition("Available").is_true()),
+            (recheck, is_available)
+        );
     }
 }
 
 #[test]
 fn certificate_expiry_comes_from_the_machine_before_its_config() {
-    let mut scene = Scene::running();
-    scene.machine.set_label(labels::CONTROL_PLANE, "");
-    scene.config.as_mut().unwrap().set_annotation(annotations::CERTIFICATES_EXPIRY, at(100).to_string());
-    scene.pass();
-    assert_eq!(scene.status().certificates_expiry_date, Some(Time(at(100))));
-    scene.machine.set_annotation(annotations::CERTIFICATES_EXPIRY, "soon");
-    assert!(waits(&scene.pass()).starts_with("InvalidCertificatesExpiry"));
-    scene.machine.set_annotation(annotations::CERTIFICATES_EXPIRY, at(200).to_string());
-    scene.pass();
-    assert_eq!(scene.status().certificates_expiry_date, Some(Time(at(200))));
+    let mut fixture = Fixture::running();
+    fixture.machine.set_label(labels::CONTROL_PLANE, "");
+    fixture.config.as_mut().unwrap().set_annotation(annotations::CERTIFICATES_EXPIRY, at(100).to_string());
+    fixture.reconcile();
+    assert_eq!(fixture.status().certificates_expiry_date, Some(Time(at(100))));
+    fixture.machine.set_annotation(annotations::CERTIFICATES_EXPIRY, "soon");
+    assert!(waits(&fixture.reconcile()).starts_with("InvalidCertificatesExpiry"));
+    fixture.machine.set_annotation(annotations::CERTIFICATES_EXPIRY, at(200).to_string());
+    fixture.reconcile();
+    assert_eq!(fixture.status().certificates_expiry_date, Some(Time(at(200))));
 }
 
 #[test]
 fn only_managed_metadata_reaches_the_node_and_only_that_is_taken_away() {
     let managed =
         ["node-role.kubernetes.io/db", "a.node.cluster.x-k8s.io/b", "node-restriction.kubernetes.io/c"];
-    let mut scene = Scene::running();
-    scene.node().set_label("node-role.kubernetes.io/theirs", "");
+    let mut fixture = Fixture::running();
+    fixture.node().set_label("node-role.kubernetes.io/theirs", "");
     for key in managed.into_iter().chain(["team", "notnode.cluster.x-k8s.io/d"]) {
-        scene.machine.set_label(key, "");
-        scene.machine.set_annotation(key, "");
+        fixture.machine.set_label(key, "");
+        fixture.machine.set_annotation(key, "");
     }
-    scene.host.as_mut().unwrap().body["status"]["interruptible"] = true.into();
+    fixture.host.as_mut().unwrap().body["status"]["interruptible"] = true.into();
     owners::set_controller(
-        &mut scene.machine,
+        &mut fixture.machine,
         &object::<MachineSet>("workers", json!(MachineSet::default())),
     );
-    scene.pass();
-    let node = scene.node().clone();
+    fixture.reconcile();
+    let node = fixture.node().clone();
     assert!(managed.iter().chain([&labels::INTERRUPTIBLE]).all(|key| node.label(key).is_some()));
     assert_eq!(node.metadata.labels.as_ref().unwrap().len(), 5);
     assert_eq!(node.annotation(annotations::ANNOTATIONS_FROM_MACHINE), Some(managed[1]));
     assert_eq!(node.annotation(annotations::OWNER_NAME), Some("workers"));
 
-    (scene.machine.metadata.labels, scene.machine.metadata.annotations) = (None, None);
-    scene.finish_host();
-    scene.pass();
-    assert_eq!(json!(scene.node().metadata.labels), json!({ "node-role.kubernetes.io/theirs": "" }));
-    assert_eq!(scene.node().annotation(managed[1]), None);
+    fixture.machine.metadata.labels = None;
+    fixture.machine.metadata.annotations = None;
+    fixture.finish_host();
+    fixture.reconcile();
+    assert_eq!(json!(fixture.node().metadata.labels), json!({ "node-role.kubernetes.io/theirs": "" }));
+    assert_eq!(fixture.node().annotation(managed[1]), None);
 }
 
 #[test]
 fn further_keys_reach_the_node_and_leave_it_if_a_pattern_selects_them() {
-    let mut scene = Scene::running();
-    scene.node_sync.labels = vec!["^team$".parse().unwrap()];
-    scene.node_sync.annotations = vec!["example".parse().unwrap(), "keelwright".parse().unwrap()];
+    let mut fixture = Fixture::running();
+    fixture.node_sync.labels = vec!["^team$".parse().unwrap()];
+    fixture.node_sync.annotations = vec!["example".parse().unwrap(), "keelwright".parse().unwrap()];
     for key in ["team", "teams", "a.example/b"] {
-        scene.machine.set_label(key, "x");
-        scene.machine.set_annotation(key, "x");
+        fixture.machine.set_label(key, "x");
+        fixture.machine.set_annotation(key, "x");
     }
-    scene.pass();
-    assert_eq!(json!(scene.node().metadata.labels), json!({ "team": "x" }));
-    assert_eq!(scene.node().annotation(annotations::ANNOTATIONS_FROM_MACHINE), Some("a.example/b"));
-    assert_eq!(scene.node().annotation("a.example/b"), Some("x"));
+    fixture.reconcile();
+    assert_eq!(json!(fixture.node().metadata.labels), json!({ "team": "x" }));
+    assert_eq!(fixture.node().annotation(annotations::ANNOTATIONS_FROM_MACHINE), Some("a.example/b"));
+    assert_eq!(fixture.node().annotation("a.example/b"), Some("x"));
 
-    (scene.machine.metadata.labels, scene.machine.metadata.annotations) = (None, None);
-    scene.pass();
-    let node = scene.node();
+    fixture.machine.metadata.labels = None;
+    fixture.machine.metadata.annotations = None;
+    fixture.reconcile();
+    let node = fixture.node();
     assert_eq!((node.label("team"), node.annotation("a.example/b")), (None, None));
 }
 
 #[test]
 fn a_key_that_other_controllers_carried_to_the_node_stays_unless_we_would_have_set_it() {
-    let mut scene = Scene::running();
-    let node = scene.node();
+    let mut fixture = Fixture::running();
+    let node = fixture.node();
     node.set_label("team", "x");
     node.set_annotation("team", "x");
     node.set_annotation(annotations::LABELS_FROM_MACHINE, "team");
     node.set_annotation(annotations::ANNOTATIONS_FROM_MACHINE, "team");
-    assert!(scene.pass().steps().is_empty());
+    assert!(fixture.reconcile().steps().is_empty());
 
-    scene.node_sync.labels = vec!["team".parse().unwrap()];
-    scene.pass();
-    let node = scene.node();
+    fixture.node_sync.labels = vec!["team".parse().unwrap()];
+    fixture.reconcile();
+    let node = fixture.node();
     assert_eq!((node.label("team"), node.annotation("team")), (None, Some("x")));
 }
 
 #[test]
 fn a_taint_is_kept_or_set_once_as_its_propagation_says() {
     let taint = |key, propagation| json!({ "key": key, "effect": "NoSchedule", "propagation": propagation });
-    let mut scene = Scene::running();
-    scene.machine.spec.taints =
+    let mut fixture = Fixture::running();
+    fixture.machine.spec.taints =
         from_value(json!([taint("kept", "Always"), taint("once", "OnInitialization")])).unwrap();
-    *scene.node() = healthy_node("n");
+    *fixture.node() = healthy_node("n");
     let at_join = json!([taint(taints::UNINITIALIZED, ""), taint("theirs", "")]);
-    scene.node().spec.as_mut().unwrap().taints = from_value(at_join).unwrap();
-    scene.pass();
-    assert_eq!(taints_of(&mut scene), ["theirs", "kept", "once"]);
+    fixture.node().spec.as_mut().unwrap().taints = from_value(at_join).unwrap();
+    fixture.reconcile();
+    assert_eq!(taints_of(&mut fixture), ["theirs", "kept", "once"]);
 
-    scene.node().spec.as_mut().unwrap().taints.as_mut().unwrap().truncate(1);
-    scene.pass();
-    assert_eq!(taints_of(&mut scene), ["theirs", "kept"]);
+    fixture.node().spec.as_mut().unwrap().taints.as_mut().unwrap().truncate(1);
+    fixture.reconcile();
+    assert_eq!(taints_of(&mut fixture), ["theirs", "kept"]);
 
-    scene.machine.spec.taints.clear();
-    scene.pass();
-    assert_eq!(taints_of(&mut scene), ["theirs"]);
+    fixture.machine.spec.taints.clear();
+    fixture.reconcile();
+    assert_eq!(taints_of(&mut fixture), ["theirs"]);
 }
 
 #[test]
 fn the_node_of_an_outdated_worker_is_tainted_and_a_lost_status_leaves_that_alone() {
-    let mut scene = Scene::running();
-    scene.machine.set_label(labels::DEPLOYMENT_NAME, "workers");
+    let mut fixture = Fixture::running();
+    fixture.machine.set_label(labels::DEPLOYMENT_NAME, "workers");
     for (up_to_date, tainted) in [(Some(false), true), (None, true), (Some(true), false), (None, false)] {
-        scene.status().conditions =
+        fixture.status().conditions =
             up_to_date.map(|is| Condition::new("UpToDate", is, "Compared")).into_iter().collect();
-        scene.pass();
-        assert_eq!(taints_of(&mut scene) == [taints::OUTDATED_REVISION], tainted);
+        fixture.reconcile();
+        assert_eq!(taints_of(&mut fixture) == [taints::OUTDATED_REVISION], tainted);
     }
 }
 
 #[test]
 fn its_status_is_interim_only_until_it_has_a_node() {
-    let mut scene = Scene::new();
-    assert!(scene.pass().is_interim());
-    scene = Scene::running();
-    scene.nodes = Ok(Vec::new());
-    assert!(!scene.pass().is_interim(), "owners must hear at once that a Node has gone");
+    let mut fixture = Fixture::new();
+    assert!(fixture.reconcile().is_interim());
+    fixture = Fixture::running();
+    fixture.nodes = Ok(Vec::new());
+    assert!(!fixture.reconcile().is_interim(), "owners must hear at once that a Node has gone");
 }

@@ -1,11 +1,11 @@
 //! A MachineDeployment's limits, as numbers of Machines.
 
-use crate::reasons;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use keelwright_api::cluster::{MachineDeploymentSpec, RolloutStrategyType};
 use keelwright_engine::Wait;
 
 use crate::machine_set::wanted_replicas;
+use crate::reasons;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Limits {

@@ -11,6 +11,7 @@ use keelwright_engine::inherit;
 use keelwright_object::ApiObject;
 
 use super::limits::Limits;
+use crate::adoption;
 use crate::machine_set::propagate::copy_in_place_fields;
 use crate::machine_set::remediation::fingerprint;
 
@@ -58,10 +59,12 @@ fn changes(deployment: &MachineDeployment, set: &MachineSet, now: Timestamp) -> 
         ]
     });
     let changed = present.into_iter().zip(wanted).filter(|(present, wanted)| present != wanted);
-    let mut lines = Vec::from_iter(changed.map(|((field, present), (_, wanted))| {
-        let [present, wanted] = [present, wanted].map(|value| value.unwrap_or_else(|| "none".into()));
-        (format!("spec.template.spec.{field}"), format!("changed from {present} to {wanted}"))
-    }));
+    let mut lines: Vec<_> = changed
+        .map(|((field, present), (_, wanted))| {
+            let [present, wanted] = [present, wanted].map(|value| value.unwrap_or_else(|| "none".into()));
+            (format!("spec.template.spec.{field}"), format!("changed from {present} to {wanted}"))
+        })
+        .collect();
     if let Some(after) = deployment.spec.rollout.after.as_ref().map(|time| time.0)
         && after <= now
         && created(set) < after
@@ -76,7 +79,7 @@ pub(super) fn set_name(deployment: &MachineDeployment, suffix: &str) -> String {
     format!("{}{suffix}", &prefix[..prefix.floor_char_boundary(LONGEST_PREFIX)])
 }
 
-/// A set with the MachineDeployment's template. [`Shape::apply`] completes it.
+/// A set with the MachineDeployment's template. [`DesiredSet::apply`] completes it.
 pub(super) fn new_set(deployment: &MachineDeployment, name: &str) -> MachineSet {
     let spec = MachineSetSpec {
         cluster_name: deployment.spec.cluster_name.clone(),
@@ -89,13 +92,13 @@ pub(super) fn new_set(deployment: &MachineDeployment, name: &str) -> MachineSet 
 }
 
 /// What is decided for one set.
-pub(super) struct Shape {
+pub(super) struct DesiredSet {
     pub(super) size: usize,
     pub(super) revision: u64,
     pub(super) may_create: bool,
 }
 
-impl Shape {
+impl DesiredSet {
     /// Brings everything in line that can change without replacing Machines.
     pub(super) fn apply(
         &self,
@@ -106,7 +109,8 @@ impl Shape {
     ) {
         let hash = set.label(labels::MACHINE_TEMPLATE_HASH).map_or_else(|| unique_hash(set), str::to_owned);
         let hash = (labels::MACHINE_TEMPLATE_HASH.to_owned(), hash);
-        let (from, to) = (&deployment.spec, &mut set.spec);
+        let from = &deployment.spec;
+        let to = &mut set.spec;
         to.replicas = Some(i32::try_from(self.size).unwrap_or(i32::MAX));
         to.deletion.clone_from(&from.deletion);
         to.machine_naming.clone_from(&from.machine_naming);
@@ -124,8 +128,7 @@ impl Shape {
         if !self.may_create {
             annotations.insert(annotations::DISABLE_MACHINE_CREATE.into(), "true".into());
         }
-        // Other controllers may have set it, and then `inherit` would not know to take it away.
-        set.remove_annotation(annotations::DISABLE_MACHINE_CREATE);
+        adoption::allow_machine_creation(set);
         inherit(set, &labels, &annotations);
         set.set_annotation(annotations::REVISION, self.revision.to_string());
         set.set_annotation(annotations::DESIRED_REPLICAS, limits.replicas.to_string());

@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 
-use crate::reasons;
 use jiff::Timestamp;
 use keelwright_api::cluster::{Machine, MachineDeployment};
 use keelwright_api::{annotations, replicas};
@@ -12,17 +11,18 @@ use keelwright_object::ApiObject;
 
 use super::Member;
 use super::limits::Limits;
-use super::revision::{self, Shape, differences, revision};
-use super::scale::{Pool, Pools};
-use crate::machine_set::blueprint::{Blueprint, part_refs};
+use super::revision::{self, DesiredSet, differences, revision};
+use super::scale::{Scales, SetScale};
+use crate::machine_set::dependencies::{MachineDependencies, part_refs};
 use crate::machine_set::order::is_available;
 use crate::machine_set::remediation::{self, Remediation};
-use crate::machine_set::{self, members};
+use crate::machine_set::{self};
 use crate::waiting::hold;
+use crate::{members, reasons};
 
 pub(super) struct Rollout<'a> {
     deployment: &'a MachineDeployment,
-    blueprint: &'a Blueprint,
+    dependencies: &'a MachineDependencies,
     limits: Limits,
     /// The set that new Machines come from. `None` if it is to be made, or cannot be.
     current: Option<&'a Member>,
@@ -37,26 +37,26 @@ impl<'a> Rollout<'a> {
     pub(super) fn new(
         deployment: &'a MachineDeployment,
         members: &'a [Member],
-        blueprint: &'a Blueprint,
+        dependencies: &'a MachineDependencies,
         limits: Limits,
         now: Timestamp,
     ) -> Self {
-        let mut old = Vec::from_iter(members);
+        let mut old: Vec<_> = members.iter().collect();
         old.sort_by_key(|member| (revision(&member.set), created(&member.set), member.size()));
         let is_living = |member: &&Member| !member.set.is_deleting();
         let matching = old
             .iter()
             .rposition(|member| is_living(member) && differences(deployment, &member.set, now).is_empty());
         let is_rolling =
-            !is_paused(deployment) && (matching.is_some() || blueprint.missing_templates().is_empty());
+            !is_paused(deployment) && (matching.is_some() || dependencies.missing_templates().is_empty());
         // Without a rollout, the latest set stands in for the one that the spec asks for.
         let current = if is_rolling { matching } else { old.iter().rposition(is_living) };
         let current = current.map(|index| old.remove(index));
-        Self { deployment, blueprint, limits, current, old, is_rolling, now }
+        Self { deployment, dependencies, limits, current, old, is_rolling, now }
     }
 
     pub(super) fn plan(&self, plan: &mut Plan<MachineDeployment>, context: &Context) {
-        self.blueprint.give_to_cluster(plan, context.cluster.as_ref());
+        self.dependencies.add_cluster_as_owner(plan, context.cluster.as_ref());
         self.remediate(plan, context);
         if let Some(after) = self.deployment.spec.rollout.after.as_ref().filter(|after| after.0 > self.now) {
             plan.recheck_at(after.0);
@@ -72,8 +72,8 @@ impl<'a> Rollout<'a> {
                 format!("MachineSet {} has not counted its Machines yet", unsettled.set.name()),
             );
         } else {
-            let pools = self.resize(plan);
-            self.reshape(plan, &pools);
+            let scales = self.resize(plan);
+            self.update_sets(plan, &scales);
         }
         self.explain(plan);
     }
@@ -88,65 +88,70 @@ impl<'a> Rollout<'a> {
         self.is_rolling && !self.limits.is_on_delete
     }
 
-    fn resize(&self, plan: &mut Plan<MachineDeployment>) -> Pools {
-        let mut pools = Pools {
-            old: self.old.iter().map(|old| Pool::of(old)).collect(),
-            current: self.current.map(Pool::of).unwrap_or_default(),
+    fn resize(&self, plan: &mut Plan<MachineDeployment>) -> Scales {
+        let mut scales = Scales {
+            old: self.old.iter().map(|old| SetScale::of(old)).collect(),
+            current: self.current.map(SetScale::of).unwrap_or_default(),
             limits: self.limits,
         };
         let has_choice = self.limits.replicas > 0 && self.old.iter().any(|old| !old.machines.is_empty());
-        // In a large rollout some new Machine is always about to report, and only a surplus can hit those.
-        let at_stake =
-            self.old.iter().copied().chain(self.current.filter(|_| pools.size() > self.limits.most));
-        let may_choose =
-            !has_choice || machine_set::all_known(plan, at_stake.flat_map(|member| &member.machines));
+        // Waiting for the status of every new Machine would stall a large rollout. They can only be deleted
+        // while there are too many Machines, so only then does their status matter.
+        let mut candidates = self.old.clone();
+        if scales.size() > self.limits.most {
+            candidates.extend(self.current);
+        }
+        let may_choose = !has_choice
+            || machine_set::all_known(plan, candidates.iter().flat_map(|member| &member.machines));
         if self.is_rolling {
-            pools.roll(may_choose);
+            scales.roll(may_choose);
         } else if is_paused(self.deployment) {
-            pools.hold(may_choose);
+            scales.hold(may_choose);
         } else {
             // The new template may be a moment behind, and more Machines from the old would only be replaced.
-            pools.trim(may_choose);
+            scales.trim(may_choose);
         }
-        pools
+        scales
     }
 
     /// Old sets come first: they must shrink, or stop creating, before another set takes their places.
-    fn reshape(&self, plan: &mut Plan<MachineDeployment>, pools: &Pools) {
+    fn update_sets(&self, plan: &mut Plan<MachineDeployment>, scales: &Scales) {
         let Self { deployment, limits, now, .. } = *self;
         let latest_old = self.old.last().map_or(0, |old| revision(&old.set));
         let current_revision = self.current.map_or(0, |current| revision(&current.set));
-        for (old, pool) in self.old.iter().zip(&pools.old) {
+        for (old, scale) in self.old.iter().zip(&scales.old) {
             // Revisions go on counting from the old sets until the current one has its number.
-            if old.is_spent() && pool.size() == 0 && current_revision > latest_old {
+            if old.is_scaled_to_zero() && scale.size() == 0 && current_revision > latest_old {
                 plan.delete(&old.set);
             } else {
-                let shape = Shape {
-                    size: pool.size(),
+                let desired = DesiredSet {
+                    size: scale.size(),
                     revision: revision(&old.set),
                     may_create: !limits.is_on_delete,
                 };
-                plan.update(&old.set, |set| shape.apply(set, deployment, limits, now));
+                plan.update(&old.set, |set| desired.apply(set, deployment, limits, now));
             }
         }
 
         let revision = current_revision.max(latest_old.saturating_add(1));
-        let shape = Shape { size: pools.current.size(), revision, may_create: true };
+        let desired = DesiredSet { size: scales.current.size(), revision, may_create: true };
         if let Some(current) = self.current {
-            plan.update(&current.set, |set| shape.apply(set, deployment, limits, now));
+            plan.update(&current.set, |set| desired.apply(set, deployment, limits, now));
         }
         if self.current.is_none() && self.is_rolling {
             let name = plan.unfinished().pop().unwrap_or_else(|| {
-                let Ok(name) = plan.reserve_foreseeably(|suffix| {
+                let Ok(name) = plan.reserve_predictably(|suffix| {
                     Ok::<_, Infallible>(revision::set_name(deployment, suffix))
                 });
                 name
             });
             let mut set = revision::new_set(deployment, &name);
-            shape.apply(&mut set, deployment, limits, now);
+            desired.apply(&mut set, deployment, limits, now);
             plan.create(set);
         } else {
-            plan.unfinished().iter().for_each(|name| plan.abandon(name));
+            for name in &plan.unfinished() {
+                plan.abandon(name);
+            }
         }
     }
 
@@ -166,10 +171,11 @@ impl<'a> Rollout<'a> {
             }
         }
         let template = &current.set.spec.template;
-        let mut blockers = self.blueprint.blockers(self.deployment, template, context.cluster.as_ref());
+        let mut blockers = self.dependencies.blockers(self.deployment, template, context.cluster.as_ref());
         if !part_refs(&template.spec).eq(part_refs(&self.deployment.spec.template.spec)) {
-            // A set that stands in does not need the templates that the spec has moved on to.
-            blockers.retain(|blocker| !self.blueprint.missing_templates().contains(blocker));
+            // While the latest set serves as the current one, it does not need the templates that the spec
+            // now names.
+            blockers.retain(|blocker| !self.dependencies.missing_templates().contains(blocker));
         }
         blockers.extend(self.all().filter_map(Member::pause));
         let revision = current.set.name().to_owned();
@@ -187,7 +193,9 @@ impl<'a> Rollout<'a> {
         let old = self.old.iter().flat_map(|old| &old.machines);
         let outdated = members::named(old.filter(|machine| !machine.is_deleting()));
         if !self.is_rolling && (outdated.is_some() || self.current.is_none_or(is_outdated)) {
-            self.blueprint.missing_templates().iter().for_each(|blocker| hold(plan, blocker));
+            for blocker in &self.dependencies.missing_templates() {
+                hold(plan, blocker);
+            }
             if is_paused(self.deployment) {
                 let name = self.deployment.name();
                 plan.wait(
@@ -197,7 +205,9 @@ impl<'a> Rollout<'a> {
             }
         }
         let with_work = self.all().filter(|member| member.size() != member.machines.len());
-        with_work.filter_map(Member::pause).for_each(|pause| hold(plan, &pause));
+        for pause in with_work.filter_map(Member::pause) {
+            hold(plan, &pause);
+        }
         for Member { set, .. } in self.all() {
             if let Some(waiting) = set.status.as_ref().and_then(|status| status.conditions.get(WAITING)) {
                 plan.wait(
@@ -206,7 +216,10 @@ impl<'a> Rollout<'a> {
                 );
             }
         }
-        let Some(outdated) = outdated.filter(|_| self.is_rolling) else { return };
+        if !self.is_rolling {
+            return;
+        }
+        let Some(outdated) = outdated else { return };
         let new = self.current.iter().flat_map(|current| &current.machines);
         if self.limits.is_on_delete {
             plan.wait(

@@ -5,43 +5,43 @@
 use std::collections::VecDeque;
 
 use keelwright_api::cluster::Machine;
+use keelwright_engine::machine_parts;
 use keelwright_object::ApiObject;
 
 use super::Member;
 use super::limits::Limits;
-use crate::machine_set::drafts;
-use crate::machine_set::order::{Worth, deletion_order, is_available};
+use crate::machine_set::order::{KeepPriority, deletion_order, is_available};
 
-/// One set's places: what it would have if it reached its `spec.replicas` now.
+/// One set as it will be once it has reached its `spec.replicas`. A place is one of those replicas.
 #[derive(Default)]
-pub(super) struct Pool {
-    /// The worth and availability of the Machines that stay, the first to go first.
-    staying: VecDeque<(Worth, bool)>,
+pub(super) struct SetScale {
+    /// The priority and availability of the Machines that stay, in the order of deletion.
+    staying: VecDeque<(KeepPriority, bool)>,
     available: usize,
     /// Places with no Machine, or with one that is being deleted.
     vacant: usize,
     deleting: usize,
     /// Machines that the set is about to delete.
-    doomed: usize,
+    surplus: usize,
     /// The most Machines that can exist before the set sees another change.
-    footprint: usize,
-    /// Growing the set now would reprieve a Machine that was marked for deletion.
-    is_shedding_marked: bool,
+    peak: usize,
+    /// Growing the set now would keep a Machine that was marked for deletion.
+    is_deleting_marked: bool,
 }
 
-impl Pool {
+impl SetScale {
     pub(super) fn of(member: &Member) -> Self {
         let Member { set, machines } = member;
-        let slot = |machine: &Machine| (Worth::of(machine, set), is_available(machine));
-        let mut doomed: VecDeque<_> = deletion_order(set, machines).into_iter().map(slot).collect();
-        let staying = doomed.split_off(doomed.len().saturating_sub(member.size()));
+        let slot = |machine: &Machine| (KeepPriority::of(machine, set), is_available(machine));
+        let mut surplus: VecDeque<_> = deletion_order(set, machines).into_iter().map(slot).collect();
+        let staying = surplus.split_off(surplus.len().saturating_sub(member.size()));
         Self {
             available: staying.iter().filter(|(_, is_available)| *is_available).count(),
             vacant: member.size() - staying.len(),
             deleting: machines.iter().filter(|machine| machine.is_deleting()).count(),
-            doomed: doomed.len(),
-            footprint: member.size().max(machines.len() + drafts::names(set, machines).len()),
-            is_shedding_marked: doomed.iter().any(|(worth, _)| *worth == Worth::Marked),
+            surplus: surplus.len(),
+            peak: member.size().max(machines.len() + machine_parts::unfinished_names(set, machines).len()),
+            is_deleting_marked: surplus.iter().any(|(priority, _)| *priority == KeepPriority::Marked),
             staying,
         }
     }
@@ -51,23 +51,24 @@ impl Pool {
     }
 
     /// What shrinking would cost, least first. A vacancy costs less than any Machine that is not marked.
-    fn cost(&self) -> Option<(Worth, bool)> {
+    fn cost(&self) -> Option<(KeepPriority, bool)> {
         match self.staying.front() {
-            Some((Worth::Marked, _)) => Some((Worth::Marked, false)),
-            _ if self.vacant > 0 => Some((Worth::Unhealthy, false)),
-            next => next.map(|(worth, _)| (*worth, true)),
+            Some((KeepPriority::Marked, _)) => Some((KeepPriority::Marked, false)),
+            _ if self.vacant > 0 => Some((KeepPriority::Unhealthy, false)),
+            next => next.map(|(priority, _)| (*priority, true)),
         }
     }
 
     fn has_marked(&self) -> bool {
-        self.staying.front().is_some_and(|(worth, _)| *worth == Worth::Marked)
+        self.staying.front().is_some_and(|(priority, _)| *priority == KeepPriority::Marked)
     }
 
     /// Gives up one Machine, or up to `limit` vacancies.
     fn shrink(&mut self, limit: usize) {
         if self.has_marked() {
             // A set deletes a Machine only when it has no vacancy left. It gets those back afterwards.
-            (self.vacant, self.is_shedding_marked) = (0, true);
+            self.vacant = 0;
+            self.is_deleting_marked = true;
         }
         if self.vacant > 0 {
             self.vacant = self.vacant.saturating_sub(limit);
@@ -77,27 +78,29 @@ impl Pool {
     }
 
     fn grow(&mut self, places: usize) {
-        if !self.is_shedding_marked {
+        if !self.is_deleting_marked {
             self.vacant += places;
         }
     }
 }
 
 /// All the sets of a MachineDeployment.
-pub(super) struct Pools {
+pub(super) struct Scales {
     /// Oldest first.
-    pub(super) old: Vec<Pool>,
-    pub(super) current: Pool,
+    pub(super) old: Vec<SetScale>,
+    pub(super) current: SetScale,
     pub(super) limits: Limits,
 }
 
-impl Pools {
+impl Scales {
     /// One step of a rollout, or plain scaling if there is nothing old. `may_choose` allows for comparing
     /// the Machines of different sets.
     pub(super) fn roll(&mut self, may_choose: bool) {
         if self.limits.is_on_delete {
             // A place passes to the current set once the Machine that held it is gone.
-            self.old.iter_mut().for_each(|pool| pool.vacant = pool.vacant.min(pool.deleting));
+            for scale in &mut self.old {
+                scale.vacant = scale.vacant.min(scale.deleting);
+            }
         }
         while let excess @ 1.. = self.current.size().saturating_sub(self.limits.replicas) {
             self.current.shrink(excess);
@@ -114,7 +117,7 @@ impl Pools {
 
     /// Follows `spec.replicas` downwards only.
     pub(super) fn trim(&mut self, may_choose: bool) {
-        let is_mid_rollout = self.all().filter(|pool| pool.size() > 0).count() > 1;
+        let is_mid_rollout = self.all().filter(|scale| scale.size() > 0).count() > 1;
         if may_choose || !is_mid_rollout {
             self.trim_to(if is_mid_rollout { self.limits.most } else { self.limits.replicas });
         }
@@ -125,12 +128,13 @@ impl Pools {
         self.trim(may_choose);
         let total = self.size();
         let missing = self.limits.replicas.saturating_sub(total);
-        let (mut rest, shared) = (missing.min(self.room()), missing.min(self.free()));
+        let mut rest = missing.min(self.room());
+        let shared = missing.min(self.free());
         if !self.limits.is_on_delete {
             // In proportion, because a rollout that was stopped has not shown which template is the good one.
-            for pool in &mut self.old {
-                let part = shared.saturating_mul(pool.size()).checked_div(total).unwrap_or(0);
-                pool.grow(part);
+            for scale in &mut self.old {
+                let part = shared.saturating_mul(scale.size()).checked_div(total).unwrap_or(0);
+                scale.grow(part);
                 rest -= part;
             }
         }
@@ -139,18 +143,19 @@ impl Pools {
 
     /// Shrinks the old sets as far as availability allows.
     ///
-    /// An old place counts as if its Machine were available, and the least valuable goes first. So only
-    /// an available new Machine earns a deletion, and a status that is missing or too gloomy never does.
+    /// Each place of an old set counts as available, and the one of the lowest priority goes first. So an old
+    /// Machine is deleted only when a new one has become available, and never because a status is missing or
+    /// out of date.
     fn retire(&mut self) {
-        if self.old.iter().all(|pool| pool.footprint == 0) {
+        if self.old.iter().all(|scale| scale.peak == 0) {
             return;
         }
         loop {
-            let covered = self.old.iter().map(Pool::size).sum::<usize>() + self.current.available;
+            let covered = self.old.iter().map(SetScale::size).sum::<usize>() + self.current.available;
             let spare = covered.saturating_sub(self.limits.fewest_available);
-            let current = Some(&mut self.current).filter(|pool| pool.has_marked());
+            let current = Some(&mut self.current).filter(|scale| scale.has_marked());
             match cheapest(self.old.iter_mut().chain(current)) {
-                Some(pool) if spare > 0 => pool.shrink(spare),
+                Some(scale) if spare > 0 => scale.shrink(spare),
                 _ => return,
             }
         }
@@ -158,32 +163,32 @@ impl Pools {
 
     fn trim_to(&mut self, most: usize) {
         while let excess @ 1.. = self.size().saturating_sub(most)
-            && let Some(pool) = cheapest(self.old.iter_mut().chain([&mut self.current]))
+            && let Some(scale) = cheapest(self.old.iter_mut().chain([&mut self.current]))
         {
-            pool.shrink(excess);
+            scale.shrink(excess);
         }
     }
 
     /// How many places the current set may gain. Keeping a Machine that it was about to delete takes no room.
     fn room(&self) -> usize {
-        let reprieved = self.current.doomed.min(self.limits.most.saturating_sub(self.size()));
-        self.free().max(reprieved)
+        let kept_surplus = self.current.surplus.min(self.limits.most.saturating_sub(self.size()));
+        self.free().max(kept_surplus)
     }
 
     fn free(&self) -> usize {
-        self.limits.most.saturating_sub(self.all().map(|pool| pool.footprint).sum())
+        self.limits.most.saturating_sub(self.all().map(|scale| scale.peak).sum())
     }
 
     pub(super) fn size(&self) -> usize {
-        self.all().map(Pool::size).sum()
+        self.all().map(SetScale::size).sum()
     }
 
-    fn all(&self) -> impl Iterator<Item = &Pool> {
+    fn all(&self) -> impl Iterator<Item = &SetScale> {
         self.old.iter().chain([&self.current])
     }
 }
 
 /// Among equals, the first.
-fn cheapest<'a>(pools: impl Iterator<Item = &'a mut Pool>) -> Option<&'a mut Pool> {
-    pools.filter(|pool| pool.size() > 0).min_by_key(|pool| pool.cost())
+fn cheapest<'a>(scales: impl Iterator<Item = &'a mut SetScale>) -> Option<&'a mut SetScale> {
+    scales.filter(|scale| scale.size() > 0).min_by_key(|scale| scale.cost())
 }

@@ -3,13 +3,14 @@
 use std::cmp::Ordering;
 
 use keelwright_api::cluster::{Machine, MachineDeployment, MachineDeploymentPhase};
+use keelwright_api::condition_types::{AVAILABLE, MACHINES_READY, MACHINES_UP_TO_DATE, UP_TO_DATE};
 use keelwright_api::meta::{Condition, ConditionStatus};
-use keelwright_api::replicas::{Replicas, UP_TO_DATE};
+use keelwright_api::replicas::Replicas;
 use keelwright_api::selector;
 use keelwright_engine::Plan;
 use keelwright_object::ApiObject;
 
-use crate::machine_set::members;
+use crate::members;
 
 /// The `UpToDate` condition of a Machine with these differences from the spec.
 pub(super) fn up_to_date(differences: &[String]) -> Condition {
@@ -43,16 +44,16 @@ pub(super) fn report(
     machines: &[Machine],
     fewest_available: Option<usize>,
 ) {
-    let blockers = Vec::from_iter(plan.waits().iter().map(|wait| wait.message.clone()));
+    let blockers: Vec<_> = plan.waits().iter().map(|wait| wait.message.clone()).collect();
     let deployment = &mut plan.object;
     let is_deleting = deployment.is_deleting();
     let desired = if is_deleting { 0 } else { deployment.spec.replicas.unwrap_or(0) };
     let group = Replicas::of(machines);
     let count = usize::try_from(group.available()).unwrap_or(0);
     let available = match fewest_available {
-        None => Condition::new("Available", ConditionStatus::Unknown, "InvalidSpec"),
-        Some(needed) if count >= needed => Condition::new("Available", true, "Available"),
-        Some(needed) => Condition::new("Available", false, "NotAvailable")
+        None => Condition::new(AVAILABLE, ConditionStatus::Unknown, "InvalidSpec"),
+        Some(needed) if count >= needed => Condition::new(AVAILABLE, true, "Available"),
+        Some(needed) => Condition::new(AVAILABLE, false, "NotAvailable")
             .with_message(format!("{count} of the {needed} replicas that it needs are available")),
     };
 
@@ -71,8 +72,8 @@ pub(super) fn report(
     status.conditions.extend([
         available,
         group.rolling_out(),
-        group.all_ready("MachinesReady"),
-        group.all_up_to_date("MachinesUpToDate"),
+        group.all_ready(MACHINES_READY),
+        group.all_up_to_date(MACHINES_UP_TO_DATE),
         group.scaling_up(desired, &blockers),
         group.scaling_down(desired),
         group.remediating(),

@@ -1,5 +1,5 @@
 mod bounds;
-mod rehearsal;
+mod preview;
 mod remediation;
 mod restore;
 mod rollout;

@@ -5,17 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet, MachineTemplate, NodeRef};
+use keelwright_api::condition_types::{HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED};
 use keelwright_api::meta::{Condition, ContractRef};
-use keelwright_api::replicas::{HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED};
 use keelwright_contract::owners;
+use keelwright_contract::provider::Missing;
+use keelwright_engine::machine_parts::{self, UnfinishedMachine};
 use keelwright_engine::{Context, Controller, Plan, Step, Verb, Write};
 use keelwright_object::{ApiObject, Kind, Object, Resource};
 use serde_json::{Value, json};
 
 use super::{MachineDeploymentController, Member, Observed};
-use crate::machine_set::blueprint::{Blueprint, Found, part_refs};
-use crate::machine_set::drafts::{self, Draft};
-use crate::machine_set::{self, MachineSetController, members};
+use crate::machine_set::dependencies::{MachineDependencies, part_refs};
+use crate::machine_set::{self, MachineSetController};
+use crate::members;
+use crate::provider::{Found, Unavailable};
 use crate::samples::{at, object, steps, waits};
 
 pub(crate) const OLD: &str = "v1.33.0";
@@ -35,7 +38,7 @@ pub(crate) struct World {
     pub(crate) crash_after: usize,
     /// The steps taken so far.
     pub(crate) log: Vec<String>,
-    /// What each object's last pass waited for.
+    /// What each object's last reconcile waited for.
     pub(crate) waits: BTreeMap<String, String>,
 }
 
@@ -74,13 +77,13 @@ impl World {
         world
     }
 
-    /// A MachineSet `s` that has had no pass.
+    /// A MachineSet `s` that has had no reconcile.
     pub(crate) fn with_set(replicas: usize) -> Self {
         let set = object("s", json!({ "metadata": { "generation": 1 }, "spec": spec(replicas) }));
         Self { sets: [("s".into(), set)].into(), ..Self::new() }
     }
 
-    /// A MachineDeployment `d` that has had no pass.
+    /// A MachineDeployment `d` that has had no reconcile.
     pub(crate) fn with_deployment(replicas: usize) -> Self {
         let deployment = object("d", json!({ "metadata": { "generation": 1 }, "spec": spec(replicas) }));
         Self { deployment: Some(deployment), ..Self::new() }
@@ -156,7 +159,7 @@ impl World {
     }
 
     /// Plays a health check that asks for remediation.
-    pub(crate) fn condemn(&mut self, name: &str) {
+    pub(crate) fn mark_unhealthy(&mut self, name: &str) {
         self.set_health(name, false);
         let last_transition_time = Some(Time(self.now));
         let failed = |type_| Condition {
@@ -175,9 +178,9 @@ impl World {
     /// Runs the planners until they rest. Machines neither start nor finish deleting.
     pub(crate) fn settle(&mut self) {
         for _ in 0..200 {
-            let mut changed = self.pass_deployment();
-            for name in Vec::from_iter(self.sets.keys().cloned()) {
-                changed |= self.pass_set(&name);
+            let mut changed = self.reconcile_deployment();
+            for name in self.sets.keys().cloned().collect::<Vec<_>>() {
+                changed |= self.reconcile_set(&name);
             }
             if !changed {
                 return;
@@ -203,7 +206,9 @@ impl World {
             if silent.is_empty() {
                 return;
             }
-            silent.iter().for_each(|name| self.set_health(name, true));
+            for name in silent.iter() {
+                self.set_health(name, true);
+            }
         }
         panic!("Machines keep being made");
     }
@@ -220,7 +225,7 @@ impl World {
         let deployment = self.deployment.as_ref()?;
         let sets = self.sets.values().filter(|set| is_member(*set, deployment, &deployment.spec.selector));
         let members = sets.map(|set| Member { set: set.clone(), machines: self.machines_of(set) }).collect();
-        let observed = Observed { members, blueprint: self.blueprint(&deployment.spec.template) };
+        let observed = Observed { members, dependencies: self.dependencies(&deployment.spec.template) };
         Some(MachineDeploymentController::plan(deployment, &observed, &self.context(deployment)))
     }
 
@@ -232,25 +237,29 @@ impl World {
             .flat_map(|machine| part_refs(&machine.spec))
             .flat_map(|part| self.find(part))
             .collect();
-        let draft = |name: String| Draft {
+        let begun = |name: String| UnfinishedMachine {
             parts: self.made_parts().into_iter().filter(|part| part.name() == name).cloned().collect(),
             is_taken: self.machines.contains_key(&name),
             name,
         };
-        let drafts = drafts::names(set, &machines).into_iter().map(draft).collect();
-        let observed =
-            machine_set::Observed { machines, parts, drafts, blueprint: self.blueprint(&set.spec.template) };
+        let unfinished = machine_parts::unfinished_names(set, &machines).into_iter().map(begun).collect();
+        let observed = machine_set::Observed {
+            machines,
+            parts,
+            unfinished,
+            dependencies: self.dependencies(&set.spec.template),
+        };
         Some(MachineSetController::plan(set, &observed, &self.context(set)))
     }
 
     /// Returns whether anything changed.
-    pub(crate) fn pass_deployment(&mut self) -> bool {
+    pub(crate) fn reconcile_deployment(&mut self) -> bool {
         let Some(plan) = self.plan_deployment() else { return false };
         let (outcome, has_stepped) = self.apply(&plan);
         has_stepped | (std::mem::replace(&mut self.deployment, outcome) != self.deployment)
     }
 
-    pub(crate) fn pass_set(&mut self, name: &str) -> bool {
+    pub(crate) fn reconcile_set(&mut self, name: &str) -> bool {
         let Some(plan) = self.plan_set(name) else { return false };
         let (outcome, has_stepped) = self.apply(&plan);
         let has_changed = self.sets.remove(name) != outcome;
@@ -262,15 +271,15 @@ impl World {
         Context::new(object, Some(self.cluster.clone()), self.now)
     }
 
-    fn find(&self, ContractRef { kind, name, .. }: &ContractRef) -> Found {
-        self.parts
-            .get(&(kind.clone(), name.clone()))
-            .cloned()
-            .ok_or_else(|| format!("{kind} {name} does not exist"))
+    fn find(&self, reference: &ContractRef) -> Found {
+        let ContractRef { kind, name, .. } = reference;
+        self.parts.get(&(kind.clone(), name.clone())).cloned().ok_or_else(|| {
+            Unavailable::Missing(Missing { reference: reference.clone(), kind_is_installed: true })
+        })
     }
 
-    pub(crate) fn blueprint(&self, template: &MachineTemplate) -> Blueprint {
-        Blueprint {
+    pub(crate) fn dependencies(&self, template: &MachineTemplate) -> MachineDependencies {
+        MachineDependencies {
             templates: part_refs(&template.spec).map(|template| self.find(template)).collect(),
             control_plane: self.cluster.spec.control_plane_ref.as_ref().map(|reference| self.find(reference)),
         }
@@ -295,11 +304,12 @@ impl World {
             let generation = outcome.metadata().generation;
             merge(&mut outcome, &json!({ "status": { "observedGeneration": generation } }));
         }
-        (Some(outcome).filter(|_| !(is_complete && plan.releases())), !targets.is_empty())
+        (if is_complete && plan.releases() { None } else { Some(outcome) }, !targets.is_empty())
     }
 
     fn write(&mut self, write: &Write) {
-        let (kind, name) = (write.resource.kind.to_string(), write.key.name.clone());
+        let kind = write.resource.kind.to_string();
+        let name = write.key.name.clone();
         match (kind.as_str(), &write.verb) {
             ("Machine", verb) => write_typed(&mut self.machines, name, verb, self.now),
             ("MachineSet", verb) => write_typed(&mut self.sets, name, verb, self.now),

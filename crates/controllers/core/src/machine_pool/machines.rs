@@ -3,36 +3,34 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
-use crate::reasons;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use keelwright_api::cluster::{Machine, MachinePool, MachineSpec};
+use keelwright_api::condition_types::{INFRASTRUCTURE_READY, UP_TO_DATE};
 use keelwright_api::meta::{Condition, ContractRef};
-use keelwright_api::replicas::{self, UP_TO_DATE};
 use keelwright_api::version::KubernetesVersion;
-use keelwright_api::{labels, naming};
-use keelwright_contract::owners;
-use keelwright_engine::{Error, View, Wait, inherit};
+use keelwright_api::{labels, naming, replicas};
+use keelwright_engine::{Error, View, Wait, inherit, machine_parts};
 use keelwright_object::{ApiObject, Key, Object, Resource};
 
 use super::{Observed, PoolPlan};
-use crate::machine_set::members;
 use crate::machine_set::propagate::copy_in_place_fields;
 use crate::machine_set::remediation::{Remediation, fingerprint};
-use crate::provider::{INFRASTRUCTURE_READY, Part, WAS_DELETED};
+use crate::provider::{Part, WAS_DELETED};
+use crate::{adoption, members, reasons};
 
 pub(super) fn host_kind(infrastructure: &Part) -> Option<String> {
     infrastructure.text("/status/infrastructureMachineKind")
 }
 
-/// The pool's Machines and hosts. A host goes before its Machine, so one that is read later than the Machines
-/// never seems to lack a Machine that it has had.
+/// The pool's Machines and hosts. A host is deleted before its Machine, so the hosts are read last. Otherwise
+/// a deleted host could seem to need a new Machine.
 pub(super) async fn observe(
     pool: &MachinePool,
     infrastructure: &Part,
     view: &View,
 ) -> Result<(Vec<Machine>, Vec<Object>), Error> {
-    let selector = LabelSelector { match_labels: Some(marks(pool)), match_expressions: None };
+    let selector = LabelSelector { match_labels: Some(pool_labels(pool)), match_expressions: None };
     let machines = members::observe(view, pool, &pool.spec.cluster_name, &selector).await?;
     let Some(kind) = host_kind(infrastructure) else { return Ok((machines, Vec::new())) };
     let cluster = Key::new(pool.namespace(), &pool.spec.cluster_name);
@@ -43,7 +41,7 @@ pub(super) async fn observe(
 }
 
 /// The labels by which the contract ties hosts and Machines to their pool.
-fn marks(pool: &MachinePool) -> BTreeMap<String, String> {
+fn pool_labels(pool: &MachinePool) -> BTreeMap<String, String> {
     [
         (labels::CLUSTER_NAME.to_owned(), pool.spec.cluster_name.clone()),
         (labels::POOL_NAME.to_owned(), naming::label_value(pool.name())),
@@ -54,12 +52,14 @@ fn marks(pool: &MachinePool) -> BTreeMap<String, String> {
 pub(super) fn plan(plan: &mut PoolPlan, observed: &Observed, now: Timestamp) {
     let Observed { machines, hosts, infrastructure, .. } = observed;
     let pool = &plan.object.clone();
-    plan.owns(machines, hosts.iter().filter(|host| owners::name_of::<Machine>(*host).is_some()).count());
+    plan.owns(machines, adoption::expected_pool_machines(hosts));
     if !pool.is_deleting() {
-        machines.iter().filter(|machine| has_lost_its_host(machine)).for_each(|machine| plan.delete(machine));
+        for machine in machines.iter().filter(|machine| has_lost_its_host(machine)) {
+            plan.delete(machine);
+        }
         let absence = infrastructure
             .absence()
-            .map(|why| Wait { reason: reasons::WAITING_FOR_INFRASTRUCTURE, message: why.into() });
+            .map(|why| Wait { reason: reasons::WAITING_FOR_INFRASTRUCTURE, message: why });
         Remediation {
             machines: machines.iter().collect(),
             max_in_flight: usize::MAX,
@@ -71,7 +71,7 @@ pub(super) fn plan(plan: &mut PoolPlan, observed: &Observed, now: Timestamp) {
     // Those that are being deleted are included: a shorter timeout is how a user ends a stuck drain.
     let written = members::written::<Machine>(plan);
     for machine in machines.iter().filter(|machine| !written.contains(machine.name())) {
-        plan.update(machine, |machine| hand_down(pool, machine, now));
+        plan.update(machine, |machine| propagate(pool, machine, now));
         members::report(plan, machine, &[up_to_date(pool, machine)]);
     }
     create_missing(plan, observed, now);
@@ -86,9 +86,10 @@ fn has_lost_its_host(machine: &Machine) -> bool {
 fn create_missing(plan: &mut PoolPlan, observed: &Observed, now: Timestamp) {
     let pool = &plan.object.clone();
     let is_ending = pool.is_deleting() || observed.infrastructure.object().is_some_and(Object::is_deleting);
-    let served = BTreeSet::from_iter(observed.machines.iter().map(|one| &*one.spec.infrastructure_ref.name));
+    let served: BTreeSet<_> =
+        observed.machines.iter().map(|one| &*one.spec.infrastructure_ref.name).collect();
     let lacks_one = |host: &&Object| !is_ending && !host.is_deleting() && !served.contains(host.name());
-    let missing = Vec::from_iter(observed.hosts.iter().filter(lacks_one));
+    let missing: Vec<_> = observed.hosts.iter().filter(lacks_one).collect();
     let reserved = plan.unfinished();
     reserved
         .iter()
@@ -110,16 +111,15 @@ fn create_missing(plan: &mut PoolPlan, observed: &Observed, now: Timestamp) {
         };
         // The contract's sign that the host boots from its pool's data.
         spec.bootstrap.data_secret_name = Some(String::new());
-        let mut machine = Machine::new(host.name(), spec);
-        machine.metadata.namespace.clone_from(&pool.metadata.namespace);
-        hand_down(pool, &mut machine, now);
+        let mut machine = machine_parts::new_machine(pool, host.name(), spec);
+        propagate(pool, &mut machine, now);
         plan.create(machine);
     }
 }
 
-fn hand_down(pool: &MachinePool, machine: &mut Machine, now: Timestamp) {
+fn propagate(pool: &MachinePool, machine: &mut Machine, now: Timestamp) {
     let template = &pool.spec.template;
-    let labels = template.metadata.labels.clone().into_iter().chain(marks(pool)).collect();
+    let labels = template.metadata.labels.clone().into_iter().chain(pool_labels(pool)).collect();
     inherit(machine, &labels, &template.metadata.annotations);
     keelwright_contract::age::note_creation(machine, now);
     copy_in_place_fields(&template.spec, &mut machine.spec);

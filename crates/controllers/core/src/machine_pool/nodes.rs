@@ -11,7 +11,8 @@ use keelwright_engine::Write;
 use keelwright_object::ApiObject;
 
 use super::PoolPlan;
-use crate::machine::{is_silent, sync_taints};
+use crate::machine::sync_taints;
+use crate::nodes::is_silent;
 
 /// `spec.providerIDList` must be current: a Node that is not in it is deleted. While the list is shorter than
 /// wanted it may be incomplete, so the Node must also have stopped reporting.

@@ -1,21 +1,22 @@
 //! Sums a MachinePool up: counters, conditions, its phase, and what it waits for.
 
-use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Node, ObjectReference};
 use keelwright_api::annotations::REPLICAS_MANAGED_BY;
 use keelwright_api::cluster::{Machine, MachinePool, MachinePoolPhase, MachinePoolStatus};
+use keelwright_api::condition_types::{
+    AVAILABLE, BOOTSTRAP_CONFIG_READY, MACHINES_READY, MACHINES_UP_TO_DATE, ROLLING_OUT, SCALING_DOWN,
+    SCALING_UP,
+};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::{self, Replicas, activity, count_versions, counted};
 use keelwright_engine::Reason;
 use keelwright_object::ApiObject;
 
 use super::{Observed, PoolPlan, nodes};
-use crate::machine::{BOOTSTRAP_CONFIG_READY, node_condition};
-use crate::machine_set::members;
-use crate::waiting::has_elapsed;
-
-const AVAILABLE: &str = "Available";
+use crate::nodes::node_condition;
+use crate::timing::has_elapsed;
+use crate::{members, reasons};
 
 pub(super) fn plan(plan: &mut PoolPlan, observed: &Observed, now: Timestamp) {
     let pool = &plan.object.clone();
@@ -32,20 +33,23 @@ pub(super) fn plan(plan: &mut PoolPlan, observed: &Observed, now: Timestamp) {
         count_nodes(plan, &mut status, nodes, now);
     }
 
-    let (count, desired) = (status.replicas.unwrap_or(0), desired(pool, &status));
+    let count = status.replicas.unwrap_or(0);
+    let desired = desired(pool, &status);
     let scaling = |way| format!("Scaling {way} from {count} to {desired} replicas");
     let outdated = status.versions.iter().filter(|found| pool.is_outdated(&found.version));
     let outdated: usize = outdated.filter_map(|found| usize::try_from(found.replicas?).ok()).sum();
     status.conditions.extend([
         available(pool, &status, desired),
-        activity("ScalingUp", count < desired, || scaling("up")),
-        activity("ScalingDown", count > desired, || scaling("down")),
-        activity("RollingOut", outdated > 0, || {
+        activity(SCALING_UP, count < desired, || scaling("up")),
+        activity(SCALING_DOWN, count > desired, || scaling("down")),
+        activity(ROLLING_OUT, outdated > 0, || {
             format!("The provider has yet to replace {}", counted(outdated, "outdated host"))
         }),
     ]);
     status.phase = Some(phase(pool, &status, desired));
-    if let Some((reason, message)) = blocker(&status, observed).filter(|_| !pool.is_deleting()) {
+    if !pool.is_deleting()
+        && let Some((reason, message)) = blocker(&status, observed)
+    {
         plan.wait(reason, message);
     }
     plan.object.status = Some(status);
@@ -68,27 +72,27 @@ fn count_machines(status: &mut MachinePoolStatus, machines: &[Machine]) {
     status.up_to_date_replicas = Some(group.up_to_date());
     status.versions = group.versions();
     status.conditions.extend([
-        group.all_ready("MachinesReady"),
-        group.all_up_to_date("MachinesUpToDate"),
+        group.all_ready(MACHINES_READY),
+        group.all_up_to_date(MACHINES_UP_TO_DATE),
         group.remediating(),
     ]);
 }
 
 fn count_nodes(plan: &mut PoolPlan, status: &mut MachinePoolStatus, nodes: &[&Node], now: Timestamp) {
     let ready = nodes.iter().filter_map(|node| node_condition(node, "Ready"));
-    let ready = Vec::from_iter(ready.filter(|found| found.status == "True"));
+    let ready: Vec<_> = ready.filter(|found| found.status == "True").collect();
     let delay =
         SignedDuration::from_secs(plan.object.spec.template.spec.min_ready_seconds.unwrap_or(0).into());
     let available = ready.iter().filter(|found| {
-        let since = found.last_transition_time.as_ref().filter(|_| delay.is_positive());
-        since.is_none_or(|since| has_elapsed(plan, since.0, delay, now))
+        let since = found.last_transition_time.as_ref();
+        !delay.is_positive() || since.is_none_or(|since| has_elapsed(plan, since.0, delay, now))
     });
     status.available_replicas = i32::try_from(available.count()).ok();
     status.ready_replicas = i32::try_from(ready.len()).ok();
 
     let versions =
         nodes.iter().filter_map(|node| Some(&*node.status.as_ref()?.node_info.as_ref()?.kubelet_version));
-    let versions = Vec::from_iter(versions.filter(|version| !version.is_empty()));
+    let versions: Vec<_> = versions.filter(|version| !version.is_empty()).collect();
     let up_to_date = versions.iter().filter(|version| !plan.object.is_outdated(version));
     status.up_to_date_replicas = i32::try_from(up_to_date.count()).ok();
     status.versions = count_versions(versions.into_iter().map(|version| (version, 1)));
@@ -147,8 +151,8 @@ fn blocker(status: &MachinePoolStatus, observed: &Observed) -> Option<(Reason, S
     let Observed { bootstrap, infrastructure, machines, nodes, .. } = observed;
     let conditions = &status.conditions;
     let has_data = status.initialization.bootstrap_data_secret_created == Some(true);
-    if let Some(config) =
-        bootstrap.as_ref().filter(|_| !has_data || !conditions.is_true(BOOTSTRAP_CONFIG_READY))
+    if (!has_data || !conditions.is_true(BOOTSTRAP_CONFIG_READY))
+        && let Some(config) = bootstrap
     {
         return Some((reasons::WAITING_FOR_BOOTSTRAP_DATA, config.blocker("is not ready")));
     }
@@ -156,15 +160,17 @@ fn blocker(status: &MachinePoolStatus, observed: &Observed) -> Option<(Reason, S
         return Some((reasons::WAITING_FOR_INFRASTRUCTURE, infrastructure.blocker("is not provisioned")));
     }
     for (type_, state) in [
-        ("ScalingUp", "has too few hosts"),
-        ("ScalingDown", "has too many hosts"),
-        ("RollingOut", "has hosts of another Kubernetes version"),
+        (SCALING_UP, "has too few hosts"),
+        (SCALING_DOWN, "has too many hosts"),
+        (ROLLING_OUT, "has hosts of another Kubernetes version"),
     ] {
         if conditions.is_true(type_) {
             return Some((reasons::WAITING_FOR_INFRASTRUCTURE, infrastructure.blocker(state)));
         }
     }
-    if let Some(cause) = nodes.as_ref().err().filter(|_| !observed.has_machines()) {
+    if !observed.has_machines()
+        && let Err(cause) = nodes
+    {
         return Some((
             reasons::WAITING_FOR_CONNECTION,
             format!("The Nodes cannot be inspected, because {cause}"),

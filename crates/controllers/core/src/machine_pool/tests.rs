@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use super::{MachinePoolController, Observed, PoolPlan};
 use crate::samples::{at, condition, mark_deleted, object, part, provider_object, reference, steps, waits};
 
-type Edit = fn(&mut Scene);
+type Edit = fn(&mut Fixture);
 
-struct Scene {
+struct Fixture {
     pool: MachinePool,
     cluster: Cluster,
     config: Option<Object>,
@@ -36,7 +36,7 @@ fn node(name: &str, version: &str) -> Node {
     object(name, json!({ "metadata": { "namespace": "" }, "spec": spec, "status": status }))
 }
 
-impl Scene {
+impl Fixture {
     /// A pool of two, whose parts it has adopted and no provider has worked on.
     fn new() -> Self {
         let machine = json!({
@@ -53,36 +53,39 @@ impl Scene {
             owners::set_controller(&mut part, &pool);
             Some(part)
         });
-        let (cluster, contract) = (object("demo", json!({ "spec": {} })), Contract::V1Beta2);
-        let (machines, hosts, nodes) = (Vec::new(), Vec::new(), Ok(Vec::new()));
+        let cluster = object("demo", json!({ "spec": {} }));
+        let contract = Contract::V1Beta2;
+        let machines = Vec::new();
+        let hosts = Vec::new();
+        let nodes = Ok(Vec::new());
         Self { pool, cluster, config, group, contract, machines, hosts, nodes, now: at(0) }
     }
 
     /// At rest without Machines. Node `c` is somebody else's.
     fn running() -> Self {
-        let mut scene = Self::new();
-        scene.offer_data("data");
-        scene.list(&["a", "b"]);
-        scene.nodes = Ok(["a", "b", "c"].map(|name| node(name, "v1.34.3")).into());
-        scene.pass();
-        scene
+        let mut fixture = Self::new();
+        fixture.offer_data("data");
+        fixture.list(&["a", "b"]);
+        fixture.nodes = Ok(["a", "b", "c"].map(|name| node(name, "v1.34.3")).into());
+        fixture.reconcile();
+        fixture
     }
 
     /// At rest with the Machine `h`.
     fn with_a_machine() -> Self {
-        let mut scene = Self::new();
-        scene.offer_data("data");
-        scene.list(&["a"]);
-        scene.group()["status"]["infrastructureMachineKind"] = "Host".into();
-        scene.nodes = Ok(vec![node("a", "v1.34.3")]);
-        scene.hosts = vec![provider_object("Host", json!({}))];
-        scene.hosts[0].metadata.name = Some("h".into());
-        scene.pool.spec.template.metadata.labels.insert("tier".into(), "gold".into());
-        let plan = scene.pass();
+        let mut fixture = Self::new();
+        fixture.offer_data("data");
+        fixture.list(&["a"]);
+        fixture.group()["status"]["infrastructureMachineKind"] = "Host".into();
+        fixture.nodes = Ok(vec![node("a", "v1.34.3")]);
+        fixture.hosts = vec![provider_object("Host", json!({}))];
+        fixture.hosts[0].metadata.name = Some("h".into());
+        fixture.pool.spec.template.metadata.labels.insert("tier".into(), "gold".into());
+        let plan = fixture.reconcile();
         let [Step::Write(write)] = plan.steps() else { panic!("{:?}", steps(&plan)) };
-        scene.machines = vec![write.created().unwrap().parse().unwrap()];
-        scene.report_on_machine(Condition::new("UpToDate", true, "UpToDate"));
-        scene
+        fixture.machines = vec![write.created().unwrap().parse().unwrap()];
+        fixture.report_on_machine(Condition::new("UpToDate", true, "UpToDate"));
+        fixture
     }
 
     fn report_on_machine(&mut self, condition: Condition) {
@@ -96,7 +99,7 @@ impl Scene {
     }
 
     fn list(&mut self, names: &[&str]) {
-        let ids = Vec::from_iter(names.iter().map(|name| format!("test://{name}")));
+        let ids: Vec<_> = names.iter().map(|name| format!("test://{name}")).collect();
         let status = json!({ "initialization": { "provisioned": true }, "replicas": names.len() });
         *self.group() = json!({ "spec": { "providerIDList": ids }, "status": status });
     }
@@ -110,7 +113,7 @@ impl Scene {
     }
 
     /// Plans, and applies the changes to the pool and the edits of Nodes.
-    fn pass(&mut self) -> PoolPlan {
+    fn reconcile(&mut self) -> PoolPlan {
         let observed = Observed {
             bootstrap: Some(part(&self.pool, "Config", self.config.as_ref(), self.contract)),
             infrastructure: part(&self.pool, "Group", self.group.as_ref(), self.contract),
@@ -151,7 +154,7 @@ impl Scene {
 #[test]
 fn a_pool_names_each_thing_that_it_waits_for_in_turn() {
     use MachinePoolPhase::*;
-    let mut scene = Scene::new();
+    let mut fixture = Fixture::new();
     let stages: [(Edit, MachinePoolPhase, &str); 6] = [
         (|_| {}, Pending, "WaitingForBootstrapData: Config a is not ready"),
         (|it| it.offer_data("data"), Provisioning, "WaitingForInfrastructure: Group a is not provisioned"),
@@ -169,11 +172,11 @@ fn a_pool_names_each_thing_that_it_waits_for_in_turn() {
         ),
     ];
     for (edit, phase, wait) in stages {
-        edit(&mut scene);
-        assert_eq!((waits(&scene.pass()).as_str(), scene.status().phase), (wait, Some(phase)));
+        edit(&mut fixture);
+        assert_eq!((waits(&fixture.reconcile()).as_str(), fixture.status().phase), (wait, Some(phase)));
     }
-    assert_eq!(scene.pool.spec.provider_id_list, ["test://a", "test://b"]);
-    assert_eq!(scene.pool.spec.template.spec.bootstrap.data_secret_name.as_deref(), Some("data"));
+    assert_eq!(fixture.pool.spec.provider_id_list, ["test://a", "test://b"]);
+    assert_eq!(fixture.pool.spec.template.spec.bootstrap.data_secret_name.as_deref(), Some("data"));
 }
 
 #[test]
@@ -184,42 +187,43 @@ fn either_field_says_that_the_providers_pool_is_provisioned_under_either_contrac
             (json!({ "initialization": { "provisioned": true } }), 1),
             (json!({ "ready": false }), 0),
         ] {
-            let mut scene = Scene { contract, ..Scene::new() };
-            *scene.group() = json!({ "spec": { "providerIDList": ["test://a"] }, "status": status });
-            scene.pass();
-            assert_eq!(scene.pool.spec.provider_id_list.len(), listed, "{contract:?} {status}");
+            let mut fixture = Fixture { contract, ..Fixture::new() };
+            *fixture.group() = json!({ "spec": { "providerIDList": ["test://a"] }, "status": status });
+            fixture.reconcile();
+            assert_eq!(fixture.pool.spec.provider_id_list.len(), listed, "{contract:?} {status}");
         }
     }
 }
 
 #[test]
 fn a_pool_without_machines_marks_and_untaints_its_own_nodes_and_is_then_quiet() {
-    let mut scene = Scene::running();
-    assert_eq!(scene.counts(), [2; 4]);
-    assert_eq!(scene.node(0).annotation(OWNER_KIND), Some("MachinePool"));
-    assert_eq!(scene.node(0).spec.as_ref().unwrap().taints, None);
-    assert_eq!(*scene.node(2), node("c", "v1.34.3"));
+    let mut fixture = Fixture::running();
+    assert_eq!(fixture.counts(), [2; 4]);
+    assert_eq!(fixture.node(0).annotation(OWNER_KIND), Some("MachinePool"));
+    assert_eq!(fixture.node(0).spec.as_ref().unwrap().taints, None);
+    assert_eq!(*fixture.node(2), node("c", "v1.34.3"));
     assert_eq!(
-        json!(scene.status().node_refs[1]),
+        json!(fixture.status().node_refs[1]),
         json!({ "apiVersion": "v1", "kind": "Node", "name": "b", "uid": "uid-b" })
     );
-    let before = scene.pool.clone();
-    assert_eq!((steps(&scene.pass()).len(), &scene.pool), (0, &before));
+    let before = fixture.pool.clone();
+    assert_eq!((steps(&fixture.reconcile()).len(), &fixture.pool), (0, &before));
 
     let taint = json!({ "key": "gpu", "effect": "NoSchedule", "propagation": "Always" });
-    scene.pool.spec.template.spec.taints = vec![serde_json::from_value(taint).unwrap()];
-    scene.pass();
-    assert_eq!(scene.node(1).spec.as_ref().unwrap().taints.as_ref().unwrap()[0].key, "gpu");
+    fixture.pool.spec.template.spec.taints = vec![serde_json::from_value(taint).unwrap()];
+    fixture.reconcile();
+    assert_eq!(fixture.node(1).spec.as_ref().unwrap().taints.as_ref().unwrap()[0].key, "gpu");
 }
 
 #[test]
 fn a_node_is_retired_only_on_the_providers_word() {
-    fn scale_to(scene: &mut Scene, names: &[&str]) {
-        scene.pool.spec.replicas = names.len().try_into().ok();
-        scene.list(names);
+    fn scale_to(fixture: &mut Fixture, names: &[&str]) {
+        fixture.pool.spec.replicas = names.len().try_into().ok();
+        fixture.list(names);
     }
-    fn silence(scene: &mut Scene, index: usize) {
-        scene.node(index).status.as_mut().unwrap().conditions.as_mut().unwrap()[0].status = "Unknown".into();
+    fn silence(fixture: &mut Fixture, index: usize) {
+        fixture.node(index).status.as_mut().unwrap().conditions.as_mut().unwrap()[0].status =
+            "Unknown".into();
     }
     let rows: [(&str, Edit, &[&str]); 11] = [
         ("scaled down", |it| scale_to(it, &["a"]), &["b"]),
@@ -263,11 +267,11 @@ fn a_node_is_retired_only_on_the_providers_word() {
         ),
     ];
     for (case, edit, retired) in rows {
-        let mut scene = Scene::running();
-        edit(&mut scene);
-        let wanted =
-            Vec::from_iter(retired.iter().map(|name| format!("delete Node {name} in the workload cluster")));
-        assert_eq!(steps(&scene.pass()), wanted, "{case}");
+        let mut fixture = Fixture::running();
+        edit(&mut fixture);
+        let wanted: Vec<_> =
+            retired.iter().map(|name| format!("delete Node {name} in the workload cluster")).collect();
+        assert_eq!(steps(&fixture.reconcile()), wanted, "{case}");
     }
 }
 
@@ -282,11 +286,11 @@ fn nodes_count_by_their_readiness_its_age_and_their_version() {
         (|it| it.nodes = Err("it is dark".into()), [2; 4], "WaitingForConnection"),
     ];
     for (edit, counts, reason) in rows {
-        let mut scene = Scene::running();
-        edit(&mut scene);
-        let plan = scene.pass();
+        let mut fixture = Fixture::running();
+        edit(&mut fixture);
+        let plan = fixture.reconcile();
         assert_eq!(
-            (scene.counts(), plan.waits().first().map_or("", |wait| wait.reason.as_str())),
+            (fixture.counts(), plan.waits().first().map_or("", |wait| wait.reason.as_str())),
             (counts, reason)
         );
         assert_eq!(plan.recheck(), (counts[2] == 0).then(|| at(30)));
@@ -298,32 +302,32 @@ fn a_pool_that_is_scaled_from_outside_wants_as_many_as_its_provider_has() {
     for (value, phase, waits) in
         [("", MachinePoolPhase::Running, 0), ("false", MachinePoolPhase::ScalingUp, 1)]
     {
-        let mut scene = Scene::running();
-        scene.pool.spec.replicas = Some(5);
-        scene.pool.set_annotation(REPLICAS_MANAGED_BY, value);
-        assert_eq!((scene.pass().waits().len(), scene.status().phase), (waits, Some(phase)));
-        assert_eq!(scene.pool.spec.replicas, Some(5));
+        let mut fixture = Fixture::running();
+        fixture.pool.spec.replicas = Some(5);
+        fixture.pool.set_annotation(REPLICAS_MANAGED_BY, value);
+        assert_eq!((fixture.reconcile().waits().len(), fixture.status().phase), (waits, Some(phase)));
+        assert_eq!(fixture.pool.spec.replicas, Some(5));
     }
-    let mut scene = Scene::running();
-    scene.pool.set_annotation(REPLICAS_MANAGED_BY, "cloud");
-    scene.list(&["a", "b", "new"]);
-    scene.pass();
-    assert_eq!(scene.status().phase, Some(MachinePoolPhase::Scaling));
+    let mut fixture = Fixture::running();
+    fixture.pool.set_annotation(REPLICAS_MANAGED_BY, "cloud");
+    fixture.list(&["a", "b", "new"]);
+    fixture.reconcile();
+    assert_eq!(fixture.status().phase, Some(MachinePoolPhase::Scaling));
 }
 
 #[test]
 fn a_pool_follows_its_config_to_other_data() {
-    let mut scene = Scene::running();
-    scene.offer_data("next");
-    scene.pass();
-    assert_eq!(scene.pool.spec.template.spec.bootstrap.data_secret_name.as_deref(), Some("next"));
+    let mut fixture = Fixture::running();
+    fixture.offer_data("next");
+    fixture.reconcile();
+    assert_eq!(fixture.pool.spec.template.spec.bootstrap.data_secret_name.as_deref(), Some("next"));
 }
 
 #[test]
 fn each_host_gets_one_machine_which_then_looks_after_the_node() {
-    let mut scene = Scene::with_a_machine();
-    let machine = &scene.machines[0];
-    assert!(owners::is_controlled_by(machine, &scene.pool));
+    let mut fixture = Fixture::with_a_machine();
+    let machine = &fixture.machines[0];
+    assert!(owners::is_controlled_by(machine, &fixture.pool));
     assert_eq!((machine.label(labels::POOL_NAME), machine.label("tier")), (Some("p"), Some("gold")));
     assert_eq!(
         json!(machine.spec.infrastructure_ref),
@@ -333,9 +337,9 @@ fn each_host_gets_one_machine_which_then_looks_after_the_node() {
         (json!(machine.spec.bootstrap), &machine.spec.version),
         (json!({ "dataSecretName": "" }), &None)
     );
-    let plan = scene.pass();
+    let plan = fixture.reconcile();
     assert_eq!((steps(&plan).len(), plan.unfinished().len()), (0, 0));
-    assert_eq!(scene.node(0).annotation(OWNER_NAME), None);
+    assert_eq!(fixture.node(0).annotation(OWNER_NAME), None);
 }
 
 #[test]
@@ -343,21 +347,21 @@ fn what_is_going_gets_no_machine() {
     let rows: [Edit; 2] =
         [|it| mark_deleted(&mut it.hosts[0]), |it| mark_deleted(it.group.as_mut().unwrap())];
     for edit in rows {
-        let mut scene = Scene::with_a_machine();
-        scene.machines.clear();
-        edit(&mut scene);
-        let plan = scene.pass();
+        let mut fixture = Fixture::with_a_machine();
+        fixture.machines.clear();
+        edit(&mut fixture);
+        let plan = fixture.reconcile();
         assert_eq!((steps(&plan).len(), plan.unfinished().len()), (0, 0));
     }
 }
 
 #[test]
 fn a_machine_takes_its_kubelets_version_and_is_judged_by_it() {
-    let mut scene = Scene::with_a_machine();
-    scene.machines[0].status.as_mut().unwrap().node_info = node("a", "v1.33.4").status.unwrap().node_info;
+    let mut fixture = Fixture::with_a_machine();
+    fixture.machines[0].status.as_mut().unwrap().node_info = node("a", "v1.33.4").status.unwrap().node_info;
     let wanted = ["update Machine ns/h (spec.version)", "update Machine ns/h (status.conditions)"];
-    assert_eq!(steps(&scene.pass()), wanted);
-    assert!(scene.status().conditions.is_true("RollingOut"));
+    assert_eq!(steps(&fixture.reconcile()), wanted);
+    assert!(fixture.status().conditions.is_true("RollingOut"));
 }
 
 #[test]
@@ -368,13 +372,13 @@ fn a_machine_is_deleted_if_it_fails_its_check_or_its_host_was_taken_away() {
         (vec![("HealthCheckSucceeded", "Unhealthy"), ("OwnerRemediated", "Waiting")], true),
         (vec![("HealthCheckSucceeded", "Unhealthy")], false),
     ] {
-        let mut scene = Scene::with_a_machine();
+        let mut fixture = Fixture::with_a_machine();
         conditions
             .iter()
-            .for_each(|(type_, why)| scene.report_on_machine(Condition::new(*type_, false, *why)));
+            .for_each(|(type_, why)| fixture.report_on_machine(Condition::new(*type_, false, *why)));
         assert_eq!(
-            steps(&scene.pass()),
-            Vec::from_iter(is_deleted.then_some("delete Machine ns/h")),
+            steps(&fixture.reconcile()),
+            is_deleted.then_some("delete Machine ns/h").into_iter().collect::<Vec<_>>(),
             "{conditions:?}"
         );
     }
@@ -382,8 +386,8 @@ fn a_machine_is_deleted_if_it_fails_its_check_or_its_host_was_taken_away() {
 
 #[test]
 fn deletion_takes_the_providers_pool_then_machines_then_the_config() {
-    let mut scene = Scene::with_a_machine();
-    mark_deleted(&mut scene.pool);
+    let mut fixture = Fixture::with_a_machine();
+    mark_deleted(&mut fixture.pool);
     let stages: [(Edit, &[&str]); 4] = [
         (|_| {}, &["delete Group ns/a"]),
         (|it| it.group = None, &["delete Machine ns/h"]),
@@ -391,8 +395,8 @@ fn deletion_takes_the_providers_pool_then_machines_then_the_config() {
         (|it| it.config = None, &[]),
     ];
     for (edit, wanted) in stages {
-        edit(&mut scene);
-        let plan = scene.pass();
+        edit(&mut fixture);
+        let plan = fixture.reconcile();
         assert_eq!(
             (steps(&plan), plan.releases()),
             (wanted.iter().map(ToString::to_string).collect(), wanted.is_empty())
@@ -402,45 +406,48 @@ fn deletion_takes_the_providers_pool_then_machines_then_the_config() {
 
 #[test]
 fn a_deleted_pool_takes_its_nodes_along_for_as_long_as_its_limit_allows() {
-    let mut scene = Scene::running();
-    mark_deleted(&mut scene.pool);
-    (scene.group, scene.config) = (None, None);
+    let mut fixture = Fixture::running();
+    mark_deleted(&mut fixture.pool);
+    fixture.group = None;
+    fixture.config = None;
     assert_eq!(
-        steps(&scene.pass()),
+        steps(&fixture.reconcile()),
         ["a", "b"].map(|name| format!("delete Node {name} in the workload cluster"))
     );
-    scene.nodes = Err("it is dark".into());
-    assert_eq!(waits(&scene.pass()), "DeletingNodes: The Nodes are out of reach, because it is dark");
-    scene.now = at(10);
-    let plan = scene.pass();
+    fixture.nodes = Err("it is dark".into());
+    assert_eq!(waits(&fixture.reconcile()), "DeletingNodes: The Nodes are out of reach, because it is dark");
+    fixture.now = at(10);
+    let plan = fixture.reconcile();
     assert!(plan.releases() && steps(&plan)[0].contains(crate::leftover_nodes::LEFT_BY));
 }
 
 #[test]
 fn a_deleted_pool_keeps_nodes_that_still_report_while_the_providers_pool_is_not_restored() {
-    let mut scene = Scene::running();
-    mark_deleted(&mut scene.pool);
-    (scene.pool.status, scene.group, scene.config) = (None, None, None);
-    let plan = scene.pass();
+    let mut fixture = Fixture::running();
+    mark_deleted(&mut fixture.pool);
+    fixture.pool.status = None;
+    fixture.group = None;
+    fixture.config = None;
+    let plan = fixture.reconcile();
     assert!(plan.steps().is_empty() && waits(&plan).starts_with("WaitingForRestore"));
-    scene.pool.set_annotation(keelwright_engine::restore::RESTORE_COMPLETE, "true");
-    assert_eq!(scene.pass().steps().len(), 2);
+    fixture.pool.set_annotation(keelwright_engine::restore::RESTORE_COMPLETE, "true");
+    assert_eq!(fixture.reconcile().steps().len(), 2);
 }
 
 #[test]
 fn a_copied_manifest_takes_nothing_of_the_original_along() {
-    let mut scene = Scene::running();
-    scene.pool.metadata.name = Some("copy".into());
-    assert_eq!(steps(&scene.pass()), [""; 0]);
-    mark_deleted(&mut scene.pool);
-    let plan = scene.pass();
+    let mut fixture = Fixture::running();
+    fixture.pool.metadata.name = Some("copy".into());
+    assert_eq!(steps(&fixture.reconcile()), [""; 0]);
+    mark_deleted(&mut fixture.pool);
+    let plan = fixture.reconcile();
     assert_eq!((steps(&plan).len(), plan.releases()), (0, true));
 }
 
 #[test]
 fn the_providers_own_verdict_is_mirrored() {
-    let mut scene = Scene::running();
-    scene.group()["status"]["conditions"] = json!([condition("Ready", "False", "out of quota")]);
-    scene.pass();
-    assert_eq!(scene.status().conditions.get("InfrastructureReady").unwrap().message, "out of quota");
+    let mut fixture = Fixture::running();
+    fixture.group()["status"]["conditions"] = json!([condition("Ready", "False", "out of quota")]);
+    fixture.reconcile();
+    assert_eq!(fixture.status().conditions.get("InfrastructureReady").unwrap().message, "out of quota");
 }

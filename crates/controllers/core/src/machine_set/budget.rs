@@ -3,28 +3,30 @@
 //! Remediation goes in rounds. Machines from before the latest round are covered by it, so a wide outage
 //! is one round and a crash repeats none. Replacing a Machine made since then starts the next round.
 
-use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use keelwright_api::cluster::Machine;
+use keelwright_api::condition_types::HEALTH_CHECK_SUCCEEDED;
 use keelwright_api::replicas;
 use keelwright_contract::age::created;
+use keelwright_engine::state::Field;
 use keelwright_engine::{Plan, Wait};
 use keelwright_object::{ApiObject, Kind};
 use serde::{Deserialize, Serialize};
 
 use super::order::is_available;
-use crate::waiting::whole_seconds;
+use crate::reasons;
+use crate::timing::whole_seconds;
 
 /// On a MachineDeployment, a pool or a MachineSet of its own: how many times failed replacements are replaced
 /// again. Without it there is no limit.
 pub(crate) const RETRIES: &str = "keelwright.io/remediation-retries";
 const FIRST_DELAY: SignedDuration = SignedDuration::from_mins(1);
 const LONGEST_DELAY: SignedDuration = SignedDuration::from_mins(30);
-const NOTE: &str = "remediation";
+pub(crate) const ROUNDS: Field<Rounds> = Field::json("remediation");
 
 /// The rounds since a replacement last proved healthy.
 #[derive(Serialize, Deserialize)]
-struct Rounds {
+pub(crate) struct Rounds {
     /// What the replacements are made from.
     revision: String,
     first: Timestamp,
@@ -33,7 +35,7 @@ struct Rounds {
 }
 
 pub(super) struct Budget {
-    /// As they stood before this pass.
+    /// As they stood before this reconcile.
     rounds: Option<Rounds>,
     revision: String,
     now: Timestamp,
@@ -47,18 +49,17 @@ impl Budget {
         machines: &[&Machine],
         now: Timestamp,
     ) -> Self {
-        let noted: Option<Rounds> = plan.note(NOTE).and_then(|text| serde_json::from_str(text).ok());
-        let rounds = noted.filter(|rounds| {
+        let rounds = plan.state(&ROUNDS).filter(|rounds| {
             let is_proof = |machine: &&Machine| is_available(machine) && created(*machine) >= rounds.first;
             rounds.revision == revision && !machines.iter().any(is_proof)
         });
         if rounds.is_none() {
-            plan.remove_note(NOTE);
+            plan.clear_state(&ROUNDS);
         }
         Self { rounds, revision, now }
     }
 
-    /// Pays for replacing `machine`, or says why that cannot be done now.
+    /// Counts the replacement of `machine` against the budget, or says why it must wait.
     pub(super) fn spend(&self, plan: &mut Plan<impl Kind>, machine: &Machine) -> Result<(), Wait> {
         let latest = whole_seconds(self.now);
         let (first, retries) = match &self.rounds {
@@ -70,7 +71,7 @@ impl Budget {
             }
         };
         let rounds = Rounds { revision: self.revision.clone(), first, latest, retries };
-        plan.set_note(NOTE, serde_json::to_string(&rounds).unwrap_or_default());
+        plan.set_state(&ROUNDS, &rounds);
         Ok(())
     }
 
@@ -89,7 +90,7 @@ impl Budget {
             );
             return Err(Wait { reason: reasons::REMEDIATION_BUDGET_SPENT, message });
         }
-        let verdict = replicas::condition(machine, replicas::HEALTH_CHECK_SUCCEEDED);
+        let verdict = replicas::condition(machine, HEALTH_CHECK_SUCCEEDED);
         let failed = verdict.and_then(|verdict| verdict.last_transition_time.as_ref());
         let delay = LONGEST_DELAY.min(FIRST_DELAY * (1 << spent.min(10)));
         let due =

@@ -1,23 +1,23 @@
 //! Which Machines go first when a set shrinks. MachineDeployments rely on it to know what a step will cost.
 
 use keelwright_api::cluster::{DeletionOrder, Machine, MachineSet};
+use keelwright_api::condition_types::{AVAILABLE, HEALTH_CHECK_SUCCEEDED, NODE_HEALTHY};
 use keelwright_api::{annotations, replicas};
 use keelwright_contract::age::created;
 use keelwright_object::ApiObject;
 
-use super::members::{has_reported, is_marked};
-use crate::machine::has_joined;
+use crate::members::{has_joined, has_reported, is_marked};
 
-/// How much a Machine is worth keeping, least first.
+/// A set that shrinks deletes the Machines of the lowest priority first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Worth {
+pub(crate) enum KeepPriority {
     Marked,
     Unhealthy,
     Unavailable,
     Available,
 }
 
-impl Worth {
+impl KeepPriority {
     pub(crate) fn of(machine: &Machine, set: &MachineSet) -> Self {
         if is_marked(machine, &set.spec.template, annotations::DELETE_MACHINE) {
             Self::Marked
@@ -32,15 +32,15 @@ impl Worth {
 }
 
 pub(crate) fn is_available(machine: &Machine) -> bool {
-    has_reported(machine) && replicas::is_true(machine, "Available") && !has_failed_check(machine)
+    has_reported(machine) && replicas::is_true(machine, AVAILABLE) && !has_failed_check(machine)
 }
 
 fn is_healthy(machine: &Machine) -> bool {
-    has_joined(machine) && !replicas::is_false(machine, "NodeHealthy") && !has_failed_check(machine)
+    has_joined(machine) && !replicas::is_false(machine, NODE_HEALTHY) && !has_failed_check(machine)
 }
 
 fn has_failed_check(machine: &Machine) -> bool {
-    replicas::is_false(machine, replicas::HEALTH_CHECK_SUCCEEDED)
+    replicas::is_false(machine, HEALTH_CHECK_SUCCEEDED)
 }
 
 /// The Machines that are not being deleted yet, the first to go first.
@@ -50,10 +50,10 @@ pub(crate) fn deletion_order<'a>(set: &MachineSet, machines: &'a [Machine]) -> V
         let by_age = match set.spec.deletion.order.unwrap_or_default() {
             DeletionOrder::Oldest => created(machine).as_second(),
             DeletionOrder::Newest => -created(machine).as_second(),
-            // Names end in random characters, and unlike dice they fall the same way after a crash.
+            // Names end in random characters, so their order is random and yet the same after a crash.
             DeletionOrder::Random => 0,
         };
-        (Worth::of(machine, set), by_age, machine.name())
+        (KeepPriority::of(machine, set), by_age, machine.name())
     });
     living
 }

@@ -7,7 +7,7 @@ use keelwright_api::{annotations, bootstrap};
 use keelwright_contract::skew::KUBELET_LAG;
 use keelwright_object::{ApiObject, Object};
 
-use super::blueprint::Blueprint;
+use crate::provider::Found;
 
 const STABLE: &str = "ControlPlaneIsStable";
 const KUBERNETES_SKEW: &str = "KubernetesVersionSkew";
@@ -18,15 +18,16 @@ const TOPOLOGY_SKEW: &str = "ControlPlaneVersionSkew";
 pub(super) fn failures(
     owner: &impl ApiObject,
     template: &MachineTemplate,
-    blueprint: &Blueprint,
+    control_plane: Option<&Found>,
+    templates: &[Found],
     cluster: &Cluster,
 ) -> Vec<String> {
-    let failed = match &blueprint.control_plane {
+    let failed = match control_plane {
         None => Vec::new(),
-        Some(Err(missing)) => vec![(STABLE, missing.clone())],
+        Some(Err(missing)) => vec![(STABLE, missing.to_string())],
         Some(Ok(control_plane)) => check(control_plane, template, cluster),
     };
-    let bootstrap_template = template.spec.bootstrap.config_ref.as_ref().and(blueprint.templates.first());
+    let bootstrap_template = template.spec.bootstrap.config_ref.as_ref().and(templates.first());
     let skipped = (owner.annotation(annotations::SKIP_PREFLIGHT_CHECKS).filter(|list| !list.is_empty()))
         .or_else(|| bootstrap_template?.as_ref().ok()?.annotation(annotations::SKIP_PREFLIGHT_CHECKS))
         .unwrap_or_default();
@@ -43,8 +44,10 @@ fn check(
     // The contract leaves versions optional.
     let Some(theirs) = control_plane.field::<String>("/spec/version") else { return Vec::new() };
     let name = format!("{} {}", control_plane.resource.kind, control_plane.name());
-    let mut failed =
-        Vec::from_iter(unrest(control_plane, &theirs, cluster).map(|why| (STABLE, format!("{name} {why}"))));
+    let mut failed: Vec<_> = instability(control_plane, &theirs, cluster)
+        .map(|why| (STABLE, format!("{name} {why}")))
+        .into_iter()
+        .collect();
 
     let Some(ours) = &template.spec.version else { return failed };
     let Some(skew) = parse(ours).zip(parse(&theirs)).map(|(ours, theirs)| ours.minor_skew(&theirs)) else {
@@ -74,7 +77,7 @@ fn check(
 }
 
 /// Why the control plane is not at rest.
-fn unrest(control_plane: &Object, wanted: &str, cluster: &Cluster) -> Option<String> {
+fn instability(control_plane: &Object, wanted: &str, cluster: &Cluster) -> Option<String> {
     if let Some(topology) = &cluster.spec.topology {
         let next = cluster
             .annotation(annotations::UPGRADE_STEP)

@@ -9,16 +9,16 @@ use keelwright_contract::age;
 use keelwright_engine::{Plan, inherit};
 use keelwright_object::{ApiObject, Object};
 
-use super::members;
+use crate::members;
 
-/// What a set hands down to its Machines and their parts.
-pub(super) struct Heritage<'a> {
+/// The labels, annotations and in-place fields that a set propagates to its Machines and their parts.
+pub(super) struct PropagatedMetadata<'a> {
     set: &'a MachineSet,
     labels: BTreeMap<String, String>,
     now: Timestamp,
 }
 
-impl<'a> Heritage<'a> {
+impl<'a> PropagatedMetadata<'a> {
     pub(super) fn of(set: &'a MachineSet, now: Timestamp) -> Self {
         let mut labels = set.spec.template.metadata.labels.clone();
         labels.insert(labels::CLUSTER_NAME.into(), set.spec.cluster_name.clone());
@@ -29,12 +29,12 @@ impl<'a> Heritage<'a> {
         Self { set, labels, now }
     }
 
-    pub(super) fn give_metadata(&self, heir: &mut impl ApiObject) {
-        inherit(heir, &self.labels, &self.set.spec.template.metadata.annotations);
+    pub(super) fn apply_metadata(&self, child: &mut impl ApiObject) {
+        inherit(child, &self.labels, &self.set.spec.template.metadata.annotations);
     }
 
-    pub(super) fn give(&self, machine: &mut Machine) {
-        self.give_metadata(machine);
+    pub(super) fn apply_to_machine(&self, machine: &mut Machine) {
+        self.apply_metadata(machine);
         age::note_creation(machine, self.now);
         copy_in_place_fields(&self.set.spec.template.spec, &mut machine.spec);
         machine.spec.deletion = machine.spec.deletion.with_defaults();
@@ -44,10 +44,10 @@ impl<'a> Heritage<'a> {
     pub(super) fn propagate(&self, plan: &mut Plan<MachineSet>, machines: &[Machine], parts: &[Object]) {
         let written = members::written::<Machine>(plan);
         for machine in machines.iter().filter(|machine| !written.contains(machine.name())) {
-            plan.update(machine, |machine| self.give(machine));
+            plan.update(machine, |machine| self.apply_to_machine(machine));
         }
         for part in parts.iter().filter(|part| !part.is_deleting()) {
-            plan.update(part, |part| self.give_metadata(part));
+            plan.update(part, |part| self.apply_metadata(part));
         }
     }
 }

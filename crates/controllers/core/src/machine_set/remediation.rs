@@ -5,18 +5,18 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::reasons;
 use jiff::Timestamp;
 use keelwright_api::cluster::{Machine, MachineTemplate};
+use keelwright_api::condition_types::OWNER_REMEDIATED;
 use keelwright_api::meta::Condition;
 use keelwright_api::{annotations, replicas};
 use keelwright_contract::age::created;
 use keelwright_engine::{Plan, Wait};
 use keelwright_object::{ApiObject, Kind};
 
-use super::blueprint::part_refs;
 use super::budget::Budget;
-use super::members;
+use super::dependencies::part_refs;
+use crate::{members, reasons};
 
 pub(crate) struct Remediation<'a> {
     /// The Machines that the owner would replace if they failed, and those that it is replacing.
@@ -75,11 +75,7 @@ pub(crate) fn is_exempt(machine: &Machine) -> bool {
 }
 
 pub(crate) fn report(plan: &mut Plan<impl Kind>, machine: &Machine, reason: &str, message: &str) {
-    members::report(
-        plan,
-        machine,
-        &[Condition::new(replicas::OWNER_REMEDIATED, false, reason).with_message(message)],
-    );
+    members::report(plan, machine, &[Condition::new(OWNER_REMEDIATED, false, reason).with_message(message)]);
 }
 
 /// A digest of the fields of a template that only new Machines take.

@@ -11,7 +11,7 @@ use crate::samples::{mark_deleted, provider_object, reference, steps};
 
 /// The verb and kind of each step so far.
 fn outline(world: &World) -> Vec<String> {
-    world.log.iter().map(|step| Vec::from_iter(step.split(' ').take(2)).join(" ")).collect()
+    world.log.iter().map(|step| step.split(' ').take(2).collect::<Vec<_>>().join(" ")).collect()
 }
 
 /// Three running Machines, oldest first.
@@ -34,7 +34,8 @@ fn a_machine_is_made_after_its_parts_and_needs_no_second_write() {
         ["update ConfigTemplate", "update HostTemplate", "create Config", "create Host", "create Machine"];
     assert_eq!(outline(&world), expected);
 
-    let (set, machine) = (&world.sets["s"], world.machines.values().next().unwrap());
+    let set = &world.sets["s"];
+    let machine = world.machines.values().next().unwrap();
     assert!(machine.has_finalizer(Machine::FINALIZER) && owners::is_controlled_by(machine, set));
     assert_eq!(
         (machine.label(labels::SET_NAME), machine.label(labels::CLUSTER_NAME)),
@@ -58,7 +59,7 @@ fn a_machine_is_made_after_its_parts_and_needs_no_second_write() {
 fn a_crash_after_any_step_makes_nothing_twice() {
     for crash_after in 0..8 {
         let mut world = World { crash_after, ..World::with_set(2) };
-        world.pass_set("s");
+        world.reconcile_set("s");
         world.crash_after = usize::MAX;
         world.settle();
         assert_eq!((world.machines.len(), world.made_parts().len(), world.log.len()), (2, 4, 8));
@@ -150,7 +151,7 @@ fn a_machine_whose_host_has_yet_to_be_restored_is_not_chosen_unless_it_fails_a_h
     world.scale(2);
     world.settle();
     assert!(world.deleting().is_empty() && world.waits["s"].ends_with(&by_age[0]));
-    world.condemn(&by_age[0]);
+    world.mark_unhealthy(&by_age[0]);
     world.settle();
     assert_eq!(world.deleting(), by_age[..1]);
 }
@@ -221,7 +222,7 @@ fn a_missing_template_is_named_in_the_wait_and_the_status() {
 #[test]
 fn a_set_of_its_own_remediates_and_one_of_a_deployment_leaves_that_to_it() {
     let (mut world, by_age) = three();
-    world.condemn(&by_age[0]);
+    world.mark_unhealthy(&by_age[0]);
     world.edit(&json!({ "metadata": { "labels": { labels::DEPLOYMENT_NAME: "absent" } } }));
     world.settle();
     assert!(world.deleting().is_empty() && world.waits["s"].starts_with("DeploymentMissing"));
@@ -248,7 +249,7 @@ fn plane(wanted: &str, running: &str) -> Value {
 fn failed_checks(mut world: World) -> Vec<String> {
     world.settle();
     let checks = world.waits["s"].lines().map(|line| line.rsplit(' ').next().unwrap().trim_end_matches(')'));
-    let checks = Vec::from_iter(checks.map(str::to_owned));
+    let checks: Vec<_> = checks.map(str::to_owned).collect();
     assert_eq!(world.machines.len(), usize::from(checks.is_empty()));
     checks
 }

@@ -9,24 +9,36 @@ use keelwright_api::addons::{
 };
 use keelwright_api::cluster::Cluster;
 use keelwright_contract::owners;
-use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, state};
+use keelwright_engine::state::{Declared, Family, Field};
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View};
 use keelwright_object::{ApiObject, Key, Object};
 use parking_lot::Mutex;
 
 use super::delivery::{Address, Delivery};
 use super::selects;
-use super::source::{Contents, Source};
+use super::source::{Contents, ManifestError, Source};
+use crate::adoption;
 
-/// A binding has no status, so its notes tell the sets what is in the way.
-const OBSTACLE: &str = "obstacle/";
-const UNREACHABLE: &str = "its API server does not answer yet";
+/// Why a resource is not applied, by `SET/RESOURCE`. A binding has no status, so the sets read it from here.
+const OBSTACLES: Family<String> = Family::new(Field::text("obstacle/"));
 const FIRST_RETRY: SignedDuration = SignedDuration::from_secs(5);
 const SLOWEST_RETRY: SignedDuration = SignedDuration::from_mins(5);
 const LONGEST_OBSTACLE: usize = 500;
 
+/// Why a resource that is due has not been applied.
+#[derive(Debug, thiserror::Error)]
+enum Obstacle {
+    #[error(transparent)]
+    Manifest(#[from] ManifestError),
+    #[error("its API server does not answer yet")]
+    Unreachable,
+    #[error("{0}")]
+    Refused(String),
+}
+
 #[derive(Default)]
 pub(crate) struct BindingController {
-    /// What the next pass is to record. Losing it only repeats a delivery.
+    /// What the next reconcile is to record. Losing it only repeats a delivery.
     attempts: Mutex<BTreeMap<Key, BTreeMap<Address, Attempt>>>,
 }
 
@@ -56,11 +68,11 @@ pub(super) fn obstacle(
     set: &ClusterResourceSet,
     resource: &ResourceRef,
 ) -> Option<String> {
-    state::note(binding, &obstacle_note(set.name(), resource))
+    obstacle_field(set.name(), resource).of(binding)
 }
 
-fn obstacle_note(set: &str, resource: &ResourceRef) -> String {
-    format!("{OBSTACLE}{set}/{resource}")
+fn obstacle_field(set: &str, resource: &ResourceRef) -> Field<String> {
+    OBSTACLES.at(format!("{set}/{resource}"))
 }
 
 impl Controller for BindingController {
@@ -69,6 +81,7 @@ impl Controller for BindingController {
     type Action = Delivery;
 
     const HAS_STATUS: bool = false;
+    const STATE: &'static [&'static dyn Declared] = &[&OBSTACLES];
 
     async fn observe(&self, binding: &Binding, context: &Context, view: &View) -> Result<Observed, Error> {
         let mut seen = Observed::default();
@@ -94,12 +107,11 @@ impl Controller for BindingController {
             return plan;
         };
         owners::add(&mut plan.object, cluster);
-        state::notes_under(binding, OBSTACLE)
-            .keys()
-            .for_each(|name| plan.remove_note(&format!("{OBSTACLE}{name}")));
+        for suffix in OBSTACLES.of(binding).keys() {
+            plan.clear_state(&OBSTACLES.at(suffix));
+        }
         for (set, sources) in &seen.sets {
-            // Cluster API makes the sets its owners, which would keep it after its Cluster.
-            owners::remove(&mut plan.object, set);
+            adoption::disown_binding(&mut plan.object, set);
             if set.is_deleting() {
                 plan.object.spec.bindings.retain(|record| record.cluster_resource_set_name != set.name());
             }
@@ -111,9 +123,11 @@ impl Controller for BindingController {
                         uids: [binding.uid().into(), set.uid().into()],
                         resource: source.reference.clone(),
                     };
-                    let note = obstacle_note(set.name(), &source.reference);
-                    if let Err(why) = pursue(set, address, contents, seen, context.now, &mut plan) {
-                        plan.set_note(&note, &why[..why.floor_char_boundary(LONGEST_OBSTACLE)]);
+
+                    if let Err(why) = deliver(set, address, contents, seen, context.now, &mut plan) {
+                        let mut why = why.to_string();
+                        why.truncate(why.floor_char_boundary(LONGEST_OBSTACLE));
+                        plan.set_state(&obstacle_field(set.name(), &source.reference), &why);
                     }
                 }
             }
@@ -139,27 +153,28 @@ impl Controller for BindingController {
     }
 }
 
-/// The garbage collector is about to delete such a binding. A restored one has its stale owner set aside instead.
+/// Whether the binding belongs to an earlier Cluster of the same name, so that the garbage collector is about
+/// to delete it. That is never true of a restored binding, whose stale owner is set aside.
 fn is_of_a_namesake(binding: &Binding, cluster: &Cluster) -> bool {
     let mut references = binding.metadata.owner_references.iter().flatten();
     references.any(|owner| owner.kind == "Cluster" && owner.uid != cluster.uid())
 }
 
 /// Takes the next step towards a resource that is due. The error is what stands in the way.
-fn pursue(
+fn deliver(
     set: &ClusterResourceSet,
     address: Address,
     contents: &Contents,
     seen: &Observed,
     now: Timestamp,
     plan: &mut Plan<Binding, Delivery>,
-) -> Result<(), String> {
+) -> Result<(), Obstacle> {
     let attempt = seen.attempts.get(&address).filter(|attempt| attempt.hash == contents.hash);
     let mut outcome = Ok(());
     if let Some(attempt) = attempt {
         record(&mut plan.object, &address, attempt);
         let Err(failure) = &attempt.outcome else { return Ok(()) };
-        outcome = Err(failure.clone());
+        outcome = Err(Obstacle::Refused(failure.clone()));
         let delay = SLOWEST_RETRY.min(FIRST_RETRY * (1 << attempt.failures.min(6)));
         let retry_at = attempt.at.saturating_add(delay).unwrap_or(now);
         if retry_at > now {
@@ -169,7 +184,7 @@ fn pursue(
     }
     let objects = contents.objects()?;
     if !seen.is_reachable {
-        return Err(UNREACHABLE.into());
+        return Err(Obstacle::Unreachable);
     }
     let strategy = set.spec.strategy.unwrap_or_default();
     plan.act(Delivery { address, hash: contents.hash.clone(), strategy, objects, planned_at: now });

@@ -39,7 +39,8 @@ impl Delivery {
         let mut outcome = Ok(());
         for object in &self.objects {
             let Err(error) = self.put(object.clone(), workload).await else { continue };
-            let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
+            let kind = text(&object["kind"]);
+            let name = text(&object["metadata"]["name"]);
             outcome = outcome.and(Err(format!("{kind} {name}: {}", without_values(&error.to_string()))));
             if matches!(error, ServerError::Unanswered(_)) {
                 break;

@@ -1,12 +1,13 @@
 //! The ConfigMaps and Secrets that hold a set's manifests.
 
-use crate::reasons;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use keelwright_api::addons::{ClusterResourceSet, ResourceKind, ResourceRef, ResourceStrategy, SetRecord};
 use keelwright_engine::{Error, View, Wait};
 use keelwright_manifest::yaml;
 use keelwright_object::{ApiObject, Object};
 use serde_json::Value;
+
+use crate::reasons;
 
 pub(super) struct Source {
     pub(super) reference: ResourceRef,
@@ -21,11 +22,23 @@ pub(super) struct Contents {
     pub(super) hash: String,
 }
 
+/// Why a source's manifests cannot be read. It quotes no value, since the source may be a Secret.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ManifestError {
+    #[error("its key {key} is not UTF-8 text")]
+    NotText { key: String },
+    #[error("its key {key}, {cause}")]
+    Syntax { key: String, cause: String },
+    #[error("its key {key} has an object without an apiVersion, a kind or a name")]
+    Incomplete { key: String },
+}
+
 impl Source {
     pub(super) async fn read_all(set: &ClusterResourceSet, view: &View) -> Result<Vec<Self>, Error> {
         let mut sources = Vec::new();
         for reference in &set.spec.resources {
-            let (namespace, name) = (set.namespace(), &reference.name);
+            let namespace = set.namespace();
+            let name = &reference.name;
             let found = match reference.kind {
                 ResourceKind::ConfigMap => {
                     view.get(namespace, name).await?.map(Contents::of_config_map).map(Ok)
@@ -58,7 +71,7 @@ impl Source {
 
 impl Contents {
     fn new(holder: Object, values: Vec<(String, Vec<u8>)>) -> Self {
-        let all = Vec::from_iter(values.iter().flat_map(|(_, value)| value).copied());
+        let all: Vec<_> = values.iter().flat_map(|(_, value)| value).copied().collect();
         Self { holder, values, hash: format!("sha256:{}", keelwright_pki::sha256_hex(all)) }
     }
 
@@ -78,12 +91,14 @@ impl Contents {
     }
 
     /// In an order in which they can be created. The error quotes no value.
-    pub(super) fn objects(&self) -> Result<Vec<Value>, String> {
+    pub(super) fn objects(&self) -> Result<Vec<Value>, ManifestError> {
         let mut objects = Vec::new();
         for (key, bytes) in &self.values {
-            let text = str::from_utf8(bytes).map_err(|_| format!("its key {key} is not UTF-8 text"))?;
+            let text = str::from_utf8(bytes).map_err(|_| ManifestError::NotText { key: key.clone() })?;
             let documents = yaml::parse_all(text.trim_start_matches('\u{feff}'));
-            for document in documents.map_err(|error| format!("its key {key}, {error}"))? {
+            for document in documents
+                .map_err(|error| ManifestError::Syntax { key: key.clone(), cause: error.to_string() })?
+            {
                 let start = objects.len();
                 match document {
                     Value::Array(items) => objects.extend(items),
@@ -101,9 +116,7 @@ impl Contents {
                         .all(Value::is_string)
                 };
                 if !objects[start..].iter().all(is_named) {
-                    return Err(format!(
-                        "its key {key} has an object without an apiVersion, a kind or a name"
-                    ));
+                    return Err(ManifestError::Incomplete { key: key.clone() });
                 }
             }
         }

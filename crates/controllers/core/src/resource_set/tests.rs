@@ -38,13 +38,13 @@ fn sources(manifest: &str) -> Vec<Source> {
 }
 
 /// A binding, what its controller sees, and the clock.
-struct Scene {
+struct Fixture {
     binding: ClusterResourceSetBinding,
     seen: binding::Observed,
     now: Timestamp,
 }
 
-impl Scene {
+impl Fixture {
     fn new(strategy: &str) -> Self {
         let sets = vec![(set(strategy), sources(MANIFEST))];
         let seen = binding::Observed { sets, is_reachable: true, ..Default::default() };
@@ -53,8 +53,8 @@ impl Scene {
         Self { binding, seen, now: Timestamp::UNIX_EPOCH }
     }
 
-    /// Gives the binding a pass in which every delivery ends like this, and returns how many there were.
-    fn pass(&mut self, outcome: Result<(), &str>) -> usize {
+    /// Gives the binding a reconcile in which every delivery ends like this, and returns how many there were.
+    fn reconcile(&mut self, outcome: Result<(), &str>) -> usize {
         let context = Context::new(&self.binding, Some(cluster()), self.now);
         let plan = BindingController::plan(&self.binding, &self.seen, &context);
         for step in plan.steps() {
@@ -80,46 +80,46 @@ impl Scene {
 #[test]
 fn only_reconcile_applies_a_resource_again_when_it_changes() {
     for (strategy, again) in [("ApplyOnce", 0), ("Reconcile", 1)] {
-        let mut scene = Scene::new(strategy);
-        assert_eq!([scene.pass(Ok(())), scene.pass(Ok(()))], [1, 0]);
-        scene.seen.attempts.clear();
-        assert_eq!((scene.pass(Ok(())), scene.lack()), (0, None), "the record outlasts a restart");
-        scene.seen.sets[0].1 = sources(&MANIFEST.replace("inner", "other"));
-        assert_eq!([scene.pass(Ok(())), scene.pass(Ok(()))], [again, 0], "{strategy}");
+        let mut fixture = Fixture::new(strategy);
+        assert_eq!([fixture.reconcile(Ok(())), fixture.reconcile(Ok(()))], [1, 0]);
+        fixture.seen.attempts.clear();
+        assert_eq!((fixture.reconcile(Ok(())), fixture.lack()), (0, None), "the record outlasts a restart");
+        fixture.seen.sets[0].1 = sources(&MANIFEST.replace("inner", "other"));
+        assert_eq!([fixture.reconcile(Ok(())), fixture.reconcile(Ok(()))], [again, 0], "{strategy}");
     }
 }
 
 #[test]
 fn an_obstacle_is_named_until_it_goes() {
-    let mut scene = Scene::new("ApplyOnce");
-    scene.seen.is_reachable = false;
-    assert_eq!(scene.pass(Ok(())), 0);
-    assert_eq!(scene.lack().unwrap(), "ConfigMap cni: its API server does not answer yet");
+    let mut fixture = Fixture::new("ApplyOnce");
+    fixture.seen.is_reachable = false;
+    assert_eq!(fixture.reconcile(Ok(())), 0);
+    assert_eq!(fixture.lack().unwrap(), "ConfigMap cni: its API server does not answer yet");
 
-    scene.seen.is_reachable = true;
-    assert_eq!([scene.pass(Err("forbidden")), scene.pass(Ok(()))], [1, 0]);
-    assert_eq!(scene.lack().unwrap(), "ConfigMap cni: forbidden");
-    scene.now += SignedDuration::from_secs(5);
-    assert_eq!([scene.pass(Ok(())), scene.pass(Ok(()))], [1, 0]);
-    assert_eq!(scene.lack(), None);
+    fixture.seen.is_reachable = true;
+    assert_eq!([fixture.reconcile(Err("forbidden")), fixture.reconcile(Ok(()))], [1, 0]);
+    assert_eq!(fixture.lack().unwrap(), "ConfigMap cni: forbidden");
+    fixture.now += SignedDuration::from_secs(5);
+    assert_eq!([fixture.reconcile(Ok(())), fixture.reconcile(Ok(()))], [1, 0]);
+    assert_eq!(fixture.lack(), None);
 }
 
 #[test]
 fn a_deleted_set_goes_once_no_binding_lists_it_and_a_missing_one_stays_listed() {
-    let mut scene = Scene::new("ApplyOnce");
-    assert_eq!([scene.pass(Ok(())), scene.pass(Ok(()))], [1, 0]);
-    let (mut set, _) = scene.seen.sets.remove(0);
-    scene.pass(Ok(()));
+    let mut fixture = Fixture::new("ApplyOnce");
+    assert_eq!([fixture.reconcile(Ok(())), fixture.reconcile(Ok(()))], [1, 0]);
+    let (mut set, _) = fixture.seen.sets.remove(0);
+    fixture.reconcile(Ok(()));
     set.metadata.deletion_timestamp = Some(from_value(json!("2026-01-01T00:00:00Z")).unwrap());
-    let releases = |scene: &Scene| {
+    let releases = |fixture: &Fixture| {
         let seen =
-            Observed { bindings: [("east".into(), scene.binding.clone())].into(), ..Observed::default() };
-        SetController::plan(&set, &seen, &Context::new(&set, None, scene.now)).releases()
+            Observed { bindings: [("east".into(), fixture.binding.clone())].into(), ..Observed::default() };
+        SetController::plan(&set, &seen, &Context::new(&set, None, fixture.now)).releases()
     };
-    assert!(!releases(&scene));
-    scene.seen.sets.push((set.clone(), Vec::new()));
-    scene.pass(Ok(()));
-    assert!(releases(&scene));
+    assert!(!releases(&fixture));
+    fixture.seen.sets.push((set.clone(), Vec::new()));
+    fixture.reconcile(Ok(()));
+    assert!(releases(&fixture));
 }
 
 #[test]
@@ -138,10 +138,10 @@ fn a_paused_cluster_gets_no_binding() {
 
 #[test]
 fn the_binding_of_an_earlier_cluster_of_the_same_name_is_left_to_the_collector() {
-    let mut scene = Scene::new("ApplyOnce");
-    scene.binding.metadata.owner_references.as_mut().unwrap()[0].uid = "earlier".into();
-    let owners = scene.binding.metadata.owner_references.clone();
-    assert_eq!((scene.pass(Ok(())), scene.binding.metadata.owner_references), (0, owners));
+    let mut fixture = Fixture::new("ApplyOnce");
+    fixture.binding.metadata.owner_references.as_mut().unwrap()[0].uid = "earlier".into();
+    let owners = fixture.binding.metadata.owner_references.clone();
+    assert_eq!((fixture.reconcile(Ok(())), fixture.binding.metadata.owner_references), (0, owners));
 }
 
 #[test]
@@ -153,8 +153,16 @@ fn values_may_hold_documents_lists_and_arrays_and_what_others_need_comes_first()
         "c": json!({ "kind": "List", "items": [object("Namespace")] }).to_string(),
     });
     assert_eq!(contents(data).objects().unwrap(), ["Namespace", "Secret", "Pod", "Service"].map(object));
-    assert!(contents(json!({ "a": "hunter2: [" })).objects().unwrap_err().starts_with("its key a, line "));
-    assert!(contents(json!({ "a": "hunter2" })).objects().unwrap_err().ends_with("a kind or a name"));
+    assert!(
+        contents(json!({ "a": "hunter2: [" }))
+            .objects()
+            .unwrap_err()
+            .to_string()
+            .starts_with("its key a, line ")
+    );
+    assert!(
+        contents(json!({ "a": "hunter2" })).objects().unwrap_err().to_string().ends_with("a kind or a name")
+    );
 }
 
 #[test]

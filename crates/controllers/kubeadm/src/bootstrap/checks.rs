@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use crate::reasons;
-use keelwright_api::bootstrap::{ClusterConfiguration, EncryptionAlgorithm, File, Format, KubeadmConfigSpec};
+use keelwright_api::bootstrap::{ClusterConfiguration, EncryptionAlgorithm, Format, KubeadmConfigSpec};
 use keelwright_api::version::KubernetesVersion;
 use keelwright_engine::Wait;
 
 use super::ignition;
+use super::render::{invalid, mode};
 use super::sources::is_template;
-use crate::blocker;
+use crate::reasons;
 
 /// The first release whose kubeadm reads the configuration format v1beta4.
 const OLDEST_MINOR: u64 = 31;
@@ -20,18 +20,20 @@ pub(crate) fn supported_version(
     version: Option<&str>,
 ) -> Result<KubernetesVersion, Wait> {
     let version = version.ok_or_else(|| invalid("The Machine", "needs a spec.version"))?;
-    let version =
-        KubernetesVersion::parse(version).map_err(|error| blocker(reasons::INVALID_CONFIGURATION, error))?;
+    let version = KubernetesVersion::parse(version)
+        .map_err(|error| Wait::new(reasons::INVALID_CONFIGURATION, error))?;
     let is_before = |minor| (version.major(), version.minor()) < (1, minor);
     if is_before(OLDEST_MINOR) {
         let message =
             format!("spec.version is {version}, but only v1.{OLDEST_MINOR} and newer are supported");
-        return Err(blocker(reasons::NOT_SUPPORTED, message));
+        return Err(Wait::new(reasons::NOT_SUPPORTED, message));
     }
-    if let Some(field) = new_in_1_34(&spec.cluster_configuration).filter(|_| is_before(34)) {
+    if is_before(34)
+        && let Some(field) = new_in_1_34(&spec.cluster_configuration)
+    {
         let message =
             format!("clusterConfiguration.{field} needs v1.34 or newer, but the version is {version}");
-        return Err(blocker(reasons::NOT_SUPPORTED, message));
+        return Err(Wait::new(reasons::NOT_SUPPORTED, message));
     }
     check(spec)?;
     Ok(version)
@@ -103,16 +105,4 @@ fn check(spec: &KubeadmConfigSpec) -> Result<(), Wait> {
         ignition::document(&spec, "")?;
     }
     Ok(())
-}
-
-pub(super) fn mode(file: &File) -> Result<u32, Wait> {
-    let Some(text) = &file.permissions else { return Ok(0o644) };
-    let mode = u32::from_str_radix(text.trim_start_matches("0o"), 8).ok().filter(|mode| *mode <= 0o7777);
-    mode.ok_or_else(|| {
-        invalid(&format!("The file {}", file.path), "needs permissions in octal, such as \"0640\"")
-    })
-}
-
-pub(super) fn invalid(subject: &str, cause: &str) -> Wait {
-    blocker(reasons::INVALID_CONFIGURATION, format!("{subject} {cause}"))
 }

@@ -7,8 +7,8 @@ use keelwright_api::bootstrap::{
 use keelwright_engine::Wait;
 use serde_json::{Map, Value, json};
 
-use super::data::{SENTINEL, SENTINEL_DIRECTORY, compact, sudo_rule, to_yaml};
 use super::jinja;
+use super::render::{SENTINEL, SENTINEL_DIRECTORY, compact, sudo_rule, to_yaml};
 use crate::key_pairs::root_file;
 
 /// The first line lets users write `{{ ds.meta_data.hostname }}` and the like.
@@ -23,11 +23,11 @@ pub(super) fn text(mut spec: KubeadmConfigSpec, kubeadm_command: &str) -> Result
         "Makes this directory exist.\n",
     ));
     let settings = compact(json!({
-        "write_files": Vec::from_iter(spec.files.into_iter().map(file)),
-        "users": Vec::from_iter(spec.users.into_iter().map(user)),
+        "write_files": spec.files.into_iter().map(file).collect::<Vec<_>>(),
+        "users": spec.users.into_iter().map(user).collect::<Vec<_>>(),
         "ntp": spec.ntp,
         "disk_setup": Map::from_iter(spec.disk_setup.partitions.into_iter().map(partition)),
-        "fs_setup": Vec::from_iter(spec.disk_setup.filesystems.into_iter().map(filesystem)),
+        "fs_setup": spec.disk_setup.filesystems.into_iter().map(filesystem).collect::<Vec<_>>(),
         "mounts": spec.mounts,
     }));
     let mut text = format!("{HEADER}{}", to_yaml(&settings)?);

@@ -1,25 +1,20 @@
 //! Puts the bootstrap data together: key pairs, the user's files, kubeadm's configuration and its command.
 
-use crate::reasons;
-use keelwright_api::bootstrap::{File, Format, KubeadmConfigSpec, User};
+use keelwright_api::bootstrap::{File, Format, KubeadmConfigSpec};
 use keelwright_api::cluster::Cluster;
 use keelwright_api::version::KubernetesVersion;
 use keelwright_contract::secrets::Purpose;
 use keelwright_engine::Wait;
-use keelwright_manifest::yaml;
 use serde_json::Value;
 
+use super::render::to_yaml;
 use super::sources::Sources;
 use super::{cloud_init, ignition, kubeadm_config};
-use crate::blocker;
 use crate::key_pairs::{self, KeyPairs, root_file};
+use crate::reasons;
 
 /// What fits into a Secret, with room for its other keys.
 pub(super) const MAX_BYTES: usize = 1_000_000;
-
-/// Infrastructure providers take this file for proof that kubeadm succeeded.
-pub(super) const SENTINEL: &str = "/run/cluster-api/bootstrap-success.complete";
-pub(super) const SENTINEL_DIRECTORY: &str = "/run/cluster-api";
 
 pub(super) struct Inputs<'a> {
     pub(super) spec: &'a KubeadmConfigSpec,
@@ -78,9 +73,10 @@ impl Inputs<'_> {
         extra: Option<File>,
     ) -> Result<String, Wait> {
         let mut spec = self.spec.clone();
-        spec.files = match self.is_control_plane {
-            true => self.key_pairs.files(self.cluster, &spec.cluster_configuration)?,
-            false => Vec::new(),
+        spec.files = if self.is_control_plane {
+            self.key_pairs.files(self.cluster, &spec.cluster_configuration)?
+        } else {
+            Vec::new()
         };
         for file in &self.spec.files {
             spec.files.push(self.sources.file(file)?);
@@ -95,38 +91,17 @@ impl Inputs<'_> {
 
         let verbosity = spec.verbosity.map(|level| format!(" --v {level}")).unwrap_or_default();
         let command = format!("kubeadm {verb} --config {path}{verbosity}");
-        let data = match is_ignition {
-            true => ignition::document(&spec, &command)?.to_string(),
-            false => cloud_init::text(spec, &command)?,
+        let data = if is_ignition {
+            ignition::document(&spec, &command)?.to_string()
+        } else {
+            cloud_init::text(spec, &command)?
         };
         if data.len() > MAX_BYTES {
             let message = format!(
                 "The bootstrap data exceeds the {MAX_BYTES} bytes that fit a Secret; shorten spec.files"
             );
-            return Err(blocker(reasons::INVALID_CONFIGURATION, message));
+            return Err(Wait::new(reasons::INVALID_CONFIGURATION, message));
         }
         Ok(data)
     }
-}
-
-/// The user's line for the sudoers file. The text `false` stands for none.
-pub(super) fn sudo_rule(user: &User) -> Option<&str> {
-    user.sudo.as_deref().filter(|rule| !rule.eq_ignore_ascii_case("false"))
-}
-
-pub(super) fn to_yaml(document: &Value) -> Result<String, Wait> {
-    yaml::to_string(document).map_err(|error| blocker(reasons::INVALID_CONFIGURATION, error))
-}
-
-/// Leaves out an object's members that are null or empty.
-pub(super) fn compact(mut object: Value) -> Value {
-    let is_empty = |value: &Value| match value {
-        Value::Array(items) => items.is_empty(),
-        Value::Object(members) => members.is_empty(),
-        other => other.is_null(),
-    };
-    if let Some(members) = object.as_object_mut() {
-        members.retain(|_, member| !is_empty(member));
-    }
-    object
 }

@@ -13,8 +13,7 @@ use keelwright_api::meta::Condition;
 use keelwright_engine::Wait;
 use serde_json::{Value, json};
 
-use super::checks::{invalid, mode};
-use super::data::{SENTINEL, SENTINEL_DIRECTORY, compact, sudo_rule};
+use super::render::{SENTINEL, SENTINEL_DIRECTORY, compact, invalid, mode, sudo_rule};
 use crate::key_pairs::root_file;
 
 const VERSION: &str = "2.3.0";
@@ -31,7 +30,7 @@ pub(super) const CONFIG_UNDERSTOOD: &str = "AdditionalConfigUnderstood";
 
 /// Files and passwords that `spec` does not have inline count as empty.
 pub(super) fn document(spec: &KubeadmConfigSpec, kubeadm_command: &str) -> Result<Value, Wait> {
-    let mut files = Vec::from_iter(sudoers(&spec.users).into_iter().chain(password_logins(&spec.users)));
+    let mut files: Vec<_> = sudoers(&spec.users).into_iter().chain(password_logins(&spec.users)).collect();
     files.extend(ntp_servers(&spec.ntp)?);
     files.extend(spec.files.iter().cloned());
     files.push(script(spec, kubeadm_command));
@@ -129,7 +128,7 @@ fn user(index: usize, user: &User) -> Result<Value, Wait> {
     Ok(compact(json!({
         "name": user.name,
         "gecos": user.gecos,
-        "groups": Vec::from_iter(groups.filter(|group| !group.is_empty())),
+        "groups": groups.filter(|group| !group.is_empty()).collect::<Vec<_>>(),
         "homeDir": user.home_dir,
         "shell": user.shell,
         "passwordHash": user.passwd.as_ref().map(|hash| format!("{lock}{hash}")),
@@ -147,7 +146,7 @@ fn sudoers(users: &[User]) -> Option<File> {
 
 fn password_logins(users: &[User]) -> Option<File> {
     let unlocked = users.iter().filter(|user| user.lock_password == Some(false));
-    let names = Vec::from_iter(unlocked.map(|user| user.name.as_str())).join(",");
+    let names = unlocked.map(|user| user.name.as_str()).collect::<Vec<_>>().join(",");
     let content = format!("Match User {names}\n  PasswordAuthentication yes\n");
     (!names.is_empty()).then(|| root_file("/etc/ssh/sshd_config.d/90-cluster-api.conf", "0600", content))
 }

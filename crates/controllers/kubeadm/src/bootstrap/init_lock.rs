@@ -3,26 +3,49 @@
 //! A ConfigMap decides between Machines that are present. After a restore the ConfigMap, or the Machine that
 //! started the cluster, may be still to come, so a config also remembers that it was not the first.
 
-use crate::reasons;
 use k8s_openapi::api::core::v1::ConfigMap;
 use keelwright_api::bootstrap::{ClusterConfiguration, InitConfiguration, KubeadmConfigSpec};
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_contract::membership::is_control_plane;
 use keelwright_contract::owners;
 use keelwright_engine::restore::{self, RESTORE_COMPLETE};
+use keelwright_engine::state::Field;
 use keelwright_engine::{Wait, Write};
 use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
 use super::{ConfigPlan, Observed};
-use crate::{blocker, history, secrets};
+use crate::{history, reasons, secrets};
 
 const KEY: &str = "lock-information";
 
-/// The note on a config that could have been first, and its two values.
-const PRECEDED: &str = "preceded";
-const BY_A_PEER: &str = "by-a-peer";
-const BY_THE_CLUSTER: &str = "by-the-cluster";
+/// On a config that could have started the cluster: what it saw go first.
+pub(super) const PRECEDED: Field<Preceded> = Field::new("preceded", Preceded::encode, Preceded::decode);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Preceded {
+    /// Another Machine held the lock or had booted.
+    ByPeer,
+    /// The cluster was initialized.
+    ByCluster,
+}
+
+impl Preceded {
+    fn text(self) -> &'static str {
+        match self {
+            Self::ByPeer => "by-a-peer",
+            Self::ByCluster => "by-the-cluster",
+        }
+    }
+
+    fn encode(value: &Self) -> String {
+        value.text().to_owned()
+    }
+
+    fn decode(text: &str) -> Option<Self> {
+        [Self::ByPeer, Self::ByCluster].into_iter().find(|value| value.text() == text)
+    }
+}
 
 pub(super) fn name(cluster: &Cluster) -> String {
     format!("{}-lock", cluster.name())
@@ -35,14 +58,16 @@ pub(super) struct Claim(Vec<Write>);
 impl Claim {
     /// Steps that follow run only if the lock was won.
     pub(super) fn take(self, plan: &mut ConfigPlan) {
-        self.0.into_iter().for_each(|write| plan.write(write));
+        for write in self.0 {
+            plan.write(write);
+        }
     }
 }
 
 /// Records that the cluster was seen initialized, so that this config never starts it.
-pub(super) fn forgo(plan: &mut ConfigPlan, machine: &Machine) {
+pub(super) fn record_cluster_started(plan: &mut ConfigPlan, machine: &Machine) {
     if could_be_first(&plan.object.spec, machine) {
-        plan.set_note(PRECEDED, BY_THE_CLUSTER);
+        plan.set_state(&PRECEDED, &Preceded::ByCluster);
     }
 }
 
@@ -55,7 +80,7 @@ pub(super) fn claim(
     let waiting = |detail: String| {
         let message =
             format!("The control plane of Cluster {} is not initialized yet{detail}", cluster.name());
-        Err(blocker(reasons::WAITING_FOR_CONTROL_PLANE_INITIALIZATION, message))
+        Err(Wait::new(reasons::WAITING_FOR_CONTROL_PLANE_INITIALIZATION, message))
     };
     if !could_be_first(&plan.object.spec, machine) {
         return waiting(String::new());
@@ -64,14 +89,14 @@ pub(super) fn claim(
     let holder = observed.lock.as_ref().and_then(holder);
     let is_ahead = |peer: &&Machine| history::has_booted(peer) || holder.as_deref() == Some(peer.name());
     if let Some(peer) = observed.peers.iter().filter(|peer| peer.name() != machine.name()).find(is_ahead) {
-        if plan.note(PRECEDED).is_none() {
-            plan.set_note(PRECEDED, BY_A_PEER);
+        if plan.state(&PRECEDED).is_none() {
+            plan.set_state(&PRECEDED, &Preceded::ByPeer);
         }
         return waiting(format!("; Machine {} goes first", peer.name()));
     }
     // Unless this config was restored, a peer that is not here any more has been deleted.
     let was_restored = restore::was_restored(&plan.object);
-    let is_preceded = plan.note(PRECEDED).is_some_and(|by| by == BY_THE_CLUSTER || was_restored);
+    let is_preceded = plan.state(&PRECEDED).is_some_and(|by| by == Preceded::ByCluster || was_restored);
     if is_preceded && !restore::is_overridden(&plan.object) {
         return waiting(format!(
             ", or the Machine that started it has not been restored. To start it anew from Machine {}, \
@@ -79,7 +104,7 @@ pub(super) fn claim(
             machine.name()
         ));
     }
-    plan.remove_note(PRECEDED);
+    plan.clear_state(&PRECEDED);
 
     if holder.as_deref() == Some(machine.name()) {
         return Ok(Claim(Vec::new()));

@@ -14,7 +14,7 @@ use keelwright_api::version::KubernetesVersion;
 use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
-use super::data::compact;
+use super::render::compact;
 
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
 

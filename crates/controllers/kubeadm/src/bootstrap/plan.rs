@@ -1,9 +1,9 @@
 //! When a Machine gets its bootstrap data, and whether that starts the cluster or joins it.
 
-use crate::reasons;
 use k8s_openapi::api::core::v1::Secret;
-use keelwright_api::bootstrap::{Format, KubeadmConfig};
+use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::{Cluster, Machine, MachinePool};
+use keelwright_api::condition_types::{CERTIFICATES_AVAILABLE, DATA_SECRET_AVAILABLE, READY};
 use keelwright_api::meta::{Condition, Summary};
 use keelwright_contract::membership::is_control_plane;
 use keelwright_contract::owners;
@@ -11,14 +11,9 @@ use keelwright_engine::{Context, Plan, Wait};
 use keelwright_object::ApiObject;
 
 use super::data::Inputs;
+use super::data_secret::{MADE_FOR, data_secret, is_data, name_is_taken};
 use super::{Action, ConfigPlan, Observed, ignition, init_lock, pool, supported_version, token};
-use crate::{blocker, history, key_pairs, provisioned_endpoint, secrets};
-
-/// On a data Secret: the identity of the KubeadmConfig that made it.
-const MADE_FOR: &str = "keelwright.io/made-for";
-
-const DATA_SECRET_AVAILABLE: &str = "DataSecretAvailable";
-const CERTIFICATES_AVAILABLE: &str = "CertificatesAvailable";
+use crate::{history, key_pairs, provisioned_endpoint, reasons, secrets};
 
 pub(super) fn plan(config: &KubeadmConfig, observed: &Observed, context: &Context) -> ConfigPlan {
     let mut plan = Plan::new(config, context);
@@ -37,38 +32,12 @@ fn no_owner(config: &KubeadmConfig) -> Wait {
     let machine = owners::name_of::<Machine>(config).map(|name| format!("Machine {name}"));
     match machine.or_else(|| owners::name_of::<MachinePool>(config).map(|name| format!("MachinePool {name}")))
     {
-        Some(owner) => blocker(reasons::WAITING_FOR_OWNER, format!("Its owner, {owner}, does not exist")),
-        None => blocker(
+        Some(owner) => Wait::new(reasons::WAITING_FOR_OWNER, format!("Its owner, {owner}, does not exist")),
+        None => Wait::new(
             reasons::WAITING_FOR_OWNER,
             "No Machine or MachinePool names it in its bootstrap.configRef yet",
         ),
     }
-}
-
-pub(super) fn is_data(secret: &Secret, config: &KubeadmConfig, cluster: &Cluster) -> bool {
-    secrets::is_managed(secret, cluster)
-        && secrets::bytes(secret, "value").is_some()
-        && (owners::controller(secret).is_none() || owners::is_controlled_by(secret, config))
-}
-
-pub(super) fn name_is_taken(config: &KubeadmConfig) -> Wait {
-    let message = format!(
-        "Secret {} holds something else, and the bootstrap data needs its name; rename one of the two",
-        config.name()
-    );
-    blocker(reasons::DATA_SECRET_NAME_TAKEN, message)
-}
-
-/// The config's data Secret, still without the data.
-pub(super) fn data_secret(config: &KubeadmConfig, cluster: &Cluster, context: &Context) -> Secret {
-    let mut secret = secrets::managed(cluster, config.name());
-    secret.set_annotation(MADE_FOR, &context.identity);
-    let format = match config.spec.format {
-        Some(Format::Ignition) => "ignition",
-        Some(Format::CloudConfig) | None => "cloud-config",
-    };
-    secrets::set(&mut secret, "format", format);
-    secret
 }
 
 struct Planner<'a> {
@@ -85,7 +54,9 @@ impl Planner<'_> {
     fn run(&self, plan: &mut ConfigPlan) -> Result<Option<String>, Wait> {
         let Self { config, cluster, machine, observed, context } = *self;
         self.keep_key_pairs(plan);
-        if let Some(lock) = observed.lock.as_ref().filter(|_| history::is_initialized(cluster)) {
+        if history::is_initialized(cluster)
+            && let Some(lock) = &observed.lock
+        {
             plan.delete(lock);
         }
 
@@ -93,11 +64,11 @@ impl Planner<'_> {
         let has_had_data = history::has_had_data(machine);
         let is_left_over =
             |data: &&Secret| data.annotation(MADE_FOR).is_some_and(|id| id != context.identity);
-        if let Some(left_over) = data.filter(is_left_over).filter(|_| !has_had_data) {
+        if !has_had_data && let Some(left_over) = data.filter(is_left_over) {
             plan.delete(left_over);
             let message =
                 format!("Secret {} is from an earlier KubeadmConfig and must go first", config.name());
-            return Err(blocker(reasons::DATA_SECRET_NAME_TAKEN, message));
+            return Err(Wait::new(reasons::DATA_SECRET_NAME_TAKEN, message));
         }
         if let Some(data) = data {
             plan.adopt(data);
@@ -111,7 +82,7 @@ impl Planner<'_> {
                 Ok(Some(name.clone()))
             }
             None if data.is_some() => Ok(Some(config.name().to_owned())),
-            None if has_had_data => Err(blocker(reasons::DATA_SECRET_MISSING, self.lost_data())),
+            None if has_had_data => Err(Wait::new(reasons::DATA_SECRET_MISSING, self.lost_data())),
             None => self.generate(plan).map(|()| None),
         }
     }
@@ -140,7 +111,7 @@ impl Planner<'_> {
     fn generate(&self, plan: &mut ConfigPlan) -> Result<(), Wait> {
         let Self { config, cluster, machine, observed, context } = *self;
         if machine.is_deleting() {
-            return Err(blocker(
+            return Err(Wait::new(
                 reasons::OWNER_DELETING,
                 format!("Machine {} is being deleted", machine.name()),
             ));
@@ -163,12 +134,12 @@ impl Planner<'_> {
                 machine.name(),
                 keelwright_api::labels::CONTROL_PLANE
             );
-            return Err(blocker(reasons::INVALID_CONFIGURATION, message));
+            return Err(Wait::new(reasons::INVALID_CONFIGURATION, message));
         }
 
         let mut secret = data_secret(config, cluster, context);
         let data = if history::is_initialized(cluster) {
-            init_lock::forgo(plan, machine);
+            init_lock::record_cluster_started(plan, machine);
             self.join(plan, &inputs, &mut secret)?
         } else {
             self.init(plan, &inputs)?
@@ -183,14 +154,22 @@ impl Planner<'_> {
         let claim = init_lock::claim(plan, machine, cluster, observed)?;
         if cluster.spec.control_plane_ref.is_none() {
             // The claim has shown that no Machine of this cluster has booted.
-            let mint = observed.key_pairs.mint(cluster, &config.spec.cluster_configuration, config, false)?;
-            if let Some(mut mint) = mint {
-                key_pairs::begin_minting(plan, context)?;
+            let generation = observed.key_pairs.generate_missing(
+                cluster,
+                &config.spec.cluster_configuration,
+                config,
+                false,
+            )?;
+            if let Some(mut generation) = generation {
+                key_pairs::begin_generation(plan, context)?;
                 // With this config as their only owner, the key pairs would go with the first Machine.
-                mint.also_owned_by(cluster);
+                generation.also_owned_by(cluster);
                 claim.take(plan);
-                plan.act(Action::Mint(mint));
-                return Err(blocker(key_pairs::UNAVAILABLE, "The cluster's key pairs are being generated"));
+                plan.act(Action::GenerateKeyPairs(generation));
+                return Err(Wait::new(
+                    reasons::CERTIFICATES_UNAVAILABLE,
+                    "The cluster's key pairs are being generated",
+                ));
             }
         }
         // Rendered first, so that a faulty config does not hold the lock against a sound one.
@@ -212,7 +191,7 @@ impl Planner<'_> {
                 // A faulty config gets no token.
                 inputs.join(None)?;
                 plan.act(Action::CreateToken(token::Create::new(&self.context.identity, self.context.now)));
-                Err(blocker(reasons::WAITING_FOR_BOOTSTRAP_TOKEN, "A bootstrap token is being created"))
+                Err(Wait::new(reasons::WAITING_FOR_BOOTSTRAP_TOKEN, "A bootstrap token is being created"))
             }
         }
     }
@@ -234,7 +213,7 @@ fn report(plan: &mut ConfigPlan, outcome: Result<Option<String>, Wait>) {
             let unavailable =
                 |type_| Condition::new(type_, false, "NotAvailable").with_message(&wait.message);
             status.conditions.set(unavailable(DATA_SECRET_AVAILABLE));
-            if wait.reason == key_pairs::UNAVAILABLE {
+            if wait.reason == reasons::CERTIFICATES_UNAVAILABLE {
                 status.conditions.set(unavailable(CERTIFICATES_AVAILABLE));
             } else {
                 status.conditions.remove(CERTIFICATES_AVAILABLE);
@@ -243,7 +222,7 @@ fn report(plan: &mut ConfigPlan, outcome: Result<Option<String>, Wait>) {
         Ok(None) => status.conditions.set(Condition::new(DATA_SECRET_AVAILABLE, false, "NotAvailable")),
         _ => status.conditions.extend([DATA_SECRET_AVAILABLE, CERTIFICATES_AVAILABLE].map(available)),
     }
-    let ready = Summary::of(&status.conditions).positive(DATA_SECRET_AVAILABLE).condition("Ready");
+    let ready = Summary::of(&status.conditions).positive(DATA_SECRET_AVAILABLE).condition(READY);
     status.conditions.set(ready);
     if status.data_secret_name.is_none() {
         plan.interim();

@@ -3,7 +3,6 @@
 //! The provider may start a host at any time, so the data always holds a valid token, and follows the spec.
 //! Tokens are short-lived and replaced in turn. While a host has yet to join, they are extended instead.
 
-use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::annotations::REPLICAS_MANAGED_BY;
@@ -11,22 +10,20 @@ use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::{Cluster, MachinePool};
 use keelwright_contract::owners;
 use keelwright_contract::secrets::Purpose;
-use keelwright_engine::Reason;
 use keelwright_engine::{Context, Error, Unreachable, View, Wait, Write};
 use keelwright_object::ApiObject;
 
 use super::data::Inputs;
-use super::plan::{data_secret, is_data, name_is_taken};
+use super::data_secret::{data_secret, is_data, name_is_taken};
 use super::sources::Sources;
 use super::{Action, ConfigPlan, supported_version, token};
 use crate::key_pairs::KeyPairs;
-use crate::{blocker, history, provisioned_endpoint, secrets};
+use crate::{history, provisioned_endpoint, reasons, secrets};
 
 /// A token gets a successor when this much of its life is left, which is half.
 const MARGIN: SignedDuration = SignedDuration::from_secs(450);
 /// The key under which the data Secret names the token that it held before.
 const PREVIOUS_KEY: &str = "previous-token-id";
-const CREATING_TOKEN: Reason = reasons::WAITING_FOR_BOOTSTRAP_TOKEN;
 
 pub(super) struct Observed {
     pub(super) pool: MachinePool,
@@ -80,7 +77,7 @@ pub(super) fn plan(
     match render(plan, cluster, observed, context) {
         Ok(wanted) => plan.update(data, |data| data.data = wanted.data),
         // A rotation is routine, and would otherwise change the status twice.
-        Err(wait) if wait.reason == CREATING_TOKEN => {}
+        Err(wait) if wait.reason == reasons::WAITING_FOR_BOOTSTRAP_TOKEN => {}
         Err(wait) => plan.wait(wait.reason, wait.message),
     }
     Ok(Some(config.name().to_owned()))
@@ -92,20 +89,21 @@ fn render(
     observed: &Observed,
     context: &Context,
 ) -> Result<Secret, Wait> {
-    let (config, pool) = (&plan.object.clone(), &observed.pool);
+    let config = &plan.object.clone();
+    let pool = &observed.pool;
     if pool.is_deleting() {
-        return Err(blocker(
+        return Err(Wait::new(
             reasons::OWNER_DELETING,
             format!("MachinePool {} is being deleted", pool.name()),
         ));
     }
     if config.spec.join_configuration.control_plane.is_some() {
         let message = "spec.joinConfiguration.controlPlane is set, but a MachinePool has only workers";
-        return Err(blocker(reasons::INVALID_CONFIGURATION, message));
+        return Err(Wait::new(reasons::INVALID_CONFIGURATION, message));
     }
     let Some(version) = &pool.spec.template.spec.version else {
         let message = format!("MachinePool {} needs a spec.template.spec.version", pool.name());
-        return Err(blocker(reasons::INVALID_CONFIGURATION, message));
+        return Err(Wait::new(reasons::INVALID_CONFIGURATION, message));
     };
     let mut spec = config.spec.clone();
     let supplied = spec.join_configuration.discovery.bootstrap_token.token.take();
@@ -120,7 +118,7 @@ fn render(
     };
     if !history::is_initialized(cluster) {
         let message = format!("The control plane of Cluster {} is not initialized yet", cluster.name());
-        return Err(blocker(reasons::WAITING_FOR_CONTROL_PLANE_INITIALIZATION, message));
+        return Err(Wait::new(reasons::WAITING_FOR_CONTROL_PLANE_INITIALIZATION, message));
     }
     // First, so that a faulty config gets no token.
     let mut data = inputs.join(None)?;
@@ -160,7 +158,9 @@ fn current_token(
         }
         let due = token::due(found, MARGIN);
         if due.is_none_or(|due| *now < due) {
-            due.into_iter().for_each(|due| plan.recheck_at(due));
+            if let Some(due) = due {
+                plan.recheck_at(due);
+            }
             return Ok(whole);
         }
     }
@@ -169,7 +169,7 @@ fn current_token(
         Some(stale) => plan.in_workload(Write::delete(stale)),
         None => plan.act(Action::CreateToken(token::Create::new(&seed, *now))),
     }
-    Err(blocker(CREATING_TOKEN, "A bootstrap token is being created"))
+    Err(Wait::new(reasons::WAITING_FOR_BOOTSTRAP_TOKEN, "A bootstrap token is being created"))
 }
 
 /// The ID of the token that the data held before `current`.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use crate::reasons;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::bootstrap::{
@@ -16,7 +15,7 @@ use keelwright_go_template::{Dialect, Template};
 use keelwright_object::ApiObject;
 use serde_json::json;
 
-use crate::{blocker, secrets};
+use crate::{reasons, secrets};
 
 #[derive(Default)]
 pub(super) struct Sources {
@@ -34,7 +33,7 @@ impl Sources {
         let mut sources = Self::default();
         let of_files = spec.files.iter().filter_map(|file| file.content_from.as_ref());
         let of_users = spec.users.iter().filter_map(|user| user.passwd_from.as_ref());
-        for source in Vec::from_iter(of_files.chain(of_users)) {
+        for source in of_files.chain(of_users).collect::<Vec<_>>() {
             let secret = view.get(cluster.namespace(), &source.secret.name).await?;
             sources.secrets.extend(secret.map(|secret| (source.secret.name.clone(), secret)));
         }
@@ -83,7 +82,7 @@ impl Sources {
     fn value(&self, source: &SecretSource) -> Result<&[u8], Wait> {
         let SecretKey { name, key } = &source.secret;
         let waiting =
-            |problem: String| blocker(reasons::WAITING_FOR_SECRET, format!("Secret {name} {problem}"));
+            |problem: String| Wait::new(reasons::WAITING_FOR_SECRET, format!("Secret {name} {problem}"));
         let secret = self.secrets.get(name).ok_or_else(|| waiting("does not exist".to_owned()))?;
         secrets::bytes(secret, key).ok_or_else(|| waiting(format!("has no key {key}")))
     }
@@ -91,7 +90,7 @@ impl Sources {
     fn render(&self, file: &File) -> Result<String, Wait> {
         let variables = match &self.control_plane_version {
             None => json!({}),
-            Some(Err(missing)) => return Err(blocker(reasons::WAITING_FOR_CONTROL_PLANE, missing)),
+            Some(Err(missing)) => return Err(Wait::new(reasons::WAITING_FOR_CONTROL_PLANE, missing)),
             Some(Ok(version)) => {
                 let version =
                     KubernetesVersion::parse(version).map_or(version.clone(), |parsed| parsed.to_string());
@@ -107,7 +106,7 @@ impl Sources {
                 }
                 _ => error.to_string(),
             };
-            blocker(
+            Wait::new(
                 reasons::INVALID_CONFIGURATION,
                 format!("The file {} cannot be rendered: {cause}", file.path),
             )
@@ -121,5 +120,5 @@ pub(super) fn is_template(file: &File) -> bool {
 
 fn not_text(source: &SecretSource) -> Wait {
     let SecretKey { name, key } = &source.secret;
-    blocker(reasons::INVALID_CONFIGURATION, format!("The key {key} of Secret {name} must hold UTF-8 text"))
+    Wait::new(reasons::INVALID_CONFIGURATION, format!("The key {key} of Secret {name} must hold UTF-8 text"))
 }

@@ -20,19 +20,19 @@ use crate::testing::{self, Edit, NOW, created, object, parse, steps, waits};
 /// The one item of a list that has this value for `key`.
 #[track_caller]
 fn entry<'a>(list: &'a Value, key: &str, value: &str) -> &'a Value {
-    let found = Vec::from_iter(list.as_array().unwrap().iter().filter(|item| item[key] == value));
+    let found: Vec<_> = list.as_array().unwrap().iter().filter(|item| item[key] == value).collect();
     assert_eq!(found.len(), 1, "entries for {value}");
     found[0]
 }
 
 /// The KubeadmConfig `m` of the Machine `m`, in a cluster that has its key pairs.
-struct Scene {
+struct Fixture {
     config: KubeadmConfig,
     cluster: Cluster,
     observed: Observed,
 }
 
-impl Scene {
+impl Fixture {
     fn new(machine: Machine, spec: &str) -> Self {
         let mut config: KubeadmConfig = object("m", "spec: {}");
         config.spec = parse(spec);
@@ -78,7 +78,7 @@ impl Scene {
         plan::plan(&self.config, &self.observed, &Context::new(&self.config, Some(self.cluster.clone()), now))
     }
 
-    /// What a pass that takes no step waits for.
+    /// What a reconcile that takes no step waits for.
     #[track_caller]
     fn blocker(&self) -> String {
         let plan = self.plan();

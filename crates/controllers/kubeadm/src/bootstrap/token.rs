@@ -5,7 +5,6 @@
 
 use std::fmt;
 
-use crate::reasons;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::bootstrap::KubeadmConfigSpec;
@@ -15,7 +14,7 @@ use keelwright_engine::{Effects, Error, Unreachable, View, Wait, Workload, Write
 use keelwright_object::ApiObject;
 
 use super::ConfigPlan;
-use crate::{KUBE_SYSTEM, blocker, secrets};
+use crate::{KUBE_SYSTEM, reasons, secrets};
 
 /// The key under which a data Secret repeats the token that we made for it.
 pub(super) const DATA_KEY: &str = "token";
@@ -148,7 +147,10 @@ pub(super) fn keep_alive(plan: &mut ConfigPlan, token: &Secret, now: Timestamp) 
 }
 
 pub(super) fn unreachable_for_token(unreachable: &Unreachable) -> Wait {
-    blocker(reasons::WAITING_FOR_WORKLOAD_CLUSTER, format!("A bootstrap token is needed, but {unreachable}"))
+    Wait::new(
+        reasons::WAITING_FOR_WORKLOAD_CLUSTER,
+        format!("A bootstrap token is needed, but {unreachable}"),
+    )
 }
 
 fn secret_name(id: &str) -> String {

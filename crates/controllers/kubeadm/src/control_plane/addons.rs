@@ -1,6 +1,5 @@
 //! kube-proxy and CoreDNS, whose images follow the spec once every Machine does.
 
-use crate::reasons;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{ConfigMap, PodTemplateSpec};
 use keelwright_api::annotations::{SKIP_COREDNS, SKIP_KUBE_PROXY};
@@ -8,26 +7,19 @@ use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_engine::{Error, Wait, Workload, Write};
 use keelwright_object::ApiObject;
 
-use super::observed::named;
-use super::survey::Survey;
-use super::{ControlPlanePlan, corefile, settings, skew};
-use crate::{KUBE_SYSTEM, blocker};
+use super::assessment::Assessment;
+use super::observed::{Addons, WorkloadState, named};
+use super::{ControlPlanePlan, corefile, settings, versions};
+use crate::{KUBE_SYSTEM, reasons};
 
 /// Each is the name of the workload and of its container.
 const KUBE_PROXY: &str = "kube-proxy";
 const COREDNS: &str = "coredns";
 
-/// Those that exist, and that the spec has a say in.
-#[derive(Default)]
-pub(super) struct Addons {
-    pub(super) kube_proxy: Option<DaemonSet>,
-    pub(super) coredns: Option<Deployment>,
-    pub(super) corefile: Option<ConfigMap>,
-}
-
 impl Addons {
     pub(super) fn read(control_plane: &KubeadmControlPlane, workload: &Workload) -> Result<Self, Error> {
-        let (has_proxy, has_dns) = (manages_kube_proxy(control_plane), manages_coredns(control_plane));
+        let has_proxy = manages_kube_proxy(control_plane);
+        let has_dns = manages_coredns(control_plane);
         let kube_proxy = has_proxy.then(|| named(workload, Some(KUBE_SYSTEM), KUBE_PROXY));
         let coredns = has_dns.then(|| named(workload, Some(KUBE_SYSTEM), COREDNS));
         let corefile = has_dns.then(|| named(workload, Some(KUBE_SYSTEM), COREDNS));
@@ -49,22 +41,26 @@ fn manages_coredns(control_plane: &KubeadmControlPlane) -> bool {
     names_an_image && control_plane.annotation(SKIP_COREDNS).is_none()
 }
 
-pub(super) fn update(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
-    let Survey { control_plane, .. } = *survey;
+pub(super) fn update(plan: &mut ControlPlanePlan, assessment: &Assessment) -> Result<(), Wait> {
+    let Assessment { control_plane, .. } = *assessment;
     // kube-proxy must not be newer than any API server.
-    let is_settled = survey
-        .replicas
-        .iter()
-        .all(|replica| skew::has_wanted_version(replica.machine(), control_plane) && !replica.is_joining());
-    let Some(addons) = survey.workload().ok().map(|workload| &workload.addons).filter(|_| is_settled) else {
+    let is_settled = assessment.replicas.iter().all(|replica| {
+        versions::has_wanted_version(replica.machine(), control_plane) && !replica.is_joining()
+    });
+    if !is_settled {
         return Ok(());
-    };
-    if let Some(kube_proxy) = addons.kube_proxy.as_ref().filter(|_| manages_kube_proxy(control_plane)) {
+    }
+    let Ok(WorkloadState { addons, .. }) = assessment.workload() else { return Ok(()) };
+    if manages_kube_proxy(control_plane)
+        && let Some(kube_proxy) = &addons.kube_proxy
+    {
         update_kube_proxy(plan, control_plane, kube_proxy);
     }
-    match addons.coredns.as_ref().filter(|_| manages_coredns(control_plane)) {
-        Some(coredns) => update_coredns(plan, survey, coredns, addons.corefile.as_ref()),
-        None => Ok(()),
+    match &addons.coredns {
+        Some(coredns) if manages_coredns(control_plane) => {
+            update_coredns(plan, assessment, coredns, addons.corefile.as_ref())
+        }
+        _ => Ok(()),
     }
 }
 
@@ -81,17 +77,15 @@ fn update_kube_proxy(plan: &mut ControlPlanePlan, control_plane: &KubeadmControl
 
 fn update_coredns(
     plan: &mut ControlPlanePlan,
-    survey: &Survey,
+    assessment: &Assessment,
     live: &Deployment,
     corefile: Option<&ConfigMap>,
 ) -> Result<(), Wait> {
-    let config = &survey.control_plane.spec.kubeadm_config_spec.cluster_configuration;
+    let config = &assessment.control_plane.spec.kubeadm_config_spec.cluster_configuration;
     let repository = config.dns.image_repository.as_ref().or(config.image_repository.as_ref());
     // Like kubeadm, because Kubernetes' own registry keeps CoreDNS in a folder.
-    let repository = repository.map(|name| match name.ends_with(".k8s.io") {
-        true => format!("{name}/{COREDNS}"),
-        false => name.clone(),
-    });
+    let repository = repository
+        .map(|name| if name.ends_with(".k8s.io") { format!("{name}/{COREDNS}") } else { name.clone() });
     let mut edited = live.clone();
     let Some(image) = edited.spec.as_mut().and_then(|spec| image_in(&mut spec.template, COREDNS)) else {
         return Ok(());
@@ -106,10 +100,10 @@ fn update_coredns(
             "CoreDNS is not changed to {wanted}, because {cause}. Check the Corefile and set that image on \
              Deployment {KUBE_SYSTEM}/{COREDNS} yourself, or add the annotation {SKIP_COREDNS}"
         );
-        blocker(reasons::CANNOT_MIGRATE_COREFILE, message)
+        Wait::new(reasons::CANNOT_MIGRATE_COREFILE, message)
     })?;
     *image = wanted;
-    settings::publish(plan, survey)?;
+    settings::publish(plan, assessment)?;
     plan.in_workload(Write::update(live, |live| *live = edited));
     Ok(())
 }

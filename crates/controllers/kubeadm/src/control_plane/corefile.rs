@@ -23,26 +23,40 @@ const PLUGINS: [&str; 16] = [
     "transfer",
 ];
 
-/// The error says why there is no telling.
-pub(super) fn check(corefile: Option<&str>, from: Option<&str>, to: Option<&str>) -> Result<(), String> {
+/// Why the Corefile may mean something else to the new release.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum Error {
+    #[error("an image tag does not tell its release")]
+    UnknownRelease,
+    #[error("that would be a downgrade")]
+    Downgrade,
+    #[error("only the Corefiles of {oldest} to {newest} are known")]
+    OutOfRange { oldest: String, newest: String },
+    #[error("ConfigMap kube-system/coredns has no Corefile")]
+    NoCorefile,
+    #[error("the Corefile uses {0:.40}, whose changes are not known")]
+    UnknownPlugin(String),
+}
+
+pub(super) fn check(corefile: Option<&str>, from: Option<&str>, to: Option<&str>) -> Result<(), Error> {
     if from == to {
         return Ok(());
     }
     let (Some(from), Some(to)) = (from.and_then(release), to.and_then(release)) else {
-        return Err("an image tag does not tell its release".to_owned());
+        return Err(Error::UnknownRelease);
     };
     if to == from {
         return Ok(());
     } else if to < from {
-        return Err("that would be a downgrade".to_owned());
+        return Err(Error::Downgrade);
     } else if from < OLDEST || to > NEWEST {
         let [oldest, newest] =
             [OLDEST, NEWEST].map(|[major, minor, patch]| format!("{major}.{minor}.{patch}"));
-        return Err(format!("only the Corefiles of {oldest} to {newest} are known"));
+        return Err(Error::OutOfRange { oldest, newest });
     }
-    let corefile = corefile.ok_or("ConfigMap kube-system/coredns has no Corefile")?;
+    let corefile = corefile.ok_or(Error::NoCorefile)?;
     match plugins(corefile).find(|plugin| !PLUGINS.contains(plugin)) {
-        Some(plugin) => Err(format!("the Corefile uses {plugin:.40}, whose changes are not known")),
+        Some(plugin) => Err(Error::UnknownPlugin(plugin.to_owned())),
         None => Ok(()),
     }
 }
@@ -95,7 +109,7 @@ mod tests {
             (Some("import custom/*"), "v1.11.3", "v1.12.1", Some("uses import")),
         ] {
             match (check(corefile, Some(from), Some(to)), cause) {
-                (Err(found), Some(cause)) => crate::testing::assert_has(&found, cause),
+                (Err(found), Some(cause)) => crate::testing::assert_has(&found.to_string(), cause),
                 (outcome, _) => assert_eq!((outcome, cause), (Ok(()), None), "{from} to {to}"),
             }
         }

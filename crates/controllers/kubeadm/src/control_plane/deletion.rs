@@ -1,8 +1,8 @@
 //! Deleting the whole control plane. etcd's quorum no longer matters, so nothing here needs the cluster.
 
-use crate::reasons;
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::annotations::DELETION_PROTECTION;
+use keelwright_api::condition_types::{AVAILABLE, DELETING};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas::listed;
@@ -10,9 +10,9 @@ use keelwright_contract::membership::is_control_plane;
 use keelwright_engine::{Context, Wait};
 use keelwright_object::ApiObject;
 
-use super::observed::{Observed, is_stray};
+use super::observed::{Observed, is_orphan_of};
 use super::{ControlPlanePlan, machines, status};
-use crate::blocker;
+use crate::reasons;
 
 pub(super) fn plan(
     plan: &mut ControlPlanePlan,
@@ -24,8 +24,8 @@ pub(super) fn plan(
     plan.wait(wait.reason, &wait.message);
     status::count_replicas(plan, observed, 0);
     plan.object.status.get_or_insert_default().conditions.extend([
-        Condition::new("Deleting", true, wait.reason).with_message(wait.message),
-        Condition::new("Available", false, "NotAvailable").with_message("The control plane is being deleted"),
+        Condition::new(DELETING, true, wait.reason).with_message(wait.message),
+        Condition::new(AVAILABLE, false, "NotAvailable").with_message("The control plane is being deleted"),
     ]);
 }
 
@@ -36,7 +36,7 @@ fn advance(
     context: &Context,
 ) -> Result<(), Wait> {
     if control_plane.has_finalizer("orphan") {
-        return Err(blocker(
+        return Err(Wait::new(
             reasons::WAITING_FOR_GARBAGE_COLLECTOR,
             "The garbage collector has yet to orphan the Machines",
         ));
@@ -49,19 +49,19 @@ fn advance(
             "Cluster {} has the annotation {DELETION_PROTECTION}. Remove that to let the deletion begin",
             cluster.name()
         );
-        return Err(blocker(reasons::DELETION_PROTECTED, message));
+        return Err(Wait::new(reasons::DELETION_PROTECTED, message));
     }
     // Workers need the API server to leave in good order.
     let workers = observed.others.iter().filter(|machine| !is_control_plane(*machine));
-    let workers = Vec::from_iter(workers.map(ApiObject::name));
+    let workers: Vec<_> = workers.map(ApiObject::name).collect();
     let cluster_is_deleting = context.cluster.as_ref().is_some_and(ApiObject::is_deleting);
     if cluster_is_deleting && !workers.is_empty() && !observed.replicas.is_empty() {
         let message = format!("Workers go first: {}", listed("Machine", workers));
-        return Err(blocker(reasons::WAITING_FOR_WORKERS_DELETION, message));
+        return Err(Wait::new(reasons::WAITING_FOR_WORKERS_DELETION, message));
     }
 
     // Nobody would be left to lift the hook from an orphan.
-    for orphan in observed.others.iter().filter(|machine| is_stray(machine, control_plane)) {
+    for orphan in observed.others.iter().filter(|machine| is_orphan_of(machine, control_plane)) {
         machines::release(plan, orphan);
     }
     for replica in &observed.replicas {
@@ -72,11 +72,11 @@ fn advance(
 
     let unfinished = plan.unfinished();
     let replicas = observed.replicas.iter().map(|replica| replica.machine.name());
-    let left = Vec::from_iter(replicas.chain(unfinished.iter().map(String::as_str)));
+    let left: Vec<_> = replicas.chain(unfinished.iter().map(String::as_str)).collect();
     if left.is_empty() {
         return delete_secrets(plan, control_plane, observed);
     }
-    Err(blocker(reasons::WAITING_FOR_MACHINE_DELETION, format!("Deleting {}", listed("Machine", left))))
+    Err(Wait::new(reasons::WAITING_FOR_MACHINE_DELETION, format!("Deleting {}", listed("Machine", left))))
 }
 
 /// Deletes those that the garbage collector would. If it lagged, a control plane that is made again would take
@@ -96,7 +96,9 @@ fn delete_secrets(
     if secrets.is_empty() {
         return Ok(());
     }
-    secrets.iter().for_each(|secret| plan.delete(*secret));
+    for secret in secrets.iter() {
+        plan.delete(*secret);
+    }
     let names = listed("Secret", secrets.iter().map(|secret| secret.name()));
-    Err(blocker(reasons::WAITING_FOR_SECRET_DELETION, format!("Deleting {names}")))
+    Err(Wait::new(reasons::WAITING_FOR_SECRET_DELETION, format!("Deleting {names}")))
 }

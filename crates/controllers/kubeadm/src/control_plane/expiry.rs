@@ -1,28 +1,27 @@
-//! When a Machine's certificates end. kubeadm makes them together, so its API server's speaks for all.
+//! When a Machine's certificates expire. kubeadm makes them together, so the API server's date holds for all.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::reasons;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use keelwright_api::annotations::CERTIFICATES_EXPIRY;
 use keelwright_api::bootstrap::KubeadmConfig;
-use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_client::{Server, ServerError};
 use keelwright_object::ApiObject;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 
+use super::assessment::{AssessedReplica, Assessment};
+use super::drift::{recorded_expiry, renewal_due, validity_days};
 use super::observed::Replica;
-use super::survey::{Assessed, Survey};
 use super::{ControlPlanePlan, health};
+use crate::reasons;
 
 /// On an API server's pod: its `address:port`.
 const ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
 const DEFAULT_PORT: u16 = 6443;
-const DEFAULT_VALIDITY_DAYS: i32 = 365;
 const DEADLINE: Duration = Duration::from_secs(5);
 const RETRY: SignedDuration = SignedDuration::from_secs(30);
 
@@ -38,18 +37,16 @@ pub(super) enum Error {
     Late(#[from] tokio::time::error::Elapsed),
 }
 
-/// The Machine's own annotation is for users, who may have renewed its certificates by hand.
-fn recorded(replica: &Replica) -> Option<&str> {
-    let from_config = || replica.parts.config.as_ref()?.annotation(CERTIFICATES_EXPIRY);
-    replica.machine.annotation(CERTIFICATES_EXPIRY).or_else(from_config)
-}
-
 /// The API server pod to ask, if this Machine's expiry is unknown and could be found out now.
-pub(super) fn pod_to_ask<'a>(assessed: &Assessed, pods: &'a [Pod]) -> Option<&'a Pod> {
-    let Assessed { replica, .. } = assessed;
-    let is_wanted = assessed.is_staying() && replica.parts.config.is_some() && recorded(replica).is_none();
+pub(super) fn pod_to_ask<'a>(assessed: &AssessedReplica, pods: &'a [Pod]) -> Option<&'a Pod> {
+    let AssessedReplica { replica, .. } = assessed;
+    let is_wanted =
+        assessed.is_staying() && replica.parts.config.is_some() && recorded_expiry(replica).is_none();
+    if !is_wanted || !assessed.has(health::API_SERVER_POD) {
+        return None;
+    }
     let name = health::pod_name("kube-apiserver", replica.node_name()?);
-    pods.iter().find(|pod| pod.name() == name).filter(|_| is_wanted && assessed.has(health::API_SERVER_POD))
+    pods.iter().find(|pod| pod.name() == name)
 }
 
 pub(super) async fn read(pod: &Pod, server: &dyn Server, authority: &str) -> Result<Timestamp, Error> {
@@ -69,33 +66,20 @@ pub(super) async fn read(pod: &Pod, server: &dyn Server, authority: &str) -> Res
     ))?)
 }
 
-/// Keeps what this pass has read, where the Machine's controller finds it for `status.certificatesExpiryDate`.
-pub(super) fn record(config: &mut KubeadmConfig, survey: &Survey, replica: &Replica) {
-    if let Some(Ok(expiry)) = reading(survey, replica) {
+/// Keeps what this reconcile has read, where the Machine's controller finds it for `status.certificatesExpiryDate`.
+pub(super) fn record(config: &mut KubeadmConfig, assessment: &Assessment, replica: &Replica) {
+    if let Some(Ok(expiry)) = reading(assessment, replica) {
         config.set_annotation(CERTIFICATES_EXPIRY, expiry.to_string());
     }
 }
 
-fn reading<'a>(survey: &Survey<'a>, replica: &Replica) -> Option<&'a Result<Timestamp, String>> {
-    survey.workload().ok()?.expiries.get(replica.machine.name())
-}
-
-/// When `rollout.before` has this Machine replaced.
-pub(super) fn due(control_plane: &KubeadmControlPlane, replica: &Replica) -> Option<Timestamp> {
-    let days = control_plane.spec.rollout.before.certificates_expiry_days;
-    let days = days.filter(|days| *days < validity_days(control_plane))?;
-    let expiry: Timestamp = recorded(replica)?.parse().ok()?;
-    expiry.checked_sub(SignedDuration::from_hours(i64::from(days) * 24)).ok()
-}
-
-fn validity_days(control_plane: &KubeadmControlPlane) -> i32 {
-    let config = &control_plane.spec.kubeadm_config_spec.cluster_configuration;
-    config.certificate_validity_period_days.unwrap_or(DEFAULT_VALIDITY_DAYS)
+fn reading<'a>(assessment: &Assessment<'a>, replica: &Replica) -> Option<&'a Result<Timestamp, String>> {
+    assessment.workload().ok()?.expiries.get(replica.machine.name())
 }
 
 /// Wakes the controller when a Machine falls due, and names what keeps it from knowing.
-pub(super) fn watch(plan: &mut ControlPlanePlan, survey: &Survey) {
-    let Survey { control_plane, observed, now, .. } = *survey;
+pub(super) fn watch(plan: &mut ControlPlanePlan, assessment: &Assessment) {
+    let Assessment { control_plane, observed, now, .. } = *assessment;
     let validity = validity_days(control_plane);
     if control_plane.spec.rollout.before.certificates_expiry_days.is_some_and(|days| days >= validity) {
         let message = format!(
@@ -105,10 +89,10 @@ pub(super) fn watch(plan: &mut ControlPlanePlan, survey: &Survey) {
         plan.wait(reasons::INVALID_CONFIGURATION, message);
     }
     for replica in &observed.replicas {
-        if let Some(due) = due(control_plane, replica).filter(|due| *due > now) {
+        if let Some(due) = renewal_due(control_plane, replica).filter(|due| *due > now) {
             plan.recheck_at(due);
         }
-        if let Some(Err(cause)) = reading(survey, replica) {
+        if let Some(Err(cause)) = reading(assessment, replica) {
             let name = replica.machine.name();
             let message = format!("The API server of Machine {name} does not show its certificate: {cause}");
             plan.wait(reasons::CERTIFICATES_EXPIRY_UNKNOWN, message);

@@ -11,8 +11,6 @@ use super::observed::{Replica, WorkloadState};
 pub(super) const API_SERVER_POD: &str = "APIServerPodHealthy";
 pub(super) const ETCD_POD: &str = "EtcdPodHealthy";
 pub(super) const ETCD_MEMBER: &str = "EtcdMemberHealthy";
-/// On the control plane itself.
-pub(super) const ETCD_CLUSTER: &str = "EtcdClusterHealthy";
 
 /// Each condition's type and the component whose pod it is about.
 const CHECKS: [(&str, Option<&str>); 5] = [

@@ -37,7 +37,8 @@ pub(super) fn condition(replica: &Replica, workload: &Result<WorkloadState, Unre
 }
 
 fn missing(node: &Node, config: &KubeadmConfig) -> Option<String> {
-    let (init, join) = (&config.spec.init_configuration, &config.spec.join_configuration);
+    let init = &config.spec.init_configuration;
+    let join = &config.spec.join_configuration;
     let (registration, skipped) = if join.control_plane.is_some() {
         (&join.node_registration, &join.skip_phases)
     } else {

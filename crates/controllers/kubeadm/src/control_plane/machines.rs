@@ -1,7 +1,6 @@
 //! Making a control plane Machine with its parts, and keeping what can change in place.
 
-use crate::reasons;
-use keelwright_api::annotations::KCP_CLEANUP_HOOK;
+use keelwright_api::annotations::{KCP_CLEANUP_HOOK, REMEDIATION_FOR, REMEDIATION_IN_PROGRESS};
 use keelwright_api::bootstrap::{self, KubeadmConfig};
 use keelwright_api::cluster::{Bootstrap, Cluster, Machine, MachineSpec};
 use keelwright_api::control_plane::KubeadmControlPlane;
@@ -9,87 +8,86 @@ use keelwright_api::meta::{ConditionGate, ContractRef};
 use keelwright_api::version::KubernetesVersion;
 use keelwright_api::{labels, naming, replicas};
 use keelwright_contract::{age, provider};
+use keelwright_engine::machine_parts::{self, UnfinishedMachine};
 use keelwright_engine::{Wait, inherit};
 use keelwright_object::{ApiObject, Object};
 use serde_json::json;
 
-use super::observed::{Observed, Parts, Replica};
-use super::survey::{FIRST_MACHINE, Survey};
+use super::adoption::{self, as_built};
+use super::assessment::Assessment;
+use super::observed::{Observed, Replica, part_source};
+use super::state::FIRST_MACHINE;
 use super::{
-    ControlPlanePlan, expiry, has_stacked_etcd, health, intent, labels_and_taints, remediation, settings,
-    skew,
+    ControlPlanePlan, drift, expiry, has_stacked_etcd, health, intent, labels_and_taints, settings, skew,
 };
 use crate::bootstrap::supported_version;
-use crate::{blocker, secrets};
+use crate::{reasons, secrets};
 
 const DEFAULT_NAME: &str = "{{ .kubeadmControlPlane.name }}-{{ .random }}";
 
 /// The version and the template of a new Machine, if the spec allows one.
-pub(super) fn require_creatable<'a>(survey: &Survey<'a>) -> Result<(KubernetesVersion, &'a Object), Wait> {
-    let spec = &survey.control_plane.spec;
+pub(super) fn require_creatable<'a>(
+    assessment: &Assessment<'a>,
+) -> Result<(KubernetesVersion, &'a Object), Wait> {
+    let spec = &assessment.control_plane.spec;
     let version = supported_version(&spec.kubeadm_config_spec, Some(&spec.version))?;
-    skew::require_supported(survey)?;
-    let template = survey
+    skew::require_supported(assessment)?;
+    let template = assessment
         .observed
         .template
         .as_ref()
-        .map_err(|missing| blocker(reasons::WAITING_FOR_TEMPLATE, missing))?;
+        .map_err(|missing| Wait::new(reasons::WAITING_FOR_TEMPLATE, missing))?;
     Ok((version, template))
 }
 
-/// Makes one more Machine, or finishes the one that an earlier pass began.
+/// Makes one more Machine, or finishes the one that an earlier reconcile began.
 pub(super) fn create(
     plan: &mut ControlPlanePlan,
-    survey: &Survey,
+    assessment: &Assessment,
     failure_domain: Option<String>,
 ) -> Result<(), Wait> {
-    let Survey { control_plane, cluster, observed, .. } = *survey;
+    let Assessment { control_plane, cluster, observed, .. } = *assessment;
     let spec = &control_plane.spec;
-    let (version, template) = require_creatable(survey)?;
+    let (version, template) = require_creatable(assessment)?;
 
-    let no_parts = Parts::default();
     let (name, parts) = match unfinished(plan, observed).next() {
-        Some((name, parts)) if is_reusable(parts, control_plane) && !plan.may_be_taken(name) => {
-            (name.clone(), parts)
-        }
-        Some((name, _)) => {
+        Some(begun) if can_finish(plan, begun) => (begun.name.clone(), begun.parts.as_slice()),
+        Some(begun) => {
             discard_unfinished(plan, observed);
-            return Err(blocker(
-                reasons::DISCARDING_PARTS,
-                format!("The outdated parts of Machine {name} must go first"),
-            ));
+            let message = format!("The outdated parts of Machine {} must go first", begun.name);
+            return Err(Wait::new(reasons::DISCARDING_PARTS, message));
         }
-        None => (reserve_name(plan, control_plane, cluster)?, &no_parts),
+        None => (reserve_name(plan, control_plane, cluster)?, [].as_slice()),
     };
 
-    if survey.replicas.is_empty() {
-        plan.set_note(FIRST_MACHINE, name.as_str());
+    if assessment.replicas.is_empty() {
+        plan.set_state(&FIRST_MACHINE, &name);
     }
     // The provider's webhook is the likeliest to refuse, so its part goes first.
-    if parts.infrastructure.is_none() {
+    if parts.iter().all(is_config) {
         let mut infrastructure = provider::instantiate(template, &name);
-        pass_down_metadata(&mut infrastructure, control_plane, cluster);
+        propagate_metadata(&mut infrastructure, control_plane, cluster);
         plan.create(infrastructure);
     }
-    if parts.config.is_none() {
-        plan.create(config(control_plane, cluster, &name, &version, survey.replicas.is_empty()));
+    if !parts.iter().any(is_config) {
+        plan.create(config(control_plane, cluster, &name, &version, assessment.replicas.is_empty()));
     }
     let config_ref =
         ContractRef { api_group: bootstrap::GROUP.into(), kind: "KubeadmConfig".into(), name: name.clone() };
-    let mut machine = Machine {
-        metadata: secrets::metadata_in(cluster, &name),
-        spec: MachineSpec {
-            cluster_name: cluster.name().to_owned(),
-            version: Some(spec.version.clone()),
-            bootstrap: Bootstrap { config_ref: Some(config_ref), data_secret_name: None },
-            infrastructure_ref: provider::instance_of(&spec.machine_template.spec.infrastructure_ref, &name),
-            failure_domain,
-            ..MachineSpec::default()
-        },
-        status: None,
+    let machine_spec = MachineSpec {
+        cluster_name: cluster.name().to_owned(),
+        version: Some(spec.version.clone()),
+        bootstrap: Bootstrap { config_ref: Some(config_ref), data_secret_name: None },
+        infrastructure_ref: provider::instance_of(&spec.machine_template.spec.infrastructure_ref, &name),
+        failure_domain,
+        ..MachineSpec::default()
     };
-    pass_down(&mut machine, survey);
-    remediation::mark_successor(&mut machine, plan);
+    let mut machine = machine_parts::new_machine(control_plane, &name, machine_spec);
+    propagate(&mut machine, assessment);
+    // The count of retries passes on to the Machine that replaces a remediated one.
+    if let Some(attempt) = plan.object.annotation(REMEDIATION_IN_PROGRESS) {
+        machine.set_annotation(REMEDIATION_FOR, attempt);
+    }
     plan.create(machine);
     Ok(())
 }
@@ -100,21 +98,10 @@ fn reserve_name(
     cluster: &Cluster,
 ) -> Result<String, Wait> {
     let template = control_plane.spec.machine_naming.template.as_deref().unwrap_or(DEFAULT_NAME);
-    let name_with = |random: &str| {
-        let values = json!({
-            "cluster": { "name": cluster.name() },
-            "kubeadmControlPlane": { "name": control_plane.name() },
-            "random": random,
-        });
-        match naming::render(template, &values) {
-            Ok(name) if name.contains(random) => Ok(name),
-            Ok(_) => Err("it must use {{ .random }}".to_owned()),
-            Err(error) => Err(error.to_string()),
-        }
-    };
-    plan.reserve(name_with).map_err(|cause| {
-        blocker(reasons::INVALID_CONFIGURATION, format!("spec.machineNaming.template is unusable: {cause}"))
-    })
+    let values = json!({ "cluster": { "name": cluster.name() }, "kubeadmControlPlane": { "name": control_plane.name() } });
+    part_source(control_plane)
+        .begin(plan, template, values)
+        .map_err(|error| Wait::new(reasons::INVALID_CONFIGURATION, error))
 }
 
 fn config(
@@ -135,7 +122,7 @@ fn config(
     }
     spec.cluster_configuration = settings::for_version(&wanted.cluster_configuration, version);
     let mut config = KubeadmConfig { metadata: secrets::metadata_in(cluster, name), spec, status: None };
-    pass_down_metadata(&mut config, control_plane, cluster);
+    propagate_metadata(&mut config, control_plane, cluster);
     intent::record(&mut config, wanted);
     config
 }
@@ -144,63 +131,67 @@ fn config(
 fn unfinished<'a>(
     plan: &ControlPlanePlan,
     observed: &'a Observed,
-) -> impl Iterator<Item = &'a (String, Parts)> + use<'a> {
+) -> impl Iterator<Item = &'a UnfinishedMachine> + use<'a> {
     let names = plan.unfinished();
-    observed.unfinished.iter().filter(move |(name, _)| names.contains(name))
+    observed.unfinished.iter().filter(move |machine| names.contains(&machine.name))
 }
 
-fn is_reusable(parts: &Parts, control_plane: &KubeadmControlPlane) -> bool {
-    let config_fits = parts.config.as_ref().is_none_or(|config| {
-        !config.is_deleting()
-            && intent::config_changes(control_plane, config, None).is_some_and(|fields| fields.is_empty())
-    });
-    let infrastructure_fits = parts.infrastructure.as_ref().is_none_or(|infrastructure| {
-        !infrastructure.is_deleting() && !intent::is_from_another_template(control_plane, infrastructure)
-    });
-    config_fits && infrastructure_fits
+fn is_config(part: &Object) -> bool {
+    part.resource.is::<KubeadmConfig>()
+}
+
+/// A config is made from the spec and not from a template, so its contents are compared too.
+fn can_finish(plan: &ControlPlanePlan, machine: &UnfinishedMachine) -> bool {
+    let control_plane = &plan.object;
+    let is_up_to_date = |part: &Object| {
+        if !is_config(part) {
+            return !drift::is_from_another_template(control_plane, part);
+        }
+        let changes =
+            part.parse().ok().and_then(|config| drift::config_changes(control_plane, &config, None));
+        changes.is_some_and(|fields| fields.is_empty())
+    };
+    part_source(control_plane).can_finish(plan, machine) && machine.parts.iter().all(is_up_to_date)
 }
 
 /// Deletes the parts of Machines that were begun and are no longer wanted, and then gives up their names.
 pub(super) fn discard_unfinished(plan: &mut ControlPlanePlan, observed: &Observed) {
-    for (name, Parts { config, infrastructure }) in unfinished(plan, observed) {
-        config.iter().for_each(|config| plan.delete(config));
-        infrastructure.iter().for_each(|infrastructure| plan.delete(infrastructure));
-        if config.is_none() && infrastructure.is_none() {
-            plan.abandon(name);
-        }
+    let source = part_source(&plan.object);
+    for machine in unfinished(plan, observed) {
+        source.discard(plan, machine);
     }
 }
 
 /// Brings over the changes that need no new Machine.
-pub(super) fn update_in_place(plan: &mut ControlPlanePlan, survey: &Survey, replica: &Replica) {
-    let Survey { control_plane, cluster, .. } = *survey;
-    plan.update(&replica.machine, |machine| pass_down(machine, survey));
+pub(super) fn update_in_place(plan: &mut ControlPlanePlan, assessment: &Assessment, replica: &Replica) {
+    let Assessment { control_plane, cluster, .. } = *assessment;
+    plan.update(&replica.machine, |machine| propagate(machine, assessment));
     if replica.machine.is_deleting() {
         return;
     }
     if let Some(config) = &replica.parts.config {
         plan.update(config, |config| {
-            pass_down_metadata(config, control_plane, cluster);
-            intent::record_inherited(
+            propagate_metadata(config, control_plane, cluster);
+            as_built::record_inherited(
                 config,
-                survey.observed.founder(),
+                adoption::init_config(assessment.observed),
                 &control_plane.spec.kubeadm_config_spec,
             );
-            expiry::record(config, survey, replica);
+            expiry::record(config, assessment, replica);
         });
     }
     if let Some(infrastructure) = &replica.parts.infrastructure {
         plan.update(infrastructure, |infrastructure| {
-            pass_down_metadata(infrastructure, control_plane, cluster);
-            intent::record_template(infrastructure, control_plane);
+            propagate_metadata(infrastructure, control_plane, cluster);
+            as_built::record_template(infrastructure, control_plane);
         });
     }
 }
 
-fn pass_down(machine: &mut Machine, survey: &Survey) {
-    let Survey { control_plane, cluster, now, .. } = *survey;
+fn propagate(machine: &mut Machine, assessment: &Assessment) {
+    let Assessment { control_plane, cluster, now, .. } = *assessment;
     let template = &control_plane.spec.machine_template.spec;
-    pass_down_metadata(machine, control_plane, cluster);
+    propagate_metadata(machine, control_plane, cluster);
     age::note_creation(machine, now);
     if !machine.is_deleting() {
         machine.set_annotation(KCP_CLEANUP_HOOK, "");
@@ -226,7 +217,7 @@ fn pass_down(machine: &mut Machine, survey: &Survey) {
     machine.spec.readiness_gates = own.chain(users.cloned()).collect();
 }
 
-fn pass_down_metadata(child: &mut impl ApiObject, control_plane: &KubeadmControlPlane, cluster: &Cluster) {
+fn propagate_metadata(child: &mut impl ApiObject, control_plane: &KubeadmControlPlane, cluster: &Cluster) {
     let metadata = &control_plane.spec.machine_template.metadata;
     inherit(child, &metadata.labels, &metadata.annotations);
     child.set_label(labels::CLUSTER_NAME, cluster.name());

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use crate::reasons;
 use keelwright_engine::Wait;
 use keelwright_etcd::{AlarmMember, AlarmType, Member};
 
-use crate::blocker;
+use crate::reasons;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Membership {
@@ -55,27 +54,24 @@ impl Membership {
         rank: impl Fn(&Member) -> R,
     ) -> Result<Change, Wait> {
         // A member that never started still counts towards the quorum that is needed. A learner does not.
-        let voters = Vec::from_iter(
-            self.members.iter().filter(|member| !member.is_learner && member.id != leaving.id),
-        );
-        let sound = Vec::from_iter(voters.iter().copied().filter(|member| self.problem(member).is_none()));
-        let Some(heir) = sound
-            .iter()
-            .copied()
-            .max_by_key(|member| rank(member))
-            .filter(|_| sound.len() > voters.len() / 2)
-        else {
-            let problems = Vec::from_iter(voters.iter().filter_map(|member| self.problem(member)));
+        let voters: Vec<_> =
+            self.members.iter().filter(|member| !member.is_learner && member.id != leaving.id).collect();
+        let sound: Vec<_> = voters.iter().copied().filter(|member| self.problem(member).is_none()).collect();
+        let keeps_quorum = sound.len() > voters.len() / 2;
+        let new_leader =
+            if keeps_quorum { sound.into_iter().max_by_key(|member| rank(member)) } else { None };
+        let Some(new_leader) = new_leader else {
+            let problems: Vec<_> = voters.iter().filter_map(|member| self.problem(member)).collect();
             let cause =
                 if problems.is_empty() { "it is the only voter".to_owned() } else { problems.join(", ") };
             let message = format!("Removing etcd member {} would cost the quorum: {cause}", label(leaving));
-            return Err(blocker(reasons::WAITING_FOR_ETCD_QUORUM, message));
+            return Err(Wait::new(reasons::WAITING_FOR_ETCD_QUORUM, message));
         };
         // Only the leader can hand over, and one on a host without a Node cannot be reached. The others then elect.
         Ok(if self.leader == leaving.id && self.responsive.contains(&leaving.id) {
-            Change::MoveLeader { via: leaving.name.clone(), to: heir.clone() }
+            Change::MoveLeader { via: leaving.name.clone(), to: new_leader.clone() }
         } else {
-            Change::Remove { via: heir.name.clone(), member: leaving.clone() }
+            Change::Remove { via: new_leader.name.clone(), member: leaving.clone() }
         })
     }
 }
@@ -92,4 +88,11 @@ impl fmt::Display for Change {
             Self::Remove { member, .. } => write!(f, "remove etcd member {}", label(member)),
         }
     }
+}
+
+/// Whether etcd could not be read, or the Node's member did not answer.
+pub(super) fn is_silent(reading: &Result<Membership, String>, node: &str) -> bool {
+    reading
+        .as_ref()
+        .map_or(true, |etcd| etcd.named(node).is_some_and(|member| !etcd.responsive.contains(&member.id)))
 }

@@ -1,27 +1,29 @@
-//! Naming a lost quorum. Without one the API server cannot lead us to etcd, so the hosts must tell.
+//! Reporting a lost quorum. etcd is then out of reach, so the loss is concluded from the state of the hosts.
 
-use crate::reasons;
+use keelwright_api::condition_types::INFRASTRUCTURE_READY;
 use keelwright_api::replicas::{self, listed};
 use keelwright_engine::Wait;
 
-use super::survey::{Assessed, INFRASTRUCTURE_READY, Survey};
-use super::{departure, has_stacked_etcd};
-use crate::blocker;
+use super::assessment::{AssessedReplica, Assessment};
+use super::{has_stacked_etcd, removal};
+use crate::reasons;
 
 /// Fails if etcd cannot be read and the hosts of half of its members, or more, are not ready.
-pub(super) fn require(survey: &Survey) -> Result<(), Wait> {
-    let is_silent = survey.observed.workload.is_err() || matches!(survey.etcd_reading(), Some(Err(_)));
-    if !is_silent || !has_stacked_etcd(survey.control_plane) || !survey.is_initialized() {
+pub(super) fn require(assessment: &Assessment) -> Result<(), Wait> {
+    let is_silent =
+        assessment.observed.workload.is_err() || matches!(assessment.etcd_reading(), Some(Err(_)));
+    if !is_silent || !has_stacked_etcd(assessment.control_plane) || !assessment.is_initialized() {
         return Ok(());
     }
-    let is_member = |replica: &&Assessed| {
-        !replica.is_joining() && (replica.is_staying() || departure::is_held(replica.machine()))
+    let is_member = |replica: &&AssessedReplica| {
+        !replica.is_joining() && (replica.is_staying() || removal::is_held(replica.machine()))
     };
-    let members = survey.replicas.iter().filter(is_member);
-    let is_down = |member: &&Assessed| replicas::is_false(member.machine(), INFRASTRUCTURE_READY);
-    let down: Vec<_> = members.clone().filter(is_down).map(Assessed::name).collect();
+    let members = assessment.replicas.iter().filter(is_member);
+    let is_down = |member: &&AssessedReplica| replicas::is_false(member.machine(), INFRASTRUCTURE_READY);
+    let down: Vec<_> = members.clone().filter(is_down).map(AssessedReplica::name).collect();
     let all = members.count();
-    let (up, needed) = (all - down.len(), all / 2 + 1);
+    let up = all - down.len();
+    let needed = all / 2 + 1;
     if down.is_empty() || up >= needed {
         return Ok(());
     }
@@ -30,5 +32,5 @@ pub(super) fn require(survey: &Survey) -> Result<(), Wait> {
          InfrastructureReady conditions name: {}. Delete no Machine, since each holds a copy of the cluster's data",
         listed("Machine", down)
     );
-    Err(blocker(reasons::QUORUM_LOST, message))
+    Err(Wait::new(reasons::QUORUM_LOST, message))
 }

@@ -2,19 +2,19 @@
 
 use std::cmp::Reverse;
 
-use crate::reasons;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use keelwright_api::annotations::DELETE_MACHINE;
+use keelwright_api::condition_types::INFRASTRUCTURE_READY;
 use keelwright_api::replicas;
 use keelwright_engine::Wait;
 use keelwright_object::ApiObject;
 
-use super::survey::{Assessed, INFRASTRUCTURE_READY, Survey};
+use super::assessment::{AssessedReplica, Assessment};
 use super::{
-    ControlPlanePlan, addons, departure, desired_replicas, evidence, machines, quorum, remediation, settings,
+    ControlPlanePlan, addons, desired_replicas, evidence, machines, quorum, remediation, removal, settings,
     skew,
 };
-use crate::blocker;
+use crate::reasons;
 
 enum Need {
     Nothing,
@@ -24,57 +24,62 @@ enum Need {
     Depart,
 }
 
-pub(super) fn advance(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
-    quorum::require(survey)?;
-    if remediation::advance(plan, survey) {
+pub(super) fn advance(plan: &mut ControlPlanePlan, assessment: &Assessment) -> Result<(), Wait> {
+    quorum::require(assessment)?;
+    if remediation::advance(plan, assessment) {
         return Ok(());
     }
-    let need = need(survey);
+    let need = need(assessment);
     if !matches!(need, Need::Nothing) {
-        evidence::schedule(plan, survey);
+        evidence::schedule(plan, assessment);
     }
     if !matches!(need, Need::Grow) {
-        machines::discard_unfinished(plan, survey.observed);
+        machines::discard_unfinished(plan, assessment.observed);
     }
     if !matches!(need, Need::Depart) {
-        if let Some(first) = survey.replicas.first().filter(|_| !survey.is_initialized()) {
-            return start_again(plan, survey, first);
+        if !assessment.is_initialized()
+            && let Some(first) = assessment.replicas.first()
+        {
+            return start_again(plan, assessment, first);
         }
-        if departure::remove_leftover_member(plan, survey)? {
+        if removal::remove_leftover_member(plan, assessment)? {
             return Ok(());
         }
     }
     match need {
         Need::Nothing => {
             remediation::conclude(plan);
-            skew::require_supported(survey).and_then(|()| addons::update(plan, survey))
+            skew::require_supported(assessment).and_then(|()| addons::update(plan, assessment))
         }
-        Need::Grow => grow(plan, survey),
-        Need::Shrink => shrink(plan, survey),
-        Need::Depart => match failed_successor(survey) {
-            Some(successor) => delete(plan, survey, successor).or_else(|_| departure::advance(plan, survey)),
-            None => departure::advance(plan, survey),
+        Need::Grow => grow(plan, assessment),
+        Need::Shrink => shrink(plan, assessment),
+        Need::Depart => match failed_successor(assessment) {
+            Some(successor) => {
+                delete(plan, assessment, successor).or_else(|_| removal::advance(plan, assessment))
+            }
+            None => removal::advance(plan, assessment),
         },
     }
 }
 
-fn need(survey: &Survey) -> Need {
-    let (replicas, desired) = (&survey.replicas, desired_replicas(survey.control_plane).max(1));
+fn need(assessment: &Assessment) -> Need {
+    let replicas = &assessment.replicas;
+    let desired = desired_replicas(assessment.control_plane).max(1);
     if replicas.iter().any(|replica| !replica.is_staying()) {
         // The only Machine holds the only copy of etcd, so its successor must join before it can leave.
         let is_last =
-            matches!(&replicas[..], [only] if departure::is_held(only.machine()) && only.is_healthy());
-        return if is_last && survey.is_initialized() { Need::Grow } else { Need::Depart };
+            matches!(&replicas[..], [only] if removal::is_held(only.machine()) && only.is_healthy());
+        return if is_last && assessment.is_initialized() { Need::Grow } else { Need::Depart };
     }
-    let rolls = skew::require_supported(survey).is_ok();
+    let rolls = skew::require_supported(assessment).is_ok();
     let mut outdated = replicas.iter().filter(|replica| rolls && replica.drift.is_outdated());
-    if replicas.len() > desired || outdated.clone().any(|replica| blocks_rollout(survey, replica)) {
+    if replicas.len() > desired || outdated.clone().any(|replica| blocks_rollout(assessment, replica)) {
         Need::Shrink
     } else if replicas.len() < desired {
         Need::Grow
     } else if outdated.next().is_none() {
         Need::Nothing
-    } else if deletes_first(survey) {
+    } else if deletes_first(assessment) {
         Need::Shrink
     } else {
         Need::Grow
@@ -82,125 +87,136 @@ fn need(survey: &Survey) -> Need {
 }
 
 /// An outdated Machine that does not work would keep every later step waiting for its health.
-fn blocks_rollout(survey: &Survey, replica: &Assessed) -> bool {
-    replica.drift.is_outdated() && (replica.is_joining() || evidence::has_failed(survey, replica))
+fn blocks_rollout(assessment: &Assessment, replica: &AssessedReplica) -> bool {
+    replica.drift.is_outdated() && (replica.is_joining() || evidence::has_failed(assessment, replica))
 }
 
-/// An outdated Machine that the deleted ones wait for in vain.
-fn failed_successor<'a>(survey: &'a Survey) -> Option<&'a Assessed<'a>> {
+/// An outdated and broken Machine that keeps the deleted ones from leaving.
+fn failed_successor<'a>(assessment: &'a Assessment) -> Option<&'a AssessedReplica<'a>> {
     let (staying, leaving): (Vec<_>, Vec<_>) =
-        survey.replicas.iter().partition(|replica| replica.is_staying());
-    let is_hopeless = |replica: &&Assessed| {
-        blocks_rollout(survey, replica)
-            || (replica.drift.is_outdated() && evidence::has_stayed_unready(survey, replica))
+        assessment.replicas.iter().partition(|replica| replica.is_staying());
+    let cannot_recover = |replica: &&AssessedReplica| {
+        blocks_rollout(assessment, replica)
+            || (replica.drift.is_outdated() && evidence::has_stayed_unready(assessment, replica))
     };
-    let newest = staying.into_iter().filter(is_hopeless).max_by_key(|replica| replica.seniority())?;
-    leaving.iter().all(|replica| departure::is_stuck(survey, replica)).then_some(newest)
+    let newest = staying.into_iter().filter(cannot_recover).max_by_key(|replica| replica.age_rank())?;
+    leaving.iter().all(|replica| removal::is_stuck(assessment, replica)).then_some(newest)
 }
 
-fn deletes_first(survey: &Survey) -> bool {
-    let strategy = survey.control_plane.spec.rollout.strategy.as_ref();
+fn deletes_first(assessment: &Assessment) -> bool {
+    let strategy = assessment.control_plane.spec.rollout.strategy.as_ref();
     let has_no_surge = match strategy.and_then(|strategy| strategy.rolling_update.max_surge.as_ref()) {
         Some(IntOrString::Int(surge)) => *surge == 0,
         Some(IntOrString::String(surge)) => surge == "0",
         None => false,
     };
-    has_no_surge && survey.replicas.len() >= 3
+    has_no_surge && assessment.replicas.len() >= 3
 }
 
-/// A first Machine whose host is ready may run a cluster that we merely cannot reach, so only the user deletes that one.
-fn start_again(plan: &mut ControlPlanePlan, survey: &Survey, first: &Assessed) -> Result<(), Wait> {
+/// A first Machine whose host is ready may run a cluster that we merely cannot reach, so only the user
+/// deletes that one.
+fn start_again(
+    plan: &mut ControlPlanePlan,
+    assessment: &Assessment,
+    first: &AssessedReplica,
+) -> Result<(), Wait> {
     let mut message = format!("Machine {} has not been seen to finish kubeadm init", first.name());
-    if first.drift.is_outdated() && survey.is_unfinished_start() {
-        if evidence::has_failed_to_start(survey, first) {
-            machines::require_creatable(survey)?;
+    if first.drift.is_outdated() && assessment.is_unfinished_start() {
+        if evidence::has_failed_to_start(assessment, first) {
+            machines::require_creatable(assessment)?;
             plan.delete(first.machine());
             return Ok(());
         }
         message.push_str(". It was made from an earlier spec; delete it to start again from the present one");
     }
-    Err(blocker(reasons::WAITING_FOR_KUBEADM_INIT, message))
+    Err(Wait::new(reasons::WAITING_FOR_KUBEADM_INIT, message))
 }
 
-fn grow(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
-    if !survey.replicas.is_empty() {
-        machines::require_creatable(survey)?;
-        survey.require_complete_machines()?;
-        survey.workload()?;
-        survey.replicas.iter().try_for_each(Assessed::require_health)?;
+fn grow(plan: &mut ControlPlanePlan, assessment: &Assessment) -> Result<(), Wait> {
+    if !assessment.replicas.is_empty() {
+        machines::require_creatable(assessment)?;
+        assessment.require_complete_machines()?;
+        assessment.workload()?;
+        assessment.replicas.iter().try_for_each(AssessedReplica::require_health)?;
         // What made the last bootstrap fail would make the next fail too.
-        let newest = survey.replicas.iter().max_by_key(|replica| replica.seniority());
+        let newest = assessment.replicas.iter().max_by_key(|replica| replica.age_rank());
         if let Some(newest) = newest.filter(|newest| !newest.drift.is_outdated())
             && replicas::is_false(newest.machine(), INFRASTRUCTURE_READY)
         {
             newest.require_ready()?;
         }
-        survey.membership()?;
-        settings::publish(plan, survey)?;
-    } else if survey.has_run() {
+        assessment.membership()?;
+        settings::publish(plan, assessment)?;
+    } else if assessment.has_run() {
         let message = format!(
             "Cluster {} has been running and has no control plane Machine to join. A new one would start an \
              empty cluster, so none is made. If the hosts still run, put their Machines back. Otherwise delete the \
              Cluster and create it again",
-            survey.cluster.name()
+            assessment.cluster.name()
         );
-        return Err(blocker(reasons::CONTROL_PLANE_LOST, message));
+        return Err(Wait::new(reasons::CONTROL_PLANE_LOST, message));
     }
     let load = |domain: &&str| {
-        let placed = in_domain(survey, Some(domain));
+        let placed = in_domain(assessment, Some(domain));
         (
             placed.clone().filter(|replica| !replica.drift.is_outdated()).count(),
             placed.count(),
             domain.to_string(),
         )
     };
-    machines::create(plan, survey, failure_domains(survey).min_by_key(load).map(str::to_owned))
+    machines::create(plan, assessment, failure_domains(assessment).min_by_key(load).map(str::to_owned))
 }
 
-fn shrink(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
-    let chosen = survey.replicas.iter().max_by_key(|replica| {
-        let (machine, is_outdated, is_ready) =
-            (replica.machine(), replica.drift.is_outdated(), replica.is_ready());
+fn shrink(plan: &mut ControlPlanePlan, assessment: &Assessment) -> Result<(), Wait> {
+    let chosen = assessment.replicas.iter().max_by_key(|replica| {
+        let machine = replica.machine();
+        let is_outdated = replica.drift.is_outdated();
+        let is_ready = replica.is_ready();
         let domain = machine.spec.failure_domain.as_deref();
         (
-            blocks_rollout(survey, replica),
+            blocks_rollout(assessment, replica),
             is_outdated && !is_ready,
             machine.annotation(DELETE_MACHINE).is_some(),
             is_outdated,
             replica.is_joining(),
             !replica.is_healthy(),
             // Of those that are not Ready, the newest is the likeliest never to have been.
-            (!is_ready).then(|| replica.seniority()),
-            !failure_domains(survey).any(|offered| Some(offered) == domain),
-            in_domain(survey, domain).count(),
-            Reverse(replica.seniority()),
+            (!is_ready).then(|| replica.age_rank()),
+            !failure_domains(assessment).any(|offered| Some(offered) == domain),
+            in_domain(assessment, domain).count(),
+            Reverse(replica.age_rank()),
         )
     });
-    chosen.map_or(Ok(()), |chosen| delete(plan, survey, chosen))
+    chosen.map_or(Ok(()), |chosen| delete(plan, assessment, chosen))
 }
 
-fn delete(plan: &mut ControlPlanePlan, survey: &Survey, chosen: &Assessed) -> Result<(), Wait> {
-    survey.require_complete_machines()?;
-    survey.membership()?;
-    evidence::require_dispensable(survey, chosen)?;
+fn delete(
+    plan: &mut ControlPlanePlan,
+    assessment: &Assessment,
+    chosen: &AssessedReplica,
+) -> Result<(), Wait> {
+    assessment.require_complete_machines()?;
+    assessment.membership()?;
+    evidence::require_dispensable(assessment, chosen)?;
     // A deletion cannot be taken back, so it begins only if it could end, and any successor could follow.
-    if survey.replicas.len() <= desired_replicas(survey.control_plane) {
-        machines::require_creatable(survey)?;
+    if assessment.replicas.len() <= desired_replicas(assessment.control_plane) {
+        machines::require_creatable(assessment)?;
     }
-    departure::safe_change(survey, chosen)?;
+    removal::safe_change(assessment, chosen)?;
     plan.delete(chosen.machine());
     Ok(())
 }
 
-fn failure_domains<'a>(survey: &Survey<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
-    let domains = survey.cluster.status.iter().flat_map(|status| &status.failure_domains);
+fn failure_domains<'a>(assessment: &Assessment<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
+    let domains = assessment.cluster.status.iter().flat_map(|status| &status.failure_domains);
     domains.filter(|domain| domain.control_plane == Some(true)).map(|domain| domain.name.as_str())
 }
 
 fn in_domain<'a>(
-    survey: &'a Survey,
+    assessment: &'a Assessment,
     domain: Option<&'a str>,
-) -> impl Iterator<Item = &'a Assessed<'a>> + Clone {
-    let is_there = move |replica: &&Assessed| replica.machine().spec.failure_domain.as_deref() == domain;
-    survey.replicas.iter().filter(|replica| replica.is_staying()).filter(is_there)
+) -> impl Iterator<Item = &'a AssessedReplica<'a>> + Clone {
+    let is_there =
+        move |replica: &&AssessedReplica| replica.machine().spec.failure_domain.as_deref() == domain;
+    assessment.replicas.iter().filter(|replica| replica.is_staying()).filter(is_there)
 }

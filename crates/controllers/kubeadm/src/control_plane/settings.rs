@@ -2,7 +2,6 @@
 //!
 //! The ConfigMap `kubelet-config` needs nothing: every supported release reads the same one.
 
-use crate::reasons;
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::api::rbac::v1::{ClusterRoleBinding, RoleRef, Subject};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -13,22 +12,32 @@ use keelwright_manifest::yaml;
 use serde_json::{Map, Value, json};
 
 use super::ControlPlanePlan;
-use super::observed::is_upgrading;
-use super::survey::{Assessed, Survey};
-use crate::blocker;
+use super::adoption::as_built::LOCAL_KUBELET_GATE;
+use super::assessment::{AssessedReplica, Assessment};
+use super::versions::is_upgrading;
 use crate::bootstrap::supported_version;
+use crate::reasons;
 
 pub(super) const KUBEADM_CONFIG: &str = "kubeadm-config";
 /// Newer kubeadm gives the API server a client certificate for kubelets that has no rights without this.
 pub(super) const KUBELET_ACCESS: &str = "kubeadm:apiserver-kubelet-client";
-
-pub(super) const LOCAL_KUBELET_GATE: &str = "ControlPlaneKubeletLocalMode";
 
 pub(super) const KEY: &str = "ClusterConfiguration";
 /// What the spec decides, also by leaving it out. The rest is fixed when the cluster is made. All that
 /// differs between kubeadm's v1beta3 and v1beta4 is in here, so replacing these also converts the document.
 const MANAGED: [&str; 7] =
     ["apiServer", "controllerManager", "scheduler", "etcd", "dns", "featureGates", "encryptionAlgorithm"];
+
+/// What is wrong with the ConfigMap [`KUBEADM_CONFIG`].
+#[derive(Debug, thiserror::Error)]
+enum ConfigMapError {
+    #[error("is missing")]
+    Missing,
+    #[error("has no YAML object under the key {KEY}")]
+    NoDocument,
+    #[error("cannot be rewritten: {0}")]
+    Rewrite(String),
+}
 
 /// The spec's cluster configuration, with what this version needs on top.
 pub(super) fn for_version(
@@ -45,16 +54,16 @@ pub(super) fn for_version(
 }
 
 /// Makes the cluster say what the spec says. No Machine may be joining, or it would get a mixture.
-pub(super) fn publish(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<(), Wait> {
-    let Survey { control_plane, .. } = *survey;
-    let workload = survey.workload()?;
+pub(super) fn publish(plan: &mut ControlPlanePlan, assessment: &Assessment) -> Result<(), Wait> {
+    let Assessment { control_plane, .. } = *assessment;
+    let workload = assessment.workload()?;
     let spec = &control_plane.spec.kubeadm_config_spec;
     let version = supported_version(spec, Some(&control_plane.spec.version))?;
-    let unusable = |cause: String| {
+    let unusable = |cause: ConfigMapError| {
         let message = format!("ConfigMap kube-system/{KUBEADM_CONFIG} in the cluster {cause}; repair it");
-        blocker(reasons::KUBEADM_CONFIG_UNUSABLE, message)
+        Wait::new(reasons::KUBEADM_CONFIG_UNUSABLE, message)
     };
-    let config_map = workload.kubeadm_config.as_ref().ok_or_else(|| unusable("is missing".to_owned()))?;
+    let config_map = workload.kubeadm_config.as_ref().ok_or_else(|| unusable(ConfigMapError::Missing))?;
     let wanted = for_version(&spec.cluster_configuration, &version);
     if let Some(text) = revised(config_map, &wanted, &version).map_err(unusable)? {
         plan.in_workload(Write::update(config_map, |config_map| {
@@ -62,7 +71,7 @@ pub(super) fn publish(plan: &mut ControlPlanePlan, survey: &Survey) -> Result<()
         }));
     }
 
-    let is_upgrade = is_upgrading(survey.replicas.iter().map(Assessed::machine), control_plane);
+    let is_upgrade = is_upgrading(assessment.replicas.iter().map(AssessedReplica::machine), control_plane);
     // Some v1.37 node made the binding in any cluster that has come further.
     if is_upgrade && !workload.has_kubelet_access && (version.major(), version.minor()) < (1, 38) {
         plan.in_workload(Write::create(&kubelet_access()));
@@ -75,10 +84,10 @@ fn revised(
     config_map: &ConfigMap,
     wanted: &ClusterConfiguration,
     version: &KubernetesVersion,
-) -> Result<Option<String>, String> {
+) -> Result<Option<String>, ConfigMapError> {
     let text = config_map.data.as_ref().and_then(|data| data.get(KEY));
     let Some(Ok(Value::Object(live))) = text.map(|text| yaml::parse(text)) else {
-        return Err(format!("has no YAML object under the key {KEY}"));
+        return Err(ConfigMapError::NoDocument);
     };
     let mut document = live.clone();
     let mut fields = json!(wanted);
@@ -95,7 +104,7 @@ fn revised(
     document.insert("apiVersion".to_owned(), json!("kubeadm.k8s.io/v1beta4"));
     document.insert("kubernetesVersion".to_owned(), json!(version.to_string()));
     (document != live)
-        .then(|| yaml::to_string(&document).map_err(|error| format!("cannot be rewritten: {error}")))
+        .then(|| yaml::to_string(&document).map_err(|error| ConfigMapError::Rewrite(error.to_string())))
         .transpose()
 }
 

@@ -1,69 +1,74 @@
 //! The status of a control plane, and the conditions that it owns on its Machines.
 
 use jiff::SignedDuration;
+use keelwright_api::condition_types::{
+    self, AVAILABLE, CERTIFICATES_AVAILABLE, CONTROL_PLANE_COMPONENTS_HEALTHY, DELETING,
+    ETCD_CLUSTER_HEALTHY, MACHINES_READY, MACHINES_UP_TO_DATE, ROLLING_OUT,
+};
 use keelwright_api::labels;
 use keelwright_api::meta::{Condition, ConditionStatus};
 use keelwright_api::replicas::{Replicas, listed};
 use keelwright_object::ApiObject;
 
-use super::health::{self, ETCD_CLUSTER, unknown};
+use super::assessment::{AssessedReplica, Assessment};
+use super::health::{self, unknown};
 use super::observed::Observed;
-use super::survey::{Assessed, Survey};
-use super::{ControlPlanePlan, departure, has_stacked_etcd, membership, quorum, remediation, skew};
-use crate::key_pairs;
+use super::{ControlPlanePlan, has_stacked_etcd, membership, quorum, remediation, removal, skew};
+use crate::reasons;
 
 const FASTEST_ETCD_RETRY: SignedDuration = SignedDuration::from_secs(1);
 const SLOWEST_ETCD_RETRY: SignedDuration = SignedDuration::from_secs(60);
 
-pub(super) fn report(plan: &mut ControlPlanePlan, survey: &Survey) {
-    let Survey { control_plane, cluster, observed, .. } = *survey;
-    let is_initialized = survey.is_initialized();
-    // Every join waits for this news, and a write to a Machine that loses a conflict would put it off.
-    if is_initialized == survey.is_reported_initialized() {
-        report_on_machines(plan, survey);
+pub(super) fn report(plan: &mut ControlPlanePlan, assessment: &Assessment) {
+    let Assessment { control_plane, cluster, observed, .. } = *assessment;
+    let is_initialized = assessment.is_initialized();
+    // The reconcile that first reports initialization writes no Machine. Every join waits for that status,
+    // and a conflict on a Machine would delay it.
+    if is_initialized == assessment.is_reported_initialized() {
+        report_on_machines(plan, assessment);
     }
     count_replicas(plan, observed, control_plane.spec.replicas.unwrap_or(1));
 
-    let certificates = certificates(plan, survey);
-    let available = available(survey, &certificates);
+    let certificates = certificates(plan, assessment);
+    let available = available(assessment, &certificates);
     let was_available =
-        control_plane.status.as_ref().is_some_and(|status| status.conditions.is_true("Available"));
-    if !available.is_true() && !was_available && is_initialized == survey.is_reported_initialized() {
+        control_plane.status.as_ref().is_some_and(|status| status.conditions.is_true(AVAILABLE));
+    if !available.is_true() && !was_available && is_initialized == assessment.is_reported_initialized() {
         plan.interim();
     }
     let mut conditions = vec![
         available,
         Condition::new(
-            "Initialized",
+            condition_types::INITIALIZED,
             is_initialized,
             if is_initialized { "Initialized" } else { "NotInitialized" },
         ),
         certificates,
-        summarize(survey, "ControlPlaneComponentsHealthy", |type_| !health::is_about_etcd(type_)),
-        Condition::new("Deleting", false, "NotDeleting"),
+        summarize(assessment, CONTROL_PLANE_COMPONENTS_HEALTHY, |type_| !health::is_about_etcd(type_)),
+        Condition::new(DELETING, false, "NotDeleting"),
     ];
-    if let Err(wait) = skew::require_supported(survey) {
-        conditions.push(Condition::new("RollingOut", false, "NotRollingOut").with_message(wait.message));
+    if let Err(wait) = skew::require_supported(assessment) {
+        conditions.push(Condition::new(ROLLING_OUT, false, "NotRollingOut").with_message(wait.message));
     }
     if has_stacked_etcd(control_plane) {
-        let etcd = etcd_cluster(survey);
-        schedule_etcd_reading(plan, survey, &etcd);
+        let etcd = etcd_cluster(assessment);
+        schedule_etcd_reading(plan, assessment, &etcd);
         conditions.push(etcd);
     }
 
     let status = plan.object.status.get_or_insert_default();
     status.conditions.extend(conditions);
     status.initialization.control_plane_initialized = is_initialized.then_some(true);
-    status.last_remediation = remediation::latest(survey).or(status.last_remediation.take());
+    status.last_remediation = remediation::latest(assessment).or(status.last_remediation.take());
     status.selector = Some(format!("{}={},{}", labels::CLUSTER_NAME, cluster.name(), labels::CONTROL_PLANE));
 }
 
-fn report_on_machines(plan: &mut ControlPlanePlan, survey: &Survey) {
-    let mut replicas = Vec::from_iter(&survey.replicas);
-    // A young Machine changes often, and a conflict over it ends the pass.
-    replicas.sort_by_key(|replica| replica.seniority());
+fn report_on_machines(plan: &mut ControlPlanePlan, assessment: &Assessment) {
+    let mut replicas: Vec<_> = assessment.replicas.iter().collect();
+    // A young Machine changes often, and a conflict over it ends the reconcile.
+    replicas.sort_by_key(|replica| replica.age_rank());
     for replica in replicas {
-        let remediation = remediation::condition(survey, replica);
+        let remediation = remediation::condition(assessment, replica);
         if !replica.is_staying() && remediation.is_none() {
             continue;
         }
@@ -81,7 +86,7 @@ fn report_on_machines(plan: &mut ControlPlanePlan, survey: &Survey) {
 /// The part of the status that follows from the Machines alone.
 pub(super) fn count_replicas(plan: &mut ControlPlanePlan, observed: &Observed, desired: i32) {
     let replicas = Replicas::of(observed.replicas.iter().map(|replica| &replica.machine));
-    let blockers = Vec::from_iter(plan.waits().iter().map(|wait| wait.message.clone()));
+    let blockers: Vec<_> = plan.waits().iter().map(|wait| wait.message.clone()).collect();
     let status = plan.object.status.get_or_insert_default();
     status.replicas = Some(replicas.count());
     status.ready_replicas = Some(replicas.ready());
@@ -90,8 +95,8 @@ pub(super) fn count_replicas(plan: &mut ControlPlanePlan, observed: &Observed, d
     status.versions = replicas.versions();
     status.version = status.versions.first().map(|oldest| oldest.version.clone());
     status.conditions.extend([
-        replicas.all_ready("MachinesReady"),
-        replicas.all_up_to_date("MachinesUpToDate"),
+        replicas.all_ready(MACHINES_READY),
+        replicas.all_up_to_date(MACHINES_UP_TO_DATE),
         replicas.rolling_out(),
         replicas.scaling_up(desired, &blockers),
         replicas.scaling_down(desired),
@@ -99,41 +104,43 @@ pub(super) fn count_replicas(plan: &mut ControlPlanePlan, observed: &Observed, d
     ]);
 }
 
-fn certificates(plan: &ControlPlanePlan, survey: &Survey) -> Condition {
-    let config = &survey.control_plane.spec.kubeadm_config_spec.cluster_configuration;
-    let Err(problem) = survey.observed.key_pairs.files(survey.cluster, config) else {
-        return Condition::new("CertificatesAvailable", true, "Available");
+fn certificates(plan: &ControlPlanePlan, assessment: &Assessment) -> Condition {
+    let config = &assessment.control_plane.spec.kubeadm_config_spec.cluster_configuration;
+    let Err(problem) = assessment.observed.key_pairs.files(assessment.cluster, config) else {
+        return Condition::new(CERTIFICATES_AVAILABLE, true, "Available");
     };
     // The wait, if there is one, also has the remedy.
-    let wait = plan.waits().iter().find(|wait| wait.reason == key_pairs::UNAVAILABLE).unwrap_or(&problem);
-    Condition::new("CertificatesAvailable", false, "NotAvailable").with_message(&wait.message)
+    let wait =
+        plan.waits().iter().find(|wait| wait.reason == reasons::CERTIFICATES_UNAVAILABLE).unwrap_or(&problem);
+    Condition::new(CERTIFICATES_AVAILABLE, false, "NotAvailable").with_message(&wait.message)
 }
 
 /// A healthy etcd member knows a leader, so one wholly healthy Machine also vouches for the quorum.
-fn available(survey: &Survey, certificates: &Condition) -> Condition {
-    let problem = if !survey.is_initialized() {
+fn available(assessment: &Assessment, certificates: &Condition) -> Condition {
+    let problem = if !assessment.is_initialized() {
         "The control plane is not initialized yet".to_owned()
-    } else if let Err(loss) = quorum::require(survey) {
+    } else if let Err(loss) = quorum::require(assessment) {
         loss.message
-    } else if let Err(unreachable) = &survey.observed.workload {
+    } else if let Err(unreachable) = &assessment.observed.workload {
         format!("The control plane cannot be reached: {unreachable}")
-    } else if !survey.replicas.iter().any(Assessed::is_healthy) {
+    } else if !assessment.replicas.iter().any(AssessedReplica::is_healthy) {
         "No Machine has all of its control plane components healthy".to_owned()
     } else if !certificates.is_true() {
         certificates.message.clone()
     } else {
-        return Condition::new("Available", true, "Available");
+        return Condition::new(AVAILABLE, true, "Available");
     };
-    Condition::new("Available", false, "NotAvailable").with_message(problem)
+    Condition::new(AVAILABLE, false, "NotAvailable").with_message(problem)
 }
 
 /// Sums up some of the health conditions of the Machines that have a Node and are staying.
-fn summarize(survey: &Survey, type_: &str, counts: impl Fn(&str) -> bool) -> Condition {
-    let joined = survey.replicas.iter().filter(|replica| replica.is_staying() && !replica.is_joining());
+fn summarize(assessment: &Assessment, type_: &str, counts: impl Fn(&str) -> bool) -> Condition {
+    let joined = assessment.replicas.iter().filter(|replica| replica.is_staying() && !replica.is_joining());
     let with = |status: ConditionStatus| {
-        let has_it =
-            |replica: &&Assessed| replica.health.iter().any(|one| counts(&one.type_) && one.status == status);
-        let names = Vec::from_iter(joined.clone().filter(has_it).map(Assessed::name));
+        let has_it = |replica: &&AssessedReplica| {
+            replica.health.iter().any(|one| counts(&one.type_) && one.status == status)
+        };
+        let names: Vec<_> = joined.clone().filter(has_it).map(AssessedReplica::name).collect();
         (!names.is_empty()).then(|| listed("Machine", names))
     };
     if let Some(machines) = with(ConditionStatus::False) {
@@ -147,36 +154,43 @@ fn summarize(survey: &Survey, type_: &str, counts: impl Fn(&str) -> bool) -> Con
     }
 }
 
-fn etcd_cluster(survey: &Survey) -> Condition {
-    if let Err(loss) = quorum::require(survey) {
-        return Condition::new(ETCD_CLUSTER, false, loss.reason).with_message(loss.message);
+fn etcd_cluster(assessment: &Assessment) -> Condition {
+    if let Err(loss) = quorum::require(assessment) {
+        return Condition::new(ETCD_CLUSTER_HEALTHY, false, loss.reason).with_message(loss.message);
     }
-    let summary = summarize(survey, ETCD_CLUSTER, health::is_about_etcd);
-    let all_have_nodes = !survey.replicas.iter().any(Assessed::is_joining);
-    if let Some(Ok(membership)) = survey.etcd_reading()
-        && let Some(member) =
-            survey.unclaimed(membership).next().filter(|_| all_have_nodes && summary.is_true())
+    let summary = summarize(assessment, ETCD_CLUSTER_HEALTHY, health::is_about_etcd);
+    let all_have_nodes = !assessment.replicas.iter().any(AssessedReplica::is_joining);
+    if let Some(Ok(membership)) = assessment.etcd_reading()
+        && all_have_nodes
+        && summary.is_true()
+        && let Some(member) = assessment.unclaimed(membership).next()
     {
         let message = format!("etcd member {} belongs to no Machine", membership::label(member));
-        return Condition::new(ETCD_CLUSTER, false, "NotHealthy").with_message(message);
+        return Condition::new(ETCD_CLUSTER_HEALTHY, false, "NotHealthy").with_message(message);
     }
     summary
 }
 
-/// Nothing tells us when etcd gets better, so it is asked again, the less often the longer it has been ill.
-fn schedule_etcd_reading(plan: &mut ControlPlanePlan, survey: &Survey, etcd: &Condition) {
-    let held =
-        survey.replicas.iter().find(|replica| departure::depends_on_etcd(replica)).map(Assessed::machine);
-    if survey.etcd_reading().is_none() || (etcd.is_true() && held.is_none()) {
+/// etcd cannot be watched. While it is unhealthy it is polled, at intervals that grow with time.
+fn schedule_etcd_reading(plan: &mut ControlPlanePlan, assessment: &Assessment, etcd: &Condition) {
+    let held = assessment
+        .replicas
+        .iter()
+        .find(|replica| removal::depends_on_etcd(replica))
+        .map(AssessedReplica::machine);
+    if assessment.etcd_reading().is_none() || (etcd.is_true() && held.is_none()) {
         return;
     }
-    let previous =
-        survey.control_plane.status.as_ref().and_then(|status| status.conditions.get(ETCD_CLUSTER));
-    let ill_since = previous
+    let previous = assessment
+        .control_plane
+        .status
+        .as_ref()
+        .and_then(|status| status.conditions.get(ETCD_CLUSTER_HEALTHY));
+    let unhealthy_since = previous
         .filter(|previous| previous.status == etcd.status)
         .and_then(|same| same.last_transition_time.as_ref());
-    let since = held.map_or(ill_since, |machine| machine.metadata.deletion_timestamp.as_ref());
-    let age = since.map(|since| survey.now.duration_since(since.0)).unwrap_or_default();
+    let since = held.map_or(unhealthy_since, |machine| machine.metadata.deletion_timestamp.as_ref());
+    let age = since.map(|since| assessment.now.duration_since(since.0)).unwrap_or_default();
     let delay = (age / 8).clamp(FASTEST_ETCD_RETRY, SLOWEST_ETCD_RETRY);
-    plan.recheck_at(survey.now.saturating_add(delay).unwrap_or(survey.now));
+    plan.recheck_at(assessment.now.saturating_add(delay).unwrap_or(assessment.now));
 }

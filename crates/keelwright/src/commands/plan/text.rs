@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use keelwright_engine::rehearsal::Departure;
+use keelwright_engine::preview::DeletedMachine;
 use keelwright_manifest::Problem;
 use keelwright_preview::{Action, ClusterPreview, FieldChange, ObjectChange, Preview, Rollout, Summary};
 use serde_json::Value;
@@ -220,7 +220,7 @@ impl Lines {
         for (place, machine) in (1..).zip(&rollout.machines) {
             let verb = if machine.action == Action::Replace { "replaced" } else { "deleted" };
             let cause = |field: &String| {
-                if field == Departure::FAILED_HEALTH_CHECK {
+                if field == DeletedMachine::FAILED_HEALTH_CHECK {
                     "a failed health check".to_owned()
                 } else {
                     field.clone()

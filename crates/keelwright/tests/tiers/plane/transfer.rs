@@ -147,11 +147,8 @@ fn a_cluster_with_addresses_from_both_kinds_of_pool_moves_after_every_kind_of_se
     move_to(&source, &target, "--dry-run").fails_with(&["does not serve Widget at example.test/v1"]);
     target.kubectl("delete crd widgets.example.test").ok();
     install_widgets(&target, "v1", false);
-    let rehearsal = move_to(&source, &target, "--dry-run").ok();
-    assert!(
-        rehearsal.contains("Would move") && rehearsal.contains("Secret default/east-notes: "),
-        "{rehearsal}"
-    );
+    let dry_run = move_to(&source, &target, "--dry-run").ok();
+    assert!(dry_run.contains("Would move") && dry_run.contains("Secret default/east-notes: "), "{dry_run}");
     assert_eq!(source.get("cluster east")["metadata"]["generation"], generation);
     assert!(is_untouched(&source));
 

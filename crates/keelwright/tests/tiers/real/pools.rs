@@ -4,7 +4,7 @@ use keelwright_harness::{TestPlane, shared};
 use serde_json::json;
 
 use super::control_plane::{Cluster, NEW, is_ready};
-use super::{down_leaves_nothing, items, name};
+use super::{docker, down_leaves_nothing, items, name};
 
 #[test]
 #[ignore = "long, real, shared"]

@@ -4,7 +4,7 @@ use keelwright_harness::TestPlane;
 use serde_json::{Value, json};
 
 use super::control_plane::{Cluster, NEW, OLD, is_ready};
-use super::{condition, down_leaves_nothing, items, name};
+use super::{condition, docker, down_leaves_nothing, items, name};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/class-docker.yaml");
 const NAME: &str = "docker-demo";

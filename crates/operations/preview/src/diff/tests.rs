@@ -5,9 +5,12 @@ use super::of_input;
 /// Each change as `path: before > after`, with `?` for hidden values and `-` for absent ones.
 fn lines(before: Value, after: Value) -> Vec<String> {
     let shown = |value: Option<Value>| value.map_or("-".into(), |value| value.to_string());
-    let line = |field: crate::FieldChange| match field.hidden {
-        true => format!("{}: ?{}{}", field.path, shown(field.before), shown(field.after)).replace("?--", "?"),
-        false => format!("{}: {} > {}", field.path, shown(field.before), shown(field.after)),
+    let line = |field: crate::FieldChange| {
+        if field.hidden {
+            format!("{}: ?{}{}", field.path, shown(field.before), shown(field.after)).replace("?--", "?")
+        } else {
+            format!("{}: {} > {}", field.path, shown(field.before), shown(field.after))
+        }
     };
     of_input(&before, &after).into_iter().map(line).collect()
 }

@@ -16,8 +16,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::server::refused;
-use super::{Sandbox, cluster_of, key_of};
+use super::{Sandbox, cluster_of, key_of, refused};
 use crate::{STAND_IN_NAMESPACE, versions};
 
 pub(super) fn admit(resource: &Resource, old: Option<&Value>, new: &mut Value) -> Result<(), ServerError> {
@@ -61,9 +60,10 @@ impl Sandbox {
         let key = key_of(new);
         let spec_before = old.map_or(&Value::Null, |old| &old["spec"]);
         let Some(change) = merge_patch(spec_before, &new["spec"]) else { return Ok(()) };
-        // The real server would take a second step for a leap from what it has.
-        let has_moved_on = self.draft(resource, &key).is_some_and(|draft| {
-            old.is_some() && draft.before().is_none_or(|before| before["spec"] != *spec_before)
+        // The real server has not seen the earlier simulated change, and might refuse both as one: a skipped
+        // version, say.
+        let has_moved_on = self.local_write(resource, &key).is_some_and(|local_write| {
+            old.is_some() && local_write.before().is_none_or(|before| before["spec"] != *spec_before)
         });
         if has_moved_on {
             return Ok(());
@@ -142,7 +142,9 @@ fn without_names(value: &mut Value, cluster: &str) {
         Value::Array(items) => items.iter_mut().for_each(|item| without_names(item, cluster)),
         Value::Object(members) => {
             for (name, member) in members {
-                if let Some(target) = member.get_mut("name").filter(|_| name.ends_with("Ref")) {
+                if name.ends_with("Ref")
+                    && let Some(target) = member.get_mut("name")
+                {
                     *target = "*".into();
                 }
                 without_names(member, cluster);

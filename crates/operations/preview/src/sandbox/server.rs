@@ -10,10 +10,11 @@ use keelwright_client::{
     APPLY_MANAGER, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvents,
 };
 use keelwright_conversion::respell;
+use keelwright_engine::preview::placeholder_uid;
 use keelwright_object::{Key, Resource};
 use serde_json::{Value, json};
 
-use super::{Author, Draft, Sandbox, admission, key_of};
+use super::{Author, LocalWrite, Sandbox, admission, key_of, refused};
 use crate::versions;
 
 #[async_trait]
@@ -31,9 +32,9 @@ impl Server for Sandbox {
             return Ok(Page { items, resource_version, next });
         }
         let is_narrowed = scope.namespace.is_none() && !resource.is::<CustomResourceDefinition>();
-        let namespaces = match self.namespaces.as_ref().filter(|_| is_narrowed) {
-            Some(namespaces) => namespaces.iter().cloned().map(Some).collect(),
-            None => vec![scope.namespace.clone()],
+        let namespaces = match &self.namespaces {
+            Some(namespaces) if is_narrowed => namespaces.iter().cloned().map(Some).collect(),
+            _ => vec![scope.namespace.clone()],
         };
         let mut objects = BTreeMap::new();
         for namespace in namespaces {
@@ -49,25 +50,27 @@ impl Server for Sandbox {
                 objects.insert(key_of(&object), object);
             }
         }
-        let drafts: Vec<Draft> = {
+        let local_writes: Vec<LocalWrite> = {
             let mut state = self.state.lock();
             if *scope == Scope::default() {
                 state.listed.insert(resource.clone());
             }
-            let of_kind =
-                state.drafts.iter().filter(|(id, _)| id.group == resource.group && id.kind == resource.kind);
-            of_kind.map(|(_, draft)| draft.clone()).collect()
+            let of_kind = state
+                .local_writes
+                .iter()
+                .filter(|(id, _)| id.group == resource.group && id.kind == resource.kind);
+            of_kind.map(|(_, local_write)| local_write.clone()).collect()
         };
-        for draft in drafts {
-            if objects.remove(&draft.key).is_some() || is_surely_in(scope, &draft.key) {
-                objects.extend(draft.after().map(|object| (draft.key.clone(), object)));
+        for local_write in local_writes {
+            if objects.remove(&local_write.key).is_some() || is_surely_in(scope, &local_write.key) {
+                objects.extend(local_write.after().map(|object| (local_write.key.clone(), object)));
             }
         }
         // No watch goes on from this version.
         Ok(Page { items: objects.into_values().collect(), resource_version: "0".into(), next: None })
     }
 
-    /// Whoever writes here tells the caches.
+    /// Nothing is ever sent: whoever writes to the sandbox refreshes the caches.
     async fn watch(&self, _: &Resource, _: &Scope, _since: &str) -> Result<WatchEvents, ServerError> {
         Ok(futures::stream::pending().boxed())
     }
@@ -161,7 +164,7 @@ impl Sandbox {
             Some(old) if old["spec"] == new["spec"] => {}
             Some(_) => next_generation(new),
             None => {
-                let uid = format!("rehearsed-{}", key_of(new).name);
+                let uid = placeholder_uid(&key_of(new).name);
                 let first = json!({ "uid": uid, "generation": 1, "creationTimestamp": Time(self.now) });
                 json_patch::merge(&mut new["metadata"], &first);
             }
@@ -179,10 +182,6 @@ fn is_surely_in(scope: &Scope, key: &Key) -> bool {
     scope.namespace.as_ref().is_none_or(|namespace| *namespace == key.namespace)
         && scope.labels.is_none()
         && scope.fields.as_ref().is_none_or(|fields| fields.strip_prefix("metadata.name=") == Some(&key.name))
-}
-
-pub(super) fn refused(code: u16, message: String) -> ServerError {
-    ServerError::Refused { code, message }
 }
 
 fn no_pods() -> ServerError {

@@ -17,4 +17,4 @@ pub use keelwright_simulator::{EtcdMember, Host, Network, SimulatedCluster, Stag
 
 pub(crate) use self::action::Action;
 pub use self::state::SIMULATE;
-pub use self::world::{Simulation, Simulation as Site, World};
+pub use self::world::{Simulation, World};

@@ -4,10 +4,10 @@ use anyhow::{Result, bail, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::annotations;
 use keelwright_api::cluster::{Cluster, Machine, MachineDeployment, MachineSet};
+use keelwright_api::condition_types::PAUSED;
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::dev::{DevCluster, DevMachine};
 use keelwright_client::{Part, Preconditions};
-use keelwright_engine::PAUSED;
 use keelwright_object::ApiObject;
 use serde_json::json;
 
@@ -38,7 +38,7 @@ fn deleting_a_cluster_removes_workers_first_and_leaves_nothing() -> Result<()> {
         })
         .then(|lab| {
             ensure!(lab.objects().is_empty(), "left behind: {:?}", lab.objects());
-            ensure!(lab.world.sites().is_empty(), "the simulated cluster still runs");
+            ensure!(lab.world.simulations().is_empty(), "the simulated cluster still runs");
             Ok(())
         })
         .survives_faults()

@@ -139,7 +139,11 @@ fn deleting_a_pool_leaves_nothing_of_it() -> Result<()> {
 #[ignore = "long"]
 fn deleting_a_cluster_takes_its_pool_along() -> Result<()> {
     let scenario = a_pool().when(|lab| lab.delete::<Cluster>("lab")).deleting(3).then(|lab| {
-        ensure!(lab.objects().is_empty() && lab.world.sites().is_empty(), "{:?} are left", lab.objects());
+        ensure!(
+            lab.objects().is_empty() && lab.world.simulations().is_empty(),
+            "{:?} are left",
+            lab.objects()
+        );
         Ok(())
     });
     scenario.survives_faults()

@@ -223,7 +223,7 @@ fn deleting_the_cluster_leaves_only_its_class() -> Result<()> {
                 left.len() == 5 && left.iter().all(|object| object.label(labels::CLUSTER_NAME).is_none()),
                 "{left:?}"
             );
-            ensure!(lab.world.sites().is_empty(), "the simulated cluster still runs");
+            ensure!(lab.world.simulations().is_empty(), "the simulated cluster still runs");
             Ok(())
         })
         .survives_faults()

@@ -219,7 +219,11 @@ fn a_deletion_that_a_move_interrupts_is_finished_by_the_target() -> Result<()> {
         .when(|lab| lab.delete::<Cluster>("lab"))
         .deleting(2)
         .then(|lab| {
-            ensure!(lab.objects().is_empty() && lab.world.sites().is_empty(), "left: {:?}", lab.objects());
+            ensure!(
+                lab.objects().is_empty() && lab.world.simulations().is_empty(),
+                "left: {:?}",
+                lab.objects()
+            );
             Ok(())
         })
         .survives_a_move()

@@ -8,12 +8,13 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use keelwright_api::cluster::DrainBehavior;
-use keelwright_engine::Write;
+use keelwright_engine::{Wait, Write};
 use keelwright_object::{ApiObject, Key};
 
-use super::Contents;
+use super::NodeContents;
 use super::rules::{Rules, selects};
 use crate::machine::MachinePlan;
+use crate::reasons;
 use crate::waiting::listed_keys;
 
 /// Evicts what may go now. The error names the pods that the drain still waits for.
@@ -21,10 +22,10 @@ use crate::waiting::listed_keys;
 /// No kubelet confirms the end of a pod on a silent Node, so there an evicted pod counts as gone.
 pub(super) fn evict(
     plan: &mut MachinePlan,
-    contents: &Contents,
+    contents: &NodeContents,
     rules: &Rules<'_>,
     node_is_silent: bool,
-) -> Result<(), String> {
+) -> Result<(), Wait> {
     let mut batches: BTreeMap<i32, Vec<(&Pod, DrainBehavior)>> = BTreeMap::new();
     for pod in contents.pods.iter().filter(|pod| !(node_is_silent && pod.is_deleting())) {
         match rules.treatment(pod) {
@@ -41,7 +42,7 @@ pub(super) fn evict(
         let state = if behavior == DrainBehavior::WaitCompleted {
             "must complete first".to_owned()
         } else if let Err(refusal) = budgets.spend_on(pod) {
-            refusal
+            refusal.to_string()
         } else {
             plan.in_workload(Write::evict(pod));
             "must terminate first".to_owned()
@@ -50,7 +51,16 @@ pub(super) fn evict(
     }
     let sentences =
         pods_by_state.into_iter().map(|(state, pods)| format!("{} {state}", listed_keys("Pod", pods)));
-    Err(sentences.collect::<Vec<_>>().join(". "))
+    Err(Wait::new(reasons::DRAINING_NODE, sentences.collect::<Vec<_>>().join(". ")))
+}
+
+/// Why the API server would refuse an eviction. Each holds the names of the budgets, and follows that of the pod.
+#[derive(Debug, thiserror::Error)]
+enum Refusal {
+    #[error("cannot be evicted while {0} overlap")]
+    Overlap(String),
+    #[error("cannot be evicted until {0} allows a disruption")]
+    Exhausted(String),
 }
 
 struct Budgets<'a> {
@@ -61,7 +71,7 @@ struct Budgets<'a> {
 
 impl Budgets<'_> {
     /// Foresees the API server's answer to an eviction. In doubt the eviction is sent.
-    fn spend_on(&mut self, pod: &Pod) -> Result<(), String> {
+    fn spend_on(&mut self, pod: &Pod) -> Result<(), Refusal> {
         if pod.is_deleting() || matches!(phase(pod), "Pending" | "Succeeded" | "Failed") {
             return Ok(());
         }
@@ -70,7 +80,7 @@ impl Budgets<'_> {
         let budget = match covering[..] {
             [] => return Ok(()),
             [budget] => budget,
-            _ => return Err(format!("cannot be evicted while {} overlap", names())),
+            _ => return Err(Refusal::Overlap(names())),
         };
         let Some(status) = &budget.status else { return Ok(()) };
         let policy = budget.spec.as_ref().and_then(|spec| spec.unhealthy_pod_eviction_policy.as_deref());
@@ -80,7 +90,7 @@ impl Budgets<'_> {
         }
         let spent = self.spent.entry(budget.key()).or_default();
         if *spent >= status.disruptions_allowed {
-            return Err(format!("cannot be evicted until {} allows a disruption", names()));
+            return Err(Refusal::Exhausted(names()));
         }
         *spent += 1;
         Ok(())

@@ -1,15 +1,24 @@
-//! How far a deletion has come. Each stage's start is a note, which outlives a crash and a lost status.
+//! How far a deletion has come. Each stage's start is persisted state, which outlives a crash and a lost status.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::cluster::MachineDeletionStatus;
+use keelwright_engine::state::Field;
 
+use crate::adoption;
 use crate::machine::MachinePlan;
-use crate::waiting::whole_seconds;
+use crate::timing::whole_seconds;
+
+pub(in crate::machine) const PRE_DRAIN_HOOKS_BEGAN: Field<Timestamp> = Field::text("preDrainHooksBegan");
+pub(in crate::machine) const DRAIN_BEGAN: Field<Timestamp> = Field::text("drainBegan");
+pub(in crate::machine) const VOLUME_DETACH_BEGAN: Field<Timestamp> = Field::text("volumeDetachBegan");
+pub(in crate::machine) const PRE_TERMINATE_HOOKS_BEGAN: Field<Timestamp> =
+    Field::text("preTerminateHooksBegan");
+pub(in crate::machine) const NODE_DELETION_BEGAN: Field<Timestamp> = Field::text("nodeDeletionBegan");
 
 /// The stages that can wait for long, in order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Stage {
+pub(super) enum DeletionStage {
     PreDrainHooks,
     Drain,
     VolumeDetach,
@@ -17,17 +26,17 @@ pub(super) enum Stage {
     NodeDeletion,
 }
 
-impl Stage {
+impl DeletionStage {
     const ALL: [Self; 5] =
         [Self::PreDrainHooks, Self::Drain, Self::VolumeDetach, Self::PreTerminateHooks, Self::NodeDeletion];
 
-    fn note(self) -> &'static str {
+    fn state_field(self) -> Field<Timestamp> {
         match self {
-            Self::PreDrainHooks => "preDrainHooksBegan",
-            Self::Drain => "drainBegan",
-            Self::VolumeDetach => "volumeDetachBegan",
-            Self::PreTerminateHooks => "preTerminateHooksBegan",
-            Self::NodeDeletion => "nodeDeletionBegan",
+            Self::PreDrainHooks => PRE_DRAIN_HOOKS_BEGAN,
+            Self::Drain => DRAIN_BEGAN,
+            Self::VolumeDetach => VOLUME_DETACH_BEGAN,
+            Self::PreTerminateHooks => PRE_TERMINATE_HOOKS_BEGAN,
+            Self::NodeDeletion => NODE_DELETION_BEGAN,
         }
     }
 
@@ -41,16 +50,15 @@ impl Stage {
         }
     }
 
-    /// Status serves for a deletion that other controllers began.
     fn began(self, plan: &MachinePlan) -> Option<Timestamp> {
-        let reported = || Some(self.field(&mut plan.object.status.as_ref()?.deletion.clone())?.take()?.0);
-        plan.note(self.note()).and_then(|time| time.parse().ok()).or_else(reported)
+        let reported = || adoption::deletion_stage_began(&plan.object, |status| self.field(status));
+        plan.state(&self.state_field()).or_else(reported)
     }
 
     /// Returns when the stage began, which is now unless it had begun before.
     pub(super) fn begin(self, plan: &mut MachinePlan, now: Timestamp) -> Timestamp {
         let began = self.began(plan).unwrap_or(whole_seconds(now));
-        plan.set_note(self.note(), began.to_string());
+        plan.set_state(&self.state_field(), &began);
         began
     }
 
@@ -68,7 +76,9 @@ impl Stage {
     }
 
     pub(super) fn forget_all(plan: &mut MachinePlan) {
-        Self::ALL.into_iter().for_each(|stage| plan.remove_note(stage.note()));
+        for stage in Self::ALL {
+            plan.clear_state(&stage.state_field());
+        }
         plan.object.status.get_or_insert_default().deletion = MachineDeletionStatus::default();
     }
 }

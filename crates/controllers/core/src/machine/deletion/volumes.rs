@@ -5,16 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, Pod};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use keelwright_api::replicas::listed;
+use keelwright_engine::Wait;
 use keelwright_object::{ApiObject, Key};
 
-use super::Contents;
+use super::NodeContents;
+use crate::reasons;
 
 const CSI_PREFIX: &str = "kubernetes.io/csi/";
 
 /// The error names all that is attached, apart from the volumes of pods that are still there.
 ///
 /// Who evicted a pod does not matter: the autoscaler drains a Node itself before it deletes the Machine.
-pub(super) fn await_detachment(node: &Node, contents: &Contents) -> Result<(), String> {
+pub(super) fn await_detachment(node: &Node, contents: &NodeContents) -> Result<(), Wait> {
     let in_use: BTreeSet<Key> = contents.pods.iter().flat_map(claims).collect();
     let mut names_by_kind: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
     for (name, volume) in attached(node, contents) {
@@ -30,7 +32,10 @@ pub(super) fn await_detachment(node: &Node, contents: &Contents) -> Result<(), S
         return Ok(());
     }
     let lists = names_by_kind.iter().map(|(kind, names)| listed(kind, names.iter().map(String::as_str)));
-    Err(format!("{} must be detached from Node {} first", lists.collect::<Vec<_>>().join("; "), node.name()))
+    Err(Wait::new(
+        reasons::WAITING_FOR_VOLUME_DETACH,
+        format!("{} must be detached from Node {} first", lists.collect::<Vec<_>>().join("; "), node.name()),
+    ))
 }
 
 /// The names of the volumes that the Node lists as attached.
@@ -43,7 +48,7 @@ pub(super) fn in_status(node: &Node) -> impl Iterator<Item = &str> {
 
 /// Each attached volume's name, and its PersistentVolume if it has one. A Node stops listing a volume when
 /// detaching begins, and its attachment stays until that is done.
-fn attached<'a>(node: &'a Node, contents: &'a Contents) -> Vec<(&'a str, Option<&'a PersistentVolume>)> {
+fn attached<'a>(node: &'a Node, contents: &'a NodeContents) -> Vec<(&'a str, Option<&'a PersistentVolume>)> {
     let of_attachment = |attachment: &'a VolumeAttachment| {
         let name = attachment.spec.source.persistent_volume_name.as_deref();
         (
@@ -68,7 +73,7 @@ fn name_on_node(volume: &PersistentVolume) -> Option<String> {
 fn attachment_of<'a>(
     name_on_node: &str,
     node: &Node,
-    contents: &'a Contents,
+    contents: &'a NodeContents,
 ) -> Option<&'a VolumeAttachment> {
     let (driver, handle) = name_on_node.strip_prefix(CSI_PREFIX)?.split_once('^')?;
     let name = format!("csi-{}", keelwright_pki::sha256_hex(format!("{handle}{driver}{}", node.name())));

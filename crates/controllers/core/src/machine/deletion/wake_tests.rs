@@ -16,7 +16,7 @@ use keelwright_object::{Key, Kind, Resource};
 use keelwright_simulator::{Deletion, MemoryServer};
 use serde_json::{Value, json};
 
-use crate::machine::scene::healthy_node;
+use crate::machine::fixture::healthy_node;
 use crate::samples::{at, condition, reference};
 
 struct Direct(MemoryServer);
@@ -89,7 +89,8 @@ fn add_pod(workload: &MemoryServer, name: &str, node: &str) {
 #[tokio::test(start_paused = true)]
 async fn each_wait_of_a_deletion_ends_as_soon_as_its_blocker_goes() {
     let clock = Clock::simulated(at(0));
-    let (management, workload) = (MemoryServer::new("m", clock), MemoryServer::new("w", clock));
+    let management = MemoryServer::new("m", clock);
+    let workload = MemoryServer::new("w", clock);
     let host = Resource::named("provider.test/v1", "Host");
     add_worker(&management, &host);
     let mut engine = Engine::with(Arc::new(management.clone()), Arc::new(Direct(workload.clone())), clock);
@@ -151,7 +152,8 @@ async fn each_wait_of_a_deletion_ends_as_soon_as_its_blocker_goes() {
 #[tokio::test(start_paused = true)]
 async fn a_host_whose_crd_is_missing_does_not_count_as_gone() {
     let clock = Clock::simulated(at(0));
-    let (management, workload) = (MemoryServer::new("m", clock), MemoryServer::new("w", clock));
+    let management = MemoryServer::new("m", clock);
+    let workload = MemoryServer::new("w", clock);
     add_worker(&management, &Resource::named("provider.test/v1", "Host"));
     let node = json!(healthy_node("n"));
     add::<Node>(&workload, "n", json!({ "spec": node["spec"], "status": node["status"] }));

@@ -1,10 +1,11 @@
-//! The surge and availability bounds, under any order of passes, failures, crashes and edits.
+//! The surge and availability bounds, under any order of reconciles, failures, crashes and edits.
 //!
 //! `PROPTEST_CASES` and `PROPTEST_RNG_SEED` give a longer or a different search.
 
-use keelwright_api::annotations;
 use keelwright_api::cluster::Machine;
-use keelwright_api::replicas::{self, UP_TO_DATE};
+use keelwright_api::condition_types::UP_TO_DATE;
+use keelwright_api::{annotations, replicas};
+use keelwright_engine::machine_parts;
 use keelwright_object::ApiObject;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -13,7 +14,6 @@ use serde_json::{Value, json};
 
 use super::{on_delete, rolling};
 use crate::machine_deployment::world::World;
-use crate::machine_set::drafts;
 use crate::samples::mark_deleted;
 
 #[derive(Clone, Copy, Debug)]
@@ -102,22 +102,22 @@ impl Run {
     /// These enclose the actual numbers, so a bound on them is a bound on what exists.
     fn reach(&self) -> (usize, usize) {
         self.world.sets.values().fold((0, 0), |(most, fewest), set| {
-            let (wanted, machines) =
-                (usize::try_from(set.spec.replicas.unwrap()).unwrap(), self.world.machines_of(set));
-            let existing = machines.len() + drafts::names(set, &machines).len();
+            let wanted = usize::try_from(set.spec.replicas.unwrap()).unwrap();
+            let machines = self.world.machines_of(set);
+            let existing = machines.len() + machine_parts::unfinished_names(set, &machines).len();
             let available = machines.iter().filter(|machine| is_available(machine)).count();
             (most + wanted.max(existing), fewest + wanted.min(available))
         })
     }
 
-    /// An edit or a failure may put the Machines out of bounds. A pass may neither do that nor make it worse.
-    fn pass(&mut self, crash_after: usize, pass: impl FnOnce(&mut World) -> bool) {
+    /// An edit or a failure may put the Machines out of bounds. A reconcile may neither do that nor make it worse.
+    fn reconcile(&mut self, crash_after: usize, reconcile: impl FnOnce(&mut World) -> bool) {
         let ((most, fewest), before) = (self.bounds(), self.reach());
         let marked = self.world.names(|machine| {
             is_available(machine) && machine.annotation(annotations::DELETE_MACHINE).is_some()
         });
         self.world.crash_after = crash_after;
-        pass(&mut self.world);
+        reconcile(&mut self.world);
         self.world.crash_after = usize::MAX;
         let after = self.reach();
         assert!(after.0 <= most.max(before.0), "surge: from {} to {}, at most {most}", before.0, after.0);
@@ -146,10 +146,10 @@ impl Run {
         let living = |machine: &Machine| !machine.is_deleting();
         self.world.pass_time(7);
         match event {
-            Event::DeploymentPass(crash) => self.pass(crash, World::pass_deployment),
+            Event::DeploymentPass(crash) => self.reconcile(crash, World::reconcile_deployment),
             Event::SetPass(index, crash) => {
                 let name = self.world.sets.keys().nth(index.index(self.world.sets.len())).unwrap().clone();
-                self.pass(crash, |world| world.pass_set(&name));
+                self.reconcile(crash, |world| world.reconcile_set(&name));
             }
             Event::Joins(index) => self.with_machine(
                 index,
@@ -162,7 +162,7 @@ impl Run {
             Event::Fails(index) => {
                 self.with_machine(index, living, |world, name| world.set_health(name, false))
             }
-            Event::FailsHealthCheck(index) => self.with_machine(index, living, World::condemn),
+            Event::FailsHealthCheck(index) => self.with_machine(index, living, World::mark_unhealthy),
             Event::IsDeleted(index) => {
                 self.with_machine(index, living, |world, name| mark_deleted(world.machine(name)))
             }
@@ -194,11 +194,15 @@ impl Run {
     /// Ends the faults and edits, and requires that all comes to rest as the spec asks.
     fn finish(mut self) {
         self.happen(Event::Pause(false));
-        self.world.names(|_| true).iter().for_each(|name| self.world.set_health(name, true));
+        for name in self.world.names(|_| true).iter() {
+            self.world.set_health(name, true);
+        }
         self.world.converge();
         if self.rolling.is_none() {
             let outdated = self.world.names(|machine| replicas::is_false(machine, UP_TO_DATE));
-            outdated.iter().for_each(|name| mark_deleted(self.world.machine(name)));
+            for name in outdated.iter() {
+                mark_deleted(self.world.machine(name));
+            }
             self.world.converge();
         }
 

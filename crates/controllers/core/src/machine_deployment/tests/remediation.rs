@@ -1,5 +1,5 @@
-use keelwright_api::annotations;
-use keelwright_api::replicas::{self, OWNER_REMEDIATED};
+use keelwright_api::condition_types::OWNER_REMEDIATED;
+use keelwright_api::{annotations, replicas};
 use keelwright_object::ApiObject;
 use serde_json::json;
 
@@ -11,7 +11,9 @@ impl World {
     /// Every new Machine times out, and remediation does what it will.
     fn fail_joins(&mut self) {
         self.pass_time(600);
-        self.living(NEW).iter().for_each(|name| self.condemn(name));
+        for name in self.living(NEW).iter() {
+            self.mark_unhealthy(name);
+        }
         self.settle_deletions();
     }
 
@@ -107,7 +109,7 @@ fn the_budget_survives_a_restore() {
     for _ in 0..2 {
         world.settle_deletions();
         world.pass_time(600);
-        world.names(|machine| machine.name() != veteran).iter().for_each(|name| world.condemn(name));
+        world.names(|machine| machine.name() != veteran).iter().for_each(|name| world.mark_unhealthy(name));
     }
     world.reset_creation_times();
     world.settle();
@@ -118,9 +120,9 @@ fn the_budget_survives_a_restore() {
 fn a_crash_before_the_deletion_spends_no_second_retry() {
     let mut world = mid_rollout(1, &rolling(1, 0));
     world.pass_time(600);
-    world.condemn(&world.living(NEW)[0]);
+    world.mark_unhealthy(&world.living(NEW)[0]);
     world.crash_after = 0;
-    world.pass_deployment();
+    world.reconcile_deployment();
     world.crash_after = usize::MAX;
     world.settle();
     assert_eq!(world.deleting().len(), 1);
@@ -130,7 +132,7 @@ fn a_crash_before_the_deletion_spends_no_second_retry() {
 fn with_on_delete_and_a_pending_change_a_failed_old_machine_is_remediated_onto_the_new_template() {
     let mut world = mid_rollout(3, &on_delete());
     let mut old = world.living(OLD);
-    world.condemn(&old.remove(1));
+    world.mark_unhealthy(&old.remove(1));
     world.converge();
     assert_eq!((world.living(OLD), world.living(NEW).len(), world.turnover()), (old, 1, (1, 1)));
 }
@@ -139,7 +141,7 @@ fn with_on_delete_and_a_pending_change_a_failed_old_machine_is_remediated_onto_t
 fn a_failed_old_machine_is_the_next_that_a_rolling_update_removes() {
     let mut world = mid_rollout(3, &rolling(1, 0));
     let failed = world.living(OLD).remove(2);
-    world.condemn(&failed);
+    world.mark_unhealthy(&failed);
     world.settle();
     assert_eq!(world.progress(&failed), "CannotBeRemediated");
     world.set_health(&world.living(NEW)[0], true);
@@ -151,11 +153,13 @@ fn a_failed_old_machine_is_the_next_that_a_rolling_update_removes() {
 fn max_in_flight_holds_across_sets_until_a_machine_is_gone() {
     for (limit, in_flight) in [(json!(1), 1), (json!("30%"), 2), (json!(null), 4)] {
         let mut world = mid_rollout(4, &on_delete());
-        world.condemn(&world.living(OLD)[0]);
+        world.mark_unhealthy(&world.living(OLD)[0]);
         world.converge();
         world.edit(&json!({ "spec": { "remediation": { "maxInFlight": limit } } }));
         world.pass_time(60);
-        world.names(|_| true).iter().for_each(|name| world.condemn(name));
+        for name in world.names(|_| true).iter() {
+            world.mark_unhealthy(name);
+        }
         world.settle();
         assert_eq!(world.deleting().len(), in_flight, "{limit}");
         for machine in world.machines.values() {
@@ -172,7 +176,7 @@ fn max_in_flight_holds_across_sets_until_a_machine_is_gone() {
 fn a_machine_is_kept_if_it_cannot_be_replaced_or_the_user_exempts_it() {
     let mut world = World::with_deployment(1).running();
     let name = world.living(OLD).remove(0);
-    world.condemn(&name);
+    world.mark_unhealthy(&name);
     world.parts.remove(&("HostTemplate".into(), "a".into()));
     world.settle();
     assert_eq!(world.waits["d"], format!("TemplateMissing: Machine {name}: HostTemplate a does not exist"));
@@ -185,15 +189,17 @@ fn a_machine_is_kept_if_it_cannot_be_replaced_or_the_user_exempts_it() {
 #[test]
 fn a_paused_set_loses_no_machine_to_remediation_and_is_named_as_the_blocker() {
     let mut world = World::with_deployment(1).running();
-    world.sets.values_mut().for_each(|set| set.set_annotation(annotations::PAUSED, ""));
+    for set in world.sets.values_mut() {
+        set.set_annotation(annotations::PAUSED, "");
+    }
     let name = world.living(OLD).remove(0);
-    world.condemn(&name);
-    world.pass_deployment();
+    world.mark_unhealthy(&name);
+    world.reconcile_deployment();
     assert!(world.deleting().is_empty() && world.waits["d"].starts_with("MachineSetPaused"));
 
     world.set_health(&name, true);
     world.scale(2);
-    world.pass_deployment();
-    world.pass_deployment();
+    world.reconcile_deployment();
+    world.reconcile_deployment();
     assert!(world.waits["d"].contains("MachineSetPaused"));
 }

@@ -20,7 +20,9 @@ impl World {
     fn drop_status_and_owners(&mut self) {
         self.reset_creation_times();
         self.log.clear();
-        self.sets.values_mut().for_each(|set| (set.status, set.metadata.owner_references) = (None, None));
+        for set in self.sets.values_mut() {
+            (set.status, set.metadata.owner_references) = (None, None);
+        }
         self.machines
             .values_mut()
             .for_each(|machine| (machine.status, machine.metadata.owner_references) = (None, None));
@@ -60,7 +62,9 @@ fn no_old_machine_is_chosen_while_the_state_of_one_is_unknown() {
 fn a_new_machine_that_has_yet_to_report_does_not_hold_up_a_rollout() {
     let mut world = mid_rollout(3, &rolling(2, 0));
     let new = world.living(NEW);
-    new.iter().for_each(|name| world.set_health(name, true));
+    for name in new.iter() {
+        world.set_health(name, true);
+    }
     world.machine(&new[0]).status = None;
     world.settle();
     assert_eq!(world.deleting().len(), 1);
@@ -103,7 +107,7 @@ fn a_deployment_from_other_controllers_expects_sets_until_they_add_up() {
     world.set_health(&world.living(NEW)[0], true);
     world.settle_deletions();
     let member = |set: &MachineSet| Member { set: set.clone(), machines: Vec::new() };
-    let members = Vec::from_iter(world.sets.values().map(member));
+    let members: Vec<_> = world.sets.values().map(member).collect();
     let expected = |arrived| expected_sets(world.deployment.as_ref().unwrap(), arrived);
     assert_eq!([&members[..0], &members[..1], &members[1..], &members].map(expected), [1, 2, 2, 2]);
 }

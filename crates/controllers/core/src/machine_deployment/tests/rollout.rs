@@ -1,6 +1,6 @@
 use keelwright_api::cluster::{Cluster, MachineDeploymentPhase};
-use keelwright_api::replicas::{self, UP_TO_DATE};
-use keelwright_api::{annotations, labels};
+use keelwright_api::condition_types::UP_TO_DATE;
+use keelwright_api::{annotations, labels, replicas};
 use keelwright_contract::owners;
 use keelwright_object::ApiObject;
 use serde_json::json;
@@ -10,7 +10,8 @@ use crate::machine_deployment::world::{NEW, OLD, World};
 use crate::samples::{at, mark_deleted};
 
 fn revisions(world: &World) -> Vec<&str> {
-    let mut all = Vec::from_iter(world.sets.values().filter_map(|set| set.annotation(annotations::REVISION)));
+    let mut all: Vec<_> =
+        world.sets.values().filter_map(|set| set.annotation(annotations::REVISION)).collect();
     all.sort_unstable();
     all
 }
@@ -20,7 +21,8 @@ fn a_new_deployment_makes_one_set_at_full_size_and_reports_its_machines() {
     let mut world = World::with_deployment(3);
     world.converge();
     assert_eq!(world.log.iter().filter(|step| step.contains(" MachineSet ")).count(), 1);
-    let (deployment, status) = (world.deployment.as_ref().unwrap(), world.status());
+    let deployment = world.deployment.as_ref().unwrap();
+    let status = world.status();
     assert_eq!(owners::name_of::<Cluster>(deployment).as_deref(), Some("c"));
     assert_eq!(deployment.annotation(annotations::REVISION), Some("1"));
     assert_eq!([status.replicas, status.available_replicas, status.up_to_date_replicas], [Some(3); 3]);
@@ -83,7 +85,7 @@ fn scaling_back_up_before_the_set_has_acted_keeps_its_machines() {
     let mut world = World::with_deployment(5).running();
     for replicas in [1, 5] {
         world.scale(replicas);
-        world.pass_deployment();
+        world.reconcile_deployment();
     }
     world.converge();
     assert_eq!(world.turnover(), (0, 0));
@@ -99,7 +101,7 @@ fn a_broken_revision_is_removed_before_machines_that_work() {
 }
 
 #[test]
-fn outdated_machines_name_the_field_that_differs_from_the_first_pass_on() {
+fn outdated_machines_name_the_field_that_differs_from_the_first_reconcile_on() {
     let reference = |kind, name| format!("{kind}Template.provider.test {name}");
     let changed = |kind| format!("from {} to {}", reference(kind, "a"), reference(kind, "b"));
     for (patch, line) in [
@@ -116,7 +118,7 @@ fn outdated_machines_name_the_field_that_differs_from_the_first_pass_on() {
     ] {
         let mut world = World::with_deployment(1).running();
         world.edit_machine_spec(&patch);
-        world.pass_deployment();
+        world.reconcile_deployment();
         let verdict = replicas::condition(world.machines.values().next().unwrap(), UP_TO_DATE).unwrap();
         assert_eq!(verdict.message, format!("* spec.template.spec.{line}"));
         assert!(world.status().conditions.is_true("RollingOut"));

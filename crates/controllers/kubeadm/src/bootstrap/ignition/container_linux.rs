@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use self::Shape::*;
 use super::{FILESYSTEM_TYPES, data_url, take};
-use crate::bootstrap::checks::invalid;
+use crate::bootstrap::render::invalid;
 
 const FIELD: &str = "ignition.containerLinuxConfig.additionalConfig";
 const MOST_KEYS_NAMED: usize = 20;
@@ -280,7 +280,7 @@ fn hash(hash: Value) -> Result<Value, &'static str> {
 /// `merge` is what version 3 calls `append`.
 fn other_configs(config: Value) -> Result<Value, &'static str> {
     let lists = ["append", "merge"].into_iter().filter_map(|key| config[key].as_array());
-    Ok(json!({ "append": Vec::from_iter(lists.flatten()) }))
+    Ok(json!({ "append": lists.flatten().collect::<Vec<_>>() }))
 }
 
 fn partition(mut partition: Value) -> Result<Value, &'static str> {

@@ -28,7 +28,9 @@ fn lay(base: &mut Value, name: &str, addition: Value) {
         }
         Value::Array(items) => {
             let mut merged = if let Value::Array(old) = base.take() { old } else { Vec::new() };
-            items.into_iter().for_each(|item| add(&mut merged, name, item));
+            for item in items {
+                add(&mut merged, name, item);
+            }
             *base = Value::Array(merged);
         }
         scalar => *base = scalar,

@@ -5,7 +5,7 @@ use keelwright_engine::Wait;
 use serde_json::{Value, json};
 
 use super::{each, require_absolute, require_word};
-use crate::bootstrap::checks::invalid;
+use crate::bootstrap::render::invalid;
 
 pub(super) fn units(spec: &KubeadmConfigSpec) -> Result<Vec<Value>, Wait> {
     each(&spec.mounts, |index, columns| unit(spec, &format!("mounts[{index}]"), columns))
@@ -57,7 +57,7 @@ fn device(source: &str) -> String {
 
 /// What `systemd-escape --path` prints. systemd refuses a mount unit of any other name.
 fn unit_name(path: &str) -> String {
-    let path = Vec::from_iter(path.split('/').filter(|part| !matches!(*part, "" | "."))).join("/");
+    let path = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/");
     let escape = |(index, byte): (usize, u8)| match byte {
         b'/' => "-".to_owned(),
         b'.' if index > 0 => ".".to_owned(),

@@ -8,13 +8,13 @@ use serde_json::json;
 use super::*;
 use crate::testing::assert_has;
 
-fn paths(scene: &Scene) -> Vec<String> {
-    scene.files().iter().map(|file| file["path"].as_str().unwrap().to_owned()).collect()
+fn paths(fixture: &Fixture) -> Vec<String> {
+    fixture.files().iter().map(|file| file["path"].as_str().unwrap().to_owned()).collect()
 }
 
 #[test]
 fn init_gets_the_clusters_settings_and_durations_in_kubeadms_form() {
-    let mut scene = Scene::first(
+    let mut fixture = Fixture::first(
         "clusterConfiguration: {certificateValidityPeriodDays: 30, caCertificateValidityPeriodDays: 100,
            apiServer: {certSANs: [localhost], extraArgs: [{name: v, value: '2'}]}}
 initConfiguration:
@@ -22,7 +22,7 @@ initConfiguration:
   nodeRegistration: {taints: []}
   timeouts: {kubernetesAPICallSeconds: 90, tlsBootstrapSeconds: 5}",
     );
-    scene.cluster.spec.cluster_network =
+    fixture.cluster.spec.cluster_network =
         parse("{pods: {cidrBlocks: [10.244.0.0/16, 'fd00::/48']}, serviceDomain: k.test}");
     let expected = "
 apiVersion: kubeadm.k8s.io/v1beta4
@@ -40,64 +40,67 @@ kind: InitConfiguration
 bootstrapTokens: [{token: abcdef.0123456789abcdef, ttl: 0s}]
 nodeRegistration: {taints: []}
 timeouts: {kubernetesAPICall: 90s, tlsBootstrap: 5s}";
-    assert_eq!(scene.documents("/run/kubeadm/kubeadm.yaml"), yaml::parse_all(expected).unwrap());
+    assert_eq!(fixture.documents("/run/kubeadm/kubeadm.yaml"), yaml::parse_all(expected).unwrap());
 }
 
 #[test]
 fn a_worker_joins_tainted_and_gets_no_key() {
-    let scene = Scene::worker("joinConfiguration: {timeouts: {discoverySeconds: 30}}");
-    let join = scene.join_configuration();
-    let authority = scene.observed.key_pairs.certificate(Purpose::Cluster, &scene.cluster).unwrap();
+    let fixture = Fixture::worker("joinConfiguration: {timeouts: {discoverySeconds: 30}}");
+    let join = fixture.join_configuration();
+    let authority = fixture.observed.key_pairs.certificate(Purpose::Cluster, &fixture.cluster).unwrap();
     let by_token = &join["discovery"]["bootstrapToken"];
     assert_eq!(by_token["caCertHashes"], json!(keelwright_pki::public_key_hashes(authority).unwrap()));
     assert_eq!(by_token["apiServerEndpoint"], "api.test:6443");
     assert_eq!(join["timeouts"], json!({ "discovery": "30s" }));
     let taint = json!({ "key": "node.cluster.x-k8s.io/uninitialized", "effect": "NoSchedule" });
     assert_eq!(join["nodeRegistration"]["taints"], json!([taint]));
-    assert_eq!(paths(&scene), ["/run/kubeadm/kubeadm-join-config.yaml", "/run/cluster-api/placeholder"]);
+    assert_eq!(paths(&fixture), ["/run/kubeadm/kubeadm-join-config.yaml", "/run/cluster-api/placeholder"]);
 }
 
 #[test]
 fn a_control_plane_machine_joins_with_the_key_pairs_and_kubeadms_own_taint() {
-    let scene = Scene::first("clusterConfiguration: {certificatesDir: /pki/}").initialized();
-    let join = scene.join_configuration();
+    let fixture = Fixture::first("clusterConfiguration: {certificatesDir: /pki/}").initialized();
+    let join = fixture.join_configuration();
     assert_eq!((&join["controlPlane"], &join["nodeRegistration"]), (&json!({}), &Value::Null));
     let names = "ca.crt ca.key front-proxy-ca.crt front-proxy-ca.key sa.pub sa.key etcd/ca.crt etcd/ca.key";
-    assert_eq!(paths(&scene)[..8], Vec::from_iter(names.split(' ').map(|name| format!("/pki/{name}"))));
-    assert_eq!(scene.file("/pki/ca.key")["permissions"], "0600");
+    assert_eq!(paths(&fixture)[..8], names.split(' ').map(|name| format!("/pki/{name}")).collect::<Vec<_>>());
+    assert_eq!(fixture.file("/pki/ca.key")["permissions"], "0600");
 }
 
 #[test]
 fn external_etcd_needs_the_users_secrets_and_never_gets_its_ca_key() {
-    let mut scene = Scene::first(
+    let mut fixture = Fixture::first(
         "clusterConfiguration: {etcd: {external: {endpoints: [e], caFile: /e/ca, certFile: /e/crt, keyFile: /e/key}}}",
     );
-    assert_has(&scene.blocker(), "Secret c-apiserver-etcd-client does not exist");
+    assert_has(&fixture.blocker(), "Secret c-apiserver-etcd-client does not exist");
     let client = testing::secret("c-apiserver-etcd-client", &[("tls.crt", "crt"), ("tls.key", "key")]);
-    scene.observed.key_pairs.0.insert(Purpose::EtcdClient, client);
-    let about_etcd = Vec::from_iter(paths(&scene).into_iter().filter(|path| !path.contains("kube")));
+    fixture.observed.key_pairs.0.insert(Purpose::EtcdClient, client);
+    let about_etcd: Vec<_> = paths(&fixture).into_iter().filter(|path| !path.contains("kube")).collect();
     assert_eq!(about_etcd, ["/e/ca", "/e/crt", "/e/key", "/run/cluster-api/placeholder"]);
 }
 
 #[test]
 fn a_ca_with_another_key_is_refused_and_one_with_none_is_external() {
-    let mut scene = Scene::first("{}");
-    let other = scene.observed.key_pairs.key_pair(Purpose::Etcd, &scene.cluster).unwrap().key;
-    secrets::set(scene.observed.key_pairs.0.get_mut(&Purpose::Cluster).unwrap(), "tls.key", other);
-    assert_has(&scene.blocker(), "Secret c-ca is unusable: the private key does not belong");
+    let mut fixture = Fixture::first("{}");
+    let other = fixture.observed.key_pairs.key_pair(Purpose::Etcd, &fixture.cluster).unwrap().key;
+    secrets::set(fixture.observed.key_pairs.0.get_mut(&Purpose::Cluster).unwrap(), "tls.key", other);
+    assert_has(&fixture.blocker(), "Secret c-ca is unusable: the private key does not belong");
 
-    secrets::set(scene.observed.key_pairs.0.get_mut(&Purpose::Cluster).unwrap(), "tls.key", "");
-    assert_eq!(paths(&scene)[..2], ["/etc/kubernetes/pki/ca.crt", "/etc/kubernetes/pki/front-proxy-ca.crt"]);
+    secrets::set(fixture.observed.key_pairs.0.get_mut(&Purpose::Cluster).unwrap(), "tls.key", "");
+    assert_eq!(
+        paths(&fixture)[..2],
+        ["/etc/kubernetes/pki/ca.crt", "/etc/kubernetes/pki/front-proxy-ca.crt"]
+    );
 }
 
 #[test]
 fn discovery_by_file_needs_no_token_and_gets_its_kubeconfig() {
-    let mut scene = Scene::worker(
+    let mut fixture = Fixture::worker(
         "joinConfiguration: {discovery: {file: {kubeConfigPath: /d, kubeConfig: {user: {exec: {command: get}}}}}}",
     );
-    scene.observed.token = None;
-    assert_eq!(scene.join_configuration()["discovery"], json!({ "file": { "kubeConfigPath": "/d" } }));
-    let kubeconfig = scene.documents("/d").remove(0);
+    fixture.observed.token = None;
+    assert_eq!(fixture.join_configuration()["discovery"], json!({ "file": { "kubeConfigPath": "/d" } }));
+    let kubeconfig = fixture.documents("/d").remove(0);
     assert_eq!(kubeconfig["clusters"][0]["cluster"]["server"], "https://api.test:6443");
     assert!(kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"].is_string());
     let exec = "{command: get, apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never}";
@@ -106,7 +109,7 @@ fn discovery_by_file_needs_no_token_and_gets_its_kubeconfig() {
 
 #[test]
 fn the_hosts_settings_become_cloud_inits() {
-    let mut scene = Scene::worker(
+    let mut fixture = Fixture::worker(
         "
 bootCommands: [boot]
 preKubeadmCommands: [pre]
@@ -124,7 +127,7 @@ diskSetup:
   - {device: /dev/b, diskLayout: [{percentage: 30, partitionType: Fat32}, {percentage: 70}]}
   filesystems: [{device: /dev/a, filesystem: ext4, label: data, partition: '1', replaceFS: ntfs, extraOpts: [-F]}]",
     );
-    scene.observed.sources.secrets.insert("s".into(), testing::secret("s", &[("hash", "$6$x\n")]));
+    fixture.observed.sources.secrets.insert("s".into(), testing::secret("s", &[("hash", "$6$x\n")]));
     let expected = "
 bootcmd: [boot]
 runcmd:
@@ -142,18 +145,18 @@ disk_setup:
   /dev/a: {layout: true, overwrite: false, table_type: gpt}
   /dev/b: {layout: [[30, 0c], 70]}
 fs_setup: [{device: /dev/a, filesystem: ext4, label: data, partition: 1, replace_fs: ntfs, extra_opts: [-F]}]";
-    let mut actual = scene.cloud_config();
+    let mut actual = fixture.cloud_config();
     actual.as_object_mut().unwrap().remove("write_files");
     assert_eq!(actual, parse::<Value>(expected));
-    assert!(scene.data().starts_with("## template: jinja\n#cloud-config\n"));
+    assert!(fixture.data().starts_with("## template: jinja\n#cloud-config\n"));
 }
 
 #[test]
 fn jinja_expressions_reach_cloud_init_unescaped() {
     for name in [r#"{{ ds.meta_data["local_hostname"] }}"#, "{{ ds.meta_data['id'] }}"] {
-        let mut scene = Scene::worker("{}");
-        scene.config.spec.join_configuration.node_registration.name = Some(name.into());
-        assert_has(&scene.data(), name);
+        let mut fixture = Fixture::worker("{}");
+        fixture.config.spec.join_configuration.node_registration.name = Some(name.into());
+        assert_has(&fixture.data(), name);
     }
 }
 
@@ -163,23 +166,23 @@ fn bytes_that_are_not_text_travel_as_base64() {
         let spec = format!(
             "files: [{{path: /a, encoding: {encoding}, contentFrom: {{secret: {{name: s, key: k}}}}}}]"
         );
-        let mut scene = Scene::worker(&spec);
+        let mut fixture = Fixture::worker(&spec);
         let binary =
             Secret { data: Some([("k".into(), ByteString(vec![0x1f, 0x8b]))].into()), ..Secret::default() };
-        scene.observed.sources.secrets.insert("s".into(), binary);
-        assert_eq!(scene.file("/a"), json!({ "path": "/a", "encoding": expected, "content": "H4s=" }));
+        fixture.observed.sources.secrets.insert("s".into(), binary);
+        assert_eq!(fixture.file("/a"), json!({ "path": "/a", "encoding": expected, "content": "H4s=" }));
     }
 }
 
 #[test]
 fn templates_see_the_control_planes_version_and_their_faults_quote_no_secret() {
     let with = |template: &str| {
-        let mut scene = Scene::worker(
+        let mut fixture = Fixture::worker(
             "files: [{path: /a, contentFormat: Template, contentFrom: {secret: {name: s, key: k}}}]",
         );
-        scene.observed.sources.secrets.insert("s".into(), testing::secret("s", &[("k", template)]));
-        scene.observed.sources.control_plane_version = Some(Ok("1.34.3".into()));
-        scene
+        fixture.observed.sources.secrets.insert("s".into(), testing::secret("s", &[("k", template)]));
+        fixture.observed.sources.control_plane_version = Some(Ok("1.34.3".into()));
+        fixture
     };
     assert_eq!(with("at {{ .controlPlane.version }}").file("/a")["content"], "at v1.34.3");
     let fault = "The file /a cannot be rendered: check the Go template in Secret s, line 1";
@@ -195,9 +198,9 @@ fn templates_see_the_control_planes_version_and_their_faults_quote_no_secret() {
 
 #[test]
 fn data_that_would_not_fit_a_secret_is_refused() {
-    let mut scene = Scene::worker("files: [{path: /a}]");
-    scene.config.spec.files[0].content = Some("x".repeat(1_000_000));
-    assert_has(&scene.blocker(), "shorten spec.files");
+    let mut fixture = Fixture::worker("files: [{path: /a}]");
+    fixture.config.spec.files[0].content = Some("x".repeat(1_000_000));
+    assert_has(&fixture.blocker(), "shorten spec.files");
 }
 
 #[test]
@@ -220,9 +223,9 @@ fn what_would_fail_only_on_the_host_is_refused_by_name() {
         ),
     ];
     for (spec, expected) in cases {
-        let mut scene = Scene::first(spec);
-        scene.machine().spec.version = Some("v1.33.4".into());
-        assert_has(&scene.blocker(), expected);
+        let mut fixture = Fixture::first(spec);
+        fixture.machine().spec.version = Some("v1.33.4".into());
+        assert_has(&fixture.blocker(), expected);
     }
 }
 
@@ -231,12 +234,12 @@ proptest! {
 
     #[test]
     fn users_text_arrives_unchanged(text in "([ \t\r\n'\"\\\\#:|&é😀-]|\\PC|---\n|runcmd:|[{][{][.]|%[}]){0,24}") {
-        let mut scene = Scene::worker("files: [{path: /a}]");
-        scene.config.spec.files[0].content = Some(text.clone());
-        scene.config.spec.pre_kubeadm_commands = vec![text.clone()];
-        scene.config.spec.join_configuration.node_registration.name = Some(text.clone());
-        prop_assert_eq!(&scene.text("/a"), &text);
-        prop_assert_eq!(&scene.cloud_config()["runcmd"][0], &text);
-        prop_assert_eq!(&scene.join_configuration()["nodeRegistration"]["name"], &text);
+        let mut fixture = Fixture::worker("files: [{path: /a}]");
+        fixture.config.spec.files[0].content = Some(text.clone());
+        fixture.config.spec.pre_kubeadm_commands = vec![text.clone()];
+        fixture.config.spec.join_configuration.node_registration.name = Some(text.clone());
+        prop_assert_eq!(&fixture.text("/a"), &text);
+        prop_assert_eq!(&fixture.cloud_config()["runcmd"][0], &text);
+        prop_assert_eq!(&fixture.join_configuration()["nodeRegistration"]["name"], &text);
     }
 }

@@ -6,10 +6,10 @@ use serde_json::json;
 use super::*;
 use crate::testing::assert_has;
 
-fn worker(spec: &str, additional: &str) -> Scene {
-    let mut scene = Scene::worker(spec);
-    scene.use_ignition(additional);
-    scene
+fn worker(spec: &str, additional: &str) -> Fixture {
+    let mut fixture = Fixture::worker(spec);
+    fixture.use_ignition(additional);
+    fixture
 }
 
 fn file<'a>(config: &'a Value, path: &str) -> &'a Value {
@@ -27,9 +27,9 @@ fn unit<'a>(config: &'a Value, name: &str) -> &'a Value {
 
 #[test]
 fn a_unit_runs_the_commands_around_kubeadm_once() {
-    let scene = worker("{preKubeadmCommands: [pre], postKubeadmCommands: [post], verbosity: 2}", "");
-    assert_eq!(secrets::text(&scene.data_secret(), "format"), Some("ignition"));
-    let config = scene.ignition();
+    let fixture = worker("{preKubeadmCommands: [pre], postKubeadmCommands: [post], verbosity: 2}", "");
+    assert_eq!(secrets::text(&fixture.data_secret(), "format"), Some("ignition"));
+    let config = fixture.ignition();
     assert_eq!(config["ignition"], json!({ "version": "2.3.0" }));
     let script = "#!/bin/bash\nset -e\npre\nkubeadm join --config /etc/kubeadm.yml --v 2\nmkdir -p /run/cluster-api\n\
                   echo success > /run/cluster-api/bootstrap-success.complete\nmv /etc/kubeadm.yml /tmp/\npost\n";
@@ -135,19 +135,20 @@ users: [{name: ann, shell: /s, groups: 'wheel, docker', sshAuthorizedKeys: [k]}]
 
 #[test]
 fn unknown_keys_are_named_in_a_condition_or_refused_if_strict() {
-    let mut scene = worker("{}", "{variant: flatcar, systemd: {units: [{name: a.service, enabeld: true}]}}");
+    let mut fixture =
+        worker("{}", "{variant: flatcar, systemd: {units: [{name: a.service, enabeld: true}]}}");
     let keys = "has unknown keys: systemd.units[0].enabeld, variant;";
-    let conditions = |scene: &Scene| scene.plan().object.status.unwrap().conditions;
-    assert_has(&json!(conditions(&scene).get("AdditionalConfigUnderstood")).to_string(), keys);
-    scene.observed.data = Some(scene.data_secret());
-    assert!(conditions(&scene).is_true("Ready"));
-    scene.observed.data = None;
-    scene.config.status = scene.plan().object.status;
+    let conditions = |fixture: &Fixture| fixture.plan().object.status.unwrap().conditions;
+    assert_has(&json!(conditions(&fixture).get("AdditionalConfigUnderstood")).to_string(), keys);
+    fixture.observed.data = Some(fixture.data_secret());
+    assert!(conditions(&fixture).is_true("Ready"));
+    fixture.observed.data = None;
+    fixture.config.status = fixture.plan().object.status;
 
-    scene.config.spec.ignition.container_linux_config.strict = Some(true);
-    assert_has(&scene.blocker(), keys);
-    scene.use_ignition("systemd: {}");
-    assert!(conditions(&scene).get("AdditionalConfigUnderstood").is_none());
+    fixture.config.spec.ignition.container_linux_config.strict = Some(true);
+    assert_has(&fixture.blocker(), keys);
+    fixture.use_ignition("systemd: {}");
+    assert!(conditions(&fixture).get("AdditionalConfigUnderstood").is_none());
 }
 
 #[test]
@@ -204,9 +205,9 @@ fn a_spec_that_ignition_cannot_carry_out_is_refused_by_name() {
 
 #[test]
 fn a_template_may_give_base64() {
-    let scene = worker(
+    let fixture = worker(
         r#"files: [{path: /a, encoding: base64, contentFormat: Template, content: '{{ "YQ==" }}'}]"#,
         "",
     );
-    assert_eq!(text(&scene.ignition(), "/a"), "a");
+    assert_eq!(text(&fixture.ignition(), "/a"), "a");
 }

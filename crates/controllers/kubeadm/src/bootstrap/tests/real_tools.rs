@@ -47,12 +47,13 @@ fn text_file(path: impl Into<String>, text: &str) -> File {
 }
 
 /// The first control plane Machine, a later one and a worker, each with every field set.
-fn maximal_scenes() -> [Scene; 3] {
+fn maximal_fixtures() -> [Fixture; 3] {
     let source = include_str!("maximal.yaml");
-    let mut scenes = [Scene::first(source), Scene::first(source).initialized(), Scene::worker(source)];
-    assert_eq!(json!(scenes[0].config.spec), parse::<Value>(source), "a field is misspelt");
-    scenes[2].config.spec.join_configuration.control_plane = None;
-    for Scene { config, observed, .. } in &mut scenes {
+    let mut fixtures =
+        [Fixture::first(source), Fixture::first(source).initialized(), Fixture::worker(source)];
+    assert_eq!(json!(fixtures[0].config.spec), parse::<Value>(source), "a field is misspelt");
+    fixtures[2].config.spec.join_configuration.control_plane = None;
+    for Fixture { config, observed, .. } in &mut fixtures {
         let secret = testing::secret("s", &[("text", TEXTS[0]), ("hash", "$6$b")]);
         observed.sources.secrets.insert("s".into(), secret);
         let files = TEXTS.iter().enumerate().map(|(index, text)| text_file(format!("/texts/{index}"), text));
@@ -60,7 +61,7 @@ fn maximal_scenes() -> [Scene; 3] {
         config.spec.pre_kubeadm_commands = TEXTS.map(print).into();
         config.spec.post_kubeadm_commands = vec![print("after")];
     }
-    scenes
+    fixtures
 }
 
 #[track_caller]
@@ -102,22 +103,22 @@ fn printed(output: &Output) -> String {
 }
 
 /// The fields that exclude those of the maximal spec.
-fn alternative_scenes(discovery_file: &Path) -> [Scene; 3] {
-    let mut external = Scene::first(
+fn alternative_fixtures(discovery_file: &Path) -> [Fixture; 3] {
+    let mut external = Fixture::first(
         "clusterConfiguration: {etcd: {external: {endpoints: ['https://etcd.test:2379'], caFile: /ca, certFile: /crt, keyFile: /key}}}",
     );
     let client = testing::secret("c-apiserver-etcd-client", &[("tls.crt", "crt"), ("tls.key", "key")]);
     external.observed.key_pairs.0.insert(Purpose::EtcdClient, client);
     let file = json!({ "kubeConfigPath": discovery_file, "kubeConfig": { "user": { "exec": { "command": "get" } } } });
     let by_file =
-        Scene::worker(&json!({ "joinConfiguration": { "discovery": { "file": file } } }).to_string());
-    [external, by_file, Scene::worker("{}")].map(|mut scene| {
+        Fixture::worker(&json!({ "joinConfiguration": { "discovery": { "file": file } } }).to_string());
+    [external, by_file, Fixture::worker("{}")].map(|mut fixture| {
         let maximal: KubeadmConfigSpec = parse(include_str!("maximal.yaml"));
-        let spec = &mut scene.config.spec;
+        let spec = &mut fixture.config.spec;
         // With these, kubeadm has no reason to look at this host's sockets and routes.
         spec.init_configuration = maximal.init_configuration;
         spec.join_configuration.node_registration = maximal.join_configuration.node_registration;
-        scene
+        fixture
     })
 }
 
@@ -130,16 +131,16 @@ async fn kubeadm_accepts_its_configuration() {
         let programs = Cache::from_env().unwrap().fetch(&kubernetes(version).unwrap().node).await.unwrap();
         let validate =
             |text: &str| folder.run(&programs.join("kubeadm"), &["config", "validate", "--config"], text);
-        for mut scene in maximal_scenes().into_iter().chain(alternative_scenes(&discovery_file)) {
-            scene.machine().spec.version = Some(version.into());
+        for mut fixture in maximal_fixtures().into_iter().chain(alternative_fixtures(&discovery_file)) {
+            fixture.machine().spec.version = Some(version.into());
             if !version.starts_with("v1.33.") {
-                let settings = &mut scene.config.spec.cluster_configuration;
+                let settings = &mut fixture.config.spec.cluster_configuration;
                 settings.encryption_algorithm = parse("ECDSA-P384");
                 settings.scheduler.extra_envs =
                     parse("[{name: F, valueFrom: {fileKeyRef: {volumeName: a, path: p, key: k}}}]");
             }
             let is_config = |file: &Value| file["path"].as_str().unwrap().starts_with("/run/kubeadm/");
-            let file = scene.files().into_iter().find(is_config).unwrap();
+            let file = fixture.files().into_iter().find(is_config).unwrap();
             let text = file["content"].as_str().unwrap().replace("{{ ds.meta_data.hostname }}", "web-0");
             let outcome = validate(&text);
             assert!(outcome.status.success(), "{version}: {}\n{text}", printed(&outcome));
@@ -159,8 +160,9 @@ fn cloud_init_accepts_the_data_and_passes_text_on_unchanged() {
     let python = validator("cloud-init-python", "python3", &["-c", "import cloudinit"]);
     let folder = Folder::new();
     let read = |data: &str| folder.run(&python, &["-c", include_str!("read_cloud_config.py")], data);
-    for mut scene in maximal_scenes() {
-        let (spec, more) = (&mut scene.config.spec, parse::<KubeadmConfigSpec>(CLOUD_CONFIG_ONLY));
+    for mut fixture in maximal_fixtures() {
+        let spec = &mut fixture.config.spec;
+        let more = parse::<KubeadmConfigSpec>(CLOUD_CONFIG_ONLY);
         spec.format = more.format;
         spec.users.extend(more.users);
         spec.files.extend(more.files);
@@ -171,7 +173,7 @@ fn cloud_init_accepts_the_data_and_passes_text_on_unchanged() {
         spec.boot_commands = vec!["printf %s {% raw %}{{a}}{% endraw %}".to_owned()];
         spec.boot_commands.extend(TEXTS.map(print));
 
-        let outcome = read(&scene.data());
+        let outcome = read(&fixture.data());
         assert!(outcome.status.success(), "{}", printed(&outcome));
         let host: Host = serde_json::from_slice(&fs::read(folder.path("host.json")).unwrap()).unwrap();
         assert_files_arrive(|path| host.files[path].clone());
@@ -180,15 +182,15 @@ fn cloud_init_accepts_the_data_and_passes_text_on_unchanged() {
         assert_eq!(folder.shell("/bin/sh", &host.scripts[0]), format!("{{{{a}}}}{}", TEXTS.concat()));
         assert_eq!(folder.shell("/bin/sh", &host.scripts[1]), TEXTS.concat() + "after");
     }
-    let faulty = Scene::worker("{}").data() + "mounts: 7\n";
+    let faulty = Fixture::worker("{}").data() + "mounts: 7\n";
     assert_has(&printed(&read(&faulty)), "mounts: 7 is not of type");
 }
 
-fn ignition_scenes() -> [Scene; 3] {
-    maximal_scenes().map(|mut scene| {
-        scene.use_ignition(include_str!("container_linux.yaml"));
-        scene.config.spec.ignition.container_linux_config.strict = Some(true);
-        scene
+fn ignition_fixtures() -> [Fixture; 3] {
+    maximal_fixtures().map(|mut fixture| {
+        fixture.use_ignition(include_str!("container_linux.yaml"));
+        fixture.config.spec.ignition.container_linux_config.strict = Some(true);
+        fixture
     })
 }
 
@@ -220,9 +222,9 @@ fn as_version_3(mut config: Value) -> Value {
 fn ignitions_validator_has_no_remark() {
     let program = validator("ignition-validate", "ignition-validate", &["-version"]);
     let folder = Folder::new();
-    for scene in ignition_scenes() {
-        assert_has(&printed(&folder.run(&program, &[], scene.data())), "unsupported config version");
-        let mut config = as_version_3(scene.ignition());
+    for fixture in ignition_fixtures() {
+        assert_has(&printed(&folder.run(&program, &[], fixture.data())), "unsupported config version");
+        let mut config = as_version_3(fixture.ignition());
         let outcome = folder.run(&program, &[], config.to_string());
         assert_eq!((outcome.status.code(), printed(&outcome).as_str()), (Some(0), ""));
 
@@ -234,8 +236,8 @@ fn ignitions_validator_has_no_remark() {
 #[test]
 fn ignition_data_passes_text_on_unchanged_and_stops_when_kubeadm_fails() {
     let folder = Folder::new();
-    for scene in ignition_scenes() {
-        let config = scene.ignition();
+    for fixture in ignition_fixtures() {
+        let config = fixture.ignition();
         let read = |path: &str| {
             let source =
                 entry(&config["storage"]["files"], "path", path)["contents"]["source"].as_str().unwrap();

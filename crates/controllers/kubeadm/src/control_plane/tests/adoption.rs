@@ -9,69 +9,74 @@ use super::*;
 const ADOPTED: &str = "adopt m1, adopt m2, adopt m3";
 
 /// As a user writes them: only the first config has the cluster's settings, and it owns the key pairs.
-fn standalone() -> Scene {
-    let mut scene = Scene::running(3);
-    scene.disown();
-    let [first, joiners @ ..] = &mut scene.observed.foreign_configs[..] else { panic!("no configs") };
-    joiners.iter_mut().for_each(|config| config.spec.cluster_configuration = Default::default());
-    scene.observed.key_pairs.0.values_mut().for_each(|secret| owners::set_controller(secret, first));
-    scene
+fn standalone() -> Fixture {
+    let mut fixture = Fixture::running(3);
+    fixture.disown();
+    let [first, joiners @ ..] = &mut fixture.observed.foreign_configs[..] else { panic!("no configs") };
+    for config in joiners.iter_mut() {
+        config.spec.cluster_configuration = Default::default();
+    }
+    for secret in fixture.observed.key_pairs.0.values_mut() {
+        owners::set_controller(secret, first);
+    }
+    fixture
 }
 
-fn wanted(scene: &mut Scene) -> &mut KubeadmConfigSpec {
-    &mut scene.control_plane.spec.kubeadm_config_spec
+fn wanted(fixture: &mut Fixture) -> &mut KubeadmConfigSpec {
+    &mut fixture.control_plane.spec.kubeadm_config_spec
 }
 
 #[test]
 fn machines_with_the_same_configuration_are_adopted_with_their_key_pairs_and_none_is_replaced() {
-    let mut scene = standalone();
-    let first = steps(&scene.plan());
+    let mut fixture = standalone();
+    let first = steps(&fixture.plan());
     assert_eq!(first[..4], ["ca", "proxy", "sa", "etcd"].map(|name| format!("adopt Secret ns/c-{name}")));
     assert_eq!(first.iter().filter(|step| step.starts_with("adopt")).count(), 7);
 
-    assert_eq!(scene.settle(), (ADOPTED.into(), String::new()));
-    assert!(scene.conditions().is_true("Available") && scene.conditions().is_true("MachinesUpToDate"));
-    assert!(scene.replica("m2").machine.annotation(KCP_CLEANUP_HOOK).is_some());
+    assert_eq!(fixture.settle(), (ADOPTED.into(), String::new()));
+    assert!(fixture.conditions().is_true("Available") && fixture.conditions().is_true("MachinesUpToDate"));
+    assert!(fixture.replica("m2").machine.annotation(KCP_CLEANUP_HOOK).is_some());
 }
 
 #[test]
 fn key_pairs_that_are_restored_before_any_machine_are_left_alone() {
-    let mut scene = standalone();
-    scene.observed.others.clear();
-    let steps = steps(&scene.plan());
+    let mut fixture = standalone();
+    fixture.observed.others.clear();
+    let steps = steps(&fixture.plan());
     assert!(steps.iter().all(|step| !step.starts_with("adopt")), "{steps:?}");
 }
 
 #[test]
 fn adoption_ends_the_same_after_a_crash_at_any_write() {
     for done in 0..=7 {
-        let mut scene = standalone();
-        scene.pass_cut_short(done);
-        assert_eq!(scene.settle(), (ADOPTED.into(), String::new()));
-        let mut secrets = scene.observed.key_pairs.0.values();
-        assert!(secrets.all(|secret| owners::is_controlled_by(secret, &scene.control_plane)));
+        let mut fixture = standalone();
+        fixture.reconcile_partly(done);
+        assert_eq!(fixture.settle(), (ADOPTED.into(), String::new()));
+        let mut secrets = fixture.observed.key_pairs.0.values();
+        assert!(secrets.all(|secret| owners::is_controlled_by(secret, &fixture.control_plane)));
     }
 }
 
 #[test]
 fn machines_with_another_configuration_are_adopted_and_then_rolled() {
-    let edits: [(Edit<Scene>, usize, &str); _] = [
-        (|scene| scene.control_plane.spec.version = "v1.35.0".into(), 3, "spec.version"),
-        (|scene| wanted(scene).cluster_configuration.api_server = parse("certSANs: [a]"), 3, "certSANs"),
+    let edits: [(Edit<Fixture>, usize, &str); _] = [
+        (|fixture| fixture.control_plane.spec.version = "v1.35.0".into(), 3, "spec.version"),
+        (|fixture| wanted(fixture).cluster_configuration.api_server = parse("certSANs: [a]"), 3, "certSANs"),
         (
-            |scene| {
-                scene.observed.foreign_configs[0].spec.init_configuration = parse("patches: {directory: /a}")
+            |fixture| {
+                fixture.observed.foreign_configs[0].spec.init_configuration =
+                    parse("patches: {directory: /a}")
             },
             1,
             "patches",
         ),
     ];
     for (edit, replaced, field) in edits {
-        let mut scene = standalone();
-        edit(&mut scene);
-        (0..3).for_each(|_| drop(scene.pass()));
-        assert_has(&replicas::condition(&scene.replica("m1").machine, "UpToDate").unwrap().message, field);
-        let (story, waits) = scene.settle();
+        let mut fixture = standalone();
+        edit(&mut fixture);
+        (0..3).for_each(|_| drop(fixture.reconcile()));
+        assert_has(&replicas::condition(&fixture.replica("m1").machine, "UpToDate").unwrap().message, field);
+        let (story, waits) = fixture.settle();
         assert_has(&story, &format!("{ADOPTED}, create m4"));
         assert_eq!((story.matches("is gone").count(), waits.as_str()), (replaced, ""));
     }
@@ -79,66 +84,70 @@ fn machines_with_another_configuration_are_adopted_and_then_rolled() {
 
 #[test]
 fn the_first_machine_goes_without_its_key_pairs_and_without_outdating_those_that_joined_it() {
-    let mut scene = standalone();
-    let data =
-        |scene: &Scene| Vec::from_iter(scene.observed.key_pairs.0.values().map(|secret| secret.data.clone()));
-    let before = data(&scene);
-    scene.settle();
-    scene.delete("m1");
-    assert_eq!(scene.settle().0, "m3 leads, m1 leaves etcd, m1 is gone, create m4, m4 joins");
-    assert_eq!(data(&scene), before);
-    for secret in scene.observed.key_pairs.0.values() {
-        assert_eq!(Vec::from_iter(owners::all(&secret.metadata).into_iter().map(|owner| owner.name)), ["cp"]);
+    let mut fixture = standalone();
+    let data = |fixture: &Fixture| {
+        fixture.observed.key_pairs.0.values().map(|secret| secret.data.clone()).collect::<Vec<_>>()
+    };
+    let before = data(&fixture);
+    fixture.settle();
+    fixture.delete("m1");
+    assert_eq!(fixture.settle().0, "m3 leads, m1 leaves etcd, m1 is gone, create m4, m4 joins");
+    assert_eq!(data(&fixture), before);
+    for secret in fixture.observed.key_pairs.0.values() {
+        assert_eq!(
+            owners::all(&secret.metadata).into_iter().map(|owner| owner.name).collect::<Vec<_>>(),
+            ["cp"]
+        );
     }
 }
 
 #[test]
 fn a_later_change_of_the_join_configuration_also_replaces_the_first_machine() {
-    let mut scene = standalone();
-    scene.settle();
-    wanted(&mut scene).join_configuration = parse("skipPhases: [a]");
-    assert_eq!(scene.settle().0.matches("is gone").count(), 3);
+    let mut fixture = standalone();
+    fixture.settle();
+    wanted(&mut fixture).join_configuration = parse("skipPhases: [a]");
+    assert_eq!(fixture.settle().0.matches("is gone").count(), 3);
 }
 
 #[test]
 fn one_machine_that_cannot_be_adopted_is_named_and_nothing_is_adopted_created_or_deleted() {
-    let obstacles: [(Edit<Scene>, &str); _] = [
+    let obstacles: [(Edit<Fixture>, &str); _] = [
         (
-            |scene| scene.observed.others[2].spec.version = Some("v1.32.9".into()),
+            |fixture| fixture.observed.others[2].spec.version = Some("v1.32.9".into()),
             "runs v1.32.9, more than one minor",
         ),
         (
-            |scene| scene.observed.others[2].spec.version = Some("v1.36.0".into()),
+            |fixture| fixture.observed.others[2].spec.version = Some("v1.36.0".into()),
             "runs v1.36.0, more than one minor",
         ),
         (
-            |scene| scene.observed.others[2].spec.bootstrap.config_ref = None,
+            |fixture| fixture.observed.others[2].spec.bootstrap.config_ref = None,
             "was not bootstrapped by kubeadm",
         ),
-        (|scene| drop(scene.observed.foreign_configs.pop()), "lacks its KubeadmConfig"),
+        (|fixture| drop(fixture.observed.foreign_configs.pop()), "lacks its KubeadmConfig"),
         (
-            |scene| owners::set_controller(&mut scene.observed.others[2], &scene.cluster),
+            |fixture| owners::set_controller(&mut fixture.observed.others[2], &fixture.cluster),
             "belongs to Cluster c",
         ),
         (
-            |scene| {
-                let metadata = &mut scene.observed.others[2].metadata;
+            |fixture| {
+                let metadata = &mut fixture.observed.others[2].metadata;
                 metadata.deletion_timestamp = metadata.creation_timestamp.clone();
             },
             "is being deleted",
         ),
         (
-            |scene| {
-                scene.observed.foreign_configs[2].spec.cluster_configuration = parse("certificatesDir: /a")
+            |fixture| {
+                fixture.observed.foreign_configs[2].spec.cluster_configuration = parse("certificatesDir: /a")
             },
             "differs in clusterConfiguration.certificatesDir",
         ),
     ];
     for (obstruct, cause) in obstacles {
-        let mut scene = standalone();
-        obstruct(&mut scene);
-        let name = scene.observed.others[2].name().to_owned();
-        let plan = scene.plan();
+        let mut fixture = standalone();
+        obstruct(&mut fixture);
+        let name = fixture.observed.others[2].name().to_owned();
+        let plan = fixture.plan();
         assert_eq!(steps(&plan), [""; 0]);
         assert_has(
             &waits(&plan),
@@ -149,85 +158,86 @@ fn one_machine_that_cannot_be_adopted_is_named_and_nothing_is_adopted_created_or
 
 #[test]
 fn nothing_is_adopted_or_minted_while_a_key_pair_is_missing() {
-    let mut scene = standalone();
-    scene.observed.key_pairs.0.remove(&Purpose::Etcd);
-    let plan = scene.plan();
+    let mut fixture = standalone();
+    fixture.observed.key_pairs.0.remove(&Purpose::Etcd);
+    let plan = fixture.plan();
     assert_eq!(steps(&plan), [""; 0]);
     assert_has(&waits(&plan), "Missing: Secret c-etcd");
 }
 
 #[test]
 fn machines_that_have_yet_to_boot_get_their_key_pairs_before_they_are_adopted() {
-    let mut scene = Scene::new(1);
-    scene.joins_fail = true;
-    scene.settle();
-    scene.disown();
-    scene.observed.key_pairs.0.clear();
-    assert_eq!(steps(&scene.plan()), ["generate key pairs for Secrets c-ca, c-etcd, c-proxy and 1 more"]);
-    scene.joins_fail = false;
-    assert_eq!(scene.settle(), ("adopt m1, m1 joins".into(), String::new()));
+    let mut fixture = Fixture::new(1);
+    fixture.joins_fail = true;
+    fixture.settle();
+    fixture.disown();
+    fixture.observed.key_pairs.0.clear();
+    assert_eq!(steps(&fixture.plan()), ["generate key pairs for Secrets c-ca, c-etcd, c-proxy and 1 more"]);
+    fixture.joins_fail = false;
+    assert_eq!(fixture.settle(), ("adopt m1, m1 joins".into(), String::new()));
 }
 
 #[test]
 fn machines_that_outlived_the_first_are_adopted_as_they_are_and_follow_later_edits() {
-    let mut scene = Scene::running(3);
-    scene.delete("m1");
-    scene.settle();
-    scene.disown();
-    for config in &mut scene.observed.foreign_configs {
+    let mut fixture = Fixture::running(3);
+    fixture.delete("m1");
+    fixture.settle();
+    fixture.disown();
+    for config in &mut fixture.observed.foreign_configs {
         config.spec.cluster_configuration = Default::default();
     }
-    wanted(&mut scene).cluster_configuration.certificates_dir = parse("/a");
-    assert_eq!(scene.settle(), ("adopt m2, adopt m3, adopt m4".into(), String::new()));
-    wanted(&mut scene).cluster_configuration.api_server = parse("certSANs: [a]");
-    assert_eq!(scene.settle().0.matches("is gone").count(), 3);
+    wanted(&mut fixture).cluster_configuration.certificates_dir = parse("/a");
+    assert_eq!(fixture.settle(), ("adopt m2, adopt m3, adopt m4".into(), String::new()));
+    wanted(&mut fixture).cluster_configuration.api_server = parse("certSANs: [a]");
+    assert_eq!(fixture.settle().0.matches("is gone").count(), 3);
 }
 
 #[test]
 fn machines_that_joined_a_first_one_with_default_settings_are_known_to_have_those() {
-    let mut scene = standalone();
-    scene.observed.foreign_configs[0].spec.cluster_configuration = Default::default();
-    assert_eq!(scene.settle().0.matches("is gone").count(), 3);
+    let mut fixture = standalone();
+    fixture.observed.foreign_configs[0].spec.cluster_configuration = Default::default();
+    assert_eq!(fixture.settle().0.matches("is gone").count(), 3);
 }
 
 #[test]
 fn infrastructure_made_by_hand_is_kept_until_the_template_changes() {
-    let mut scene = Scene::running(3);
-    for replica in &mut scene.observed.replicas {
+    let mut fixture = Fixture::running(3);
+    for replica in &mut fixture.observed.replicas {
         replica.parts.infrastructure.as_mut().unwrap().metadata.annotations = None;
     }
-    scene.disown();
-    assert_eq!(scene.settle(), (ADOPTED.into(), String::new()));
-    scene.use_template("b");
-    assert_eq!(scene.settle().0.matches("is gone").count(), 3);
+    fixture.disown();
+    assert_eq!(fixture.settle(), (ADOPTED.into(), String::new()));
+    fixture.use_template("b");
+    assert_eq!(fixture.settle().0.matches("is gone").count(), 3);
 }
 
 #[test]
 fn a_machine_that_ran_without_the_gate_on_kubeadms_taint_gets_it_only_once_it_passes() {
-    let (mut scene, gate) = (Scene::running(1), "NodeKubeadmLabelsAndTaintsSet");
-    let replica = scene.replica("m1");
+    let mut fixture = Fixture::running(1);
+    let gate = "NodeKubeadmLabelsAndTaintsSet";
+    let replica = fixture.replica("m1");
     let taints = replica.node.as_mut().unwrap().spec.take();
     replica.machine.spec.readiness_gates.retain(|other| other.condition_type != gate);
     replica.machine.status.as_mut().unwrap().conditions.remove(gate);
-    scene.stays();
-    let machine = &scene.replica("m1").machine;
+    fixture.stays();
+    let machine = &fixture.replica("m1").machine;
     assert!(
         keelwright_api::replicas::is_false(machine, gate)
             && keelwright_api::replicas::is_true(machine, "Ready")
     );
 
-    scene.replica("m1").node.as_mut().unwrap().spec = taints;
-    scene.stays();
-    assert_eq!(scene.replica("m1").machine.spec.readiness_gates.len(), 6);
+    fixture.replica("m1").node.as_mut().unwrap().spec = taints;
+    fixture.stays();
+    assert_eq!(fixture.replica("m1").machine.spec.readiness_gates.len(), 6);
 }
 
 #[test]
 fn a_new_machine_has_the_feature_gate_without_which_cluster_api_would_replace_it() {
     for (version, expected) in [("v1.32.0", Some(&true)), ("v1.35.9", Some(&true)), ("v1.36.0", None)] {
-        let mut scene = Scene::new(1);
-        scene.control_plane.spec.version = version.into();
-        scene.settle();
-        let config = &scene.replica("m1").parts.config.as_ref().unwrap().spec.cluster_configuration;
+        let mut fixture = Fixture::new(1);
+        fixture.control_plane.spec.version = version.into();
+        fixture.settle();
+        let config = &fixture.replica("m1").parts.config.as_ref().unwrap().spec.cluster_configuration;
         assert_eq!(config.feature_gates.get("ControlPlaneKubeletLocalMode"), expected, "{version}");
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use keelwright_harness::{Run, TestPlane, };
+use keelwright_harness::{Run, TestPlane};
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 

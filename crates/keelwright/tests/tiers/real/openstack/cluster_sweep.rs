@@ -6,7 +6,7 @@ use std::fs::File;
 use std::process::Child;
 use std::sync::{Arc, Mutex};
 
-use keelwright_harness::{TestPlane, };
+use keelwright_harness::TestPlane;
 
 use super::in_lab;
 use super::proxy::{Fate, Request};
@@ -38,12 +38,15 @@ struct Life {
 #[ignore = "long, real"]
 fn with_every_request_struck_creation_converges_to_the_same_inventory_and_deletion_to_none() {
     in_lab(|| {
+        // A life spends most of its time waiting out unanswered creates, so they run side by side.
+        let faults = [Fault::Failure, Fault::LostReply, Fault::CrashBefore, Fault::CrashDuring];
         let undisturbed = life(Fault::None);
+        let lives = faults.map(|fault| (fault, std::thread::spawn(move || life(fault))));
         for kind in ["floatingips", "servers"] {
             assert_eq!(undisturbed.counts[kind], 2, "{kind}");
         }
-        for fault in [Fault::Failure, Fault::LostReply, Fault::CrashBefore, Fault::CrashDuring] {
-            let disturbed = life(fault);
+        for (fault, disturbed) in lives.map(|(fault, life)| (fault, life.join())) {
+            let disturbed = disturbed.unwrap();
             assert_eq!(disturbed.counts, undisturbed.counts, "{fault:?}");
             for (shape, count) in &undisturbed.requests {
                 assert!(

@@ -5,8 +5,8 @@ use std::process::{Child, Stdio};
 use std::sync::LazyLock;
 
 use keelwright_downloads::Cache;
+use keelwright_harness::Run;
 use keelwright_harness::isolation::{NEW_NAMESPACE, is_inside, repeat_test};
-use keelwright_harness::{Run, };
 
 const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tools/openstack-lab");
 const PYTHON: &str = "python3.11";
@@ -32,7 +32,10 @@ pub(super) fn in_lab(test: impl FnOnce()) {
         return test();
     }
     let can_run = Run::new("unshare", NEW_NAMESPACE).arg(PYTHON).arg("--version").0.output();
-    assert!(can_run.is_ok_and(|output| output.status.success()), "this test needs Python 3.11 and user namespaces");
+    assert!(
+        can_run.is_ok_and(|output| output.status.success()),
+        "this test needs Python 3.11 and user namespaces"
+    );
     let lab = std::env::var(RUNNING_LAB).unwrap_or_else(|_| SHARED.id().to_string());
     repeat_test(Run::new("nsenter", "--user --net --preserve-credentials --target").arg(lab));
 }

@@ -269,12 +269,12 @@ fn servers_that_cannot_start_spend_nothing_or_keep_one_port_and_can_be_deleted()
 }
 
 fn survives(fate: fn() -> Fate) {
-        in_lab(|| {
-            let site = Site::new();
-            site.strike_once(fate);
-            make_a_full_machine(&site);
-            delete_everything(&site);
-        });
+    in_lab(|| {
+        let site = Site::new();
+        site.strike_once(fate);
+        make_a_full_machine(&site);
+        delete_everything(&site);
+    });
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Resources that appear late, and resources that only bear our mark.
 
-use keelwright_harness::{wait_for};
+use keelwright_harness::wait_for;
 use serde_json::{Value, json};
 
 use super::in_lab;

@@ -1,7 +1,7 @@
 //! Taking the place of Cluster API's own OpenStack provider. That does not run here: we make the resources, and
 //! then take from them and their objects all that it would not have written.
 
-use keelwright_harness::{wait_for};
+use keelwright_harness::wait_for;
 use serde_json::{Value, json};
 
 use super::in_lab;

@@ -83,11 +83,6 @@ impl World {
         self.registry.lock().simulations.values().cloned().collect()
     }
 
-    /// The same as [`simulations`](Self::simulations).
-    pub fn sites(&self) -> Vec<Simulation> {
-        self.simulations()
-    }
-
     pub(super) fn simulation(&self, identity: &str) -> Option<Simulation> {
         self.registry.lock().simulations.get(identity).cloned()
     }

@@ -35,8 +35,10 @@ pub(super) fn start(lab: &Lab) -> JoinSet<()> {
 /// Returns once nothing has been written for three minutes, to these management clusters or to a workload cluster.
 pub(super) async fn settle(labs: &[&Lab]) -> Result<()> {
     let versions = || {
-        let workloads =
-            labs.iter().flat_map(|lab| lab.world.sites()).map(|site| site.cluster.api().version());
+        let workloads = labs
+            .iter()
+            .flat_map(|lab| lab.world.simulations())
+            .map(|simulation| simulation.cluster.api().version());
         Vec::from_iter(labs.iter().map(|lab| lab.server.version()).chain(workloads))
     };
     for _ in 0..20 {

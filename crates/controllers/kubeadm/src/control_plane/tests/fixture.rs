@@ -1,14 +1,16 @@
-//! A control plane with just enough of a world around it to run its planner pass after pass.
+//! A control plane with just enough of a world around it to run its planner repeatedly.
 
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelwright_api::cluster::{Cluster, Machine, NodeRef};
+use keelwright_api::condition_types::HEALTH_CHECK_SUCCEEDED;
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::{Condition, Conditions};
 use keelwright_api::replicas;
 use keelwright_contract::secrets::Purpose;
+use keelwright_engine::machine_parts::UnfinishedMachine;
 use keelwright_engine::{Context, Step, Verb, Write, kubeconfig, state};
 use keelwright_etcd::Member;
 use keelwright_object::{Object, Resource};
@@ -17,15 +19,15 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::control_plane::checkup::Checkups;
+use crate::control_plane::assessment::Assessment;
+use crate::control_plane::etcd_polling::EtcdHistories;
 use crate::control_plane::membership::{Change, Membership};
 use crate::control_plane::observed::{Observed, Parts, Replica, WorkloadState};
-use crate::control_plane::survey::Survey;
-use crate::control_plane::{Action, ControlPlanePlan, departure, has_stacked_etcd, labels_and_taints, plan};
+use crate::control_plane::{Action, ControlPlanePlan, has_stacked_etcd, labels_and_taints, plan, removal};
 use crate::key_pairs::KeyPairs;
 use crate::testing::{NOW, object};
 
-pub(super) struct Scene {
+pub(super) struct Fixture {
     pub(super) control_plane: KubeadmControlPlane,
     pub(super) cluster: Cluster,
     pub(super) observed: Observed,
@@ -39,13 +41,13 @@ pub(super) struct Scene {
     pub(super) joins_fail: bool,
     /// The Machines whose provider says that their host is not ready.
     pub(super) broken_hosts: Vec<&'static str>,
-    checkups: Checkups,
+    etcd_histories: EtcdHistories,
     disowned: Vec<Replica>,
     names: Vec<String>,
     next_member_id: u64,
 }
 
-impl Scene {
+impl Fixture {
     /// Nothing has been made yet. The kubeconfig is the user's.
     pub(super) fn new(replicas: i32) -> Self {
         let spec = format!(
@@ -65,7 +67,7 @@ impl Scene {
             key_pairs: KeyPairs::default(),
             kubeconfig: kubeconfig::Secrets { kubeconfig, authority: None },
             workload: Ok(WorkloadState::default()),
-            checkup: Default::default(),
+            etcd_history: Default::default(),
         };
         Self {
             control_plane: object("cp", &spec),
@@ -77,7 +79,7 @@ impl Scene {
             log: Vec::new(),
             joins_fail: false,
             broken_hosts: Vec::new(),
-            checkups: Checkups::default(),
+            etcd_histories: EtcdHistories::default(),
             disowned: Vec::new(),
             names: Vec::new(),
             next_member_id: 1,
@@ -85,19 +87,19 @@ impl Scene {
     }
 
     pub(super) fn running(replicas: i32) -> Self {
-        let mut scene = Self::new(replicas);
-        scene.settle();
-        scene
+        let mut fixture = Self::new(replicas);
+        fixture.settle();
+        fixture
     }
 
     pub(super) fn with_external_etcd(replicas: i32) -> Self {
-        let mut scene = Self::new(replicas);
-        scene.control_plane.spec.kubeadm_config_spec.cluster_configuration.etcd =
+        let mut fixture = Self::new(replicas);
+        fixture.control_plane.spec.kubeadm_config_spec.cluster_configuration.etcd =
             parse("external: {endpoints: [e], caFile: a, certFile: b, keyFile: c}");
         let supplied = testing::secret("s", &[("tls.crt", "c"), ("tls.key", "k")]);
-        scene.observed.key_pairs.0 =
+        fixture.observed.key_pairs.0 =
             [Purpose::Etcd, Purpose::EtcdClient].map(|purpose| (purpose, supplied.clone())).into();
-        scene
+        fixture
     }
 
     pub(super) fn use_template(&mut self, name: &str) {
@@ -142,19 +144,20 @@ impl Scene {
     pub(super) fn plan(&mut self) -> ControlPlanePlan {
         let parts_of = |name: String| {
             let Parts { config, infrastructure } = self.loose_parts.entry(name.clone()).or_default();
-            (name, Parts { config: config.clone(), infrastructure: infrastructure.clone() })
+            let parts = config.iter().map(Object::of).chain(infrastructure.clone()).collect();
+            UnfinishedMachine { name, parts, is_taken: false }
         };
         self.observed.unfinished = state::unfinished(&self.control_plane).into_iter().map(parts_of).collect();
-        self.observed.checkup = self.checkups.get(&self.control_plane.key());
+        self.observed.etcd_history = self.etcd_histories.get(&self.control_plane.key());
         if self.observed.workload.is_ok() {
             self.workload().etcd = None;
-            if Survey::new(&self.control_plane, &self.cluster, &self.observed, self.now)
-                .has_questions_for_etcd()
+            if Assessment::new(&self.control_plane, &self.cluster, &self.observed, self.now)
+                .needs_etcd_reading()
             {
                 self.workload().etcd = Some(Ok(self.etcd.clone()));
             }
         }
-        self.checkups.record(self.control_plane.key(), &self.observed, self.now);
+        self.etcd_histories.record(self.control_plane.key(), &self.observed, self.now);
         let context = Context::new(&self.control_plane, Some(self.cluster.clone()), self.now);
         plan::plan(&self.control_plane, &self.observed, &context)
     }
@@ -164,7 +167,7 @@ impl Scene {
     }
 
     /// Applies a plan, but as if the controller died after this many of its steps.
-    pub(super) fn pass_cut_short(&mut self, steps: usize) -> ControlPlanePlan {
+    pub(super) fn reconcile_partly(&mut self, steps: usize) -> ControlPlanePlan {
         let plan = self.plan();
         self.control_plane.metadata = plan.outcome().metadata;
         for step in plan.steps().iter().take(steps) {
@@ -177,8 +180,8 @@ impl Scene {
         plan
     }
 
-    pub(super) fn pass(&mut self) -> ControlPlanePlan {
-        let plan = self.pass_cut_short(usize::MAX);
+    pub(super) fn reconcile(&mut self) -> ControlPlanePlan {
+        let plan = self.reconcile_partly(usize::MAX);
         self.control_plane = plan.outcome();
         plan
     }
@@ -187,7 +190,7 @@ impl Scene {
     pub(super) fn settle(&mut self) -> (String, String) {
         for _ in 0..200 {
             let before = self.control_plane.clone();
-            let plan = self.pass();
+            let plan = self.reconcile();
             if plan.steps().is_empty() && self.control_plane == before && !self.react() {
                 return (std::mem::take(&mut self.log).join(", "), waits(&plan));
             }
@@ -219,7 +222,7 @@ impl Scene {
     fn advance(&mut self, index: usize) -> bool {
         let alias = self.alias(self.observed.replicas[index].machine.name());
         let machine = &mut self.observed.replicas[index].machine;
-        if machine.is_deleting() && !departure::is_held(machine) {
+        if machine.is_deleting() && !removal::is_held(machine) {
             let leaves_a_member = self.etcd.named(&alias).is_some() && !self.control_plane.is_deleting();
             assert!(!leaves_a_member, "{alias} was released while still in etcd");
             self.observed.replicas.remove(index);
@@ -268,7 +271,9 @@ impl Scene {
 
     fn act(&mut self, action: &Action) {
         match action {
-            Action::Mint(mint) => self.observed.key_pairs.0.extend(mint.generate().unwrap().0),
+            Action::GenerateKeyPairs(generation) => {
+                self.observed.key_pairs.0.extend(generation.generate().unwrap().0)
+            }
             Action::IssueKubeconfig(_) => panic!("the user's kubeconfig was replaced"),
             Action::ChangeEtcd { change: Change::MoveLeader { via, to }, .. } => {
                 assert_eq!(
@@ -314,7 +319,8 @@ impl Scene {
         self.control_plane.metadata.uid = Some("another".into());
         for Replica { mut machine, mut parts, node } in std::mem::take(&mut self.observed.replicas) {
             let mut config = parts.config.take().unwrap();
-            (machine.metadata.owner_references, machine.metadata.annotations) = (None, None);
+            machine.metadata.owner_references = None;
+            machine.metadata.annotations = None;
             machine.metadata.labels = testing::control_plane_machine("any").metadata.labels;
             config.metadata.annotations = None;
             self.observed.foreign_configs.push(config);
@@ -394,7 +400,7 @@ fn report_readiness(machine: &mut Machine, has_host: bool, now: Timestamp) {
     let mut gates = machine.spec.readiness_gates.iter();
     let is_ready = has_host
         && gates.all(|gate| replicas::is_true(machine, &gate.condition_type))
-        && !replicas::is_false(machine, replicas::HEALTH_CHECK_SUCCEEDED);
+        && !replicas::is_false(machine, HEALTH_CHECK_SUCCEEDED);
     let conditions = &mut machine.status.get_or_insert_default().conditions;
     for (type_, holds) in [("InfrastructureReady", has_host), ("Ready", is_ready)] {
         if conditions.get(type_).is_none_or(|earlier| earlier.is_true() != holds) {

@@ -1,39 +1,44 @@
-//! A set's planner, played over its Machines.
+//! A set's planner, run in memory over its Machines.
 
 use keelwright_api::cluster::{Machine, MachineSet};
 use keelwright_api::meta::Condition;
-use keelwright_engine::rehearsal::{self, Effect, Forecast};
-use keelwright_engine::{Context, Controller, Error, Verb, View, WAITING, Write};
+use keelwright_engine::preview::{self, Applied, Forecast, PlanOutcome};
+use keelwright_engine::{Context, Controller, Error, View, WAITING, Write};
 use keelwright_object::ApiObject;
 
-use super::blueprint::Blueprint;
-use super::{MachineSetController, Observed, members};
+use super::dependencies::MachineDependencies;
+use super::{MachineSetController, Observed};
+use crate::members;
 
 /// The work grows with the square of the number.
 const MOST_REPLICAS: i32 = 10_000;
 
 /// What a MachineSet that no MachineDeployment manages will do.
-pub async fn rehearse_set(set: &MachineSet, context: &Context, view: &View) -> Result<Forecast, Error> {
+pub async fn preview_set(set: &MachineSet, context: &Context, view: &View) -> Result<Forecast, Error> {
     let observed: Vec<Machine> =
         members::observe(view, set, &set.spec.cluster_name, &set.spec.selector).await?;
-    let mut blueprint = Blueprint::observe(view, set, &set.spec.template, context.cluster.as_ref()).await?;
-    let (mut played, mut machines, mut forecast) = (set.clone(), staying(&observed), Forecast::default());
+    let mut dependencies =
+        MachineDependencies::observe(view, set, &set.spec.template, context.cluster.as_ref()).await?;
+    let mut simulated = set.clone();
+    let mut machines = staying(&observed);
+    let mut forecast = Forecast::default();
     for _ in 0..most_rounds(set.spec.replicas, machines.len())? {
-        let Effect { object, writes, waits } = pass(&played, &mut machines, &mut blueprint, context);
+        let PlanOutcome { object, writes, waits } =
+            reconcile(&simulated, &mut machines, &mut dependencies, context)?;
         let mut has_moved = false;
         for write in &writes {
             has_moved |= apply(write, &mut machines, Vec::new(), &mut forecast, context)?;
         }
         let Some(next) = object else { return Ok(forecast) };
-        played = next;
+        simulated = next;
         if !has_moved && !start_all(&mut machines) {
             forecast.waits = waits;
-            forecast.compare([set], [&played]);
+            forecast.compare([set], [&simulated]);
             forecast.compare(&observed, &machines);
             return Ok(forecast);
         }
     }
-    Err(rehearsal::restless())
+    Err(preview::does_not_converge())
 }
 
 /// Enough for each Machine to be deleted and made in rounds of its own.
@@ -51,33 +56,34 @@ pub(crate) fn staying(machines: &[Machine]) -> Vec<Machine> {
 
 /// Says whether any Machine was yet to start.
 pub(crate) fn start_all<'a>(machines: impl IntoIterator<Item = &'a mut Machine>) -> bool {
-    machines.into_iter().map(rehearsal::start).filter(|has_started| *has_started).count() > 0
+    machines.into_iter().map(preview::start).filter(|has_started| *has_started).count() > 0
 }
 
 /// Parts are left out: no decision about a Machine rests on them.
-pub(crate) fn pass(
+pub(crate) fn reconcile(
     set: &MachineSet,
     machines: &mut Vec<Machine>,
-    blueprint: &mut Blueprint,
+    dependencies: &mut MachineDependencies,
     context: &Context,
-) -> Effect<MachineSet> {
+) -> Result<PlanOutcome<MachineSet>, Error> {
     let observed = Observed {
         machines: std::mem::take(machines),
-        blueprint: std::mem::take(blueprint),
+        dependencies: std::mem::take(dependencies),
         ..Observed::default()
     };
-    let mut effect = Effect::of(MachineSetController::plan(set, &observed, context), set);
-    (*machines, *blueprint) = (observed.machines, observed.blueprint);
-    if let Some(status) = effect.object.as_mut().and_then(|set| set.status.as_mut()) {
-        status.observed_generation = set.metadata.generation;
-        match effect.waits.first() {
+    let mut outcome =
+        PlanOutcome::of::<MachineSetController>(MachineSetController::plan(set, &observed, context), set)?;
+    *machines = observed.machines;
+    *dependencies = observed.dependencies;
+    if let Some(status) = outcome.object.as_mut().and_then(|set| set.status.as_mut()) {
+        match outcome.waits.first() {
             None => status.conditions.remove(WAITING),
             Some(wait) => {
                 status.conditions.set(Condition::new(WAITING, true, wait.reason).with_message(&wait.message));
             }
         }
     }
-    effect
+    Ok(outcome)
 }
 
 /// Carries out a write if it is to one of these Machines, and says whether it was. `outdated` has the
@@ -89,19 +95,20 @@ pub(crate) fn apply(
     forecast: &mut Forecast,
     context: &Context,
 ) -> Result<bool, Error> {
-    if !write.resource.is::<Machine>() {
-        return Ok(false);
-    }
-    match (&write.verb, machines.iter().position(|machine| machine.name() == write.key.name)) {
-        (Verb::Create(json), None) => {
-            let mut machine = rehearsal::created(json, context.now)?;
-            rehearsal::start(&mut machine);
-            forecast.arrivals.push(write.key.name.clone());
+    let target = machines.iter_mut().find(|machine| machine.name() == write.key.name);
+    match preview::apply(write, target, context.now)? {
+        Applied::Created(mut machine) => {
+            preview::start(&mut machine);
+            forecast.created_machines.push(write.key.name.clone());
             machines.push(machine);
         }
-        (Verb::Patch(_, patch), Some(index)) => rehearsal::patch(&mut machines[index], patch)?,
-        (Verb::Delete, Some(index)) => forecast.depart(&machines.remove(index), outdated),
-        _ => return Ok(false),
+        Applied::Patched => {}
+        Applied::Deleted => {
+            if let Some(index) = machines.iter().position(|machine| machine.name() == write.key.name) {
+                forecast.delete_machine(&machines.remove(index), outdated);
+            }
+        }
+        Applied::Nothing => return Ok(false),
     }
     Ok(true)
 }

@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use crate::reasons;
 use jiff::Timestamp;
 use keelwright_api::cluster::{Cluster, MachineDeployment, MachinePool, MachineSet};
+use keelwright_api::condition_types::{PAUSED, ROLLING_OUT, SCALING_DOWN, SCALING_UP};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::{Conditions, ContractRef};
-use keelwright_engine::rehearsal::{Fate, Forecast};
-use keelwright_engine::{Context, Error, PAUSED, View, WAITING, Wait};
+use keelwright_contract::provider::Missing;
+use keelwright_engine::preview::{Change, Forecast};
+use keelwright_engine::{Context, Error, View, WAITING, Wait};
 use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::json;
 
 use super::pools;
-use crate::Blocker;
+use crate::{Blocker, reasons};
 
-pub(super) struct Cast {
+pub(super) struct ClusterOwners {
     /// With its infrastructure provisioned, unless that is missing.
     pub(super) cluster: Cluster,
     /// The control plane first.
@@ -28,10 +29,10 @@ pub(super) struct Owner {
     /// Only the kind and the metadata.
     pub(super) object: Object,
     pub(super) conditions: Conditions,
-    player: Player,
+    kind: OwnerKind,
 }
 
-enum Player {
+enum OwnerKind {
     ControlPlane(Box<KubeadmControlPlane>),
     /// Another provider's, with the version that it is to have.
     ForeignControlPlane(Option<String>),
@@ -40,7 +41,7 @@ enum Player {
     Pool(Box<MachinePool>),
 }
 
-impl Cast {
+impl ClusterOwners {
     /// The inner error says why no controller works on this cluster.
     pub(super) async fn read(key: &Key, view: &View) -> Result<Result<Self, Blocker>, Error> {
         let Key { namespace, name } = key;
@@ -55,47 +56,52 @@ impl Cast {
             return Ok(Err(blocker("ClusterDeleting", &format!("Cluster {name} is being deleted"))));
         }
 
-        let (mut blockers, mut owners) = (Vec::new(), Vec::new());
+        let mut blockers = Vec::new();
+        let mut owners = Vec::new();
         let topology =
             cluster.status.as_ref().and_then(|status| status.conditions.get(Cluster::TOPOLOGY_RECONCILED));
         if let Some(unmet) = topology.filter(|found| found.is_false() && cluster.spec.topology.is_some()) {
             blockers.push(blocker(&unmet.reason, &unmet.message));
         }
         if let Err(missing) = provision(&mut cluster, view).await? {
-            blockers.push(blocker("InfrastructureMissing", &missing));
+            blockers.push(blocker("InfrastructureMissing", &missing.to_string()));
         }
         if let Some(reference) = &cluster.spec.control_plane_ref {
             match control_plane(namespace, reference, view).await? {
                 Ok(owner) => owners.push(owner),
-                Err(missing) => blockers.push(blocker("ControlPlaneMissing", &missing)),
+                Err(missing) => blockers.push(blocker("ControlPlaneMissing", &missing.to_string())),
             }
         }
         for deployment in view.in_cluster::<MachineDeployment>(namespace, name).await? {
             let conditions = deployment.status.as_ref().map(|status| status.conditions.clone());
-            owners.push(Owner::new(outline(&deployment), conditions, Player::Deployment(deployment.into())));
+            owners.push(Owner::new(
+                outline(&deployment),
+                conditions,
+                OwnerKind::Deployment(deployment.into()),
+            ));
         }
         let sets = view.in_cluster::<MachineSet>(namespace, name).await?;
         for set in sets.into_iter().filter(keelwright_core::is_standalone) {
             let conditions = set.status.as_ref().map(|status| status.conditions.clone());
-            owners.push(Owner::new(outline(&set), conditions, Player::Set(set.into())));
+            owners.push(Owner::new(outline(&set), conditions, OwnerKind::Set(set.into())));
         }
         for pool in view.in_cluster::<MachinePool>(namespace, name).await? {
             let conditions = pool.status.as_ref().map(|status| status.conditions.clone());
-            owners.push(Owner::new(outline(&pool), conditions, Player::Pool(pool.into())));
+            owners.push(Owner::new(outline(&pool), conditions, OwnerKind::Pool(pool.into())));
         }
         Ok(Ok(Self { cluster, owners, blockers }))
     }
 
     pub(super) fn pools(&self) -> Vec<MachinePool> {
         let pool = |owner: &Owner| {
-            if let Player::Pool(pool) = &owner.player { Some((**pool).clone()) } else { None }
+            if let OwnerKind::Pool(pool) = &owner.kind { Some((**pool).clone()) } else { None }
         };
         self.owners.iter().filter_map(pool).collect()
     }
 }
 
 /// Does for a new Cluster what its infrastructure provider would, or says what is missing for that.
-async fn provision(cluster: &mut Cluster, view: &View) -> Result<Result<(), String>, Error> {
+async fn provision(cluster: &mut Cluster, view: &View) -> Result<Result<(), Missing>, Error> {
     if cluster
         .status
         .as_ref()
@@ -105,10 +111,10 @@ async fn provision(cluster: &mut Cluster, view: &View) -> Result<Result<(), Stri
     }
     if let Some(reference) = &cluster.spec.infrastructure_ref {
         if let Err(missing) = view.provider(cluster.namespace(), reference).await? {
-            return Ok(Err(missing.to_string()));
+            return Ok(Err(missing));
         }
         let endpoint = &mut cluster.spec.control_plane_endpoint;
-        endpoint.host.get_or_insert_with(|| "rehearsal.invalid".into());
+        endpoint.host.get_or_insert_with(|| "preview.invalid".into());
         endpoint.port.get_or_insert(6443);
     }
     cluster.status.get_or_insert_default().initialization.infrastructure_provisioned = Some(true);
@@ -119,18 +125,18 @@ async fn control_plane(
     namespace: &str,
     reference: &ContractRef,
     view: &View,
-) -> Result<Result<Owner, String>, Error> {
+) -> Result<Result<Owner, Missing>, Error> {
     let ours = Resource::of::<KubeadmControlPlane>();
     if (&*reference.api_group, &*reference.kind) == (&*ours.group, &*ours.kind)
         && let Some(found) = view.get::<KubeadmControlPlane>(namespace, &reference.name).await?
     {
         let conditions = found.status.as_ref().map(|status| status.conditions.clone());
-        return Ok(Ok(Owner::new(outline(&found), conditions, Player::ControlPlane(found.into()))));
+        return Ok(Ok(Owner::new(outline(&found), conditions, OwnerKind::ControlPlane(found.into()))));
     }
-    let found = view.provider(namespace, reference).await?.map_err(|missing| missing.to_string());
+    let found = view.provider(namespace, reference).await?;
     Ok(found.map(|found| {
-        let player = Player::ForeignControlPlane(found.object.field("/spec/version"));
-        Owner::new(outline(&found.object), None, player)
+        let kind = OwnerKind::ForeignControlPlane(found.object.field("/spec/version"));
+        Owner::new(outline(&found.object), None, kind)
     }))
 }
 
@@ -139,19 +145,17 @@ fn outline(object: &impl ApiObject) -> Object {
 }
 
 impl Owner {
-    fn new(object: Object, conditions: Option<Conditions>, player: Player) -> Self {
-        Self { object, conditions: conditions.unwrap_or_default(), player }
+    fn new(object: Object, conditions: Option<Conditions>, kind: OwnerKind) -> Self {
+        Self { object, conditions: conditions.unwrap_or_default(), kind }
     }
 
     /// Whether it last said that it had nothing to do.
     pub(super) fn is_at_rest(&self) -> bool {
-        ![WAITING, "RollingOut", "ScalingUp", "ScalingDown"]
-            .iter()
-            .any(|type_| self.conditions.is_true(type_))
+        ![WAITING, ROLLING_OUT, SCALING_UP, SCALING_DOWN].iter().any(|type_| self.conditions.is_true(type_))
     }
 
     pub(super) fn is_foreign(&self) -> bool {
-        matches!(self.player, Player::ForeignControlPlane(_))
+        matches!(self.kind, OwnerKind::ForeignControlPlane(_))
     }
 
     pub(super) async fn forecast(&self, context: &Context, view: Arc<View>) -> Result<Forecast, Error> {
@@ -161,18 +165,18 @@ impl Owner {
                 ..Forecast::default()
             });
         }
-        let (mut forecast, after) = match &self.player {
-            Player::ControlPlane(control_plane) => (
-                keelwright_kubeadm::rehearse_control_plane(control_plane, context, &view).await?,
+        let (mut forecast, after) = match &self.kind {
+            OwnerKind::ControlPlane(control_plane) => (
+                keelwright_kubeadm::preview_control_plane(control_plane, context, &view).await?,
                 control_plane.spec.rollout.after.as_ref(),
             ),
-            Player::Deployment(deployment) => (
-                keelwright_core::rehearse_deployment(deployment, context, &view).await?,
+            OwnerKind::Deployment(deployment) => (
+                keelwright_core::preview_deployment(deployment, context, &view).await?,
                 deployment.spec.rollout.after.as_ref(),
             ),
-            Player::Set(set) => (keelwright_core::rehearse_set(set, context, &view).await?, None),
-            Player::Pool(pool) => (pools::obeying(pool), None),
-            Player::ForeignControlPlane(version) => (self.reaching(version.as_deref()), None),
+            OwnerKind::Set(set) => (keelwright_core::preview_set(set, context, &view).await?, None),
+            OwnerKind::Pool(pool) => (pools::assume_converged(pool), None),
+            OwnerKind::ForeignControlPlane(version) => (self.reaching(version.as_deref()), None),
         };
         forecast.waits.extend(after.and_then(|after| scheduled(after.0, context.now)));
         Ok(forecast)
@@ -182,9 +186,9 @@ impl Owner {
     fn reaching(&self, version: Option<&str>) -> Forecast {
         let arrival = |version| {
             let patch = json!({ "status": { "version": version, "versions": null } });
-            (self.object.resource(), self.object.key(), Fate::Changed(patch))
+            (self.object.resource(), self.object.key(), Change::Patched(patch))
         };
-        Forecast { fates: Vec::from_iter(version.map(arrival)), ..Forecast::default() }
+        Forecast { changes: version.map(arrival).into_iter().collect(), ..Forecast::default() }
     }
 }
 

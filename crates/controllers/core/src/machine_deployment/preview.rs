@@ -1,11 +1,11 @@
-//! A MachineDeployment's planner and those of its sets, played in turn until they rest.
+//! A MachineDeployment's planner and those of its sets, run in turn until they converge.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use keelwright_api::cluster::{MachineDeployment, MachineSet};
-use keelwright_engine::rehearsal::{self, Effect, Forecast};
+use keelwright_engine::preview::{self, Applied, Forecast, PlanOutcome};
 use keelwright_engine::{Context, Controller, Error, Verb, View, Write};
 use keelwright_object::ApiObject;
 
@@ -13,55 +13,57 @@ use super::limits::Limits;
 use super::revision::{outdated_fields, revision};
 use super::rollout::Rollout;
 use super::{MachineDeploymentController, Member, Observed};
-use crate::machine_set::blueprint::Blueprint;
-use crate::machine_set::rehearsal as set;
+use crate::machine_set::dependencies::MachineDependencies;
+use crate::machine_set::preview as set;
 
-/// A rollout that has replaced this many Machines is played on with a surge of 100%. Its budget sets the pace,
-/// and neither which Machines go nor their order. One at a time, a thousand would take minutes.
-const UNHURRIED_REPLACEMENTS: usize = 20;
+/// Once a rollout has replaced this many Machines, the rest is simulated with a surge of 100%. The surge
+/// changes neither which Machines go nor their order, and a thousand replacements one at a time would take
+/// minutes.
+const REPLACEMENTS_AT_REAL_PACE: usize = 20;
 
 /// What a MachineDeployment will do.
-pub async fn rehearse_deployment(
+pub async fn preview_deployment(
     deployment: &MachineDeployment,
     context: &Context,
     view: &View,
 ) -> Result<Forecast, Error> {
     let observed = MachineDeploymentController.observe(deployment, context, view).await?;
-    let mut blueprints = BTreeMap::new();
+    let mut set_dependencies = BTreeMap::new();
     for Member { set, .. } in &observed.members {
-        let blueprint = Blueprint::observe(view, set, &set.spec.template, context.cluster.as_ref());
-        blueprints.insert(set.name().to_owned(), blueprint.await?);
+        let dependencies =
+            MachineDependencies::observe(view, set, &set.spec.template, context.cluster.as_ref());
+        set_dependencies.insert(set.name().to_owned(), dependencies.await?);
     }
-    play(deployment, observed, blueprints, context)
+    simulate(deployment, observed, set_dependencies, context)
 }
 
-pub(super) fn play(
+pub(super) fn simulate(
     deployment: &MachineDeployment,
-    Observed { members, blueprint }: Observed,
-    blueprints: BTreeMap<String, Blueprint>,
+    Observed { members, dependencies }: Observed,
+    set_dependencies: BTreeMap<String, MachineDependencies>,
     context: &Context,
 ) -> Result<Forecast, Error> {
-    let mut staying = Vec::from_iter(
-        members
-            .iter()
-            .map(|member| Member { set: member.set.clone(), machines: set::staying(&member.machines) }),
-    );
+    let mut staying: Vec<_> = members
+        .iter()
+        .map(|member| Member { set: member.set.clone(), machines: set::staying(&member.machines) })
+        .collect();
     // Old sets shrink oldest first.
     staying.sort_by_key(|member| revision(&member.set));
-    let mut play = Play {
+    let mut simulation = Simulation {
         deployment: deployment.clone(),
         is_released: false,
-        observed: Observed { members: staying, blueprint },
-        blueprints,
+        observed: Observed { members: staying, dependencies },
+        set_dependencies,
         due: BTreeSet::new(),
         forecast: Forecast::default(),
         context,
     };
     let machines = members.iter().map(|member| member.machines.len()).sum();
-    play.until_at_rest(set::most_rounds(deployment.spec.replicas, machines)?)?;
+    simulation.until_at_rest(set::most_rounds(deployment.spec.replicas, machines)?)?;
 
-    let (mut forecast, after) = (play.forecast, &play.observed.members);
-    forecast.compare([deployment], (!play.is_released).then_some(&play.deployment));
+    let mut forecast = simulation.forecast;
+    let after = &simulation.observed.members;
+    forecast.compare([deployment], (!simulation.is_released).then_some(&simulation.deployment));
     forecast.compare(members.iter().map(|member| &member.set), after.iter().map(|member| &member.set));
     forecast.compare(
         members.iter().flat_map(|member| &member.machines),
@@ -70,30 +72,30 @@ pub(super) fn play(
     Ok(forecast)
 }
 
-struct Play<'a> {
+struct Simulation<'a> {
     deployment: MachineDeployment,
     is_released: bool,
     observed: Observed,
     /// By set.
-    blueprints: BTreeMap<String, Blueprint>,
-    /// The sets that have changed since their last pass.
+    set_dependencies: BTreeMap<String, MachineDependencies>,
+    /// The sets that have changed since their last reconcile.
     due: BTreeSet<String>,
     forecast: Forecast,
     context: &'a Context,
 }
 
-impl Play<'_> {
+impl Simulation<'_> {
     fn until_at_rest(&mut self, most_rounds: usize) -> Result<(), Error> {
         let strategy = self.deployment.spec.rollout.strategy.clone();
-        let mut is_last_look = false;
+        let mut is_final_round = false;
         for _ in 0..most_rounds {
-            let has_moved = self.pass_sets()? | self.pass_deployment()?;
+            let has_moved = self.reconcile_sets()? | self.reconcile_deployment()?;
             if self.is_released {
                 return Ok(());
             }
             if has_moved {
-                self.hurry();
-            } else if !is_last_look {
+                self.speed_up();
+            } else if !is_final_round {
                 self.deployment.spec.rollout.strategy.clone_from(&strategy);
                 self.due.extend(self.observed.members.iter().map(|member| member.set.name().to_owned()));
             } else if !set::start_all(
@@ -101,15 +103,15 @@ impl Play<'_> {
             ) {
                 return Ok(());
             }
-            is_last_look = !has_moved && !is_last_look;
+            is_final_round = !has_moved && !is_final_round;
         }
-        Err(rehearsal::restless())
+        Err(preview::does_not_converge())
     }
 
-    fn hurry(&mut self) {
-        let Forecast { departures, arrivals, .. } = &self.forecast;
+    fn speed_up(&mut self) {
+        let Forecast { deleted_machines, created_machines, .. } = &self.forecast;
         let members = &self.observed.members;
-        if departures.len().min(arrivals.len()) >= UNHURRIED_REPLACEMENTS
+        if deleted_machines.len().min(created_machines.len()) >= REPLACEMENTS_AT_REAL_PACE
             && members
                 .iter()
                 .any(|member| !member.machines.is_empty() && !self.outdated(&member.set).is_empty())
@@ -121,8 +123,8 @@ impl Play<'_> {
 
     /// The fields for which the set's Machines are being replaced. While none are, one that goes is surplus.
     fn outdated(&self, set: &MachineSet) -> Vec<String> {
-        let (Observed { members, blueprint }, now) = (&self.observed, self.context.now);
-        let replaces = |limits| Rollout::new(&self.deployment, members, blueprint, limits, now).replaces();
+        let (Observed { members, dependencies }, now) = (&self.observed, self.context.now);
+        let replaces = |limits| Rollout::new(&self.deployment, members, dependencies, limits, now).replaces();
         if !self.deployment.is_deleting() && Limits::of(&self.deployment.spec).is_ok_and(replaces) {
             outdated_fields(&self.deployment, set, now)
         } else {
@@ -131,13 +133,13 @@ impl Play<'_> {
     }
 
     /// Says whether a set or a Machine changed.
-    fn pass_deployment(&mut self) -> Result<bool, Error> {
+    fn reconcile_deployment(&mut self) -> Result<bool, Error> {
         let plan = MachineDeploymentController::plan(&self.deployment, &self.observed, self.context);
-        let Effect { object, writes, waits } = Effect::of(plan, &self.deployment);
+        let PlanOutcome { object, writes, waits } =
+            PlanOutcome::of::<MachineDeploymentController>(plan, &self.deployment)?;
         self.forecast.waits = waits;
         self.is_released = object.is_none();
-        if let Some(mut deployment) = object {
-            deployment.status.get_or_insert_default().observed_generation = deployment.metadata.generation;
+        if let Some(deployment) = object {
             self.deployment = deployment;
         }
         let mut has_moved = false;
@@ -155,17 +157,18 @@ impl Play<'_> {
         Ok(has_moved)
     }
 
-    fn pass_sets(&mut self) -> Result<bool, Error> {
-        let (mut has_moved, mut released) = (false, Vec::new());
+    fn reconcile_sets(&mut self) -> Result<bool, Error> {
+        let mut has_moved = false;
+        let mut released = Vec::new();
         for index in 0..self.observed.members.len() {
             let member = &mut self.observed.members[index];
             let name = member.set.name().to_owned();
             if !self.due.remove(&name) || member.pause().is_some() {
                 continue;
             }
-            let blueprint = self.blueprints.entry(name.clone()).or_default();
-            let Effect { object, writes, .. } =
-                set::pass(&member.set, &mut member.machines, blueprint, self.context);
+            let dependencies = self.set_dependencies.entry(name.clone()).or_default();
+            let PlanOutcome { object, writes, .. } =
+                set::reconcile(&member.set, &mut member.machines, dependencies, self.context)?;
             match object {
                 Some(set) => member.set = set,
                 None => released.push(name),
@@ -179,16 +182,20 @@ impl Play<'_> {
     }
 
     fn write_set(&mut self, write: &Write) -> Result<bool, Error> {
-        let (members, name) = (&mut self.observed.members, &write.key.name);
-        match (&write.verb, members.iter().position(|member| member.set.name() == name)) {
-            (Verb::Create(json), None) => {
-                members
-                    .push(Member { set: rehearsal::created(json, self.context.now)?, machines: Vec::new() });
-                self.blueprints.insert(name.clone(), self.observed.blueprint.clone());
+        let members = &mut self.observed.members;
+        let name = &write.key.name;
+        let index = members.iter().position(|member| member.set.name() == name);
+        let target = index.map(|index| &mut members[index].set);
+        match (preview::apply(write, target, self.context.now)?, index) {
+            (Applied::Created(set), _) => {
+                members.push(Member { set, machines: Vec::new() });
+                self.set_dependencies.insert(name.clone(), self.observed.dependencies.clone());
             }
-            (Verb::Patch(_, patch), Some(index)) => rehearsal::patch(&mut members[index].set, patch)?,
-            (Verb::Delete, Some(index)) if members[index].machines.is_empty() => drop(members.remove(index)),
-            (Verb::Delete, Some(index)) => {
+            (Applied::Patched, _) => {}
+            (Applied::Deleted, Some(index)) if members[index].machines.is_empty() => {
+                drop(members.remove(index))
+            }
+            (Applied::Deleted, Some(index)) => {
                 members[index].set.metadata.deletion_timestamp = Some(Time(self.context.now));
             }
             _ => return Ok(false),

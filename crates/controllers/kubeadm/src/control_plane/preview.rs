@@ -1,4 +1,4 @@
-//! A control plane's planner, played over its Machines until it rests.
+//! A control plane's planner, run in memory until it converges.
 //!
 //! Neither the workload cluster nor any Secret is read. Pods and etcd members are taken to be as the
 //! Machines' conditions last said, and the key pairs to be in order.
@@ -9,55 +9,61 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, PodCondition, PodStatus, Secret};
 use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::{Cluster, Machine};
+use keelwright_api::condition_types::REMOTE_CONNECTION_PROBE;
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::replicas;
 use keelwright_contract::age;
-use keelwright_engine::rehearsal::{self, Effect, Forecast};
-use keelwright_engine::{Context, Error, Unreachable, Verb, View, Write};
+use keelwright_engine::preview::{self, Applied, Forecast, PlanOutcome};
+use keelwright_engine::{Context, Error, Unreachable, View, Write};
 use keelwright_etcd::Member;
 use keelwright_object::ApiObject;
 
-use super::checkup::Checkup;
-use super::intent::Drift;
+use super::drift::Drift;
 use super::membership::Membership;
-use super::observed::{Observed, Parts, Replica, WorkloadState};
-use super::{desired_replicas, has_stacked_etcd, health, labels_and_taints, plan, settings, skew};
+use super::observed::{EtcdHistory, Observed, Parts, Replica, WorkloadState};
+use super::{
+    ControlPlaneController, adoption, desired_replicas, has_stacked_etcd, health, labels_and_taints, plan,
+    settings, versions,
+};
 use crate::key_pairs::KeyPairs;
 
-/// Each Machine takes a few passes, and each pass looks at every Machine.
+/// Each Machine takes a few reconciles, and each reconcile looks at every Machine.
 const MOST_REPLICAS: usize = 99;
 
 /// What a KubeadmControlPlane will do.
-pub async fn rehearse_control_plane(
+pub async fn preview_control_plane(
     control_plane: &KubeadmControlPlane,
     context: &Context,
     view: &View,
 ) -> Result<Forecast, Error> {
-    let mut observed = Observed::read_machines(control_plane, Checkup::default(), context, view).await?;
+    let mut observed = Observed::read_machines(control_plane, EtcdHistory::default(), context, view).await?;
     if observed.foreign().next().is_some() {
         return Err(Error::other("it has Machines to adopt first"));
     }
     if desired_replicas(control_plane) > MOST_REPLICAS {
         return Err(Error::other(format!("it has more than {MOST_REPLICAS} replicas")));
     }
-    observed.key_pairs = KeyPairs::stand_ins().map_err(Error::other)?;
+    observed.key_pairs = KeyPairs::placeholders().map_err(Error::other)?;
     observed.kubeconfig.kubeconfig = Some(Secret::default());
     // Unfinished Machines are made afresh.
-    observed.unfinished.iter_mut().for_each(|(_, parts)| *parts = Parts::default());
+    for machine in &mut observed.unfinished {
+        machine.parts.clear();
+    }
     let before = observed.replicas.clone();
     observed.replicas.retain(|replica| !replica.machine.is_deleting());
 
-    let mut play = Play {
+    let mut simulation = Simulation {
         control_plane: control_plane.clone(),
         observed,
         parts: BTreeMap::new(),
         forecast: Forecast::default(),
         context,
     };
-    play.until_at_rest()?;
+    simulation.until_at_rest()?;
 
-    let (mut forecast, after) = (play.forecast, &play.observed.replicas);
-    forecast.compare([control_plane], [&play.control_plane]);
+    let mut forecast = simulation.forecast;
+    let after = &simulation.observed.replicas;
+    forecast.compare([control_plane], [&simulation.control_plane]);
     let [before, after] = [&before, after].map(|replicas| replicas.iter());
     forecast.compare(before.clone().map(|old| &old.machine), after.clone().map(|new| &new.machine));
     forecast.compare(
@@ -71,7 +77,7 @@ pub async fn rehearse_control_plane(
     Ok(forecast)
 }
 
-struct Play<'a> {
+struct Simulation<'a> {
     control_plane: KubeadmControlPlane,
     observed: Observed,
     /// Those whose Machine is about to be made.
@@ -80,91 +86,98 @@ struct Play<'a> {
     context: &'a Context,
 }
 
-impl Play<'_> {
+impl Simulation<'_> {
     fn until_at_rest(&mut self) -> Result<(), Error> {
         for _ in 0..16 + 4 * (self.observed.replicas.len() + desired_replicas(&self.control_plane)) {
             self.assume_workload();
             let plan = plan::plan(&self.control_plane, &self.observed, self.context);
-            let Effect { object, writes, waits } = Effect::of(plan, &self.control_plane);
+            let PlanOutcome { object, writes, waits } =
+                PlanOutcome::of::<ControlPlaneController>(plan, &self.control_plane)?;
             let mut has_moved = false;
             for write in &writes {
                 has_moved |= self.apply(write)?;
             }
-            if let Some(mut next) = object {
-                next.status.get_or_insert_default().observed_generation = next.metadata.generation;
+            if let Some(next) = object {
                 self.control_plane = next;
             }
-            if !has_moved && !self.observed.replicas.iter_mut().any(|one| rehearsal::start(&mut one.machine))
-            {
+            if !has_moved && !self.observed.replicas.iter_mut().any(|one| preview::start(&mut one.machine)) {
                 self.forecast.waits = waits;
                 return Ok(());
             }
         }
-        Err(rehearsal::restless())
+        Err(preview::does_not_converge())
     }
 
     /// Carries out a write if it is to a Machine or one of its parts, and says whether it was.
     fn apply(&mut self, write: &Write) -> Result<bool, Error> {
-        let (name, replicas) = (write.key.name.as_str(), &mut self.observed.replicas);
-        let (is_machine, is_config) = (write.resource.is::<Machine>(), write.resource.is::<KubeadmConfig>());
-        match &write.verb {
-            Verb::Create(json) if is_machine => {
-                // Of two Machines that are otherwise alike, the older goes first.
-                let delay = SignedDuration::from_secs(self.forecast.arrivals.len().try_into().unwrap_or(0));
-                let mut machine: Machine =
-                    rehearsal::created(json, self.context.now.saturating_add(delay).map_err(Error::other)?)?;
-                machine.remove_annotation(age::CREATED);
-                rehearsal::start(&mut machine);
-                replicas.push(Replica {
-                    machine,
-                    parts: self.parts.remove(name).unwrap_or_default(),
-                    node: None,
-                });
-                self.forecast.arrivals.push(name.to_owned());
+        if write.resource.is::<Machine>() {
+            return self.apply_to_machine(write);
+        }
+        let name = &write.key.name;
+        let parts = self.observed.replicas.iter_mut().map(|replica| &mut replica.parts);
+        if write.resource.is::<KubeadmConfig>() {
+            let target = parts.filter_map(|parts| parts.config.as_mut()).find(|config| config.name() == name);
+            match preview::apply(write, target, self.context.now)? {
+                Applied::Created(config) => self.parts.entry(name.clone()).or_default().config = Some(config),
+                Applied::Patched => {}
+                Applied::Deleted | Applied::Nothing => return Ok(false),
             }
-            Verb::Create(json) if is_config => {
-                self.parts.entry(name.to_owned()).or_default().config =
-                    Some(rehearsal::created(json, self.context.now)?);
-            }
-            Verb::Create(_) => {
-                self.parts.entry(name.to_owned()).or_default().infrastructure = write.created()
-            }
-            Verb::Patch(_, patch) => {
-                for Replica { machine, parts: Parts { config, infrastructure }, .. } in replicas {
-                    if is_machine && machine.name() == name {
-                        return rehearsal::patch(machine, patch).map(|()| true);
-                    }
-                    if let Some(config) = config.as_mut().filter(|config| is_config && config.name() == name)
-                    {
-                        return rehearsal::patch(config, patch).map(|()| true);
-                    }
-                    if let Some(part) = infrastructure
-                        .as_mut()
-                        .filter(|part| part.resource == write.resource && part.name() == name)
-                    {
-                        return rehearsal::patch_untyped(part, patch).map(|()| true);
-                    }
+        } else {
+            let target = parts
+                .filter_map(|parts| parts.infrastructure.as_mut())
+                .find(|part| part.resource == write.resource && part.name() == name);
+            match preview::apply_untyped(write, target, self.context.now)? {
+                Applied::Created(part) => {
+                    self.parts.entry(name.clone()).or_default().infrastructure = Some(part)
                 }
-                return Ok(false);
+                Applied::Patched => {}
+                Applied::Deleted | Applied::Nothing => return Ok(false),
             }
-            Verb::Delete if is_machine => return Ok(self.depart(name)),
-            _ => return Ok(false),
         }
         Ok(true)
     }
 
+    fn apply_to_machine(&mut self, write: &Write) -> Result<bool, Error> {
+        let name = &write.key.name;
+        // Each new Machine is a second younger than the last, because age decides which of two equals goes first.
+        let delay = SignedDuration::from_secs(self.forecast.created_machines.len().try_into().unwrap_or(0));
+        let now = self.context.now.saturating_add(delay).map_err(Error::other)?;
+        let target = self
+            .observed
+            .replicas
+            .iter_mut()
+            .map(|replica| &mut replica.machine)
+            .find(|machine| machine.name() == name);
+        match preview::apply(write, target, now)? {
+            Applied::Created(mut machine) => {
+                machine.remove_annotation(age::CREATED);
+                preview::start(&mut machine);
+                let parts = self.parts.remove(name).unwrap_or_default();
+                self.observed.replicas.push(Replica { machine, parts, node: None });
+                self.forecast.created_machines.push(name.clone());
+                Ok(true)
+            }
+            Applied::Patched => Ok(true),
+            Applied::Deleted => Ok(self.delete_machine(name)),
+            Applied::Nothing => Ok(false),
+        }
+    }
+
     /// The planner deletes a Machine only if its etcd member can leave too, so it is gone at once.
-    fn depart(&mut self, name: &str) -> bool {
+    fn delete_machine(&mut self, name: &str) -> bool {
         let Self { control_plane, observed, .. } = self;
         let Some(index) = observed.replicas.iter().position(|replica| replica.machine.name() == name) else {
             return false;
         };
         let leaving = &observed.replicas[index];
-        let fields = match Drift::of(control_plane, leaving, observed.founder(), self.context.now) {
-            Drift::Known(fields) if skew::too_far(&leaving.machine, control_plane).is_none() => fields,
-            _ => Vec::new(),
-        };
-        self.forecast.depart(&observed.replicas.remove(index).machine, fields);
+        let fields =
+            match Drift::of(control_plane, leaving, adoption::init_config(observed), self.context.now) {
+                Drift::Known(fields) if versions::too_far(&leaving.machine, control_plane).is_none() => {
+                    fields
+                }
+                _ => Vec::new(),
+            };
+        self.forecast.delete_machine(&observed.replicas.remove(index).machine, fields);
         true
     }
 
@@ -175,7 +188,8 @@ impl Play<'_> {
             self.observed.workload = Err(unreachable);
             return;
         }
-        let (mut state, mut etcd) = (WorkloadState::default(), Membership::default());
+        let mut state = WorkloadState::default();
+        let mut etcd = Membership::default();
         for (id, replica) in (1..).zip(&mut self.observed.replicas) {
             let Some(node) = replica.node_name().map(str::to_owned) else { continue };
             for (type_, component) in health::checks(true) {
@@ -204,7 +218,7 @@ impl Play<'_> {
 
 /// A cluster that has run and no longer answers is taken to stay silent.
 fn outage(cluster: &Cluster, since: Timestamp) -> Option<Unreachable> {
-    let probe = cluster.status.as_ref()?.conditions.get("RemoteConnectionProbe")?;
+    let probe = cluster.status.as_ref()?.conditions.get(REMOTE_CONNECTION_PROBE)?;
     (probe.is_false() && crate::history::is_initialized(cluster))
         .then(|| Unreachable::NoAnswer { since, cause: probe.message.clone() })
 }

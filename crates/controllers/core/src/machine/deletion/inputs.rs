@@ -13,18 +13,18 @@ use keelwright_object::{ApiObject, Kind};
 use crate::provider::Part;
 
 #[derive(Default)]
-pub(in crate::machine) struct Surroundings {
+pub(in crate::machine) struct DeletionInputs {
     pub(super) control_plane: Option<Part>,
-    /// Whether a control plane Machine stays. Not read for a worker whose Node is in sight.
+    /// Whether a control plane Machine stays. Not read for a worker whose Node can be read.
     pub(super) has_control_plane_machine: bool,
-    pub(super) contents: Contents,
+    pub(super) contents: NodeContents,
     /// Why `contents` is empty although there is a Node.
     pub(super) read_failure: Option<String>,
 }
 
 /// What is on a Node, and all that decides how it may leave.
 #[derive(Default)]
-pub(super) struct Contents {
+pub(super) struct NodeContents {
     pub(super) pods: Vec<Pod>,
     pub(super) attachments: Vec<VolumeAttachment>,
     pub(super) rules: Vec<MachineDrainRule>,
@@ -34,7 +34,7 @@ pub(super) struct Contents {
     pub(super) volumes: Vec<PersistentVolume>,
 }
 
-impl Surroundings {
+impl DeletionInputs {
     pub(in crate::machine) async fn observe(
         machine: &Machine,
         node: Option<(&Workload<'_>, &Node)>,
@@ -54,7 +54,7 @@ impl Surroundings {
                 machines.iter().any(|other| is_control_plane(other) && !other.is_deleting());
         }
         if let Some((workload, node)) = node {
-            match Contents::observe(workload, node, view.in_namespace(machine.namespace()).await?) {
+            match NodeContents::observe(workload, node, view.in_namespace(machine.namespace()).await?) {
                 Ok(contents) => found.contents = contents,
                 Err(Error::Loading) => return Err(Error::Loading),
                 Err(error) => found.read_failure = Some(error.to_string()),
@@ -64,13 +64,14 @@ impl Surroundings {
     }
 }
 
-impl Contents {
+impl NodeContents {
     fn observe(workload: &Workload<'_>, node: &Node, rules: Vec<MachineDrainRule>) -> Result<Self, Error> {
         let on_node = Scope { fields: Some(format!("spec.nodeName={}", node.name())), ..Scope::default() };
         // Lists are asked for before any failure is looked at, so that they load side by side.
-        let (pods, attachments) =
-            (workload.list::<Pod>(&on_node), all_if::<VolumeAttachment>(true, workload));
-        let (pods, mut attachments) = (pods?, attachments?);
+        let pods = workload.list::<Pod>(&on_node);
+        let attachments = all_if::<VolumeAttachment>(true, workload);
+        let pods = pods?;
+        let mut attachments = attachments?;
         attachments.retain(|attachment| attachment.spec.node_name == node.name());
 
         let has_pods = !pods.is_empty();

@@ -1,28 +1,34 @@
-//! A Cluster, Machine or MachinePool may be deleted while a restore is still bringing its parts. Whatever came
-//! after it had gone would stay for ever: a running host, or a Secret with the cluster's keys.
+//! Deleting an object whose restore is not complete.
+//!
+//! A Cluster, Machine or MachinePool may be deleted before its parts are back. A part that came back
+//! afterwards would never be deleted: a running host, or a Secret with the cluster's keys. So the deletion
+//! waits for the parts.
 
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::cluster::Bootstrap;
 use keelwright_contract::owners;
 use keelwright_engine::restore::{self, RESTORE_COMPLETE};
-use keelwright_engine::{Context, Error, Plan, View};
+use keelwright_engine::state::Field;
+use keelwright_engine::{Context, Error, Plan, View, Wait};
 use keelwright_object::{ApiObject, Kind};
 
 use crate::provider::Part;
-use crate::waiting::has_elapsed;
+use crate::reasons;
+use crate::timing::has_elapsed;
 
-/// The note that the wait is over, since the deletion itself then removes the parts.
-const AWAITED: &str = "partsAwaited";
-/// The note that the user has said that no more will come. The engine removes the annotation that says so.
-const WAIVED: &str = "partsWaived";
+/// The wait is over. Without this, the parts that the deletion removes would be awaited again.
+pub(crate) const PARTS_AWAITED: Field<bool> = Field::text("partsAwaited");
+/// The user has said that no more will come. This outlasts their annotation, which the engine removes.
+pub(crate) const OVERRIDDEN: Field<bool> = Field::text("partsWaived");
 
-/// For an owner that is not being deleted. A restore may bring one back with the notes of a deletion.
+/// For an owner that is not being deleted. A restore may bring one back with the persisted state of a deletion.
 pub(crate) fn reset<K: Kind, A>(plan: &mut Plan<K, A>) {
-    plan.remove_note(AWAITED);
-    plan.remove_note(WAIVED);
+    plan.clear_state(&PARTS_AWAITED);
+    plan.clear_state(&OVERRIDDEN);
 }
 
-/// A restored and deleted owner's bootstrap data, while that would not go with its config.
+/// The bootstrap data Secret of a restored owner that is being deleted, while that Secret is missing or has
+/// no owner. Deleting the bootstrap config would then not delete it.
 pub(crate) struct UnownedData {
     name: String,
     secret: Option<Secret>,
@@ -33,8 +39,10 @@ pub(crate) async fn unowned_data(
     bootstrap: &Bootstrap,
     view: &View,
 ) -> Result<Option<UnownedData>, Error> {
-    let is_awaited = bootstrap.config_ref.is_some() && owner.is_deleting() && restore::was_restored(owner);
-    let Some(name) = bootstrap.data_secret_name.as_ref().filter(|_| is_awaited) else { return Ok(None) };
+    if bootstrap.config_ref.is_none() || !owner.is_deleting() || !restore::was_restored(owner) {
+        return Ok(None);
+    }
+    let Some(name) = &bootstrap.data_secret_name else { return Ok(None) };
     let secret = view.get::<Secret>(owner.namespace(), name).await?;
     let has_owner =
         secret.iter().flat_map(|secret| &secret.metadata.owner_references).any(|all| !all.is_empty());
@@ -46,15 +54,18 @@ pub(crate) async fn unowned_data(
 pub(crate) fn await_running_hosts<K: Kind, A>(
     plan: &mut Plan<K, A>,
     infrastructure: &Part,
-) -> Result<(), String> {
-    if is_waived(plan) {
+) -> Result<(), Wait> {
+    if is_overridden(plan) {
         return Ok(());
     }
-    Err(format!(
-        "{}, and what it stands for may still run. Restore it, or else annotate this {} with \
+    Err(Wait::new(
+        reasons::WAITING_FOR_RESTORE,
+        format!(
+            "{}, and what it stands for may still run. Restore it, or else annotate this {} with \
          {RESTORE_COMPLETE}=true and remove the hosts yourself",
-        infrastructure.blocker("is not back"),
-        plan.object.resource().kind
+            infrastructure.blocker("is not back"),
+            plan.object.resource().kind
+        ),
     ))
 }
 
@@ -65,12 +76,12 @@ pub(crate) fn await_all<K: Kind, A>(
     bootstrap: Option<&Part>,
     unowned_data: Option<&UnownedData>,
     context: &Context,
-) -> Result<(), String> {
+) -> Result<(), Wait> {
     // A config that came back without its owner never learns of that owner, and so never adopts its data.
     let data = unowned_data.and_then(|data| data.secret.as_ref());
     if let Some((data, config)) = data.zip(bootstrap.and_then(Part::object))
         && data.name() == config.name()
-        && plan.note(AWAITED).is_none()
+        && plan.state(&PARTS_AWAITED).is_none()
     {
         plan.update(data, |data| owners::set_controller(data, config));
     }
@@ -83,7 +94,7 @@ pub(crate) fn await_parts<'a, K: Kind, A>(
     plan: &mut Plan<K, A>,
     parts: impl Iterator<Item = &'a Part>,
     context: &Context,
-) -> Result<(), String> {
+) -> Result<(), Wait> {
     await_missing(plan, first_missing(parts), context)
 }
 
@@ -95,24 +106,27 @@ fn await_missing<K: Kind, A>(
     plan: &mut Plan<K, A>,
     missing: Option<String>,
     context: &Context,
-) -> Result<(), String> {
-    if is_waived(plan) || !restore::was_restored(&plan.object) || plan.note(AWAITED).is_some() {
+) -> Result<(), Wait> {
+    if is_overridden(plan) || !restore::was_restored(&plan.object) || plan.state(&PARTS_AWAITED).is_some() {
         return Ok(());
     }
     if let Some((part, restored_at)) = missing.zip(plan.object.metadata().creation_timestamp.clone())
         && !has_elapsed(plan, restored_at.0, restore::TIMEOUT, context.now)
     {
-        return Err(format!(
-            "It was restored, and {part} is not back yet. The wait ends 10 minutes after the restore"
+        return Err(Wait::new(
+            reasons::WAITING_FOR_RESTORE,
+            format!(
+                "It was restored, and {part} is not back yet. The wait ends 10 minutes after the restore"
+            ),
         ));
     }
-    plan.set_note(AWAITED, "true");
+    plan.set_state(&PARTS_AWAITED, &true);
     Ok(())
 }
 
-fn is_waived<K: Kind, A>(plan: &mut Plan<K, A>) -> bool {
+fn is_overridden<K: Kind, A>(plan: &mut Plan<K, A>) -> bool {
     if restore::is_overridden(&plan.object) {
-        plan.set_note(WAIVED, "true");
+        plan.set_state(&OVERRIDDEN, &true);
     }
-    plan.note(WAIVED).is_some()
+    plan.state(&OVERRIDDEN).is_some()
 }

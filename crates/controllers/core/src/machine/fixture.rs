@@ -11,23 +11,23 @@ use keelwright_engine::{Context, Controller, Step, Unreachable, Verb};
 use keelwright_object::{ApiObject, Object};
 use serde_json::json;
 
-use super::deletion::Surroundings;
+use super::deletion::DeletionInputs;
 use super::{MachineController, MachinePlan, NodeSync, Observed};
 use crate::samples::{at, condition, object, part, provider_object, reference};
 
-pub(super) struct Scene {
+pub(super) struct Fixture {
     pub(super) machine: Machine,
     pub(super) cluster: Option<Cluster>,
     pub(super) config: Option<Object>,
     pub(super) host: Option<Object>,
     pub(super) contract: Contract,
     pub(super) nodes: Result<Vec<Node>, Unreachable>,
-    pub(super) surroundings: Surroundings,
+    pub(super) deletion_inputs: DeletionInputs,
     pub(super) node_sync: NodeSync,
     pub(super) now: Timestamp,
 }
 
-impl Scene {
+impl Fixture {
     /// A Machine as a user applies it, before any provider has worked.
     pub(super) fn new() -> Self {
         let spec = json!({
@@ -42,7 +42,7 @@ impl Scene {
             host: Some(provider_object("Host", json!({}))),
             contract: Contract::V1Beta2,
             nodes: Ok(Vec::new()),
-            surroundings: Surroundings::default(),
+            deletion_inputs: DeletionInputs::default(),
             node_sync: NodeSync::default(),
             now: at(0),
         }
@@ -50,16 +50,16 @@ impl Scene {
 
     /// A Machine at rest, with a healthy Node.
     pub(super) fn running() -> Self {
-        let mut scene = Self::new();
-        for part in scene.config.iter_mut().chain(&mut scene.host) {
+        let mut fixture = Self::new();
+        for part in fixture.config.iter_mut().chain(&mut fixture.host) {
             part.set_label(labels::CLUSTER_NAME, "demo");
-            owners::set_controller(part, &scene.machine);
+            owners::set_controller(part, &fixture.machine);
         }
-        scene.finish_bootstrap();
-        scene.finish_host();
-        scene.nodes = Ok(vec![healthy_node("n")]);
-        scene.pass();
-        scene
+        fixture.finish_bootstrap();
+        fixture.finish_host();
+        fixture.nodes = Ok(vec![healthy_node("n")]);
+        fixture.reconcile();
+        fixture
     }
 
     pub(super) fn finish_bootstrap(&mut self) {
@@ -71,23 +71,24 @@ impl Scene {
         self.host.as_mut().unwrap().body = json!({ "spec": { "providerID": "test://1" }, "status": { "initialization": { "provisioned": true } } });
     }
 
-    pub(super) fn go_dark(&mut self) {
+    pub(super) fn disconnect(&mut self) {
         self.nodes = Err(Unreachable::NoAnswer { since: self.now, cause: "timed out".into() });
     }
 
     /// Plans, and applies the changes to the Machine and its Node.
-    pub(super) fn pass(&mut self) -> MachinePlan {
+    pub(super) fn reconcile(&mut self) -> MachinePlan {
         let observed = Observed {
             bootstrap: Some(part(&self.machine, "Config", self.config.as_ref(), self.contract)),
             infrastructure: part(&self.machine, "Host", self.host.as_ref(), self.contract),
             unowned_data: None,
             nodes: self.nodes.clone(),
-            surroundings: std::mem::take(&mut self.surroundings),
+            deletion_inputs: std::mem::take(&mut self.deletion_inputs),
             node_sync: self.node_sync.clone().into(),
         };
         let context = Context::new(&self.machine, self.cluster.clone(), self.now);
         let plan = MachineController::plan(&self.machine, &observed, &context);
-        (self.machine, self.surroundings) = (plan.outcome(), observed.surroundings);
+        self.machine = plan.outcome();
+        self.deletion_inputs = observed.deletion_inputs;
         for step in plan.steps() {
             if let Step::Workload(write) = step
                 && let Verb::Patch(_, patch) = &write.verb
@@ -123,6 +124,7 @@ pub(super) fn healthy_node(name: &str) -> Node {
     let mut conditions =
         Vec::from(["MemoryPressure", "DiskPressure", "PIDPressure"].map(|each| condition(each, "False", "")));
     conditions.push(condition("Ready", "True", "kubelet is fine"));
-    let (spec, status) = (json!({ "providerID": "test://1" }), json!({ "conditions": conditions }));
+    let spec = json!({ "providerID": "test://1" });
+    let status = json!({ "conditions": conditions });
     object(name, json!({ "metadata": { "namespace": "" }, "spec": spec, "status": status }))
 }

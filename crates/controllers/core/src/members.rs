@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use keelwright_api::cluster::{Cluster, Machine, MachineTemplate};
+use keelwright_api::condition_types::{HEALTH_CHECK_SUCCEEDED, INFRASTRUCTURE_READY};
 use keelwright_api::meta::Condition;
 use keelwright_api::{labels, replicas, selector};
 use keelwright_contract::owners;
 use keelwright_engine::{Error, Plan, Step, View};
 use keelwright_object::{ApiObject, Kind};
 
-use crate::provider::{INFRASTRUCTURE_READY, NEVER_SEEN};
+use crate::provider::NEVER_SEEN;
 
 /// The objects that `owner` controls, and the orphans that it is to adopt.
 pub(crate) async fn observe<T: Kind>(
@@ -49,15 +50,18 @@ pub(crate) fn has_reported(machine: &Machine) -> bool {
 
 /// Whether the Machine has a host whose object has not come back from a restore. Deleting the Machine now
 /// would skip the drain and leave the host running.
-pub(crate) fn awaits_host(machine: &Machine) -> bool {
+pub(crate) fn awaits_restored_host(machine: &Machine) -> bool {
     let infrastructure = replicas::condition(machine, INFRASTRUCTURE_READY);
     machine.spec.provider_id.is_some() && infrastructure.is_some_and(|found| found.reason == NEVER_SEEN)
 }
 
 /// Whether the Machine may be running workloads although its status does not tell, as after a restore.
 pub(crate) fn is_unknown(machine: &Machine) -> bool {
-    let is_arriving = awaits_host(machine) && !replicas::is_false(machine, replicas::HEALTH_CHECK_SUCCEEDED);
-    machine.spec.provider_id.is_some() && !machine.is_deleting() && (!has_reported(machine) || is_arriving)
+    let is_being_restored =
+        awaits_restored_host(machine) && !replicas::is_false(machine, HEALTH_CHECK_SUCCEEDED);
+    machine.spec.provider_id.is_some()
+        && !machine.is_deleting()
+        && (!has_reported(machine) || is_being_restored)
 }
 
 /// Whether an annotation singles out this Machine, which one that the template gives to all does not.
@@ -96,4 +100,9 @@ fn has(machine: &Machine, wanted: &Condition) -> bool {
         (present.status, &present.reason, &present.message)
             == (wanted.status, &wanted.reason, &wanted.message)
     })
+}
+
+/// Whether the Machine's status names a Node, which may since have gone.
+pub(crate) fn has_joined(machine: &Machine) -> bool {
+    machine.status.as_ref().is_some_and(|status| status.node_ref.is_some())
 }
