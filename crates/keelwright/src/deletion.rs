@@ -83,7 +83,8 @@ impl<'a> Deletion<'a> {
     pub(crate) async fn run(mut self, timeout: Duration) -> Result<()> {
         let titles = self.titles();
         for cluster in self.clusters {
-            // The copy goes at once, since whoever repeats an interrupted command may find no cluster to compare it with.
+            // The copy goes at once, since whoever repeats an interrupted command may find no cluster to compare it
+            // with.
             let kubeconfig =
                 saved_kubeconfigs::fetch(self.management, &cluster.key()).await.unwrap_or_default();
             delete(self.management, cluster, false).await?;

@@ -132,7 +132,7 @@ impl Controller for ClusterController {
         plan.object.status.get_or_insert_default().conditions.set(deleting);
         status::plan(&mut plan, observed);
         if status::is_interim(cluster, &plan.object) {
-            plan.interim();
+            plan.mark_status_interim();
         }
         plan
     }

@@ -243,7 +243,7 @@ fn report(
     const ALLOWED: &str = "RemediationAllowed";
     let number = |count: usize| Some(i32::try_from(count).unwrap_or(i32::MAX));
     if targets.is_empty() || healthy < targets.len() {
-        plan.interim();
+        plan.mark_status_interim();
     }
     let status = plan.object.status.get_or_insert_default();
     status.targets =

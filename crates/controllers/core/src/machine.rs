@@ -121,7 +121,7 @@ impl Controller for MachineController {
         }
         readiness::plan(&mut plan, observed, context.now);
         if !machine.is_deleting() && !has_joined(&plan.object) {
-            plan.interim();
+            plan.mark_status_interim();
         }
         plan
     }

@@ -107,7 +107,7 @@ impl Controller for MachineDeploymentController {
     ) -> Plan<MachineDeployment> {
         let Observed { members, dependencies } = observed;
         let mut plan = Plan::new(deployment, context);
-        plan.owns(members.iter().map(|member| &member.set), expected_sets(deployment, members));
+        plan.adopt_and_count(members.iter().map(|member| &member.set), expected_sets(deployment, members));
         // Nothing is scaled until the adoptions have succeeded: another MachineDeployment may win an orphan.
         let is_adopting = !plan.steps().is_empty();
         members::join_cluster(&mut plan.object, context.cluster.as_ref());

@@ -68,7 +68,7 @@ impl Controller for MachineSetController {
     fn plan(set: &MachineSet, observed: &Observed, context: &Context) -> Plan<MachineSet> {
         let mut plan = Plan::new(set, context);
         let wanted = if set.is_deleting() { Ok(0) } else { wanted_replicas(set.spec.replicas) };
-        plan.owns(&observed.machines, *wanted.as_ref().unwrap_or(&0));
+        plan.adopt_and_count(&observed.machines, *wanted.as_ref().unwrap_or(&0));
         if is_standalone(set) {
             members::join_cluster(&mut plan.object, context.cluster.as_ref());
         }
@@ -145,7 +145,7 @@ fn shrink(plan: &mut Plan<MachineSet>, set: &MachineSet, machines: &[Machine], w
     excess.truncate(excess.len().saturating_sub(wanted));
     let must_choose =
         wanted > 0 && excess.iter().any(|machine| KeepPriority::of(machine, set) != KeepPriority::Marked);
-    if !must_choose || all_known(plan, machines) {
+    if !must_choose || can_rank_or_wait(plan, machines) {
         for machine in excess {
             plan.delete(machine);
         }
@@ -153,7 +153,7 @@ fn shrink(plan: &mut Plan<MachineSet>, set: &MachineSet, machines: &[Machine], w
 }
 
 /// Whether the Machines can be ranked for deletion. If not, the plan waits for that.
-pub(crate) fn all_known<'a>(
+pub(crate) fn can_rank_or_wait<'a>(
     plan: &mut Plan<impl Kind>,
     machines: impl IntoIterator<Item = &'a Machine>,
 ) -> bool {
@@ -215,7 +215,7 @@ fn report(plan: &mut Plan<MachineSet>, machines: &[Machine], blockers: Vec<Wait>
         group.remediating(),
         group.deleting(is_deleting),
     ]);
-    if [group.count(), group.available()] != [desired; 2] {
-        plan.interim();
+    if group.count() != desired || group.available() != desired {
+        plan.mark_status_interim();
     }
 }

@@ -113,7 +113,7 @@ impl<S: ClaimApiTypes> Controller for ClaimController<S> {
         let mut plan = Plan::new(claim, context);
         match observed {
             Some(observed) => plan::plan(&mut plan, observed, context),
-            None => plan.provisional(),
+            None => plan.defer_finalizer_and_state(),
         }
         plan
     }

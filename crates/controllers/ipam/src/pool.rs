@@ -87,7 +87,7 @@ impl<P: Pool> Controller for PoolController<P> {
         let ready = match reconcile(&mut plan, summary, served, context) {
             Ok(message) => Condition::new(READY, true, READY).with_message(message.unwrap_or_default()),
             Err(Wait { reason, message }) => {
-                plan.provisional();
+                plan.defer_finalizer_and_state();
                 plan.wait(reason, &message);
                 Condition::new(READY, false, reason).with_message(message)
             }

@@ -103,7 +103,7 @@ impl<S: ClaimApiTypes> Controller for AddressSweeper<S> {
 
     fn plan(address: &S::Address, is_claim_gone: &bool, context: &Context) -> Plan<S::Address> {
         let mut plan = Plan::new(address, context);
-        plan.provisional();
+        plan.defer_finalizer_and_state();
         if *is_claim_gone {
             plan.delete(address);
             plan.release();

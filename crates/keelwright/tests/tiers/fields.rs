@@ -1,4 +1,5 @@
-//! No spec field is ignored in silence: its controllers read it, or `docs/reference/compatibility.md` says what becomes of it.
+//! No spec field is ignored in silence: its controllers read it, or `docs/reference/compatibility.md` says what becomes
+//! of it.
 //!
 //! This reads their source. It finds a field that nothing names, and cannot tell apart two of one name.
 

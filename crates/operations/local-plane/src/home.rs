@@ -122,7 +122,8 @@ pub(crate) fn sync(folder: &Path) -> Result<()> {
     File::open(folder).and_then(|folder| folder.sync_all()).map_err(Error::file("write", folder))
 }
 
-/// Replaces a private file in one step. After a power cut it has the old text or the new, and the new once this returns.
+/// Replaces a private file in one step. After a power cut it has the old text or the new, and the new once this
+/// returns.
 pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
     Draft::new(path, text)?.commit()
 }

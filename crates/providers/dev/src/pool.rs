@@ -65,7 +65,7 @@ impl Controller for PoolController {
         members.iter().for_each(|member| plan.share(&member.host));
         members.iter().for_each(|member| plan.abandon(member.name()));
         let staying = members.iter().filter(|member| !member.is_leaving());
-        plan.counts(staying.map(|member| &member.host), object.spec.provider_id_list.len());
+        plan.count_children(staying.map(|member| &member.host), object.spec.provider_id_list.len());
 
         let outcome = if object.is_deleting() {
             delete(&mut plan, members)

@@ -106,7 +106,7 @@ impl CloudController for ClusterController {
     }
 
     fn plan(object: &OpenStackCluster, observed: &Observed, _: &Context, plan: &mut ClusterPlan) {
-        plan.owns(&observed.bastion, 0);
+        plan.adopt_and_count(&observed.bastion, 0);
         observed.owned.record(plan);
         if object.is_deleting() {
             deletion::plan(plan, observed);

@@ -144,7 +144,7 @@ fn without_cloud<C: CloudController>(
         conditions.set(Condition::new(READY, false, wait.reason).with_message(&wait.message));
     }
     // No finalizer is added, and an object that was restored goes on waiting for its children.
-    plan.provisional();
+    plan.defer_finalizer_and_state();
     plan
 }
 

@@ -154,8 +154,8 @@ impl Registration<'_> {
         hook
     }
 
-    /// For namespaces and other CRDs, and for what may belong to a cluster without saying so. Most of that is not ours, so a
-    /// deletion goes ahead if we do not answer.
+    /// For namespaces and other CRDs, and for what may belong to a cluster without saying so. Most of that is not ours,
+    /// so a deletion goes ahead if we do not answer.
     fn unlabelled_protection_hook(&self) -> ValidatingWebhook {
         let rules = vec![
             rule_for_any_version(&[""], &["namespaces", "secrets"], "DELETE"),

@@ -22,7 +22,8 @@ use tower::{BoxError, ServiceBuilder, ServiceExt};
 /// A server takes only so many streams on one connection, kube-apiserver 100. If watches had them all, every other
 /// request would wait for ever.
 const MOST_SHARED_WATCHES: usize = 10;
-/// A connection that has been silent for this long gets a ping, and is given up if that has no answer for as long again.
+/// A connection that has been silent for this long gets a ping, and is given up if that has no answer for as long
+/// again.
 const LONGEST_SILENCE: Duration = Duration::from_secs(12);
 
 pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;

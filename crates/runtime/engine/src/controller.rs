@@ -49,7 +49,7 @@ pub trait Controller: Send + Sync + 'static {
     const MIN_INTERVAL: Duration = Duration::ZERO;
 
     /// True only for the [`Recorder`](crate::manager::Recorder), which must also work on a Cluster that is being
-    /// deleted or that it has stopped.
+    /// deleted, or that counts as paused because it has another manager.
     const RECORDS_MANAGER: bool = false;
 
     /// True if the object's steps start a workload cluster within this process, and change nothing outside it.
@@ -63,7 +63,7 @@ pub trait Controller: Send + Sync + 'static {
         true
     }
 
-    /// Reads, and neither decides nor changes anything.
+    /// Reads, and changes nothing. Decisions belong in [`plan`](Self::plan), unless further reads depend on them.
     fn observe(
         &self,
         object: &Self::Object,
@@ -71,7 +71,7 @@ pub trait Controller: Send + Sync + 'static {
         view: &View,
     ) -> impl Future<Output = Result<Self::Observed, Error>> + Send;
 
-    /// Makes every decision, with no I/O.
+    /// Decides what to do, with no I/O.
     fn plan(
         object: &Self::Object,
         observed: &Self::Observed,

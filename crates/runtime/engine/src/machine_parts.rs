@@ -105,7 +105,7 @@ impl PartSource {
             let is_adopted = owners::name_of::<Machine>(part).is_some_and(|name| name == machine.name);
             !part.is_deleting() && (is_adopted || self.is_made_by(part, &plan.object))
         };
-        let is_free = !machine.is_taken && !plan.may_be_taken(&machine.name);
+        let is_free = !machine.is_taken && !plan.may_be_in_use(&machine.name);
         is_free && !self.has_changed(plan) && machine.parts.iter().all(is_usable)
     }
 
@@ -142,7 +142,8 @@ pub fn unfinished_names(owner: &impl Kind, machines: &[Machine]) -> BTreeSet<Str
     names
 }
 
-/// Drops [`TEMPLATES_IN_USE`] once no Machine is unfinished. Called after [`Plan::owns`], it needs no write of its own.
+/// Drops [`TEMPLATES_IN_USE`] once no Machine is unfinished. Called after [`Plan::adopt_and_count`], it needs no write
+/// of its own.
 pub fn forget_unused_templates<K: Kind, A>(plan: &mut Plan<K, A>) {
     if plan.unfinished().is_empty() {
         plan.clear_state(&TEMPLATES_IN_USE);

@@ -68,7 +68,7 @@ impl<K: Kind, A> Plan<K, A> {
     }
 
     /// Creates an object, or brings the intended fields of `live` in line and keeps what others set. `live`
-    /// must be read at the intent's API version. An object that is as meant is no step.
+    /// must be read at the intent's API version. It adds no step if `live` already matches.
     pub fn apply(&mut self, intent: &Intent, live: Option<&Object>) {
         self.write(Write::apply(intent, live));
     }
@@ -129,16 +129,24 @@ impl<K: Kind, A> Plan<K, A> {
     /// The count is stored. After a restore the engine takes no step but adoptions, and leaves `observedGeneration`
     /// alone, until as many children are back. An object that other controllers managed before has no stored count,
     /// and waits for `expected` children instead.
-    pub fn owns<'a, T: Kind>(&mut self, children: impl IntoIterator<Item = &'a T>, expected: usize) {
+    pub fn adopt_and_count<'a, T: Kind>(
+        &mut self,
+        children: impl IntoIterator<Item = &'a T>,
+        expected: usize,
+    ) {
         let children: Vec<&T> = children.into_iter().collect();
         for child in &children {
             self.adopt(*child);
         }
-        self.counts(children, expected);
+        self.count_children(children, expected);
     }
 
-    /// As [`owns`](Self::owns), for children that have another controller.
-    pub fn counts<'a, T: Kind>(&mut self, children: impl IntoIterator<Item = &'a T>, expected: usize) {
+    /// As [`adopt_and_count`](Self::adopt_and_count), for children that have another controller.
+    pub fn count_children<'a, T: Kind>(
+        &mut self,
+        children: impl IntoIterator<Item = &'a T>,
+        expected: usize,
+    ) {
         let mut present = BTreeSet::new();
         for child in children {
             self.state.unfinished.remove(child.name());
@@ -150,8 +158,9 @@ impl<K: Kind, A> Plan<K, A> {
     }
 
     /// Takes a name for a new child. `name_with` gets a five-character suffix that is as good as random. The name is
-    /// stored before any step, and stays [`unfinished`](Self::unfinished) until [`owns`](Self::owns) is given that
-    /// child. So create the child's parts first and the child last.
+    /// stored before any step, and stays [`unfinished`](Self::unfinished) until
+    /// [`adopt_and_count`](Self::adopt_and_count) is given that child. So create the child's parts first and the child
+    /// last.
     ///
     /// Keep the name out of the status. A restored owner stores no name while it waits for its children, and each
     /// write of its status would then lead to another name, and to another write.
@@ -192,7 +201,7 @@ impl<K: Kind, A> Plan<K, A> {
 
     /// Whether an [unfinished](Self::unfinished) name came back with a restore. A host may have been made under it
     /// since the backup, so it is to be abandoned.
-    pub fn may_be_taken(&self, name: &str) -> bool {
+    pub fn may_be_in_use(&self, name: &str) -> bool {
         let is_restore_pending = self.state.uid != self.object.uid();
         self.state.restored.contains(name)
             || (is_restore_pending && State::of(&self.object).unfinished.contains(name))
@@ -213,7 +222,8 @@ impl<K: Kind, A> Plan<K, A> {
         family.among(&self.state)
     }
 
-    /// Stores a value on the object, before any step. It survives moves and restores, and must be no secret.
+    /// Stores a value in the annotation `keelwright.io/notes`, before any step. It survives moves and restores, and
+    /// must be no secret.
     pub fn set_state<T>(&mut self, field: &Field<T>, value: &T) {
         self.state.values.insert(field.name.to_string(), (field.encode)(value));
     }
@@ -234,13 +244,13 @@ impl<K: Kind, A> Plan<K, A> {
 
     /// Stores neither the finalizer nor the state yet, so a restore stays [pending](crate::restore::is_pending). The
     /// steps must make nothing that the finalizer has to clean up.
-    pub fn provisional(&mut self) {
+    pub fn defer_finalizer_and_state(&mut self) {
         self.is_provisional = true;
     }
 
     /// Marks the status as mere progress that no other controller waits for. The engine may then delay it for some
     /// seconds, so that a later one takes its place.
-    pub fn interim(&mut self) {
+    pub fn mark_status_interim(&mut self) {
         self.is_interim = true;
     }
 

@@ -52,7 +52,7 @@ impl Memory {
     }
 
     /// Whether the next reconcile is likely to fix the error, so that it is neither logged nor reported.
-    fn expects(&self, error: &Error) -> bool {
+    fn is_transient_conflict(&self, error: &Error) -> bool {
         error.is_stale_view() && self.conflicts < MOST_UNREPORTED_CONFLICTS
     }
 }
@@ -90,9 +90,10 @@ pub(crate) async fn run<C: Controller>(
             memory.conflicts = 0;
             outcome
         }
+        // A read came too early. Its subscription triggers the next reconcile.
         Err(_) if view.is_incomplete() => Outcome::Done { again_in: None },
         Err(error) => {
-            if !memory.expects(&error) {
+            if !memory.is_transient_conflict(&error) {
                 tracing::warn!("{} {key}: {error}", Resource::of::<C::Object>().kind);
             }
             memory.conflicts = if error.is_stale_view() { memory.conflicts.saturating_add(1) } else { 0 };
@@ -114,7 +115,7 @@ pub(crate) async fn once<C: Controller>(
 ) -> Result<Outcome, Error> {
     memory.unconfirmed.read_back(view).await;
     let resource = Resource::of::<C::Object>();
-    // Of a kind such as Secret only the metadata is cached, which must not cost a request for each one.
+    // The cached metadata comes first, so that unrelated Secrets cost no request.
     if let Some(partial) = view.partial(&resource, key)?
         && !C::concerns(&partial)
     {

@@ -102,7 +102,7 @@ impl<'a> Rollout<'a> {
             candidates.extend(self.current);
         }
         let may_choose = !has_choice
-            || machine_set::all_known(plan, candidates.iter().flat_map(|member| &member.machines));
+            || machine_set::can_rank_or_wait(plan, candidates.iter().flat_map(|member| &member.machines));
         if self.is_rolling {
             scales.roll(may_choose);
         } else if is_paused(self.deployment) {

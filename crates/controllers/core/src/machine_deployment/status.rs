@@ -80,6 +80,6 @@ pub(super) fn report(
         group.deleting(is_deleting),
     ]);
     if [group.count(), group.available(), group.up_to_date()] != [desired; 3] {
-        plan.interim();
+        plan.mark_status_interim();
     }
 }

@@ -52,7 +52,7 @@ fn pool_labels(pool: &MachinePool) -> BTreeMap<String, String> {
 pub(super) fn plan(plan: &mut PoolPlan, observed: &Observed, now: Timestamp) {
     let Observed { machines, hosts, infrastructure, .. } = observed;
     let pool = &plan.object.clone();
-    plan.owns(machines, adoption::expected_pool_machines(hosts));
+    plan.adopt_and_count(machines, adoption::expected_pool_machines(hosts));
     if !pool.is_deleting() {
         for machine in machines.iter().filter(|machine| has_lost_its_host(machine)) {
             plan.delete(machine);

@@ -26,7 +26,7 @@ pub(super) fn plan<C: Claim>(plan: &mut Plan<C>, observed: &Observed, context: &
     let is_served = observed.stored_address.is_some() && !observed.addresses.is_empty();
     match &observed.pool_pause {
         Some(why) => {
-            plan.provisional();
+            plan.defer_finalizer_and_state();
             if plan.object.is_deleting() || !is_served {
                 plan.wait(reasons::POOL_PAUSED, format!("Its pool stands still: {why}"));
             }
@@ -38,7 +38,7 @@ pub(super) fn plan<C: Claim>(plan: &mut Plan<C>, observed: &Observed, context: &
                 if let Some(time) = until {
                     plan.recheck_at(time);
                 }
-                plan.provisional();
+                plan.defer_finalizer_and_state();
                 plan.object.report(Condition::new(READY, false, reason).with_message(&message), None);
                 plan.wait(reason, message);
             }
@@ -85,7 +85,7 @@ fn allocate<C: Claim>(plan: &mut Plan<C>, observed: &Observed, context: &Context
         }
     }
     // A reservation needs no finalizer: it is swept up once its claim is gone.
-    plan.provisional();
+    plan.defer_finalizer_and_state();
     Ok(())
 }
 
@@ -186,7 +186,7 @@ fn ensure_metadata(address: &mut Object, claim: &impl Claim, observed: &Observed
 }
 
 fn release<C: Claim>(plan: &mut Plan<C>, observed: &Observed, now: Timestamp) {
-    plan.provisional();
+    plan.defer_finalizer_and_state();
     let api = observed.id.api;
     let metadata = plan.object.metadata().clone();
     // With Metal3, another controller's finalizer means that the address is in use. The garbage collector's does

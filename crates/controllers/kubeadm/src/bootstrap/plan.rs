@@ -225,7 +225,7 @@ fn report(plan: &mut ConfigPlan, outcome: Result<Option<String>, Wait>) {
     let ready = Summary::of(&status.conditions).positive(DATA_SECRET_AVAILABLE).condition(READY);
     status.conditions.set(ready);
     if status.data_secret_name.is_none() {
-        plan.interim();
+        plan.mark_status_interim();
     }
     if let Err(wait) = outcome {
         plan.wait(wait.reason, wait.message);

@@ -22,7 +22,7 @@ pub(super) fn plan(
     let mut plan = Plan::new(control_plane, context);
     let own = observed.replicas.iter().map(|replica| &replica.machine);
     let (Some(cluster), false) = (&context.cluster, control_plane.is_deleting()) else {
-        plan.owns(own, desired_replicas(control_plane));
+        plan.adopt_and_count(own, desired_replicas(control_plane));
         machine_parts::forget_unused_templates(&mut plan);
         deletion::plan(&mut plan, control_plane, observed, context);
         return plan;
@@ -39,7 +39,7 @@ pub(super) fn plan(
     if adoptable.is_ok() {
         adoption::take_key_pairs(&mut plan, cluster, observed);
     }
-    plan.owns(own.chain(adoptable.iter().flatten().copied()), desired_replicas(control_plane));
+    plan.adopt_and_count(own.chain(adoptable.iter().flatten().copied()), desired_replicas(control_plane));
     machine_parts::forget_unused_templates(&mut plan);
     for replica in &observed.replicas {
         machines::update_in_place(&mut plan, &assessment, replica);

@@ -34,7 +34,7 @@ pub(super) fn report(plan: &mut ControlPlanePlan, assessment: &Assessment) {
     let was_available =
         control_plane.status.as_ref().is_some_and(|status| status.conditions.is_true(AVAILABLE));
     if !available.is_true() && !was_available && is_initialized == assessment.is_reported_initialized() {
-        plan.interim();
+        plan.mark_status_interim();
     }
     let mut conditions = vec![
         available,

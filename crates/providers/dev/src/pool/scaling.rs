@@ -153,7 +153,7 @@ impl<'a> DesiredHosts<'a> {
         let room = self.replicas.saturating_add(spare).saturating_sub(members.len());
         let room = room.min(self.replicas.saturating_sub(current)).min(MOST_NEW_PER_RECONCILE);
         let (taken, mut names): (Vec<_>, Vec<_>) =
-            plan.unfinished().into_iter().partition(|name| plan.may_be_taken(name));
+            plan.unfinished().into_iter().partition(|name| plan.may_be_in_use(name));
         taken.iter().for_each(|name| plan.abandon(name));
         names.drain(room.min(names.len())..).for_each(|name| plan.abandon(&name));
         if room == 0 {

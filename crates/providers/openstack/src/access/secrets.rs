@@ -91,7 +91,7 @@ impl Controller for SecretController {
 
     fn plan(secret: &Secret, is_used: &bool, context: &Context) -> Plan<Secret> {
         let mut plan = Plan::new(secret, context);
-        plan.provisional();
+        plan.defer_finalizer_and_state();
         let created = secret.metadata.creation_timestamp.as_ref().map_or(context.now, |time| time.0);
 
         if *is_used {

@@ -25,7 +25,7 @@ pub(super) fn plan(
     plan: &mut MachinePlan,
 ) {
     let server = observed.own_server(object);
-    plan.owns(server, 1);
+    plan.adopt_and_count(server, 1);
     if let Some(cluster) = &observed.cluster
         && object.spec.identity_ref.is_none()
     {

@@ -16,7 +16,10 @@ use crate::{reasons, state};
 pub(crate) const INSTANCE_READY: &str = "InstanceReady";
 
 pub(super) fn plan(object: &OpenStackServer, observed: &Observed, now: Timestamp, plan: &mut ServerPlan) {
-    plan.owns(&observed.claim.object, usize::from(object.spec.options.floating_ip_pool_ref.is_some()));
+    plan.adopt_and_count(
+        &observed.claim.object,
+        usize::from(object.spec.options.floating_ip_pool_ref.is_some()),
+    );
     plan.record(&observed.servers);
     plan.record(&observed.ports);
     plan.record(&observed.trunks);

@@ -55,7 +55,7 @@ impl Controller for Recorder {
     fn plan(cluster: &Cluster, observed: &Option<Observed>, context: &Context) -> Plan<Cluster> {
         let mut plan = Plan::new(cluster, context);
         // Only the Cluster's own controller writes the persisted state.
-        plan.provisional();
+        plan.defer_finalizer_and_state();
         let state = Claim::own(cluster).map(|claim| claim.state);
         if cluster.annotation(TAKE_OVER) == Some("true") {
             if let Some(State::Elsewhere { was_paused, .. }) = state {

@@ -101,7 +101,7 @@ impl<'a> Applier<'a> {
         let (old, new) = (to_json(stored), to_json(&plan.object));
         let own = Write::replace(stored, &old, &new);
         let mut progress = match self.take_steps(controller, own, std::mem::take(&mut plan.steps)).await {
-            Err(error) if self.memory.expects(&error) => return Err(error),
+            Err(error) if self.memory.is_transient_conflict(&error) => return Err(error),
             Ok(_) if !self.refusals.is_empty() => Ok(Progress::Refused),
             progress => progress,
         };

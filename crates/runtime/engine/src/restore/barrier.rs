@@ -47,7 +47,7 @@ impl<K: Kind, A> Plan<K, A> {
     pub(crate) fn record_state(&mut self, has_finalizer: bool) {
         self.state.made =
             self.children.as_ref().map(|children| self.children_afterwards(children)).or(self.state.made);
-        self.state.restored = self.unfinished().into_iter().filter(|name| self.may_be_taken(name)).collect();
+        self.state.restored = self.unfinished().into_iter().filter(|name| self.may_be_in_use(name)).collect();
         self.state.uid = self.object.uid().to_owned();
         let makes_something = self.steps.iter().any(|step| match step {
             Step::Write(write) | Step::Workload(write) => write.creates(),
@@ -100,7 +100,7 @@ mod tests {
     /// A planner that wants two children.
     fn plan(owner: &ConfigMap, children: &[ConfigMap]) -> Plan<ConfigMap> {
         let mut plan = Plan::new(owner, &Context::new(owner, None, jiff::Timestamp::UNIX_EPOCH));
-        plan.owns(children, 2);
+        plan.adopt_and_count(children, 2);
         for _ in children.len() + plan.unfinished().len()..2 {
             plan.reserve(|suffix| Ok::<_, Infallible>(suffix.to_owned())).unwrap();
         }
@@ -184,14 +184,14 @@ mod tests {
         let mut saved = plan(&object("owner", "old"), &children(1));
         saved.record_state(false);
         let name = saved.unfinished().remove(0);
-        assert!(!saved.may_be_taken(&name));
+        assert!(!saved.may_be_in_use(&name));
 
         saved.object.metadata.uid = Some("new".into());
         let mut resumed = plan(&saved.object, &[]);
         resumed.record_state(false);
         let mut later = plan(&resumed.object, &[]);
         let mut suspects = later.unfinished();
-        suspects.retain(|name| later.may_be_taken(name));
+        suspects.retain(|name| later.may_be_in_use(name));
         assert_eq!((suspects, later.unfinished().len()), (vec![name.clone()], 2));
 
         later.abandon(&name);

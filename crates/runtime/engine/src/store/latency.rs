@@ -21,8 +21,8 @@ impl WriteLatency {
         *average = (*average * (SPAN - 1) + write) / SPAN;
     }
 
-    /// How long an [interim](crate::Plan::interim) status may stay unwritten. It grows with the latency: on a slow
-    /// server every interim status would outlast a fixed delay, and add to the load.
+    /// How long an [interim](crate::Plan::mark_status_interim) status may stay unwritten. It grows with the latency: on
+    /// a slow server every interim status would outlast a fixed delay, and add to the load.
     pub(crate) fn interim_delay(&self) -> Duration {
         (*self.0.lock() * WRITES_IN_A_ROW).clamp(SHORTEST_DELAY, LONGEST_DELAY)
     }

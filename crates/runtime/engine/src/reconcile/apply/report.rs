@@ -15,7 +15,7 @@ use crate::{Error, Plan, Wait, Write, adoption, conditions, reasons};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum StatusWrite {
     Immediate,
-    /// It may wait, so that a later one takes its place. See [`Plan::interim`].
+    /// It may wait, so that a later one takes its place. See [`Plan::mark_status_interim`].
     Deferred,
     Skipped,
 }
