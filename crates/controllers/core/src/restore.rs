@@ -110,8 +110,8 @@ fn await_missing<K: Kind, A>(
     if is_overridden(plan) || !restore::was_restored(&plan.object) || plan.state(&PARTS_AWAITED).is_some() {
         return Ok(());
     }
-    if let Some((part, restored_at)) = missing.zip(plan.object.metadata().creation_timestamp.clone())
-        && !has_elapsed(plan, restored_at.0, restore::TIMEOUT, context.now)
+    if let Some((part, restored_at)) = missing.zip(restore::restored_at(&plan.object))
+        && !has_elapsed(plan, restored_at, restore::TIMEOUT, context.now)
     {
         return Err(Wait::new(
             reasons::WAITING_FOR_RESTORE,
