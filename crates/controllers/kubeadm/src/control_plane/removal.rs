@@ -111,10 +111,12 @@ pub(super) fn safe_change(
             "No other Machine runs a healthy API server",
         ));
     }
-    // Nothing would be left to fall back on if the last successor turned out to be broken.
+    // Nothing would be left to fall back on if the last successor turned out to be broken. A Machine that has left
+    // etcd is no fallback.
     if let [successor] = others.clone().collect::<Vec<_>>()[..]
         && successor.is_newer_than(leaving)
         && leaving.has(health::API_SERVER_POD)
+        && membership.is_none_or(|membership| leaving.member(membership).is_some())
     {
         successor.require_ready()?;
     }

@@ -135,6 +135,20 @@ fn the_only_machine_gets_a_successor_before_it_goes() {
 }
 
 #[test]
+fn a_machine_that_has_left_etcd_goes_although_its_only_successor_is_deleted_too() {
+    let mut fixture = Fixture::running(1);
+    fixture.delete("m1");
+    while fixture.etcd.named("m1").is_some() {
+        fixture.react();
+        fixture.reconcile();
+    }
+    fixture.delete("m2");
+    let (story, waits) = fixture.settle();
+    assert_has(&story, "m1 is gone, create m3, m3 joins, m3 leads, m2 leaves etcd, m2 is gone");
+    assert_eq!(waits, "");
+}
+
+#[test]
 fn a_member_whose_node_never_appeared_is_removed_by_id() {
     for (name, is_learner, label) in [("", true, "4"), ("", false, "4"), ("half", false, "half")] {
         let mut fixture = Fixture::running(3);
