@@ -22,7 +22,7 @@ const CLUSTER: &str = "kubeadmConfigSpec.clusterConfiguration";
 
 pub(super) fn default(draft: &mut Draft) -> Result<(), Refusal> {
     draft.prefix_version("spec.version");
-    draft.set_if_absent("spec.replicas", 1);
+    draft.keep_replicas();
     draft.set_if_absent("spec.rollout.strategy.type", "RollingUpdate");
     draft.set_if_absent("spec.rollout.strategy.rollingUpdate.maxSurge", 1);
     Ok(())

@@ -79,7 +79,16 @@ impl<'a> Draft<'a> {
         });
     }
 
-    /// Defaults `spec.replicas` so that a manifest without it does not undo the autoscaler's work.
+    /// A manifest without `spec.replicas` asks for no number, so it must not delete Machines that exist.
+    pub(super) fn keep_replicas(&mut self) {
+        self.set_if_absent("spec.replicas", self.stored_replicas().unwrap_or(1));
+    }
+
+    fn stored_replicas(&self) -> Option<i64> {
+        find(self.old?, "spec.replicas").as_i64()
+    }
+
+    /// As [`keep_replicas`](Self::keep_replicas), within the autoscaler's range.
     pub(super) fn default_replicas(&mut self) -> Result<(), Refusal> {
         if !self.get("spec.replicas").is_null() {
             return Ok(());
@@ -90,16 +99,14 @@ impl<'a> Draft<'a> {
             let cause = format!("{key} must be a whole number of Machines, not {text:?}");
             Some(number.ok_or_else(|| Refusal::of("metadata.annotations", cause)))
         };
-        let replicas =
-            match size(annotations::AUTOSCALER_MIN_SIZE).zip(size(annotations::AUTOSCALER_MAX_SIZE)) {
-                None => 1,
-                Some((min, max)) => {
-                    let (min, max) = (min?, max?);
-                    let stored = self.old.and_then(|old| find(old, "spec.replicas").as_i64());
-                    stored.map_or(min, |stored| stored.min(max).max(min))
-                }
-            };
-        self.set_if_absent("spec.replicas", replicas);
+        match size(annotations::AUTOSCALER_MIN_SIZE).zip(size(annotations::AUTOSCALER_MAX_SIZE)) {
+            None => self.keep_replicas(),
+            Some((min, max)) => {
+                let (min, max) = (min?, max?);
+                let replicas = self.stored_replicas().map_or(min, |stored| stored.min(max).max(min));
+                self.set_if_absent("spec.replicas", replicas);
+            }
+        }
         Ok(())
     }
 }

@@ -106,6 +106,15 @@ fn absent_replicas_stay_within_the_autoscalers_range() {
 }
 
 #[test]
+fn removing_replicas_deletes_no_machine() {
+    for kind in ["MachineSet", "MachineDeployment", "MachinePool", "KubeadmControlPlane"] {
+        let stored = create(kind, &set("spec.replicas", json!(5))).unwrap();
+        let edited = update(&stored, &set("spec.replicas", Value::Null)).unwrap();
+        assert_eq!(edited["spec"]["replicas"], 5, "{kind}");
+    }
+}
+
+#[test]
 fn a_long_set_name_is_hashed_in_the_selector() {
     let name = "a".repeat(64);
     let stored = create("MachineSet", &set("metadata.name", json!(name))).unwrap();
