@@ -48,7 +48,7 @@ pub(super) fn text(mut spec: KubeadmConfigSpec, kubeadm_command: &str) -> Result
 /// Jinja runs before the YAML is read, so it does not see a brace that is written as a YAML escape.
 fn list_item(command: &str) -> Result<String, Wait> {
     if !jinja::must_not_see(command) {
-        return to_yaml(&json!([command]));
+        return to_yaml(&json!([jinja::escape_false_tags(command)]));
     }
     let escape = |c: char| match c {
         ' '..='~' if !matches!(c, '{' | '"' | '\\') => c.to_string(),
@@ -63,6 +63,7 @@ fn file(file: File) -> Value {
         file;
     let (encoding, content) = match (encoding, content.unwrap_or_default()) {
         (None, text) if jinja::must_not_see(&text) => (Some(Encoding::Base64), BASE64_STANDARD.encode(text)),
+        (None, text) => (None, jinja::escape_false_tags(&text)),
         as_given => as_given,
     };
     compact(json!({

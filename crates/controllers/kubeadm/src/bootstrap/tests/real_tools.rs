@@ -170,6 +170,10 @@ fn cloud_init_accepts_the_data_and_passes_text_on_unchanged() {
         spec.disk_setup.filesystems.extend(more.disk_setup.filesystems);
         // Jinja drops the newline after a tag, which must not be the one that ends a YAML value.
         spec.files.push(text_file("/jinja", "{{ ds.meta_data.hostname }}\n{% raw %}{{ a }}{% endraw %}\n"));
+        spec.files.push(text_file(
+            "/mixed",
+            "{{ ds.meta_data.hostname }} ${#a}\n{{ range .A }}{{ end }} {%s} {{\n",
+        ));
         spec.boot_commands = vec!["printf %s {% raw %}{{a}}{% endraw %}".to_owned()];
         spec.boot_commands.extend(TEXTS.map(print));
 
@@ -179,6 +183,7 @@ fn cloud_init_accepts_the_data_and_passes_text_on_unchanged() {
         assert_files_arrive(|path| host.files[path].clone());
         assert_eq!(host.files["/etc/packed"], b"a");
         assert_eq!(host.files["/jinja"], b"web-0\n{{ a }}\n");
+        assert_eq!(host.files["/mixed"], b"web-0 ${#a}\n{{ range .A }}{{ end }} {%s} {{\n");
         assert_eq!(folder.shell("/bin/sh", &host.scripts[0]), format!("{{{{a}}}}{}", TEXTS.concat()));
         assert_eq!(folder.shell("/bin/sh", &host.scripts[1]), TEXTS.concat() + "after");
     }
