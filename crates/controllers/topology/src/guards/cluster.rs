@@ -8,7 +8,7 @@ use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::{Value, json};
 
 use super::upgrade::VersionChange;
-use super::{of_kind, parse};
+use super::{of_kind, parse, stored_defaults};
 use crate::class::{check_class_change, check_compatible, has_objects};
 use crate::variables::Variables;
 
@@ -118,7 +118,9 @@ pub(super) fn fill_defaults(request: &Request, found: &[Object]) -> Option<Value
 
     // Only the difference goes back, so that the schema still sees whatever our types would drop.
     let mut object = request.object?.clone();
-    let defaults = json_patch::diff(&json!(given), &json!(filled));
+    let mut filled = json!(filled);
+    stored_defaults::keep(&mut filled, request);
+    let defaults = json_patch::diff(&json!(given), &filled);
     json_patch::patch(object.pointer_mut("/spec/topology")?, &defaults).ok()?;
     Some(object)
 }

@@ -51,6 +51,28 @@ fn variables_get_their_defaults_and_nothing_else_is_touched() {
 }
 
 #[test]
+fn a_client_side_apply_keeps_the_default_that_the_cluster_was_given() {
+    const VARIABLES: &str = "/spec/topology/variables";
+    let pods = |count: u32| json!([{ "name": "maxPods", "value": count }]);
+    let applied = |manifest: &Value, live: Value| {
+        let annotation =
+            json!({ crate::LAST_APPLIED: with(&cluster(), [(VARIABLES, manifest.clone())]).to_string() });
+        with(&cluster(), [(VARIABLES, live), ("/metadata/annotations", annotation)])
+    };
+    // The class's default is 110 now.
+    for (earlier_manifest, manifest, expected) in
+        [(json!([]), json!([]), 90), (pods(90), json!([]), 110), (json!([]), pods(50), 50)]
+    {
+        let stored = Stored::of([class(), applied(&earlier_manifest, pods(90))]);
+        let (admitted, _) = stored.admit(&applied(&manifest, manifest.clone()));
+        assert_eq!(admitted.pointer(VARIABLES), Some(&pods(expected)), "{earlier_manifest} {manifest}");
+    }
+    let edited = with(&cluster(), [(VARIABLES, json!([]))]);
+    let stored = Stored::of([class(), with(&cluster(), [(VARIABLES, pods(90))])]);
+    assert_eq!(stored.admit(&edited).0.pointer(VARIABLES), Some(&pods(110)));
+}
+
+#[test]
 fn a_cluster_that_does_not_fit_its_class_is_refused_by_field() {
     let variable = |name: &str, value: Value| json!([{ "name": name, "value": value }]);
     let overrides = json!({ "overrides": variable("maxPods", json!(1)) });
