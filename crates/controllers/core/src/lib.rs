@@ -16,9 +16,13 @@ mod resource_set;
 mod restore;
 #[cfg(test)]
 mod samples;
+mod set_aside_owners;
 mod timing;
 mod waiting;
 
+use std::marker::PhantomData;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use keelwright_engine::Engine;
 
 pub use self::machine::{KeyPattern, NodeSync};
@@ -41,4 +45,6 @@ pub fn register_with(engine: &mut Engine, node_sync: NodeSync) {
     engine.register(health_check::HealthCheckController);
     engine.register(resource_set::SetController);
     engine.register(resource_set::BindingController::default());
+    engine.register(set_aside_owners::OwnerRestorer::<Secret>(PhantomData));
+    engine.register(set_aside_owners::OwnerRestorer::<ConfigMap>(PhantomData));
 }
