@@ -10,10 +10,9 @@ mod versions;
 
 use std::{collections::HashMap, sync::LazyLock};
 
-pub(crate) use self::versions::Version;
 use crate::error::{Fault, Result, failed};
 use crate::value::{ANY_MAP, Map, Value};
-use crate::{Dialect, format, heap::Heap, syntax::Callee};
+use crate::{Combiner, Dialect, format, heap::Heap};
 
 /// They depend on the time, chance or the host. A patch that used one would replace machines forever.
 pub(crate) const UNREPEATABLE: &str = "ago bcrypt date dateInZone dateModify date_in_zone date_modify \
@@ -74,6 +73,13 @@ pub(crate) static SPRIG: LazyLock<Index> = LazyLock::new(|| {
         versions::FUNCTIONS,
     ])
 });
+
+pub(crate) enum Callee {
+    /// `or` and `and`, which stop at the first argument whose truth is this.
+    Until(bool),
+    Function(&'static str, &'static Function),
+    Extra(&'static str, Combiner),
+}
 
 pub(crate) fn find(name: &str, dialect: Dialect) -> Result<Callee> {
     let among = |names: &str| dialect.sprig && names.split(' ').any(|listed| listed == name);

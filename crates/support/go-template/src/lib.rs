@@ -17,6 +17,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 mod value;
+mod version;
 
 use serde_json::Value as Json;
 

@@ -2,6 +2,7 @@
 
 use crate::error::{Error, Result, failed};
 use crate::functions::Call;
+use crate::functions::Callee;
 use crate::heap::{Buffer, Heap};
 use crate::syntax::*;
 use crate::{format, value::Value};

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::{Combiner, functions::Function};
+use crate::functions::Callee;
 
 pub(crate) struct Tree {
     pub(crate) main: Vec<Node>,
@@ -77,11 +77,4 @@ pub(crate) enum Constant {
     Int(i64),
     Float(f64),
     Text(Arc<str>),
-}
-
-pub(crate) enum Callee {
-    /// `or` and `and`, which stop at the first argument whose truth is this.
-    Until(bool),
-    Function(&'static str, &'static Function),
-    Extra(&'static str, Combiner),
 }

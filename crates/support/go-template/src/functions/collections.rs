@@ -190,3 +190,32 @@ fn merge(target: &Map, source: &Map, overwrites: bool, heap: &Heap) -> Result<()
     }
     Ok(())
 }
+
+impl Value {
+    /// Whether both have the same type and contents, so `1` is not `1.0`.
+    fn is_same(&self, other: &Self, heap: &Heap) -> Result<bool> {
+        let _level = heap.descend()?;
+        if self.go_type() != other.go_type() || self.len() != other.len() {
+            return Ok(false);
+        }
+        let first_difference = match (self, other) {
+            (Self::Bool(a), Self::Bool(b)) => return Ok(a == b),
+            (Self::Int(a, _), Self::Int(b, _)) => return Ok(a == b),
+            (Self::Float(a), Self::Float(b)) => return Ok(a == b),
+            (Self::Text(a), Self::Text(b)) => return heap.spend(a.len()).map(|()| a == b),
+            (Self::Version(a), Self::Version(b)) => return Ok(a == b),
+            (Self::List(a), Self::List(b)) if a.is_nil != b.is_nil => return Ok(false),
+            (Self::List(a), Self::List(b)) => {
+                a.items.iter().zip(&b.items).map(|(a, b)| a.is_same(b, heap)).find(|same| *same != Ok(true))
+            }
+            (Self::Map(a), Self::Map(b)) => (a.entries.borrow().iter())
+                .map(|(key, a)| {
+                    heap.spend(key.len())?;
+                    b.get(key).map_or(Ok(false), |b| a.is_same(&b, heap))
+                })
+                .find(|same| *same != Ok(true)),
+            _ => None,
+        };
+        first_difference.unwrap_or(Ok(true))
+    }
+}

@@ -1,14 +1,14 @@
-//! Sprig's semantic versions. They may start with `v` and leave out numbers, and their ranges are not Cargo's.
+//! Sprig's functions on versions. Their ranges are not Cargo's.
 
-use std::{cmp::Ordering, fmt, rc::Rc};
+use std::rc::Rc;
 
 use semver::{BuildMetadata, Prerelease};
 
 use super::{Call, Function, fixed};
 use crate::error::{Result, failed};
 use crate::value::Value;
+use crate::version::Version;
 
-const MAX_VERSION: usize = 256;
 /// Longest first, where one starts another.
 const OPERATORS: [&str; 12] = ["!=", ">=", "=>", "<=", "=<", "~>", ">", "<", "=", "~", "^", ""];
 
@@ -33,41 +33,7 @@ fn version(call: &Call, index: usize) -> Result<Version> {
     parsed.ok_or_else(|| failed(format!("argument {} is not a version", index + 1)))
 }
 
-#[derive(PartialEq)]
-pub(crate) struct Version {
-    numbers: [i64; 3],
-    prerelease: Prerelease,
-    metadata: BuildMetadata,
-    original: String,
-}
-
 impl Version {
-    /// Also gives how many numbers were stated, before any `x` or `*`.
-    fn parse(text: &str, takes_wildcards: bool) -> Option<(Self, usize)> {
-        if text.len() > MAX_VERSION || text.ends_with(['-', '+']) {
-            return None;
-        }
-        let rest = text.strip_prefix('v').unwrap_or(text);
-        let (rest, metadata) = rest.split_once('+').unwrap_or((rest, ""));
-        let (rest, prerelease) = rest.split_once('-').unwrap_or((rest, ""));
-        let (mut numbers, mut stated) = ([0; 3], 0);
-        for (index, part) in rest.split('.').enumerate() {
-            let slot = numbers.get_mut(index)?;
-            if !(takes_wildcards && matches!(part, "x" | "X" | "*")) {
-                let number = part.parse().ok()?;
-                if stated == index {
-                    (*slot, stated) = (number, index + 1);
-                }
-            }
-        }
-        let (prerelease, metadata) = (prerelease.parse().ok()?, metadata.parse().ok()?);
-        Some((Self { numbers, prerelease, metadata, original: text.into() }, stated))
-    }
-
-    fn compare(&self, other: &Self) -> Ordering {
-        (self.numbers, &self.prerelease).cmp(&(other.numbers, &other.prerelease))
-    }
-
     /// The next release at this position.
     fn after(&self, position: usize) -> Value {
         let mut numbers = self.numbers;
@@ -106,15 +72,6 @@ impl Version {
             ("GreaterThanEqual", Some(order)) => Ok(Value::Bool(order.is_ge())),
             (name, _) => Err(failed(format!("a version has no .{name} with {} arguments", call.all.len()))),
         }
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [major, minor, patch] = self.numbers;
-        write!(f, "{major}.{minor}.{patch}")?;
-        let suffixes = [('-', self.prerelease.as_str()), ('+', self.metadata.as_str())];
-        suffixes.iter().filter(|it| !it.1.is_empty()).try_for_each(|(sign, text)| write!(f, "{sign}{text}"))
     }
 }
 
