@@ -4,6 +4,7 @@
 mod address;
 mod allocation;
 mod plan;
+mod reading;
 
 use std::convert::Infallible;
 use std::marker::PhantomData;
@@ -14,9 +15,9 @@ use keelwright_engine::{Context, Controller, Effects, Error, Plan, View};
 use keelwright_object::{ApiObject, Key, Object};
 
 use self::address::address_name;
-use self::allocation::{Allocation, AllocationRequest};
+use self::reading::IndexReading;
 use crate::allocator::Block;
-use crate::claim_api::{Claim, ClaimApiTypes};
+use crate::claim_api::ClaimApiTypes;
 use crate::ids::{ClaimId, PoolId};
 use crate::index::{self, IndexEntry, PoolConfig, Record, WatchKey};
 use crate::state;
@@ -33,9 +34,11 @@ pub(crate) struct Observed {
     stored_address: Option<Block>,
     /// Its IPAddresses. There is one at most, unless another controller made more.
     addresses: Vec<(Block, Object)>,
-    allocation: Allocation,
-    /// Someone else's IPAddress has the name that this claim's needs.
-    is_name_taken: bool,
+    /// The address that it already has, by its persisted state or its IPAddress.
+    held: Option<Block>,
+    index: IndexReading,
+    /// Of the names that its reservations would give its IPAddress, those that someone else's has.
+    taken_names: Vec<String>,
 }
 
 impl<S: ClaimApiTypes> Controller for ClaimController<S> {
@@ -52,12 +55,7 @@ impl<S: ClaimApiTypes> Controller for ClaimController<S> {
         IndexEntry::of(claim).is_some_and(|entry| entry.claim.api == S::API)
     }
 
-    async fn observe(
-        &self,
-        claim: &S::Claim,
-        context: &Context,
-        view: &View,
-    ) -> Result<Option<Observed>, Error> {
+    async fn observe(&self, claim: &S::Claim, _: &Context, view: &View) -> Result<Option<Observed>, Error> {
         let Some(IndexEntry { pool, claim: id, record }) = IndexEntry::of(&Object::of(claim)) else {
             return Ok(None);
         };
@@ -84,15 +82,13 @@ impl<S: ClaimApiTypes> Controller for ClaimController<S> {
         }
 
         let held = stored_address.or(addresses.first().map(|(block, _)| *block));
-        let allocation =
-            find_allocation(view, &AllocationRequest { claim, id: &id, pool: &pool, held, context }).await?;
-        let is_name_taken = match allocation {
-            Allocation::Confirmed(block) if addresses.is_empty() => match name_for(block) {
-                Some(name) => view.get::<S::Address>(claim.namespace(), &name).await?.is_some(),
-                None => false,
-            },
-            _ => false,
-        };
+        let index = IndexReading::observe(claim, &id, &pool, held, view).await?;
+        let mut taken_names = Vec::new();
+        if addresses.is_empty() {
+            for name in index.reservations.iter().filter_map(|reserved| name_for(reserved.block)) {
+                taken_names.extend(view.get::<S::Address>(claim.namespace(), &name).await?.map(|_| name));
+            }
+        }
         let pool_pause = match &config {
             Some(config) => view.pause_of(&config.pool).await?,
             None => None,
@@ -104,8 +100,9 @@ impl<S: ClaimApiTypes> Controller for ClaimController<S> {
             pool_pause,
             stored_address,
             addresses,
-            allocation,
-            is_name_taken,
+            held,
+            index,
+            taken_names,
         }))
     }
 
@@ -137,24 +134,4 @@ async fn addresses_of<S: ClaimApiTypes>(
         }
     }
     Ok(addresses)
-}
-
-/// Watches only what can change the answer: a claim that has its reservation ignores released addresses.
-async fn find_allocation<C: Claim>(
-    view: &View,
-    request: &AllocationRequest<'_, C>,
-) -> Result<Allocation, Error> {
-    let pool = request.pool;
-    let evaluate = |watched: &[WatchKey]| index::read(view, pool, watched, |index| request.evaluate(index));
-    let of_new_claim = [WatchKey::Admitted(request.id.to_string()), WatchKey::NewClaimInputs(pool.clone())];
-    match evaluate(if request.held.is_none() { &of_new_claim } else { &[] })? {
-        reserved
-        @ (Allocation::Confirmed(_) | Allocation::AwaitingPool(_) | Allocation::AwaitingNodes(_)) => {
-            return Ok(reserved);
-        }
-        // Without the lock, concurrent reconciles would all try for the same address.
-        Allocation::Unreserved(_) if request.held.is_none() => view.lock(&pool.to_string()).await,
-        Allocation::Unreserved(_) | Allocation::Blocked { .. } => {}
-    }
-    evaluate(&[WatchKey::AddressReleased(pool.clone())])
 }

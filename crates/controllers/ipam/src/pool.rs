@@ -146,6 +146,13 @@ fn reconcile<P: Pool>(
     } else {
         plan.set_state(&state::NODE_ADDRESSES, &node_addresses);
     }
+    let before = plan.state(&state::NODES_READ).unwrap_or_default();
+    let read: BTreeSet<_> = served.iter().filter_map(|served| served.read_since_restore(&before)).collect();
+    if read.is_empty() {
+        plan.clear_state(&state::NODES_READ);
+    } else {
+        plan.set_state(&state::NODES_READ, &read);
+    }
     let expected = admit(plan, &expected.unwrap_or_default(), summary, served, context.now);
     plan.set_state(&state::EXPECTED_CLAIMS, &expected);
     Ok(plan.object.report_usage(&layout, summary, context.now).or(node_addresses.message()))
@@ -159,24 +166,31 @@ fn admit<P: Pool>(
     served: &[ServedCluster],
     now: Timestamp,
 ) -> ExpectedClaims {
-    let awaited: Vec<_> = served
-        .iter()
-        .filter_map(|served| Some((served.key(), served.waiting_claims(&plan.object, now)?)))
-        .collect();
+    let waiting_claims = |served: &ServedCluster| {
+        if served.may_have_unknown_nodes(plan) {
+            Some(WaitingClaims::UntilRead)
+        } else {
+            served.waiting_claims(&plan.object, now)
+        }
+    };
+    let awaited: Vec<_> =
+        served.iter().filter_map(|served| Some((served.key(), waiting_claims(served)?))).collect();
     let mut phases = Cow::Borrowed(&summary.phases);
     let mut awaited_clusters = BTreeMap::new();
     for (claim, reserved) in &summary.reserved {
         let end = reserved.since.saturating_add(NODE_READ_TIMEOUT).unwrap_or(reserved.since);
-        let blocker = awaited.iter().find(|(key, waiting_claims)| {
-            *waiting_claims == WaitingClaims::OfPool || reserved.cluster.as_ref() == Some(*key)
+        let blocker = awaited.iter().find(|(key, waiting)| {
+            (waiting.includes_all() || reserved.cluster.as_ref() == Some(*key))
+                && (now < end || *waiting == WaitingClaims::UntilRead)
         });
-        if let Some((key, waiting_claims)) = blocker
-            && now < end
+        if let Some((key, waiting)) = blocker
             && !expected.admitted.contains(&claim.to_string())
         {
             phases.to_mut().remove(claim);
-            awaited_clusters.insert(key.to_string(), *waiting_claims);
-            plan.recheck_at(end);
+            awaited_clusters.insert(key.to_string(), *waiting);
+            if now < end {
+                plan.recheck_at(end);
+            }
         }
     }
     let mut next = expected.next(&phases);

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::allocator::Block;
 
 pub(crate) const OF_CLAIM: &[&dyn Declared] = &[&ADDRESS, &POOL, &ABANDONED_RESERVATIONS];
-pub(crate) const OF_POOL: &[&dyn Declared] = &[&EXPECTED_CLAIMS, &NODE_ADDRESSES, &RESTORE_COMPLETED_AT];
+pub(crate) const OF_POOL: &[&dyn Declared] =
+    &[&EXPECTED_CLAIMS, &NODE_ADDRESSES, &NODES_READ, &RESTORE_COMPLETED_AT];
 
 /// The claim's address. It never changes once it is stored.
 pub(crate) const ADDRESS: Field<Block> = Field::new("address", Block::to_string, Block::parse);
@@ -26,6 +27,8 @@ pub(crate) const ABANDONED_RESERVATIONS: Field<Vec<String>> = Field::new(
 
 pub(crate) const EXPECTED_CLAIMS: Field<ExpectedClaims> = Field::json("roll");
 pub(crate) const NODE_ADDRESSES: Field<NodeAddresses> = Field::sorted_json("node-addresses");
+/// The restored Clusters whose Nodes the pool has read, each as a short digest of its UID.
+pub(crate) const NODES_READ: Field<BTreeSet<String>> = Field::sorted_json("nodes-read");
 /// When the user last said that all of the pool's claims were restored.
 pub(crate) const RESTORE_COMPLETED_AT: Field<Timestamp> = Field::seconds("complete-at");
 
@@ -48,6 +51,14 @@ pub(crate) struct ExpectedClaims {
 pub(crate) enum WaitingClaims {
     OfCluster,
     OfPool,
+    /// All of the pool's, with no timeout.
+    UntilRead,
+}
+
+impl WaitingClaims {
+    pub(crate) fn includes_all(self) -> bool {
+        self != Self::OfCluster
+    }
 }
 
 /// The pool's addresses that Nodes have and no claim holds, by the namespace and name of their Cluster.

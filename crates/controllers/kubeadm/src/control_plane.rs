@@ -19,6 +19,7 @@ mod observe;
 mod observed;
 mod plan;
 pub(crate) mod preview;
+mod questions;
 mod quorum;
 mod remediation;
 mod removal;
@@ -37,18 +38,13 @@ use std::fmt;
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, kubeconfig, machine_parts};
-use keelwright_object::{ApiObject, Key};
 use keelwright_pki::KeyPair;
 
-use self::etcd_polling::EtcdHistories;
 use self::membership::Change;
 use self::observed::Observed;
 use crate::key_pairs::{self, GenerateKeyPairs};
 
-#[derive(Default)]
-pub(crate) struct ControlPlaneController {
-    etcd_histories: EtcdHistories,
-}
+pub(crate) struct ControlPlaneController;
 
 type ControlPlanePlan = Plan<KubeadmControlPlane, Action>;
 
@@ -95,13 +91,19 @@ impl Controller for ControlPlaneController {
         context: &Context,
         view: &View,
     ) -> Result<Observed, Error> {
-        let observed = Observed::read(object, self.etcd_histories.get(&object.key()), context, view).await?;
-        self.etcd_histories.record(object.key(), &observed, context.now);
-        Ok(observed)
+        Observed::read(object, context, view).await
     }
 
     fn plan(object: &KubeadmControlPlane, observed: &Observed, context: &Context) -> ControlPlanePlan {
-        plan::plan(object, observed, context)
+        let observed = match questions::complete(object, observed, context) {
+            Ok(observed) => observed,
+            Err(questions) => return Plan::asking(questions, object, context),
+        };
+        let mut plan = plan::plan(object, &observed, context);
+        if let Some(history) = etcd_polling::next_history(&observed, context.now) {
+            plan.remember(history);
+        }
+        plan
     }
 
     async fn act(&self, action: Action, effects: &Effects) -> Result<(), Error> {
@@ -113,10 +115,6 @@ impl Controller for ControlPlaneController {
                 applied.map_err(|error| Error::other(format!("cannot {change}: {error}")))
             }
         }
-    }
-
-    fn forget(&self, key: &Key) {
-        self.etcd_histories.forget(key);
     }
 }
 

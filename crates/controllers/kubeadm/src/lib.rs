@@ -22,7 +22,7 @@ const KUBE_SYSTEM: &str = "kube-system";
 /// Adds the controllers of KubeadmConfig and KubeadmControlPlane.
 pub fn register(engine: &mut Engine) {
     engine.register(bootstrap::BootstrapController);
-    engine.register(control_plane::ControlPlaneController::default());
+    engine.register(control_plane::ControlPlaneController);
 }
 
 /// The `host:port` of the cluster's API server, once its infrastructure is ready for machines.

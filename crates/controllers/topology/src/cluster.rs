@@ -1,15 +1,15 @@
 //! The controller that keeps a Cluster in line with its class.
 //!
-//! A reconcile reads the class ([`resolved_class`]) and the cluster's objects ([`current`]), works out which versions
-//! are due ([`upgrade`]), renders the objects ([`render`]) and checks them with dry runs ([`desired`]). The [`plan`]
-//! then makes all of the changes or none, and lists what it creates in the [`inventory`].
+//! A reconcile reads the class ([`resolved_class`]) and the cluster's objects ([`current`]). The planner works out
+//! which versions are due ([`upgrade`]), renders the objects ([`render`]) and checks them with dry runs ([`desired`]).
+//! The [`plan`] then makes all of the changes or none, and lists what it creates in the [`inventory`].
 
 mod adoption;
 mod current;
 mod desired;
-mod dry_run;
 mod inventory;
 mod plan;
+mod questions;
 mod render;
 mod resolved_class;
 mod restore;
@@ -22,11 +22,11 @@ use std::time::Duration;
 
 use keelwright_api::cluster::{Cluster, Topology};
 use keelwright_engine::state::Declared;
-use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait};
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, Questions, View, Wait};
 use keelwright_object::{ApiObject, Key, Object};
 
-use self::current::{ClusterObjects, ReferencedObjects};
-use self::desired::DesiredState;
+use self::current::{ClusterObjects, LiveObjects, ReferencedObjects};
+use self::desired::{DesiredState, DesiredStateBuilder};
 use self::render::ClusterRenderer;
 use self::resolved_class::{ClassCache, ResolvedClass};
 use self::upgrade::Upgrade;
@@ -47,20 +47,27 @@ pub struct TopologyController {
 
 pub struct Observed {
     objects: ClusterObjects,
-    /// The error says why nothing may be changed.
-    comparison: Result<Comparison, Wait>,
+    /// The error says why the class cannot be used.
+    by_class: Result<ObservedByClass, Wait>,
+}
+
+/// The class, and the objects that can only be read at the API versions that it names.
+struct ObservedByClass {
+    resolved: ResolvedClass,
+    current: ReferencedObjects,
+    live: LiveObjects,
 }
 
 /// The cluster's current state beside its desired state.
-struct Comparison {
+struct Comparison<'a> {
     /// With the defaults of its variables.
     topology: Topology,
-    current: ReferencedObjects,
+    current: &'a ReferencedObjects,
     upgrade: Upgrade,
     desired: DesiredState,
 }
 
-/// Why the desired state cannot be computed.
+/// Why the class cannot be read.
 enum ObserveError {
     Wait(Wait),
     Error(Error),
@@ -97,18 +104,27 @@ impl Controller for TopologyController {
         cluster.body["spec"]["topology"].is_object()
     }
 
-    async fn observe(&self, cluster: &Cluster, context: &Context, view: &View) -> Result<Observed, Error> {
+    async fn observe(&self, cluster: &Cluster, _: &Context, view: &View) -> Result<Observed, Error> {
         let objects = ClusterObjects::observe(cluster, view).await?;
-        let comparison = match self.compare(cluster, &objects, context, view).await {
-            Ok(comparison) => Ok(comparison),
+        let by_class = match ResolvedClass::observe(cluster, &self.classes, view).await {
+            Ok(resolved) => Ok(ObservedByClass {
+                current: ReferencedObjects::observe(cluster, &resolved, view).await?,
+                live: LiveObjects::observe(cluster, &resolved, view).await?,
+                resolved,
+            }),
             Err(ObserveError::Wait(wait)) => Err(wait),
             Err(ObserveError::Error(error)) => return Err(error),
         };
-        Ok(Observed { objects, comparison })
+        Ok(Observed { objects, by_class })
     }
 
     fn plan(cluster: &Cluster, observed: &Observed, context: &Context) -> Plan<Cluster> {
-        plan::plan(cluster, observed, context)
+        let mut questions = Questions::default();
+        let comparison = compare(cluster, observed, context, &mut questions);
+        if !questions.is_empty() {
+            return Plan::asking(questions, cluster, context);
+        }
+        plan::plan(cluster, &observed.objects, &comparison, context)
     }
 
     async fn act(&self, action: Infallible, _: &Effects) -> Result<(), Error> {
@@ -120,24 +136,22 @@ impl Controller for TopologyController {
     }
 }
 
-impl TopologyController {
-    async fn compare(
-        &self,
-        cluster: &Cluster,
-        objects: &ClusterObjects,
-        context: &Context,
-        view: &View,
-    ) -> Result<Comparison, ObserveError> {
-        let resolved = ResolvedClass::observe(cluster, &self.classes, view).await?;
-        let topology = resolved.validated_topology(cluster)?;
-        let current = ReferencedObjects::observe(cluster, &resolved, view).await?;
-        restore::check_complete(cluster, &topology, objects, &current)?;
-        let control_plane = current.control_plane.as_ref();
-        let upgrade = Upgrade::of(cluster, &topology, resolved.class(), control_plane, objects)?;
-        let renderer = ClusterRenderer::new(cluster, &topology, &resolved, &context.identity);
-        let desired = DesiredState::observe(&renderer, objects, &current, &upgrade, view).await?;
-        Ok(Comparison { topology, current, upgrade, desired })
-    }
+/// The error says why nothing may be changed. Neither means anything while `questions` are open.
+fn compare<'a>(
+    cluster: &Cluster,
+    Observed { objects, by_class }: &'a Observed,
+    context: &Context,
+    questions: &mut Questions,
+) -> Result<Comparison<'a>, Wait> {
+    let ObservedByClass { resolved, current, live } = by_class.as_ref().map_err(Wait::clone)?;
+    let topology = resolved.validated_topology(cluster)?;
+    restore::check_complete(cluster, &topology, objects, current)?;
+    let control_plane = current.control_plane.as_ref();
+    let upgrade = Upgrade::of(cluster, &topology, resolved.class(), control_plane, objects)?;
+    let renderer = ClusterRenderer::new(cluster, &topology, resolved, &context.identity);
+    let builder = DesiredStateBuilder::new(&renderer, live, questions, &context.answers);
+    let desired = builder.build(objects, current, &upgrade)?;
+    Ok(Comparison { topology, current, upgrade, desired })
 }
 
 fn title(object: &impl ApiObject) -> String {

@@ -1,7 +1,6 @@
 //! The reasons for which this crate's objects wait. `docs/troubleshooting.md` explains each.
 
 keelwright_engine::declare_reasons! {
-    CLUSTER_CHANGED = "ClusterChanged",
     CLUSTER_CLASS_NOT_RECONCILED = "ClusterClassNotReconciled",
     CLUSTER_UPGRADING = "ClusterUpgrading",
     INVALID_PATCHES = "InvalidPatches",

@@ -4,6 +4,7 @@ pub(crate) mod docker;
 pub mod in_memory;
 
 use std::fmt;
+use std::sync::Arc;
 
 use keelwright_api::dev::{DevCluster, DevClusterStatus, DevMachine, DevMachineStatus};
 use keelwright_engine::{Error, Plan};
@@ -13,18 +14,14 @@ pub(crate) type MachinePlan = Plan<DevMachine, Action>;
 
 /// What a controller reads from and acts on.
 pub(crate) struct Backends {
-    pub(crate) docker: docker::Daemon,
+    pub(crate) docker: Arc<dyn docker::Daemon>,
     pub(crate) world: in_memory::World,
 }
 
 impl Backends {
-    pub(crate) fn new(world: in_memory::World) -> Self {
-        Self { docker: docker::Daemon::default(), world }
-    }
-
     pub(crate) async fn perform(&self, action: Action) -> Result<(), Error> {
         match action {
-            Action::Docker(action) => self.docker.perform(action).await,
+            Action::Docker(action) => self.docker.perform(action).await.map_err(Error::other),
             Action::InMemory(action) => self.world.perform(action).map_err(Error::other),
         }
     }

@@ -17,7 +17,7 @@ pub(crate) struct ClusterController {
 pub(crate) enum Observed {
     /// Someone else provides the infrastructure and reports on it.
     ExternallyManaged,
-    Docker(Box<Result<docker::cluster::Observed, docker::Unreachable>>),
+    Docker(Box<docker::cluster::Inspection>),
     InMemory(in_memory::cluster::Observed),
 }
 
@@ -57,7 +57,8 @@ impl Controller for ClusterController {
                 }
                 return plan;
             }
-            Observed::Docker(observed) => {
+            Observed::Docker(inspection) => {
+                let Some(observed) = plan.ask(*inspection.clone(), context) else { return plan };
                 docker::cluster::plan(&mut plan, observed, context);
                 &docker::cluster::CONDITIONS
             }

@@ -14,12 +14,17 @@ mod related;
 #[cfg(test)]
 mod state_tests;
 
+use std::sync::Arc;
+
 use keelwright_api::condition_types::READY;
 use keelwright_api::meta::{Condition, Conditions, Summary};
 use keelwright_engine::Engine;
 
 use self::backend::Backends;
+use self::backend::docker::LocalDaemon;
 pub use self::backend::docker::self_hosting;
+#[cfg(feature = "simulated-docker")]
+pub use self::backend::docker::simulated as simulated_docker;
 pub use self::backend::in_memory;
 use self::in_memory::World;
 
@@ -30,8 +35,18 @@ pub fn register(engine: &mut Engine) {
 
 /// As [`register`], with the simulated clusters in a world that may outlive the engine.
 pub fn register_with(engine: &mut Engine, world: World) {
-    engine.register(cluster::ClusterController { backends: Backends::new(world.clone()) });
-    engine.register(machine::MachineController { backends: Backends::new(world) });
+    register_on(engine, || Backends { docker: Arc::new(LocalDaemon::default()), world: world.clone() });
+}
+
+/// As [`register_with`], on a simulated Docker.
+#[cfg(feature = "simulated-docker")]
+pub fn register_simulated(engine: &mut Engine, world: &World, docker: &simulated_docker::Connection) {
+    register_on(engine, || Backends { docker: Arc::new(docker.clone()), world: world.clone() });
+}
+
+fn register_on(engine: &mut Engine, backends: impl Fn() -> Backends) {
+    engine.register(cluster::ClusterController { backends: backends() });
+    engine.register(machine::MachineController { backends: backends() });
     engine.register(pool::PoolController);
 }
 

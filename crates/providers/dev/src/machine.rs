@@ -19,7 +19,7 @@ pub(crate) struct Observed {
 }
 
 enum Backend {
-    Docker(Result<docker::machine::Observed, docker::Unreachable>),
+    Docker(Box<docker::machine::Inspection>),
     InMemory(in_memory::machine::Observed),
 }
 
@@ -41,7 +41,7 @@ impl Controller for MachineController {
         let related = RelatedObjects::observe(object, context, view).await?;
         let backend = match &object.spec.backend.docker {
             Some(_) => Backend::Docker(
-                docker::machine::observe(&self.backends.docker, object, &related, context, view).await?,
+                docker::machine::observe(&self.backends.docker, object, &related, context, view).into(),
             ),
             None => Backend::InMemory(in_memory::machine::observe(
                 &self.backends.world,
@@ -60,7 +60,8 @@ impl Controller for MachineController {
         let Observed { related, backend } = observed;
         let mut plan = Plan::new(object, context);
         let parts: &[&str] = match backend {
-            Backend::Docker(observed) => {
+            Backend::Docker(inspection) => {
+                let Some(observed) = plan.ask(*inspection.clone(), context) else { return plan };
                 docker::machine::plan(&mut plan, related, observed, context);
                 &docker::machine::CONDITIONS
             }

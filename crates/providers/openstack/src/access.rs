@@ -12,18 +12,25 @@ use keelwright_object::{ApiObject, Key, Kind};
 
 pub(crate) use self::secrets::SecretController;
 use self::secrets::{FINALIZER, Users};
-use crate::client::{Cloud, Clouds, Profile, ProfileError, ProjectScope};
+use crate::client::{Cloud, CloudError, Clouds, Profile, ProfileError, ProjectScope};
 use crate::{finalizers, reasons, state};
 
-/// Working credentials of the object's own project.
-pub(crate) struct Access {
+/// Credentials that have not been tried yet.
+pub(crate) struct Credentials {
     pub(crate) cloud: Cloud,
-    scope: ProjectScope,
     secret: Secret,
     cloud_name: String,
+    /// For an object that has never connected: the projects of the others that use these credentials.
+    projects_of_others: Vec<String>,
 }
 
-impl Access {
+/// Working credentials of the object's own project.
+pub(crate) struct Access<'a> {
+    credentials: &'a Credentials,
+    scope: &'a ProjectScope,
+}
+
+impl Credentials {
     pub(crate) async fn observe(
         object: &impl Kind,
         reference: &IdentityRef,
@@ -41,31 +48,42 @@ impl Access {
                 return Ok(Err(Wait::new(reasons::CREDENTIALS_INVALID, format!("Secret {key}: {cause}"))));
             }
         };
-        let scope = match cloud.scope().await {
-            Err(error) if error.is_refusal() => {
-                let message = format!("The credentials in Secret {key} do not work: {error}");
-                return Ok(Err(Wait::new(reasons::OPEN_STACK_AUTHENTICATION_FAILED, message)));
-            }
-            scope => scope?,
-        };
         let cloud_name = reference.cloud_name.clone();
-        let of_others = if has_connected(object) {
+        let projects_of_others = if has_connected(object) {
             Vec::new()
         } else {
             view.read_index(std::slice::from_ref(&key), |users: &Users| users.projects(&key, &cloud_name))?
         };
-        Ok(check_scope(object, &scope, &of_others, &key).map(|()| Self { cloud, scope, secret, cloud_name }))
+        Ok(Ok(Self { cloud, secret, cloud_name, projects_of_others }))
     }
 
+    /// `scope` is what Keystone has answered to them.
+    pub(crate) fn check<'a>(
+        &'a self,
+        object: &impl Kind,
+        scope: &'a Result<ProjectScope, CloudError>,
+    ) -> Result<Access<'a>, Wait> {
+        let key = self.secret.key();
+        let scope = scope.as_ref().map_err(|error| {
+            let message = format!("The credentials in Secret {key} do not work: {error}");
+            Wait::new(reasons::OPEN_STACK_AUTHENTICATION_FAILED, message)
+        })?;
+        check_scope(object, scope, &self.projects_of_others, &key)?;
+        Ok(Access { credentials: self, scope })
+    }
+}
+
+impl Access<'_> {
     /// Records the project, and keeps the Secret for as long as the object exists. Both come before any request.
     pub(crate) fn hold<K: Kind, A>(&self, plan: &mut Plan<K, A>) {
+        let Credentials { secret, cloud_name, .. } = self.credentials;
         plan.set_state(&state::PROJECT, &self.scope.project);
         plan.set_state(&state::REGION, &self.scope.region);
-        plan.set_state(&state::SECRET, &self.secret.key());
-        plan.set_state(&state::CLOUD, &self.cloud_name);
-        if !self.secret.has_finalizer(FINALIZER) && !self.secret.is_deleting() {
-            let is_local = self.secret.namespace() == plan.object.namespace();
-            plan.update(&self.secret, |secret| {
+        plan.set_state(&state::SECRET, &secret.key());
+        plan.set_state(&state::CLOUD, cloud_name);
+        if !secret.has_finalizer(FINALIZER) && !secret.is_deleting() {
+            let is_local = secret.namespace() == plan.object.namespace();
+            plan.update(secret, |secret| {
                 finalizers::add(secret, FINALIZER);
                 // `clusterctl move` follows no references.
                 if is_local && secret.label(labels::MOVE).is_none() {

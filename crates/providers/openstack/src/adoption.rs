@@ -28,7 +28,7 @@ pub(crate) fn is_inherited(object: &impl ApiObject, finalizer: Option<&str>) -> 
 
 /// A kind that the other provider may have reconciled.
 pub(crate) trait Adoptable: Kind {
-    /// Called in place of `observe` while the object [is inherited](is_inherited).
+    /// Called in place of `read` while the object [is inherited](is_inherited).
     fn inherited_resources(
         &self,
         _: &Cloud,

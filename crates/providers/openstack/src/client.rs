@@ -14,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use keelwright_engine::Endpoint;
 use parking_lot::Mutex;
 use reqwest::{Method, Url};
 use serde_json::Value;
@@ -26,6 +27,7 @@ pub(crate) use self::profile::{Profile, ProfileError};
 pub(crate) use self::record::{Collection, Entity, Record};
 pub(crate) use self::request::Request;
 pub(crate) use self::service::Service;
+pub use self::transport::Responder;
 use self::transport::Transport;
 
 const MOST_RECORDS: usize = 50_000;
@@ -38,17 +40,24 @@ pub(crate) type Query<'a> = &'a [(&'a str, &'a str)];
 
 /// The clouds that this process has used lately, one for each set of credentials.
 #[derive(Clone, Default)]
-pub(crate) struct Clouds(Arc<Mutex<BTreeMap<String, (Cloud, Instant)>>>);
+pub(crate) struct Clouds {
+    by_digest: Arc<Mutex<BTreeMap<String, (Cloud, Instant)>>>,
+    responder: Option<Responder>,
+}
 
 impl Clouds {
+    pub(crate) fn simulated(responder: Responder) -> Self {
+        Self { responder: Some(responder), ..Self::default() }
+    }
+
     pub(crate) fn open(&self, profile: Profile) -> Result<Cloud, ProfileError> {
         let digest = profile.digest();
         let now = Instant::now();
-        let mut clouds = self.0.lock();
+        let mut clouds = self.by_digest.lock();
         clouds.retain(|_, (_, used)| now - *used < LONGEST_IDLE);
         let cloud = match clouds.remove(&digest) {
             Some((cloud, _)) => cloud,
-            None => Cloud::new(profile)?,
+            None => Cloud::new(profile, self.responder.clone())?,
         };
         clouds.insert(digest, (cloud.clone(), now));
         Ok(cloud)
@@ -61,6 +70,7 @@ pub(crate) struct Cloud(Arc<Session>);
 
 struct Session {
     profile: Profile,
+    endpoint: Endpoint,
     transport: Transport,
     /// Locked while signing in, so that many reconciles make one attempt.
     login: tokio::sync::Mutex<Login>,
@@ -75,9 +85,15 @@ enum Login {
 }
 
 impl Cloud {
-    pub(crate) fn new(profile: Profile) -> Result<Self, ProfileError> {
-        let transport = Transport::new(&profile)?;
-        Ok(Self(Arc::new(Session { profile, transport, login: Default::default() })))
+    pub(crate) fn new(profile: Profile, responder: Option<Responder>) -> Result<Self, ProfileError> {
+        let transport = Transport::new(&profile, responder)?;
+        let endpoint = Endpoint(format!("OpenStack {}", profile.digest()));
+        Ok(Self(Arc::new(Session { profile, endpoint, transport, login: Default::default() })))
+    }
+
+    /// Each set of credentials has its own limits, as it has its own rate limits in the cloud.
+    pub(crate) fn endpoint(&self) -> Endpoint {
+        self.0.endpoint.clone()
     }
 
     /// Where the credentials lead.
@@ -187,7 +203,7 @@ impl Cloud {
     }
 
     async fn token(&self) -> Result<Arc<Token>, CloudError> {
-        let Session { profile, transport, login } = &*self.0;
+        let Session { profile, transport, login, .. } = &*self.0;
         let mut login = login.lock().await;
         match &*login {
             Login::Accepted(token) if Instant::now() < token.renew_at => return Ok(token.clone()),

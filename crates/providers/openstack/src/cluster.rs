@@ -36,8 +36,9 @@ use keelwright_engine::{Context, Error, View, Wait};
 use keelwright_object::{ApiObject, Object};
 
 pub(crate) use self::endpoint_spec::wants_floating_ip;
+use self::observe::Cached;
 use self::owned::OwnedResources;
-use crate::client::{Cloud, Record};
+use crate::client::{Cloud, CloudError, Record};
 use crate::controller::CloudController;
 use crate::entities::Port;
 use crate::plan::CloudPlan;
@@ -78,6 +79,7 @@ pub(crate) struct Observed {
 
 impl CloudController for ClusterController {
     type Object = OpenStackCluster;
+    type Cached = Cached;
     type Observed = Observed;
 
     const FINALIZER: Option<&'static str> = Some(OpenStackCluster::FINALIZER);
@@ -96,13 +98,12 @@ impl CloudController for ClusterController {
         Ok(Ok(object.spec.identity_ref.clone()))
     }
 
-    async fn observe(
-        object: &OpenStackCluster,
-        context: &Context,
-        view: &View,
-        cloud: &Cloud,
-    ) -> Result<Observed, Error> {
-        Observed::read(object, context, view, cloud).await
+    async fn observe(object: &OpenStackCluster, context: &Context, view: &View) -> Result<Cached, Error> {
+        Cached::observe(object, context, view).await
+    }
+
+    async fn read(object: &OpenStackCluster, cached: &Cached, cloud: &Cloud) -> Result<Observed, CloudError> {
+        Observed::read(object, cached.clone(), cloud).await
     }
 
     fn plan(object: &OpenStackCluster, observed: &Observed, _: &Context, plan: &mut ClusterPlan) {

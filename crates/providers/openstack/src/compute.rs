@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::client::Service::{Compute as Nova, Image as Glance, Volume as Cinder};
-use crate::client::{Cloud, Collection, Entity};
+use crate::client::{Cloud, CloudError, Collection, Entity};
 use crate::lookup::Found;
 use crate::reasons;
 
@@ -84,19 +84,28 @@ impl Entity for Volume {
     }
 }
 
-/// The image that an object in `namespace` means.
-pub(crate) async fn find_image(
+/// The ID that the OpenStack Resource Controller has given the Image that `imageRef` names.
+pub(crate) async fn referenced_image(
     image: &ImageParam,
     namespace: &str,
     view: &View,
-    cloud: &Cloud,
-) -> Result<Found<Image>, Error> {
-    let Some(reference) = &image.image_ref else { return Ok(cloud.find("image", image, &[]).await?) };
+) -> Result<Option<String>, Error> {
+    let Some(reference) = &image.image_ref else { return Ok(None) };
     let kind = Resource::named("openstack.k-orc.cloud/v1alpha1", "Image");
     let object = view.custom(&kind, &Key::new(namespace, &reference.name)).await?;
-    match object.as_ref().and_then(|object| object.body["status"]["id"].as_str()) {
-        Some(id) => Ok(cloud.find("image.imageRef", &json!({ "id": id }), &[]).await?),
-        None => Ok(Err(Wait {
+    Ok(object.and_then(|object| object.field("/status/id")))
+}
+
+/// `referenced` is the [`referenced_image`].
+pub(crate) async fn find_image(
+    image: &ImageParam,
+    referenced: Option<&str>,
+    cloud: &Cloud,
+) -> Result<Found<Image>, CloudError> {
+    match (&image.image_ref, referenced) {
+        (None, _) => cloud.find("image", image, &[]).await,
+        (Some(_), Some(id)) => cloud.find("image.imageRef", &json!({ "id": id }), &[]).await,
+        (Some(reference), None) => Ok(Err(Wait {
             reason: reasons::REFERENCE_NOT_FOUND,
             message: format!(
                 "image.imageRef needs the OpenStack Resource Controller to give Image {} an ID",

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use keelwright_api::condition_types::READY;
 use keelwright_api::meta::Condition;
 use keelwright_engine::state::Declared;
@@ -11,11 +12,12 @@ use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait};
 use keelwright_object::{ApiObject, Key, Object};
 use parking_lot::Mutex;
 
-use crate::access::Access;
-use crate::adoption::{Adoptable, InheritedResources, is_inherited};
+use crate::access::Credentials;
+use crate::adoption::{Adoptable, is_inherited};
 use crate::client::Clouds;
 use crate::controller::CloudController;
 use crate::plan::{Action, COPIES_FOUND, CloudPlan, RequestHistory, SLOW_RETRY};
+use crate::questions::{ReadInherited, ReadResources, SignIn};
 use crate::state::SHARED;
 
 const AUTHENTICATED: &str = "OpenStackAuthenticationSucceeded";
@@ -36,11 +38,9 @@ pub(crate) struct Connected<C> {
 pub(crate) enum Observation<O> {
     /// It is not known yet which credentials to use.
     Waiting(Wait),
-    /// The credentials are missing, do not work, or lead to another project.
+    /// The credentials are missing or cannot be read.
     Denied(Wait),
-    /// Another controller has worked on the object.
-    Adopting(Box<Access>, InheritedResources),
-    Connected(Box<Access>, RequestHistory, O),
+    Found(Box<Credentials>, RequestHistory, Arc<O>),
 }
 
 impl<C> Connected<C> {
@@ -51,7 +51,7 @@ impl<C> Connected<C> {
 
 impl<C: CloudController<Object: Adoptable>> Controller for Connected<C> {
     type Object = C::Object;
-    type Observed = Observation<C::Observed>;
+    type Observed = Observation<C::Cached>;
     type Action = Action;
 
     const FINALIZER: Option<&'static str> = C::FINALIZER;
@@ -72,44 +72,45 @@ impl<C: CloudController<Object: Adoptable>> Controller for Connected<C> {
             Ok(reference) => reference,
             Err(wait) => return Ok(Observation::Waiting(wait)),
         };
-        let access = match Access::observe(object, &reference, &self.clouds, view).await? {
-            Ok(access) => access,
+        let credentials = match Credentials::observe(object, &reference, &self.clouds, view).await? {
+            Ok(credentials) => credentials,
             Err(wait) => return Ok(Observation::Denied(wait)),
         };
-        if is_inherited(object, C::FINALIZER) {
-            let inherited = object.inherited_resources(&access.cloud).await?;
-            return Ok(Observation::Adopting(access.into(), inherited));
-        }
-        let observed = C::observe(object, context, view, &access.cloud).await?;
+        let cached = C::observe(object, context, view).await?;
         let history = self.histories.lock().entry(object.key()).or_default().clone();
-        Ok(Observation::Connected(access.into(), history, observed))
+        Ok(Observation::Found(credentials.into(), history, cached.into()))
     }
 
     fn plan(object: &C::Object, observed: &Self::Observed, context: &Context) -> Plan<C::Object, Action> {
         let mut plan = Plan::new(object, context);
-        let (access, history, observed) = match observed {
-            Observation::Connected(access, history, observed) => (access, history, observed),
+        let (credentials, history, cached) = match observed {
+            Observation::Found(credentials, history, cached) => (credentials, history, cached.clone()),
             Observation::Waiting(wait) => return without_cloud::<C>(plan, wait),
-            Observation::Adopting(access, inherited) => {
-                if let Err(wait) = inherited.take_over(&mut plan) {
-                    plan.recheck_at(context.now.saturating_add(SLOW_RETRY).unwrap_or(context.now));
-                    return without_cloud::<C>(plan, &wait);
-                }
-                access.hold(&mut plan);
-                return plan;
-            }
-            Observation::Denied(wait) => {
-                let denied = Condition::new(AUTHENTICATED, false, wait.reason).with_message(&wait.message);
-                C::conditions(&mut plan.object).set(denied);
-                plan.recheck_at(context.now.saturating_add(SLOW_RETRY).unwrap_or(context.now));
-                return without_cloud::<C>(plan, wait);
-            }
+            Observation::Denied(wait) => return denied::<C>(plan, wait, context),
         };
+        let cloud = credentials.cloud.clone();
+        let Some(scope) = plan.ask(SignIn(cloud.clone()), context) else { return plan };
+        let access = match credentials.check(object, scope) {
+            Ok(access) => access,
+            Err(wait) => return denied::<C>(plan, &wait, context),
+        };
+        if is_inherited(object, C::FINALIZER) {
+            let Some(inherited) = plan.ask(ReadInherited(cloud, object.clone()), context) else {
+                return plan;
+            };
+            if let Err(wait) = inherited.take_over(&mut plan) {
+                return retry_slowly::<C>(plan, &wait, context);
+            }
+            access.hold(&mut plan);
+            return plan;
+        }
+        let question = ReadResources::<C> { cloud: cloud.clone(), object: object.clone(), cached };
+        let Some(observed) = plan.ask(question, context) else { return plan };
         C::conditions(&mut plan.object).set(Condition::new(AUTHENTICATED, true, READY));
         if C::FINALIZER.is_some() {
             access.hold(&mut plan);
         }
-        let mut plan = CloudPlan::new(plan, context, access.cloud.clone(), history.clone());
+        let mut plan = CloudPlan::new(plan, context, cloud, history.clone());
         plan.recheck_in(RESYNC);
         C::plan(object, observed, context, &mut plan);
         match plan.copies_condition() {
@@ -119,11 +120,11 @@ impl<C: CloudController<Object: Adoptable>> Controller for Connected<C> {
         plan.into_plan()
     }
 
-    async fn act(&self, action: Action, _: &Effects) -> Result<(), Error> {
+    async fn act(&self, action: Action, effects: &Effects) -> Result<(), Error> {
         let Action { cloud, object, request, planned_at } = action;
         self.histories.lock().entry(object.clone()).or_default().sending(&request, planned_at);
         cloud.send(&request).await.map_err(|error| {
-            self.histories.lock().entry(object).or_default().record(&request, &error, Timestamp::now());
+            self.histories.lock().entry(object).or_default().record(&request, &error, effects.now());
             Error::other(format!("Cannot {request}: {error}"))
         })
     }
@@ -131,6 +132,26 @@ impl<C: CloudController<Object: Adoptable>> Controller for Connected<C> {
     fn forget(&self, key: &Key) {
         self.histories.lock().remove(key);
     }
+}
+
+/// The credentials are missing, do not work, or lead to another project.
+fn denied<C: CloudController>(
+    mut plan: Plan<C::Object, Action>,
+    wait: &Wait,
+    context: &Context,
+) -> Plan<C::Object, Action> {
+    let denied = Condition::new(AUTHENTICATED, false, wait.reason).with_message(&wait.message);
+    C::conditions(&mut plan.object).set(denied);
+    retry_slowly::<C>(plan, wait, context)
+}
+
+fn retry_slowly<C: CloudController>(
+    mut plan: Plan<C::Object, Action>,
+    wait: &Wait,
+    context: &Context,
+) -> Plan<C::Object, Action> {
+    plan.recheck_at(context.now.saturating_add(SLOW_RETRY).unwrap_or(context.now));
+    without_cloud::<C>(plan, wait)
 }
 
 /// Nothing is known about the cloud, so the status keeps what it last said: no machine is reported lost.

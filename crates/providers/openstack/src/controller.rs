@@ -6,13 +6,16 @@ use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Error, View, Wait};
 use keelwright_object::{Kind, Object};
 
-use crate::client::Cloud;
+use crate::client::{Cloud, CloudError};
 use crate::plan::CloudPlan;
 
 /// A controller that is called only with working credentials of the object's own project.
 pub(crate) trait CloudController: Send + Sync + 'static {
     type Object: Kind;
-    type Observed: Send;
+    /// What the management cluster says.
+    type Cached: Send + Sync;
+    /// The same, with what the cloud says.
+    type Observed: Send + Sync;
 
     /// If set, the object's project is recorded, and its credentials Secret gets a finalizer too.
     const FINALIZER: Option<&'static str>;
@@ -35,8 +38,13 @@ pub(crate) trait CloudController: Send + Sync + 'static {
         object: &Self::Object,
         context: &Context,
         view: &View,
+    ) -> impl Future<Output = Result<Self::Cached, Error>> + Send;
+
+    fn read(
+        object: &Self::Object,
+        cached: &Self::Cached,
         cloud: &Cloud,
-    ) -> impl Future<Output = Result<Self::Observed, Error>> + Send;
+    ) -> impl Future<Output = Result<Self::Observed, CloudError>> + Send;
 
     fn plan(
         object: &Self::Object,

@@ -20,6 +20,7 @@ mod marked;
 mod ownership;
 mod plan;
 mod pool;
+mod questions;
 pub mod reasons;
 mod server;
 mod server_spec;
@@ -31,16 +32,25 @@ mod testing;
 use keelwright_engine::Engine;
 
 use self::client::Clouds;
+pub use self::client::Responder;
 use self::connected::Connected;
 pub use self::marked::{MarkedResources, list_marked_resources};
 
 /// Adds the controllers of the OpenStack kinds. They share their tokens and connections.
 pub fn register(engine: &mut Engine) {
-    let clouds = Clouds::default();
+    register_on(engine, &Clouds::default());
+}
+
+/// As [`register`], with every request answered by `responder`.
+pub fn register_simulated(engine: &mut Engine, responder: Responder) {
+    register_on(engine, &Clouds::simulated(responder));
+}
+
+fn register_on(engine: &mut Engine, clouds: &Clouds) {
     engine.register(access::SecretController);
-    engine.register(Connected::<cluster::ClusterController>::new(&clouds));
-    engine.register(Connected::<machine::MachineController>::new(&clouds));
-    engine.register(Connected::<server::ServerController>::new(&clouds));
-    engine.register(Connected::<pool::PoolController>::new(&clouds));
-    engine.register(Connected::<template::TemplateController>::new(&clouds));
+    engine.register(Connected::<cluster::ClusterController>::new(clouds));
+    engine.register(Connected::<machine::MachineController>::new(clouds));
+    engine.register(Connected::<server::ServerController>::new(clouds));
+    engine.register(Connected::<pool::PoolController>::new(clouds));
+    engine.register(Connected::<template::TemplateController>::new(clouds));
 }

@@ -19,7 +19,7 @@ use keelwright_engine::{Context, Error, View, Wait};
 use keelwright_object::{ApiObject, Resource};
 
 use self::ingress::Ingress;
-use crate::client::Cloud;
+use crate::client::{Cloud, CloudError};
 use crate::controller::CloudController;
 use crate::plan::CloudPlan;
 use crate::{reasons, state};
@@ -28,7 +28,7 @@ type MachinePlan = CloudPlan<OpenStackMachine>;
 
 pub(crate) struct MachineController;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Observed {
     machine: Option<Machine>,
     cluster: Option<OpenStackCluster>,
@@ -40,6 +40,7 @@ pub(crate) struct Observed {
 
 impl CloudController for MachineController {
     type Object = OpenStackMachine;
+    type Cached = Observed;
     type Observed = Observed;
 
     const FINALIZER: Option<&'static str> = Some(OpenStackMachine::FINALIZER);
@@ -58,12 +59,7 @@ impl CloudController for MachineController {
         Ok(found)
     }
 
-    async fn observe(
-        object: &OpenStackMachine,
-        context: &Context,
-        view: &View,
-        cloud: &Cloud,
-    ) -> Result<Observed, Error> {
+    async fn observe(object: &OpenStackMachine, context: &Context, view: &View) -> Result<Observed, Error> {
         let namespace = object.namespace();
         let mut observed = Observed {
             cluster: openstack_cluster(context, view).await?,
@@ -76,7 +72,13 @@ impl CloudController for MachineController {
         if let Some(name) = object.annotation(annotations::CLONED_FROM_NAME) {
             observed.template = view.get(namespace, name).await?;
         }
-        observed.ingress = Ingress::observe(object, &observed, context, view, cloud).await?;
+        observed.ingress = Ingress::observe(object, &observed, context, view).await?;
+        Ok(observed)
+    }
+
+    async fn read(_: &OpenStackMachine, cached: &Observed, cloud: &Cloud) -> Result<Observed, CloudError> {
+        let mut observed = cached.clone();
+        observed.ingress.read(cloud).await?;
         Ok(observed)
     }
 

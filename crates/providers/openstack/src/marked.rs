@@ -10,7 +10,7 @@ use keelwright_engine::Error;
 use keelwright_engine::preview::SimulatedEngine;
 use keelwright_object::{ApiObject, Kind};
 
-use crate::access::{Access, has_connected};
+use crate::access::{Credentials, has_connected};
 use crate::client::{Cloud, CloudError, Clouds, Entity};
 use crate::compute;
 use crate::entities::{FloatingIp, LoadBalancer, Network, Port, Router, SecurityGroup, Subnet, Trunk};
@@ -50,11 +50,14 @@ impl Scanner {
     async fn scan<K: Kind>(&mut self, credentials: fn(&K) -> &IdentityRef) -> Result<(), Error> {
         for object in self.engine.all::<K>().await?.iter().filter(|object| has_connected(*object)) {
             let clouds = &self.clouds;
-            let access = self.engine.read(|view| async move {
-                Access::observe(object, credentials(object), clouds, &view).await
+            let found = self.engine.read(|view| async move {
+                Credentials::observe(object, credentials(object), clouds, &view).await
             });
-            let outcome = match access.await {
-                Ok(Ok(access)) => self.read(&access.cloud).await.map_err(|error| error.to_string()),
+            let outcome = match found.await {
+                Ok(Ok(found)) => match found.check(object, &found.cloud.scope().await) {
+                    Ok(_) => self.read(&found.cloud).await.map_err(|error| error.to_string()),
+                    Err(wait) => Err(wait.message),
+                },
                 Ok(Err(wait)) => Err(wait.message),
                 Err(error) => Err(error.to_string()),
             };

@@ -10,6 +10,8 @@ mod recovery;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
 use keelwright_api::ipam::{IPAddress, IPAddressClaim};
 use keelwright_api::meta::{Conditions, ContractRef};
 use keelwright_api::openstack::{IdentityRef, OpenStackFloatingIPPool};
@@ -18,7 +20,7 @@ use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Error, View, Wait};
 use keelwright_object::{ApiObject, Object};
 
-use crate::client::{Cloud, Record};
+use crate::client::{Cloud, CloudError, Record};
 use crate::controller::CloudController;
 use crate::entities::{FloatingIp, Network};
 use crate::lookup::Found;
@@ -32,6 +34,15 @@ type PoolPlan = CloudPlan<OpenStackFloatingIPPool>;
 
 pub(crate) struct PoolController;
 
+/// The fields of [`Observed`] that come from the management cluster.
+#[derive(Clone)]
+pub(crate) struct Cached {
+    claims: Vec<Claim>,
+    addresses: Vec<IPAddress>,
+    takeover: Option<Wait>,
+    pool_identities: BTreeSet<String>,
+}
+
 pub(crate) struct Observed {
     network: Found<Network>,
     /// All of the project's.
@@ -42,8 +53,11 @@ pub(crate) struct Observed {
     addresses: Vec<IPAddress>,
     /// Another management cluster has one of the claims' Clusters, and so this pool too.
     takeover: Option<Wait>,
+    /// Those of all pools in any namespace. Read only while the pool has [predecessors](state::PREDECESSORS).
+    pool_identities: BTreeSet<String>,
 }
 
+#[derive(Clone)]
 struct Claim {
     object: IPAddressClaim,
     /// It is paused or being moved, so neither it nor its IPAddress may be changed.
@@ -62,11 +76,13 @@ fn reference_to(pool: &OpenStackFloatingIPPool) -> ContractRef {
 
 impl CloudController for PoolController {
     type Object = OpenStackFloatingIPPool;
+    type Cached = Cached;
     type Observed = Observed;
 
     const FINALIZER: Option<&'static str> = Some(OpenStackFloatingIPPool::FINALIZER);
     const NEEDS_CLUSTER: bool = false;
-    const STATE: &'static [&'static dyn Declared] = &[&state::HOLDERS, &state::LAST_UNKNOWN_HOLDER];
+    const STATE: &'static [&'static dyn Declared] =
+        &[&state::HOLDERS, &state::LAST_UNKNOWN_HOLDER, &state::PREDECESSORS];
 
     async fn credentials(
         pool: &Self::Object,
@@ -76,12 +92,7 @@ impl CloudController for PoolController {
         Ok(Ok(pool.spec.identity_ref.clone()))
     }
 
-    async fn observe(
-        pool: &Self::Object,
-        _: &Context,
-        view: &View,
-        cloud: &Cloud,
-    ) -> Result<Observed, Error> {
+    async fn observe(pool: &Self::Object, _: &Context, view: &View) -> Result<Cached, Error> {
         let reference = reference_to(pool);
         let mut claims = Vec::new();
         let mut takeover = None;
@@ -94,11 +105,26 @@ impl CloudController for PoolController {
             }
         }
         claims.sort_by_key(|claim| claim.object.metadata.creation_timestamp.clone());
-        let external = [("router:external", "true")];
-        Ok(Observed {
+        // Every pool's writes would wake this one, so they are read only for one that has found unknown holders.
+        let pools: Vec<OpenStackFloatingIPPool> =
+            if state::PREDECESSORS.of(pool).is_some() { view.all().await? } else { Vec::new() };
+        let pool_identities = pools.iter().map(keelwright_engine::state::identity).collect();
+        Ok(Cached {
             claims,
             takeover,
             addresses: view.in_namespace(pool.namespace()).await?,
+            pool_identities,
+        })
+    }
+
+    async fn read(pool: &Self::Object, cached: &Cached, cloud: &Cloud) -> Result<Observed, CloudError> {
+        let Cached { claims, addresses, takeover, pool_identities } = cached.clone();
+        let external = [("router:external", "true")];
+        Ok(Observed {
+            claims,
+            addresses,
+            takeover,
+            pool_identities,
             network: cloud.find("floatingIPNetwork", &pool.spec.floating_ip_network, &external).await?,
             floating_ips: cloud.list_in_project(&[]).await?,
         })

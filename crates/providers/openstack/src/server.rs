@@ -14,6 +14,7 @@ mod resolved_spec;
 mod tests;
 mod volumes;
 
+use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::meta::Conditions;
 use keelwright_api::openstack::{IdentityRef, OpenStackServer};
 use keelwright_engine::state::Declared;
@@ -22,8 +23,8 @@ use keelwright_object::ApiObject;
 
 pub(crate) use self::plan::INSTANCE_READY;
 use self::resolved_spec::ResolvedSpec;
-use crate::client::{Cloud, Record};
-use crate::compute::{Server, Volume};
+use crate::client::{Cloud, CloudError, Record};
+use crate::compute::{Server, Volume, referenced_image};
 use crate::controller::CloudController;
 use crate::entities::{FloatingIp, Port, Trunk};
 use crate::ownership::Owned;
@@ -33,6 +34,14 @@ use crate::state;
 type ServerPlan = CloudPlan<OpenStackServer>;
 
 pub(crate) struct ServerController;
+
+#[derive(Default)]
+pub(crate) struct Cached {
+    claim: floating_ip::Claim,
+    // Read only until the server has run.
+    user_data: Option<Secret>,
+    referenced_image: Option<String>,
+}
 
 #[derive(Default)]
 pub(crate) struct Observed {
@@ -49,6 +58,7 @@ pub(crate) struct Observed {
 
 impl CloudController for ServerController {
     type Object = OpenStackServer;
+    type Cached = Cached;
     type Observed = Observed;
 
     const FINALIZER: Option<&'static str> = Some(OpenStackServer::FINALIZER);
@@ -71,12 +81,21 @@ impl CloudController for ServerController {
         Ok(Ok(object.spec.identity_ref.clone()))
     }
 
-    async fn observe(
-        object: &OpenStackServer,
-        _: &Context,
-        view: &View,
-        cloud: &Cloud,
-    ) -> Result<Observed, Error> {
+    async fn observe(object: &OpenStackServer, _: &Context, view: &View) -> Result<Cached, Error> {
+        let mut cached =
+            Cached { claim: floating_ip::Claim::observe(object, view).await?, ..Cached::default() };
+        if object.is_deleting() || state::STARTED.of(object).is_some() {
+            return Ok(cached);
+        }
+        if let Some(name) = preflight::user_data_name(object) {
+            cached.user_data = view.get(object.namespace(), name).await?;
+        }
+        cached.referenced_image =
+            referenced_image(&object.spec.options.image, object.namespace(), view).await?;
+        Ok(cached)
+    }
+
+    async fn read(object: &OpenStackServer, cached: &Cached, cloud: &Cloud) -> Result<Observed, CloudError> {
         let mut observed = Observed {
             servers: cloud.owned(object, &[instance::role()]).await?,
             ports: cloud.owned(object, &ports::roles(object)).await?,
@@ -84,7 +103,7 @@ impl CloudController for ServerController {
             volumes: volumes::observe(object, cloud).await?,
             ..Observed::default()
         };
-        observed.claim = floating_ip::Claim::observe(object, &observed.ports, view, cloud).await?;
+        observed.claim = cached.claim.clone().read(object, &observed.ports, cloud).await?;
         if object.is_deleting() {
             return Ok(observed);
         }
@@ -93,7 +112,7 @@ impl CloudController for ServerController {
             observed.floating_ips = cloud.list(&on_ports).await?;
         }
         if observed.servers.is_empty() {
-            observed.resolved_spec = Some(ResolvedSpec::observe(object, &observed, view, cloud).await?);
+            observed.resolved_spec = Some(ResolvedSpec::read(object, cached, &observed, cloud).await?);
         }
         Ok(observed)
     }

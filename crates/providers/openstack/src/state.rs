@@ -90,6 +90,8 @@ pub(crate) const VOLUME_FAILURES: Family<VolumeFailure> = Family::new(Field::new
 pub(crate) const HOLDERS: Field<Holders> = Field::sorted_json("holders");
 /// When the newest holder was created that the pool had no record of.
 pub(crate) const LAST_UNKNOWN_HOLDER: Field<Timestamp> = Field::seconds("last-arrival");
+/// The identities of the pools that allocated those holders' floating IPs, until their other ones are taken over too.
+pub(crate) const PREDECESSORS: Field<BTreeSet<String>> = Field::sorted_json("predecessors");
 
 /// A slot is a type and a role, such as `port/port-0`, and names one resource among all that an object has.
 /// An empty role gives the prefix of all slots of the type.

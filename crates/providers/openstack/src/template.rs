@@ -13,8 +13,8 @@ use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Error, View, Wait};
 use keelwright_object::{ApiObject, Object};
 
-use crate::client::Cloud;
-use crate::compute::{Flavor, Image, find_image};
+use crate::client::{Cloud, CloudError};
+use crate::compute::{Flavor, Image, find_image, referenced_image};
 use crate::controller::CloudController;
 use crate::lookup::Found;
 use crate::machine::credentials_of;
@@ -24,6 +24,8 @@ pub(crate) struct TemplateController;
 
 impl CloudController for TemplateController {
     type Object = OpenStackMachineTemplate;
+    /// The referenced image.
+    type Cached = Option<String>;
     type Observed = (Found<Flavor>, Found<Image>);
 
     const FINALIZER: Option<&'static str> = None;
@@ -43,15 +45,18 @@ impl CloudController for TemplateController {
         credentials_of(template.spec.template.spec.identity_ref.as_ref(), context, view).await
     }
 
-    async fn observe(
+    async fn observe(template: &Self::Object, _: &Context, view: &View) -> Result<Self::Cached, Error> {
+        referenced_image(&template.spec.template.spec.options.image, template.namespace(), view).await
+    }
+
+    async fn read(
         template: &Self::Object,
-        _: &Context,
-        view: &View,
+        image: &Self::Cached,
         cloud: &Cloud,
-    ) -> Result<Self::Observed, Error> {
+    ) -> Result<Self::Observed, CloudError> {
         let spec = &template.spec.template.spec;
         let flavor = cloud.find("flavor", &spec.flavor, &[]).await?;
-        Ok((flavor, find_image(&spec.options.image, template.namespace(), view, cloud).await?))
+        Ok((flavor, find_image(&spec.options.image, image.as_deref(), cloud).await?))
     }
 
     fn plan(

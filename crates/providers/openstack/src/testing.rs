@@ -24,7 +24,7 @@ pub(crate) fn offline_cloud() -> Cloud {
     static CLOUD: std::sync::LazyLock<Cloud> = std::sync::LazyLock::new(|| {
         let file =
             "clouds: {c: {auth: {auth_url: 'http://127.0.0.1:1', user_id: u, password: p, project_id: p}}}";
-        Cloud::new(Profile::parse(file.as_bytes(), "c", None, None).unwrap()).unwrap()
+        Cloud::new(Profile::parse(file.as_bytes(), "c", None, None).unwrap(), None).unwrap()
     });
     CLOUD.clone()
 }

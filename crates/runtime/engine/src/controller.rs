@@ -63,7 +63,7 @@ pub trait Controller: Send + Sync + 'static {
         true
     }
 
-    /// Reads, and changes nothing. Decisions belong in [`plan`](Self::plan), unless further reads depend on them.
+    /// Reads the caches. It changes nothing, calls nothing outside the API servers, and decides nothing.
     fn observe(
         &self,
         object: &Self::Object,
@@ -71,7 +71,7 @@ pub trait Controller: Send + Sync + 'static {
         view: &View,
     ) -> impl Future<Output = Result<Self::Observed, Error>> + Send;
 
-    /// Decides what to do, with no I/O.
+    /// Decides what to do, with no I/O. For what the caches do not hold, it [asks](Plan::ask).
     fn plan(
         object: &Self::Object,
         observed: &Self::Observed,

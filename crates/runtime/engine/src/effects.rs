@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use keelwright_client::{Preconditions, Server, ServerError};
 use keelwright_object::{Key, Object, Resource};
 use parking_lot::Mutex;
@@ -12,13 +13,14 @@ use tokio::time::Instant;
 
 use crate::shared::Shared;
 use crate::store::Store;
-use crate::{Error, Verb, Write};
+use crate::{Clock, Error, Verb, Write};
 
 /// How steps, and actions that write, reach the API servers. The caches see each write at once.
 pub struct Effects {
     management: Arc<Store>,
     workload: Option<Arc<Store>>,
     cores: Arc<Semaphore>,
+    clock: Clock,
     /// For each object written in this reconcile, the version that the planner saw and the version it has now.
     /// A second write to an object is not stale merely because of the first.
     versions: Mutex<BTreeMap<ObservedVersion, String>>,
@@ -32,9 +34,14 @@ impl Effects {
             management: shared.store.clone(),
             workload,
             cores: shared.cores.clone(),
+            clock: shared.clock,
             versions: Mutex::default(),
             unconfirmed: Mutex::default(),
         }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
     }
 
     /// Runs slow work, such as making a key, on a thread of its own. No more run at once than there are cores, or
@@ -117,7 +124,7 @@ impl Effects {
     }
 
     fn workload_store(&self) -> Result<&Store, Error> {
-        self.workload.as_deref().ok_or_else(|| Error::other("the workload cluster is not connected"))
+        self.workload.as_deref().ok_or(Error::NotConnected)
     }
 
     pub(crate) fn take_unconfirmed(&self) -> Vec<(Resource, Key)> {

@@ -6,9 +6,10 @@ use futures::future::BoxFuture;
 use keelwright_client::{Connector, KubeConnector, Server};
 use tokio::task::JoinSet;
 
+use crate::endpoint::Endpoints;
 use crate::events::EventRecorder;
 use crate::shared::Shared;
-use crate::{Clock, Controller, Shard, queue};
+use crate::{Clock, Controller, Endpoint, Error, Shard, queue};
 
 /// A set of controllers that share caches and workload connections.
 pub struct Engine {
@@ -33,6 +34,16 @@ impl Engine {
     #[must_use]
     pub fn within(mut self, shard: Shard) -> Self {
         self.shared.shard = shard.into();
+        self
+    }
+
+    /// Lets a simulation fail the calls of the controllers that are registered afterwards.
+    #[must_use]
+    pub fn intercepting_calls(
+        mut self,
+        intercept: impl Fn(&Endpoint) -> Result<(), Error> + Send + Sync + 'static,
+    ) -> Self {
+        self.shared.endpoints = Endpoints::intercepted_by(Arc::new(intercept)).into();
         self
     }
 

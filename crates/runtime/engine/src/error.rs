@@ -16,6 +16,8 @@ pub enum Error {
     Malformed { object: String, cause: String },
     #[error(transparent)]
     NoContract(#[from] NoContract),
+    #[error("the workload cluster is not connected")]
+    NotConnected,
     #[error("{0} took too long")]
     Deadline(String),
     #[error("{0}")]
@@ -36,6 +38,15 @@ impl Error {
             unanswered @ ServerError::Unanswered(_) => unanswered,
         };
         Self::Server { action: action.to_string(), source }
+    }
+
+    /// Whether other calls to the same endpoint would be likely to fail too.
+    pub(crate) fn is_outage(&self) -> bool {
+        use ServerError::{Refused, Unanswered};
+        matches!(
+            self,
+            Self::Deadline(_) | Self::Server { source: Unanswered(_) | Refused { code: 429 | 503, .. }, .. }
+        )
     }
 
     /// Whether the reconcile only acted on an outdated view, which the next reconcile corrects.

@@ -8,20 +8,23 @@
 //!
 //! | Layer | Modules |
 //! |---|---|
-//! | Basics | `clock`, `error`, `locks`, `wake`, `shard`, `wait`, `reasons`, `conditions`, `state` |
-//! | Plans, as plain data | `write`, `context`, `plan`, `restore`, `propagation`, `adoption` |
-//! | Caches and connections | `store`, `workload`, `events`, `shared` |
-//! | What a controller uses | `view`, `effects`, `controller`, `kubeconfig`, `machine_parts` |
+//! | Basics | `clock`, `error`, `locks`, `wake`, `shard`, `wait`, `reasons`, `conditions`, `state`, `write`, `backoff` |
+//! | Caches and connections | `store`, `workload`, `endpoint`, `events`, `shared` |
+//! | Reading and asking | `view`, `question` |
+//! | Plans, as plain data | `context`, `plan`, `restore`, `propagation`, `adoption` |
+//! | What a controller uses | `effects`, `controller`, `kubeconfig`, `machine_parts` |
 //! | Running controllers | `manager`, `reconcile`, `queue`, `engine`, `leader`, `preview` |
 //!
 //! Start with `controller.rs` and `plan.rs`, and then follow one reconcile through `reconcile.rs`.
 
 mod adoption;
+mod backoff;
 mod clock;
 mod conditions;
 mod context;
 mod controller;
 mod effects;
+mod endpoint;
 mod engine;
 mod error;
 mod events;
@@ -35,6 +38,7 @@ pub mod manager;
 mod plan;
 pub mod preview;
 mod propagation;
+mod question;
 mod queue;
 pub mod reasons;
 mod reconcile;
@@ -51,19 +55,22 @@ mod wake;
 mod workload;
 mod write;
 
+pub use backoff::Backoff;
 pub use clock::Clock;
 pub use conditions::WAITING;
 pub use context::Context;
 pub use controller::Controller;
 pub use effects::Effects;
+pub use endpoint::Endpoint;
 pub use engine::Engine;
 pub use error::Error;
 pub use leader::Candidate;
 pub use plan::Plan;
 pub use propagation::inherit;
+pub use question::{Answers, Question, Questions};
 pub use shard::{Shard, lease_name};
 pub use store::Index;
-pub use view::{View, Workload};
+pub use view::{Caller, View, Workload};
 pub use wait::{Reason, Wait};
 pub use wake::Waker;
 pub use workload::{OUTAGE_GRACE, Unreachable};

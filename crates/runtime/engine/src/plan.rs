@@ -1,14 +1,17 @@
 //! What a planner returns.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use keelwright_contract::owners;
 use keelwright_object::{ApiObject, Kind, Object, Resource};
 
+use crate::context::Remembered;
 use crate::state::{Family, Field, State};
-use crate::{Context, Intent, Reason, Step, Wait, Write};
+use crate::{Context, Intent, Question, Questions, Reason, Step, Wait, Write};
 
 /// The steps for one object, its status, and what it waits for.
 ///
@@ -21,6 +24,9 @@ pub struct Plan<K, A = Infallible> {
     /// The object as it should be: edit its metadata, spec and status here. The engine fills in
     /// `observedGeneration`, the times of conditions, and the conditions `Paused` and `Waiting`.
     pub object: K,
+    /// While there are any, the rest of the plan is ignored.
+    pub questions: Questions,
+    pub(crate) remembered: Remembered,
     pub(crate) steps: Vec<Step<A>>,
     pub(crate) waits: Vec<Wait>,
     pub(crate) recheck: Option<Timestamp>,
@@ -46,6 +52,8 @@ impl<K: Kind, A> Plan<K, A> {
     pub fn new(object: &K, context: &Context) -> Self {
         Self {
             object: object.clone(),
+            questions: Questions::default(),
+            remembered: None,
             steps: Vec::new(),
             waits: Vec::new(),
             recheck: None,
@@ -57,6 +65,22 @@ impl<K: Kind, A> Plan<K, A> {
             children: None,
             now: context.now,
         }
+    }
+
+    /// A plan that has nothing but questions.
+    pub fn asking(questions: Questions, object: &K, context: &Context) -> Self {
+        Self { questions, ..Self::new(object, context) }
+    }
+
+    /// The answer, or else `None`: the engine will then make the call, and plan again. Ask all that you can before
+    /// you return, so that the calls run side by side.
+    pub fn ask<'c, Q: Question>(&mut self, question: Q, context: &'c Context) -> Option<&'c Q::Answer> {
+        self.questions.ask(question, &context.answers)
+    }
+
+    /// Keeps a value for [later reconciles](Context::recall) without a write, until the process ends.
+    pub fn remember(&mut self, value: impl Any + Send + Sync) {
+        self.remembered = Some(Arc::new(value));
     }
 
     /// Creates an object with this plan's object as its controller, unless it names another.

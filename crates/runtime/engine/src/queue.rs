@@ -19,7 +19,7 @@ use crate::shared::Shared;
 use crate::store::Store;
 use crate::{Controller, View, Waker};
 
-/// Not counting those that wait for a workload cluster or an action.
+/// Not counting those that wait for a workload cluster, an answer or an action.
 const MOST_CONCURRENT_RECONCILES: usize = 64;
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);

@@ -1,4 +1,4 @@
-//! Reconciling one object: gate, observe, plan, apply, report.
+//! Reconciling one object: gate, observe, plan and answer its questions, apply, report.
 
 mod apply;
 mod gate;
@@ -18,6 +18,7 @@ use self::apply::Applier;
 use self::gate::{ClusterLookup, Gate};
 use self::loops::LoopBreaker;
 use self::unconfirmed::UnconfirmedWrites;
+use crate::context::Remembered;
 use crate::shared::Shared;
 use crate::state::State;
 use crate::store::{Entry, OwnerVersion};
@@ -25,6 +26,8 @@ use crate::wake::Subscription;
 use crate::{Context, Controller, Error, Plan, View, Wait, reasons};
 
 const OBSERVE_DEADLINE: Duration = Duration::from_secs(90);
+/// Far more than any planner needs, so that one whose questions never repeat cannot call for ever.
+const MOST_ROUNDS_OF_QUESTIONS: usize = 32;
 /// A conflict ends by itself once the cache has caught up. One that does not, like the 404 for a namespace that is
 /// missing, is a failure like any other.
 const MOST_UNREPORTED_CONFLICTS: u32 = 8;
@@ -36,6 +39,7 @@ pub(crate) struct Memory {
     pub(crate) objects_read: usize,
     unconfirmed: UnconfirmedWrites,
     loops: LoopBreaker,
+    remembered: Remembered,
     /// Reconciles in a row that left the status to the next one.
     unreported: u32,
     /// Since when an interim status has been held back.
@@ -126,13 +130,12 @@ pub(crate) async fn once<C: Controller>(
         return Ok(Outcome::Gone);
     };
     let object = entry.object(&resource)?;
-    let deciding = decide(controller, shared, &entry, &object, view, &mut memory.unconfirmed);
-    let decision = tokio::time::timeout(OBSERVE_DEADLINE, deciding).await;
+    let decision = decide(controller, shared, &entry, &object, view, memory).await;
     if view.is_incomplete() {
         return Err(Error::Loading);
     }
     let applier = Applier::new::<C>(shared, view, object, memory);
-    match decision.unwrap_or_else(|_| Err(Error::Deadline("observing".into()))) {
+    match decision {
         Ok(Decision::Nothing) => Ok(applier.leave_alone()),
         Ok(Decision::Paused(why)) => applier.only_report(Some(&why), &[]).await,
         Ok(Decision::Blocked(wait)) => applier.only_report(None, &[wait]).await,
@@ -149,7 +152,7 @@ async fn decide<C: Controller>(
     entry: &Entry,
     object: &Object,
     view: &View,
-    unconfirmed: &mut UnconfirmedWrites,
+    memory: &mut Memory,
 ) -> Result<Decision<C>, Error> {
     if !C::concerns(object) {
         return Ok(Decision::Nothing);
@@ -179,12 +182,28 @@ async fn decide<C: Controller>(
     };
     view.subject.get_or_init(|| OwnerVersion::new(object.uid(), &object.resource.api_version()));
     let mut context = Context::new(&stored, lookup.into_cluster(), shared.clock.now());
-    let observed = controller.observe(&stored, &context, view).await;
+    context.remembered.clone_from(&memory.remembered);
+    let observed = tokio::time::timeout(OBSERVE_DEADLINE, controller.observe(&stored, &context, view)).await;
+    let observed = observed.map_err(|_| Error::Deadline("observing".into()))?;
     view.confirm_workload().await?;
     let observed = observed?;
-    unconfirmed.check_reads(view).await?;
-    context.now = shared.clock.now();
-    let mut plan = Box::new(C::plan(&stored, &observed, &context));
+    let mut rounds = 0;
+    let mut plan = loop {
+        memory.unconfirmed.check_reads(view).await?;
+        context.now = shared.clock.now();
+        let plan = Box::new(C::plan(&stored, &observed, &context));
+        if plan.questions.is_empty() {
+            break plan;
+        }
+        if rounds > 0 {
+            check_worth_asking(object, rounds, view).await?;
+        }
+        let answered = plan.questions.answer(view, &shared.endpoints, &mut context.answers).await;
+        view.confirm_workload().await?;
+        answered?;
+        rounds += 1;
+    };
+    memory.remembered = plan.remembered.take().or(memory.remembered.take());
     debug_assert!(plan.state.changes_only(&State::of(&stored), C::STATE), "a field is missing from STATE");
     if shared.reaches_workloads
         && let Some(why) = gate::superseded::<C>(&plan, &context, view).await
@@ -196,6 +215,19 @@ async fn decide<C: Controller>(
         update_owner_api_versions(&mut plan, view)?;
     }
     Ok(Decision::Apply { stored, plan })
+}
+
+/// Further calls would be wasted on an object that has been edited meanwhile, because its plan could not be written.
+async fn check_worth_asking(object: &Object, rounds: usize, view: &View) -> Result<(), Error> {
+    if rounds == MOST_ROUNDS_OF_QUESTIONS {
+        return Err(Error::other("its planner does not stop asking"));
+    }
+    let entry = view.entry(&object.resource, &object.key()).await?.ok_or_else(|| view.start_over())?;
+    let (now, before) = (entry.object(&object.resource)?.metadata, &object.metadata);
+    if now.generation != before.generation || now.finalizers != before.finalizers {
+        return Err(view.start_over());
+    }
+    Ok(())
 }
 
 /// Updates the API version in the owner references that point to the reconciled object, where its planner has not.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use keelwright_client::{Connector, Server};
 use tokio::sync::Semaphore;
 
+use crate::endpoint::Endpoints;
 use crate::events::EventRecorder;
 use crate::store::Store;
 use crate::workload::Connections;
@@ -14,6 +15,7 @@ use crate::{Clock, Shard};
 pub(crate) struct Shared {
     pub(crate) store: Arc<Store>,
     pub(crate) connections: Arc<Connections>,
+    pub(crate) endpoints: Arc<Endpoints>,
     pub(crate) clock: Clock,
     pub(crate) shard: Arc<Shard>,
     pub(crate) events: EventRecorder,
@@ -31,6 +33,7 @@ impl Shared {
         Self {
             store,
             connections,
+            endpoints: Arc::default(),
             clock,
             shard: Arc::default(),
             events: EventRecorder::default(),

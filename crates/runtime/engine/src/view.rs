@@ -1,5 +1,6 @@
 //! Reading during a reconcile. Every read is also a subscription, so every wait has a wake-up.
 
+mod caller;
 mod workload;
 
 use std::collections::BTreeMap;
@@ -12,7 +13,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use keelwright_api::cluster::Cluster;
 use keelwright_api::meta::ContractRef;
-use keelwright_client::{Scope, ServerError};
+use keelwright_client::Scope;
 use keelwright_contract::owners;
 use keelwright_contract::provider::{self, Contract, Definition, Missing, Provider};
 use keelwright_contract::secrets::kubeconfig_name;
@@ -21,13 +22,14 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::OwnedSemaphorePermit;
 
+pub use self::caller::Caller;
 pub use self::workload::Workload;
 use crate::locks::LockGuard;
 use crate::shared::Shared;
 use crate::store::{Entry, Index, Leniency, OwnerVersion, Query, SharedIndex, Store};
 use crate::wake::Subscription;
 use crate::workload::{Connections, Link, Lost, Reachability, Subscribed, Unreachable, has_answered};
-use crate::{Error, Intent, Waker};
+use crate::{Error, Waker};
 
 /// The management cluster as cached, including all that this process has written.
 ///
@@ -100,6 +102,11 @@ impl View {
 
     pub async fn in_namespace<K: Kind>(&self, namespace: &str) -> Result<Vec<K>, Error> {
         self.typed(Query::Namespace(namespace.to_owned())).await
+    }
+
+    /// In all namespaces.
+    pub async fn all<K: Kind>(&self) -> Result<Vec<K>, Error> {
+        self.typed(Query::All).await
     }
 
     /// Reads an [`Index`]. Only a change to one of `topics` wakes this reconcile's object.
@@ -216,25 +223,21 @@ impl View {
         let Some(crd) = self.crd(group, kind)? else { return Ok(Vec::new()) };
         let reference = ContractRef { api_group: group.into(), kind: kind.into(), name: String::new() };
         let (resource, _) = provider::resolve(&reference, &crd)?;
-        let entries = self.whole(&resource, Query::Cluster(cluster.clone())).await?;
-        entries.iter().map(|entry| entry.object(&resource)).collect()
+        self.untyped(&resource, Query::Cluster(cluster.clone())).await
+    }
+
+    /// As [`provided_in_cluster`](Self::provided_in_cluster), at a given API version.
+    pub async fn custom_in_cluster(&self, resource: &Resource, cluster: &Key) -> Result<Vec<Object>, Error> {
+        if self.crd(&resource.group, &resource.kind)?.is_none() {
+            return Ok(Vec::new());
+        }
+        self.untyped(resource, Query::Cluster(cluster.clone())).await
     }
 
     /// The contract that a kind follows at this API version, if its CRD names one.
     pub fn contract_of(&self, resource: &Resource) -> Result<Option<Contract>, Error> {
         let crd = self.crd(&resource.group, &resource.kind)?;
         Ok(crd.and_then(|crd| provider::of_version(&resource.version, &crd)))
-    }
-
-    /// What the API server would store for an intent, converted and defaulted, or why it refuses it. Under a
-    /// name that no object has, that is a create. Nothing wakes a reconcile when the answer would change.
-    pub async fn dry_run(&self, intent: &Intent) -> Result<Result<Object, String>, Error> {
-        let (resource, key) = (&intent.object().resource, intent.object().key());
-        match self.store.server.apply(resource, &key, &intent.request(), true).await {
-            Ok(answer) => Object::from_json(resource.clone(), answer).map(Ok).map_err(Error::other),
-            Err(ServerError::Refused { code: 400 | 403 | 404 | 413 | 422, message }) => Ok(Err(message)),
-            Err(source) => Err(Error::server(format!("try out {} {key}", resource.kind), source)),
-        }
     }
 
     /// The cluster's own API server, through its kubeconfig Secret. This never waits for the network.
@@ -382,6 +385,10 @@ impl View {
     async fn typed<K: Kind>(&self, query: Query) -> Result<Vec<K>, Error> {
         let resource = Resource::of::<K>();
         parse_all(&resource, &self.whole(&resource, query).await?)
+    }
+
+    async fn untyped(&self, resource: &Resource, query: Query) -> Result<Vec<Object>, Error> {
+        self.whole(resource, query).await?.iter().map(|entry| entry.object(resource)).collect()
     }
 
     async fn whole(&self, resource: &Resource, query: Query) -> Result<Vec<Arc<Entry>>, Error> {

@@ -32,10 +32,11 @@ use crate::Refusal;
 use crate::json::{self, text};
 
 type Admission = dyn Fn(&Resource, Option<&Value>, Option<&mut Value>) -> Result<(), String> + Send + Sync;
+type Schemas = fn(&Resource, Option<&Value>, &mut Value) -> Result<(), String>;
 
 /// Behaves as kube-apiserver does wherever a controller can tell. Clones share their objects.
 ///
-/// It has no schemas, so it neither prunes nor converts, takes every custom kind to have a status
+/// It has no schemas [of its own](Self::with_schemas), does not convert, takes every custom kind to have a status
 /// subresource, and does not ask whether a namespace exists.
 #[derive(Clone)]
 pub struct MemoryServer {
@@ -44,6 +45,7 @@ pub struct MemoryServer {
     uid_prefix: Arc<str>,
     serials: Arc<AtomicU64>,
     admission: Option<Arc<Admission>>,
+    schemas: Schemas,
     collects: bool,
     is_collector_stopped: Arc<AtomicBool>,
 }
@@ -80,6 +82,7 @@ impl MemoryServer {
             uid_prefix: uid_prefix.into(),
             serials: Arc::default(),
             admission: None,
+            schemas: |_, _, _| Ok(()),
             collects: false,
             is_collector_stopped: Arc::default(),
         }
@@ -97,6 +100,11 @@ impl MemoryServer {
         + 'static,
     ) -> Self {
         Self { admission: Some(Arc::new(admit)), ..self }
+    }
+
+    /// A handle on the same objects that gives `schemas` each object before it is stored, also after a status write.
+    pub fn with_schemas(self, schemas: Schemas) -> Self {
+        Self { schemas, ..self }
     }
 
     /// A handle on the same objects that [collects garbage](Self::collect_garbage) as part of each write.
@@ -172,7 +180,27 @@ impl MemoryServer {
             object["metadata"]["name"] = format!("{prefix}{serial:05}").into();
         }
         self.admit(resource, None, Some(&mut object))?;
-        rules::created(resource, object, format!("{}-{serial}", self.uid_prefix), self.clock.now())
+        let mut object =
+            rules::created(resource, object, format!("{}-{serial}", self.uid_prefix), self.clock.now())?;
+        self.conform(resource, None, &mut object)?;
+        Ok(object)
+    }
+
+    /// An object as it would be stored after a write of one part.
+    fn updated(
+        &self,
+        resource: &Resource,
+        old: &Value,
+        part: Part,
+        mut sent: Value,
+    ) -> Result<Value, Refusal> {
+        self.conform(resource, Some(old), &mut sent)?;
+        rules::updated(resource, old, part, sent)
+    }
+
+    fn conform(&self, resource: &Resource, old: Option<&Value>, new: &mut Value) -> Result<(), Refusal> {
+        (self.schemas)(resource, old, new)
+            .map_err(|cause| Refusal::invalid(resource, &json::key(new).name, &cause))
     }
 
     /// Server-side apply, as [`Server::apply`] describes it.
@@ -190,7 +218,7 @@ impl MemoryServer {
             let mut sent = applied(Some(old), config, APPLY_MANAGER);
             rules::normalize(resource, &mut sent)?;
             self.admit(resource, Some(old), Some(&mut sent))?;
-            rules::updated(resource, old, Part::Main, sent)
+            self.updated(resource, old, Part::Main, sent)
         };
         match self.existing(resource, key) {
             Ok(old) if dry_run => next(&old),
@@ -230,7 +258,7 @@ impl MemoryServer {
                 ownership::updated(old, &mut sent);
                 self.admit(resource, Some(old), Some(&mut sent))?;
             }
-            rules::updated(resource, old, part, sent)
+            self.updated(resource, old, part, sent)
         })
     }
 

@@ -1,6 +1,7 @@
 //! A management cluster and its simulated infrastructure, as a user sees them.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::FutureExt;
@@ -8,15 +9,24 @@ use jiff::Timestamp;
 use keelwright_admission::chain;
 use keelwright_api::meta::Conditions;
 use keelwright_client::{Part, Preconditions};
+use keelwright_engine::state::{self, STATE_ANNOTATION};
 use keelwright_engine::{Clock, WAITING};
 use keelwright_object::{ApiObject, Key, Kind, Object, Resource};
 use keelwright_provider_dev::in_memory::World;
 use keelwright_simulator::{Deletion, Host, MemoryServer, SimulatedCluster};
 use serde_json::{Value, json};
 
+use crate::outside::Outside;
+use crate::schemas;
+
 pub(crate) const NAMESPACE: &str = "default";
 /// Where objects go that have nothing to do with the scenario. The lab does not show them.
 pub(crate) const OTHER_NAMESPACE: &str = "other";
+
+/// Something that the user does, or that must be true.
+pub(crate) type Check = Arc<dyn Fn(&Lab) -> Result<()> + Send + Sync>;
+/// Steps that happen while the controllers work, each some time after the one before.
+pub(crate) type Script = Vec<(Duration, Check)>;
 
 /// Every object is in one namespace. Clones are handles on the same lab.
 #[derive(Clone)]
@@ -25,26 +35,32 @@ pub struct Lab {
     /// The other management cluster of a move, which shares the infrastructure.
     pub(crate) peer: Option<MemoryServer>,
     pub(crate) world: World,
+    pub(crate) outside: Outside,
     pub(crate) clock: Clock,
     /// When the scenario's change was made, by the simulated clock.
     pub changed_at: Timestamp,
 }
 
 impl Lab {
-    /// An empty management cluster with our CRDs and admission rules, and a garbage collector.
+    /// An empty management cluster with our CRDs, schemas and admission rules, and a garbage collector.
     pub(crate) fn new(uid_prefix: &str, world: World, clock: Clock) -> Result<Self> {
         let stored = MemoryServer::new(uid_prefix, clock);
         let guards =
             [keelwright_ipam::guards(), keelwright_topology::guards(), keelwright_transfer::guards()]
                 .concat();
-        let server = stored.clone().with_garbage_collector().with_admission(move |resource, old, new| {
-            let verdict = chain::admit(&guards, resource, old, new, &stored).now_or_never();
-            verdict.ok_or("the server did not answer at once")?.map(drop).map_err(|denial| denial.to_string())
-        });
+        let server = stored.clone().with_garbage_collector().with_schemas(schemas::enforce).with_admission(
+            move |resource, old, new| {
+                let verdict = chain::admit(&guards, resource, old, new, &stored).now_or_never();
+                verdict
+                    .ok_or("the server did not answer at once")?
+                    .map(drop)
+                    .map_err(|denial| denial.to_string())
+            },
+        );
         for (resource, object) in FURNITURE.iter() {
             server.create_now(resource, object)?;
         }
-        Ok(Self { server, peer: None, world, clock, changed_at: clock.now() })
+        Ok(Self { server, peer: None, world, outside: Outside::default(), clock, changed_at: clock.now() })
     }
 
     /// The other management cluster of a move. Once the move is finished, that is its source.
@@ -55,7 +71,8 @@ impl Lab {
 
     /// Another management cluster on the same infrastructure.
     pub(crate) fn fresh(&self, uid_prefix: &str) -> Result<Self> {
-        Ok(Self { changed_at: self.changed_at, ..Self::new(uid_prefix, self.world.clone(), self.clock)? })
+        let server = Self::new(uid_prefix, self.world.clone(), self.clock)?.server;
+        Ok(Self { server, peer: None, ..self.clone() })
     }
 
     /// Creates the objects of a YAML manifest.
@@ -125,6 +142,18 @@ impl Lab {
         self.objects().into_iter().filter_map(wait_of).collect()
     }
 
+    /// The identities that objects have stored, and that a restore would therefore bring back.
+    pub(crate) fn stored_identities(&self) -> Vec<String> {
+        let identity = |(resource, json): (Resource, Arc<Value>)| {
+            let Value::Object(metadata) = &json["metadata"] else { return None };
+            metadata.get("annotations")?.get(STATE_ANNOTATION)?;
+            let mut object = Object::from_json(resource, json!({ "metadata": metadata })).ok()?;
+            object.metadata.uid = None;
+            Some(state::identity(&object))
+        };
+        self.server.snapshot().into_iter().filter_map(identity).collect()
+    }
+
     /// Everything but the CRDs.
     pub(crate) fn objects(&self) -> Vec<Object> {
         let objects = self
@@ -138,7 +167,7 @@ impl Lab {
 
 /// What a management cluster starts with: the namespace that identifies it, and CRDs without their schemas.
 static FURNITURE: LazyLock<Vec<(Resource, Value)>> = LazyLock::new(|| {
-    let crds = keelwright_api::crds().into_iter().map(|mut crd| {
+    let crds = schemas::CRDS.iter().cloned().map(|mut crd| {
         for version in &mut crd.spec.versions {
             (version.schema, version.additional_printer_columns) = (None, None);
         }

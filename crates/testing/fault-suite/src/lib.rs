@@ -6,6 +6,7 @@
 mod fault;
 mod holders;
 mod lab;
+mod outside;
 mod promises;
 mod random;
 mod replacements;
@@ -14,8 +15,15 @@ mod run;
 mod scenario;
 #[cfg(test)]
 mod scenarios;
+mod schemas;
+mod sweep;
 mod wire;
 mod world;
 
 pub use lab::Lab;
 pub use scenario::Scenario;
+
+/// As in the product. A run does little but make and drop small values.
+#[cfg(test)]
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;

@@ -25,6 +25,9 @@ pub(crate) struct Tally {
     pub(crate) machines_deleted: usize,
     pub(crate) hosts_ever: usize,
     pub(crate) hosts_left: usize,
+    /// In Docker and OpenStack.
+    pub(crate) resources_ever: usize,
+    pub(crate) resources_left: Vec<String>,
     pub(crate) objects_left: BTreeMap<String, usize>,
 }
 
@@ -96,6 +99,8 @@ impl Auditor {
             machines_deleted: self.deleted.len(),
             hosts_ever: self.hosts.len(),
             hosts_left: lab.hosts().len(),
+            resources_ever: lab.outside.made_ever(),
+            resources_left: lab.outside.kinds(),
             objects_left,
         };
         let wanted = self.budget.as_ref().unwrap_or(&tally);
@@ -107,6 +112,7 @@ impl Auditor {
     }
 
     pub(crate) fn nothing_leaks(&mut self, lab: &Lab) -> Result<()> {
+        nothing_leaks_outside(lab, self.is_restoring)?;
         let hosts = lab.hosts();
         let mut names = BTreeSet::new();
         for host in &hosts {
@@ -184,6 +190,24 @@ impl Auditor {
         }
         Ok(())
     }
+}
+
+/// In Docker and OpenStack, nothing exists twice, and some object has stored the identity that each thing was made for.
+fn nothing_leaks_outside(lab: &Lab, is_restoring: bool) -> Result<()> {
+    let inventory = lab.outside.inventory();
+    let mut seen = BTreeSet::new();
+    for made in &inventory {
+        ensure!(seen.insert(made), "promise 1: {made:?} exists twice");
+    }
+    if is_restoring || inventory.is_empty() {
+        return Ok(());
+    }
+    let mut identities = lab.stored_identities();
+    identities.extend(lab.peer().iter().flat_map(Lab::stored_identities));
+    for made in inventory {
+        ensure!(identities.contains(&made.identity), "promise 1: no object remembers {made:?}");
+    }
+    Ok(())
 }
 
 /// The identity that a restore would bring back, which is none if it rests on the UID alone.

@@ -4,6 +4,7 @@ mod transfer;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,20 +15,22 @@ use keelwright_engine::restore::RESTORE_COMPLETE;
 use keelwright_engine::{Clock, Engine, state};
 use keelwright_object::{ApiObject, Key, Object, Resource};
 use keelwright_provider_dev::in_memory::World;
+use keelwright_provider_dev::simulated_docker::Connection;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 
-pub(crate) use self::transfer::Transfer;
 use self::transfer::{Commands, one_side_is_active, pause_is_a_barrier};
 use crate::fault::{Fault, Kind};
 use crate::holders::{counts_a_released_claim, ledger_matches_claims};
+use crate::lab::{Check, Script};
+use crate::outside::Outside;
 use crate::promises::{Auditor, Tally};
 use crate::random::Random;
-use crate::scenario::{Check, Script};
-use crate::wire::{Fate, Passing, Weather, Wire, Wiring};
+use crate::scenario::Transfer;
+use crate::wire::{DockerLink, Fate, Passing, Weather, Wire, Wiring};
 use crate::{Lab, Scenario, restore};
 
 /// With no write for this long, the fleet is at rest. It is longer than any timeout in a scenario.
@@ -210,13 +213,23 @@ impl<'a> Run<'a> {
     fn start_controllers(&mut self, lab: Lab, process: u32) {
         let weather = Arc::new(Process { shared: self.shared.clone(), number: process, lab: lab.clone() });
         let management = Wire { server: Arc::new(lab.server), weather: weather.clone(), in_workload: false };
-        let wiring = Wiring { world: lab.world.clone(), weather };
-        let mut engine = Engine::with(Arc::new(management), Arc::new(wiring), lab.clock);
+        let wiring = Wiring { world: lab.world.clone(), weather: weather.clone() };
+        let Outside { docker, openstack, are_calls_failing } = lab.outside;
+        let engine = Engine::with(Arc::new(management), Arc::new(wiring), lab.clock);
+        let mut engine = engine.intercepting_calls(move |_| {
+            if are_calls_failing.load(Ordering::Relaxed) {
+                let source = ServerError::Unanswered("injected failure".into());
+                return Err(keelwright_engine::Error::Server { action: "call".into(), source });
+            }
+            Ok(())
+        });
         keelwright_core::register(&mut engine);
         keelwright_topology::register(&mut engine);
         keelwright_kubeadm::register(&mut engine);
         keelwright_ipam::register(&mut engine);
-        keelwright_provider_dev::register_with(&mut engine, lab.world);
+        let docker = Connection { docker, link: Arc::new(DockerLink(weather.clone())) };
+        keelwright_provider_dev::register_simulated(&mut engine, &lab.world, &docker);
+        keelwright_provider_openstack::register_simulated(&mut engine, openstack.responder(weather));
         self.controllers.spawn(engine.run());
     }
 

@@ -2,9 +2,11 @@
 
 mod addresses;
 mod control_plane;
+mod docker;
 mod engine;
 mod failures;
 mod lifecycle;
+mod openstack;
 mod outages;
 mod pools;
 mod preview;
@@ -21,7 +23,7 @@ use keelwright_api::labels;
 use keelwright_object::ApiObject;
 use serde_json::json;
 
-use crate::scenario::is_long;
+use crate::sweep::is_long;
 use crate::{Lab, Scenario};
 
 /// The Cluster `lab`: a KubeadmControlPlane `control-plane` of one, and a MachineDeployment `workers` of two.
@@ -29,6 +31,23 @@ const CLUSTER: &str = include_str!("scenarios/cluster.yaml");
 
 fn a_running_cluster() -> Scenario {
     Scenario::default().given(|lab| lab.create(CLUSTER))
+}
+
+/// The Cluster `lab` with the Machines `brain` and `worker`, for a provider whose objects have those names. Its hosts
+/// never get a Node.
+fn bare_cluster(cluster_kind: &str, machine_kind: &str) -> String {
+    include_str!("scenarios/bare-cluster.yaml")
+        .replace("CLUSTER_KIND", cluster_kind)
+        .replace("MACHINE_KIND", machine_kind)
+}
+
+/// The infrastructure of exactly these Machines is ready.
+fn has_ready_hosts(lab: &Lab, names: &[&str]) -> Result<()> {
+    let mut machines = lab.list::<Machine>()?;
+    machines.retain(|machine| keelwright_api::replicas::is_true(machine, "InfrastructureReady"));
+    let ready: Vec<_> = machines.iter().map(Machine::name).collect();
+    ensure!(ready == names, "the hosts of {ready:?} are ready");
+    Ok(())
 }
 
 /// The seeds of a test's random cases: those of `KEELWRIGHT_CASES`, or else as many as the tier has.

@@ -10,6 +10,7 @@ use keelwright_client::{
 };
 use keelwright_object::{Key, Resource};
 use keelwright_provider_dev::in_memory::World;
+use keelwright_provider_dev::simulated_docker::Link;
 use serde_json::Value;
 
 /// A write, as it passes.
@@ -17,6 +18,7 @@ pub(crate) struct Passing<'a> {
     pub(crate) verb: &'static str,
     pub(crate) resource: &'a Resource,
     pub(crate) key: Key,
+    /// It does not go to the management cluster.
     pub(crate) in_workload: bool,
     /// The object or patch.
     pub(crate) body: &'a Value,
@@ -103,13 +105,51 @@ impl Wire {
         (verb, resource, key, body): (&'static str, &Resource, &Key, &Value),
         request: impl Future<Output = Result<T, ServerError>>,
     ) -> Result<T, ServerError> {
-        self.travel().await;
-        let write = Passing { verb, resource, key: key.clone(), in_workload: self.in_workload, body };
-        self.weather.of_request(&write).meet().await?;
-        let reply = in_time(request).await?;
-        self.weather.of_reply(&write).meet().await?;
-        self.travel().await;
-        Ok(reply)
+        pass(
+            &*self.weather,
+            &Passing { verb, resource, key: key.clone(), in_workload: self.in_workload, body },
+            request,
+        )
+        .await
+    }
+}
+
+async fn pass<T>(
+    weather: &dyn Weather,
+    write: &Passing<'_>,
+    request: impl Future<Output = Result<T, ServerError>>,
+) -> Result<T, ServerError> {
+    tokio::time::sleep(weather.latency()).await;
+    weather.of_request(write).meet().await?;
+    let reply = in_time(request).await?;
+    weather.of_reply(write).meet().await?;
+    tokio::time::sleep(weather.latency()).await;
+    Ok(reply)
+}
+
+/// A change in Docker or a cloud counts as a write, and meets the same faults.
+pub(crate) async fn change_outside<T>(
+    weather: &dyn Weather,
+    system: &str,
+    change: &str,
+    request: impl Future<Output = Result<T, ServerError>>,
+) -> Result<T, ServerError> {
+    let (resource, key) = (&Resource::named("v1", system), Key::new("", change));
+    pass(weather, &Passing { verb: "ask", resource, key, in_workload: true, body: &Value::Null }, request)
+        .await
+}
+
+pub(crate) struct DockerLink(pub(crate) Arc<dyn Weather>);
+
+#[async_trait]
+impl Link for DockerLink {
+    async fn send(
+        &self,
+        change: &str,
+        apply: Box<dyn FnOnce() -> Result<(), String> + Send>,
+    ) -> Result<(), String> {
+        let sent = change_outside(&*self.0, "Docker", change, async { Ok(apply()) }).await;
+        sent.map_err(|error| error.to_string())?
     }
 }
 

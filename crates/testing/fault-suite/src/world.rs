@@ -1,8 +1,9 @@
-//! Failures around the controllers: of networks, etcd members, the garbage collector and stored objects.
+//! Failures around the controllers: of networks, etcd members, calls, the garbage collector and stored objects.
 //!
 //! Each ends by itself, and none is a reason to replace a Machine.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,8 +16,7 @@ use keelwright_simulator::{Network, SimulatedCluster};
 use serde_json::json;
 
 use crate::Lab;
-use crate::lab::OTHER_NAMESPACE;
-use crate::scenario::{Check, Script};
+use crate::lab::{Check, OTHER_NAMESPACE, Script};
 
 const SLOW: &str = "etcd-slow";
 
@@ -36,10 +36,12 @@ pub(crate) enum Failure {
     LaggingCollector,
     /// Another namespace gets objects of our kinds that cannot be parsed, and keeps them.
     Unparsable,
+    /// For 2 minutes, every call that a planner asks for fails: dry runs, and readings of etcd, Docker and OpenStack.
+    FailingCalls,
 }
 
 impl Failure {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::ShortOutage,
         Self::LongOutage,
         Self::Partition,
@@ -47,6 +49,7 @@ impl Failure {
         Self::FlappingEtcd,
         Self::LaggingCollector,
         Self::Unparsable,
+        Self::FailingCalls,
     ];
 
     pub(crate) fn script(self) -> Script {
@@ -80,6 +83,7 @@ impl Failure {
                 };
                 lasting(600, Arc::new(stop), Arc::new(resume))
             }
+            Self::FailingCalls => lasting(120, fail_calls(true), fail_calls(false)),
             Self::Unparsable => vec![(Duration::ZERO, Arc::new(store_unparsable_objects))],
         }
     }
@@ -88,6 +92,13 @@ impl Failure {
 fn in_each_cluster(change: impl Fn(&SimulatedCluster) + Send + Sync + 'static) -> Check {
     Arc::new(move |lab| {
         lab.world.simulations().iter().for_each(|simulation| change(&simulation.cluster));
+        Ok(())
+    })
+}
+
+fn fail_calls(do_fail: bool) -> Check {
+    Arc::new(move |lab| {
+        lab.outside.are_calls_failing.store(do_fail, Ordering::Relaxed);
         Ok(())
     })
 }
@@ -132,7 +143,12 @@ fn store_unparsable_objects(lab: &Lab) -> Result<()> {
     ];
     for kind in kinds {
         // An earlier failure of this sort may have left it.
-        let _ = lab.server.clone().with_admission(|_, _, _| Ok(())).create_now(&kind, &object);
+        let _ = lab
+            .server
+            .clone()
+            .with_admission(|_, _, _| Ok(()))
+            .with_schemas(|_, _, _| Ok(()))
+            .create_now(&kind, &object);
     }
     Ok(())
 }

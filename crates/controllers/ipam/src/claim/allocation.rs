@@ -1,24 +1,18 @@
 //! Which address a claim has, or should try for.
-//!
-//! This runs while observing, because a copy of the index for the planner would grow with the number of claims.
-
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jiff::Timestamp;
 use keelwright_engine::restore::{self, RESTORE_COMPLETE, restored_at};
 use keelwright_engine::{Context, Reason, Wait};
 use keelwright_object::ApiObject;
 
+use super::reading::{IndexReading, REQUESTED_ADDRESS};
 use crate::allocator::{Block, Layout};
 use crate::claim_api::Claim;
 use crate::ids::{ClaimApi, ClaimId, PoolId};
-use crate::index::{PoolConfig, PoolIndex, Record};
+use crate::index::PoolConfig;
 use crate::restore::closed_until;
 use crate::state::WaitingClaims;
 use crate::{adoption, reasons};
-
-/// On a claim for an IPPool: the address that it wants.
-const REQUESTED_ADDRESS: &str = "ipAddress";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Allocation {
@@ -27,7 +21,7 @@ pub(super) enum Allocation {
     /// The address is reserved, and the pool has yet to add the claim to its expected claims.
     AwaitingPool(Block),
     /// The pool cannot admit the claim yet, because the Nodes of this Cluster cannot be read.
-    AwaitingNodes(String),
+    AwaitingNodes(String, WaitingClaims),
     /// The address is reserved, and the claim may use it.
     Confirmed(Block),
     /// `unused` has the UIDs of the reservations that a claim without an address has, but cannot use now.
@@ -45,35 +39,37 @@ pub(super) fn blocker(reason: Reason, message: String) -> Blocker {
     Blocker { wait: Wait { reason, message }, until: None }
 }
 
-/// A claim, with all that its allocation depends on apart from the index.
+/// A claim, with all that its allocation depends on.
 pub(super) struct AllocationRequest<'a, C> {
     pub(super) claim: &'a C,
     pub(super) id: &'a ClaimId,
     pub(super) pool: &'a PoolId,
+    pub(super) config: Option<&'a PoolConfig>,
     /// The address that it already has, by its persisted state or its IPAddress.
     pub(super) held: Option<Block>,
+    pub(super) index: &'a IndexReading,
     pub(super) context: &'a Context,
 }
 
 impl<C: Claim> AllocationRequest<'_, C> {
-    pub(super) fn evaluate(&self, index: &PoolIndex) -> Allocation {
+    pub(super) fn evaluate(&self) -> Allocation {
         if let Some(block) = self.held {
             return self
-                .keep(index, block)
+                .keep(block)
                 .unwrap_or_else(|blocker| Allocation::Blocked { blocker, unused: Vec::new() });
         }
-        self.choose(index).unwrap_or_else(|blocker| {
-            let unused = index.reservations(self.id, self.claim.uid());
-            Allocation::Blocked { blocker, unused: unused.into_iter().map(|(uid, _)| uid.clone()).collect() }
+        self.choose().unwrap_or_else(|blocker| {
+            let unused = self.index.reservations.iter().map(|reserved| reserved.uid.clone()).collect();
+            Allocation::Blocked { blocker, unused }
         })
     }
 
     /// A claim that has an address needs nothing of its pool, which may not even be restored yet.
-    fn keep(&self, index: &PoolIndex, block: Block) -> Result<Allocation, Blocker> {
-        if index.reservations(self.id, self.claim.uid()).iter().any(|(_, reserved)| *reserved == block) {
+    fn keep(&self, block: Block) -> Result<Allocation, Blocker> {
+        if self.index.reservations.iter().any(|reserved| reserved.block == block) {
             return Ok(Allocation::Confirmed(block));
         }
-        match index.find(block, |_, record| matches!(record, Record::Reservation { .. })) {
+        match self.index.holders.get(&block) {
             None => Ok(Allocation::Unreserved(block)),
             Some(other) if other == self.id => Err(blocker(
                 reasons::POOL_NOT_READY,
@@ -86,8 +82,9 @@ impl<C: Claim> AllocationRequest<'_, C> {
         }
     }
 
-    fn choose(&self, index: &PoolIndex) -> Result<Allocation, Blocker> {
-        let layout = self.layout_if_ready(index)?;
+    fn choose(&self) -> Result<Allocation, Blocker> {
+        let index = self.index;
+        let layout = self.layout_if_ready()?;
         let required = self.required_address(layout)?;
         // No other claim could have had a pre-allocated address, so a Node that has it belongs to this claim.
         if let Some(required) =
@@ -100,16 +97,12 @@ impl<C: Claim> AllocationRequest<'_, C> {
                 format!("It asks for {required}, which a Node has; {remedy}"),
             ));
         }
-        let layout = layout.without(&index.node_addresses);
-        let is_usable = |block: &Block| {
-            required.map_or_else(|| layout.is_open(*block), |required| required == *block)
-                && index
-                    .find(*block, |other, record| other != self.id && record.allocated().is_some())
-                    .is_none()
-        };
-        let reserved = index.reservations(self.id, self.claim.uid()).into_iter().map(|(_, block)| block);
-        if let Some(block) = reserved.filter(is_usable).min() {
-            return Ok(self.admission(index, block));
+        let is_open = |block: &Block| layout.is_open(*block) && !index.node_addresses.contains(block);
+        let is_usable =
+            |block: &Block| required.map_or_else(|| is_open(block), |required| required == *block);
+        let reserved = index.reservations.iter().filter(|reserved| !reserved.is_allocated_to_another);
+        if let Some(block) = reserved.map(|reserved| reserved.block).filter(is_usable).min() {
+            return Ok(self.admission(block));
         }
         let Some(required) = required else {
             let exhausted = || {
@@ -123,12 +116,9 @@ impl<C: Claim> AllocationRequest<'_, C> {
                     format!("{pool} has no free address{skipped}; extend it, or delete a claim"),
                 )
             };
-            return layout
-                .next_free(&index.allocated, seed(self.claim.uid()))
-                .map(Allocation::Unreserved)
-                .ok_or_else(exhausted);
+            return index.next_free.map(Allocation::Unreserved).ok_or_else(exhausted);
         };
-        match index.find(required, |_, _| true) {
+        match index.holders.get(&required) {
             Some(other) => Err(blocker(
                 reasons::ALLOCATION_FAILED,
                 format!("It asks for {required}, which {other} holds"),
@@ -137,23 +127,24 @@ impl<C: Claim> AllocationRequest<'_, C> {
         }
     }
 
-    fn admission(&self, index: &PoolIndex, block: Block) -> Allocation {
-        if index.expected.admitted.contains(&self.id.to_string()) {
+    fn admission(&self, block: Block) -> Allocation {
+        if self.index.is_admitted {
             return Allocation::Confirmed(block);
         }
         let own = self.context.cluster.as_ref().map(|cluster| cluster.key().to_string());
-        let awaited = index.expected.awaited_clusters.iter().find(|(key, waiting_claims)| {
-            **waiting_claims == WaitingClaims::OfPool || own.as_ref() == Some(*key)
-        });
-        awaited.map_or(Allocation::AwaitingPool(block), |(key, _)| Allocation::AwaitingNodes(key.clone()))
+        let mut awaited = self.index.awaited_clusters.iter();
+        match awaited.find(|(key, waiting)| waiting.includes_all() || own.as_ref() == Some(*key)) {
+            Some((key, waiting)) => Allocation::AwaitingNodes(key.clone(), *waiting),
+            None => Allocation::AwaitingPool(block),
+        }
     }
 
     /// Fails while a pool that cannot count its claims may have some that are not restored yet.
-    fn wait_for_restored_claims(&self, index: &PoolIndex, config: &PoolConfig) -> Result<(), Blocker> {
+    fn wait_for_restored_claims(&self, config: &PoolConfig) -> Result<(), Blocker> {
         if config.accounted_until == Timestamp::MAX {
             return Ok(());
         }
-        let holder = index.last_restored().map(|(time, claim)| (*time, claim.to_string()));
+        let holder = self.index.last_restored.as_ref().map(|(time, claim)| (*time, claim.to_string()));
         let cluster = self.context.cluster.as_ref();
         let cluster =
             cluster.and_then(|found| Some((restored_at(found)?, format!("Cluster {}", found.key()))));
@@ -168,17 +159,17 @@ impl<C: Claim> AllocationRequest<'_, C> {
         Err(Blocker { until: Some(until), ..blocker(reasons::POOL_NOT_READY, message) })
     }
 
-    fn layout_if_ready<'p>(&self, index: &'p PoolIndex) -> Result<&'p Layout, Blocker> {
+    fn layout_if_ready(&self) -> Result<&Layout, Blocker> {
         let pool = self.pool;
         let not_ready = |why: String| blocker(reasons::POOL_NOT_READY, format!("{pool} {why}"));
-        if index.address_unknown.contains(self.id) {
+        if self.index.address_unknown.as_ref() == Some(self.id) {
             return Err(Blocker { wait: adoption::missing_address(), until: None });
         }
         if let Some(field) = self.claim.unsupported_field() {
             let remedy = "a claim names an IPPool of its own namespace, by name; remove that field";
             return Err(blocker(reasons::ALLOCATION_FAILED, format!("{field} cannot be honoured: {remedy}")));
         }
-        let config = index.config.as_ref().ok_or_else(|| not_ready("does not exist".into()))?;
+        let config = self.config.ok_or_else(|| not_ready("does not exist".into()))?;
         let layout = config.layout.as_ref().map_err(|error| not_ready(format!("is invalid: {error}")))?;
         if config.pool.is_deleting() {
             return Err(not_ready("is being deleted".into()));
@@ -186,10 +177,10 @@ impl<C: Claim> AllocationRequest<'_, C> {
         if !config.is_open {
             return Err(not_ready("takes no new claims for now; its conditions say why".into()));
         }
-        if let Some(other) = index.address_unknown.first() {
+        if let Some(other) = &self.index.address_unknown {
             return Err(not_ready(format!("waits for the IPAddress of {other}")));
         }
-        self.wait_for_restored_claims(index, config)?;
+        self.wait_for_restored_claims(config)?;
         Ok(layout)
     }
 
@@ -219,14 +210,4 @@ impl<C: Claim> AllocationRequest<'_, C> {
             (block, _) => Ok(block),
         }
     }
-}
-
-/// The same in each reconcile, so that two processes try the same address for one claim.
-fn seed(uid: &str) -> u128 {
-    let half = |salt: u8| {
-        let mut hasher = DefaultHasher::new();
-        (salt, uid).hash(&mut hasher);
-        u128::from(hasher.finish())
-    };
-    half(0) << 64 | half(1)
 }

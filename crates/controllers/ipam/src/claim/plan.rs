@@ -10,13 +10,14 @@ use keelwright_object::{ApiObject, Object};
 
 use super::Observed;
 use super::address::{address_name, new_address, propagate_labels};
-use super::allocation::{Allocation, Blocker, blocker};
+use super::allocation::{Allocation, AllocationRequest, Blocker, blocker};
 use crate::allocator::Block;
 use crate::claim_api::Claim;
 use crate::ids::ClaimApi;
 use crate::index::CLUSTER_ANNOTATION;
 use crate::pool::NODE_READ_TIMEOUT;
 use crate::restore::created_at;
+use crate::state::WaitingClaims;
 use crate::{reasons, state};
 
 /// A pool normally admits a claim at once, and reporting that wait would cost every claim two more writes.
@@ -47,8 +48,10 @@ pub(super) fn plan<C: Claim>(plan: &mut Plan<C>, observed: &Observed, context: &
 }
 
 fn allocate<C: Claim>(plan: &mut Plan<C>, observed: &Observed, context: &Context) -> Result<(), Blocker> {
-    let Observed { id, pool, .. } = observed;
-    match observed.allocation {
+    let Observed { id, pool, config, held, index, .. } = observed;
+    let (claim, config, held) = (&plan.object, config.as_deref(), *held);
+    let allocation = AllocationRequest { claim, id, pool, config, held, index, context }.evaluate();
+    match allocation {
         Allocation::Blocked { ref blocker, ref unused } => {
             if unused.is_empty() {
                 return Err(blocker.clone());
@@ -67,11 +70,18 @@ fn allocate<C: Claim>(plan: &mut Plan<C>, observed: &Observed, context: &Context
             }
             plan.write(Write::create(&reservation));
         }
-        Allocation::AwaitingNodes(ref cluster) => {
+        Allocation::AwaitingNodes(cluster, waiting) => {
+            let outlook = if waiting == WaitingClaims::UntilRead {
+                format!(
+                    "The Cluster was restored or moved. If no machine was made for it after the backup, annotate the \
+                     pool with {}=true",
+                    restore::RESTORE_COMPLETE
+                )
+            } else {
+                format!("It waits for them for up to {} minutes", NODE_READ_TIMEOUT.as_mins())
+            };
             let message = format!(
-                "{pool} cannot read the Nodes of Cluster {cluster}, which may have addresses that look free. It \
-                 waits for them for up to {} minutes",
-                NODE_READ_TIMEOUT.as_mins()
+                "{pool} cannot read the Nodes of Cluster {cluster}, which may have addresses that look free. {outlook}"
             );
             return Err(blocker(reasons::POOL_NOT_READY, message));
         }
@@ -150,7 +160,7 @@ fn missing_address<C: Claim>(
         ));
     };
     let name = address_name(id, layout, block);
-    if observed.is_name_taken {
+    if observed.taken_names.contains(&name) {
         return Err(blocker(
             reasons::ALLOCATION_FAILED,
             format!("Its IPAddress must be called {name}, and that of another claim or pool is"),

@@ -10,13 +10,13 @@ use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::Cluster;
 use keelwright_engine::manager::Superseded;
 use keelwright_engine::restore::{self, restored_at};
-use keelwright_engine::{Error, Unreachable, View, Wait};
-use keelwright_object::{ApiObject, Key};
+use keelwright_engine::{Error, Plan, Unreachable, View, Wait};
+use keelwright_object::{ApiObject, Key, Kind};
 
 use crate::allocator::{Block, Layout};
 use crate::index::PoolSummary;
 use crate::restore::created_at;
-use crate::state::{NODE_ADDRESSES, NodeAddresses, WaitingClaims};
+use crate::state::{NODE_ADDRESSES, NODES_READ, NodeAddresses, RESTORE_COMPLETED_AT, WaitingClaims};
 
 /// How long a claim waits for Nodes that cannot be read. Its machine may be what brings the cluster back.
 pub(crate) const NODE_READ_TIMEOUT: SignedDuration = SignedDuration::from_mins(3);
@@ -68,6 +68,27 @@ impl ServedCluster {
         Superseded::of_pool_serving(self.cluster.as_ref()?)
     }
 
+    /// The Cluster's entry in [`NODES_READ`], if it was restored and its Nodes are read now or were before.
+    pub(super) fn read_since_restore(&self, before: &BTreeSet<String>) -> Option<String> {
+        let cluster = self.cluster.as_ref().filter(|cluster| restore::was_restored(*cluster))?;
+        let digest = format!("{:.12}", keelwright_pki::sha256_hex(cluster.uid()));
+        (matches!(self.nodes, NodeList::Read(_)) || before.contains(&digest)).then_some(digest)
+    }
+
+    /// A restored cluster may have machines that its backup lacks, and only its Nodes or the user can tell.
+    pub(super) fn may_have_unknown_nodes<P: Kind>(&self, plan: &Plan<P>) -> bool {
+        let Some(restored) = self.cluster.as_ref().and_then(restored_at) else { return false };
+        let is_overridden = plan.state(&RESTORE_COMPLETED_AT).is_some_and(|completed| completed >= restored);
+        self.is_initialized()
+            && !is_overridden
+            && self.read_since_restore(&plan.state(&NODES_READ).unwrap_or_default()).is_none()
+    }
+
+    fn is_initialized(&self) -> bool {
+        let status = self.cluster.as_ref().and_then(|cluster| cluster.status.as_ref());
+        status.is_some_and(|status| status.initialization.control_plane_initialized == Some(true))
+    }
+
     /// A cluster's own claims wait whenever it may have Nodes that cannot be read. Other clusters' claims wait only
     /// for the first attempt to read them, so a cluster that is known to be unreachable delays no other.
     pub(super) fn waiting_claims(&self, pool: &impl ApiObject, now: Timestamp) -> Option<WaitingClaims> {
@@ -78,8 +99,7 @@ impl ServedCluster {
         };
         // A restore may have dropped the status.
         let was_just_restored = is_recent(restored_at(cluster));
-        let is_initialized = (cluster.status.as_ref())
-            .is_some_and(|status| status.initialization.control_plane_initialized == Some(true));
+        let is_initialized = self.is_initialized();
         match self.nodes {
             NodeList::Read(_) => None,
             NodeList::Loading | NodeList::NoAccess if was_just_restored => Some(WaitingClaims::OfPool),

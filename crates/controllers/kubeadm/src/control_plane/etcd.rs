@@ -49,7 +49,7 @@ pub(super) enum Fault {
 
 /// Asks the member on each of `nodes` how it is, and one of them about the whole.
 pub(super) async fn read(
-    nodes: &[&str],
+    nodes: &[String],
     server: Arc<dyn Server>,
     authority: &KeyPair,
 ) -> Result<Membership, Error> {

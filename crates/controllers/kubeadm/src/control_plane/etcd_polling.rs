@@ -3,11 +3,7 @@
 //! An alarm can leave etcd's pods ready, so it is read at intervals while all looks well. All this is kept in
 //! memory, so that nothing is written at rest. A restart costs one early reading, and starts the grace again.
 
-use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use jiff::{SignedDuration, Timestamp};
-use keelwright_object::Key;
 
 use super::assessment::{Assessment, is_within_grace};
 use super::membership::{Membership, is_silent};
@@ -18,39 +14,19 @@ use super::{ControlPlanePlan, has_stacked_etcd};
 const INTERVAL: SignedDuration = SignedDuration::from_mins(10);
 const SILENT_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
 
-/// For each control plane.
-#[derive(Default)]
-pub(super) struct EtcdHistories(Mutex<BTreeMap<Key, EtcdHistory>>);
-
-impl EtcdHistories {
-    pub(super) fn get(&self, key: &Key) -> EtcdHistory {
-        self.lock().get(key).cloned().unwrap_or_default()
-    }
-
-    /// Only a healthy reading puts off the next one, because the reconcile that reports a problem may fail.
-    pub(super) fn record(&self, key: Key, observed: &Observed, now: Timestamp) {
-        let Some(reading) = observed.workload.as_ref().ok().and_then(|state| state.etcd.as_ref()) else {
-            return;
-        };
-        let is_well = |etcd: &Membership| etcd.members.iter().all(|member| etcd.problem(member).is_none());
-        let silent =
-            observed.replicas.iter().filter_map(Replica::node_name).filter(|node| is_silent(reading, node));
-        let etcd_history = EtcdHistory {
-            next: reading.as_ref().is_ok_and(is_well).then(|| after(now, INTERVAL)),
-            silent_since: silent
-                .map(|node| (node.to_owned(), observed.etcd_history.silent_since(node, now)))
-                .collect(),
-        };
-        self.lock().insert(key, etcd_history);
-    }
-
-    pub(super) fn forget(&self, key: &Key) {
-        self.lock().remove(key);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<Key, EtcdHistory>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+/// The history with this reconcile's reading, if it has one. Only a healthy reading puts off the next, because the
+/// reconcile that reports a problem may fail.
+pub(super) fn next_history(observed: &Observed, now: Timestamp) -> Option<EtcdHistory> {
+    let reading = observed.workload.as_ref().ok()?.etcd.as_ref()?;
+    let is_well = |etcd: &Membership| etcd.members.iter().all(|member| etcd.problem(member).is_none());
+    let silent =
+        observed.replicas.iter().filter_map(Replica::node_name).filter(|node| is_silent(reading, node));
+    Some(EtcdHistory {
+        next: reading.as_ref().is_ok_and(is_well).then(|| after(now, INTERVAL)),
+        silent_since: silent
+            .map(|node| (node.to_owned(), observed.etcd_history.silent_since(node, now)))
+            .collect(),
+    })
 }
 
 pub(super) fn schedule(plan: &mut ControlPlanePlan, assessment: &Assessment) {

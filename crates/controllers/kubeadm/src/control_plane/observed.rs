@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use keelwright_api::bootstrap::KubeadmConfig;
-use keelwright_api::cluster::Machine;
+use keelwright_api::cluster::{Machine, MachinePool};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::{labels, naming};
 use keelwright_client::Scope;
@@ -23,11 +23,14 @@ use super::versions::is_upgrading;
 use crate::history;
 use crate::key_pairs::KeyPairs;
 
+#[derive(Clone)]
 pub(crate) struct Observed {
     pub(super) replicas: Vec<Replica>,
     /// The cluster's other Machines. Those with a controller matter only at the start, in an upgrade and at
     /// the end. They are left out otherwise, so that a large cluster's workers cause no reconciles.
     pub(super) others: Vec<Machine>,
+    /// Read only in an upgrade. Their hosts may have no Machines.
+    pub(super) pools: Vec<MachinePool>,
     /// The configs of the [foreign](Self::foreign) Machines.
     pub(super) foreign_configs: Vec<KubeadmConfig>,
     /// What exists for each name that is reserved for a Machine.
@@ -55,16 +58,18 @@ pub(super) struct Parts {
     pub(super) infrastructure: Option<Object>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct WorkloadState {
     /// With it, `kubeadm init` has come far enough for others to join.
     pub(super) kubeadm_config: Option<ConfigMap>,
     /// Whether the binding `settings::KUBELET_ACCESS` exists. It is looked for only in an upgrade.
     pub(super) has_kubelet_access: bool,
     pub(super) addons: Addons,
+    pub(super) static_pods: Vec<Pod>,
+
+    // The rest are answers to [questions](super::questions).
     /// By Machine: the ends of the certificates that were read in this reconcile.
     pub(super) expiries: BTreeMap<String, Result<Timestamp, String>>,
-    pub(super) static_pods: Vec<Pod>,
     /// By pod: how the log of a component that has crashed ends, if that could be read.
     pub(super) crash_logs: BTreeMap<String, String>,
     /// `None` if there was no reason to ask.
@@ -74,7 +79,7 @@ pub(super) struct WorkloadState {
 }
 
 /// The add-ons that exist and that the spec manages.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Addons {
     pub(super) kube_proxy: Option<DaemonSet>,
     pub(super) coredns: Option<Deployment>,

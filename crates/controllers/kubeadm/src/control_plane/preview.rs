@@ -20,7 +20,7 @@ use keelwright_object::ApiObject;
 
 use super::drift::Drift;
 use super::membership::Membership;
-use super::observed::{EtcdHistory, Observed, Parts, Replica, WorkloadState};
+use super::observed::{Observed, Parts, Replica, WorkloadState};
 use super::{
     ControlPlaneController, adoption, desired_replicas, has_stacked_etcd, health, labels_and_taints, plan,
     settings, versions,
@@ -36,7 +36,7 @@ pub async fn preview_control_plane(
     context: &Context,
     view: &View,
 ) -> Result<Forecast, Error> {
-    let mut observed = Observed::read_machines(control_plane, EtcdHistory::default(), context, view).await?;
+    let mut observed = Observed::read_machines(control_plane, context, view).await?;
     if observed.foreign().next().is_some() {
         return Err(Error::other("it has Machines to adopt first"));
     }

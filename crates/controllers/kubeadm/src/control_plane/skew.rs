@@ -1,5 +1,6 @@
 //! Kubernetes' version skew rules. Admission sees one edit at a time; these see what is running.
 
+use keelwright_api::cluster::MachinePool;
 use keelwright_api::replicas::listed;
 use keelwright_api::version::KubernetesVersion;
 use keelwright_contract::membership::is_control_plane;
@@ -29,17 +30,34 @@ pub(super) fn require_supported(assessment: &Assessment) -> Result<(), Wait> {
     let lag = |machine| version_of(machine).map(|version| wanted.minor_skew(&version));
     let has_begun =
         assessment.replicas.iter().any(|replica| lag(replica.machine()).is_none_or(|lag| lag == 0));
-    let workers = assessment.observed.others.iter().filter(|machine| !is_control_plane(*machine));
-    let out_of_skew =
-        workers.filter(|worker| lag(worker).is_some_and(|lag| !(0..=KUBELET_LAG).contains(&lag)));
-    let out_of_skew: Vec<_> = out_of_skew.map(ApiObject::name).collect();
-    if has_begun || assessment.replicas.is_empty() || out_of_skew.is_empty() {
+    if has_begun || assessment.replicas.is_empty() {
         return Ok(());
     }
+    let is_out_of_skew =
+        |version: KubernetesVersion| !(0..=KUBELET_LAG).contains(&wanted.minor_skew(&version));
+    let workers = assessment.observed.others.iter().filter(|machine| !is_control_plane(*machine));
+    let machines: Vec<_> = workers
+        .filter(|worker| version_of(worker).is_some_and(is_out_of_skew))
+        .map(ApiObject::name)
+        .collect();
+    let pools = assessment.observed.pools.iter().filter(|pool| host_versions(pool).any(is_out_of_skew));
+    let pools: Vec<_> = pools.map(ApiObject::name).collect();
+    let out_of_skew = match (machines.is_empty(), pools.is_empty()) {
+        (false, _) => listed("Machine", machines),
+        (true, false) => format!("the hosts of {}", listed("MachinePool", pools)),
+        (true, true) => return Ok(()),
+    };
     let message = format!(
-        "At {wanted} the control plane would be older than {}, or more than {KUBELET_LAG} minor releases \
-         newer. Change the workers' version first",
-        listed("Machine", out_of_skew)
+        "At {wanted} the control plane would be older than {out_of_skew}, or more than {KUBELET_LAG} minor \
+         releases newer. Change the workers' version first"
     );
     Err(Wait::new(reasons::UNSUPPORTED_VERSION_SKEW, message))
+}
+
+/// Those of the kubelets that run, and the one that the next host gets.
+fn host_versions(pool: &MachinePool) -> impl Iterator<Item = KubernetesVersion> {
+    let running = pool.status.iter().flat_map(|status| &status.versions).map(|count| &count.version);
+    running
+        .chain(&pool.spec.template.spec.version)
+        .filter_map(|version| KubernetesVersion::parse(version).ok())
 }

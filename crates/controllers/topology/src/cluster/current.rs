@@ -1,6 +1,6 @@
 //! The objects that a class-based cluster has now.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_api::cluster::{
     Cluster, MachineDeployment, MachineHealthCheck, MachinePool, MachineSet, MachineSpec,
@@ -38,6 +38,9 @@ pub(super) struct ReferencedObjects {
     /// The control plane's machine template.
     pub(super) machine_template: Option<ContractRef>,
 }
+
+/// The cluster's objects of each kind that its class can render, at the API version of the rendering.
+pub(super) struct LiveObjects(BTreeMap<(Resource, String), Object>);
 
 impl ClusterObjects {
     pub(super) async fn observe(cluster: &Cluster, view: &View) -> Result<Self, Error> {
@@ -147,6 +150,40 @@ impl ReferencedObjects {
             .as_ref()
             .and_then(|control_plane| machine_template(control_plane, resolved.contract));
         Ok(Self { infrastructure, control_plane, machine_template })
+    }
+}
+
+impl LiveObjects {
+    pub(super) async fn observe(
+        cluster: &Cluster,
+        resolved: &ResolvedClass,
+        view: &View,
+    ) -> Result<Self, Error> {
+        let class = resolved.class();
+        let mut kinds = BTreeSet::from([
+            Resource::of::<MachineDeployment>(),
+            Resource::of::<MachinePool>(),
+            Resource::of::<MachineHealthCheck>(),
+        ]);
+        let of_pools = class.workers.machine_pools.iter();
+        let instantiated =
+            of_pools.flat_map(|pool| [&pool.infrastructure.template_ref, &pool.bootstrap.template_ref]);
+        let instantiated =
+            instantiated.chain([&class.infrastructure.template_ref, &class.control_plane.template_ref]);
+        kinds.extend(instantiated.map(instance_resource));
+        kinds.extend(resolved.templates.values().map(ApiObject::resource));
+        let mut live = BTreeMap::new();
+        for kind in kinds {
+            for object in view.custom_in_cluster(&kind, &cluster.key()).await? {
+                live.insert((kind.clone(), object.name().to_owned()), object);
+            }
+        }
+        Ok(Self(live))
+    }
+
+    /// An object that lacks the cluster's label is not here, although it may exist.
+    pub(super) fn get(&self, desired: &Object) -> Option<&Object> {
+        self.0.get(&(desired.resource(), desired.name().to_owned()))
     }
 }
 

@@ -16,7 +16,7 @@ use super::desired::{DesiredObject, ObjectRole};
 use super::inventory::{self, Inventory};
 use super::render::set_topology_labels;
 use super::upgrade::Upgrade;
-use super::{Comparison, Observed, adoption, failed, restore, title};
+use super::{Comparison, adoption, failed, restore, title};
 use crate::reasons;
 
 /// A provider's webhook may come to accept an object without any change that we watch.
@@ -24,9 +24,13 @@ const RETRY_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
 /// The schema's limit on `upgradePlan` in the status.
 const MAX_UPGRADE_STEPS: usize = 32;
 
-pub(super) fn plan(cluster: &Cluster, observed: &Observed, context: &Context) -> Plan<Cluster> {
+pub(super) fn plan(
+    cluster: &Cluster,
+    objects: &ClusterObjects,
+    comparison: &Result<Comparison, Wait>,
+    context: &Context,
+) -> Plan<Cluster> {
     let mut plan = Plan::new(cluster, context);
-    let Observed { objects, comparison } = observed;
     // The other objects have controllers that set their owners.
     for object in objects.templates.iter().chain(&objects.pool_parts) {
         plan.share(object);
@@ -123,7 +127,7 @@ fn apply_changes(plan: &mut Plan<Cluster>, objects: &ClusterObjects, comparison:
         plan.apply(&item.intent, item.live.as_ref());
     }
 
-    let mut staying = objects.present(&comparison.current);
+    let mut staying = objects.present(comparison.current);
     staying.retain(|object| inventory.includes(object) && !removed.contains(object));
     let all = &staying | &desired;
     inventory::record_removal(plan, &inventory, &removed);

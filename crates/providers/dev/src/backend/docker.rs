@@ -16,16 +16,18 @@ mod launch;
 pub(crate) mod machine;
 mod objects;
 pub mod self_hosting;
+#[cfg(feature = "simulated-docker")]
+pub mod simulated;
 #[cfg(test)]
 mod testing;
 
 use keelwright_api::meta::{Condition, ConditionStatus};
 use keelwright_engine::state::Field;
-use keelwright_engine::{Plan, Reason};
+use keelwright_engine::{Endpoint, Plan, Reason};
 use keelwright_object::Kind;
 
 pub(crate) use self::action::Action;
-pub(crate) use self::daemon::Daemon;
+pub(crate) use self::daemon::{Daemon, LocalDaemon};
 use crate::reasons;
 
 /// Why Docker cannot be reached, with the remedy.
@@ -97,6 +99,10 @@ fn deletion<K: Kind, A>(
         plan.release();
     }
     pending
+}
+
+fn endpoint() -> Option<Endpoint> {
+    Some(Endpoint("Docker".into()))
 }
 
 /// A missing Docker is reported in a condition. Any other error in reading Docker fails the reconcile.

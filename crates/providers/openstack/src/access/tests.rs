@@ -24,7 +24,13 @@ fn cluster() -> OpenStackCluster {
 fn first_use() -> Plan<OpenStackCluster> {
     let mut plan = Plan::new(&cluster(), &Context::new(&cluster(), None, NOW));
     let (scope, secret) = (scope("p", "r"), secret(json!({})));
-    Access { cloud: offline_cloud(), scope, secret, cloud_name: "c".into() }.hold(&mut plan);
+    let credentials = Credentials {
+        cloud: offline_cloud(),
+        secret,
+        cloud_name: "c".into(),
+        projects_of_others: Vec::new(),
+    };
+    Access { credentials: &credentials, scope: &scope }.hold(&mut plan);
     plan
 }
 

@@ -53,6 +53,12 @@ impl CloudError {
         }
     }
 
+    /// Whether the service is down, or asks us to slow down.
+    pub(super) fn is_outage(&self) -> bool {
+        matches!(self, Self::Unreachable(..) | Self::Interrupted(..) | Self::Unanswered(_))
+            || matches!(self.status(), Some(429 | 502 | 503))
+    }
+
     /// Whether the fault lies with the request, so that repeating it soon is of no use.
     pub(crate) fn is_refusal(&self) -> bool {
         matches!(self, Self::Catalog(_) | Self::Unaddressable(_))

@@ -71,7 +71,8 @@ impl MockCloud {
     fn cloud(&self, settings: &str, authority: Option<&str>) -> Cloud {
         let auth = json!({ "auth_url": self.url, "user_id": "u", "password": PASSWORD, "project_id": "p" });
         let file = format!("clouds: {{c: {{auth: {auth}, {settings}}}}}");
-        Cloud::new(Profile::parse(file.as_bytes(), "c", None, authority.map(str::as_bytes)).unwrap()).unwrap()
+        Cloud::new(Profile::parse(file.as_bytes(), "c", None, authority.map(str::as_bytes)).unwrap(), None)
+            .unwrap()
     }
 
     fn requests(&self) -> Vec<String> {

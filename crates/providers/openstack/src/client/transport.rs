@@ -1,16 +1,18 @@
-//! One HTTP exchange, with its deadline, its limit on size, and the back-off of the service.
+//! One HTTP exchange, with its deadline and its limit on size. Each service has a back-off of its own.
 
 use std::collections::BTreeMap;
 use std::error::Error as _;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use jiff::Timestamp;
+use keelwright_engine::Backoff;
 use parking_lot::Mutex;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
-use reqwest::{Certificate, Client, Method, RequestBuilder, Url};
+use reqwest::{Certificate, Client, Method, Request, Response, Url};
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use tokio::time::Instant;
 
 use super::{CloudError, Profile, ProfileError, Refusal, Service};
 
@@ -21,26 +23,21 @@ const CHANGE_DEADLINE: Duration = Duration::from_mins(2);
 pub(super) const MOST_MEBIBYTES: usize = 16;
 const MOST_REQUESTS_AT_ONCE: usize = 16;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(15);
-/// A pause with more than this to go fails the request, rather than keep its reconcile waiting.
-const LONGEST_SLEEP: Duration = Duration::from_secs(2);
-
 /// The first with tags at creation and volumes that attach to several servers: Queens, 2018.
 const NOVA_MICROVERSION: &str = "compute 2.60";
 
+/// Answers requests in place of the network, for simulations.
+pub type Responder = Arc<dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync>;
+
 pub(super) struct Transport {
-    client: Client,
+    client: HttpClient,
     permits: Semaphore,
-    outages: Mutex<BTreeMap<Service, Outage>>,
+    backoffs: Mutex<BTreeMap<Service, Arc<Backoff<CloudError>>>>,
 }
 
-/// A service that is down, or that asks us to slow down.
-struct Outage {
-    cause: CloudError,
-    pause: Duration,
-    until: Instant,
+enum HttpClient {
+    Network(Client),
+    Simulated(Responder),
 }
 
 pub(super) struct Answer {
@@ -49,19 +46,12 @@ pub(super) struct Answer {
 }
 
 impl Transport {
-    pub(super) fn new(profile: &Profile) -> Result<Self, ProfileError> {
-        let mut builder = Client::builder()
-            .user_agent(concat!("keelwright/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_DEADLINE)
-            // A redirect would carry the token to a host that is not in the catalog.
-            .redirect(reqwest::redirect::Policy::none())
-            .tls_danger_accept_invalid_certs(!profile.verifies);
-        if let Some(pem) = &profile.authority {
-            let found = Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty());
-            builder = builder.tls_certs_only(found.ok_or(ProfileError::NoCertificate)?);
-        }
-        let client = builder.build().map_err(|error| ProfileError::Tls(cause(error)))?;
-        Ok(Self { client, permits: Semaphore::new(MOST_REQUESTS_AT_ONCE), outages: Mutex::default() })
+    pub(super) fn new(profile: &Profile, responder: Option<Responder>) -> Result<Self, ProfileError> {
+        let client = match responder {
+            Some(responder) => HttpClient::Simulated(responder),
+            None => HttpClient::Network(connect(profile)?),
+        };
+        Ok(Self { client, permits: Semaphore::new(MOST_REQUESTS_AT_ONCE), backoffs: Mutex::default() })
     }
 
     pub(super) async fn exchange(
@@ -72,65 +62,56 @@ impl Transport {
         token: Option<&HeaderValue>,
         body: Option<&Value>,
     ) -> Result<Answer, CloudError> {
+        let json = HeaderValue::from_static("application/json");
         let is_change = method != Method::GET && service != Service::Identity;
-        let mut request = self.client.request(method, url).header(ACCEPT, "application/json");
-        request = request.timeout(if is_change { CHANGE_DEADLINE } else { READ_DEADLINE });
+        let mut request = Request::new(method, url);
+        *request.timeout_mut() = Some(if is_change { CHANGE_DEADLINE } else { READ_DEADLINE });
+        *request.body_mut() = body.map(|body| body.to_string().into());
+        let headers = request.headers_mut();
+        headers.insert(ACCEPT, json.clone());
         if let Some(token) = token {
-            request = request.header("x-auth-token", token);
+            headers.insert("x-auth-token", token.clone());
         }
-        if let Some(body) = body {
-            request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
+        if body.is_some() {
+            headers.insert(CONTENT_TYPE, json);
         }
         if service == Service::Compute {
-            request = request.header("openstack-api-version", NOVA_MICROVERSION);
+            headers.insert("openstack-api-version", HeaderValue::from_static(NOVA_MICROVERSION));
         }
+        let backoff = self.backoffs.lock().entry(service).or_default().clone();
         let _permit = self.permits.acquire().await;
-        self.wait_for_backoff(service).await?;
+        backoff.wait().await.map_err(|cause| CloudError::Withheld(cause.into()))?;
+        let response = match &self.client {
+            HttpClient::Network(client) => client.execute(request).await,
+            HttpClient::Simulated(responder) => Ok(responder(request).await),
+        };
         let mut retry_after = None;
-        let answer = receive(service, request, body, &mut retry_after).await;
-        self.record(service, answer.as_ref().err(), retry_after);
+        let answer = receive(service, response, body, &mut retry_after).await;
+        match &answer {
+            Err(cause) if cause.is_outage() => backoff.record_outage(cause.clone(), retry_after),
+            _ => backoff.record_answer(),
+        }
         answer
     }
+}
 
-    async fn wait_for_backoff(&self, service: Service) -> Result<(), CloudError> {
-        let outage = self.outages.lock().get(&service).map(|outage| (outage.until, outage.cause.clone()));
-        match outage {
-            Some((until, cause)) if until > Instant::now() + LONGEST_SLEEP => {
-                return Err(CloudError::Withheld(cause.into()));
-            }
-            Some((until, _)) => tokio::time::sleep_until(until).await,
-            None => {}
-        }
-        Ok(())
+fn connect(profile: &Profile) -> Result<Client, ProfileError> {
+    let mut builder = Client::builder()
+        .user_agent(concat!("keelwright/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_DEADLINE)
+        // A redirect would carry the token to a host that is not in the catalog.
+        .redirect(reqwest::redirect::Policy::none())
+        .tls_danger_accept_invalid_certs(!profile.verifies);
+    if let Some(pem) = &profile.authority {
+        let found = Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty());
+        builder = builder.tls_certs_only(found.ok_or(ProfileError::NoCertificate)?);
     }
-
-    fn record(&self, service: Service, error: Option<&CloudError>, retry_after: Option<Duration>) {
-        let is_outage = |error: &&CloudError| {
-            matches!(
-                error,
-                CloudError::Unreachable(..) | CloudError::Interrupted(..) | CloudError::Unanswered(_)
-            ) || matches!(error.status(), Some(429 | 502 | 503))
-        };
-        let mut outages = self.outages.lock();
-        let now = Instant::now();
-        // Requests that were under way together neither end a pause nor double it.
-        let running = outages.get(&service).filter(|outage| now < outage.until).map(|outage| outage.until);
-        let Some(cause) = error.filter(is_outage).cloned() else {
-            if running.is_none() {
-                outages.remove(&service);
-            }
-            return;
-        };
-        let factor = if running.is_some() { 1 } else { 2 };
-        let pause = outages.get(&service).map_or(FIRST_PAUSE, |last| LONGEST_PAUSE.min(last.pause * factor));
-        let until = now + retry_after.map_or(pause, |asked| asked.clamp(pause, LONGEST_RETRY_AFTER));
-        outages.insert(service, Outage { cause, pause, until: until.max(running.unwrap_or(now)) });
-    }
+    builder.build().map_err(|error| ProfileError::Tls(cause(error)))
 }
 
 async fn receive(
     service: Service,
-    request: RequestBuilder,
+    response: reqwest::Result<Response>,
     sent: Option<&Value>,
     retry_after: &mut Option<Duration>,
 ) -> Result<Answer, CloudError> {
@@ -143,7 +124,7 @@ async fn receive(
             CloudError::Interrupted(service, cause(error))
         }
     };
-    let mut response = request.send().await.map_err(failed)?;
+    let mut response = response.map_err(failed)?;
     let status = response.status();
     let headers = std::mem::take(response.headers_mut());
     *retry_after = headers.get(RETRY_AFTER).and_then(|value| delay(value.to_str().ok()?, Timestamp::now()));

@@ -11,35 +11,54 @@ use super::owned::OwnedResources;
 use super::{Observed, balancer, checks, endpoint, floating, non_empty, zones};
 use crate::client::{Cloud, CloudError};
 
-impl Observed {
-    pub(super) async fn read(
+/// The fields of [`Observed`] that come from the management cluster.
+#[derive(Clone)]
+pub(crate) struct Cached {
+    full_name: String,
+    bastion_name: String,
+    bastion: Option<OpenStackServer>,
+    machines: Vec<String>,
+}
+
+impl Cached {
+    pub(super) async fn observe(
         object: &OpenStackCluster,
         context: &Context,
         view: &View,
-        cloud: &Cloud,
     ) -> Result<Self, Error> {
+        let namespace = object.namespace();
         let cluster = context.cluster.as_ref().map(ApiObject::name);
         let cluster = cluster.or(object.label(labels::CLUSTER_NAME)).unwrap_or(object.name());
         let bastion_name = format!("{cluster}-bastion");
-        let bastion = view.children::<OpenStackServer>(object).await?.pop();
+        let bastion = match view.children::<OpenStackServer>(object).await?.pop() {
+            Some(child) => Some(child),
+            // A restore may have left it without owners.
+            None => view.get(namespace, &bastion_name).await?.filter(super::bastion::is_bastion),
+        };
+        let machines: Vec<OpenStackMachine> =
+            if object.is_deleting() { view.in_cluster(namespace, cluster).await? } else { Vec::new() };
+        let machines = machines.iter().map(|machine| machine.name().to_owned()).collect();
+        Ok(Self { full_name: format!("{namespace}-{cluster}"), bastion_name, bastion, machines })
+    }
+}
+
+impl Observed {
+    pub(super) async fn read(
+        object: &OpenStackCluster,
+        cached: Cached,
+        cloud: &Cloud,
+    ) -> Result<Self, CloudError> {
+        let Cached { full_name, bastion_name, bastion, machines } = cached;
         let mut observed = Self {
-            full_name: format!("{}-{cluster}", object.namespace()),
-            project: cloud.scope().await?.project,
-            bastion: match bastion {
-                Some(child) => Some(child),
-                // A restore may have left it without owners.
-                None => view
-                    .get::<OpenStackServer>(object.namespace(), &bastion_name)
-                    .await?
-                    .filter(super::bastion::is_bastion),
-            },
+            full_name,
             bastion_name,
+            bastion,
+            machines,
+            project: cloud.scope().await?.project,
             owned: OwnedResources::read(object, cloud).await?,
             ..Self::default()
         };
         if object.is_deleting() {
-            let machines = view.in_cluster::<OpenStackMachine>(object.namespace(), cluster).await?;
-            observed.machines = machines.iter().map(|machine| machine.name().to_owned()).collect();
             for (_, network) in observed.owned.networks.iter() {
                 observed.ports.extend(cloud.list(&[("network_id", &network.id)]).await?);
             }

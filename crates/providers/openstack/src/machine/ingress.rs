@@ -17,7 +17,7 @@ use crate::entities::{FloatingIp, Listener, LoadBalancer, Member, Pool, Port};
 use crate::reasons;
 use crate::state::{self, Membership, slot_of};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) enum Ingress {
     /// The user provides the endpoint, or the machine has no address yet.
     #[default]
@@ -26,6 +26,7 @@ pub(super) enum Ingress {
     Floating(Box<Floating>),
 }
 
+#[derive(Clone)]
 pub(super) struct Balanced {
     pub(super) membership: Membership,
     pub(super) balancer: Option<Record<LoadBalancer>>,
@@ -33,6 +34,7 @@ pub(super) struct Balanced {
 }
 
 /// The pool behind one listener.
+#[derive(Clone)]
 pub(super) struct Backend {
     pub(super) pool: Record<Pool>,
     pub(super) port: u16,
@@ -45,6 +47,7 @@ impl Backend {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Floating {
     pub(super) address: String,
     pub(super) ip: Option<Record<FloatingIp>>,
@@ -97,16 +100,13 @@ impl Ingress {
         observed: &Observed,
         context: &Context,
         view: &View,
-        cloud: &Cloud,
     ) -> Result<Self, Error> {
         let recorded = state::MEMBERSHIP.of(object);
         if object.is_deleting() {
             // The members of a deleted cluster go with its load balancer, which may have failed and accept no change.
             let is_cluster_deleting = context.cluster.as_ref().is_some_and(ApiObject::is_deleting);
             return Ok(match recorded {
-                Some(membership) if !is_cluster_deleting => {
-                    Self::Balanced(Balanced::observe(membership, cloud).await?)
-                }
+                Some(membership) if !is_cluster_deleting => Self::balanced(membership),
                 _ => Self::None,
             });
         }
@@ -124,27 +124,29 @@ impl Ingress {
             let Some(balancer) = balancer.map(|balancer| balancer.id.clone()) else { return Ok(Self::None) };
             let (address, subnet) =
                 recorded.map_or((own.address, own.subnet), |recorded| (recorded.address, recorded.subnet));
-            return Ok(Self::Balanced(
-                Balanced::observe(Membership { balancer, address, subnet }, cloud).await?,
-            ));
+            return Ok(Self::balanced(Membership { balancer, address, subnet }));
         }
         let Some(address) = floating_address(cluster) else { return Ok(Self::None) };
         // Reading them also wakes this machine when the one that has the floating IP goes.
         let mut control_planes =
             view.in_cluster::<Machine>(object.namespace(), &machine.spec.cluster_name).await?;
         control_planes.retain(is_control_plane);
-        let ip = cloud.list::<FloatingIp>(&[("floating_ip_address", address)]).await?.pop();
-        let holder = match ip.as_ref().and_then(|ip| ip.port_id.as_ref()) {
-            Some(port) => cloud.get(port).await?,
-            None => None,
-        };
-        Ok(Self::Floating(Box::new(Floating {
-            address: address.into(),
-            ip,
-            holder,
-            own_port: own.port,
-            control_planes,
-        })))
+        let floating =
+            Floating { address: address.into(), ip: None, holder: None, own_port: own.port, control_planes };
+        Ok(Self::Floating(floating.into()))
+    }
+
+    fn balanced(membership: Membership) -> Self {
+        Self::Balanced(Balanced { membership, balancer: None, pools: Vec::new() }.into())
+    }
+
+    /// Adds what the cloud says.
+    pub(super) async fn read(&mut self, cloud: &Cloud) -> Result<(), CloudError> {
+        match self {
+            Self::None => Ok(()),
+            Self::Balanced(balanced) => balanced.read(cloud).await,
+            Self::Floating(floating) => floating.read(cloud).await,
+        }
     }
 
     /// Returns whether nothing is left to do. A floating IP that the machine has is added to `addresses`.
@@ -191,18 +193,18 @@ impl Ingress {
 }
 
 impl Balanced {
-    async fn observe(membership: Membership, cloud: &Cloud) -> Result<Box<Self>, CloudError> {
-        let balancer = cloud.get::<LoadBalancer>(&membership.balancer).await?;
-        let mut pools = Vec::new();
-        if balancer.is_some() {
-            for listener in cloud.list::<Listener>(&[("load_balancer_id", &membership.balancer)]).await? {
+    async fn read(&mut self, cloud: &Cloud) -> Result<(), CloudError> {
+        self.balancer = cloud.get(&self.membership.balancer).await?;
+        if self.balancer.is_some() {
+            for listener in cloud.list::<Listener>(&[("load_balancer_id", &self.membership.balancer)]).await?
+            {
                 let Some(id) = &listener.default_pool_id else { continue };
                 let Some(pool) = cloud.get::<Pool>(id).await? else { continue };
                 let members = cloud.list_at(&["pools", id, "members"], &[]).await?;
-                pools.push(Backend { pool, port: listener.protocol_port, members });
+                self.pools.push(Backend { pool, port: listener.protocol_port, members });
             }
         }
-        Ok(Box::new(Self { membership, balancer, pools }))
+        Ok(())
     }
 
     fn member_of<'a>(&self, backend: &'a Backend) -> Option<&'a Record<Member>> {
@@ -256,6 +258,14 @@ fn change(balancer: &Record<LoadBalancer>, request: Request, plan: &mut MachineP
 }
 
 impl Floating {
+    async fn read(&mut self, cloud: &Cloud) -> Result<(), CloudError> {
+        self.ip = cloud.list(&[("floating_ip_address", &self.address)]).await?.pop();
+        if let Some(port) = self.ip.as_ref().and_then(|ip| ip.port_id.as_ref()) {
+            self.holder = cloud.get(port).await?;
+        }
+        Ok(())
+    }
+
     /// A machine without a Node cannot serve the API yet, so it takes the floating IP only if no other could.
     fn join(&self, machine: &Machine, plan: &mut MachinePlan, addresses: &mut Vec<String>) -> bool {
         let Some(ip) = &self.ip else {

@@ -42,6 +42,12 @@ pub(super) fn plan(pool: &OpenStackFloatingIPPool, observed: &Observed, plan: &m
     recovery::find_holders(pool, observed, &ip_addresses, &mut holders, plan);
     let mut pending = reconcile_claims(pool, observed, &ip_addresses, &mut holders, plan);
     let restore_wait = recovery::wait_for_holders(plan);
+    let inherits = state::PREDECESSORS.of(pool).is_some();
+    if inherits && (restore_wait.is_none() || pool.is_deleting()) {
+        recovery::inherit_unclaimed(pool, observed, plan);
+        // The next reconcile finds them among the pool's own, before anything is allocated or released.
+        return plan.set_state(&state::HOLDERS, &holders);
+    }
     if let Some(message) = &restore_wait {
         for claim in pending.drain(..) {
             claims::refuse(claim, claims::POOL_NOT_READY, message, plan);

@@ -34,6 +34,7 @@ impl World {
             claims: Vec::new(),
             addresses: Vec::new(),
             takeover: None,
+            pool_identities: BTreeSet::new(),
         };
         Self { pool: pool.unwrap(), observed, made: 0, now: NOW }
     }
@@ -61,9 +62,11 @@ impl World {
             let context = Context::new(&self.pool, None, self.now);
             let mut plan = plan_for(&self.pool, &context);
             PoolController::plan(&self.pool, &self.observed, &context, &mut plan);
-            self.pool = OpenStackFloatingIPPool { status: None, ..plan.outcome() };
+            let before =
+                std::mem::replace(&mut self.pool, OpenStackFloatingIPPool { status: None, ..plan.outcome() });
             match plan.steps().first() {
-                None => return plan,
+                None if before.metadata == self.pool.metadata => return plan,
+                None => {}
                 Some(Step::Write(write)) => self.write(&write.resource.kind, &write.key.name, &write.verb),
                 Some(_) => self.send(&requests(&plan)[0]),
             }
@@ -267,6 +270,24 @@ fn a_pool_made_again_from_its_manifest_waits_for_holders_and_takes_over_their_ad
 
     world.release("b");
     assert_eq!(world.in_cloud(), ["listed", "unrelated", "made-2"]);
+}
+
+#[test]
+fn a_pool_made_again_also_takes_over_the_unclaimed_addresses_of_a_predecessor_that_is_gone() {
+    for (pools, left) in [(["again", "other"], &[][..]), (["again", "me"], &["made-2"])] {
+        let mut world = World::new("Retain", None);
+        world.claim(&["a", "b", "c"]);
+        world.release("c");
+        world.pool = World::new("Retain", None).pool;
+        world.pool.metadata.uid = Some("again".into());
+        world.observed.addresses.clear();
+        world.observed.pool_identities = pools.map(Into::into).into();
+        world.settle();
+        world.pool.metadata.deletion_timestamp = Some(Time(NOW));
+        world.release("a");
+        assert!(world.release("b").releases());
+        assert_eq!(world.in_cloud(), [&["listed", "unrelated"], left].concat());
+    }
 }
 
 #[test]

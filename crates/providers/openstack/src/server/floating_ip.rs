@@ -18,7 +18,7 @@ use crate::{finalizers, reasons};
 /// Keeps the pool from giving the address to another while the server has it.
 pub(super) const IN_USE: &str = "openstackmachine.infrastructure.cluster.x-k8s.io/ip-claim";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Claim {
     pub(super) object: Option<IPAddressClaim>,
     pub(super) address: Option<String>,
@@ -32,12 +32,7 @@ fn claim_name(object: &OpenStackServer) -> String {
 }
 
 impl Claim {
-    pub(super) async fn observe(
-        object: &OpenStackServer,
-        ports: &Owned<Port>,
-        view: &View,
-        cloud: &Cloud,
-    ) -> Result<Self, Error> {
+    pub(super) async fn observe(object: &OpenStackServer, view: &View) -> Result<Self, Error> {
         let mut claim = Self::default();
         if object.spec.options.floating_ip_pool_ref.is_none() {
             return Ok(claim);
@@ -48,23 +43,31 @@ impl Claim {
         }
         let address_ref = claim.object.as_ref().and_then(|claim| claim.status.as_ref()?.address_ref.as_ref());
         let Some(address_ref) = address_ref else { return Ok(claim) };
-        let Some(address) = view.get::<IPAddress>(object.namespace(), &address_ref.name).await? else {
-            return Ok(claim);
-        };
-        claim.floating_ip = cloud.list(&[("floating_ip_address", &address.spec.address)]).await?.pop();
-        claim.address = Some(address.spec.address);
-        let unattached = claim.floating_ip.as_ref().filter(|ip| ip.port_id.is_none());
+        let address = view.get::<IPAddress>(object.namespace(), &address_ref.name).await?;
+        Ok(Self { address: address.map(|address| address.spec.address), ..claim })
+    }
+
+    /// Adds what the cloud says of the claim's address.
+    pub(super) async fn read(
+        mut self,
+        object: &OpenStackServer,
+        ports: &Owned<Port>,
+        cloud: &Cloud,
+    ) -> Result<Self, CloudError> {
+        let Some(address) = &self.address else { return Ok(self) };
+        self.floating_ip = cloud.list(&[("floating_ip_address", address)]).await?.pop();
+        let unattached = self.floating_ip.as_ref().filter(|ip| ip.port_id.is_none());
         if let Some(ip) = unattached
             && object.spec.options.ports.len() > 1
         {
             for port in ports::roles(object).iter().filter_map(|role| ports.chosen(object, role)) {
                 if is_routed(port, &ip.floating_network_id, cloud).await? {
-                    claim.routed_port = Some(port.id.clone());
+                    self.routed_port = Some(port.id.clone());
                     break;
                 }
             }
         }
-        Ok(claim)
+        Ok(self)
     }
 
     /// Asks for the floating IP, and returns it once it is there.

@@ -3,12 +3,11 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::openstack::{OpenStackServer, OpenStackServerSpec, PortSpec, ResolvedFixedIp};
-use keelwright_engine::{Error, Reason, View, Wait};
-use keelwright_object::ApiObject;
+use keelwright_engine::{Reason, Wait};
 use serde_json::json;
 
 use super::resolved_spec::{PortTarget, ResolvedSpec};
-use super::{Observed, ports, quota, volumes};
+use super::{Cached, Observed, ports, quota, volumes};
 use crate::client::{Cloud, CloudError, Record, Service};
 use crate::compute::{Flavor, Image, ServerGroup, find_image};
 use crate::entities::{Network, SecurityGroup, Subnet};
@@ -67,22 +66,26 @@ impl Problems {
     }
 }
 
+pub(super) fn user_data_name(object: &OpenStackServer) -> Option<&str> {
+    object.spec.user_data_ref.as_ref()?.name.as_deref()
+}
+
 impl ResolvedSpec {
-    pub(super) async fn observe(
+    pub(super) async fn read(
         object: &OpenStackServer,
+        cached: &Cached,
         observed: &Observed,
-        view: &View,
         cloud: &Cloud,
-    ) -> Result<Result<Self, Vec<Wait>>, Error> {
+    ) -> Result<Result<Self, Vec<Wait>>, CloudError> {
         let spec = &object.spec;
         let options = &spec.options;
         let mut resolved_spec = Self::default();
         let mut problems = Problems::default();
-        if let Some(name) = spec.user_data_ref.as_ref().and_then(|secret| secret.name.as_ref()) {
-            resolved_spec.user_data = problems.user_data(name, view.get(object.namespace(), name).await?);
+        if let Some(name) = user_data_name(object) {
+            resolved_spec.user_data = problems.user_data(name, cached.user_data.clone());
         }
         resolved_spec.image =
-            problems.image(find_image(&options.image, object.namespace(), view, cloud).await?);
+            problems.image(find_image(&options.image, cached.referenced_image.as_deref(), cloud).await?);
         let flavor = json!({ "id": spec.flavor_id, "filter": { "name": spec.flavor } });
         let flavor = problems.take::<Flavor>(cloud.find("flavor", &flavor, &[]).await?);
         if let Some(name) = options.ssh_key_name.as_ref().filter(|name| !name.is_empty()) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
-use keelwright_client::{Scope, Server};
+use keelwright_client::Scope;
 use keelwright_object::{Key, Kind, Resource};
 
 use super::{View, parse_all};
@@ -44,22 +44,12 @@ impl<'a> Workload<'a> {
     }
 
     /// One object, by a request of its own. A change to it wakes nobody.
-    pub async fn fetch<K: Kind>(&self, namespace: &str, name: &str) -> Result<Option<K>, Error> {
-        self.begin_request();
+    pub(crate) async fn fetch<K: Kind>(&self, namespace: &str, name: &str) -> Result<Option<K>, Error> {
+        self.view.release_permit();
+        self.view.may_have_missed_workload();
         let resource = Resource::of::<K>();
         let entry = self.store.fetch(&resource, &Key::new(namespace, name)).await?;
         entry.map(|entry| entry.parse(&resource)).transpose()
-    }
-
-    /// For requests that are not about objects, such as a port-forward.
-    pub fn server(&self) -> Arc<dyn Server> {
-        self.begin_request();
-        self.store.server.clone()
-    }
-
-    fn begin_request(&self) {
-        self.view.release_permit();
-        self.view.may_have_missed_workload();
     }
 
     fn read<K: Kind>(&self, scope: &Scope, query: Query) -> Result<Vec<K>, Error> {

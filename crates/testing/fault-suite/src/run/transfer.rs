@@ -20,17 +20,12 @@ use super::{Run, Shared};
 use crate::Lab;
 use crate::fault::{Fault, Kind};
 use crate::lab::NAMESPACE;
+use crate::scenario::Transfer;
 use crate::wire::{Fate, Passing, Weather, Wire};
 
 const PATIENCE: Duration = Duration::from_mins(10);
 /// How long the user takes to notice that a command has died. Controllers retry at least every 30 s.
 const NOTICE: Duration = Duration::from_secs(45);
-
-#[derive(Clone, Copy)]
-pub(crate) enum Transfer {
-    Move { cluster: Option<&'static str> },
-    Restore,
-}
 
 #[derive(Default)]
 pub(super) struct Commands {

@@ -3,6 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use futures::FutureExt;
+use k8s_openapi::api::core::v1::ConfigMap;
+use keelwright_admission::set_stale_owners_aside;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_client::Part;
@@ -11,6 +14,7 @@ use keelwright_simulator::Network;
 use serde_json::json;
 
 use super::{a_running_cluster, has_machines, is_available, pools, topology};
+use crate::lab::NAMESPACE;
 use crate::{Lab, Scenario};
 
 fn begin_outage(lab: &Lab, network: Network, seconds: u64) -> Result<()> {
@@ -110,4 +114,25 @@ fn owner_references_are_kept_at_the_current_api_version() -> Result<()> {
     [a_running_cluster(), topology::a_cluster(), pools::a_pool()]
         .into_iter()
         .try_for_each(renews_owner_references)
+}
+
+#[test]
+fn a_restored_config_map_that_no_controller_adopts_still_goes_with_its_cluster() -> Result<()> {
+    a_running_cluster()
+        .given(|lab| {
+            let owner = json!({ "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "name": "lab", "uid": "old" });
+            let labels = json!({ "cluster.x-k8s.io/cluster-name": "lab" });
+            let metadata = json!({ "name": "settings", "labels": labels, "ownerReferences": [owner] });
+            let mut restored = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata });
+            set_stale_owners_aside(&mut restored, NAMESPACE, &lab.server).now_or_never().transpose()?;
+            lab.create(&restored.to_string())?;
+            lab.get::<ConfigMap>("settings").map(drop)
+        })
+        .when(|lab| lab.delete::<Cluster>("lab"))
+        .deleting(3)
+        .then(|lab| {
+            ensure!(lab.get::<ConfigMap>("settings").is_err(), "promise 1: it has outlived its Cluster");
+            Ok(())
+        })
+        .holds()
 }

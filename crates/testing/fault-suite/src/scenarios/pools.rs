@@ -8,7 +8,7 @@ use keelwright_object::ApiObject;
 use serde_json::{Value, json};
 
 use super::{CLUSTER, has_machines, topology, workers};
-use crate::scenario::is_long;
+use crate::sweep::is_long;
 use crate::{Lab, Scenario};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/machine-pool.yaml");

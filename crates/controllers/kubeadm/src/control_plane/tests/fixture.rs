@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::control_plane::assessment::Assessment;
-use crate::control_plane::etcd_polling::EtcdHistories;
+use crate::control_plane::etcd_polling::next_history;
 use crate::control_plane::membership::{Change, Membership};
 use crate::control_plane::observed::{Observed, Parts, Replica, WorkloadState};
 use crate::control_plane::{Action, ControlPlanePlan, has_stacked_etcd, labels_and_taints, plan, removal};
@@ -41,7 +41,6 @@ pub(super) struct Fixture {
     pub(super) joins_fail: bool,
     /// The Machines whose provider says that their host is not ready.
     pub(super) broken_hosts: Vec<&'static str>,
-    etcd_histories: EtcdHistories,
     disowned: Vec<Replica>,
     names: Vec<String>,
     next_member_id: u64,
@@ -61,6 +60,7 @@ impl Fixture {
         let observed = Observed {
             replicas: Vec::new(),
             others: Vec::new(),
+            pools: Vec::new(),
             foreign_configs: Vec::new(),
             unfinished: Vec::new(),
             template: Ok(template("a")),
@@ -79,7 +79,6 @@ impl Fixture {
             log: Vec::new(),
             joins_fail: false,
             broken_hosts: Vec::new(),
-            etcd_histories: EtcdHistories::default(),
             disowned: Vec::new(),
             names: Vec::new(),
             next_member_id: 1,
@@ -148,7 +147,6 @@ impl Fixture {
             UnfinishedMachine { name, parts, is_taken: false }
         };
         self.observed.unfinished = state::unfinished(&self.control_plane).into_iter().map(parts_of).collect();
-        self.observed.etcd_history = self.etcd_histories.get(&self.control_plane.key());
         if self.observed.workload.is_ok() {
             self.workload().etcd = None;
             if Assessment::new(&self.control_plane, &self.cluster, &self.observed, self.now)
@@ -157,9 +155,12 @@ impl Fixture {
                 self.workload().etcd = Some(Ok(self.etcd.clone()));
             }
         }
-        self.etcd_histories.record(self.control_plane.key(), &self.observed, self.now);
         let context = Context::new(&self.control_plane, Some(self.cluster.clone()), self.now);
-        plan::plan(&self.control_plane, &self.observed, &context)
+        let plan = plan::plan(&self.control_plane, &self.observed, &context);
+        if let Some(history) = next_history(&self.observed, self.now) {
+            self.observed.etcd_history = history;
+        }
+        plan
     }
 
     pub(super) fn time_to_recheck(&mut self) -> SignedDuration {

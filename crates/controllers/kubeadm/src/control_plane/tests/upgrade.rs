@@ -153,6 +153,28 @@ fn no_minor_release_is_begun_that_would_strand_a_worker() {
 }
 
 #[test]
+fn the_hosts_of_a_pool_without_machines_are_not_stranded_either() {
+    for (asked, running, proceeds) in
+        [("v1.32.0", "v1.32.0", true), ("v1.32.0", "v1.31.0", false), ("v1.31.0", "v1.32.0", false)]
+    {
+        let mut fixture = Fixture::running(1);
+        let pool = format!(
+            "spec: {{clusterName: c, template: {{spec: {{version: {asked}, clusterName: c, bootstrap: {{}},
+                infrastructureRef: {{apiGroup: vm.test, kind: Group, name: g}}}}}}}},
+              status: {{versions: [{{version: {running}}}]}}"
+        );
+        fixture.observed.pools = vec![testing::object("p", &pool)];
+        fixture.control_plane.spec.version = "v1.35.0".into();
+        let (story, waits) = fixture.settle();
+        assert_eq!(
+            (story == ONE_REPLACED, waits.contains("MachinePool p,")),
+            (proceeds, !proceeds),
+            "{pool}"
+        );
+    }
+}
+
+#[test]
 fn coredns_changes_in_place() {
     let mut fixture = with_addons(1);
     fixture.control_plane.spec.kubeadm_config_spec.cluster_configuration.dns =

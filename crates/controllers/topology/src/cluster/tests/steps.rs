@@ -9,7 +9,7 @@ use keelwright_object::ApiObject;
 use super::*;
 use crate::cluster::current::{ClusterObjects, ReferencedObjects, reference_to};
 use crate::cluster::desired::{DesiredObject, DesiredState, ObjectRole};
-use crate::cluster::{Comparison, Observed, plan, restore};
+use crate::cluster::{Comparison, plan, restore};
 
 fn named(kind: &str, name: &str) -> Object {
     let mut object = object(kind, json!({ "metadata": { "name": name, "namespace": "ns" } }));
@@ -29,12 +29,12 @@ fn planned(
 ) -> Plan<Cluster> {
     let comparison = Comparison {
         topology: cluster.spec.topology.clone().unwrap(),
-        current: ReferencedObjects::default(),
+        current: &ReferencedObjects::default(),
         upgrade: Default::default(),
         desired: DesiredState { items, refusal },
     };
     let context = Context::new(cluster, None, Timestamp::UNIX_EPOCH);
-    plan::plan(cluster, &Observed { objects, comparison: Ok(comparison) }, &context)
+    plan::plan(cluster, &objects, &Ok(comparison), &context)
 }
 
 fn steps(plan: &Plan<Cluster>) -> Vec<String> {

@@ -13,9 +13,10 @@ use keelwright_node_image::{Error, Tree, found};
 
 use super::bootstrap::Scripts;
 use super::container_spec::ContainerSpec;
+use super::inspect::Inspect;
 use super::launch::Launch;
 use super::objects::{Network, Owner};
-use super::{Daemon, exec, haproxy, inspect};
+use super::{exec, haproxy};
 
 /// haproxy listens within milliseconds. If it has not by the end of this, the planner says so.
 const LISTEN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -68,15 +69,8 @@ impl fmt::Display for Action {
     }
 }
 
-impl Daemon {
-    pub(crate) async fn perform(&self, action: Action) -> Result<(), keelwright_engine::Error> {
-        let performed = async { action.perform(&self.docker().await?).await };
-        performed.await.map_err(keelwright_engine::Error::other)
-    }
-}
-
 impl Action {
-    async fn perform(self, docker: &Docker) -> Result<(), Error> {
+    pub(super) async fn perform(self, docker: &Docker) -> Result<(), Error> {
         let failed = Error::docker(self.to_string());
         match self {
             Self::PullImage(image) => keelwright_node_image::pull(docker, &image).await,
@@ -103,7 +97,7 @@ impl Action {
                     .await?;
                 docker.start_container(&container, None).await.map_err(failed)?;
                 let listening = async {
-                    while !inspect::answers(listener).await {
+                    while !docker.answers(listener).await {
                         tokio::time::sleep(LISTEN_RETRY).await;
                     }
                 };

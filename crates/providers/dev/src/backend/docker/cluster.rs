@@ -4,27 +4,30 @@ mod plan;
 #[cfg(test)]
 mod tests;
 
+use std::fmt;
 use std::net::SocketAddrV4;
+use std::sync::Arc;
 
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::ConfigMap;
 use keelwright_api::cluster::Machine;
 use keelwright_api::dev::{DevCluster, DevMachine, DockerCluster, DockerLoadBalancer};
 use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, KUBERNETES_VERSIONS};
-use keelwright_engine::{Context, Error, View};
-use keelwright_node_image::{self as node_image, Docker};
+use keelwright_engine::{Caller, Context, Endpoint, Error, Question, View};
+use keelwright_node_image as node_image;
 use keelwright_object::{ApiObject, Key};
 
 pub(crate) use self::plan::plan;
+use super::inspect::Inspect;
 use super::objects::{CLUSTER, Container, ContainerRole, ContainerState, Network};
-use super::{Daemon, Unreachable, haproxy, inspect, observation};
+use super::{Daemon, Unreachable, endpoint, haproxy, observation};
 
 const LOAD_BALANCER_AVAILABLE: &str = "LoadBalancerAvailable";
 pub(crate) const CONDITIONS: [&str; 1] = [LOAD_BALANCER_AVAILABLE];
 
 const DEFAULT_PORT: u16 = 6443;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Observed {
     networks: Vec<Network>,
     /// Other Docker networks and the host's routes.
@@ -45,62 +48,94 @@ pub(crate) struct Observed {
     answers: bool,
 }
 
+/// Reads what a DevCluster has in Docker.
+#[derive(Clone)]
+pub(crate) struct Inspection {
+    daemon: Arc<dyn Daemon>,
+    object: DevCluster,
+    spec: DockerCluster,
+    identity: String,
+    /// With what the management cluster says. Its DevMachines are all of the namespace's.
+    cached: Observed,
+}
+
 pub(crate) async fn observe(
-    daemon: &Daemon,
+    daemon: &Arc<dyn Daemon>,
     object: &DevCluster,
     spec: &DockerCluster,
     context: &Context,
     view: &View,
-) -> Result<Result<Observed, Unreachable>, Error> {
-    let mut observed = Observed::default();
+) -> Result<Inspection, Error> {
+    let mut cached = Observed::default();
     if let Some(cluster) = &context.cluster {
-        observed.machines = view.in_cluster(object.namespace(), cluster.name()).await?;
+        cached.machines = view.in_cluster(object.namespace(), cluster.name()).await?;
     }
     if let Some(name) = custom_template_name(&spec.load_balancer) {
         let config_map = view.get::<ConfigMap>(object.namespace(), name).await?;
-        observed.custom_template = config_map.and_then(|config_map| config_map.data?.remove("value"));
+        cached.custom_template = config_map.and_then(|config_map| config_map.data?.remove("value"));
+    }
+    if object.is_deleting() {
+        cached.dev_machines =
+            view.in_namespace(object.namespace()).await?.iter().map(DevMachine::key).collect();
     }
     daemon.watch(object.key(), &context.identity, view.waker());
-    let read = async { observed.read(&daemon.docker().await?, object, spec, &context.identity).await };
-    if let Err(unreachable) = observation(read.await)? {
-        return Ok(Err(unreachable));
+    let (daemon, identity) = (daemon.clone(), context.identity.clone());
+    Ok(Inspection { daemon, object: object.clone(), spec: spec.clone(), identity, cached })
+}
+
+impl Question for Inspection {
+    type Answer = Result<Observed, Unreachable>;
+
+    fn endpoint(&self) -> Option<Endpoint> {
+        endpoint()
     }
-    if !object.is_deleting() {
-        return Ok(Ok(observed));
+
+    async fn call(&self, _: &Caller<'_>) -> Result<Self::Answer, Error> {
+        let Self { daemon, object, spec, identity, cached } = self;
+        let read = async {
+            let mut observed = cached.clone();
+            observed.read(&*daemon.connect().await?, object, spec, identity).await?;
+            Ok(observed)
+        };
+        observation(read.await)
     }
-    for node in observed.containers.iter().filter(|container| container.role != ContainerRole::LoadBalancer) {
-        let Key { namespace, name } = &node.owner.object;
-        observed.dev_machines.extend(view.get::<DevMachine>(namespace, name).await?.map(|found| found.key()));
+}
+
+impl fmt::Display for Inspection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("read its network and containers in Docker")
     }
-    Ok(Ok(observed))
 }
 
 impl Observed {
     async fn read(
         &mut self,
-        docker: &Docker,
+        docker: &dyn Inspect,
         object: &DevCluster,
         spec: &DockerCluster,
         identity: &str,
     ) -> Result<(), node_image::Error> {
-        (self.networks, self.taken) = inspect::networks(docker, identity).await?;
-        self.containers = inspect::containers(docker, CLUSTER, identity).await?;
+        (self.networks, self.taken) = docker.networks(identity).await?;
+        self.containers = docker.containers(CLUSTER, identity).await?;
         if object.is_deleting() {
-            self.volumes = inspect::volumes(docker, CLUSTER, identity).await?;
+            let nodes =
+                self.containers.iter().filter(|container| container.role != ContainerRole::LoadBalancer);
+            self.dev_machines.retain(|key| nodes.clone().any(|node| node.owner.object == *key));
+            self.volumes = docker.volumes(CLUSTER, identity).await?;
             return Ok(());
         }
         match self.load_balancer().cloned() {
             None => {
-                self.taken.extend(inspect::host_routes().await);
+                self.taken.extend(docker.host_routes().await);
                 self.image = available_image(docker, &spec.load_balancer).await?;
             }
             Some(balancer) if balancer.state == ContainerState::Running => {
-                self.applied = inspect::file(docker, &balancer.name, haproxy::APPLIED).await?;
+                self.applied = docker.file(&balancer.name, haproxy::APPLIED).await?;
                 // Every probe is a failed handshake in an API server's log, so one success is enough.
                 let conditions = object.status.as_ref().map(|status| &status.conditions);
                 self.answers = conditions
                     .is_some_and(|conditions| conditions.is_true(LOAD_BALANCER_AVAILABLE))
-                    || inspect::answers(listener(object, &balancer)).await;
+                    || docker.answers(listener(object, &balancer)).await;
             }
             Some(_) => {}
         }
@@ -113,15 +148,15 @@ impl Observed {
 }
 
 async fn available_image(
-    docker: &Docker,
+    docker: &dyn Inspect,
     spec: &DockerLoadBalancer,
 ) -> Result<Option<String>, node_image::Error> {
     if let Some(image) = custom_image(spec) {
-        return Ok(inspect::image(docker, &image).await?.map(|_| image));
+        return Ok(docker.image(&image).await?.map(|_| image));
     }
     // Every node image has haproxy.
     for version in [DEFAULT_KUBERNETES_VERSION].into_iter().chain(KUBERNETES_VERSIONS) {
-        if node_image::exists(docker, version).await? {
+        if docker.has_node_image(version).await? {
             return Ok(Some(node_image::image_name(version)));
         }
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use bollard::Docker;
 use bollard::models::{EventMessage, EventMessageTypeEnum};
 use bollard::query_parameters::EventsOptions;
@@ -14,6 +15,8 @@ use keelwright_object::Key;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
+use super::Action;
+use super::inspect::Inspect;
 use super::objects::{CLUSTER, ContainerRole};
 
 /// Reading a container causes none of these, so a settled cluster is not reconciled.
@@ -23,8 +26,22 @@ const RECONNECT: Duration = Duration::from_secs(1);
 /// For each object, the identity of its DevCluster and how to wake it.
 type Watchers = Mutex<HashMap<Key, (String, Waker)>>;
 
+/// One controller's access to a Docker engine.
+#[async_trait]
+pub(crate) trait Daemon: Send + Sync {
+    async fn connect(&self) -> Result<Box<dyn Inspect>, Error>;
+
+    async fn perform(&self, action: Action) -> Result<(), Error>;
+
+    /// Wakes `object` when anything of its cluster changes, an image appears, or Docker comes or goes.
+    /// Call it before reading.
+    fn watch(&self, object: Key, cluster: &str, waker: Waker);
+
+    fn forget(&self, object: &Key);
+}
+
 #[derive(Default)]
-pub(crate) struct Daemon {
+pub(crate) struct LocalDaemon {
     /// Dropped when Docker goes away, so that the next reconcile reports that.
     docker: Arc<Mutex<Option<Docker>>>,
     watchers: Arc<Watchers>,
@@ -32,18 +49,27 @@ pub(crate) struct Daemon {
     listener: Mutex<JoinSet<()>>,
 }
 
-impl Daemon {
-    pub(super) async fn docker(&self) -> Result<Docker, Error> {
+impl LocalDaemon {
+    async fn docker(&self) -> Result<Docker, Error> {
         if let Some(docker) = self.docker.lock().clone() {
             return Ok(docker);
         }
         let docker = keelwright_node_image::connect().await?;
         Ok(self.docker.lock().insert(docker).clone())
     }
+}
 
-    /// Wakes `object` when anything of its cluster changes, an image appears, or Docker comes or goes.
-    /// Call it before reading.
-    pub(super) fn watch(&self, object: Key, cluster: &str, waker: Waker) {
+#[async_trait]
+impl Daemon for LocalDaemon {
+    async fn connect(&self) -> Result<Box<dyn Inspect>, Error> {
+        Ok(Box::new(self.docker().await?))
+    }
+
+    async fn perform(&self, action: Action) -> Result<(), Error> {
+        action.perform(&self.docker().await?).await
+    }
+
+    fn watch(&self, object: Key, cluster: &str, waker: Waker) {
         self.watchers.lock().insert(object, (cluster.to_owned(), waker));
         let mut listener = self.listener.lock();
         if listener.is_empty() {
@@ -51,7 +77,7 @@ impl Daemon {
         }
     }
 
-    pub(crate) fn forget(&self, object: &Key) {
+    fn forget(&self, object: &Key) {
         self.watchers.lock().remove(object);
     }
 }

@@ -13,14 +13,14 @@ use futures::{Stream, TryStreamExt};
 use keelwright_node_image::{Error, Tree};
 use tokio::io::AsyncWriteExt;
 
-use super::inspect;
+use super::inspect::Inspect;
 
 /// How much of a program's latest output is kept.
 const OUTPUT_BYTES: usize = 16 << 10;
 
 /// Returns when the node started, in Docker's own notation.
 pub(super) async fn await_boot(docker: &Docker, container: &str, timeout: Duration) -> Result<String, Error> {
-    let start_time = inspect::start_time(docker, container).await?;
+    let start_time = docker.start_time(container).await?;
     let booted = tokio::time::timeout(timeout, follow_boot_log(docker, container, &start_time)).await;
     if !booted.unwrap_or(Ok(false)).map_err(Error::docker(format!("read the log of {container}")))? {
         let reason = format!("it did not boot; see `docker logs {container}`");

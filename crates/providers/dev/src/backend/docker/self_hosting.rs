@@ -10,8 +10,9 @@ use std::time::Duration;
 use bollard::Docker;
 use keelwright_node_image::{self as node_image, Tree, found};
 
+use super::exec;
+use super::inspect::Inspect;
 use super::objects::{CLUSTER, Container, ContainerRole, ContainerState};
-use super::{exec, inspect};
 
 /// Where nodes and pods have the host's Docker socket.
 pub const SOCKET: &str = "/var/run/docker.sock";
@@ -53,7 +54,7 @@ impl Hosts {
             .strip_prefix("docker:////")
             .filter(|name| keelwright_api::naming::is_dns_subdomain(name));
         let (cluster, _) = describe(docker, container.ok_or_else(not_ours)?).await?.ok_or_else(not_ours)?;
-        let containers = inspect::containers(docker, CLUSTER, &cluster).await?;
+        let containers = docker.containers(CLUSTER, &cluster).await?;
         for node in containers.iter().filter(|container| container.role != ContainerRole::LoadBalancer) {
             if let Some((_, false)) = describe(docker, &node.name).await? {
                 return Err(Error::NotMounted(node.name.clone()));
@@ -81,14 +82,14 @@ impl Hosts {
 /// Gives a new node the controllers' image, if its cluster has one.
 pub(super) async fn load_controller_image(docker: &Docker, node: &str) -> Result<(), node_image::Error> {
     let Some((cluster, true)) = describe(docker, node).await? else { return Ok(()) };
-    let mut peers = inspect::containers(docker, CLUSTER, &cluster).await?;
+    let mut peers = docker.containers(CLUSTER, &cluster).await?;
     peers.retain(|peer| peer.state == ContainerState::Running && peer.role != ContainerRole::Worker);
     peers.sort_by_key(|peer| peer.role != ContainerRole::LoadBalancer);
     for peer in peers {
-        let Some(image) = inspect::file(docker, &peer.name, IMAGE_FILE).await? else { continue };
+        let Some(image) = docker.file(&peer.name, IMAGE_FILE).await? else { continue };
         record(docker, node, &image).await?;
         // The user may have pruned it, and a node without it is better than no node.
-        if inspect::image(docker, &image).await?.is_some() {
+        if docker.image(&image).await?.is_some() {
             return exec::load_image(docker, node, &image).await;
         }
         tracing::warn!("{node} cannot run the controllers, because Docker no longer has their image {image}");

@@ -1,9 +1,12 @@
 //! Nodes that have a pool's addresses although no claim holds them, as after an older backup is restored.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use keelwright_api::cluster::Cluster;
 use keelwright_client::{Part, Preconditions};
 use keelwright_engine::manager::TAKE_OVER;
+use keelwright_engine::restore::RESTORE_COMPLETE;
 use keelwright_object::{Key, Resource};
 use keelwright_simulator::Network;
 use serde_json::{Value, json};
@@ -87,6 +90,31 @@ fn after_an_older_backup_is_restored_no_claim_gets_the_address_of_a_node_made_si
             ensure!(api.host(lab, "own")? + api.host(lab, "other")? == 12 + 13);
             api.expect(lab, &[("saved", 10)])
         })
+        .holds()
+}
+
+#[test]
+fn a_restored_cluster_that_never_answered_holds_up_the_pool_until_it_does_or_the_user_says_so() -> Result<()>
+{
+    let api = Api::InCluster;
+    let restored = || {
+        a_cluster_and_a_pool(api)
+            .given(claim_for(api, "lab", "saved"))
+            .going_back_to_here()
+            .given(add_node(11))
+            .given(set_network(Network::Refuses))
+            .when(move |lab| api.claim(lab, "other"))
+            .later(Duration::from_mins(30), move |lab| api.waits(lab, "other", RESTORE_COMPLETE))
+    };
+    restored()
+        .later(Duration::ZERO, set_network(Network::Works))
+        .then(move |lab| api.expect(lab, &[("saved", 10), ("other", 12)]))
+        .holds()?;
+    let complete = json!({ "metadata": { "annotations": { RESTORE_COMPLETE: "true" } } });
+    restored()
+        .later(Duration::ZERO, move |lab| api.edit_pool(lab, complete.clone()))
+        .waiting_for("does not answer")
+        .then(move |lab| api.expect(lab, &[("saved", 10), ("other", 11)]))
         .holds()
 }
 
