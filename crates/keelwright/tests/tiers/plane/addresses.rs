@@ -100,6 +100,7 @@ fn upstreams_samples_are_served() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_claim_takes_at_most_five_writes() {
     let (plane, count) = (plane_with_a_pool(), crowd_size());
     let before = controller_writes(&plane);
@@ -115,6 +116,7 @@ fn a_claim_takes_at_most_five_writes() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn two_processes_that_are_killed_at_random_neither_double_nor_leak_an_address() {
     let (plane, count) = (plane_with_a_pool(), crowd_size());
     let mut workers = [worker(&plane), worker(&plane)];

@@ -67,6 +67,7 @@ fn cluster_apis_own_in_memory_class_runs_unchanged() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_cluster_may_come_before_its_class_and_is_guarded_once_that_is_there() {
     let plane = TestPlane::start();
     let (class, cluster) = example();

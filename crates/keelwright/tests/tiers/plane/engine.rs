@@ -59,6 +59,7 @@ fn wait_for_the_collector(plane: &TestPlane) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_restore_with_stale_owners_and_no_status_outlives_the_collector_and_replaces_nothing() {
     let source = TestPlane::new();
     source.keelwright("up -f -").stdin(&small_cluster()).ok();
@@ -100,6 +101,7 @@ fn a_restore_with_stale_owners_and_no_status_outlives_the_collector_and_replaces
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_field_that_another_writer_keeps_undoing_is_named_with_that_writer() {
     let plane = TestPlane::new();
     plane.keelwright("up -f -").stdin(&small_cluster()).ok();

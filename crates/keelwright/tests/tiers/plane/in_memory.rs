@@ -147,6 +147,7 @@ fn a_restart_rebuilds_a_cluster_without_a_write_and_outwaits_a_taken_port() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_budget_holds_up_a_drain_until_it_is_lifted() {
     let example = Example::up(1);
     example

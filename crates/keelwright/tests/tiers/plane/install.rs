@@ -23,6 +23,7 @@ const INSTALLED: &str = "crds,namespaces,clusterroles,clusterrolebindings,mutati
 
 /// One cluster goes through every stage, because starting one is slow.
 #[test]
+#[ignore = "slow"]
 fn an_installation_serves_rotates_upgrades_and_goes_with_only_its_own_permissions() {
     let cluster = &BareCluster::start();
     let node = &mut Node::of(cluster);

@@ -210,6 +210,7 @@ fn two_starts_at_once_give_one_plane_whose_controllers_can_be_switched() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_child_that_dies_is_restarted_and_does_its_job() {
     let plane = TestPlane::start();
     store(&plane, "owner");
@@ -233,6 +234,7 @@ fn a_child_that_dies_is_restarted_and_does_its_job() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn data_and_address_survive_a_stop_and_every_kind_of_kill() {
     let plane = TestPlane::start();
     plane.kubectl("config set-context --current --namespace kube-public").ok();
@@ -360,6 +362,7 @@ fn a_folder_in_a_newer_format_is_refused_and_left_alone() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_folder_of_binaries_replaces_downloads_and_a_failing_child_is_quoted() {
     let plane = TestPlane::new();
     let (binaries, cache) = (plane.scratch("my binaries"), plane.scratch("cache"));

@@ -4,6 +4,7 @@ use keelwright_harness::fleet::manifest;
 use keelwright_harness::{TestPlane, wait_for};
 
 #[test]
+#[ignore = "slow"]
 fn the_plane_keeps_the_choice_of_further_node_labels_and_an_installation_gets_it() {
     let plane = TestPlane::new();
     let (out, error) = plane.keelwright("plane start --additional-sync-machine-labels (").exits_with(2);

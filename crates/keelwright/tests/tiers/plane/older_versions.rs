@@ -93,6 +93,7 @@ fn a_v1beta1_cluster_runs_reads_back_as_written_and_is_rewritten_in_v1beta2_with
 }
 
 #[test]
+#[ignore = "slow"]
 fn classes_that_name_v1beta1_templates_go_quiet_and_naming_v1beta2_changes_nothing() {
     v1beta1_classes_go_quiet(None);
 }

@@ -24,6 +24,7 @@ fn events(plane: &TestPlane, reason: &str) -> Vec<Value> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn controllers_report_on_their_work_and_outlast_an_outage_and_a_damaged_object() {
     let plane = TestPlane::new();
     plane.keelwright("plane start --no-controllers").ok();

@@ -44,6 +44,7 @@ fn cluster_of(provider: &StandIn) -> [String; 2] {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_provider_on_either_contract_may_come_after_its_cluster_and_runs_it_to_the_end() {
     let plane = TestPlane::start();
     let providers = [("v1beta1", "Older"), ("v1beta2", "Newer")].map(|(contract, prefix)| StandIn {

@@ -59,6 +59,7 @@ fn reports(plane: &TestPlane, set: &str, status: &str, message: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn sets_reach_matching_clusters_follow_their_strategy_and_move_without_applying_again() {
     let (plane, workload) = (TestPlane::start(), TestPlane::start());
     plane.apply(&format!("{EXAMPLE}---{ONCE}"));

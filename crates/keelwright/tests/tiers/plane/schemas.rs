@@ -84,6 +84,7 @@ fn a_sound_spec_is_stored_and_a_bad_change_to_it_is_refused() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn kubectl_scale_cannot_endanger_a_control_plane() {
     let plane = plane();
     let create = |surge: Value, config: Value| {

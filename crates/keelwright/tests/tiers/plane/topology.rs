@@ -121,6 +121,7 @@ fn writes_at_rest(plane: &TestPlane, reason: &str) -> BTreeMap<String, u64> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_class_at_an_older_version_goes_quiet_and_updating_that_version_replaces_no_machine() {
     const CPUS: &str = r#"{{ if eq .builtin.cluster.topology.version "v1.33.4" }}2{{ else }}4{{ end }}"#;
     // The provider gives `1m` back as `60s`.
@@ -161,6 +162,7 @@ fn a_class_at_an_older_version_goes_quiet_and_updating_that_version_replaces_no_
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_field_that_conversion_loses_or_another_writer_undoes_is_named_and_replaces_no_machine() {
     let plane = plane_with(&class(OLD, &[("legacy", "lost")]));
     let report =

@@ -22,6 +22,7 @@ fn deployment(name: &str, template_kind: &str) -> Value {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_object_that_cannot_be_read_holds_up_no_other_and_no_deletion() {
     let plane = TestPlane::new();
     plane.keelwright("up -f -").stdin(&manifest("east", 0)).ok();

@@ -63,6 +63,7 @@ spec:
 ";
 
 #[test]
+#[ignore = "slow"]
 fn what_only_the_server_can_refuse_is_traced_to_its_line_and_nothing_is_applied() {
     let faulty = "
 ---

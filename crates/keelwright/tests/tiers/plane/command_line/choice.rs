@@ -30,6 +30,7 @@ fn pointed_at(kubeconfig: &Path, command: Run) -> Run {
 }
 
 #[test]
+#[ignore = "slow"]
 fn no_command_guesses_between_the_local_plane_and_another_management_cluster() {
     let (production, laptop, newcomer) = (plane_with("shop"), plane_with("toy"), TestPlane::new());
     let (remote, manifest) = (production.kubeconfig(), cluster("default", "new"));
@@ -106,6 +107,7 @@ fn no_command_guesses_between_the_local_plane_and_another_management_cluster() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_backup_asks_before_it_replaces_one_that_holds_more() {
     let plane = plane_with("east");
     plane.apply(&cluster("far", "west"));

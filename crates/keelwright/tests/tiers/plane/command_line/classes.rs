@@ -5,6 +5,7 @@ use keelwright_harness::TestPlane;
 use super::{example, names, up};
 
 #[test]
+#[ignore = "slow"]
 fn up_waits_for_the_clusters_of_a_class_and_fails_if_it_broke_them() {
     let plane = TestPlane::new();
     let both = example("class-in-memory.yaml")

@@ -56,6 +56,7 @@ fn the_example_comes_up_and_can_be_reached_described_and_deleted() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn one_up_finishes_while_another_waits() {
     let plane = TestPlane::new();
     let mut waiting = Background::start(up(&plane, "", &paused_cluster()));

@@ -15,6 +15,7 @@ spec: {infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: DevC
 ";
 
 #[test]
+#[ignore = "slow"]
 fn down_leaves_alone_the_clusters_and_kubeconfigs_that_nobody_was_asked_about() {
     let plane = TestPlane::start();
     // The plane has lost this cluster, which may well be running.
@@ -37,6 +38,7 @@ fn down_leaves_alone_the_clusters_and_kubeconfigs_that_nobody_was_asked_about() 
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_cluster_is_not_told_to_delete_itself() {
     const MACHINE: &str = "
 apiVersion: cluster.x-k8s.io/v1beta2

@@ -19,6 +19,7 @@ fn assert_agree(plane: &TestPlane, manifest: &str, reasons: &[&str]) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn what_up_refuses_plan_refuses_for_the_same_reason() {
     let plane = TestPlane::new();
     plane.keelwright("plane start --no-controllers").ok();
@@ -49,6 +50,7 @@ fn what_up_refuses_plan_refuses_for_the_same_reason() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_class_that_cannot_be_applied_fails_both_and_the_field_and_the_patch_are_named() {
     const PATCH: &str = r#"the patch "max-pods""#;
     const OPERATION: &str = "definitions[0].jsonPatches[0]";

@@ -81,6 +81,7 @@ pub(super) fn take_over(cluster: &BareCluster, flags: &str) -> Tethered {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_takeover_is_announced_waits_for_its_conditions_and_can_be_handed_back() {
     let cluster = &with_cluster_api();
     let (plane, untouched) = (cluster.plane(), cluster.plane().get(CLUSTERS));

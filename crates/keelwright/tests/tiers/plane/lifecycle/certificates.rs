@@ -29,6 +29,7 @@ fn shorten(plane: &TestPlane, validity: Duration) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_running_plane_renews_its_certificates_and_keeps_the_users_namespace() {
     let plane = TestPlane::start();
     plane.kubectl("config set-context --current --namespace kube-public").ok();

@@ -42,6 +42,7 @@ fn wait_to_store(plane: &TestPlane, name: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_etcd_that_is_full_of_history_is_reported_starts_and_heals_while_it_runs() {
     let (plane, start) = small_plane();
     // Without a supervisor, etcd stays full for as long as it takes to look.

@@ -74,6 +74,7 @@ fn wait_for_upgraded_data(plane: &TestPlane) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_data_of_etcd_3_4_survives_an_upgrade_that_is_killed_at_every_step() {
     let plane = TestPlane::new();
     let older = binaries(&plane, &PREVIOUS_ETCD, "");

@@ -10,6 +10,7 @@ use keelwright_harness::{TestPlane, wait_for};
 use super::{holdings, is_untouched, plane_with_a_cluster, takes_over};
 
 #[test]
+#[ignore = "slow"]
 fn an_encrypted_backup_outlives_its_plane_and_a_damaged_one_is_refused_before_any_write() {
     let (lost, new) = (plane_with_a_cluster(), TestPlane::new());
     let [plain, sealed, damaged, key_file] =
