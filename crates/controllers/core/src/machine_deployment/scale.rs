@@ -153,6 +153,16 @@ impl Scales {
         loop {
             let covered = self.old.iter().map(SetScale::size).sum::<usize>() + self.current.available;
             let spare = covered.saturating_sub(self.limits.fewest_available);
+            // A mark says which Machine goes in a scale-down. At other times it must not go for a vacancy, which
+            // may never be filled.
+            let is_scaling_down = self.size() > self.limits.most;
+            if let Some(scale) = self.old.iter_mut().find(|scale| scale.vacant > 0)
+                && spare > 0
+                && !is_scaling_down
+            {
+                scale.vacant = scale.vacant.saturating_sub(spare);
+                continue;
+            }
             let current = Some(&mut self.current).filter(|scale| scale.has_marked());
             match cheapest(self.old.iter_mut().chain(current)) {
                 Some(scale) if spare > 0 => scale.shrink(spare),
@@ -191,4 +201,27 @@ impl Scales {
 /// Among equals, the first.
 fn cheapest<'a>(scales: impl Iterator<Item = &'a mut SetScale>) -> Option<&'a mut SetScale> {
     scales.filter(|scale| scale.size() > 0).min_by_key(|scale| scale.cost())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_only_machine_outlasts_a_rollback_although_it_is_marked() {
+        let marked = [(KeepPriority::Marked, true)].into();
+        let mut scales = Scales {
+            old: vec![SetScale { vacant: 1, peak: 1, ..SetScale::default() }],
+            current: SetScale { staying: marked, available: 1, peak: 1, ..SetScale::default() },
+            limits: Limits {
+                replicas: 1,
+                most: 2,
+                fewest_available: 1,
+                is_on_delete: false,
+                remediations_in_flight: 1,
+            },
+        };
+        scales.roll(true);
+        assert_eq!((scales.old[0].size(), scales.current.available), (0, 1));
+    }
 }
