@@ -1,1 +1,1 @@
-../crates/keelwright/src/commands/generate/openstack.yaml
+../crates/providers/openstack/src/cluster-template.yaml

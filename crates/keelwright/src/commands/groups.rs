@@ -1,4 +1,4 @@
-//! The groups of controllers, and the flags that choose among them. To add a group, add an entry to [`GROUPS`].
+//! The groups of controllers, and the flags that choose among them.
 
 use std::sync::LazyLock;
 
@@ -6,7 +6,11 @@ use clap::builder::{PossibleValue, PossibleValuesParser};
 use keelwright_admission::Guard;
 use keelwright_contract::LeftOut;
 use keelwright_core::NodeSync;
-use keelwright_engine::Engine;
+use keelwright_engine::{Engine, Provider};
+
+/// To build a provider in, add it here.
+pub(super) static PROVIDERS: &[Provider] =
+    &[keelwright_provider_dev::PROVIDER, keelwright_provider_openstack::PROVIDER];
 
 /// Controllers that are started together, and elect one leader.
 pub(super) struct Group {
@@ -14,57 +18,58 @@ pub(super) struct Group {
     help: &'static str,
     /// Whether `--without` can leave it out, so that someone else's provider can take its place.
     optional: bool,
-    pub(super) register: fn(&mut Engine, &NodeSync),
+    pub(super) register: Box<Register>,
     guards: fn() -> Vec<Guard>,
 }
 
-static GROUPS: &[Group] = &[
-    Group {
-        name: "fleet",
-        optional: false,
-        register: |engine, sync| keelwright_core::register_with(engine, sync.clone()),
-        guards: Vec::new,
-        help: "Cluster, Machine, MachineSet, MachineDeployment, MachinePool, MachineHealthCheck and ClusterResourceSet",
-    },
-    Group {
-        name: "topology",
-        optional: false,
-        register: |engine, _| keelwright_topology::register(engine),
-        guards: keelwright_topology::guards,
-        help: "ClusterClass, and the Clusters that name one",
-    },
-    Group {
-        name: "kubeadm",
+type Register = dyn Fn(&mut Engine, &NodeSync) + Send + Sync;
+
+static GROUPS: LazyLock<Vec<Group>> = LazyLock::new(|| {
+    let providers = PROVIDERS.iter().map(|provider| Group {
+        name: provider.name,
         optional: true,
-        register: |engine, _| keelwright_kubeadm::register(engine),
+        register: Box::new(|engine, _| (provider.register)(engine)),
         guards: Vec::new,
-        help: "KubeadmConfig and KubeadmControlPlane",
-    },
-    Group {
-        name: DEV,
-        optional: true,
-        register: |engine, _| keelwright_provider_dev::register(engine),
-        guards: Vec::new,
-        help: "DevCluster and DevMachine",
-    },
-    Group {
-        name: "ipam",
-        optional: true,
-        register: |engine, _| keelwright_ipam::register(engine),
-        guards: keelwright_ipam::guards,
-        help: "Address pools and their claims",
-    },
-    Group {
-        name: "openstack",
-        optional: true,
-        register: |engine, _| keelwright_provider_openstack::register(engine),
-        guards: Vec::new,
-        help: "OpenStackCluster, OpenStackMachine and the kinds that go with them",
-    },
-];
+        help: provider.help,
+    });
+    controller_groups().into_iter().chain(providers).collect()
+});
+
+fn controller_groups() -> [Group; 4] {
+    [
+        Group {
+            name: "fleet",
+            optional: false,
+            register: Box::new(|engine, sync| keelwright_core::register_with(engine, sync.clone())),
+            guards: Vec::new,
+            help: "Cluster, Machine, MachineSet, MachineDeployment, MachinePool, MachineHealthCheck and ClusterResourceSet",
+        },
+        Group {
+            name: "topology",
+            optional: false,
+            register: Box::new(|engine, _| keelwright_topology::register(engine)),
+            guards: keelwright_topology::guards,
+            help: "ClusterClass, and the Clusters that name one",
+        },
+        Group {
+            name: "kubeadm",
+            optional: true,
+            register: Box::new(|engine, _| keelwright_kubeadm::register(engine)),
+            guards: Vec::new,
+            help: "KubeadmConfig and KubeadmControlPlane",
+        },
+        Group {
+            name: "ipam",
+            optional: true,
+            register: Box::new(|engine, _| keelwright_ipam::register(engine)),
+            guards: keelwright_ipam::guards,
+            help: "Address pools and their claims",
+        },
+    ]
+}
 
 /// The group that runs simulated clusters.
-const DEV: &str = "dev";
+const DEV: &str = keelwright_provider_dev::PROVIDER.name;
 const NONE: &str = "none";
 
 static ALL_NAMES: LazyLock<String> =
@@ -155,6 +160,8 @@ impl Group {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use clap::Parser;
     use keelwright_api::dev::DevCluster;
     use keelwright_contract::inventory;
@@ -175,10 +182,11 @@ mod tests {
 
     #[test]
     fn the_flags_choose_among_the_groups() {
+        let providers = PROVIDERS.iter().map(|provider| provider.name).collect::<Vec<_>>().join(" ");
         for (flags, expected) in [
-            ("", Some("fleet topology kubeadm dev ipam openstack")),
-            ("--without none", Some("fleet topology kubeadm dev ipam openstack")),
-            ("--without openstack,dev", Some("fleet topology kubeadm ipam")),
+            ("", Some(&*format!("fleet topology kubeadm ipam {providers}"))),
+            ("--without none", Some(&format!("fleet topology kubeadm ipam {providers}"))),
+            (&format!("--without {}", providers.replace(' ', ",")), Some("fleet topology kubeadm ipam")),
             ("--controllers ipam,dev,fleet --without dev", Some("fleet ipam")),
             ("--controllers none", Some("")),
             ("--controllers other", None),
@@ -189,6 +197,26 @@ mod tests {
             });
             assert_eq!(names.as_deref(), expected, "{flags}");
         }
+    }
+
+    #[test]
+    fn troubleshooting_explains_every_waiting_reason_and_no_other() {
+        let of_controllers = [
+            keelwright_engine::reasons::ALL,
+            keelwright_core::reasons::ALL,
+            keelwright_topology::reasons::ALL,
+            keelwright_kubeadm::reasons::ALL,
+            keelwright_ipam::reasons::ALL,
+        ];
+        let declared = of_controllers.into_iter().chain(PROVIDERS.iter().map(|provider| provider.reasons));
+        let declared: BTreeSet<&str> = declared.flatten().map(|reason| reason.as_str()).collect();
+        let page = include_str!("../../../../docs/troubleshooting.md");
+        let heads =
+            page.split("\n- ").filter(|item| item.starts_with('`')).filter_map(|item| item.split_once('('));
+        let explained: BTreeSet<&str> =
+            heads.flat_map(|(head, _)| head.split('`').skip(1).step_by(2)).collect();
+        assert_eq!(&declared - &explained, BTreeSet::new(), "not explained");
+        assert_eq!(&explained - &declared, BTreeSet::new(), "explained, but not declared");
     }
 
     #[test]

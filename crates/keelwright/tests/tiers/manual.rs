@@ -1,6 +1,5 @@
 //! The manual is complete where that can be checked, and its commands run.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -56,26 +55,6 @@ fn every_link_leads_somewhere() {
         }
     }
     assert!(broken.is_empty(), "{broken:#?}");
-}
-
-#[test]
-fn troubleshooting_explains_every_waiting_reason_and_no_other() {
-    let declared = [
-        keelwright_engine::reasons::ALL,
-        keelwright_core::reasons::ALL,
-        keelwright_topology::reasons::ALL,
-        keelwright_kubeadm::reasons::ALL,
-        keelwright_ipam::reasons::ALL,
-        keelwright_provider_dev::reasons::ALL,
-        keelwright_provider_openstack::reasons::ALL,
-    ];
-    let declared: BTreeSet<&str> = declared.concat().into_iter().map(|reason| reason.as_str()).collect();
-    let page = fs::read_to_string(root().join("docs/troubleshooting.md")).unwrap();
-    let heads =
-        page.split("\n- ").filter(|item| item.starts_with('`')).filter_map(|item| item.split_once('('));
-    let explained: BTreeSet<&str> = heads.flat_map(|(head, _)| head.split('`').skip(1).step_by(2)).collect();
-    assert_eq!(&declared - &explained, BTreeSet::new(), "not explained");
-    assert_eq!(&explained - &declared, BTreeSet::new(), "explained, but not declared");
 }
 
 /// Runs the page's `sh` blocks as one script, in an empty folder with the examples.

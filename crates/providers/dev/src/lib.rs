@@ -18,7 +18,8 @@ use std::sync::Arc;
 
 use keelwright_api::condition_types::READY;
 use keelwright_api::meta::{Condition, Conditions, Summary};
-use keelwright_engine::Engine;
+use keelwright_downloads::DEFAULT_KUBERNETES_VERSION;
+use keelwright_engine::{ClusterTemplate, Engine, Provider};
 
 use self::backend::Backends;
 use self::backend::docker::LocalDaemon;
@@ -28,12 +29,38 @@ pub use self::backend::docker::simulated as simulated_docker;
 pub use self::backend::in_memory;
 use self::in_memory::World;
 
+pub const PROVIDER: Provider = Provider {
+    name: "dev",
+    help: "DevCluster and DevMachine",
+    register,
+    reasons: reasons::ALL,
+    templates: &[
+        ClusterTemplate { infrastructure: "docker", flavor: None, text: || template("docker") },
+        ClusterTemplate {
+            infrastructure: "docker",
+            flavor: Some("development"),
+            text: || template("docker"),
+        },
+        ClusterTemplate {
+            infrastructure: "docker",
+            flavor: Some("in-memory"),
+            text: || template("inMemory"),
+        },
+        ClusterTemplate { infrastructure: "in-memory", flavor: None, text: || template("inMemory") },
+    ],
+};
+
+fn template(backend: &str) -> String {
+    let text = include_str!("cluster-template.yaml");
+    text.replace("BACKEND", backend).replace("DEFAULT_VERSION", DEFAULT_KUBERNETES_VERSION)
+}
+
 /// Adds the DevCluster, DevMachine and DevMachinePool controllers. None needs Docker until an object asks for it.
-pub fn register(engine: &mut Engine) {
+fn register(engine: &mut Engine) {
     register_with(engine, World::on_loopback(engine.clock()));
 }
 
-/// As [`register`], with the simulated clusters in a world that may outlive the engine.
+/// Adds the controllers, with the simulated clusters in a world that may outlive the engine.
 pub fn register_with(engine: &mut Engine, world: World) {
     register_on(engine, || Backends { docker: Arc::new(LocalDaemon::default()), world: world.clone() });
 }

@@ -29,23 +29,37 @@ mod template;
 #[cfg(test)]
 mod testing;
 
-use keelwright_engine::Engine;
+use keelwright_engine::{ClusterTemplate, Engine, Provider};
 
 use self::client::Clouds;
 pub use self::client::Responder;
 use self::connected::Connected;
 pub use self::marked::{MarkedResources, list_marked_resources};
 
-/// Adds the controllers of the OpenStack kinds. They share their tokens and connections.
-pub fn register(engine: &mut Engine) {
-    register_on(engine, &Clouds::default());
-}
+const TEMPLATE: &str = include_str!("cluster-template.yaml");
+const LOAD_BALANCER: &str = "  apiServer:\n    managedLoadBalancer: {enabled: true}\n";
 
-/// As [`register`], with every request answered by `responder`.
+pub const PROVIDER: Provider = Provider {
+    name: "openstack",
+    help: "OpenStackCluster, OpenStackMachine and the kinds that go with them",
+    register: |engine| register_on(engine, &Clouds::default()),
+    reasons: reasons::ALL,
+    templates: &[
+        ClusterTemplate { infrastructure: "openstack", flavor: None, text: || TEMPLATE.into() },
+        ClusterTemplate {
+            infrastructure: "openstack",
+            flavor: Some("without-lb"),
+            text: || TEMPLATE.replace(LOAD_BALANCER, ""),
+        },
+    ],
+};
+
+/// Adds the controllers, with every request answered by `responder`.
 pub fn register_simulated(engine: &mut Engine, responder: Responder) {
     register_on(engine, &Clouds::simulated(responder));
 }
 
+/// The controllers share their tokens and connections.
 fn register_on(engine: &mut Engine, clouds: &Clouds) {
     engine.register(access::SecretController);
     engine.register(Connected::<cluster::ClusterController>::new(clouds));

@@ -13,7 +13,7 @@
 //! | Reading and asking | `view`, `question` |
 //! | Plans, as plain data | `context`, `plan`, `restore`, `propagation`, `adoption` |
 //! | What a controller uses | `effects`, `controller`, `kubeconfig`, `machine_parts` |
-//! | Running controllers | `manager`, `reconcile`, `queue`, `engine`, `leader`, `preview` |
+//! | Running controllers | `manager`, `reconcile`, `queue`, `engine`, `provider`, `leader`, `preview` |
 //!
 //! Start with `controller.rs` and `plan.rs`, and then follow one reconcile through `reconcile.rs`.
 
@@ -38,6 +38,7 @@ pub mod manager;
 mod plan;
 pub mod preview;
 mod propagation;
+mod provider;
 mod question;
 mod queue;
 pub mod reasons;
@@ -67,6 +68,7 @@ pub use error::Error;
 pub use leader::Candidate;
 pub use plan::Plan;
 pub use propagation::inherit;
+pub use provider::{ClusterTemplate, Provider};
 pub use question::{Answers, Question, Questions};
 pub use shard::{Shard, lease_name};
 pub use store::Index;

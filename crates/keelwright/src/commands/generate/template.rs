@@ -1,16 +1,13 @@
 //! The cluster templates of infrastructure providers: the built-in ones, and those in local folders.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use keelwright_downloads::DEFAULT_KUBERNETES_VERSION;
 use keelwright_manifest::Source;
 
 use super::settings::Settings;
-
-const DEV: &str = include_str!("dev.yaml");
-const OPENSTACK: &str = include_str!("openstack.yaml");
-const LOAD_BALANCER: &str = "  apiServer:\n    managedLoadBalancer: {enabled: true}\n";
+use crate::commands::groups::PROVIDERS;
 
 /// `provider` is `NAME` or `NAME:VERSION`. One in the configuration file wins over the built-in one of its name.
 pub(super) fn of_provider(provider: &str, flavor: Option<&str>, settings: &Settings) -> Result<Source> {
@@ -19,24 +16,29 @@ pub(super) fn of_provider(provider: &str, flavor: Option<&str>, settings: &Setti
     if let Some(url) = settings.provider_url(name).filter(|url| !url.starts_with("http")) {
         return in_folder(Path::new(url.trim_start_matches("file://")), version, flavor);
     }
-    let dev =
-        |backend| DEV.replace("BACKEND", backend).replace("DEFAULT_VERSION", DEFAULT_KUBERNETES_VERSION);
-    let text = match (name, flavor) {
-        ("docker", None | Some("development")) => dev("docker"),
-        ("docker", Some("in-memory")) | ("in-memory", None) => dev("inMemory"),
-        ("openstack", None) => OPENSTACK.into(),
-        ("openstack", Some("without-lb")) => OPENSTACK.replace(LOAD_BALANCER, ""),
-        ("docker" | "in-memory" | "openstack", Some(flavor)) => {
-            bail!(
-                "{name} has no built-in flavor {flavor}; docker has in-memory, and openstack has without-lb"
-            )
-        }
-        _ => bail!(
-            "the built-in templates are docker, in-memory and openstack, and none is downloaded. Give the template \
-             of {name} with --from, or list a folder of its releases in clusterctl.yaml"
-        ),
-    };
-    Ok(Source { name: format!("the built-in {name} template"), text })
+    built_in(name, flavor)
+}
+
+fn built_in(name: &str, flavor: Option<&str>) -> Result<Source> {
+    let all = PROVIDERS.iter().flat_map(|provider| provider.templates);
+    let named: Vec<_> = all.clone().filter(|template| template.infrastructure == name).collect();
+    if let Some(template) = named.iter().find(|template| template.flavor == flavor) {
+        return Ok(Source { name: format!("the built-in {name} template"), text: (template.text)() });
+    }
+    if named.is_empty() {
+        bail!(
+            "no template is downloaded, and the built-in ones are: {}. Give the template of {name} with --from, or \
+             list a folder of its releases in clusterctl.yaml",
+            listed(all.map(|template| template.infrastructure))
+        );
+    }
+    let flavors = listed(named.iter().filter_map(|template| template.flavor));
+    bail!("{name} has no built-in flavor {}; its flavors are: {flavors}", flavor.unwrap_or_default())
+}
+
+fn listed<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let names: Vec<_> = names.collect::<BTreeSet<_>>().into_iter().collect();
+    if names.is_empty() { "none".into() } else { names.join(", ") }
 }
 
 /// `components` is `RELEASES/VERSION/FILE`, and its `VERSION` may be `latest`.
