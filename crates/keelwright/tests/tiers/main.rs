@@ -1,7 +1,6 @@
 //! Tests of the built binary. They are one program, because each further one would be linked anew.
 #![cfg(test)]
 
-mod fields;
 mod layers;
 mod manual;
 mod plane;

@@ -3,6 +3,8 @@
 mod columns;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod unread_fields;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, CustomResourceSubresourceScale, JSONSchemaProps, JSONSchemaPropsOrArray,

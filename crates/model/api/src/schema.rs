@@ -8,6 +8,8 @@ use serde_json::{Map, Value, json};
 /// An optional field may be absent from JSON, is left out while it has its default value, and is never
 /// `null`. A `where` clause adds [`Bounds`] to the schema of a struct or field. Doc comments become the
 /// descriptions that `kubectl explain` prints.
+///
+/// The title and the deprecation are for `crds/unread_fields.rs`.
 macro_rules! objects {
     ($(
         $(#[$($attribute:tt)*])*
@@ -31,6 +33,8 @@ macro_rules! objects {
             $($(
                 $(#[$($required_attribute)*])*
                 $(#[schemars(transform = $required_bounds)])?
+                #[cfg_attr(test, schemars(title = concat!(module_path!(), " ", stringify!($name.$required))))]
+                #[cfg_attr(feature = "deprecate-fields", deprecated = concat!(module_path!(), " ", stringify!($name.$required)))]
                 pub $required: $required_type,
             )+)?
             $($(
@@ -39,6 +43,8 @@ macro_rules! objects {
                 // Next to `default`, this only keeps `null` out of an `Option`'s schema.
                 #[schemars(required)]
                 $(#[schemars(transform = $optional_bounds)])?
+                #[cfg_attr(test, schemars(title = concat!(module_path!(), " ", stringify!($name.$optional))))]
+                #[cfg_attr(feature = "deprecate-fields", deprecated = concat!(module_path!(), " ", stringify!($name.$optional)))]
                 pub $optional: $optional_type,
             )+)?
         }
