@@ -9,9 +9,9 @@ use crate::LAST_APPLIED;
 /// In a topology whose defaults were just `filled` in, puts back the stored ones that an apply has dropped.
 pub(super) fn keep(filled: &mut Value, request: &Request) {
     let (Some(new), Some(old)) = (request.object, request.old) else { return };
-    let (Some(manifest), Some(earlier_manifest)) = (applied_topology(new), applied_topology(old)) else {
-        return;
-    };
+    let Some(manifest) = applied_topology(new) else { return };
+    // A Cluster that was made in another way, such as by `up`, has none.
+    let earlier_manifest = applied_topology(old).unwrap_or_default();
     let [given, stored] = [new, old].map(|cluster| &cluster["spec"]["topology"]);
     // Any other edit that removes a variable asks for the present default.
     let is_apply = given["variables"] == manifest["variables"] || manifest["variables"].is_null();

@@ -70,6 +70,8 @@ fn a_client_side_apply_keeps_the_default_that_the_cluster_was_given() {
     let edited = with(&cluster(), [(VARIABLES, json!([]))]);
     let stored = Stored::of([class(), with(&cluster(), [(VARIABLES, pods(90))])]);
     assert_eq!(stored.admit(&edited).0.pointer(VARIABLES), Some(&pods(110)));
+    let first_apply = applied(&json!([]), json!([]));
+    assert_eq!(stored.admit(&first_apply).0.pointer(VARIABLES), Some(&pods(90)));
 }
 
 #[test]
