@@ -153,8 +153,18 @@ impl ClaimApi {
     pub(crate) const fn address_finalizer(self) -> &'static str {
         match self {
             Self::InCluster => "ipam.cluster.x-k8s.io/ProtectAddress",
-            Self::Metal3Contract | Self::Metal3 => "ipam.metal3.io/ipaddress",
+            Self::Metal3Contract => "ipam.metal3.io/ipaddress",
+            Self::Metal3 => "ipaddress.ipam.metal3.io",
         }
+    }
+
+    /// Metal3's own IPAddresses may have been stored with the finalizer that it uses for Cluster API's.
+    pub(crate) const fn other_address_finalizer(self) -> &'static str {
+        if matches!(self, Self::Metal3) { Self::Metal3Contract } else { self }.address_finalizer()
+    }
+
+    pub(crate) fn is_address_finalizer(self, name: &str) -> bool {
+        [self.address_finalizer(), self.other_address_finalizer()].contains(&name)
     }
 }
 

@@ -53,5 +53,8 @@ pub fn register(engine: &mut Engine) {
 
 fn register_claim_api<S: ClaimApiTypes>(engine: &mut Engine) {
     engine.register(ClaimController::<S>(PhantomData));
-    engine.register(AddressSweeper::<S>(PhantomData));
+    engine.register(AddressSweeper::<S, false>(PhantomData));
+    if S::API.other_address_finalizer() != S::API.address_finalizer() {
+        engine.register(AddressSweeper::<S, true>(PhantomData));
+    }
 }

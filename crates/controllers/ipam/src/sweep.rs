@@ -65,15 +65,18 @@ impl Controller for ReservationSweeper {
 }
 
 /// An IPAddress is owned by its pool too, so the garbage collector leaves it when only its claim goes.
-pub(crate) struct AddressSweeper<S>(pub(crate) PhantomData<S>);
+///
+/// A controller releases one finalizer. With `OTHER`, that is the API's other one.
+pub(crate) struct AddressSweeper<S, const OTHER: bool>(pub(crate) PhantomData<S>);
 
-impl<S: ClaimApiTypes> Controller for AddressSweeper<S> {
+impl<S: ClaimApiTypes, const OTHER: bool> Controller for AddressSweeper<S, OTHER> {
     type Object = S::Address;
     /// Whether the claim is gone.
     type Observed = bool;
     type Action = Infallible;
 
-    const FINALIZER: Option<&'static str> = Some(S::API.address_finalizer());
+    const FINALIZER: Option<&'static str> =
+        Some(if OTHER { S::API.other_address_finalizer() } else { S::API.address_finalizer() });
     const NEEDS_CLUSTER: bool = false;
     const HAS_STATUS: bool = false;
     const IN_EVERY_SHARD: bool = true;
@@ -86,7 +89,8 @@ impl<S: ClaimApiTypes> Controller for AddressSweeper<S> {
         let mut owners = address.metadata.owner_references.iter().flatten();
         let has_lost_its_claim = owners.any(|owner| owner.kind == entry.pool.kind.resource().kind)
             && owners::name_of::<S::Claim>(address).is_none();
-        address.has_finalizer(S::API.address_finalizer()) && (address.is_deleting() || has_lost_its_claim)
+        Self::FINALIZER.is_some_and(|name| address.has_finalizer(name))
+            && (address.is_deleting() || has_lost_its_claim)
     }
 
     async fn observe(&self, address: &S::Address, _: &Context, view: &View) -> Result<bool, Error> {

@@ -18,7 +18,6 @@ const LONGEST_NAME_PREFIX: usize = 213;
 /// Bounds the work for one claim, which grows with the entries and not with the addresses.
 const MOST_ENTRIES: usize = 10_000;
 const MOST_RANGES: usize = 256;
-const LINK_LOCAL: Block = Block { first: 0xfe80 << 112, host_bits: 118 };
 
 /// Why a pool's spec is invalid.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -117,18 +116,9 @@ impl IpFamily {
         self.check(entry, span.first).map(|_| span)
     }
 
-    /// A router must be on the link: in the network, or at a link-local IPv6 address.
-    fn gateway(&mut self, entry: &Entry, network: Option<Block>) -> Result<Span, SpecError> {
-        let address = self.address(entry)?;
-        if let Some(network) = network
-            && !LINK_LOCAL.span().contains(address)
-        {
-            entry.require(
-                network.span().contains(address),
-                format_args!("is outside the network {network}"),
-            )?;
-        }
-        Ok(Span::at(address))
+    /// It may lie outside the network, as it does for routed hosts.
+    fn gateway(&mut self, entry: &Entry) -> Result<Span, SpecError> {
+        self.address(entry).map(Span::at)
     }
 }
 
@@ -158,7 +148,7 @@ impl Layout {
         }
         let gateway = optional("gateway", &spec.gateway);
         if let Some(entry) = &gateway {
-            spans.remove(family.gateway(entry, Some(network))?);
+            spans.remove(family.gateway(entry)?);
         }
         if spec.allocate_reserved_ip_addresses != Some(true) {
             spans.remove(Span::at(network.first));
@@ -220,11 +210,12 @@ impl Layout {
             let own_prefix = range.prefix.map(|length| (format!("{path}.prefix"), length));
             let shared_prefix = spec.prefix.map(|length| ("prefix".to_owned(), length));
             let prefix = own_prefix.into_iter().chain(shared_prefix).find(|(_, length)| *length != 0);
-            let network =
-                prefix.as_ref().map(|(path, length)| network_at(span.first, path, *length)).transpose()?;
+            if let Some((path, length)) = &prefix {
+                network_at(span.first, path, *length)?;
+            }
             let gateway = optional(format_args!("{path}.gateway"), &range.gateway)
                 .or(optional("gateway", &spec.gateway));
-            gateways.extend(gateway.as_ref().map(|entry| family.gateway(entry, network)).transpose()?);
+            gateways.extend(gateway.as_ref().map(|entry| family.gateway(entry)).transpose()?);
             let servers = entries(&format!("{path}.dnsServers"), &range.dns_servers)?;
             servers.iter().try_for_each(|entry| entry.address().map(drop))?;
             let network = Network {

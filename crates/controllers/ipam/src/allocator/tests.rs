@@ -95,14 +95,13 @@ fn a_bad_spec_is_refused_naming_the_entry() {
         ),
         (addresses(json!({ "addresses": ["10.0.0.2", "10.0.1.2"] })), "not within the network 10.0.0.0/24"),
         (addresses(json!({ "excludedAddresses": ["fd00::1"] })), "excludedAddresses[0]"),
-        (addresses(json!({ "gateway": "10.0.1.1" })), r#"gateway: "10.0.1.1" is outside the network"#),
+        (addresses(json!({ "gateway": "fd00::1" })), r#"gateway: "fd00::1" is not IPv4"#),
         (addresses(json!({ "prefix": 33 })), "spec.prefix: 33"),
         (prefixes(json!({ "prefixes": ["10.0.0.0/8"] })), "is not IPv6"),
         (prefixes(json!({ "prefixes": ["fd00::1/48"] })), "must be written as fd00::/48"),
         (prefixes(json!({ "allocationPrefixLength": 40 })), "has no room for a /40"),
         (metal3(json!({ "namePrefix": "P" })), "namePrefix"),
         (metal3(json!({ "dnsServers": ["dns"] })), "dnsServers[0]"),
-        (metal3(json!({ "prefix": 64, "gateway": "fd01::1" })), "is outside the network fd00::/64"),
         (metal3(json!({ "preAllocations": { "a": "fd01::5" } })), "preAllocations.a"),
         (
             metal3(json!({ "preAllocations": { "a": "fd00::5", "b": "FD00:0::05" } })),
@@ -158,5 +157,20 @@ proptest! {
         prop_assert_eq!(given[0], open[(seed[0] % 8) as usize]);
         given.sort();
         prop_assert_eq!(given, open);
+    }
+}
+
+#[test]
+fn a_gateway_may_lie_outside_the_network() {
+    let routed = json!({ "addresses": ["192.0.2.7"], "prefix": 32, "gateway": "198.51.100.1", "allocateReservedIPAddresses": true });
+    let range = json!({ "namePrefix": "p", "prefix": 24, "gateway": "198.51.100.1", "pools": [{ "start": "192.0.2.7", "end": "192.0.2.7" }] });
+    for layout in [
+        Layout::of_addresses(&serde_json::from_value(routed).unwrap()),
+        Layout::of_metal3(&serde_json::from_value(range).unwrap()),
+    ] {
+        assert_eq!(
+            layout.unwrap().network_of(block("192.0.2.7")).unwrap().gateway.as_deref(),
+            Some("198.51.100.1")
+        );
     }
 }

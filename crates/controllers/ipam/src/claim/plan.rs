@@ -180,7 +180,9 @@ fn ensure_metadata(address: &mut Object, claim: &impl Claim, observed: &Observed
         address.set_label(labels::CLUSTER_NAME, cluster.name());
     }
     if !address.has_finalizer(api.address_finalizer()) {
-        address.metadata.finalizers.get_or_insert_default().push(api.address_finalizer().into());
+        let finalizers = address.metadata.finalizers.get_or_insert_default();
+        finalizers.retain(|name| !api.is_address_finalizer(name));
+        finalizers.push(api.address_finalizer().into());
     }
     owners::set_controller(address, claim);
     if let Some(pool) = observed.config.as_ref().map(|config| &config.pool).filter(|pool| !pool.is_deleting())
@@ -230,7 +232,7 @@ fn release<C: Claim>(plan: &mut Plan<C>, observed: &Observed, now: Timestamp) {
     for (_, address) in &observed.addresses {
         plan.update(address, |address| {
             if let Some(finalizers) = &mut address.metadata.finalizers {
-                finalizers.retain(|name| name != api.address_finalizer());
+                finalizers.retain(|name| !api.is_address_finalizer(name));
             }
         });
         plan.delete(address);

@@ -262,3 +262,33 @@ fn a_pool_made_again_goes_on_as_soon_as_it_is_told_that_all_holders_are_there() 
         })
         .holds()
 }
+
+#[test]
+fn a_metal3_address_is_released_under_either_name_of_its_finalizer() -> Result<()> {
+    const THEIRS: &str = "ipaddress.ipam.metal3.io";
+    let api = Api::Metal3;
+    let finalize = move |lab: &Lab, claim, name: &str| {
+        let patch = json!({ "metadata": { "finalizers": [name] } });
+        edit(lab, &api.address_kind(), api.address(lab, claim)?.name(), patch)
+    };
+    api.a_pool_with(&["kept", "deleted", "forced"])
+        .when(move |lab| {
+            ensure!(api.address(lab, "kept")?.has_finalizer(THEIRS), "a new address has another finalizer");
+            for claim in ["kept", "deleted", "forced"] {
+                finalize(lab, claim, "ipam.metal3.io/ipaddress")?;
+            }
+            delete(lab, &api.address_kind(), api.address(lab, "forced")?.name())?;
+            edit(lab, &api.claim_kind(), "forced", json!({ "metadata": { "finalizers": null } }))?;
+            api.delete_claim(lab, "forced")?;
+            api.delete_claim(lab, "deleted")
+        })
+        .then(move |lab| {
+            let left: Vec<_> =
+                lab.objects().into_iter().filter(|object| object.resource == api.address_kind()).collect();
+            let is_renamed =
+                matches!(&left[..], [kept] if kept.metadata.finalizers == Some(vec![THEIRS.into()]));
+            ensure!(is_renamed, "these are left: {}", json!(left));
+            Ok(())
+        })
+        .holds()
+}
