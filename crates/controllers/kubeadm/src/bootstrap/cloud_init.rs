@@ -5,6 +5,7 @@ use keelwright_api::bootstrap::{
     Encoding, File, Filesystem, KubeadmConfigSpec, Partition, PartitionShare, User,
 };
 use keelwright_engine::Wait;
+use keelwright_manifest::yaml;
 use serde_json::{Map, Value, json};
 
 use super::jinja;
@@ -24,11 +25,11 @@ pub(super) fn text(mut spec: KubeadmConfigSpec, kubeadm_command: &str) -> Result
     ));
     let settings = compact(json!({
         "write_files": spec.files.into_iter().map(file).collect::<Vec<_>>(),
-        "users": spec.users.into_iter().map(user).collect::<Vec<_>>(),
-        "ntp": spec.ntp,
+        "users": unquoted(spec.users.into_iter().map(user).collect()),
+        "ntp": unquoted(json!(spec.ntp)),
         "disk_setup": Map::from_iter(spec.disk_setup.partitions.into_iter().map(partition)),
-        "fs_setup": spec.disk_setup.filesystems.into_iter().map(filesystem).collect::<Vec<_>>(),
-        "mounts": spec.mounts,
+        "fs_setup": unquoted(spec.disk_setup.filesystems.into_iter().map(filesystem).collect()),
+        "mounts": unquoted(json!(spec.mounts)),
     }));
     let mut text = format!("{HEADER}{}", to_yaml(&settings)?);
 
@@ -43,6 +44,31 @@ pub(super) fn text(mut spec: KubeadmConfigSpec, kubeadm_command: &str) -> Result
         }
     }
     Ok(text)
+}
+
+/// Cluster API pastes these settings into its YAML as they are, so manifests give them quotes of their own, or write
+/// a list as text. Only those two forms are read here, so no setting can add another.
+fn unquoted(settings: Value) -> Value {
+    match settings {
+        Value::Array(items) => items.into_iter().map(unquoted).collect(),
+        Value::Object(members) => {
+            members.into_iter().map(|(name, member)| (name, unquoted(member))).collect()
+        }
+        Value::String(text) if text.starts_with(['"', '\'', '[']) => match yaml::parse(&text) {
+            Ok(Value::String(inner)) => inner.into(),
+            Ok(Value::Array(items)) if items.iter().all(Value::is_string) => items.into(),
+            _ => text.into(),
+        },
+        other => other,
+    }
+}
+
+/// What the literal block in Cluster API's data makes of a file's text.
+fn with_final_newline(text: &str) -> String {
+    match text.replace("\r\n", "\n").trim_end_matches('\n') {
+        "" => String::new(),
+        lines => format!("{lines}\n"),
+    }
 }
 
 /// Jinja runs before the YAML is read, so it does not see a brace that is written as a YAML escape.
@@ -61,7 +87,9 @@ fn list_item(command: &str) -> Result<String, Wait> {
 fn file(file: File) -> Value {
     let File { path, owner, permissions, encoding, append, content, content_from: _, content_format: _ } =
         file;
-    let (encoding, content) = match (encoding, content.unwrap_or_default()) {
+    let content = content.unwrap_or_default();
+    let content = if encoding.is_none() { with_final_newline(&content) } else { content };
+    let (encoding, content) = match (encoding, content) {
         (None, text) if jinja::must_not_see(&text) => (Some(Encoding::Base64), BASE64_STANDARD.encode(text)),
         (None, text) => (None, jinja::escape_false_tags(&text)),
         as_given => as_given,

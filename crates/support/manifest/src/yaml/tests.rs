@@ -158,3 +158,19 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn text_for_jinja_is_written_without_escapes() {
+    for text in [
+        "\techo {{ a[\"b\"] }}\n",
+        "  true \n{{ a.split(\".\") }}  ",
+        "\n{% if a == \"b\" %}c{% endif %}d\n\n",
+        "echo '{{ a[\"b\"] }}'",
+    ] {
+        for value in [json!([text]), json!({ "a": [{ "b": text, "c": [text] }], "d": 1 })] {
+            let written = to_string(&value).unwrap();
+            assert!(!written.contains('\\'), "{written}");
+            assert_eq!(parse(&written).unwrap(), value, "{written}");
+        }
+    }
+}

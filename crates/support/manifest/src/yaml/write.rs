@@ -32,12 +32,20 @@ fn write(out: &mut String, value: &Value, indent: usize) {
                 write_field(out, key, value, &margin);
             }
         }
-        Value::String(text) if indent > 0 && suits_block(text) => {
-            out.push_str(if text.ends_with('\n') { "|\n" } else { "|-\n" });
+        Value::String(text) if indent > 0 && (suits_block(text) || needs_block(text)) => {
+            let keeps_blank_lines = text.ends_with("\n\n");
+            let chomping = if keeps_blank_lines {
+                "+"
+            } else if text.ends_with('\n') {
+                ""
+            } else {
+                "-"
+            };
+            out.extend(["|", if text.starts_with(char::is_whitespace) { "2" } else { "" }, chomping, "\n"]);
             for line in text.lines() {
                 out.extend([if line.is_empty() { "" } else { &margin }, line, "\n"]);
             }
-            if ends_with_jinja_tag(text) {
+            if ends_with_jinja_tag(text) && !keeps_blank_lines {
                 out.push('\n');
             }
         }
@@ -112,6 +120,13 @@ fn suits_block(text: &str) -> bool {
         && !text.starts_with(char::is_whitespace)
         && !text.ends_with("\n\n")
         && text.split('\n').all(|line| line.chars().all(is_printable) && !line.ends_with(' '))
+}
+
+/// Whether quoting would put escapes into text that Jinja reads before the YAML is. A literal block has none.
+fn needs_block(text: &str) -> bool {
+    ["{{", "{%"].iter().any(|open| text.contains(open))
+        && text.chars().all(|c| is_printable(c) || "\n\t".contains(c))
+        && !one_line(text).contains(text)
 }
 
 /// cloud-init's Jinja drops the newline after such a tag, which must not be the one that ends the value.

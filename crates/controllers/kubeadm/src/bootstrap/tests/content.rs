@@ -152,6 +152,15 @@ fs_setup: [{device: /dev/a, filesystem: ext4, label: data, partition: 1, replace
 }
 
 #[test]
+fn settings_with_yaml_of_their_own_mean_what_they_mean_in_cluster_api() {
+    let fixture = Fixture::worker(
+        r#"users: [{name: a, sudo: '["ALL=ALL", "b"]', passwd: "'$6$x'", gecos: '"x": y', shell: '[{a: b}]'}]"#,
+    );
+    let user = json!({ "name": "a", "sudo": ["ALL=ALL", "b"], "passwd": "$6$x", "gecos": "\"x\": y", "shell": "[{a: b}]" });
+    assert_eq!(fixture.cloud_config()["users"], json!([user]));
+}
+
+#[test]
 fn jinja_expressions_reach_cloud_init_unescaped() {
     for name in [r#"{{ ds.meta_data["local_hostname"] }}"#, "{{ ds.meta_data['id'] }}"] {
         let mut fixture = Fixture::worker("{}");
@@ -184,7 +193,7 @@ fn templates_see_the_control_planes_version_and_their_faults_quote_no_secret() {
         fixture.observed.sources.control_plane_version = Some(Ok("1.34.3".into()));
         fixture
     };
-    assert_eq!(with("at {{ .controlPlane.version }}").file("/a")["content"], "at v1.34.3");
+    assert_eq!(with("at {{ .controlPlane.version }}").file("/a")["content"], "at v1.34.3\n");
     let fault = "The file /a cannot be rendered: check the Go template in Secret s, line 1";
     assert_eq!(with("{{ hunter2 }}").blocker(), format!("InvalidConfiguration: {fault}\n"));
     assert_has(&with("{{ range 999999999 }}{{ end }}").blocker(), "more than 200000 steps");
@@ -238,7 +247,9 @@ proptest! {
         fixture.config.spec.files[0].content = Some(text.clone());
         fixture.config.spec.pre_kubeadm_commands = vec![text.clone()];
         fixture.config.spec.join_configuration.node_registration.name = Some(text.clone());
-        prop_assert_eq!(&fixture.text("/a"), &text);
+        let arrived = fixture.text("/a");
+        let unix_text = text.replace("\r\n", "\n");
+        prop_assert_eq!(arrived.strip_suffix('\n').unwrap_or_default(), unix_text.trim_end_matches('\n'));
         prop_assert_eq!(&fixture.cloud_config()["runcmd"][0], &text);
         prop_assert_eq!(&fixture.join_configuration()["nodeRegistration"]["name"], &text);
     }
