@@ -20,7 +20,7 @@ use keelwright_object::ApiObject;
 
 use crate::nodes::BestEffortWrite;
 use crate::provider::Part;
-use crate::{leftover_nodes, restore};
+use crate::{leftover_nodes, legacy_status, restore};
 
 pub(crate) struct ClusterController;
 
@@ -131,6 +131,11 @@ impl Controller for ClusterController {
         };
         plan.object.status.get_or_insert_default().conditions.set(deleting);
         status::plan(&mut plan, observed);
+        legacy_status::of_cluster(
+            &mut plan.object,
+            observed.infrastructure.as_ref(),
+            observed.control_plane.as_ref(),
+        );
         if status::is_interim(cluster, &plan.object) {
             plan.mark_status_interim();
         }

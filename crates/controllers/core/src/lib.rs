@@ -4,6 +4,7 @@ mod adoption;
 mod cluster;
 mod health_check;
 mod leftover_nodes;
+mod legacy_status;
 mod machine;
 mod machine_deployment;
 mod machine_pool;

@@ -26,6 +26,7 @@ use self::node::NodeLookup;
 pub(crate) use self::node_sync::sync_taints;
 pub use self::node_sync::{KeyPattern, NodeSync};
 pub(crate) use self::provisioning::report_bootstrap;
+use crate::legacy_status;
 use crate::members::has_joined;
 use crate::nodes::BestEffortWrite;
 use crate::provider::Part;
@@ -120,6 +121,7 @@ impl Controller for MachineController {
             }
         }
         readiness::plan(&mut plan, observed, context.now);
+        legacy_status::of_machine(&mut plan.object, observed.bootstrap.as_ref(), &observed.infrastructure);
         if !machine.is_deleting() && !has_joined(&plan.object) {
             plan.mark_status_interim();
         }

@@ -26,7 +26,7 @@ use crate::adoption::RestoredSets;
 use crate::machine_set::budget;
 use crate::machine_set::dependencies::MachineDependencies;
 use crate::waiting::hold;
-use crate::{members, reasons};
+use crate::{legacy_status, members, reasons};
 
 pub(crate) struct MachineDeploymentController;
 
@@ -131,6 +131,14 @@ impl Controller for MachineDeploymentController {
         });
         let machines = status::label_machines(&mut plan, verdicts);
         status::report(&mut plan, &machines, limits.ok().map(|limits| limits.fewest_available));
+        let wanted =
+            members.iter().filter_map(|member| member.set.spec.replicas).fold(0, i32::saturating_add);
+        legacy_status::of_deployment(
+            &mut plan.object,
+            &machines,
+            rollout.as_ref().and_then(Rollout::current_set),
+            wanted,
+        );
         plan
     }
 

@@ -21,6 +21,7 @@ use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, View};
 use keelwright_object::{ApiObject, Object};
 
+use crate::legacy_status;
 use crate::machine::{cluster_is_deleting, report_bootstrap};
 use crate::machine_set::budget;
 use crate::members;
@@ -98,6 +99,7 @@ impl Controller for MachinePoolController {
         };
         plan.object.status.get_or_insert_default().conditions.set(deleting);
         status::plan(&mut plan, observed, context.now);
+        legacy_status::of_pool(&mut plan.object, observed.bootstrap.as_ref(), &observed.infrastructure);
         plan
     }
 
@@ -130,7 +132,11 @@ fn take_bootstrap(pool: &mut MachinePool, config: Option<&Part>) {
 
 /// Returns whether `spec.providerIDList` now holds the provider's current list of hosts.
 fn take_infrastructure(pool: &mut MachinePool, infrastructure: &Part) -> bool {
-    let is_provisioned = infrastructure.has_reached(Milestone::PoolProvisioned);
+    // Some providers take `ready` back while they scale.
+    let was_provisioned =
+        pool.status.as_ref().and_then(|status| status.initialization.infrastructure_provisioned);
+    let is_provisioned = infrastructure.has_reached(Milestone::PoolProvisioned)
+        || (was_provisioned == Some(true) && infrastructure.object().is_some());
     let mut listed: Vec<String> = infrastructure.field("/spec/providerIDList").unwrap_or_default();
     listed.retain(|id| !id.is_empty());
     let replicas: Option<i32> = infrastructure.field("/status/replicas");

@@ -29,7 +29,7 @@ use self::order::{KeepPriority, deletion_order};
 use self::propagate::PropagatedMetadata;
 use self::remediation::Remediation;
 use crate::waiting::hold;
-use crate::{members, reasons};
+use crate::{legacy_status, members, reasons};
 
 pub(crate) struct MachineSetController;
 
@@ -198,6 +198,7 @@ fn report(plan: &mut Plan<MachineSet>, machines: &[Machine], blockers: Vec<Wait>
     let set = &mut plan.object;
     let is_deleting = set.is_deleting();
     let desired = if is_deleting { 0 } else { set.spec.replicas.unwrap_or(0) };
+    legacy_status::of_set(set, machines, desired, blockers.first());
     let blockers: Vec<_> = blockers.into_iter().map(|blocker| blocker.message).collect();
     let group = Replicas::of(machines);
     let status = set.status.get_or_insert_default();

@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use keelwright_api::cluster::ClusterReplicas;
+use keelwright_api::condition_types::{READY, WAITING};
 use keelwright_api::labels;
-use keelwright_api::meta::{ApiEndpoint, Condition, Conditions, ContractRef, FailureDomain, MachineAddress};
+use keelwright_api::meta::{
+    ApiEndpoint, Condition, Conditions, ContractRef, FailureDomain, LegacyCondition, MachineAddress,
+};
 use keelwright_contract::owners;
 use keelwright_contract::provider::{Contract, Missing, Provider};
 use keelwright_engine::{Error, Plan, Reason, View, Wait};
@@ -13,6 +16,8 @@ use keelwright_object::{ApiObject, Kind, Object};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+
+use crate::waiting::first_point;
 
 /// The reason of a mirrored condition whose object has not been seen in this management cluster, or not
 /// since its CRD was missing.
@@ -124,6 +129,19 @@ impl Part {
         self.absence().unwrap_or_else(|| format!("{self} {state}"))
     }
 
+    /// As [`blocker`](Self::blocker), with what the provider says in its condition `source`. An object with a `Waiting`
+    /// condition speaks for itself.
+    pub(crate) fn quoted_blocker(&self, state: &str, source: &str) -> String {
+        let blocker = self.blocker(state);
+        if self.condition(WAITING).is_some() {
+            return blocker;
+        }
+        let unmet = self.condition(source).or_else(|| self.condition(READY)).filter(|found| !found.is_true());
+        let words = unmet.into_iter().flat_map(|found| [found.reason, first_point(&found.message)]);
+        let words = words.chain(self.text("/status/failureMessage")).filter(|text| !text.is_empty());
+        [blocker].into_iter().chain(words).collect::<Vec<_>>().join(": ")
+    }
+
     /// Puts the cluster label on the object.
     pub(crate) fn label<K: Kind, A>(&self, plan: &mut Plan<K, A>, cluster: &str) {
         if let Some(object) = self.object().filter(|object| !object.is_deleting()) {
@@ -170,6 +188,11 @@ impl Part {
     pub(crate) fn condition(&self, type_: &str) -> Option<Condition> {
         let mut all = self.items("/status/v1beta2/conditions").chain(self.items("/status/conditions"));
         all.find(|condition: &Condition| condition.type_ == type_)
+    }
+
+    /// With its severity, which only a provider on the older contract gives.
+    pub(crate) fn legacy_condition(&self, type_: &str) -> Option<LegacyCondition> {
+        self.items("/status/conditions").find(|condition: &LegacyCondition| condition.type_ == type_)
     }
 
     /// The provider's condition `source` under the name `target`. The contract makes conditions optional, so

@@ -29,6 +29,7 @@ pub(crate) const BUILTIN: &str = "builtin";
 pub(crate) struct Variables {
     definitions: Vec<Definition>,
     positions: BTreeMap<String, usize>,
+    pub(crate) warnings: Vec<String>,
 }
 
 struct Definition {
@@ -40,9 +41,9 @@ struct Definition {
 impl Variables {
     /// Checks and compiles `spec.variables`. Paths in the refusal start at the ClusterClass.
     pub(crate) fn prepare(variables: &[ClusterClassVariable]) -> Result<Self, Refusal> {
-        let mut prepared = Self { definitions: Vec::new(), positions: BTreeMap::new() };
+        let mut prepared = Self { definitions: Vec::new(), positions: BTreeMap::new(), warnings: Vec::new() };
         let mut reader = SchemaReader::default();
-        let refusal = Refusal::collect(|root| {
+        let (refusal, warnings) = Refusal::collect_with_warnings(|root| {
             for (field, variable) in root.at("spec.variables").items(variables) {
                 let name = &variable.name;
                 if name == BUILTIN || name.contains('.') {
@@ -67,7 +68,7 @@ impl Variables {
                 });
             }
         });
-        refusal.into_result().map(|()| prepared)
+        refusal.into_result().map(|()| Self { warnings, ..prepared })
     }
 
     fn schema(&self, name: &str) -> Option<&Schema> {

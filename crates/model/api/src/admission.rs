@@ -46,7 +46,8 @@ pub struct Request<'a> {
 
 /// Returns the whole object with its defaults filled in.
 pub type Mutate = fn(&Request) -> Result<Value, Refusal>;
-pub type Validate = fn(&Request) -> Result<(), Refusal>;
+/// Returns the warnings.
+pub type Validate = fn(&Request) -> Result<Vec<String>, Refusal>;
 
 /// The hooks of one kind. None of them refuses an update for what it leaves as it is.
 #[derive(Clone, Debug)]
@@ -164,18 +165,19 @@ impl Request<'_> {
         Ok(draft.into_object())
     }
 
-    fn check<S: Default + DeserializeOwned>(&self, check: Check<S>) -> Result<(), Refusal> {
-        let Some(object) = self.object.filter(|_| !self.keeps_spec()) else { return Ok(()) };
+    fn check<S: Default + DeserializeOwned>(&self, check: Check<S>) -> Result<Vec<String>, Refusal> {
+        let Some(object) = self.object.filter(|_| !self.keeps_spec()) else { return Ok(Vec::new()) };
         let new = Subject::deserialize(object)
             .map_err(|error| Refusal::of("spec", format!("cannot be read: {error}")))?;
         let old = self.old.and_then(|old| Subject::<S>::deserialize(old).ok());
 
-        let mut found = Refusal::collect(|root| check(root, &new, old.as_ref().map(|old| &old.spec)));
+        let (mut found, warnings) =
+            Refusal::collect_with_warnings(|root| check(root, &new, old.as_ref().map(|old| &old.spec)));
         // A flaw that was stored earlier must not keep the user from pausing or scaling.
         if let Some((old, stored)) = old.zip(self.old) {
             let known = Refusal::collect(|root| check(root, &old, None));
             found.excuse(&known, |pointer| object.pointer(pointer) == stored.pointer(pointer));
         }
-        found.into_result()
+        found.into_result().map(|()| warnings)
     }
 }

@@ -100,3 +100,6 @@ pub const ANNOTATIONS_FROM_MACHINE: &str = "cluster.x-k8s.io/annotations-from-ma
 pub const TAINTS_FROM_MACHINE: &str = "cluster.x-k8s.io/taints-from-machine";
 /// A Machine's annotations in this domain or below are copied to its Node.
 pub const MANAGED_NODE_DOMAIN: &str = "node.cluster.x-k8s.io";
+
+/// What the controllers must remember about an object.
+pub const STATE: &str = "keelwright.io/notes";

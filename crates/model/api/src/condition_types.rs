@@ -5,6 +5,8 @@ pub const AVAILABLE: &str = "Available";
 pub const READY: &str = "Ready";
 pub const DELETING: &str = "Deleting";
 pub const PAUSED: &str = "Paused";
+/// Present, and true, only while something blocks the object. Its message has one line for each blocker.
+pub const WAITING: &str = "Waiting";
 pub const ROLLING_OUT: &str = "RollingOut";
 pub const SCALING_UP: &str = "ScalingUp";
 pub const SCALING_DOWN: &str = "ScalingDown";

@@ -19,6 +19,21 @@ impl KubeadmControlPlane {
     pub const FINALIZER: &str = "kubeadm.controlplane.cluster.x-k8s.io";
 }
 
+impl ControlPlaneRollout {
+    /// How many Machines a rollout may add. As in Cluster API, text that is no number counts as 0.
+    pub fn max_surge(&self) -> i32 {
+        match self.given_max_surge() {
+            None => 1,
+            Some(IntOrString::Int(number)) => *number,
+            Some(IntOrString::String(text)) => text.parse().unwrap_or(0),
+        }
+    }
+
+    pub(crate) fn given_max_surge(&self) -> Option<&IntOrString> {
+        self.strategy.as_ref()?.rolling_update.max_surge.as_ref()
+    }
+}
+
 /// These rules are CEL rather than admission so that they also hold for the scale subresource.
 fn safe_replicas() -> Bounds {
     rule(
@@ -29,8 +44,9 @@ fn safe_replicas() -> Bounds {
     .rule(
         "self.?replicas.orValue(1) >= 3 \
          || !self.?rollout.?strategy.?rollingUpdate.?maxSurge.hasValue() \
-         || (self.rollout.strategy.rollingUpdate.maxSurge != 0 \
-         && self.rollout.strategy.rollingUpdate.maxSurge != '0')",
+         || (type(self.rollout.strategy.rollingUpdate.maxSurge) == int \
+         ? self.rollout.strategy.rollingUpdate.maxSurge != 0 \
+         : self.rollout.strategy.rollingUpdate.maxSurge == '1')",
         "replicas must be at least 3 while rollout.strategy.rollingUpdate.maxSurge is 0",
     )
 }

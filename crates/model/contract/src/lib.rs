@@ -4,6 +4,7 @@ pub mod age;
 pub mod inventory;
 pub mod key_files;
 mod left_out;
+pub mod legacy_status;
 pub mod membership;
 pub mod owners;
 pub mod provider;

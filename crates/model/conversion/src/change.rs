@@ -25,8 +25,6 @@ pub(crate) enum Change {
     Derived(&'static str, fn(&Value) -> Option<Value>),
     /// The stored version requires this field, and the older one takes its absence to mean this value.
     Implied(&'static str, &'static str),
-    /// Conditions that the older version reports under the first name, and the stored one under the second.
-    Mirrored(&'static [(&'static str, &'static str)]),
     /// What no other change can say. An error is the cause.
     Computed(Direction, fn(&mut Value) -> Result<(), String>),
     /// Keywords of a field's older schema, as a merge patch.
@@ -125,7 +123,6 @@ impl Change {
             {
                 path::put(object, field, (*value).into());
             }
-            (Self::Mirrored(types), _) => mirror_conditions(object, types, direction),
             (Self::Computed(wanted, compute), _) if *wanted == direction => {
                 compute(object).map_err(|cause| Error::Field { field: at.to_owned(), cause })?;
             }
@@ -174,42 +171,7 @@ impl Change {
                     *part.1 = crate::text(part.1).replace(stored, older).into();
                 }
             }
-            Self::Derived(..) | Self::Mirrored(_) | Self::Computed(..) => {}
+            Self::Derived(..) | Self::Computed(..) => {}
         }
-    }
-}
-
-/// Our controllers write only the newer conditions, and providers built for v1beta1 wait for the older ones.
-fn mirror_conditions(status: &mut Value, types: &[(&str, &str)], direction: Direction) {
-    const LONGEST_MESSAGE: usize = 10240;
-    let newer = status["v1beta2"]["conditions"].as_array().map_or(&[][..], Vec::as_slice);
-    let mirrors = types.iter().filter_map(|(older_type, type_)| {
-        let found = newer.iter().find(|condition| condition["type"] == *type_)?;
-        let mut mirror = json!({ "type": older_type });
-        let explanation = if found["status"] == "True" { &[][..] } else { &["reason", "message"] };
-        for name in ["status", "lastTransitionTime"].iter().chain(explanation) {
-            if let Some(text) = found[name].as_str().filter(|text| !text.is_empty()) {
-                mirror[name] = text[..text.floor_char_boundary(LONGEST_MESSAGE)].into();
-            }
-        }
-        if found["status"] == "False" {
-            mirror["severity"] = "Info".into();
-        }
-        Some(mirror)
-    });
-    let mirrors: Vec<Value> = mirrors.collect();
-    let mut own = match path::take(status, "conditions") {
-        Some(Value::Array(conditions)) => conditions,
-        _ => Vec::new(),
-    };
-    if direction == Direction::Up {
-        own.retain(|condition| !mirrors.contains(condition));
-    } else {
-        let is_missing = |mirror: &Value| own.iter().all(|condition| condition["type"] != mirror["type"]);
-        let missing: Vec<Value> = mirrors.into_iter().filter(is_missing).collect();
-        own.extend(missing);
-    }
-    if !own.is_empty() {
-        path::put(status, "conditions", own.into());
     }
 }

@@ -84,6 +84,13 @@ impl Entity for Volume {
     }
 }
 
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(crate) struct Snapshot {}
+
+impl Entity for Snapshot {
+    const COLLECTION: Collection = Collection::new(Cinder, "snapshot", "snapshots");
+}
+
 /// The ID that the OpenStack Resource Controller has given the Image that `imageRef` names.
 pub(crate) async fn referenced_image(
     image: &ImageParam,

@@ -115,6 +115,14 @@ impl<T: Entity> Owned<T> {
         self
     }
 
+    pub(crate) fn without(&self, ids: &[String]) -> Self
+    where
+        T: Clone,
+    {
+        let ours = self.ours.iter().filter(|(_, record)| !ids.contains(&record.id)).cloned().collect();
+        Self { ours, copies: Vec::new() }
+    }
+
     /// Duplicates included.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &Record<T>)> {
         self.ours.iter().map(|(role, record)| (role.as_str(), record))

@@ -49,6 +49,8 @@ pub(crate) struct Observed {
     ports: Owned<Port>,
     trunks: Owned<Trunk>,
     volumes: Owned<Volume>,
+    /// Read only for a deletion: the IDs of the volumes that Cinder would refuse to delete.
+    with_snapshots: Vec<String>,
     /// Those on its ports, whoever put them there.
     floating_ips: Vec<Record<FloatingIp>>,
     claim: floating_ip::Claim,
@@ -105,6 +107,7 @@ impl CloudController for ServerController {
         };
         observed.claim = cached.claim.clone().read(object, &observed.ports, cloud).await?;
         if object.is_deleting() {
+            observed.with_snapshots = volumes::with_snapshots(&observed.volumes, cloud).await?;
             return Ok(observed);
         }
         let on_ports: Vec<_> = observed.ports.iter().map(|(_, port)| ("port_id", port.id.as_str())).collect();

@@ -54,9 +54,10 @@ pub async fn admit(
         }
     }
     let request = request(old, new.as_deref());
-    validate(resource, &request)?;
+    let mut warnings = validate(resource, &request)?;
     check_protection(resource, &request, server).await?;
-    check_guards(guards, resource, &request, server).await
+    warnings.extend(check_guards(guards, resource, &request, server).await?);
+    Ok(warnings)
 }
 
 /// Runs the two stages that read no other object, and edits `new`.
@@ -64,7 +65,7 @@ pub fn admit_alone(resource: &Resource, old: Option<&Value>, new: &mut Value) ->
     if let Some(defaulted) = defaults(resource, &request(old, Some(new)))? {
         *new = defaulted;
     }
-    validate(resource, &request(old, Some(new)))
+    validate(resource, &request(old, Some(new))).map(drop)
 }
 
 fn rules_for(resource: &Resource) -> Option<&'static Rules> {
@@ -77,12 +78,13 @@ pub fn defaults(resource: &Resource, request: &Request) -> Result<Option<Value>,
     mutate.map(|mutate| mutate(request)).transpose().map_err(Denial::invalid)
 }
 
-pub fn validate(resource: &Resource, request: &Request) -> Result<(), Denial> {
+/// Returns the warnings.
+pub fn validate(resource: &Resource, request: &Request) -> Result<Vec<String>, Denial> {
     let rules =
         rules_for(resource).filter(|rules| rules.guards_deletion || request.operation != Operation::Delete);
     match rules.and_then(|rules| rules.validate) {
         Some(validate) => validate(request).map_err(Denial::invalid),
-        None => Ok(()),
+        None => Ok(Vec::new()),
     }
 }
 

@@ -82,7 +82,10 @@ impl Review {
             MUTATE => chain::defaults(resource, asked),
             VALIDATE => {
                 warnings = request.ineffective_fields();
-                chain::validate(resource, asked).map(|()| None)
+                chain::validate(resource, asked).map(|found| {
+                    warnings.extend(found);
+                    None
+                })
             }
             GUARD => chain::check_guards(guards, resource, asked, server).await.map(|found| {
                 warnings = found;

@@ -99,7 +99,7 @@ mod tests {
     use std::time::Duration;
 
     use keelwright_pki::{Authority, KeyAlgorithm};
-    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
     use super::*;
 
@@ -122,6 +122,31 @@ mod tests {
         assert_eq!(answer, Ok(()));
         assert!(head.starts_with("GET /clusters/east/ HTTP/1.1"), "{head}");
         assert!(head.contains("authorization: Bearer sesame"), "{head}");
+    }
+
+    #[tokio::test]
+    async fn a_socks_proxy_is_asked_for_the_server() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let cluster = serde_json::json!({
+            "server": "http://127.0.0.1:1",
+            "proxy-url": format!("socks5://{}", listener.local_addr().unwrap()),
+        });
+        let kubeconfig = format!(
+            "{{current-context: a, contexts: [{{name: a, context: {{cluster: a}}}}], clusters: [{{name: a, cluster: {cluster}}}]}}"
+        );
+        let client = KubeConnector.connect(kubeconfig.as_bytes()).await.unwrap();
+        let proxy = async {
+            let mut stream = listener.accept().await.unwrap().0;
+            let (mut greeting, mut request) = ([0; 3], [0; 10]);
+            stream.read_exact(&mut greeting).await.unwrap();
+            stream.write_all(&[5, 0]).await.unwrap();
+            stream.read_exact(&mut request).await.unwrap();
+            request
+        };
+        tokio::select! {
+            request = proxy => assert_eq!(request, [5, 1, 0, 1, 127, 0, 0, 1, 0, 1]),
+            answer = client.ping() => panic!("the proxy was not asked: {answer:?}"),
+        }
     }
 
     #[tokio::test]

@@ -67,9 +67,10 @@ impl KubeServer {
     pub fn adjust(mut config: kube::Config) -> kube::Config {
         // kube's retries would repeat creates, and wait after every refused eviction.
         config.default_retry = false;
-        // As with kubectl, HTTPS_PROXY does not apply to this machine.
+        // As with kubectl, HTTPS_PROXY does not apply to this machine, and a kubeconfig's `proxy-url` does.
         if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
-            config.proxy_url = None;
+            let variables = ["HTTPS_PROXY", "https_proxy"].map(|name| std::env::var(name).ok()?.parse().ok());
+            config.proxy_url.take_if(|proxy| variables.contains(&Some(proxy.clone())));
         }
         config
     }

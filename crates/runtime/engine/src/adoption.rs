@@ -1,7 +1,6 @@
 //! Taking over objects that Cluster API's own controllers made.
 
 use keelwright_api::annotations::MANAGED_NODE_DOMAIN;
-use keelwright_api::condition_types::READY;
 use keelwright_object::{ApiObject, Object};
 use serde_json::{Map, Value, json};
 
@@ -49,34 +48,4 @@ pub(crate) fn record_propagated_metadata(metadata: &mut Map<String, Value>, mana
 fn is_the_users(name: &str) -> bool {
     let domain = name.split_once('/').map_or("", |(domain, _)| domain);
     domain.ends_with(MANAGED_NODE_DOMAIN) || !(domain.ends_with(".x-k8s.io") || domain == "keelwright.io")
-}
-
-/// Removes the v1beta1 status that Cluster API's controllers kept. We never update it, so older clients would see it
-/// in place of the live one for ever. It is theirs if it has a condition that only the object's controller writes.
-pub(crate) fn drop_upstream_status(status: &mut Value) {
-    let types = |list: &Value| {
-        list.as_array().into_iter().flatten().map(|condition| condition["type"].clone()).collect::<Vec<_>>()
-    };
-    let older = types(&status["deprecated"]["v1beta1"]["conditions"]);
-    let newer = types(&status["conditions"]);
-    if older.iter().any(|type_| type_ == READY || newer.contains(type_))
-        && let Some(fields) = status.as_object_mut()
-    {
-        fields.remove("deprecated");
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_older_status_goes_if_it_was_the_controllers_and_stays_if_it_is_anyone_elses() {
-        for (older, stays) in [("Ready", false), ("Available", false), ("Patched", true)] {
-            let deprecated = json!({ "v1beta1": { "conditions": [{ "type": older }] } });
-            let mut status = json!({ "conditions": [{ "type": "Available" }], "deprecated": deprecated });
-            drop_upstream_status(&mut status);
-            assert_eq!(status.get("deprecated").is_some(), stays, "{older}");
-        }
-    }
 }

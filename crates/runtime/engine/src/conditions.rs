@@ -2,15 +2,12 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use keelwright_api::condition_types::PAUSED;
+use keelwright_api::condition_types::{PAUSED, WAITING};
 use keelwright_api::meta::Condition;
 use keelwright_object::json::to_json;
 use serde_json::{Value, json};
 
 use crate::{Reason, Wait, reasons};
-
-/// Present, and true, only while something blocks the object. Its message has one line for each blocker.
-pub const WAITING: &str = "Waiting";
 
 /// The engine's own reasons for a wait that is not part of ordinary work.
 pub(crate) const FAILURES: [Reason; 5] = [

@@ -58,13 +58,13 @@ mod write;
 
 pub use backoff::Backoff;
 pub use clock::Clock;
-pub use conditions::WAITING;
 pub use context::Context;
 pub use controller::Controller;
 pub use effects::Effects;
 pub use endpoint::Endpoint;
 pub use engine::Engine;
 pub use error::Error;
+pub use keelwright_api::condition_types::WAITING;
 pub use leader::Candidate;
 pub use plan::Plan;
 pub use propagation::inherit;

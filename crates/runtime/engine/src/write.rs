@@ -6,6 +6,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 use keelwright_client::{Part, Preconditions};
+use keelwright_contract::legacy_status;
 use keelwright_object::json::{merge_patch, to_json};
 use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::{Value, json};
@@ -102,6 +103,7 @@ impl Write {
         mut new: Value,
         now: Timestamp,
     ) -> Option<Self> {
+        legacy_status::complete(&object.resource(), old, &mut new, now);
         conditions::stamp(old, &mut new, object.metadata().generation, now);
         let patch = merge_patch(old, &new)?;
         Some(Self::to(object, Verb::Patch(Part::Status, json!({ "status": patch }))))

@@ -1,6 +1,7 @@
 //! Keys and certificates, passed around as PEM text. Everything here is synchronous and does no I/O.
 
 mod authority;
+mod bundle;
 mod certificate;
 mod digest;
 mod error;
@@ -12,6 +13,7 @@ mod tests;
 mod tls;
 
 pub use authority::{Authority, Leaf, Usage};
+pub use bundle::client_config_for_bundle;
 pub use certificate::{expiry, public_key_hashes};
 pub use digest::{hex, random_bytes, sha256, sha256_hex};
 pub use error::Error;

@@ -46,7 +46,7 @@ pub fn client_config(ca_pem: &str, identity: Option<&KeyPair>) -> Result<ClientC
     })
 }
 
-fn roots(pem: &str) -> Result<Arc<RootCertStore>> {
+pub(crate) fn roots(pem: &str) -> Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
     for certificate in certificate::decode(pem)? {
         roots.add(certificate)?;
@@ -54,6 +54,6 @@ fn roots(pem: &str) -> Result<Arc<RootCertStore>> {
     Ok(Arc::new(roots))
 }
 
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use keelwright_api::cluster::{Cluster, ClusterPhase, ClusterReplicas, ClusterStatus, Machine, MachineSet};
 use keelwright_api::condition_types::{
-    AVAILABLE, CONTROL_PLANE_AVAILABLE, CONTROL_PLANE_INITIALIZED, INFRASTRUCTURE_READY,
+    AVAILABLE, CONTROL_PLANE_AVAILABLE, CONTROL_PLANE_INITIALIZED, INFRASTRUCTURE_READY, READY,
     REMOTE_CONNECTION_PROBE, ROLLING_OUT, SCALING_DOWN, SCALING_UP, UP_TO_DATE, WORKERS_AVAILABLE,
 };
 use keelwright_api::labels;
@@ -253,7 +253,7 @@ fn blocker(cluster: &Cluster, observed: &Observed, conditions: &Conditions) -> O
     let provisioned =
         cluster.status.as_ref().and_then(|status| status.initialization.infrastructure_provisioned);
     if provisioned != Some(true) || !conditions.is_true(INFRASTRUCTURE_READY) {
-        let of_part = observed.infrastructure.as_ref().map(|part| part.blocker("is not ready"));
+        let of_part = observed.infrastructure.as_ref().map(|part| part.quoted_blocker("is not ready", READY));
         return Some((reasons::WAITING_FOR_INFRASTRUCTURE, of_part.or_else(|| unmet(INFRASTRUCTURE_READY))?));
     }
     if has_standalone_control_plane(cluster) && cluster.spec.control_plane_endpoint.authority().is_none() {
@@ -263,7 +263,8 @@ fn blocker(cluster: &Cluster, observed: &Observed, conditions: &Conditions) -> O
         ));
     }
     if let Some(message) = unmet(CONTROL_PLANE_INITIALIZED).or_else(|| unmet(CONTROL_PLANE_AVAILABLE)) {
-        let of_part = observed.control_plane.as_ref().map(|part| part.blocker("is not available"));
+        let of_part =
+            observed.control_plane.as_ref().map(|part| part.quoted_blocker("is not available", AVAILABLE));
         return Some((reasons::WAITING_FOR_CONTROL_PLANE, of_part.unwrap_or(message)));
     }
     (unmet(REMOTE_CONNECTION_PROBE).map(|message| (reasons::WAITING_FOR_CONNECTION, message)))

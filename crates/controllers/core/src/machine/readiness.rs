@@ -80,13 +80,13 @@ fn blocker(
     if let Some(config) = &observed.bootstrap
         && (machine.spec.bootstrap.data_secret_name.is_none() || !conditions.is_true(BOOTSTRAP_CONFIG_READY))
     {
-        return Some((reasons::WAITING_FOR_BOOTSTRAP_DATA, config.blocker("is not ready")));
+        return Some((reasons::WAITING_FOR_BOOTSTRAP_DATA, config.quoted_blocker("is not ready", READY)));
     }
     if host.has_reached(Milestone::Provisioned) && machine.spec.provider_id.is_none() {
         return Some((reasons::WAITING_FOR_INFRASTRUCTURE, host.blocker("has not set spec.providerID")));
     }
     if machine.spec.provider_id.is_none() || !conditions.is_true(INFRASTRUCTURE_READY) {
-        return Some((reasons::WAITING_FOR_INFRASTRUCTURE, host.blocker("is not ready")));
+        return Some((reasons::WAITING_FOR_INFRASTRUCTURE, host.quoted_blocker("is not ready", READY)));
     }
     if let Some(health) = conditions.get(NODE_HEALTHY).filter(|health| !health.is_true()) {
         let message = match node::name(machine) {

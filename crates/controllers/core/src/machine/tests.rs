@@ -86,6 +86,12 @@ fn a_provider_on_the_older_contract_is_understood() {
     assert_eq!(json!(fixture.status().addresses), json!([addresses[1]]));
     let mirrored = Condition::new("InfrastructureReady", false, "NotReady").with_message("on fire");
     assert_eq!(*fixture.condition("InfrastructureReady"), mirrored);
+
+    assert_eq!(fixture.reconcile().waits()[0].message, "Host a is not ready: not a word: on fire");
+    let older = json!(fixture.status().deprecated.v1beta1);
+    assert_eq!(older["failureMessage"], "Host a has failed: on fire");
+    let ready = json!({ "type": "InfrastructureReady", "status": "False", "reason": "not a word", "severity": "Error" });
+    assert!(older["conditions"].as_array().unwrap().contains(&ready), "{older}");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use jiff::Timestamp;
-use keelwright_api::cluster::{Machine, MachineDeployment};
+use keelwright_api::cluster::{Machine, MachineDeployment, MachineSet};
 use keelwright_api::{annotations, replicas};
 use keelwright_contract::age::created;
 use keelwright_engine::{Context, Plan, WAITING};
@@ -76,6 +76,10 @@ impl<'a> Rollout<'a> {
             self.update_sets(plan, &scales);
         }
         self.explain(plan);
+    }
+
+    pub(super) fn current_set(&self) -> Option<&'a MachineSet> {
+        self.current.map(|member| &member.set)
     }
 
     /// Whether `member` is being phased out although its template is the wanted one.

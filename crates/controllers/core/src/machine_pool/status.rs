@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{Node, ObjectReference};
 use keelwright_api::annotations::REPLICAS_MANAGED_BY;
 use keelwright_api::cluster::{Machine, MachinePool, MachinePoolPhase, MachinePoolStatus};
 use keelwright_api::condition_types::{
-    AVAILABLE, BOOTSTRAP_CONFIG_READY, MACHINES_READY, MACHINES_UP_TO_DATE, ROLLING_OUT, SCALING_DOWN,
+    AVAILABLE, BOOTSTRAP_CONFIG_READY, MACHINES_READY, MACHINES_UP_TO_DATE, READY, ROLLING_OUT, SCALING_DOWN,
     SCALING_UP,
 };
 use keelwright_api::meta::Condition;
@@ -154,10 +154,13 @@ fn blocker(status: &MachinePoolStatus, observed: &Observed) -> Option<(Reason, S
     if (!has_data || !conditions.is_true(BOOTSTRAP_CONFIG_READY))
         && let Some(config) = bootstrap
     {
-        return Some((reasons::WAITING_FOR_BOOTSTRAP_DATA, config.blocker("is not ready")));
+        return Some((reasons::WAITING_FOR_BOOTSTRAP_DATA, config.quoted_blocker("is not ready", READY)));
     }
     if !is_provisioned(status) || infrastructure.absence().is_some() {
-        return Some((reasons::WAITING_FOR_INFRASTRUCTURE, infrastructure.blocker("is not provisioned")));
+        return Some((
+            reasons::WAITING_FOR_INFRASTRUCTURE,
+            infrastructure.quoted_blocker("is not provisioned", READY),
+        ));
     }
     for (type_, state) in [
         (SCALING_UP, "has too few hosts"),

@@ -451,3 +451,13 @@ fn the_providers_own_verdict_is_mirrored() {
     fixture.reconcile();
     assert_eq!(fixture.status().conditions.get("InfrastructureReady").unwrap().message, "out of quota");
 }
+
+#[test]
+fn a_provisioned_pool_follows_its_hosts_while_the_provider_is_not_ready() {
+    let mut fixture = Fixture::running();
+    fixture.list(&["a", "b", "c"]);
+    fixture.group.as_mut().unwrap().body["status"] = json!({ "ready": false, "replicas": 3 });
+    fixture.reconcile();
+    assert_eq!(fixture.pool.spec.provider_id_list, ["test://a", "test://b", "test://c"]);
+    assert_eq!(fixture.pool.status.unwrap().deprecated.v1beta1.ready_replicas, Some(3));
+}

@@ -4,7 +4,8 @@ use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_api::cluster::{Cluster, Machine, MachinePool};
 use keelwright_api::condition_types::{CERTIFICATES_AVAILABLE, DATA_SECRET_AVAILABLE, READY};
-use keelwright_api::meta::{Condition, Summary};
+use keelwright_api::meta::{Condition, LegacyCondition, Summary};
+use keelwright_contract::legacy_status::{self, Severity};
 use keelwright_contract::membership::is_control_plane;
 use keelwright_contract::owners;
 use keelwright_engine::{Context, Plan, Wait};
@@ -197,6 +198,28 @@ impl Planner<'_> {
     }
 }
 
+fn legacy_data_secret_available(is_available: bool, wait: Option<&Wait>) -> LegacyCondition {
+    let explanation = match wait.map(|wait| wait.reason) {
+        Some(reasons::WAITING_FOR_CLUSTER_INFRASTRUCTURE | reasons::WAITING_FOR_CONTROL_PLANE_ENDPOINT) => {
+            (Severity::Info, "WaitingForClusterInfrastructure")
+        }
+        Some(
+            reasons::INVALID_CONFIGURATION
+            | reasons::NOT_SUPPORTED
+            | reasons::WAITING_FOR_SECRET
+            | reasons::DATA_SECRET_MISSING
+            | reasons::DATA_SECRET_NAME_TAKEN,
+        ) => (Severity::Warning, "DataSecretGenerationFailed"),
+        _ => (Severity::Info, "WaitingForControlPlaneAvailable"),
+    };
+    legacy_status::condition(
+        DATA_SECRET_AVAILABLE,
+        is_available,
+        explanation,
+        wait.map_or("", |wait| &wait.message),
+    )
+}
+
 fn report(plan: &mut ConfigPlan, outcome: Result<Option<String>, Wait>) {
     let available = |type_| Condition::new(type_, true, "Available");
     let status = plan.object.status.get_or_insert_default();
@@ -224,6 +247,8 @@ fn report(plan: &mut ConfigPlan, outcome: Result<Option<String>, Wait>) {
     }
     let ready = Summary::of(&status.conditions).positive(DATA_SECRET_AVAILABLE).condition(READY);
     status.conditions.set(ready);
+    let older = legacy_data_secret_available(status.data_secret_name.is_some(), outcome.as_ref().err());
+    legacy_status::set(&mut status.deprecated.v1beta1.conditions, older);
     if status.data_secret_name.is_none() {
         plan.mark_status_interim();
     }

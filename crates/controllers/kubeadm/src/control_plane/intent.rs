@@ -51,6 +51,8 @@ impl Intent {
 
     pub(super) fn differences(&self, other: &Self) -> BTreeSet<String> {
         let paths = self.fields.keys().chain(other.fields.keys());
+        // Discovery matters only for the next join. It is left out here, since stored records have it.
+        let paths = paths.filter(|path| !path.starts_with("joinConfiguration.discovery."));
         paths.filter(|path| self.fields.get(*path) != other.fields.get(*path)).cloned().collect()
     }
 }
@@ -89,6 +91,16 @@ mod tests {
         let stored = r#"{"format":1,"fields":{"files":"461f490f852318e2","ntp.enabled":"b5bea41b6c623f7c"}}"#;
         let spec = parse("{files: [{path: /a, content: b}], ntp: {enabled: true}}");
         assert_eq!(Intent::of(&spec), serde_json::from_str(stored).unwrap());
+    }
+
+    #[test]
+    fn a_change_of_discovery_needs_no_new_machine() {
+        let through = |endpoint| {
+            Intent::of(&parse(&format!(
+                "joinConfiguration: {{discovery: {{bootstrapToken: {{apiServerEndpoint: {endpoint}}}}}}}"
+            )))
+        };
+        assert_eq!(through("a").differences(&through("b")), BTreeSet::new());
     }
 
     #[test]

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use keelwright_api::annotations::DELETE_MACHINE;
 use keelwright_api::condition_types::INFRASTRUCTURE_READY;
 use keelwright_api::replicas;
@@ -104,13 +103,7 @@ fn failed_successor<'a>(assessment: &'a Assessment) -> Option<&'a AssessedReplic
 }
 
 fn deletes_first(assessment: &Assessment) -> bool {
-    let strategy = assessment.control_plane.spec.rollout.strategy.as_ref();
-    let has_no_surge = match strategy.and_then(|strategy| strategy.rolling_update.max_surge.as_ref()) {
-        Some(IntOrString::Int(surge)) => *surge == 0,
-        Some(IntOrString::String(surge)) => surge == "0",
-        None => false,
-    };
-    has_no_surge && assessment.replicas.len() >= 3
+    assessment.control_plane.spec.rollout.max_surge() == 0 && assessment.replicas.len() >= 3
 }
 
 /// A first Machine whose host is ready may run a cluster that we merely cannot reach, so only the user

@@ -5,9 +5,11 @@ use keelwright_api::condition_types::{
     self, AVAILABLE, CERTIFICATES_AVAILABLE, CONTROL_PLANE_COMPONENTS_HEALTHY, DELETING,
     ETCD_CLUSTER_HEALTHY, MACHINES_READY, MACHINES_UP_TO_DATE, ROLLING_OUT,
 };
+use keelwright_api::control_plane::KubeadmControlPlaneStatus;
 use keelwright_api::labels;
 use keelwright_api::meta::{Condition, ConditionStatus};
 use keelwright_api::replicas::{Replicas, listed};
+use keelwright_contract::legacy_status::{self, MACHINES_SPEC_UP_TO_DATE, Severity};
 use keelwright_object::ApiObject;
 
 use super::assessment::{AssessedReplica, Assessment};
@@ -58,6 +60,9 @@ pub(super) fn report(plan: &mut ControlPlanePlan, assessment: &Assessment) {
 
     let status = plan.object.status.get_or_insert_default();
     status.conditions.extend(conditions);
+    let is_up =
+        legacy_status::condition(AVAILABLE, is_initialized, (Severity::Info, "WaitingForKubeadmInit"), "");
+    legacy_status::set(&mut status.deprecated.v1beta1.common.conditions, is_up);
     status.initialization.control_plane_initialized = is_initialized.then_some(true);
     status.last_remediation = remediation::latest(assessment).or(status.last_remediation.take());
     status.selector = Some(format!("{}={},{}", labels::CLUSTER_NAME, cluster.name(), labels::CONTROL_PLANE));
@@ -102,6 +107,28 @@ pub(super) fn count_replicas(plan: &mut ControlPlanePlan, observed: &Observed, d
         replicas.scaling_down(desired),
         replicas.remediating(),
     ]);
+    count_legacy_replicas(status, observed, desired);
+}
+
+fn count_legacy_replicas(status: &mut KubeadmControlPlaneStatus, observed: &Observed, desired: i32) {
+    let machines: Vec<_> = observed.replicas.iter().map(|replica| &replica.machine).collect();
+    let ready = legacy_status::ready_replicas(machines.iter().copied());
+    let older = &mut status.deprecated.v1beta1;
+    older.updated_replicas = status.up_to_date_replicas;
+    older.ready_replicas = Some(ready);
+    older.unavailable_replicas = status.replicas.map(|count| count - ready);
+
+    let conditions = &mut older.common.conditions;
+    legacy_status::report_machines(conditions, &machines, desired, status.ready_replicas.unwrap_or(0));
+    let is_rolling = status.conditions.is_true(ROLLING_OUT);
+    // As in Cluster API, it appears with the first rollout.
+    if is_rolling || legacy_status::get(conditions, MACHINES_SPEC_UP_TO_DATE).is_some() {
+        let explanation = (Severity::Warning, "RollingUpdateInProgress");
+        legacy_status::set(
+            conditions,
+            legacy_status::condition(MACHINES_SPEC_UP_TO_DATE, !is_rolling, explanation, ""),
+        );
+    }
 }
 
 fn certificates(plan: &ControlPlanePlan, assessment: &Assessment) -> Condition {

@@ -39,7 +39,7 @@ pub(super) fn validate(request: &Request, found: &[Object]) -> Verdict {
         (Err(refusal), _) | (_, Err(refusal)) => return Err(refusal.to_string()),
     };
 
-    let mut warnings = Vec::new();
+    let mut warnings = variables.warnings.clone();
     let Some(old) = old else { return Ok(warnings) };
     let users = users(&class, found);
     let broken = failures(&users, |cluster| check_edit(cluster, &old.spec, &class.spec));

@@ -133,7 +133,8 @@ impl SchemaReader {
             }
             "x-metadata" => admission::check_metadata(field, &self.parse(field, json)),
             "description" | "title" | "example" | "allOf" | "anyOf" | "oneOf" | "not" | RULES => {}
-            _ => self.refuse(field, "variables do not support this keyword"),
+            _ => field
+                .warn(format!("variable {:?}: this keyword is not supported, and is ignored", self.variable)),
         }
     }
 

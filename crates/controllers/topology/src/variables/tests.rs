@@ -180,10 +180,6 @@ fn unsound_definitions_are_refused_where_they_go_wrong() {
         ("{minimum: 1}", ": needs a type"),
         ("{type: array}", ": an array needs items"),
         ("{type: object, properties: {a: {type: text}}}", ".properties.a.type: unknown variant `text`"),
-        (
-            "{type: object, properties: {a: {type: string, nullable: true}}}",
-            ".properties.a.nullable: variables do not support",
-        ),
         ("{type: object, additionalProperties: true}", ".additionalProperties: must be a schema"),
         (
             "{type: object, properties: {a: {type: string}}, additionalProperties: {type: string}}",
@@ -304,4 +300,17 @@ fn defaults_that_multiply_are_cut_short_and_refused() {
     variables.fill_defaults(&mut given);
     assert!(size(&given.variables[0].value) < 2 * MAX_SIZE);
     assert!(variables.check(&given, None).unwrap_err().to_string().contains("more than 250000 values"));
+}
+
+#[test]
+fn a_keyword_that_variables_lack_is_ignored_with_a_warning() {
+    let variables =
+        prepare("{type: array, items: {type: integer, multipleOf: 2, x-kubernetes-map-type: atomic}}")
+            .unwrap();
+    assert_eq!(verdict(&variables, json!([3]), None), "");
+    assert!(
+        matches!(&variables.warnings[..], [first, _] if first.contains("items.multipleOf")),
+        "{:?}",
+        variables.warnings
+    );
 }

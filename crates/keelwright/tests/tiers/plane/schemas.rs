@@ -105,7 +105,7 @@ fn kubectl_scale_cannot_endanger_a_control_plane() {
     scale(0).fails_with(&["greater than or equal to 1"]);
     scale(1).ok();
 
-    for surge in [json!(0), json!("0")] {
+    for surge in [json!(0), json!("0"), json!("25%")] {
         create(surge, json!({}));
         scale(1).fails_with(&["at least 3"]);
     }

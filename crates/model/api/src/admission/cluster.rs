@@ -5,20 +5,40 @@ use serde_json::Value;
 
 use super::{Draft, Field, Operation, Refusal, Request, Subject, checks, topology};
 use crate::{
-    annotations::{DELETE_FOR_MOVE, DELETION_PROTECTION},
+    annotations::{DELETE_FOR_MOVE, DELETION_PROTECTION, STATE},
     cluster::ClusterSpec,
 };
 
 pub(super) fn default(draft: &mut Draft) -> Result<(), Refusal> {
     draft.prefix_version("spec.topology.version");
+    survive_replacement(draft);
     Ok(())
 }
 
-pub(super) fn validate(request: &Request) -> Result<(), Refusal> {
+/// `kubectl replace` with the original manifest drops all that the controllers have added to a Cluster. With a
+/// topology, that includes the references, without which the Cluster would get a second set of parts.
+fn survive_replacement(draft: &mut Draft) {
+    const REFERENCES: [&str; 2] = ["spec.infrastructureRef", "spec.controlPlaneRef"];
+    let is_dropped = |path: &&str| draft.get(path).is_null() && !draft.stored(path).is_null();
+    if draft.get("spec.topology").is_null() || !REFERENCES.iter().any(is_dropped) {
+        return;
+    }
+    for path in REFERENCES.into_iter().chain(["spec.controlPlaneEndpoint", "metadata.finalizers"]) {
+        if let stored @ (Value::Object(_) | Value::Array(_)) = draft.stored(path) {
+            draft.set_if_absent(path, stored.clone());
+        }
+    }
+    if let Some(state) = draft.stored("metadata.annotations").get(STATE) {
+        draft.set_key("metadata.annotations", STATE, state.clone());
+    }
+}
+
+pub(super) fn validate(request: &Request) -> Result<Vec<String>, Refusal> {
     match request.operation {
-        Operation::Delete => request.old.map_or(Ok(()), allow_deletion),
+        Operation::Delete => request.old.map_or(Ok(()), allow_deletion).map(|()| Vec::new()),
         Operation::Create | Operation::Update => {
-            request.check(check).and(topology::check_upgrade_concurrency(request))
+            let warnings = request.check(check)?;
+            topology::check_upgrade_concurrency(request).map(|()| warnings)
         }
     }
 }

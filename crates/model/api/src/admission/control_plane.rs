@@ -86,10 +86,15 @@ fn check_settings(spec: &Field, config: &KubeadmConfigSpec, rollout: &ControlPla
 }
 
 fn check_surge(spec: &Field, rollout: &ControlPlaneRollout) {
-    match rollout.strategy.as_ref().and_then(|strategy| strategy.rolling_update.max_surge.as_ref()) {
-        None | Some(IntOrString::Int(0 | 1)) => {}
-        Some(IntOrString::String(text)) if text == "0" || text == "1" => {}
-        Some(_) => spec.at("rollout.strategy.rollingUpdate.maxSurge").refuse("must be 0 or 1"),
+    let field = spec.at("rollout.strategy.rollingUpdate.maxSurge");
+    if !matches!(rollout.max_surge(), 0 | 1) {
+        field.refuse("must be 0 or 1");
+    } else if let Some(IntOrString::String(text)) = rollout.given_max_surge()
+        && text.parse::<i32>().is_err()
+    {
+        field.warn(format!(
+            "{text:?} is no number and counts as 0, so each Machine is deleted before it is replaced"
+        ));
     }
 }
 

@@ -32,6 +32,11 @@ impl<'a> Draft<'a> {
         find(&self.object, path)
     }
 
+    /// The value at `path` before this update, or null.
+    pub(super) fn stored(&self, path: &str) -> &'a Value {
+        self.old.map_or(&Value::Null, |old| find(old, path))
+    }
+
     /// The place at `path`, made along with its parents if absent.
     fn place<'p>(&mut self, mut path: impl Iterator<Item = &'p str>) -> Option<&mut Value> {
         path.try_fold(&mut self.object, |parent, name| {
@@ -85,7 +90,7 @@ impl<'a> Draft<'a> {
     }
 
     fn stored_replicas(&self) -> Option<i64> {
-        find(self.old?, "spec.replicas").as_i64()
+        self.stored("spec.replicas").as_i64()
     }
 
     /// As [`keep_replicas`](Self::keep_replicas), within the autoscaler's range.

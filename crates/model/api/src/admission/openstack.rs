@@ -43,7 +43,7 @@ fn check_options(spec: &Field, options: &ServerOptions) {
         }
         if device.storage.type_ == BlockDeviceType::Local && device.storage.volume != VolumeOptions::default()
         {
-            field.at("storage.volume").refuse("is only for the type Volume");
+            field.at("storage.volume").warn("has no effect, since the type is not Volume");
         }
     }
     for (field, port) in spec.at("ports").items(&options.ports) {
@@ -123,12 +123,12 @@ pub(super) fn check_cluster_template(
 }
 
 /// What may change in a cluster depends on its status too.
-pub(super) fn validate_cluster(request: &Request) -> Result<(), Refusal> {
-    request.check::<OpenStackClusterSpec>(|root, cluster, _| {
+pub(super) fn validate_cluster(request: &Request) -> Result<Vec<String>, Refusal> {
+    let warnings = request.check::<OpenStackClusterSpec>(|root, cluster, _| {
         check_cluster_spec(&root.at("spec"), &cluster.spec)
     })?;
     let read = |object: Option<&Value>| serde_json::from_value::<OpenStackCluster>(object?.clone()).ok();
-    let (Some(new), Some(old)) = (read(request.object), read(request.old)) else { return Ok(()) };
+    let (Some(new), Some(old)) = (read(request.object), read(request.old)) else { return Ok(warnings) };
     let open = open_fields(&new.spec, &old.spec, &old.status.unwrap_or_default());
     let refusal = Refusal::collect(|root| {
         is_kept(root, &new.spec, &old.spec, &open, "cannot be changed once the cluster exists");
@@ -139,7 +139,7 @@ pub(super) fn validate_cluster(request: &Request) -> Result<(), Refusal> {
             root.at("spec.managedSecurityGroups").refuse("cannot be removed, since machines use the groups");
         }
     });
-    refusal.into_result()
+    refusal.into_result().map(|()| warnings)
 }
 
 fn open_fields(

@@ -1,4 +1,4 @@
-//! Why a write is refused, field by field.
+//! Why a write is refused or warned about, field by field.
 
 use std::{cell::RefCell, collections::BTreeSet, fmt};
 
@@ -14,6 +14,12 @@ struct Problem {
     cause: String,
 }
 
+#[derive(Default)]
+struct Findings {
+    problems: BTreeSet<Problem>,
+    warnings: BTreeSet<Problem>,
+}
+
 impl Refusal {
     pub fn of(path: &str, cause: impl Into<String>) -> Self {
         Self::collect(|root| root.at(path).refuse(cause))
@@ -21,9 +27,16 @@ impl Refusal {
 
     /// Gathers what `check` notes below the root of an object.
     pub fn collect(check: impl FnOnce(&Field)) -> Self {
-        let problems = RefCell::default();
-        check(&Field { path: String::new(), problems: &problems });
-        Self(problems.into_inner())
+        Self::collect_with_warnings(check).0
+    }
+
+    pub fn collect_with_warnings(check: impl FnOnce(&Field)) -> (Self, Vec<String>) {
+        let findings = RefCell::<Findings>::default();
+        check(&Field { path: String::new(), findings: &findings });
+        let Findings { problems, warnings } = findings.into_inner();
+        let warnings =
+            warnings.iter().take(MAX_SHOWN).map(|Problem { path, cause }| format!("{path}: {cause}"));
+        (Self(problems), warnings.collect())
     }
 
     /// Drops the `known` problems of fields that are `unchanged`, which is asked with a JSON pointer.
@@ -54,23 +67,28 @@ impl std::error::Error for Refusal {}
 /// A place in an object at which problems can be noted.
 pub struct Field<'a> {
     path: String,
-    problems: &'a RefCell<BTreeSet<Problem>>,
+    findings: &'a RefCell<Findings>,
 }
 
 impl Field<'_> {
     /// The field at a dotted path below this one.
     pub fn at(&self, path: &str) -> Self {
         let dot = if self.path.is_empty() { "" } else { "." };
-        Self { path: format!("{}{dot}{path}", self.path), problems: self.problems }
+        Self { path: format!("{}{dot}{path}", self.path), findings: self.findings }
     }
 
     /// Pairs the items of this list with their fields.
     pub fn items<T>(self, items: &[T]) -> impl Iterator<Item = (Self, &T)> {
-        let field = move |index| Self { path: format!("{}[{index}]", self.path), problems: self.problems };
+        let field = move |index| Self { path: format!("{}[{index}]", self.path), findings: self.findings };
         (0..).map(field).zip(items)
     }
 
     pub fn refuse(&self, cause: impl Into<String>) {
-        self.problems.borrow_mut().insert(Problem { path: self.path.clone(), cause: cause.into() });
+        self.findings.borrow_mut().problems.insert(Problem { path: self.path.clone(), cause: cause.into() });
+    }
+
+    /// For what Cluster API accepts, and is probably a mistake.
+    pub fn warn(&self, cause: impl Into<String>) {
+        self.findings.borrow_mut().warnings.insert(Problem { path: self.path.clone(), cause: cause.into() });
     }
 }

@@ -56,8 +56,19 @@ fn admit(object: &Value, old: Option<&Value>) -> Result<Value, String> {
     let request = Request { operation, object: Some(object), old };
     let object = rules.mutate.map_or(Ok(object.clone()), |hook| hook(&request)).map_err(|e| e.to_string())?;
     let request = Request { object: Some(&object), ..request };
-    rules.validate.map_or(Ok(()), |hook| hook(&request)).map_err(|e| e.to_string())?;
+    rules.validate.map_or(Ok(Vec::new()), |hook| hook(&request)).map_err(|e| e.to_string())?;
     Ok(object)
+}
+
+/// The warnings with which the patched sample is admitted.
+fn warnings(kind: &str, patch: &Value) -> Vec<String> {
+    let object = create(kind, patch).unwrap();
+    rules_for(&object).validate.unwrap()(&Request {
+        operation: Operation::Create,
+        object: Some(&object),
+        old: None,
+    })
+    .unwrap()
 }
 
 fn create(kind: &str, patch: &Value) -> Result<Value, String> {

@@ -39,7 +39,7 @@ fn by_name(path: &'static str) -> Change {
 }
 
 fn claim() -> Vec<Change> {
-    [pool_reference(), vec![status(&[("Ready", "Ready")], [by_name("addressRef")])]].concat()
+    [pool_reference(), vec![status([by_name("addressRef")])]].concat()
 }
 
 fn address() -> Vec<Change> {

@@ -11,13 +11,11 @@ use crate::form::Form::TemplateReference;
 const MAX_IN_FLIGHT: &str = "healthCheck.remediation.maxInFlight";
 
 pub(super) fn all() -> Vec<History> {
-    const CONDITIONS: &[(&str, &str)] =
-        &[("VariablesReconciled", "VariablesReady"), ("RefVersionsUpToDate", "RefVersionsUpToDate")];
     let definitions = within("variables[].definitions[]", [variable_metadata()]);
     vec![History::v1beta1(
         CORE,
         "ClusterClass",
-        [Needed("spec"), within("spec", class()), status(CONDITIONS, [definitions])],
+        [Needed("spec"), within("spec", class()), status([definitions])],
     )]
 }
 

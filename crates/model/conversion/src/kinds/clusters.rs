@@ -10,11 +10,7 @@ use crate::form::Form::{ByName, NodeReference, Reference};
 use crate::{Direction, path};
 
 pub(super) fn all() -> Vec<History> {
-    let health_check = [
-        Needed("spec"),
-        within("spec", health_check()),
-        status(&[("RemediationAllowed", "RemediationAllowed")], []),
-    ];
+    let health_check = [Needed("spec"), within("spec", health_check()), status([])];
     vec![
         History::v1beta1(CORE, "Cluster", cluster()),
         History::v1beta1(CORE, "Machine", machine()),
@@ -27,13 +23,6 @@ pub(super) fn all() -> Vec<History> {
 }
 
 fn cluster() -> Vec<Change> {
-    const CONDITIONS: &[(&str, &str)] = &[
-        ("Ready", "Available"),
-        ("InfrastructureReady", "InfrastructureReady"),
-        ("ControlPlaneInitialized", "ControlPlaneInitialized"),
-        ("ControlPlaneReady", "ControlPlaneAvailable"),
-        ("TopologyReconciled", "TopologyReconciled"),
-    ];
     let reported = vec![
         moved("infrastructureReady", "initialization.infrastructureProvisioned"),
         moved("controlPlaneReady", "initialization.controlPlaneInitialized"),
@@ -45,7 +34,7 @@ fn cluster() -> Vec<Change> {
         Needed("spec"),
         within("spec", [Reference.at("infrastructureRef"), Reference.at("controlPlaneRef")]),
         within("spec.topology", super::classes::topology()),
-        status(CONDITIONS, [reported, failure()].concat()),
+        status([reported, failure()].concat()),
     ]
 }
 
@@ -55,14 +44,6 @@ fn machine_spec() -> Vec<Change> {
 }
 
 fn machine() -> Vec<Change> {
-    const CONDITIONS: &[(&str, &str)] = &[
-        ("Ready", "Ready"),
-        ("BootstrapReady", "BootstrapConfigReady"),
-        ("InfrastructureReady", "InfrastructureReady"),
-        ("NodeHealthy", "NodeHealthy"),
-        ("HealthCheckSucceeded", "HealthCheckSucceeded"),
-        ("OwnerRemediated", "OwnerRemediated"),
-    ];
     let without_updating = |status: &mut Value| {
         if status["phase"] == "Updating" {
             path::put(status, "phase", "Running".into());
@@ -80,7 +61,7 @@ fn machine() -> Vec<Change> {
         Needed("spec"),
         within("spec", machine_spec()),
         Added("spec.minReadySeconds"),
-        status(CONDITIONS, [reported, failure()].concat()),
+        status([reported, failure()].concat()),
     ]
 }
 
@@ -106,10 +87,7 @@ fn machine_set() -> Vec<Change> {
             "spec",
             [replicated(), vec![moved("deletePolicy", "deletion.order"), Optional(&["template"])]].concat(),
         ),
-        status(
-            &[("Ready", "MachinesReady"), ("MachinesReady", "MachinesReady")],
-            [labelled, failure(), available_replicas(), ready_replicas()].concat(),
-        ),
+        status([labelled, failure(), available_replicas(), ready_replicas()].concat()),
     ]
 }
 
@@ -123,20 +101,11 @@ fn machine_deployment() -> Vec<Change> {
     vec![
         Needed("spec"),
         within("spec", [replicated(), worker_strategy("remediation.maxInFlight"), own].concat()),
-        status(
-            &[("Ready", "Available"), ("Available", "Available")],
-            [updated_replicas(), unavailable_replicas(), available_replicas(), ready_replicas()].concat(),
-        ),
+        status([updated_replicas(), unavailable_replicas(), available_replicas(), ready_replicas()].concat()),
     ]
 }
 
 fn machine_pool() -> Vec<Change> {
-    const CONDITIONS: &[(&str, &str)] = &[
-        ("Ready", "Available"),
-        ("BootstrapReady", "BootstrapConfigReady"),
-        ("InfrastructureReady", "InfrastructureReady"),
-        ("ReplicasReady", "Available"),
-    ];
     let milestones = vec![
         moved("bootstrapReady", "initialization.bootstrapDataSecretCreated"),
         moved("infrastructureReady", "initialization.infrastructureProvisioned"),
@@ -145,7 +114,6 @@ fn machine_pool() -> Vec<Change> {
         Needed("spec"),
         within("spec", templated()),
         status(
-            CONDITIONS,
             [milestones, failure(), unavailable_replicas(), available_replicas(), ready_replicas()].concat(),
         ),
     ]

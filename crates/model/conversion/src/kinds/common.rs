@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::change::Change::{self, Declared, Derived, Implied, Mirrored};
+use crate::change::Change::{self, Declared, Implied};
 use crate::change::{moved, within};
 use crate::form::Form::{Duration, TemplateReference};
 
@@ -17,13 +17,10 @@ pub(super) fn atomic(path: &'static str) -> Change {
     Declared(path, json!({ "x-kubernetes-map-type": "atomic" }))
 }
 
-/// A status whose conditions were replaced. `mirrored` pairs older types with the newer ones that stand in for them.
-pub(super) fn status(mirrored: &'static [(&str, &str)], more: impl IntoIterator<Item = Change>) -> Change {
-    let conditions = [
-        Mirrored(mirrored),
-        moved("conditions", "deprecated.v1beta1.conditions"),
-        moved("v1beta2.conditions", "conditions"),
-    ];
+/// A status whose conditions were replaced.
+pub(super) fn status(more: impl IntoIterator<Item = Change>) -> Change {
+    let conditions =
+        [moved("conditions", "deprecated.v1beta1.conditions"), moved("v1beta2.conditions", "conditions")];
     within("status", conditions.into_iter().chain(more).collect::<Vec<_>>())
 }
 
@@ -34,11 +31,9 @@ pub(super) fn failure() -> Vec<Change> {
     ]
 }
 
-/// The counts of replicas that every owner of Machines has. The older ones were counted a little differently, and
-/// the newer ones stand in for them.
+/// The counts of replicas that every owner of Machines has.
 pub(super) fn ready_replicas() -> Vec<Change> {
     vec![
-        Derived("readyReplicas", |status| newer(status, "readyReplicas")),
         moved("readyReplicas", "deprecated.v1beta1.readyReplicas"),
         moved("v1beta2.readyReplicas", "readyReplicas"),
         moved("v1beta2.availableReplicas", "availableReplicas"),
@@ -46,34 +41,17 @@ pub(super) fn ready_replicas() -> Vec<Change> {
     ]
 }
 
-/// This change and the next two must come before [`ready_replicas`].
+/// This change must come before [`ready_replicas`], which gives the name another meaning.
 pub(super) fn available_replicas() -> Vec<Change> {
-    vec![
-        Derived("availableReplicas", |status| newer(status, "availableReplicas")),
-        moved("availableReplicas", "deprecated.v1beta1.availableReplicas"),
-    ]
+    vec![moved("availableReplicas", "deprecated.v1beta1.availableReplicas")]
 }
 
 pub(super) fn updated_replicas() -> Vec<Change> {
-    vec![
-        Derived("updatedReplicas", |status| newer(status, "upToDateReplicas")),
-        moved("updatedReplicas", "deprecated.v1beta1.updatedReplicas"),
-    ]
+    vec![moved("updatedReplicas", "deprecated.v1beta1.updatedReplicas")]
 }
 
 pub(super) fn unavailable_replicas() -> Vec<Change> {
-    let unavailable = |status: &Value| {
-        let available = newer(status, "availableReplicas")?.as_u64()?;
-        Some(status["replicas"].as_u64()?.saturating_sub(available).into())
-    };
-    vec![
-        Derived("unavailableReplicas", unavailable),
-        moved("unavailableReplicas", "deprecated.v1beta1.unavailableReplicas"),
-    ]
-}
-
-fn newer(status: &Value, name: &str) -> Option<Value> {
-    status["v1beta2"].get(name).cloned()
+    vec![moved("unavailableReplicas", "deprecated.v1beta1.unavailableReplicas")]
 }
 
 pub(super) fn deletion_timeouts() -> Vec<Change> {

@@ -8,8 +8,7 @@ use crate::form::Form::ByName;
 
 pub(super) fn all() -> Vec<History> {
     let spec = |path| within(path, [ByName.at("backend.docker.failureDomains")]);
-    let reporting =
-        |more| status(&[("Ready", "Ready")], [moved("ready", "initialization.provisioned"), more]);
+    let reporting = |more| status([moved("ready", "initialization.provisioned"), more]);
     vec![
         History::v1beta1(
             INFRASTRUCTURE,

@@ -16,19 +16,10 @@ const INIT_HEALTH_TIMEOUT: &str = "initConfiguration.timeouts.controlPlaneCompon
 const JOIN_HEALTH_TIMEOUT: &str = "joinConfiguration.timeouts.controlPlaneComponentHealthCheckSeconds";
 
 pub(super) fn all() -> Vec<History> {
-    const CONDITIONS: &[(&str, &str)] = &[
-        ("Ready", "Ready"),
-        ("DataSecretAvailable", "DataSecretAvailable"),
-        ("CertificatesAvailable", "CertificatesAvailable"),
-    ];
     let reported = [vec![moved("ready", "initialization.dataSecretCreated")], failure()].concat();
     let template = within("spec.template.spec", control_plane_settings());
     vec![
-        History::v1beta1(
-            BOOTSTRAP,
-            "KubeadmConfig",
-            [within("spec", config()), status(CONDITIONS, reported)],
-        ),
+        History::v1beta1(BOOTSTRAP, "KubeadmConfig", [within("spec", config()), status(reported)]),
         History::v1beta1(BOOTSTRAP, "KubeadmConfigTemplate", [within("spec.template.spec", config())]),
         History::v1beta1(CONTROL_PLANE, "KubeadmControlPlane", control_plane()),
         History::v1beta1(CONTROL_PLANE, "KubeadmControlPlaneTemplate", [template]),
@@ -98,14 +89,6 @@ fn control_plane_settings() -> Vec<Change> {
 }
 
 fn control_plane() -> Vec<Change> {
-    const CONDITIONS: &[(&str, &str)] = &[
-        ("Ready", "Available"),
-        ("Available", "Available"),
-        ("CertificatesAvailable", "CertificatesAvailable"),
-        ("MachinesReady", "MachinesReady"),
-        ("EtcdClusterHealthy", "EtcdClusterHealthy"),
-        ("ControlPlaneComponentsHealthy", "ControlPlaneComponentsHealthy"),
-    ];
     let machines = [
         Reference.moved("infrastructureRef", "spec.infrastructureRef"),
         moved("readinessGates", "spec.readinessGates"),
@@ -125,6 +108,6 @@ fn control_plane() -> Vec<Change> {
     vec![
         Needed("spec"),
         within("spec", [control_plane_settings(), own].concat()),
-        status(CONDITIONS, [reported, failure(), counts].concat()),
+        status([reported, failure(), counts].concat()),
     ]
 }

@@ -94,10 +94,12 @@ fn a_keepsake_that_would_not_fit_is_left_out() {
 fn a_provider_built_for_v1beta1_sees_a_ready_cluster() {
     let condition = |type_, status| json!({ "type": type_, "status": status, "reason": "Why", "message": "", "lastTransitionTime": "T" });
     let conditions = [condition("Available", "False"), condition("ControlPlaneInitialized", "True")];
+    let ready = json!([{ "type": "Ready", "status": "True", "lastTransitionTime": "T" }]);
     let cluster = json!({
         "spec": { "infrastructureRef": { "apiGroup": "a.test", "kind": "aNet", "name": "n" } },
         "status": {
             "conditions": conditions,
+            "deprecated": { "v1beta1": { "conditions": ready } },
             "initialization": { "infrastructureProvisioned": true },
             "failureDomains": [{ "name": "east", "controlPlane": true }],
         },
@@ -107,10 +109,7 @@ fn a_provider_built_for_v1beta1_sees_a_ready_cluster() {
         "status": {
             "infrastructureReady": true,
             "failureDomains": { "east": { "controlPlane": true } },
-            "conditions": [
-                { "type": "Ready", "status": "False", "severity": "Info", "reason": "Why", "lastTransitionTime": "T" },
-                { "type": "ControlPlaneInitialized", "status": "True", "lastTransitionTime": "T" },
-            ],
+            "conditions": ready,
             "v1beta2": { "conditions": conditions },
         },
     });
@@ -118,10 +117,12 @@ fn a_provider_built_for_v1beta1_sees_a_ready_cluster() {
 }
 
 #[test]
-fn the_older_counts_of_replicas_follow_the_newer() {
-    let status = json!({ "replicas": 5, "readyReplicas": 4, "availableReplicas": 3, "upToDateReplicas": 2 });
+fn the_older_and_the_newer_counts_of_replicas_change_places() {
+    let counts =
+        json!({ "readyReplicas": 5, "availableReplicas": 4, "unavailableReplicas": 1, "updatedReplicas": 3 });
+    let status = json!({ "replicas": 5, "readyReplicas": 4, "availableReplicas": 3, "upToDateReplicas": 2, "deprecated": { "v1beta1": counts } });
     let older = json!({
-        "replicas": 5, "readyReplicas": 4, "availableReplicas": 3, "unavailableReplicas": 2, "updatedReplicas": 2,
+        "replicas": 5, "readyReplicas": 5, "availableReplicas": 4, "unavailableReplicas": 1, "updatedReplicas": 3,
         "v1beta2": { "readyReplicas": 4, "availableReplicas": 3, "upToDateReplicas": 2 },
     });
     let converted = to(OLD, &named(json!({ "status": status }), NEW, "MachineDeployment"));

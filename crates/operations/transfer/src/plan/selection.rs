@@ -248,8 +248,10 @@ impl Selector<'_> {
                 self.graph[same_name].id
             ))
         } else {
+            // A spare host is of no use without the credentials that it owns.
+            let label = if vertex.children.is_empty() { MOVE } else { MOVE_HIERARCHY };
             (is_whole || kind.is::<MachineDrainRule>())
-                .then(|| format!("no cluster owns it or refers to it; the label {MOVE} would take it along"))
+                .then(|| format!("no cluster owns it or refers to it; the label {label} would take it along"))
         }
     }
 }

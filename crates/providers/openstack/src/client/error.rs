@@ -5,6 +5,8 @@ use serde_json::Value;
 use super::Service;
 
 const LONGEST_MESSAGE: usize = 500;
+/// Octavia answers this for what a provider such as OVN lacks, before it stores anything.
+const NOT_IMPLEMENTED: u16 = 501;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum CloudError {
@@ -45,12 +47,18 @@ impl CloudError {
     /// Whether a request to `target` may have been carried out, or may still be.
     pub(crate) fn may_have_taken_effect(&self, target: Service) -> bool {
         match self {
-            Self::Answered(service, refusal) => *service == target && !(400..500).contains(&refusal.status),
+            Self::Answered(service, refusal) => {
+                *service == target && !matches!(refusal.status, 400..=499 | NOT_IMPLEMENTED)
+            }
             Self::Interrupted(service, _) | Self::Unanswered(service) | Self::Malformed(service, _) => {
                 *service == target
             }
             Self::Unreachable(..) | Self::Withheld(_) | Self::Catalog(_) | Self::Unaddressable(_) => false,
         }
+    }
+
+    pub(crate) fn is_not_implemented(&self) -> bool {
+        self.status() == Some(NOT_IMPLEMENTED)
     }
 
     /// Whether the service is down, or asks us to slow down.
@@ -62,7 +70,9 @@ impl CloudError {
     /// Whether the fault lies with the request, so that repeating it soon is of no use.
     pub(crate) fn is_refusal(&self) -> bool {
         matches!(self, Self::Catalog(_) | Self::Unaddressable(_))
-            || self.status().is_some_and(|status| status < 500 && !matches!(status, 408 | 429))
+            || self.status().is_some_and(|status| {
+                matches!(status, 0..=499 | NOT_IMPLEMENTED) && !matches!(status, 408 | 429)
+            })
     }
 }
 

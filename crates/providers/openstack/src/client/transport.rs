@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use keelwright_engine::Backoff;
 use parking_lot::Mutex;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
-use reqwest::{Certificate, Client, Method, Request, Response, Url};
+use reqwest::{Client, Method, Request, Response, Url};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
@@ -103,8 +103,11 @@ fn connect(profile: &Profile) -> Result<Client, ProfileError> {
         .redirect(reqwest::redirect::Policy::none())
         .tls_danger_accept_invalid_certs(!profile.verifies);
     if let Some(pem) = &profile.authority {
-        let found = Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty());
-        builder = builder.tls_certs_only(found.ok_or(ProfileError::NoCertificate)?);
+        let trust = keelwright_pki::client_config_for_bundle(&String::from_utf8_lossy(pem));
+        let trust = trust.map_err(|_| ProfileError::NoCertificate)?;
+        if profile.verifies {
+            builder = builder.tls_backend_preconfigured(trust);
+        }
     }
     builder.build().map_err(|error| ProfileError::Tls(cause(error)))
 }

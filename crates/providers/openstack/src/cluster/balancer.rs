@@ -18,6 +18,8 @@ use crate::entities::{BalancerFlavor, Listener, LoadBalancer, Monitor, Network, 
 use crate::lookup::only;
 use crate::reasons;
 
+const OVN: &str = "ovn";
+
 pub(super) struct Observed {
     /// Its own network, if it is not on the nodes'.
     pub(super) own: Reference<ExistingNetwork>,
@@ -116,6 +118,13 @@ pub(super) fn plan(
         wait_for(plan, balancer);
         return None;
     }
+    // The cloud's default provider shows only now, which is still before a floating IP is spent.
+    if plan.require(&can_restrict(wanted, &balancer.provider)).is_none()
+        && observed.balancer.listeners.is_empty()
+    {
+        return None;
+    }
+    let given_cidrs = if balancer.provider == OVN { &[][..] } else { given_cidrs };
     let floating_ip = address.map(|address| address.ensure(plan, observed, Some(&balancer.vip_port_id)));
     let allowed = allowed_cidrs(plan, given_cidrs, observed, nodes, balancer);
     let is_serving = serve(plan, wanted, observed, balancer, &allowed);
@@ -162,7 +171,7 @@ fn create(
     plan.ensure(&observed.owned.balancers, &api(), fields).map(drop)
 }
 
-/// Returns whether every port has its listener, pool and monitor. Octavia takes one change at a time.
+/// Returns whether every port has its listener and pool. Octavia takes one change at a time.
 fn serve(
     plan: &mut ClusterPlan,
     wanted: &ManagedLoadBalancer,
@@ -198,7 +207,7 @@ fn serve(
         match (&listener.default_pool_id, monitor) {
             (None, _) => {
                 // OVN supports no other algorithm.
-                let algorithm = if balancer.provider == "ovn" { "SOURCE_IP_PORT" } else { "ROUND_ROBIN" };
+                let algorithm = if balancer.provider == OVN { "SOURCE_IP_PORT" } else { "ROUND_ROBIN" };
                 let fields = json!({
                     "name": name, "listener_id": listener.id, "protocol": "TCP", "lb_algorithm": algorithm, "tags": spec.tags,
                 });
@@ -209,7 +218,9 @@ fn serve(
                 fields["name"] = json!(name);
                 fields["pool_id"] = json!(pool);
                 fields["type"] = json!("TCP");
-                missing.push(Request::create_child::<Monitor>(format!("monitor {name}"), fields));
+                // The API is served without one, and some providers have none.
+                let request = Request::create_child::<Monitor>(format!("monitor {name}"), fields);
+                outdated.extend(plan.history.is_implemented(&request).then_some(request));
             }
             (Some(_), Some(monitor)) if monitor.fields != probing => {
                 outdated.push(Request::update(monitor, json!(probing)))
@@ -245,6 +256,16 @@ fn monitor(wanted: &ManagedLoadBalancer) -> Monitor {
         max_retries: or(wanted.monitor.max_retries, 5),
         max_retries_down: or(wanted.monitor.max_retries_down, 3),
     }
+}
+
+/// To ignore the list would open the API to everyone.
+pub(super) fn can_restrict(wanted: &ManagedLoadBalancer, provider: &str) -> Result<(), Wait> {
+    if provider != OVN || wanted.allowed_cidrs.is_empty() {
+        return Ok(());
+    }
+    let message = "Octavia's OVN provider cannot restrict a load balancer to some addresses. Take out \
+                   spec.apiServer.managedLoadBalancer.allowedCIDRs, or create the cluster with another provider";
+    Err(Wait::new(reasons::INVALID_SPEC, message))
 }
 
 pub(super) fn given_cidrs(wanted: &ManagedLoadBalancer) -> Result<Vec<IpNet>, Wait> {

@@ -71,6 +71,7 @@ pub(super) fn preflight(
     let is_attached = matches!(&observed.api_address, RequestedAddress::Held(held) if held.port_id.is_some());
     if let Some(wanted) = spec.load_balancer() {
         plan.require(&balancer::given_cidrs(wanted))?;
+        plan.require(&balancer::can_restrict(wanted, wanted.provider.as_deref().unwrap_or_default()))?;
     } else if !wants_floating_ip {
         plan.require(&endpoint::given_host(spec))?;
     }

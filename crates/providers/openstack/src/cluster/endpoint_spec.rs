@@ -14,7 +14,8 @@ pub(super) fn port(spec: &OpenStackClusterSpec) -> u16 {
     given.filter_map(|port| u16::try_from(port).ok()).find(|port| *port != 0).unwrap_or(DEFAULT_PORT)
 }
 
-/// Without a load balancer, an endpoint that the user has set is the user's to provide.
+/// Without a load balancer, an endpoint that the user has set is the user's to provide. If it is a floating IP, the
+/// machines attach it all the same.
 pub(crate) fn wants_floating_ip(object: &OpenStackCluster) -> bool {
     let spec = &object.spec;
     spec.api_server.enable_floating_ip != Some(false)

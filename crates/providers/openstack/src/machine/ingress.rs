@@ -84,9 +84,9 @@ impl PortAddress {
     }
 }
 
-/// The endpoint's floating IP, in a cluster without a load balancer.
-fn floating_address(cluster: &OpenStackCluster) -> Option<&str> {
-    if !wants_floating_ip(cluster) {
+/// The address that may be the endpoint's floating IP, in a cluster without a load balancer.
+pub(super) fn floating_address(cluster: &OpenStackCluster) -> Option<&str> {
+    if cluster.spec.api_server.enable_floating_ip == Some(false) {
         return None;
     }
     let spec = &cluster.spec;
@@ -162,6 +162,12 @@ impl Ingress {
         match (self, &observed.machine) {
             (Self::Balanced(balanced), _) => {
                 balanced.join(observed.cluster.as_ref().map_or(&[], |cluster| &cluster.spec.tags), plan)
+            }
+            // An endpoint that the user has set need not be a floating IP.
+            (Self::Floating(floating), _)
+                if floating.ip.is_none() && !observed.cluster.as_ref().is_some_and(wants_floating_ip) =>
+            {
+                true
             }
             (Self::Floating(floating), Some(machine)) => floating.join(machine, plan, addresses),
             _ if observed.cluster.as_ref().is_some_and(is_expected) => {

@@ -3,7 +3,7 @@ use keelwright_api::cluster::Cluster;
 use keelwright_engine::Step;
 use serde_json::{Value, from_value, json};
 
-use super::ingress::{Backend, Balanced, Floating};
+use super::ingress::{Backend, Balanced, Floating, floating_address};
 use super::*;
 use crate::server_spec::server_spec;
 use crate::state::Membership;
@@ -277,5 +277,22 @@ fn the_api_floating_ip_goes_to_a_machine_that_can_serve() {
             &Observed { machine: Some(machine), ingress: Ingress::Floating(floating.into()), ..running() },
         );
         assert_eq!(requests(&plan).len(), usize::from(takes_it), "{own:?} {other:?} {holder:?}");
+    }
+}
+
+#[test]
+fn an_endpoint_that_the_user_has_set_is_attached_if_it_is_a_floating_ip() {
+    for ip in [Some(record(json!({ "id": "f" }))), None] {
+        let mut observed = running();
+        let spec = &mut observed.cluster.as_mut().unwrap().spec;
+        spec.api_server.enable_floating_ip = None;
+        spec.control_plane_endpoint.host = Some("203.0.113.9".into());
+        assert_eq!(floating_address(observed.cluster.as_ref().unwrap()), Some("203.0.113.9"));
+        let (address, own_port, exists) = ("203.0.113.9".into(), "ours".into(), ip.is_some());
+        observed.ingress = Ingress::Floating(
+            Floating { address, ip, holder: None, own_port, control_planes: Vec::new() }.into(),
+        );
+        let plan = reconcile(&mut object(), &observed);
+        assert_eq!((requests(&plan).len(), reasons(&plan)), (usize::from(exists), vec![]));
     }
 }

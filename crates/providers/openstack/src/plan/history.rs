@@ -1,7 +1,7 @@
 //! What this process knows of an object's recent requests: which the cloud refused, and which creates were sent.
 //! This is kept in memory only. Losing it costs one early retry, and leaves a recorded create unconfirmed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 
 use jiff::{SignedDuration, Timestamp};
@@ -20,6 +20,8 @@ pub(crate) struct RequestHistory {
     sender: u64,
     /// By the digest of the request.
     refused: BTreeMap<String, Backoff>,
+    /// The digests of the requests that the cloud does not implement.
+    not_implemented: BTreeSet<String>,
     /// The latest create for each slot, unless it is known to have made nothing.
     sent: BTreeMap<String, Sent>,
 }
@@ -44,7 +46,7 @@ impl Default for RequestHistory {
 
 impl RequestHistory {
     pub(crate) fn of_sender(sender: u64) -> Self {
-        Self { sender, refused: BTreeMap::new(), sent: BTreeMap::new() }
+        Self { sender, refused: BTreeMap::new(), not_implemented: BTreeSet::new(), sent: BTreeMap::new() }
     }
 
     /// Identifies this history. It changes with a restart, and when the object moves away and back.
@@ -68,6 +70,9 @@ impl RequestHistory {
                 _ => drop(self.sent.remove(slot)),
             }
         }
+        if error.is_not_implemented() {
+            self.not_implemented.insert(request.digest());
+        }
         self.refused.retain(|_, backoff| now < backoff.until);
         let (reason, remedy, delay) = match error {
             _ if !error.is_refusal() => return,
@@ -81,6 +86,10 @@ impl RequestHistory {
 
     pub(crate) fn backoff(&self, request: &Request, now: Timestamp) -> Option<&Backoff> {
         self.refused.get(&request.digest()).filter(|backoff| now < backoff.until)
+    }
+
+    pub(crate) fn is_implemented(&self, request: &Request) -> bool {
+        !self.not_implemented.contains(&request.digest())
     }
 
     pub(crate) fn was_sent(&self, slot: &str, planned_at: i64) -> bool {

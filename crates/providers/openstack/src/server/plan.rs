@@ -88,7 +88,8 @@ fn delete(observed: &Observed, plan: &mut ServerPlan) {
     if !instance::remove(&observed.servers, plan) {
         return;
     }
-    let are_volumes_gone = plan.remove(&observed.volumes);
+    // A snapshot is the user's, and needs its volume. That keeps its mark, by which `doctor` reports it.
+    let are_volumes_gone = plan.remove(&observed.volumes.without(&observed.with_snapshots));
     // Deleting a port detaches its floating IP, which only then may go to another claim.
     if plan.remove(&observed.trunks) && plan.remove(&observed.ports) {
         observed.claim.release(plan);

@@ -67,8 +67,9 @@ pub(super) async fn observe(
 pub(super) fn shortfalls(demands: &[Demand], reports: &BTreeMap<Service, Value>) -> Vec<Wait> {
     let shortfall = |Demand { service, unit, amount, limit, used }: &Demand| {
         let number = |pointer| reports.get(service)?.pointer(pointer)?.as_i64();
-        // A negative limit is none.
-        let (limit, used) = (number(limit).filter(|limit| *limit >= 0)?, number(used)?);
+        // A negative limit is none. With unified limits, Nova reports that as 0, so it has the last word then.
+        let lowest = i64::from(*service == Compute);
+        let (limit, used) = (number(limit).filter(|limit| *limit >= lowest)?, number(used)?);
         (used.saturating_add(*amount) > limit).then(|| Wait {
             reason: reasons::QUOTA_EXCEEDED,
             message: format!(

@@ -121,7 +121,7 @@ fn user_data_that_nova_would_refuse_is_named_without_being_quoted() {
 fn the_quota_must_cover_only_what_is_still_to_be_made() {
     let object = server(json!({ "rootVolume": { "sizeGiB": 20 } }));
     let flavor = Flavor { vcpus: 2, ram: 2048, ..Flavor::default() };
-    let nova = json!({ "maxTotalCores": 4, "totalCoresUsed": 2, "maxTotalRAMSize": -1, "totalRAMUsed": 9 });
+    let nova = json!({ "maxTotalCores": 4, "totalCoresUsed": 2, "maxTotalInstances": 0, "totalInstancesUsed": 1, "maxTotalRAMSize": -1, "totalRAMUsed": 9 });
     let reports = BTreeMap::from([
         (Service::Compute, json!({ "limits": { "absolute": nova } })),
         (
@@ -328,7 +328,7 @@ fn deletion_takes_the_next_step_from_any_partial_state_and_deletes_no_floating_i
             ports: owned("me", &found(3, "port-0", "p")),
             floating_ips: vec![record(json!({ "id": "users-own", "port_id": "p" }))],
             claim: with_claim(Some("p")),
-            resolved_spec: None,
+            ..Observed::default()
         };
         let plan = reconcile(&mut deleted(server(json!({}))), &observed);
         let expected = [
@@ -355,4 +355,12 @@ fn a_soft_deleted_server_is_deleted_for_good() {
         (requests(&plan)[0].method.as_str(), body(&plan, 0)),
         ("POST", json!({ "forceDelete": null }))
     );
+}
+
+#[test]
+fn a_volume_with_a_snapshot_stays_and_does_not_hold_up_the_deletion() {
+    let volumes = owned("me", &[("root", json!({ "id": "v", "status": "available" }))]);
+    let observed = Observed { volumes, with_snapshots: vec!["v".into()], ..Observed::default() };
+    let plan = reconcile(&mut deleted(server(json!({ "rootVolume": { "sizeGiB": 1 } }))), &observed);
+    assert_eq!((steps(&plan), plan.releases()), (vec![], true));
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::ServerPlan;
 use crate::client::{Cloud, CloudError, Record, Service};
-use crate::compute::Volume;
+use crate::compute::{Snapshot, Volume};
 use crate::ownership::{Owned, ResourceRole};
 use crate::reasons;
 use crate::state::{self, VolumeFailure};
@@ -105,6 +105,20 @@ pub(super) async fn observe(object: &OpenStackServer, cloud: &Cloud) -> Result<O
     } else {
         Ok(Owned::default())
     }
+}
+
+/// The IDs of the detached volumes that have a snapshot.
+pub(super) async fn with_snapshots(
+    volumes: &Owned<Volume>,
+    cloud: &Cloud,
+) -> Result<Vec<String>, CloudError> {
+    let mut ids = Vec::new();
+    for (_, volume) in volumes.iter().filter(|(_, volume)| volume.status == "available") {
+        if !cloud.list::<Snapshot>(&[("volume_id", &volume.id)]).await?.is_empty() {
+            ids.push(volume.id.clone());
+        }
+    }
+    Ok(ids)
 }
 
 /// Makes the volumes. Returns Nova's list of all disks, once each can be attached.

@@ -177,6 +177,10 @@ fn hooks_hold_their_stage_and_the_control_planes_hook_comes_last() {
             (steps(&plan), &fixture.condition("Deleting").reason),
             (vec![], &format!("WaitingFor{stage}Hook"))
         );
+        // The k3s and RKE2 control planes wait for this one.
+        let older = &fixture.status().deprecated.v1beta1.conditions;
+        let held = older.iter().find(|older| older.type_ == format!("{stage}DeleteHookSucceeded")).unwrap();
+        assert_eq!((&*held.status, held.reason.as_deref()), ("False", Some("WaitingExternalHook")));
         fixture.machine.remove_annotation(hook);
     }
     assert_eq!(steps(&fixture.reconcile()), DELETE_HOST);

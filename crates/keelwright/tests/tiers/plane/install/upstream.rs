@@ -74,8 +74,10 @@ fn has_no_status_of_theirs(plane: &TestPlane) {
         let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
         let is_live =
             conditions.all(|condition| condition["observedGeneration"] == object["metadata"]["generation"]);
+        let mut older =
+            object["status"]["deprecated"]["v1beta1"]["conditions"].as_array().into_iter().flatten();
         assert!(
-            is_live && object["status"].get("deprecated").is_none(),
+            is_live && older.all(|condition| condition["status"] == "True"),
             "{} {}",
             object["kind"],
             object["status"]

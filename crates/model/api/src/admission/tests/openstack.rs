@@ -80,11 +80,12 @@ fn fields_that_contradict_each_other_are_refused() {
     let disk = |name: &str, storage: Value| json!([{ "name": name, "sizeGiB": 1, "storage": storage }]);
     let two_roots = json!({ "rootVolume": { "sizeGiB": 1 }, "additionalBlockDevices": disk("root", json!({ "type": "Volume" })) });
     let typed_local = disk("a", json!({ "type": "Local", "volume": { "type": "ssd" } }));
+    let ignored = warnings("OpenStackMachine", &set("spec.additionalBlockDevices", typed_local));
+    assert_eq!(ignored, ["spec.additionalBlockDevices[0].storage.volume: has no effect, since the type is not Volume"]);
     let open_port = json!([{ "enablePortSecurity": false, "securityGroups": [{ "id": "g" }] }]);
     let rule = json!([{ "name": "a", "direction": "ingress", "remoteGroupID": "g", "remoteIPPrefix": "::/0" }]);
     for (kind, path, value, cause) in [
         ("OpenStackMachine", "spec", two_roots, "rootVolume"),
-        ("OpenStackMachine", "spec.additionalBlockDevices", typed_local, "only for the type Volume"),
         ("OpenStackServer", "spec.ports", open_port.clone(), "enablePortSecurity"),
         ("OpenStackCluster", "spec.bastion.spec.ports", open_port, "enablePortSecurity"),
         ("OpenStackMachineTemplate", "spec.template.spec.providerID", json!("a"), "one machine"),

@@ -1,4 +1,5 @@
 use super::*;
+use crate::client::{CloudError, Refusal};
 use crate::cluster::floating::RequestedAddress;
 
 #[test]
@@ -123,4 +124,33 @@ fn an_address_of_the_user_s_needs_no_resource() {
             json!({ "host": "10.6.0.5", "port": port })
         );
     }
+}
+
+#[test]
+fn allowed_ranges_on_ovn_are_refused_before_a_floating_ip_is_spent() {
+    let restricted = |provider| json!({ "apiServer": { "managedLoadBalancer": { "provider": provider, "allowedCIDRs": ["192.0.2.0/24"] } } });
+    let named = Fixture::on_network_of("p", restricted(Some("ovn"))).routed();
+    let mut by_default = Fixture::settled(restricted(None));
+    let mut made = balancer("ACTIVE");
+    made["provider"] = "ovn".into();
+    by_default.observed.owned.balancers = ours("api", made);
+    by_default.observed.owned.floating_ips = Owned::default();
+    by_default.observed.balancer.listeners.clear();
+    for fixture in [named, by_default] {
+        assert!(fixture.only_waits("InvalidSpec").contains("allowedCIDRs"));
+    }
+}
+
+#[test]
+fn a_monitor_that_the_provider_lacks_is_asked_for_once_and_is_no_obstacle() {
+    let mut fixture = Fixture::settled(json!({}));
+    fixture.observed.balancer.listeners[0].1 = None;
+    assert!(fixture.is_ready());
+    let request = requests(&fixture.plan()).remove(0).clone();
+    let refusal = Refusal { status: 501, kind: String::new(), message: "no monitors".into() };
+    let context = Context::new(&fixture.object, None, NOW);
+    let mut plan = plan_for(&fixture.object, &context);
+    plan.history.record(&request, &CloudError::Answered(request.service, refusal), NOW);
+    ClusterController::plan(&fixture.object, &fixture.observed, &context, &mut plan);
+    assert_eq!((steps(&plan), reasons(&plan)), (vec![], vec![]));
 }

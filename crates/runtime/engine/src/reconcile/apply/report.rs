@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Applier;
 use crate::events::NewEvent;
 use crate::reconcile::loops::{self, Subject};
-use crate::{Error, Plan, Wait, Write, adoption, conditions, reasons};
+use crate::{Error, Plan, Wait, Write, conditions, reasons};
 
 /// When a status that has changed is written.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -138,9 +138,5 @@ pub(super) fn planned_status<K: Kind>(mut object: Value, has_observed: bool) -> 
         object["status"]["observedGeneration"] = generation;
         object = K::deserialize(&object).map_or(object, |typed| to_json(&typed));
     }
-    let mut status = object["status"].take();
-    if has_observed {
-        adoption::drop_upstream_status(&mut status);
-    }
-    status
+    object["status"].take()
 }
