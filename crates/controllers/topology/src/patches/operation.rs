@@ -2,7 +2,7 @@
 
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation};
-use keelwright_api::cluster::{ClusterClassSpec, JsonPatch, JsonPatchOp, JsonPatchValue};
+use keelwright_api::cluster::{ClusterClassSpec, JsonPatch, JsonPatchOp};
 use keelwright_go_template::{Dialect, Template};
 use keelwright_manifest::yaml;
 use serde_json::Value;
@@ -100,15 +100,15 @@ impl Source {
     fn prepare(given: &JsonPatch, class: &ClusterClassSpec) -> Result<Self, FieldError> {
         match (&given.value, &given.value_from) {
             (Some(value), None) => Ok(Self::Literal(value.clone())),
-            (None, Some(JsonPatchValue { variable: Some(variable), template: None })) => {
-                Variable::prepare(variable, class)
+            (None, Some(from)) => match (&from.variable, &from.template) {
+                (Some(variable), None) => Variable::prepare(variable, class)
                     .map(Self::Variable)
-                    .map_err(|cause| ("valueFrom.variable", cause))
-            }
-            (None, Some(JsonPatchValue { variable: None, template: Some(source) })) => {
-                template(source).map(Self::Template).map_err(|cause| ("valueFrom.template", cause))
-            }
-            (None, Some(_)) => Err(("valueFrom", DefinitionError::NeedsOneOf("variable", "template"))),
+                    .map_err(|cause| ("valueFrom.variable", cause)),
+                (None, Some(source)) => {
+                    template(source).map(Self::Template).map_err(|cause| ("valueFrom.template", cause))
+                }
+                _ => Err(("valueFrom", DefinitionError::NeedsOneOf("variable", "template"))),
+            },
             _ => Err(("value", DefinitionError::NeedsOneOf("value", "valueFrom"))),
         }
     }
