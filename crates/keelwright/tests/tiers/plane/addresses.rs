@@ -39,8 +39,8 @@ fn pools_in_use_are_guarded_and_still_go_with_their_cluster_or_namespace() {
     kubectl("delete ippool provisioning").fails_with(&["1 address in use", "IPClaim site/host-0"]);
     patch("inclusterippool nodes", json!({ "addresses": ["192.0.2.11"] }))
         .fails_with(&["192.0.2.10", "node-0"]);
-    patch("inclusterippool nodes", json!({ "gateway": "192.0.3.1" }))
-        .fails_with(&["spec.gateway", "outside"]);
+    patch("inclusterippool nodes", json!({ "gateway": "2001:db8::1" })).fails_with(&["spec.gateway"]);
+    patch("inclusterippool nodes", json!({ "gateway": "192.0.3.1" })).ok();
     for (what, change) in [
         (&*format!("{ADDRESSES} node-0"), json!({ "address": "192.0.2.11" })),
         ("m3ipaddress provisioning-198-51-100-20", json!({ "address": "198.51.100.21" })),
