@@ -5,6 +5,7 @@
 
 mod class;
 mod cluster;
+mod replacement;
 mod stored_defaults;
 #[cfg(test)]
 mod tests;

@@ -8,7 +8,7 @@ use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::{Value, json};
 
 use super::upgrade::VersionChange;
-use super::{of_kind, parse, stored_defaults};
+use super::{of_kind, parse, replacement, stored_defaults};
 use crate::class::{check_class_change, check_compatible, has_objects};
 use crate::variables::Variables;
 
@@ -110,19 +110,23 @@ pub(super) fn reads_for_defaults(request: &Request, _: &[Object]) -> Vec<(Resour
 }
 
 pub(super) fn fill_defaults(request: &Request, found: &[Object]) -> Option<Value> {
+    let completed = if replacement::is_replacement(request) { replacement::completed(request) } else { None };
+    let Some(defaults) = variable_defaults(request, found) else { return completed };
+    let mut object = completed.or_else(|| request.object.cloned())?;
+    json_patch::patch(object.pointer_mut("/spec/topology")?, &defaults).ok()?;
+    Some(object)
+}
+
+/// A patch of the topology, and not a whole one, so that the schema still sees whatever our types would drop.
+fn variable_defaults(request: &Request, found: &[Object]) -> Option<json_patch::Patch> {
     let Edit { new, .. } = Edit::of(request)?;
     let variables = Variables::prepare(&class_of(&new, found)?.variables).ok()?;
     let given = new.spec.topology?;
     let mut filled = given.clone();
     variables.fill_defaults(&mut filled);
-
-    // Only the difference goes back, so that the schema still sees whatever our types would drop.
-    let mut object = request.object?.clone();
     let mut filled = json!(filled);
     stored_defaults::keep(&mut filled, request);
-    let defaults = json_patch::diff(&json!(given), &filled);
-    json_patch::patch(object.pointer_mut("/spec/topology")?, &defaults).ok()?;
-    Some(object)
+    Some(json_patch::diff(&json!(given), &filled))
 }
 
 pub(super) fn reads(request: &Request, found: &[Object]) -> Vec<(Resource, Scope)> {

@@ -1,21 +1,24 @@
-//! A client-side `kubectl apply` replaces a list whole, and so drops the defaults that were stored in a Cluster's
-//! variables. The class's present defaults would take their place, and replace Machines that nobody asked to replace.
+//! `kubectl replace` and a client-side `kubectl apply` replace a list whole, and so drop the defaults that were stored
+//! in a Cluster's variables. The class's present defaults would take their place, and replace Machines that nobody
+//! asked to replace.
 
 use keelwright_api::admission::Request;
+use keelwright_api::annotations::LAST_APPLIED;
 use serde_json::Value;
 
-use crate::LAST_APPLIED;
+use super::replacement::is_replacement;
 
-/// In a topology whose defaults were just `filled` in, puts back the stored ones that an apply has dropped.
+/// In a topology whose defaults were just `filled` in, puts back the stored ones that a manifest has dropped.
 pub(super) fn keep(filled: &mut Value, request: &Request) {
     let (Some(new), Some(old)) = (request.object, request.old) else { return };
-    let Some(manifest) = applied_topology(new) else { return };
-    // A Cluster that was made in another way, such as by `up`, has none.
+    // Only a Cluster that was made by a client-side apply has one.
     let earlier_manifest = applied_topology(old).unwrap_or_default();
     let [given, stored] = [new, old].map(|cluster| &cluster["spec"]["topology"]);
+    let is_apply = applied_topology(new).is_some_and(|manifest| {
+        given["variables"] == manifest["variables"] || manifest["variables"].is_null()
+    });
     // Any other edit that removes a variable asks for the present default.
-    let is_apply = given["variables"] == manifest["variables"] || manifest["variables"].is_null();
-    if is_apply && given["classRef"] == stored["classRef"] {
+    if (is_apply || is_replacement(request)) && given["classRef"] == stored["classRef"] {
         keep_below(filled, given, stored, &earlier_manifest);
     }
 }

@@ -102,6 +102,11 @@ fn a_cluster_may_come_before_its_class_and_is_guarded_once_that_is_there() {
     plane.kubectl("delete clusterclass simulated").fails_with(&["used by Cluster default/demo"]);
     apply(&plane, "", &class.replace("general", "renamed")).fails_with(&["default/demo", "\"general\""]);
 
+    // The manifest leaves the variable to its default, and the value that was stored stays.
+    apply(&plane, "", &class.replace("default: 110", "default: 120")).ok();
+    let replaced = plane.kubectl("replace --dry-run=server -o json -f -").stdin(&cluster).json();
+    assert_eq!(replaced["spec"]["topology"]["variables"], json!([{ "name": "maxPods", "value": 110 }]));
+
     // The Cluster's stored value, 110, is out of the new range.
     let stricter = class.replace("maximum: 250", "maximum: 100").replace("default: 110", "default: 100");
     let (_, warnings) = apply(&plane, "", &stricter).exits_with(0);

@@ -5,32 +5,13 @@ use serde_json::Value;
 
 use super::{Draft, Field, Operation, Refusal, Request, Subject, checks, topology};
 use crate::{
-    annotations::{DELETE_FOR_MOVE, DELETION_PROTECTION, STATE},
+    annotations::{DELETE_FOR_MOVE, DELETION_PROTECTION},
     cluster::ClusterSpec,
 };
 
 pub(super) fn default(draft: &mut Draft) -> Result<(), Refusal> {
     draft.prefix_version("spec.topology.version");
-    survive_replacement(draft);
     Ok(())
-}
-
-/// `kubectl replace` with the original manifest drops all that the controllers have added to a Cluster. With a
-/// topology, that includes the references, without which the Cluster would get a second set of parts.
-fn survive_replacement(draft: &mut Draft) {
-    const REFERENCES: [&str; 2] = ["spec.infrastructureRef", "spec.controlPlaneRef"];
-    let is_dropped = |path: &&str| draft.get(path).is_null() && !draft.stored(path).is_null();
-    if draft.get("spec.topology").is_null() || !REFERENCES.iter().any(is_dropped) {
-        return;
-    }
-    for path in REFERENCES.into_iter().chain(["spec.controlPlaneEndpoint", "metadata.finalizers"]) {
-        if let stored @ (Value::Object(_) | Value::Array(_)) = draft.stored(path) {
-            draft.set_if_absent(path, stored.clone());
-        }
-    }
-    if let Some(state) = draft.stored("metadata.annotations").get(STATE) {
-        draft.set_key("metadata.annotations", STATE, state.clone());
-    }
 }
 
 pub(super) fn validate(request: &Request) -> Result<Vec<String>, Refusal> {

@@ -1,5 +1,6 @@
-use keelwright_api::annotations::UNSAFE_SKIP_VERSION_CHECK;
+use keelwright_api::annotations::{LAST_APPLIED, UNSAFE_SKIP_VERSION_CHECK};
 use keelwright_api::labels;
+use keelwright_engine::state::STATE_ANNOTATION;
 
 use super::*;
 
@@ -56,7 +57,7 @@ fn a_client_side_apply_keeps_the_default_that_the_cluster_was_given() {
     let pods = |count: u32| json!([{ "name": "maxPods", "value": count }]);
     let applied = |manifest: &Value, live: Value| {
         let annotation =
-            json!({ crate::LAST_APPLIED: with(&cluster(), [(VARIABLES, manifest.clone())]).to_string() });
+            json!({ LAST_APPLIED: with(&cluster(), [(VARIABLES, manifest.clone())]).to_string() });
         with(&cluster(), [(VARIABLES, live), ("/metadata/annotations", annotation)])
     };
     // The class's default is 110 now.
@@ -72,6 +73,28 @@ fn a_client_side_apply_keeps_the_default_that_the_cluster_was_given() {
     assert_eq!(stored.admit(&edited).0.pointer(VARIABLES), Some(&pods(110)));
     let first_apply = applied(&json!([]), json!([]));
     assert_eq!(stored.admit(&first_apply).0.pointer(VARIABLES), Some(&pods(90)));
+}
+
+#[test]
+fn a_replace_with_the_manifest_keeps_what_the_controllers_added() {
+    let added = [
+        (PODS, json!(90)),
+        ("/spec/controlPlaneEndpoint", json!({ "host": "demo.test", "port": 6443 })),
+        ("/metadata/finalizers", json!(["cluster.cluster.x-k8s.io"])),
+        ("/metadata/annotations", json!({ STATE_ANNOTATION: "{}" })),
+    ];
+    let running = with(&cluster(), added);
+    // The class's default is 110 now.
+    assert_eq!(
+        Stored::of([class(), running.clone()]).admit(&new_cluster()),
+        (running.clone(), Ok(Vec::new()))
+    );
+
+    let pods = json!([{ "name": "maxPods", "value": 50 }]);
+    let edited = with(&new_cluster(), [("/spec/topology/variables", pods)]);
+    let expected = with(&running, [(PODS, json!(50))]);
+    assert_eq!(Stored::of([class(), running.clone()]).admit(&edited).0, expected);
+    assert_eq!(Stored::of([running]).admit(&edited).0, expected, "also while the class is missing");
 }
 
 #[test]

@@ -221,17 +221,3 @@ fn a_surge_that_is_no_number_counts_as_zero_with_a_warning() {
     }
     assert_eq!(surge(json!("1")), [""; 0]);
 }
-
-#[test]
-fn replacing_a_cluster_with_its_manifest_keeps_what_its_topology_filled_in() {
-    let topology = json!({ "classRef": { "name": "c" }, "version": "v1.34.0" });
-    let mut manifest = sample("Cluster");
-    manifest["spec"] = json!({ "topology": topology });
-    let reference = json!({ "apiGroup": "example.test", "kind": "Thing", "name": "a" });
-    let added = json!({
-        "metadata": { "finalizers": ["cluster.cluster.x-k8s.io"], "annotations": { annotations::STATE: "{}" } },
-        "spec": { "infrastructureRef": reference, "controlPlaneRef": reference, "controlPlaneEndpoint": { "host": "a", "port": 1 } },
-    });
-    let stored = patched(&manifest, &added);
-    assert_eq!(admit(&manifest, Some(&stored)).unwrap(), stored);
-}
