@@ -11,6 +11,7 @@ use keelwright_object::{ApiObject, Kind, Object, Resource};
 
 use crate::context::Remembered;
 use crate::state::{Family, Field, State};
+use crate::write::reset_ownership;
 use crate::{Context, Intent, Question, Questions, Reason, Step, Wait, Write};
 
 /// The steps for one object, its status, and what it waits for.
@@ -94,6 +95,7 @@ impl<K: Kind, A> Plan<K, A> {
     /// Creates an object, or brings the intended fields of `live` in line and keeps what others set. `live`
     /// must be read at the intent's API version. It adds no step if `live` already matches.
     pub fn apply(&mut self, intent: &Intent, live: Option<&Object>) {
+        self.write(live.and_then(reset_ownership));
         self.write(Write::apply(intent, live));
     }
 

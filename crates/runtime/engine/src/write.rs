@@ -12,7 +12,7 @@ use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::{Value, json};
 
 pub use self::intent::Intent;
-pub(crate) use self::intent::{APPLIED, APPLIED_RESULT};
+pub(crate) use self::intent::{APPLIED, APPLIED_RESULT, mark_if_unowned, reset_ownership};
 use crate::conditions;
 
 #[derive(Debug, PartialEq)]

@@ -163,6 +163,28 @@ fn a_class_at_an_older_version_goes_quiet_and_updating_that_version_replaces_no_
 
 #[test]
 #[ignore = "slow"]
+fn a_field_that_the_class_drops_goes_from_an_object_that_was_restored_without_its_managed_fields() {
+    let plane = plane_with(&class(NEW, &[("waitSeconds", "60")]));
+    writes_at_rest(&plane, "ReconcileSucceeded");
+    let (before, net) = (generations(&plane), names(&plane, "nets").remove(0));
+    let fields = json!({ "f:spec": { "f:waitSeconds": {} } });
+    let restorer = json!({ "manager": "velero", "operation": "Update", "apiVersion": NEW, "fieldsType": "FieldsV1", "fieldsV1": fields });
+    let patch = json!({ "metadata": { "managedFields": [restorer] } });
+    for object in names(&plane, "nets,brains,vmtemplates,boottemplates,machinedeployments") {
+        plane.kubectl(&format!("patch {object} --type merge -p {patch}")).ok();
+    }
+    writes_at_rest(&plane, "ReconcileSucceeded");
+    assert_eq!(generations(&plane), before);
+
+    plane.apply(&class(NEW, &[("resources", "cpus: 2")]));
+    let spec = wait_for_value("the new class to be applied", || {
+        Some(plane.get(&net)["spec"].take()).filter(|spec| spec["resources"]["cpus"] == 2)
+    });
+    assert_eq!(spec.get("waitSeconds"), None, "{spec}");
+}
+
+#[test]
+#[ignore = "slow"]
 fn a_field_that_conversion_loses_or_another_writer_undoes_is_named_and_replaces_no_machine() {
     let plane = plane_with(&class(OLD, &[("legacy", "lost")]));
     let report =

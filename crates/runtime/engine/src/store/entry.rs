@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::lenient::{self, BadField, Leniency};
+use crate::write::mark_if_unowned;
 use crate::{Error, adoption};
 
 /// A way to look objects up, and to be woken when the answer changes.
@@ -82,6 +83,7 @@ impl Entry {
             && let Some(writers) = metadata.remove("managedFields")
         {
             adoption::record_propagated_metadata(metadata, &writers);
+            mark_if_unowned(metadata, &writers);
         }
         let text = |pointer: &str| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
         let key = Key::new(text("/metadata/namespace"), text("/metadata/name"));

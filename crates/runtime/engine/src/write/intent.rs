@@ -4,6 +4,8 @@
 //! that made it. It therefore carries two digests: of that intent, and of what the server made of it. Unlike
 //! a generation, these survive a restore and ignore the fields that others set.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
+use keelwright_client::APPLY_MANAGER;
 use keelwright_object::json::to_json;
 use keelwright_object::{ApiObject, Object};
 use serde::{Deserialize, Serialize};
@@ -31,6 +33,15 @@ struct Record {
     format: u32,
     spec: String,
     metadata: String,
+    /// Set only in the cache, by [`mark_if_unowned`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_unowned: bool,
+}
+
+impl Record {
+    fn parse(text: &str) -> Option<Self> {
+        serde_json::from_str(text).ok().filter(|record: &Self| record.format == FORMAT)
+    }
 }
 
 impl Intent {
@@ -45,6 +56,7 @@ impl Intent {
             format: FORMAT,
             spec: digest(&json!([object.resource.api_version(), object.resource.kind, object.body])),
             metadata: digest(&metadata_of(&object)),
+            is_unowned: false,
         };
         Self { object, record }
     }
@@ -111,6 +123,37 @@ impl Intent {
         }
         Comparison { digest: digest(&found.into()), ..comparison }
     }
+}
+
+/// Marks a cached object that was applied once, and then restored without its `managedFields`. The tool that
+/// restored it owns its fields, so no apply would ever remove one.
+pub(crate) fn mark_if_unowned(metadata: &mut Map<String, Value>, managed_fields: &Value) {
+    let Some(text) = metadata.get_mut("annotations").and_then(|all| all.get_mut(APPLIED)) else { return };
+    let mut ours =
+        managed_fields.as_array().into_iter().flatten().filter(|entry| entry["manager"] == APPLY_MANAGER);
+    let field = format!("f:{APPLIED}");
+    if ours.all(|entry| entry["fieldsV1"]["f:metadata"]["f:annotations"].get(&field).is_none())
+        && let Some(record) = text.as_str().and_then(Record::parse)
+    {
+        *text = to_json(&Record { is_unowned: true, ..record }).to_string().into();
+    }
+}
+
+/// The write that takes the fields of a [marked](mark_if_unowned) object from their owners, so that the next apply
+/// alone owns those that it sets. With no entry at all, the API server would make up an owner for every field.
+pub(crate) fn reset_ownership(live: &Object) -> Option<Write> {
+    if live.is_deleting() || !record_on(live)?.is_unowned {
+        return None;
+    }
+    let entry = ManagedFieldsEntry {
+        manager: Some(APPLY_MANAGER.into()),
+        operation: Some("Apply".into()),
+        api_version: Some(live.resource.api_version()),
+        fields_type: Some("FieldsV1".into()),
+        fields_v1: Some(FieldsV1(json!({ "f:metadata": { "f:name": {} } }))),
+        ..ManagedFieldsEntry::default()
+    };
+    Write::update(live, |object| object.metadata.managed_fields = Some(vec![entry]))
 }
 
 #[derive(Default)]
@@ -182,7 +225,7 @@ fn metadata_of(object: &Object) -> Value {
 }
 
 fn record_on(live: &Object) -> Option<Record> {
-    serde_json::from_str(live.annotation(APPLIED)?).ok().filter(|record: &Record| record.format == FORMAT)
+    Record::parse(live.annotation(APPLIED)?)
 }
 
 fn digest(value: &Value) -> String {
@@ -248,6 +291,20 @@ mod tests {
         live.set_label("tier", "tin");
         let outstanding = intent(json!({ "size": 1, "zone": "a" })).outstanding(&live);
         assert_eq!(outstanding.unwrap(), ["metadata.labels.tier"]);
+    }
+
+    #[test]
+    fn an_object_that_lost_its_field_ownership_is_applied_again_and_keeps_its_spec_digest() {
+        let intent = intent(json!({ "size": 1 }));
+        let fields = json!({ "f:metadata": { "f:annotations": { format!("f:{APPLIED}"): {} } } });
+        for (manager, is_lost) in [(APPLY_MANAGER, false), ("kubectl-create", true)] {
+            let mut json = intent.request();
+            let owners = json!([{ "manager": manager, "fieldsV1": fields }]);
+            mark_if_unowned(json["metadata"].as_object_mut().unwrap(), &owners);
+            let live = Object::from_json(intent.object.resource.clone(), json).unwrap();
+            assert_eq!([reset_ownership(&live).is_some(), intent.outstanding(&live).is_some()], [is_lost; 2]);
+            assert!(intent.spec_was_applied_to(&live), "a template would be rotated");
+        }
     }
 
     #[test]
