@@ -18,6 +18,7 @@ use keelwright_api::cluster::Cluster;
 use keelwright_api::meta::Condition;
 use keelwright_api::selector;
 use keelwright_contract::owners;
+use keelwright_engine::restore::{self, RESTORE_COMPLETE};
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Write};
 use keelwright_object::{ApiObject, Object};
 
@@ -97,9 +98,14 @@ impl Controller for SetController {
             }
         }
         let mut behind = Vec::new();
+        let mut awaited = Vec::new();
         for Member { cluster, is_paused } in &seen.clusters {
             let binding = seen.bindings.get(cluster.name());
             if binding.is_none() && !is_paused {
+                if binding::is_still_to_be_restored(cluster) && !restore::is_overridden(set) {
+                    awaited.push(cluster.name());
+                    continue;
+                }
                 plan.write(Write::create(&new_binding(cluster)));
             }
             behind.extend(lack(set, &seen.sources, binding).map(|lack| {
@@ -109,6 +115,13 @@ impl Controller for SetController {
                     format!("Cluster {} lacks {lack}", cluster.name())
                 }
             }));
+        }
+        for name in awaited.iter().take(MOST_NAMED_CLUSTERS) {
+            let message = format!(
+                "Cluster {name} was restored, and its ClusterResourceSetBinding is not back. To apply the resources \
+                 again, annotate this set with {RESTORE_COMPLETE}=true"
+            );
+            plan.wait(reasons::RESTORE_INCOMPLETE, message);
         }
         for message in behind.iter().take(MOST_NAMED_CLUSTERS) {
             plan.wait(reasons::NOT_APPLIED, message);

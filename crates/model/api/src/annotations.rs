@@ -6,6 +6,8 @@ pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const DELETION_PROTECTION: &str = "keelwright.io/deletion-protection";
 /// The object is being deleted because it has moved, so nothing behind it may be cleaned up.
 pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+/// Where a client-side `kubectl apply` keeps the manifest.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// Makes a move wait.
 pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
 /// On an infrastructure cluster that something other than its provider looks after.
@@ -100,6 +102,3 @@ pub const ANNOTATIONS_FROM_MACHINE: &str = "cluster.x-k8s.io/annotations-from-ma
 pub const TAINTS_FROM_MACHINE: &str = "cluster.x-k8s.io/taints-from-machine";
 /// A Machine's annotations in this domain or below are copied to its Node.
 pub const MANAGED_NODE_DOMAIN: &str = "node.cluster.x-k8s.io";
-
-/// What the controllers must remember about an object.
-pub const STATE: &str = "keelwright.io/notes";

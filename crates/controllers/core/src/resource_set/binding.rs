@@ -10,7 +10,7 @@ use keelwright_api::addons::{
 use keelwright_api::cluster::Cluster;
 use keelwright_contract::owners;
 use keelwright_engine::state::{Declared, Family, Field};
-use keelwright_engine::{Context, Controller, Effects, Error, Plan, View};
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, restore};
 use keelwright_object::{ApiObject, Key, Object};
 use parking_lot::Mutex;
 
@@ -21,6 +21,8 @@ use crate::adoption;
 
 /// Why a resource is not applied, by `SET/RESOURCE`. A binding has no status, so the sets read it from here.
 const OBSTACLES: Family<String> = Family::new(Field::text("obstacle/"));
+/// On a Cluster: the UID that it had when it last had its binding.
+const BINDING_SEEN: &str = "keelwright.io/binding-seen";
 const FIRST_RETRY: SignedDuration = SignedDuration::from_secs(5);
 const SLOWEST_RETRY: SignedDuration = SignedDuration::from_mins(5);
 const LONGEST_OBSTACLE: usize = 500;
@@ -61,6 +63,11 @@ pub(crate) struct Observed {
 
 pub(super) fn record_of<'a>(binding: &'a Binding, set: &ClusterResourceSet) -> Option<&'a SetRecord> {
     binding.spec.bindings.iter().find(|record| record.cluster_resource_set_name == set.name())
+}
+
+/// Whether a Cluster without a binding had one before it was restored. A new binding would apply everything again.
+pub(super) fn is_still_to_be_restored(cluster: &Cluster) -> bool {
+    restore::was_restored(cluster) && cluster.annotation(BINDING_SEEN).is_some_and(|uid| uid != cluster.uid())
 }
 
 pub(super) fn obstacle(
@@ -107,6 +114,7 @@ impl Controller for BindingController {
             return plan;
         };
         owners::add(&mut plan.object, cluster);
+        plan.update(cluster, |cluster| cluster.set_annotation(BINDING_SEEN, cluster.uid().to_owned()));
         for suffix in OBSTACLES.of(binding).keys() {
             plan.clear_state(&OBSTACLES.at(suffix));
         }

@@ -2,6 +2,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use keelwright_api::addons::{ResourceKind, ResourceRef};
 use keelwright_engine::Step;
+use keelwright_engine::state::STATE_ANNOTATION;
 use serde_json::{Value, from_value, json};
 
 use super::binding::{self, Attempt};
@@ -12,7 +13,8 @@ use super::*;
 const MANIFEST: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: inner}}";
 
 fn cluster() -> Cluster {
-    let metadata = json!({ "name": "east", "namespace": "ns", "uid": "1", "labels": { "cni": "yes" } });
+    let (labels, annotations) = (json!({ "cni": "yes" }), json!({ "keelwright.io/binding-seen": "1" }));
+    let metadata = json!({ "name": "east", "namespace": "ns", "uid": "1", "labels": labels, "annotations": annotations });
     from_value(json!({ "metadata": metadata, "spec": {} })).unwrap()
 }
 
@@ -134,6 +136,32 @@ fn a_paused_cluster_gets_no_binding() {
         |is_paused| plan(is_paused).steps().iter().filter(|step| matches!(step, Step::Write(_))).count();
     assert_eq!([creates(false), creates(true)], [1, 0]);
     assert_eq!(plan(true).waits()[0].message, "Cluster east is paused, and lacks ConfigMap cni");
+}
+
+#[test]
+fn a_restored_cluster_waits_for_the_binding_that_it_had_and_a_deleted_binding_is_made_again() {
+    let creates = |cluster: &Cluster, set: &ClusterResourceSet| {
+        let clusters = vec![Member { cluster: cluster.clone(), is_paused: false }];
+        let seen = Observed { clusters, ..Observed::default() };
+        let plan = SetController::plan(set, &seen, &Context::new(set, None, Timestamp::UNIX_EPOCH));
+        assert_eq!(
+            plan.steps().is_empty(),
+            plan.waits().iter().any(|wait| wait.reason == "RestoreIncomplete")
+        );
+        plan.steps().len() == 1
+    };
+    let (mut set, mut restored) = (set("ApplyOnce"), cluster());
+    let state = json!({ "format": 1, "of": "Cluster/ns/east", "identity": "1", "uid": "1" });
+    restored.set_annotation(STATE_ANNOTATION, state.to_string());
+    assert!(creates(&restored, &set));
+
+    restored.metadata.uid = Some("new".into());
+    assert!(!creates(&restored, &set));
+    let mut never_bound = restored.clone();
+    never_bound.remove_annotation("keelwright.io/binding-seen");
+    assert!(creates(&never_bound, &set));
+    set.set_annotation(RESTORE_COMPLETE, "true");
+    assert!(creates(&restored, &set));
 }
 
 #[test]
