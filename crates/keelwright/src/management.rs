@@ -1,8 +1,10 @@
 //! A management cluster, as commands see it.
 
+mod warnings;
 mod watcher;
 
 use std::sync::Arc;
+use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -105,6 +107,12 @@ impl Management {
         let whole = whole.with_context(|| format!("cannot list {}", resource.plural))?;
         let objects = whole.items.into_iter().map(|json| object(resource, json));
         Ok((objects.collect::<Result<_>>()?, whole.resource_version))
+    }
+
+    /// A copy whose requests through [`Self::api`] put the server's warnings into the receiver.
+    pub(crate) fn collecting_warnings(&self) -> (Self, Receiver<String>) {
+        let (client, warnings) = warnings::collecting(self.client.clone());
+        (Self { client, ..self.clone() }, warnings)
     }
 
     /// For the requests that controllers never make: server-side applies and dry runs.

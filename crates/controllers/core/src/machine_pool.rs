@@ -133,10 +133,9 @@ fn take_bootstrap(pool: &mut MachinePool, config: Option<&Part>) {
 /// Returns whether `spec.providerIDList` now holds the provider's current list of hosts.
 fn take_infrastructure(pool: &mut MachinePool, infrastructure: &Part) -> bool {
     // Some providers take `ready` back while they scale.
-    let was_provisioned =
-        pool.status.as_ref().and_then(|status| status.initialization.infrastructure_provisioned);
+    let was_provisioned = pool.status.as_ref().is_some_and(status::is_provisioned);
     let is_provisioned = infrastructure.has_reached(Milestone::PoolProvisioned)
-        || (was_provisioned == Some(true) && infrastructure.object().is_some());
+        || (was_provisioned && infrastructure.object().is_some());
     let mut listed: Vec<String> = infrastructure.field("/spec/providerIDList").unwrap_or_default();
     listed.retain(|id| !id.is_empty());
     let replicas: Option<i32> = infrastructure.field("/status/replicas");
@@ -151,7 +150,7 @@ fn take_infrastructure(pool: &mut MachinePool, infrastructure: &Part) -> bool {
     if is_provisioned {
         status.initialization.infrastructure_provisioned = Some(true);
     }
-    let passed = status.initialization.infrastructure_provisioned == Some(true);
+    let passed = status::is_provisioned(status);
     status.conditions.set(infrastructure.mirror(READY, INFRASTRUCTURE_READY, passed, &status.conditions));
     is_listed
 }

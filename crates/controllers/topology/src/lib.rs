@@ -17,6 +17,3 @@ pub fn register(engine: &mut Engine) {
     class::register(engine);
     engine.register(TopologyController::default());
 }
-
-/// Where a client-side `kubectl apply` keeps the manifest.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::mode::ApplyMode;
 use super::{Applier, Batch, Item, Outcome, refusal, rejected};
 use crate::management::{GroupKind, Management};
+use crate::output;
 
 /// The webhook whose refusals depend on other objects. A Status names a webhook only in its message.
 const GUARDS: &str = "\"guards.keelwright.io\"";
@@ -40,7 +41,7 @@ impl<'a> Batch<'a> {
         Ok(batch)
     }
 
-    /// The objects that the server would take, and the problems of the others.
+    /// The objects that the server would take, and the problems of the others. It prints the server's warnings.
     pub(crate) async fn dry_run(
         management: &'a Management,
         documents: &'a [Document],
@@ -50,13 +51,28 @@ impl<'a> Batch<'a> {
     ) -> Result<(Self, Vec<Problem>)> {
         let mut ordered = documents.iter().collect::<Vec<_>>();
         ordered.sort_by_key(|document| rank(document));
-        let mut checker =
-            Checker { management, namespace, reapply, applier, earlier: EarlierDocuments::default() };
+        let (collecting, warnings) = management.collecting_warnings();
+        let mut checker = Checker {
+            management: &collecting,
+            namespace,
+            reapply,
+            applier,
+            earlier: EarlierDocuments::default(),
+        };
+        let mut shown = BTreeSet::new();
         let mut batch = Self { management, items: Vec::new(), edits: Vec::new() };
         let mut problems = Vec::new();
         for document in ordered {
-            match checker.check(document).await? {
+            let checked = checker.check(document).await?;
+            let warnings = Vec::from_iter(warnings.try_iter());
+            match checked {
                 Ok((item, after)) => {
+                    // A Cluster's warnings are about its class as stored, not as the input has it.
+                    let is_outdated = checker.earlier.changes_a_class && item.resource.is::<Cluster>();
+                    for text in warnings.into_iter().filter(|text| !is_outdated && shown.insert(text.clone()))
+                    {
+                        output::note(format_args!("warning: {}", document.problem("", text)));
+                    }
                     batch.edits.push(Edit::new(item.live.clone(), after));
                     batch.items.push(item);
                 }
@@ -98,7 +114,7 @@ fn rank(document: &Document) -> u8 {
 }
 
 struct Checker<'a, 'n> {
-    management: &'a Management,
+    management: &'n Management,
     namespace: Option<&'n str>,
     reapply: Reapply,
     applier: Applier<'n>,

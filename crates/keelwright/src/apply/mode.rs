@@ -1,12 +1,12 @@
 //! The ways of applying. They differ in what becomes of a field that the manifest no longer has.
 
+use keelwright_api::annotations::LAST_APPLIED;
 use keelwright_client::APPLY_MANAGER;
 use keelwright_object::{ApiObject, Object};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
 pub(super) const FIELD_MANAGER: &str = "keelwright-cli";
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// The field manager of `kubectl apply` without `--server-side`.
 const CLIENT_SIDE: &str = "kubectl-client-side-apply";
 

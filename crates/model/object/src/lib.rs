@@ -1,5 +1,6 @@
 //! Kubernetes objects of any kind: their names, their metadata and their JSON.
 
+mod definition;
 mod fingerprint;
 pub mod json;
 mod object;

@@ -6,10 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use keelwright_api::annotations::DELETE_FOR_MOVE;
 use keelwright_api::cluster::{ClusterClass, Machine};
-use keelwright_api::condition_types::{DELETING, PAUSED};
+use keelwright_api::condition_types::{DELETING, PAUSED, WAITING};
 use keelwright_api::openstack::OpenStackFloatingIPPool;
 use keelwright_contract::secrets::{Purpose, cluster_of_kubeconfig};
-use keelwright_engine::{Reason, WAITING, reasons, state};
+use keelwright_engine::{Reason, reasons, state};
 use keelwright_object::{ApiObject, Object};
 
 use crate::conditions::{conditions, true_condition};

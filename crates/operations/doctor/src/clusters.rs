@@ -5,14 +5,13 @@ use keelwright_api::bootstrap::{ClusterConfiguration, KubeadmConfig};
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::condition_types::{
     CONTROL_PLANE_AVAILABLE, CONTROL_PLANE_INITIALIZED, ETCD_CLUSTER_HEALTHY, INFRASTRUCTURE_READY,
-    REMOTE_CONNECTION_PROBE,
+    REMOTE_CONNECTION_PROBE, WAITING,
 };
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::{Condition, ContractRef};
 use keelwright_api::{annotations, labels};
 use keelwright_contract::key_files::{KeyFiles, key_files};
 use keelwright_contract::membership::is_control_plane;
-use keelwright_engine::WAITING;
 use keelwright_engine::manager::Superseded;
 use keelwright_kubeadm::reasons;
 use keelwright_object::{ApiObject, Key, Object};

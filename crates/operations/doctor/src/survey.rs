@@ -176,7 +176,7 @@ async fn kinds(server: &dyn Server) -> Result<Vec<Resource>, ServerError> {
             || contracts.iter().any(|label| crd.label(label).is_some())
     });
 
-    Ok(of_providers.filter_map(keelwright_transfer::stored_resource).collect())
+    Ok(of_providers.filter_map(Resource::stored_by).collect())
 }
 
 pub(crate) async fn list(

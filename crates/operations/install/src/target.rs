@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use keelwright_admission::registration::{CONVERTED_LABEL, NAME};
 use keelwright_client::{KubeServer, Part, Scope, Server};
@@ -189,15 +188,9 @@ pub(crate) fn last_install(object: &Object) -> Option<&ManagedFieldsEntry> {
 
 /// The kind that a live CRD defines, at the version that it stores.
 pub(crate) fn stored_resource(crd: &Object) -> Result<Resource, Error> {
-    let unreadable =
-        |cause: &str| Error::Request { action: format!("list the objects of {crd:?}"), cause: cause.into() };
-    let CustomResourceDefinition { spec, .. } = crd.parse().map_err(|_| unreadable("it is malformed"))?;
-    let served = spec.versions.into_iter().find(|version| version.served && version.storage);
-    Ok(Resource {
-        version: served.ok_or_else(|| unreadable("its stored version is not served"))?.name.into(),
-        group: spec.group.into(),
-        kind: spec.names.kind.into(),
-        plural: spec.names.plural.into(),
+    Resource::stored_by(crd).ok_or_else(|| Error::Request {
+        action: format!("list the objects of {crd:?}"),
+        cause: "its stored version is not served".into(),
     })
 }
 

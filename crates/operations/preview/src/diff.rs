@@ -14,7 +14,7 @@ use crate::secrets::{is_secret_name, looks_secret};
 use crate::{Action, FieldChange, ObjectChange};
 
 /// What programs record on objects for themselves.
-const BOOKKEEPING: [&str; 14] = [
+const BOOKKEEPING: [&str; 15] = [
     annotations::REVISION,
     annotations::DESIRED_REPLICAS,
     annotations::MAX_REPLICAS,
@@ -23,12 +23,13 @@ const BOOKKEEPING: [&str; 14] = [
     "keelwright.io/adopted-under-template",
     "keelwright.io/applied",
     "keelwright.io/applied-result",
+    "keelwright.io/binding-seen",
     "keelwright.io/created",
     "keelwright.io/inherited",
     "keelwright.io/intent",
     "keelwright.io/notes",
     "keelwright.io/set-aside-owners",
-    "kubectl.kubernetes.io/last-applied-configuration",
+    annotations::LAST_APPLIED,
 ];
 
 /// The fields by which the items of a list are told apart, if one is unique.

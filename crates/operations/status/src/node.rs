@@ -2,9 +2,8 @@
 
 use jiff::Timestamp;
 use keelwright_api::cluster::Cluster;
-use keelwright_api::condition_types::{AVAILABLE, DELETING, MACHINES_READY, PAUSED, READY};
+use keelwright_api::condition_types::{AVAILABLE, DELETING, MACHINES_READY, PAUSED, READY, WAITING};
 use keelwright_api::meta::{Condition, Conditions};
-use keelwright_engine::WAITING;
 use keelwright_object::{ApiObject, Object};
 use serde::Serialize;
 

@@ -6,7 +6,6 @@ use keelwright_api::ipam::{AddressReservation, metal3};
 use keelwright_api::labels;
 use keelwright_contract::inventory;
 use keelwright_object::{ApiObject, Object, Resource};
-use serde_json::Value;
 
 use crate::{Id, kinds};
 
@@ -70,28 +69,11 @@ impl Catalog {
     }
 }
 
-/// The kind that a CRD defines, at its stored version, which needs no conversion webhook. `None` if that is not served.
-pub fn stored_resource(crd: &Object) -> Option<Resource> {
-    let mut versions = crd.body["spec"]["versions"].as_array()?.iter();
-    resource_at(crd, versions.find(|version| version["storage"] == true && version["served"] == true)?)
-}
-
-/// `version` is an entry of the CRD's `spec.versions`.
-fn resource_at(crd: &Object, version: &Value) -> Option<Resource> {
-    let text = |pointer| crd.field::<String>(pointer);
-    Some(Resource {
-        group: text("/spec/group")?.into(),
-        version: version["name"].as_str()?.to_owned().into(),
-        kind: text("/spec/names/kind")?.into(),
-        plural: text("/spec/names/plural")?.into(),
-    })
-}
-
 impl Definition {
     fn of(crd: &Object) -> Option<Self> {
         let listed = crd.body["spec"]["versions"].as_array()?;
         let served = || listed.iter().filter(|version| version["served"] == true);
-        let resource = stored_resource(crd).or_else(|| resource_at(crd, served().next()?))?;
+        let resource = Resource::stored_by(crd).or_else(|| Resource::defined_by(crd, served().next()?))?;
         // A provider's CRD that lacks the label would otherwise lose its objects to the garbage collector.
         let is_cluster_api = crd.label(labels::CLUSTERCTL).is_some()
             || format!(".{}", resource.group).ends_with(".cluster.x-k8s.io")

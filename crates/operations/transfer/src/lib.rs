@@ -33,7 +33,6 @@ mod survey;
 mod testing;
 
 pub use backup::Backup;
-pub use catalog::stored_resource;
 pub use contents::Contents;
 pub use encryption::{Identities, InvalidRecipient, Recipient};
 pub use error::{Error, FileError, ObjectError};

@@ -79,16 +79,9 @@ async fn protected_cluster_using_kind(
     crd: &Object,
     server: &dyn Server,
 ) -> Result<Option<Object>, ServerError> {
-    let text = |pointer: &str| crd.field::<String>(pointer).unwrap_or_default().into();
     let mut versions = crd.body["spec"]["versions"].as_array().into_iter().flatten();
-    let stored =
-        versions.find(|version| version["storage"] == true).and_then(|version| version["name"].as_str());
-    let kind = Resource {
-        group: text("/spec/group"),
-        version: stored.unwrap_or_default().to_owned().into(),
-        kind: text("/spec/names/kind"),
-        plural: text("/spec/names/plural"),
-    };
+    let stored = versions.find(|version| version["storage"] == true);
+    let Some(kind) = stored.and_then(|version| Resource::defined_by(crd, version)) else { return Ok(None) };
     let mut clusters = protected_among(Scope::default(), server).await?;
     if clusters.is_empty() || kind.is::<Cluster>() {
         return Ok(clusters.pop());

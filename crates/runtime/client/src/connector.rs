@@ -10,14 +10,14 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::kube_server::root_cause;
 use crate::transport::Transport;
-use crate::{Connector, KubeServer, Server};
+use crate::{Connector, KubeServer, KubeconfigError, Server};
 
 /// Connects to workload clusters over the network.
 pub struct KubeConnector;
 
 #[async_trait]
 impl Connector for KubeConnector {
-    async fn connect(&self, kubeconfig: &[u8]) -> Result<Arc<dyn Server>, String> {
+    async fn connect(&self, kubeconfig: &[u8]) -> Result<Arc<dyn Server>, KubeconfigError> {
         connect(kubeconfig, kube::Config::incluster().ok()).await
     }
 }
@@ -26,13 +26,14 @@ impl Connector for KubeConnector {
 pub(crate) async fn connect(
     kubeconfig: &[u8],
     in_cluster: Option<kube::Config>,
-) -> Result<Arc<dyn Server>, String> {
-    let kubeconfig = str::from_utf8(kubeconfig).ok().and_then(parse).ok_or("it is not a kubeconfig")?;
+) -> Result<Arc<dyn Server>, KubeconfigError> {
+    let kubeconfig = str::from_utf8(kubeconfig).ok().and_then(parse).ok_or(KubeconfigError::Malformed)?;
     if let Some(field) = field_that_uses_this_host(&kubeconfig) {
-        return Err(format!("it sets {field}, and only embedded credentials are allowed"));
+        return Err(KubeconfigError::UsesThisHost(field));
     }
     let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
-    let mut config = KubeServer::adjust(config.map_err(|error| root_cause(&error))?);
+    let mut config =
+        KubeServer::adjust(config.map_err(|error| KubeconfigError::Unusable(root_cause(&error)))?);
     let by_endpoint = client(config.clone())?;
     // A load balancer may not lead back to the machine that a request comes from.
     if let Some(in_cluster) = in_cluster.filter(|in_cluster| share_an_authority(in_cluster, &config)) {
@@ -51,8 +52,10 @@ fn parse(kubeconfig: &str) -> Option<Kubeconfig> {
     Kubeconfig::from_yaml(kubeconfig).ok()
 }
 
-fn client(config: kube::Config) -> Result<KubeServer, String> {
-    Ok(KubeServer::for_workload(Transport::sharing(config).map_err(|error| root_cause(&*error))?))
+fn client(config: kube::Config) -> Result<KubeServer, KubeconfigError> {
+    let transport =
+        Transport::sharing(config).map_err(|error| KubeconfigError::Unusable(root_cause(&*error)))?;
+    Ok(KubeServer::for_workload(transport))
 }
 
 /// No proof of being one cluster: a user may give several the same authority.
@@ -156,7 +159,10 @@ mod tests {
         {
             let kubeconfig = format!("users:\n- name: admin\n  user:\n    {user}\n");
             let refusal = KubeConnector.connect(kubeconfig.as_bytes()).await.err().unwrap();
-            assert_eq!(refusal, format!("it sets {field}, and only embedded credentials are allowed"));
+            assert_eq!(
+                refusal.to_string(),
+                format!("it sets {field}, and only embedded credentials are allowed")
+            );
         }
     }
 }

@@ -16,6 +16,6 @@ pub use connector::KubeConnector;
 pub use jitter::jittered;
 pub use kube_server::KubeServer;
 pub use server::{
-    APPLY_MANAGER, Connector, FIELD_MANAGER, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel,
-    WatchEvent, WatchEvents, parse_version,
+    APPLY_MANAGER, Connector, FIELD_MANAGER, KubeconfigError, Page, Part, Preconditions, Scope, Server,
+    ServerError, Tunnel, WatchEvent, WatchEvents, parse_version,
 };

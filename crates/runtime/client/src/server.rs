@@ -122,8 +122,18 @@ pub trait Server: Send + Sync {
 /// Turns a workload cluster's kubeconfig into a client with a connection of its own, yet to be made.
 #[async_trait]
 pub trait Connector: Send + Sync {
-    /// The error is a message for a condition.
-    async fn connect(&self, kubeconfig: &[u8]) -> Result<Arc<dyn Server>, String>;
+    async fn connect(&self, kubeconfig: &[u8]) -> Result<Arc<dyn Server>, KubeconfigError>;
+}
+
+/// Why a kubeconfig gives no client. It quotes nothing of the kubeconfig.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum KubeconfigError {
+    #[error("it is not a kubeconfig")]
+    Malformed,
+    #[error("it sets {0}, and only embedded credentials are allowed")]
+    UsesThisHost(&'static str),
+    #[error("{0}")]
+    Unusable(String),
 }
 
 /// A byte stream to a port of a pod.

@@ -64,7 +64,6 @@ pub use effects::Effects;
 pub use endpoint::Endpoint;
 pub use engine::Engine;
 pub use error::Error;
-pub use keelwright_api::condition_types::WAITING;
 pub use leader::Candidate;
 pub use plan::Plan;
 pub use propagation::inherit;

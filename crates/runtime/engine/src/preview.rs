@@ -17,7 +17,7 @@ use keelwright_api::cluster::{Machine, NodeRef};
 use keelwright_api::condition_types::{AVAILABLE, NODE_HEALTHY, READY};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas;
-use keelwright_client::{Connector, Server};
+use keelwright_client::{Connector, KubeconfigError, Server};
 use keelwright_object::json::{merge_patch, to_json};
 use keelwright_object::{ApiObject, Key, Kind, Object, Resource};
 use serde_json::{Value, json};
@@ -118,8 +118,8 @@ struct Offline;
 
 #[async_trait]
 impl Connector for Offline {
-    async fn connect(&self, _kubeconfig: &[u8]) -> Result<Arc<dyn Server>, String> {
-        Err("a preview reaches no workload cluster".into())
+    async fn connect(&self, _kubeconfig: &[u8]) -> Result<Arc<dyn Server>, KubeconfigError> {
+        Err(KubeconfigError::Unusable("a preview reaches no workload cluster".into()))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelwright_api::annotations::{CONVERSION_DATA, OLDER_SPELLING};
+use keelwright_api::annotations::{CONVERSION_DATA, LAST_APPLIED, OLDER_SPELLING};
 use keelwright_contract::owners::SET_ASIDE;
 use keelwright_object::ApiObject;
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ const NOT_PROPAGATED: [&str; 9] = [
     RESTORE_COMPLETE,
     SET_ASIDE,
     INHERITED,
-    "kubectl.kubernetes.io/last-applied-configuration",
+    LAST_APPLIED,
 ];
 
 /// The keys that an object got from its parent.

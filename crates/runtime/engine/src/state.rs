@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::field::{Declared, Family, Field};
 
-pub const STATE_ANNOTATION: &str = keelwright_api::annotations::STATE;
+pub const STATE_ANNOTATION: &str = "keelwright.io/notes";
 
 const FORMAT: u32 = 1;
 

@@ -12,6 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use keelwright_api::cluster::Cluster;
 use keelwright_api::condition_types::REMOTE_CONNECTION_PROBE;
 use keelwright_client::Connector;
+use keelwright_client::KubeconfigError;
 use keelwright_object::Key;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
@@ -33,7 +34,7 @@ pub enum Unreachable {
     #[error("the cluster has no kubeconfig Secret yet")]
     NoKubeconfig,
     #[error("the cluster's kubeconfig cannot be used: {0}")]
-    BadKubeconfig(String),
+    BadKubeconfig(KubeconfigError),
     /// `since` is when this process first noticed, and `cause` is why the latest probes failed.
     #[error("the cluster's API server does not answer: {cause}")]
     NoAnswer { since: Timestamp, cause: String },

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::StreamExt;
 use keelwright_client::{
-    Connector, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvents,
+    Connector, KubeconfigError, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvents,
 };
 use keelwright_object::{Key, Resource};
 use keelwright_provider_dev::in_memory::World;
@@ -257,7 +257,7 @@ pub(crate) struct Wiring {
 
 #[async_trait]
 impl Connector for Wiring {
-    async fn connect(&self, kubeconfig: &[u8]) -> Result<Arc<dyn Server>, String> {
+    async fn connect(&self, kubeconfig: &[u8]) -> Result<Arc<dyn Server>, KubeconfigError> {
         let server = self.world.connect(kubeconfig).await?;
         Ok(Arc::new(Wire { server, weather: self.weather.clone(), in_workload: true }))
     }

@@ -4,9 +4,10 @@ use std::convert::Infallible;
 
 use jiff::Timestamp;
 use keelwright_api::cluster::{Machine, MachineDeployment, MachineSet};
+use keelwright_api::condition_types::WAITING;
 use keelwright_api::{annotations, replicas};
 use keelwright_contract::age::created;
-use keelwright_engine::{Context, Plan, WAITING};
+use keelwright_engine::{Context, Plan};
 use keelwright_object::ApiObject;
 
 use super::Member;

@@ -111,7 +111,7 @@ fn desired(pool: &MachinePool, status: &MachinePoolStatus) -> i32 {
     }
 }
 
-fn is_provisioned(status: &MachinePoolStatus) -> bool {
+pub(super) fn is_provisioned(status: &MachinePoolStatus) -> bool {
     status.initialization.infrastructure_provisioned == Some(true)
 }
 

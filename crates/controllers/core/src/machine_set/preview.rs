@@ -1,9 +1,10 @@
 //! A set's planner, run in memory over its Machines.
 
 use keelwright_api::cluster::{Machine, MachineSet};
+use keelwright_api::condition_types::WAITING;
 use keelwright_api::meta::Condition;
 use keelwright_engine::preview::{self, Applied, Forecast, PlanOutcome};
-use keelwright_engine::{Context, Controller, Error, View, WAITING, Write};
+use keelwright_engine::{Context, Controller, Error, View, Write};
 use keelwright_object::ApiObject;
 
 use super::dependencies::MachineDependencies;

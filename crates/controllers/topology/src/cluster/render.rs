@@ -34,8 +34,12 @@ const TEMPLATE_SUFFIX_LENGTH: usize = 10;
 const LONGEST_NAME: usize = 63;
 
 /// Annotations of a class's template that say something about that object alone.
-const NOT_FOR_COPIES: [&str; 4] =
-    [crate::LAST_APPLIED, annotations::CONVERSION_DATA, "clusterctl.cluster.x-k8s.io/", "keelwright.io/"];
+const NOT_FOR_COPIES: [&str; 4] = [
+    annotations::LAST_APPLIED,
+    annotations::CONVERSION_DATA,
+    "clusterctl.cluster.x-k8s.io/",
+    "keelwright.io/",
+];
 
 /// Renders the objects of one cluster from its class.
 pub(super) struct ClusterRenderer<'a> {

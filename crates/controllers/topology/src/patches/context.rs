@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use keelwright_api::annotations::{CONVERSION_DATA, UPGRADE_STEP};
+use keelwright_api::annotations::{CONVERSION_DATA, LAST_APPLIED, UPGRADE_STEP};
 use keelwright_api::cluster::{
     Cluster, ClusterVariable, ControlPlaneTopology, MachineDeploymentTopology, MachinePoolTopology, Topology,
 };
@@ -27,7 +27,7 @@ const PART: &str = "name replicas version metadata.labels metadata.annotations";
 const WORKERS: &str = "class topologyName bootstrap.configRef.name infrastructureRef.name";
 
 /// Bookkeeping changes without the user's doing, so it must not reach a machine's template.
-const HIDDEN_ANNOTATIONS: [&str; 4] = ["keelwright.io/", crate::LAST_APPLIED, CONVERSION_DATA, UPGRADE_STEP];
+const HIDDEN_ANNOTATIONS: [&str; 4] = ["keelwright.io/", LAST_APPLIED, CONVERSION_DATA, UPGRADE_STEP];
 
 pub(super) fn is_builtin(variable: &str) -> bool {
     let Some(path) = variable.strip_prefix("builtin.") else { return variable == BUILTIN };

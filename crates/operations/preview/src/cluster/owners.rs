@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use keelwright_api::cluster::{Cluster, MachineDeployment, MachinePool, MachineSet};
-use keelwright_api::condition_types::{PAUSED, ROLLING_OUT, SCALING_DOWN, SCALING_UP};
+use keelwright_api::condition_types::{PAUSED, ROLLING_OUT, SCALING_DOWN, SCALING_UP, WAITING};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::meta::{Conditions, ContractRef};
 use keelwright_contract::provider::Missing;
 use keelwright_engine::preview::{Change, Forecast};
-use keelwright_engine::{Context, Error, View, WAITING, Wait};
+use keelwright_engine::{Context, Error, View, Wait};
 use keelwright_object::{ApiObject, Key, Object, Resource};
 use serde_json::json;
 

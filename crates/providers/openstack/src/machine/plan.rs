@@ -1,13 +1,13 @@
 //! A machine's OpenStackServer, and what the machine reports of it.
 
-use keelwright_api::condition_types::READY;
+use keelwright_api::condition_types::{READY, WAITING};
 use keelwright_api::labels;
 use keelwright_api::meta::{Condition, ConditionStatus, MachineAddressType};
 use keelwright_api::openstack::{
     InstanceAddress, OpenStackMachine, OpenStackMachineTemplate, OpenStackServer, PortSpec, UserDataRef,
 };
 use keelwright_contract::membership::is_control_plane;
-use keelwright_engine::{Context, WAITING, Wait, restore};
+use keelwright_engine::{Context, Wait, restore};
 use keelwright_object::ApiObject;
 use serde_json::json;
 

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::{Cluster, MachineDeployment};
+use keelwright_api::condition_types::WAITING;
 use keelwright_client::KubeConnector;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -10,7 +11,7 @@ use tracing::span::{Attributes, Id, Record};
 
 use super::*;
 use crate::fake_server::{FakeServer, refusal, sleep_seconds};
-use crate::{Clock, Effects, Engine, WAITING};
+use crate::{Clock, Effects, Engine};
 
 /// Labels the Node that the Cluster's label `target` names, and counts its MachineDeployments.
 struct Labeller;

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{Node, Secret};
 use keelwright_api::cluster::Machine;
 use keelwright_api::meta::Condition;
-use keelwright_client::{Scope, Server, ServerError};
+use keelwright_client::{KubeconfigError, Scope, Server, ServerError};
 use serde_json::json;
 
 use super::*;
@@ -51,7 +51,7 @@ struct Balancer(Mutex<Vec<FakeServer>>);
 
 #[async_trait]
 impl Connector for Balancer {
-    async fn connect(&self, _: &[u8]) -> Result<Arc<dyn Server>, String> {
+    async fn connect(&self, _: &[u8]) -> Result<Arc<dyn Server>, KubeconfigError> {
         let mut backends = self.0.lock();
         let next = backends[0].clone();
         backends.rotate_left(1);

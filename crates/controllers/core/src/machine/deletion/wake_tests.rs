@@ -10,7 +10,7 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::labels;
-use keelwright_client::{Connector, Part, Preconditions, Server};
+use keelwright_client::{Connector, KubeconfigError, Part, Preconditions, Server};
 use keelwright_engine::{Clock, Engine};
 use keelwright_object::{Key, Kind, Resource};
 use keelwright_simulator::{Deletion, MemoryServer};
@@ -23,7 +23,7 @@ struct Direct(MemoryServer);
 
 #[async_trait]
 impl Connector for Direct {
-    async fn connect(&self, _: &[u8]) -> Result<Arc<dyn Server>, String> {
+    async fn connect(&self, _: &[u8]) -> Result<Arc<dyn Server>, KubeconfigError> {
         Ok(Arc::new(self.0.clone()))
     }
 }

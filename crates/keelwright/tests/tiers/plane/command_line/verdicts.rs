@@ -51,6 +51,22 @@ fn what_up_refuses_plan_refuses_for_the_same_reason() {
 
 #[test]
 #[ignore = "slow"]
+fn both_print_the_warnings_of_admission_and_none_that_the_input_itself_mends() {
+    let plane = TestPlane::start();
+    let example = example("class-in-memory.yaml").replace("replicas: 3", "replicas: 1");
+    let misspelt =
+        example.replacen("maximum: 250", "maximum: 250\n          not: {maximun: 5, enum: [7]}", 1);
+    let (_, foreseen) = without_docker(&plane, "plan -f -").stdin(&misspelt).exits_with(0);
+    let (_, applied) = up(&plane, "--timeout 2m", &misspelt).exits_with(0);
+    for said in [foreseen, applied] {
+        let warnings = Vec::from_iter(said.lines().filter(|line| line.starts_with("warning: ")));
+        let [warning] = warnings[..] else { panic!("expected one warning in:\n{said}") };
+        assert!(warning.contains("ClusterClass") && warning.contains("maximun"), "{warning}");
+    }
+}
+
+#[test]
+#[ignore = "slow"]
 fn a_class_that_cannot_be_applied_fails_both_and_the_field_and_the_patch_are_named() {
     const PATCH: &str = r#"the patch "max-pods""#;
     const OPERATION: &str = "definitions[0].jsonPatches[0]";

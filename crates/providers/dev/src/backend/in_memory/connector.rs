@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use keelwright_client::{
-    Connector, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvents,
+    Connector, KubeconfigError, Page, Part, Preconditions, Scope, Server, ServerError, Tunnel, WatchEvents,
 };
 use keelwright_object::{Key, Resource};
 use keelwright_simulator::SimulatedCluster;
@@ -16,8 +16,9 @@ use super::World;
 /// Goes by the port in the kubeconfig, and checks no certificate.
 #[async_trait]
 impl Connector for World {
-    async fn connect(&self, kubeconfig: &[u8]) -> Result<Arc<dyn Server>, String> {
-        let port = port(kubeconfig).ok_or("it names no server with a port")?;
+    async fn connect(&self, kubeconfig: &[u8]) -> Result<Arc<dyn Server>, KubeconfigError> {
+        let port = port(kubeconfig)
+            .ok_or_else(|| KubeconfigError::Unusable("it names no server with a port".into()))?;
         Ok(Arc::new(Endpoint { world: self.clone(), port }))
     }
 }
