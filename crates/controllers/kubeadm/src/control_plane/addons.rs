@@ -15,6 +15,8 @@ use crate::{KUBE_SYSTEM, reasons};
 /// Each is the name of the workload and of its container.
 const KUBE_PROXY: &str = "kube-proxy";
 const COREDNS: &str = "coredns";
+const COREFILE: &str = "Corefile";
+const COREFILE_BACKUP: &str = "Corefile-backup";
 
 impl Addons {
     pub(super) fn read(control_plane: &KubeadmControlPlane, workload: &Workload) -> Result<Self, Error> {
@@ -82,20 +84,18 @@ fn update_coredns(
     corefile: Option<&ConfigMap>,
 ) -> Result<(), Wait> {
     let config = &assessment.control_plane.spec.kubeadm_config_spec.cluster_configuration;
-    let repository = config.dns.image_repository.as_ref().or(config.image_repository.as_ref());
-    // Like kubeadm, because Kubernetes' own registry keeps CoreDNS in a folder.
-    let repository = repository
-        .map(|name| if name.ends_with(".k8s.io") { format!("{name}/{COREDNS}") } else { name.clone() });
     let mut edited = live.clone();
     let Some(image) = edited.spec.as_mut().and_then(|spec| image_in(&mut spec.template, COREDNS)) else {
         return Ok(());
     };
-    let wanted = changed(image, repository.as_deref(), config.dns.image_tag.as_deref());
+    let repository = config.dns.image_repository.as_deref().or(config.image_repository.as_deref());
+    let wanted = coredns_image(image, repository, config.dns.image_tag.as_deref());
     if wanted == *image {
         return Ok(());
     }
-    let text = corefile.and_then(|config_map| config_map.data.as_ref()?.get("Corefile"));
-    corefile::check(text.map(String::as_str), split(image).1, split(&wanted).1).map_err(|cause| {
+    let text = corefile.and_then(|config_map| config_map.data.as_ref()?.get(COREFILE));
+    let migrated = corefile::migrate(text.map(String::as_str), split(image).1, split(&wanted).1);
+    let migrated = migrated.map_err(|cause| {
         let message = format!(
             "CoreDNS is not changed to {wanted}, because {cause}. Check the Corefile and set that image on \
              Deployment {KUBE_SYSTEM}/{COREDNS} yourself, or add the annotation {SKIP_COREDNS}"
@@ -104,8 +104,31 @@ fn update_coredns(
     })?;
     *image = wanted;
     settings::publish(plan, assessment)?;
+    // First, because the image tells whether the Corefile has been migrated.
+    if let (Some(config_map), Some(migrated)) = (corefile, migrated) {
+        plan.in_workload(Write::update(config_map, |config_map| {
+            let data = config_map.data.get_or_insert_default();
+            let earlier = data.insert(COREFILE.into(), migrated).unwrap_or_default();
+            data.insert(COREFILE_BACKUP.into(), earlier);
+        }));
+    }
     plan.in_workload(Write::update(live, |live| *live = edited));
     Ok(())
+}
+
+/// Kubernetes' own registries have kept CoreDNS in a folder since its release 1.8.
+fn coredns_image(live: &str, repository: Option<&str>, tag: Option<&str>) -> String {
+    let wanted = changed(live, repository, tag);
+    match wanted.split_once('/') {
+        Some((registry, name))
+            if wanted != live
+                && !name.contains('/')
+                && (registry.ends_with(".k8s.io") || registry == "k8s.gcr.io") =>
+        {
+            format!("{registry}/{COREDNS}/{name}")
+        }
+        _ => wanted,
+    }
 }
 
 fn image_in<'a>(template: &'a mut PodTemplateSpec, container: &str) -> Option<&'a mut String> {
@@ -137,7 +160,19 @@ fn changed(image: &str, repository: Option<&str>, tag: Option<&str>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::changed;
+    use super::{changed, coredns_image};
+
+    #[test]
+    fn coredns_moves_into_its_folder_only_when_its_image_changes() {
+        for (image, repository, tag, expected) in [
+            ("a.k8s.io/coredns:1.7.0", None, None, "a.k8s.io/coredns:1.7.0"),
+            ("a.k8s.io/coredns:1.7.0", None, Some("v1.9"), "a.k8s.io/coredns/coredns:v1.9"),
+            ("a.k8s.io/coredns/coredns:v1.9", Some("a.k8s.io"), None, "a.k8s.io/coredns/coredns:v1.9"),
+            ("a.k8s.io/coredns/coredns:v1.9", Some("b.test"), None, "b.test/coredns:v1.9"),
+        ] {
+            assert_eq!(coredns_image(image, repository, tag), expected);
+        }
+    }
 
     #[test]
     fn only_the_named_parts_of_an_image_change() {

@@ -304,6 +304,9 @@ impl Fixture {
             (Verb::Create(_), "ClusterRoleBinding") => {
                 assert!(!std::mem::replace(&mut workload.has_kubelet_access, true))
             }
+            (Verb::Patch(_, patch), "ConfigMap") if write.key.name == "coredns" => {
+                merge(workload.addons.corefile.as_mut().unwrap(), patch)
+            }
             (Verb::Patch(_, patch), "ConfigMap") => merge(workload.kubeadm_config.as_mut().unwrap(), patch),
             (Verb::Patch(_, patch), "DaemonSet") => {
                 merge(workload.addons.kube_proxy.as_mut().unwrap(), patch)

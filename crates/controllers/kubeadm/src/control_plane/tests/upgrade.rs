@@ -184,13 +184,36 @@ fn coredns_changes_in_place() {
     assert_eq!(settings(&mut fixture)["dns"]["imageTag"], "v1.12.1");
 }
 
-#[test]
-fn a_corefile_that_may_not_work_any_more_keeps_coredns_as_it_is() {
+/// A control plane that asks for CoreDNS v1.12.1, where 1.6.7 runs with this Corefile.
+fn with_old_coredns(corefile: &str) -> Fixture {
     let mut fixture = with_addons(1);
-    fixture.workload().addons.corefile = Some(testing::object("coredns", "data: {Corefile: '. { whoami }'}"));
+    let addons = &mut fixture.workload().addons;
+    let pod = addons.coredns.as_mut().unwrap().spec.as_mut().unwrap().template.spec.as_mut().unwrap();
+    pod.containers[0].image = Some("a.test/coredns:1.6.7".into());
+    let data = json!({ "Corefile": corefile, "NodeHosts": "kept" });
+    addons.corefile = Some(testing::object("coredns", &format!("data: {data}")));
     fixture.control_plane.spec.kubeadm_config_spec.cluster_configuration.dns = parse("imageTag: v1.12.1");
+    fixture
+}
+
+#[test]
+fn the_corefile_is_migrated_with_a_backup_before_the_image_changes() {
+    let old = ". {\n kubernetes {\n  upstream\n }\n}\n";
+    let mut fixture = with_old_coredns(old);
+    let steps = steps(&fixture.plan()).join("\n");
+    assert!(steps.rfind("ConfigMap").unwrap() < steps.find("Deployment").unwrap(), "{steps}");
+    assert_eq!(fixture.stays(), "");
+    assert_eq!(images(&mut fixture)[1], "a.test/coredns:v1.12.1");
+    let expected =
+        json!({ "Corefile": ". {\n kubernetes {\n }\n}\n", "Corefile-backup": old, "NodeHosts": "kept" });
+    assert_eq!(json!(fixture.workload().addons.corefile)["data"], expected);
+}
+
+#[test]
+fn a_corefile_that_cannot_be_migrated_keeps_coredns_as_it_is() {
+    let mut fixture = with_old_coredns(". { health }");
     assert_has(&fixture.stays(), "CannotMigrateCorefile: CoreDNS is not changed to a.test/coredns:v1.12.1");
-    assert_eq!(images(&mut fixture)[1], "a.test/coredns:v1.11.3");
+    assert_eq!(images(&mut fixture)[1], "a.test/coredns:1.6.7");
 }
 
 #[test]
