@@ -38,6 +38,14 @@ fn may(verb: &str, group: &str, resource: &str) -> bool {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn the_pods_run_only_on_the_platform_of_the_image() {
+    let deployment = one::<k8s_openapi::api::apps::v1::Deployment>(&SAMPLE);
+    let expected = json!({ "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64" });
+    assert_eq!(deployment.field("/spec/template/spec/nodeSelector"), Some(expected));
+}
+
+#[test]
 fn the_pods_may_manage_the_other_providers_kinds_of_the_contracts() {
     for verb in ["get", "list", "watch", "create", "patch", "delete"] {
         assert!(may(verb, "infrastructure.cluster.x-k8s.io", "metalmachines"), "{verb}");

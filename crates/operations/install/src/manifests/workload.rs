@@ -78,7 +78,7 @@ fn pod(installation: &Installation) -> PodSpec {
     PodSpec {
         service_account_name: Some(NAME.into()),
         enable_service_links: Some(false),
-        node_selector: Some([("kubernetes.io/os".into(), "linux".into())].into()),
+        node_selector: Some(platform()),
         tolerations: Some(vec![Toleration {
             key: Some("node-role.kubernetes.io/control-plane".into()),
             effect: Some("NoSchedule".into()),
@@ -105,6 +105,16 @@ fn pod(installation: &Installation) -> PodSpec {
         volumes: socket.map(|socket| vec![docker_volume(socket)]),
         ..Default::default()
     }
+}
+
+/// The image holds this very program, so it runs on one architecture.
+fn platform() -> BTreeMap<String, String> {
+    let architecture = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        same => same,
+    };
+    [("kubernetes.io/os".into(), "linux".into()), ("kubernetes.io/arch".into(), architecture.into())].into()
 }
 
 fn container(Installation { image, flags, docker_socket, .. }: &Installation) -> Container {
