@@ -85,9 +85,10 @@ async fn on_local_plane(args: &Args, input: &Input, plane: &Plane, choice: &Choi
         let management = connected.get_or_try_init(|| choice.connect()).await?;
         anyhow::Ok((management, check(management, args, input).await?))
     };
-    let ((), (management, batch)) = tokio::try_join!(needs.build_images(docker), checked)?;
+    let ((), (management, batch)) = tokio::try_join!(needs.build_images(docker.as_ref()), checked)?;
     let further = Needs::of_applied_templates(&documents, management).await?.map_err(apply::rejected)?;
-    further.build_images(further.docker().await?).await?;
+    let docker = if docker.is_some() { docker } else { further.docker().await? };
+    further.build_images(docker.as_ref()).await?;
 
     let trees = bring_up(management, &batch, args.timeout).await?;
     let kubectl = kubectl().await;

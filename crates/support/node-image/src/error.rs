@@ -5,6 +5,11 @@ use std::io;
 pub enum Error {
     #[error("cannot reach Docker at {address}: {reason}. {remedy}")]
     NoDocker { address: String, reason: String, remedy: &'static str },
+    #[error(
+        "this host cannot reach the networks of {0}, so no cluster in it would answer. Install Docker Engine, run it \
+         as root, and point DOCKER_HOST at its socket"
+    )]
+    UnreachableNetworks(&'static str),
     #[error("Docker cannot {action}: {reason}")]
     Docker { action: String, reason: String },
     #[error(transparent)]

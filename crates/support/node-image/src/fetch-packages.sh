@@ -13,12 +13,12 @@ command -v apt-get >/dev/null && command -v dpkg-deb >/dev/null || unusable "apt
 [ -r $keyring ] || unusable "Debian's keyring is not installed"
 
 # A source's origin is known only after an `apt-get update`; without one, go by its suite's name.
-# A wrong guess is harmless, because only Debian's signature is accepted.
-mirrors=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sort -u)
-[ -n "$mirrors" ] || mirrors=$(
+# Other vendors call theirs `stable` too, but only Debian's signature is accepted.
+known=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sort -u)
+mirrors=${known:-$(
   apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' 'Component: main' |
     sed -En 's/^(bookworm|trixie|forky|sid|testing|(old|un)?stable) //p' | sort -u
-)
+)}
 [ -n "$mirrors" ] || unusable "apt has no Debian source"
 
 mkdir -p "$folder/lists/partial" "$folder/archives/partial" "$folder/none" "$folder/packages"
@@ -51,6 +51,7 @@ update() {
     echo "deb [target=Packages signed-by=$keyring] $mirror $suite main" >sources.list
     apt update --error-on=any 2>update.log && return
   done
+  [ -n "$known" ] || unusable "no source of apt's supplies Debian $suite ($(tail -n 1 update.log))"
   grep -q NO_PUBKEY update.log && unusable "Debian's keyring is older than $suite"
   cat update.log >&2
   exit 1

@@ -9,8 +9,10 @@ pub mod controllers;
 mod debian;
 mod docker;
 mod error;
+mod host;
 mod oci;
 mod packages;
+mod proxy;
 mod recipe;
 mod tree;
 
@@ -26,6 +28,8 @@ use tokio_util::io::ReaderStream;
 
 pub use docker::{connect, found, pull};
 pub use error::Error;
+pub use host::check_host;
+pub use proxy::proxy_variables;
 pub use tree::Tree;
 
 /// A busybox image that every node holds, so that a pod can run with no registry.

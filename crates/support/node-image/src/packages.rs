@@ -12,7 +12,7 @@ use futures::TryStreamExt;
 use tokio::process::Command;
 use tokio_util::io::StreamReader;
 
-use crate::{Error, found, pull};
+use crate::{Error, found, proxy_variables, pull};
 
 pub(crate) const SCRIPT: &str = include_str!("fetch-packages.sh");
 /// The script's exit status where apt cannot supply Debian's packages.
@@ -75,6 +75,7 @@ async fn run_script(docker: &Docker, name: &str, image: &str) -> Result<(), Erro
             image: Some(image.to_owned()),
             entrypoint: Some(vec!["sh".to_owned()]),
             cmd: Some(shell_arguments("/build")),
+            env: Some(proxy_variables(&[])),
             ..Default::default()
         };
         docker.create_container(Some(options), container).await?;
@@ -99,4 +100,23 @@ async fn copy_out(docker: &Docker, name: &str, work: &Path) -> io::Result<()> {
     let mut file = tokio::fs::File::create(&archive).await?;
     tokio::io::copy(&mut StreamReader::new(std::pin::pin!(download)), &mut file).await?;
     tokio::task::spawn_blocking(move || tar::Archive::new(std::fs::File::open(archive)?).unpack(work)).await?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_vendors_source_named_stable_main_leaves_the_work_to_the_container() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().to_str().unwrap();
+        std::fs::write(folder.path().join("sources.list"), format!("deb file:{path} stable main\n")).unwrap();
+        let config = format!("Dir::Etc::SourceList \"{path}/sources.list\"; Dir::Etc::SourceParts \"-\";");
+        std::fs::write(folder.path().join("apt.conf"), config).unwrap();
+
+        let mut script = std::process::Command::new("sh");
+        script.args(shell_arguments(&format!("{path}/work"))).env("APT_CONFIG", format!("{path}/apt.conf"));
+        let output = script.output().unwrap();
+        assert_eq!(output.status.code(), Some(UNUSABLE), "{output:?}");
+    }
 }

@@ -116,26 +116,32 @@ impl Needs {
         Ok(Self { daemon: !images.is_empty(), images })
     }
 
-    /// Connects to Docker, if it is needed.
+    /// Connects to Docker and checks the host, if Docker is needed.
     pub(super) async fn docker(&self) -> Result<Option<Docker>> {
         if !self.daemon {
             return Ok(None);
         }
-        keelwright_node_image::connect().await.map(Some).map_err(|error| {
+        let checked = async {
+            let docker = keelwright_node_image::connect().await?;
+            keelwright_node_image::check_host(&docker).await.map(|warnings| (docker, warnings))
+        };
+        let (docker, warnings) = checked.await.map_err(|error| {
             anyhow!(
                 "{error}\nA simulated cluster needs no Docker: `keelwright up -f examples/in-memory.yaml`"
             )
-        })
+        })?;
+        warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
+        Ok(Some(docker))
     }
 
-    pub(super) async fn build_images(&self, docker: Option<Docker>) -> Result<()> {
+    pub(super) async fn build_images(&self, docker: Option<&Docker>) -> Result<()> {
         let Some(docker) = docker else { return Ok(()) };
         for version in &self.images {
-            if !keelwright_node_image::exists(&docker, version).await? {
+            if !keelwright_node_image::exists(docker, version).await? {
                 output::note(format_args!(
                     "Building the node image for Kubernetes {version}, which is needed once"
                 ));
-                keelwright_node_image::build(&docker, &Cache::from_env()?, version, |stage| {
+                keelwright_node_image::build(docker, &Cache::from_env()?, version, |stage| {
                     output::note(stage)
                 })
                 .await?;

@@ -6,6 +6,7 @@
 mod action;
 mod addresses;
 mod bootstrap;
+mod capabilities;
 pub(crate) mod cluster;
 mod container_spec;
 mod daemon;

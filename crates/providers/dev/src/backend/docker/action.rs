@@ -1,5 +1,6 @@
 //! Every change that we make in Docker.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::net::SocketAddrV4;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use bollard::query_parameters::{
 use keelwright_node_image::{Error, Tree, found};
 
 use super::bootstrap::Scripts;
+use super::capabilities::must_drop_sys_resource;
 use super::container_spec::ContainerSpec;
 use super::inspect::Inspect;
 use super::launch::Launch;
@@ -21,6 +23,7 @@ use super::{exec, haproxy};
 /// haproxy listens within milliseconds. If it has not by the end of this, the planner says so.
 const LISTEN_TIMEOUT: Duration = Duration::from_secs(5);
 const LISTEN_RETRY: Duration = Duration::from_millis(10);
+const MTU: &str = "com.docker.network.driver.mtu";
 
 #[derive(Clone, Debug)]
 pub(crate) enum Action {
@@ -75,22 +78,20 @@ impl Action {
         match self {
             Self::PullImage(image) => keelwright_node_image::pull(docker, &image).await,
             Self::CreateNetwork(network, owner) => {
-                let range = IpamConfig { subnet: Some(network.subnet.to_string()), ..Default::default() };
-                let request = NetworkCreateRequest {
-                    name: network.name,
-                    driver: Some("bridge".to_owned()),
-                    ipam: Some(Ipam { config: Some(vec![range]), ..Default::default() }),
-                    labels: Some(owner.labels()),
-                    ..Default::default()
+                let created = async {
+                    let default = found(docker.inspect_network("bridge", None).await)?;
+                    let options = default.and_then(|default| default.options).unwrap_or_default();
+                    docker.create_network(network_request(network, &owner, options)).await
                 };
-                docker.create_network(request).await.map(drop).map_err(failed)
+                created.await.map(drop).map_err(failed)
             }
             Self::CreateContainer(container_spec) => {
                 let options = CreateContainerOptions {
                     name: Some(container_spec.container.name.clone()),
                     ..Default::default()
                 };
-                docker.create_container(Some(options), container_spec.body()).await.map(drop).map_err(failed)
+                let body = container_spec.body(must_drop_sys_resource(docker));
+                docker.create_container(Some(options), body).await.map(drop).map_err(failed)
             }
             Self::StartLoadBalancer { container, config, listener } => {
                 exec::upload(docker, &container, &copies(&config, &[haproxy::CONFIG, haproxy::APPLIED]))
@@ -136,8 +137,43 @@ impl Action {
     }
 }
 
+/// The daemon's MTU applies only to its default network, whose `options` it is therefore taken from.
+fn network_request(
+    network: Network,
+    owner: &Owner,
+    mut options: HashMap<String, String>,
+) -> NetworkCreateRequest {
+    options.retain(|name, _| name == MTU);
+    let range = IpamConfig { subnet: Some(network.subnet.to_string()), ..Default::default() };
+    NetworkCreateRequest {
+        name: network.name,
+        driver: Some("bridge".to_owned()),
+        ipam: Some(Ipam { config: Some(vec![range]), ..Default::default() }),
+        labels: Some(owner.labels()),
+        options: Some(options),
+        ..Default::default()
+    }
+}
+
 fn copies(content: &str, paths: &[&str]) -> Tree {
     let mut files = Tree::default();
     paths.iter().for_each(|path| files.file(path, 0o644, content));
     files
+}
+
+#[cfg(test)]
+mod tests {
+    use keelwright_object::Key;
+
+    use super::*;
+
+    #[test]
+    fn a_network_takes_only_the_mtu_from_the_default_one() {
+        let network = Network { name: "demo".into(), subnet: "10.1.2.0/24".parse().unwrap() };
+        let owner = Owner { identity: "a".into(), cluster: "a".into(), object: Key::new("ns", "demo") };
+        let default = [(MTU, "1400"), ("com.docker.network.bridge.name", "docker0")];
+        let default = default.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let request = network_request(network, &owner, default.clone().into());
+        assert_eq!(request.options, Some([default[0].clone()].into()));
+    }
 }

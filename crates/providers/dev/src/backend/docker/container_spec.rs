@@ -6,6 +6,7 @@ use bollard::models::{
     RestartPolicyNameEnum,
 };
 use ipnet::Ipv4Net;
+use keelwright_node_image::proxy_variables;
 
 use super::haproxy;
 use super::objects::Container;
@@ -25,6 +26,8 @@ pub(super) struct Node {
     /// `None` for one of kind's images, which has no pod network of its own.
     pub(super) pods: Option<Ipv4Net>,
     pub(super) services: Option<Ipv4Net>,
+    /// The ranges and domains that are not reached through a proxy.
+    pub(super) no_proxy: Vec<String>,
     pub(super) binds: Vec<Bind>,
 }
 
@@ -36,7 +39,7 @@ pub(super) struct Bind {
 }
 
 impl ContainerSpec {
-    pub(super) fn body(&self) -> ContainerCreateBody {
+    pub(super) fn body(&self, drops_sys_resource: bool) -> ContainerCreateBody {
         let address = EndpointIpamConfig {
             ipv4_address: Some(self.container.address.to_string()),
             ..Default::default()
@@ -67,17 +70,18 @@ impl ContainerSpec {
         };
         let ranges = [("POD_CIDR", node.pods), ("SERVICE_CIDR", node.services)];
         let ranges = ranges.into_iter().filter_map(|(name, range)| Some(format!("{name}={}", range?)));
+        let variables = ranges.chain(["KUBECONFIG=/etc/kubernetes/admin.conf".to_owned()]);
         ContainerCreateBody {
             hostname: Some(node.hostname.clone()),
-            env: Some(ranges.chain(["KUBECONFIG=/etc/kubernetes/admin.conf".to_owned()]).collect()),
+            env: Some(variables.chain(proxy_variables(&node.no_proxy)).collect()),
             // systemd reports its progress only to a terminal.
             tty: Some(true),
-            host_config: Some(self.node_host_config(node, host)),
+            host_config: Some(self.node_host_config(node, host, drops_sys_resource)),
             ..body
         }
     }
 
-    fn node_host_config(&self, node: &Node, host: HostConfig) -> HostConfig {
+    fn node_host_config(&self, node: &Node, host: HostConfig, drops_sys_resource: bool) -> HostConfig {
         // On a volume, so that containerd's overlays are not stacked on Docker's.
         let var = Mount {
             typ: Some(MountType::VOLUME),
@@ -111,10 +115,10 @@ impl ContainerSpec {
                 ..host
             };
         }
-        // As powerful as a privileged container, which Docker cannot start on a host that lacks CAP_SYS_RESOURCE.
+        // As powerful as a privileged container, which an older Docker cannot start on a host that lacks CAP_SYS_RESOURCE.
         HostConfig {
             cap_add: strings(&["ALL"]),
-            cap_drop: strings(&["SYS_RESOURCE"]),
+            cap_drop: strings(&["SYS_RESOURCE"]).filter(|_| drops_sys_resource),
             masked_paths: strings(&[]),
             readonly_paths: strings(&[]),
             device_cgroup_rules: strings(&["a *:* rwm"]),

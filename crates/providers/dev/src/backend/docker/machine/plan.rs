@@ -26,6 +26,7 @@ use crate::reasons;
 use crate::related::{Prerequisites, RelatedObjects};
 
 const DEFAULT_BOOTSTRAP_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+const KUBEADM_SERVICES: &str = "10.96.0.0/12";
 /// No event tells when a static pod crashes.
 const CRASH_CHECK_INTERVAL: SignedDuration = SignedDuration::from_secs(15);
 
@@ -178,7 +179,8 @@ impl<'a> Planner<'a> {
         let address = addresses::free_host(network.subnet, &taken, &owner.identity).ok_or_else(|| {
             blocked(reasons::NO_FREE_ADDRESS, format!("Every address in {} is in use", network.subnet))
         })?;
-        let node = Some(Node { hostname: self.hostname(&owner), pods, services, binds });
+        let no_proxy = no_proxy(cluster, network.subnet);
+        let node = Some(Node { hostname: self.hostname(&owner), pods, services, no_proxy, binds });
         let role =
             if is_control_plane(machine) { ContainerRole::ControlPlane } else { ContainerRole::Worker };
         let container = Container {
@@ -304,6 +306,20 @@ fn bind((index, mount): (usize, &Mount)) -> Result<Bind, Pending> {
         path: absolute(&mount.container_path, "containerPath")?,
         read_only: mount.read_only == Some(true),
     })
+}
+
+/// kubeadm hands the proxy variables on to the control plane's pods, which must reach these directly.
+fn no_proxy(cluster: &Cluster, nodes: Ipv4Net) -> Vec<String> {
+    let network = &cluster.spec.cluster_network;
+    let services = network.services.as_ref().map(|services| services.cidr_blocks.join(","));
+    let mut direct = vec![nodes.to_string()];
+    direct.extend(pod_range(cluster).ok().map(|pods| pods.to_string()));
+    direct.push(services.unwrap_or_else(|| KUBEADM_SERVICES.into()));
+    direct.extend([
+        ".svc".into(),
+        format!(".{}", network.service_domain.as_deref().unwrap_or("cluster.local")),
+    ]);
+    direct
 }
 
 fn pod_range(cluster: &Cluster) -> Result<Ipv4Net, Pending> {

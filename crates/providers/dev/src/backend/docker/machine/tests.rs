@@ -72,12 +72,22 @@ impl Case {
 #[test]
 fn the_container_and_its_volume_carry_the_identity_from_their_creation() {
     let mounts = json!({"extraMounts": [{"hostPath": "/a:b", "containerPath": "/c", "readOnly": true}]});
-    let body = json!(Case::new(mounts).container_spec().body());
+    let body = json!(Case::new(mounts).container_spec().body(false));
     assert_eq!((&body["Labels"][IDENTITY], &body["Labels"][CLUSTER]), (&json!("cp"), &json!("demo")));
     let mounts = &body["HostConfig"]["Mounts"];
     assert_eq!(mounts[0], json!({"Type": "bind", "Source": "/a:b", "Target": "/c", "ReadOnly": true}));
     assert_eq!(mounts[1]["VolumeOptions"]["Labels"][IDENTITY], "cp");
     assert_eq!((&body["Hostname"], &body["Env"][0]), (&json!("cp"), &json!("POD_CIDR=192.168.0.0/16")));
+}
+
+#[test]
+fn a_node_has_every_capability_that_it_can_and_reaches_its_cluster_without_a_proxy() {
+    let spec = Case::new(json!({})).container_spec();
+    let dropped = [false, true].map(|must| json!(spec.body(must))["HostConfig"]["CapDrop"].take());
+    assert_eq!(dropped, [json!(null), json!(["SYS_RESOURCE"])]);
+    let no_proxy = spec.node.unwrap().no_proxy;
+    assert!(no_proxy[0].parse::<ipnet::Ipv4Net>().unwrap().contains(&spec.container.address));
+    assert_eq!(no_proxy[1..], ["192.168.0.0/16", "10.96.0.0/12", ".svc", ".cluster.local"]);
 }
 
 #[test]
@@ -87,7 +97,10 @@ fn an_image_of_kinds_is_pulled_and_runs_privileged() {
             .with(|case| case.observed.environment.image = image)
     };
     assert_eq!(case(None).outline(), "pull the image kindest/node:v1");
-    assert_eq!(json!(case(Some(ImageKind::Kind)).container_spec().body())["HostConfig"]["Privileged"], true);
+    assert_eq!(
+        json!(case(Some(ImageKind::Kind)).container_spec().body(false))["HostConfig"]["Privileged"],
+        true
+    );
 }
 
 #[test]
