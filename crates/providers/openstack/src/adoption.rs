@@ -1,21 +1,24 @@
 //! Taking over the resources that Cluster API's own OpenStack provider created for an object.
 //!
 //! They have no mark of ours, and get none: a takeover changes nothing in the cloud, so the other provider can come
-//! back. Their IDs are in the object's status. Once recorded they count as ours, like any whose mark was removed.
+//! back. Their IDs are in the object's status. Where `clusterctl move` has dropped that, they are found by name, as
+//! that provider finds them. Once recorded they count as ours, like any whose mark was removed.
 
 mod cluster;
 mod pool;
 mod server;
 
-use keelwright_api::openstack::{OpenStackMachine, OpenStackMachineTemplate};
 use keelwright_engine::state::Field;
 use keelwright_engine::{Plan, Wait};
 use keelwright_object::{ApiObject, Kind};
 
 use crate::access::has_connected;
 use crate::client::{Cloud, CloudError, Entity, Record};
+use crate::controller::CloudController;
 use crate::entities::FloatingIp;
-use crate::ownership::ResourceRole;
+use crate::machine::MachineController;
+use crate::ownership::{ResourceRole, parse_mark};
+use crate::template::TemplateController;
 use crate::{reasons, state};
 
 /// How the description starts on a floating IP that the other provider allocated for a cluster.
@@ -26,11 +29,12 @@ pub(crate) fn is_inherited(object: &impl ApiObject, finalizer: Option<&str>) -> 
     finalizer.is_some_and(|finalizer| object.has_finalizer(finalizer)) && !has_connected(object)
 }
 
-/// A kind that the other provider may have reconciled.
-pub(crate) trait Adoptable: Kind {
+/// The controller of a kind that the other provider may have reconciled.
+pub(crate) trait Adopting: CloudController {
     /// Called in place of `read` while the object [is inherited](is_inherited).
     fn inherited_resources(
-        &self,
+        _: &Self::Object,
+        _: &Self::Cached,
         _: &Cloud,
     ) -> impl Future<Output = Result<InheritedResources, CloudError>> + Send {
         async { Ok(InheritedResources::default()) }
@@ -38,10 +42,10 @@ pub(crate) trait Adoptable: Kind {
 }
 
 /// Its resources belong to its OpenStackServer.
-impl Adoptable for OpenStackMachine {}
+impl Adopting for MachineController {}
 
 /// It has no resources.
-impl Adoptable for OpenStackMachineTemplate {}
+impl Adopting for TemplateController {}
 
 #[derive(Default)]
 pub(crate) struct InheritedResources {
@@ -64,25 +68,52 @@ impl InheritedResources {
         self.add_id(state::resource_id::<T>(role.name()), &record.id);
     }
 
-    /// Includes the resource whose ID is in `field`. Finding it also proves that the credentials are the right ones.
+    /// Includes the resource with this ID. Finding it also proves that the credentials are the right ones.
+    async fn look_up_id<T: Entity>(
+        &mut self,
+        role: &ResourceRole,
+        id: &str,
+        cloud: &Cloud,
+    ) -> Result<Option<Record<T>>, CloudError> {
+        let found = cloud.get::<T>(id).await?;
+        match &found {
+            Some(record) => self.include(role, record),
+            None => self.gaps.push(format!("the project has no {} {id}", T::COLLECTION.noun)),
+        }
+        Ok(found)
+    }
+
+    /// Includes the resource with this ID or, without one, the only resource with this name.
     async fn look_up<T: Entity>(
         &mut self,
         role: &ResourceRole,
-        field: &str,
         id: Option<&String>,
+        name: &str,
         cloud: &Cloud,
-    ) -> Result<(), CloudError> {
-        let Some(id) = id else {
-            self.lacks(field);
-            return Ok(());
-        };
-        match cloud.get::<T>(id).await? {
-            Some(record) => self.include(role, &record),
-            None => {
-                self.gaps.push(format!("the project has no {} {id}, which {field} names", T::COLLECTION.noun))
+    ) -> Result<Option<Record<T>>, CloudError> {
+        match id {
+            Some(id) => self.look_up_id(role, id, cloud).await,
+            None => Ok(self.include_only(role, &format!("named {name}"), named(name, cloud).await?)),
+        }
+    }
+
+    /// `described` says what the candidates have in common.
+    fn include_only<T: Entity>(
+        &mut self,
+        role: &ResourceRole,
+        described: &str,
+        candidates: Vec<Record<T>>,
+    ) -> Option<Record<T>> {
+        match <[_; 1]>::try_from(candidates) {
+            Ok([only]) => {
+                self.include(role, &only);
+                Some(only)
+            }
+            Err(all) => {
+                self.gaps.push(format!("the project has {} {}s {described}", all.len(), T::COLLECTION.noun));
+                None
             }
         }
-        Ok(())
     }
 
     /// Includes the floating IP with this address, unless it was someone else who allocated it.
@@ -105,8 +136,8 @@ impl InheritedResources {
         if let Some(gap) = self.gaps.first() {
             let message = format!(
                 "Another controller has worked on it, and what that made cannot be told: {gap}. Let that controller \
-                 finish, and move with `keelwright move`, which keeps status. If nothing exists for it in the cloud, \
-                 remove its finalizer"
+                 finish, and rename what has the same name but is not this object's. If nothing exists for it in the \
+                 cloud, remove its finalizer"
             );
             return Err(Wait { reason: reasons::MADE_ELSEWHERE, message });
         }
@@ -115,4 +146,11 @@ impl InheritedResources {
         }
         Ok(())
     }
+}
+
+/// One with our mark has the same name only because it is another object's.
+async fn named<T: Entity>(name: &str, cloud: &Cloud) -> Result<Vec<Record<T>>, CloudError> {
+    let mut found = cloud.list_in_project::<T>(&[("name", name)]).await?;
+    found.retain(|record| record.name == name && parse_mark(record).is_none());
+    Ok(found)
 }

@@ -2,6 +2,7 @@
 # docs/reference/openstack.md has the steps. The Secret `openstack` holds your clouds.yaml.
 #
 #   export OPENSTACK_CLOUD=... OPENSTACK_IMAGE=... OPENSTACK_FLAVOR=... KUBERNETES_VERSION=...
+#   export OPENSTACK_EXTERNAL_NETWORK_ID=... OPENSTACK_DNS_NAMESERVERS=...
 #   keelwright generate cluster demo --infrastructure openstack --worker-machine-count 2 > demo.yaml
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
@@ -23,8 +24,12 @@ spec:
     name: openstack
     cloudName: ${OPENSTACK_CLOUD}
   tags: ["${CLUSTER_NAME:=demo}"]
+  externalNetwork:
+    id: ${OPENSTACK_EXTERNAL_NETWORK_ID}
   managedSubnets:
   - cidr: 10.6.0.0/24
+    # Many clouds give a new subnet no resolver, and its nodes could then pull no image.
+    dnsNameservers: [${OPENSTACK_DNS_NAMESERVERS}]
   managedSecurityGroups:
     # Any pod network works with this. Rules for just yours go in clusterNodesSecurityGroupRules.
     allowAllInClusterTraffic: true
@@ -56,11 +61,16 @@ spec:
     spec:
       infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: OpenStackMachineTemplate, name: "${CLUSTER_NAME:=demo}"}
   kubeadmConfigSpec:
+    clusterConfiguration:
+      controllerManager:
+        extraArgs:
+        - {name: cloud-provider, value: external}
     initConfiguration:
       # The provider ID is what matches a Node with its Machine.
       nodeRegistration: &node
         name: "{{ local_hostname }}"
         kubeletExtraArgs:
+        - {name: cloud-provider, value: external}
         - {name: provider-id, value: "openstack:///{{ instance_id }}"}
     joinConfiguration:
       nodeRegistration: *node
@@ -92,4 +102,5 @@ spec:
         nodeRegistration:
           name: "{{ local_hostname }}"
           kubeletExtraArgs:
+          - {name: cloud-provider, value: external}
           - {name: provider-id, value: "openstack:///{{ instance_id }}"}

@@ -12,6 +12,7 @@ mod endpoint;
 mod endpoint_spec;
 mod floating;
 mod groups;
+pub(crate) mod names;
 mod network;
 mod observe;
 mod owned;
@@ -36,6 +37,7 @@ use keelwright_engine::{Context, Error, View, Wait};
 use keelwright_object::{ApiObject, Object};
 
 pub(crate) use self::endpoint_spec::wants_floating_ip;
+use self::names::Names;
 use self::observe::Cached;
 use self::owned::OwnedResources;
 use crate::client::{Cloud, CloudError, Record};
@@ -55,9 +57,7 @@ pub(crate) struct ClusterController;
 
 #[derive(Default)]
 pub(crate) struct Observed {
-    /// The Cluster's namespace and name.
-    full_name: String,
-    bastion_name: String,
+    names: Names,
     project: String,
     owned: OwnedResources,
     bastion: Option<OpenStackServer>,
@@ -168,11 +168,6 @@ fn named<T>(record: &Record<T>) -> NamedResource {
 /// The services list things in no fixed order, which must not show as a change.
 fn sorted(items: &[String]) -> Vec<String> {
     items.iter().collect::<BTreeSet<_>>().into_iter().cloned().collect()
-}
-
-/// These are upstream's names, because users' filters and cloud controller settings refer to them.
-fn resource_name(observed: &Observed) -> String {
-    format!("k8s-clusterapi-cluster-{}", observed.full_name)
 }
 
 /// A range in CIDR notation without its host bits, or a single address.

@@ -13,7 +13,7 @@ use keelwright_object::{ApiObject, Key, Object};
 use parking_lot::Mutex;
 
 use crate::access::Credentials;
-use crate::adoption::{Adoptable, is_inherited};
+use crate::adoption::{Adopting, is_inherited};
 use crate::client::Clouds;
 use crate::controller::CloudController;
 use crate::plan::{Action, COPIES_FOUND, CloudPlan, RequestHistory, SLOW_RETRY};
@@ -49,7 +49,7 @@ impl<C> Connected<C> {
     }
 }
 
-impl<C: CloudController<Object: Adoptable>> Controller for Connected<C> {
+impl<C: Adopting> Controller for Connected<C> {
     type Object = C::Object;
     type Observed = Observation<C::Cached>;
     type Action = Action;
@@ -95,7 +95,8 @@ impl<C: CloudController<Object: Adoptable>> Controller for Connected<C> {
             Err(wait) => return denied::<C>(plan, &wait, context),
         };
         if is_inherited(object, C::FINALIZER) {
-            let Some(inherited) = plan.ask(ReadInherited(cloud, object.clone()), context) else {
+            let question = ReadInherited::<C> { cloud, object: object.clone(), cached };
+            let Some(inherited) = plan.ask(question, context) else {
                 return plan;
             };
             if let Err(wait) = inherited.take_over(&mut plan) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use keelwright_engine::{Caller, Endpoint, Error, Question};
 
-use crate::adoption::{Adoptable, InheritedResources};
+use crate::adoption::{Adopting, InheritedResources};
 use crate::client::{Cloud, CloudError, ProjectScope};
 use crate::controller::CloudController;
 
@@ -59,21 +59,25 @@ impl<C: CloudController> fmt::Display for ReadResources<C> {
 }
 
 /// What Cluster API's own provider made for an object.
-pub(crate) struct ReadInherited<K>(pub(crate) Cloud, pub(crate) K);
+pub(crate) struct ReadInherited<C: Adopting> {
+    pub(crate) cloud: Cloud,
+    pub(crate) object: C::Object,
+    pub(crate) cached: Arc<C::Cached>,
+}
 
-impl<K: Adoptable> Question for ReadInherited<K> {
+impl<C: Adopting> Question for ReadInherited<C> {
     type Answer = InheritedResources;
 
     fn endpoint(&self) -> Option<Endpoint> {
-        Some(self.0.endpoint())
+        Some(self.cloud.endpoint())
     }
 
     async fn call(&self, _: &Caller<'_>) -> Result<Self::Answer, Error> {
-        Ok(self.1.inherited_resources(&self.0).await?)
+        Ok(C::inherited_resources(&self.object, &self.cached, &self.cloud).await?)
     }
 }
 
-impl<K> fmt::Display for ReadInherited<K> {
+impl<C: Adopting> fmt::Display for ReadInherited<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("read the resources that it has inherited in OpenStack")
     }

@@ -2,15 +2,19 @@
 
 use keelwright_api::openstack::OpenStackFloatingIPPool;
 
-use super::{Adoptable, InheritedResources};
+use super::{Adopting, InheritedResources};
 use crate::client::{Cloud, CloudError};
 use crate::entities::FloatingIp;
-use crate::pool;
+use crate::pool::{self, PoolController};
 
-impl Adoptable for OpenStackFloatingIPPool {
-    async fn inherited_resources(&self, cloud: &Cloud) -> Result<InheritedResources, CloudError> {
+impl Adopting for PoolController {
+    async fn inherited_resources(
+        object: &OpenStackFloatingIPPool,
+        _: &Self::Cached,
+        cloud: &Cloud,
+    ) -> Result<InheritedResources, CloudError> {
         let mut inherited = InheritedResources::default();
-        let Some(status) = &self.status else {
+        let Some(status) = &object.status else {
             inherited.lacks("status");
             return Ok(inherited);
         };
@@ -18,7 +22,7 @@ impl Adoptable for OpenStackFloatingIPPool {
         let mut allocated = cloud.list_in_project::<FloatingIp>(&[]).await?;
         allocated.retain(|ip| {
             listed().any(|address| *address == ip.address)
-                && !self.spec.pre_allocated_floating_ips.contains(&ip.address)
+                && !object.spec.pre_allocated_floating_ips.contains(&ip.address)
         });
         for (index, ip) in allocated.iter().enumerate() {
             inherited.include(&pool::role(index), ip);

@@ -12,7 +12,7 @@ use super::floating::WantedFloatingIp;
 use super::network::{ExistingNetwork, NetworkPlacement, Reference};
 use super::owned::OwnedResources;
 use super::roles::{api, bastion};
-use super::{ClusterPlan, dns, endpoint_spec, non_empty, parse_range, resource_name, sorted, status};
+use super::{ClusterPlan, dns, endpoint_spec, non_empty, parse_range, sorted, status};
 use crate::client::{Cloud, CloudError, Record, Request, Service};
 use crate::entities::{BalancerFlavor, Listener, LoadBalancer, Monitor, Network, Pool};
 use crate::lookup::only;
@@ -159,7 +159,7 @@ fn create(
     let further = placement.subnets.iter().take(wanted.subnets.len()).skip(1);
     let further: Vec<Value> = further.map(|subnet| json!({ "subnet_id": subnet.id })).collect();
     let fields = json!({
-        "name": format!("{}-kubeapi", resource_name(observed)),
+        "name": observed.names.balancer(),
         "vip_subnet_id": placement.subnets.first()?.id,
         "vip_address": plan.require(&observed.balancer.address)?,
         "additional_vips": Some(further).filter(|vips| !vips.is_empty()),

@@ -109,7 +109,7 @@ fn desired(plan: &ClusterPlan, wanted: &Bastion, observed: &Observed) -> Result<
     machine.identity_ref = None;
     let intent = json!([machine, spec.availability_zone, group]).to_string();
 
-    let mut server = OpenStackServer::new(&observed.bastion_name, spec);
+    let mut server = OpenStackServer::new(&observed.names.bastion(), spec);
     server.metadata.namespace = Some(plan.object.namespace().to_owned());
     server.set_annotation(INTENT, keelwright_pki::sha256_hex(intent));
     if let Some(cluster) = plan.object.label(labels::CLUSTER_NAME) {

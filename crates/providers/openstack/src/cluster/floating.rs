@@ -168,7 +168,7 @@ impl WantedFloatingIp<'_> {
         let mut port = port;
         if port.is_none() && !is_routed {
             let fields = json!({
-                "name": format!("{}-route-probe", super::resource_name(observed)),
+                "name": format!("{}-route-probe", observed.names.network()),
                 "network_id": self.placement.network.id,
                 "fixed_ips": [{ "subnet_id": self.placement.subnets.first()?.id }],
                 "security_groups": [],

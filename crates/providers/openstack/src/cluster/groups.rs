@@ -18,7 +18,7 @@ pub(super) fn plan(
     placement: &NetworkPlacement,
 ) -> Option<()> {
     let ensure = |group| {
-        let fields = json!({ "name": format!("k8s-cluster-{}-secgroup-{}", observed.full_name, roles::group_name(group)) });
+        let fields = json!({ "name": observed.names.group(group) });
         Some((group, plan.ensure(&observed.owned.groups, &roles::group(group), fields)?))
     };
     let groups: Vec<_> = roles::wanted_groups(spec).map(ensure).collect();

@@ -8,7 +8,7 @@ use keelwright_engine::Wait;
 use serde_json::{Value, json};
 
 use super::roles::nodes;
-use super::{ClusterPlan, Observed, named, non_empty, resource_name, sorted, status};
+use super::{ClusterPlan, Observed, named, non_empty, sorted, status};
 use crate::client::{Cloud, CloudError, Record, Request};
 use crate::entities::{Network, Router, Subnet};
 use crate::lookup::only;
@@ -196,7 +196,7 @@ pub(super) fn plan<'a>(
 
 fn plan_managed(plan: &mut ClusterPlan, spec: &OpenStackClusterSpec, observed: &Observed) -> Option<()> {
     let wanted = spec.managed_subnets.first()?;
-    let name = resource_name(observed);
+    let name = observed.names.network();
     let options = spec.managed_network.clone().unwrap_or_default();
     let fields = json!({
         "name": name,
@@ -259,7 +259,7 @@ fn ensure_router<'a>(
     let ips = Some(plan.require(&observed.references.router_ips)?).filter(|ips| !ips.is_empty());
     let mut gateway = json!({ "network_id": external.id, "external_fixed_ips": ips });
     keelwright_object::json::drop_nulls(&mut gateway);
-    let fields = json!({ "name": resource_name(observed), "external_gateway_info": gateway });
+    let fields = json!({ "name": observed.names.network(), "external_gateway_info": gateway });
     let router = plan.ensure(&observed.owned.routers, &nodes(), fields)?;
     plan.tag(router, &spec.tags);
     if router.gateway.network_id != external.id {

@@ -6,6 +6,7 @@ use keelwright_api::openstack::{OpenStackCluster, OpenStackMachine, OpenStackSer
 use keelwright_engine::{Context, Error, View};
 use keelwright_object::ApiObject;
 
+use super::names::Names;
 use super::network::{self, NetworkPlacement};
 use super::owned::OwnedResources;
 use super::{Observed, balancer, checks, endpoint, floating, non_empty, zones};
@@ -14,8 +15,7 @@ use crate::client::{Cloud, CloudError};
 /// The fields of [`Observed`] that come from the management cluster.
 #[derive(Clone)]
 pub(crate) struct Cached {
-    full_name: String,
-    bastion_name: String,
+    pub(crate) names: Names,
     bastion: Option<OpenStackServer>,
     machines: Vec<String>,
 }
@@ -29,16 +29,16 @@ impl Cached {
         let namespace = object.namespace();
         let cluster = context.cluster.as_ref().map(ApiObject::name);
         let cluster = cluster.or(object.label(labels::CLUSTER_NAME)).unwrap_or(object.name());
-        let bastion_name = format!("{cluster}-bastion");
+        let names = Names::new(namespace, cluster);
         let bastion = match view.children::<OpenStackServer>(object).await?.pop() {
             Some(child) => Some(child),
             // A restore may have left it without owners.
-            None => view.get(namespace, &bastion_name).await?.filter(super::bastion::is_bastion),
+            None => view.get(namespace, &names.bastion()).await?.filter(super::bastion::is_bastion),
         };
         let machines: Vec<OpenStackMachine> =
             if object.is_deleting() { view.in_cluster(namespace, cluster).await? } else { Vec::new() };
         let machines = machines.iter().map(|machine| machine.name().to_owned()).collect();
-        Ok(Self { full_name: format!("{namespace}-{cluster}"), bastion_name, bastion, machines })
+        Ok(Self { names, bastion, machines })
     }
 }
 
@@ -48,10 +48,9 @@ impl Observed {
         cached: Cached,
         cloud: &Cloud,
     ) -> Result<Self, CloudError> {
-        let Cached { full_name, bastion_name, bastion, machines } = cached;
+        let Cached { names, bastion, machines } = cached;
         let mut observed = Self {
-            full_name,
-            bastion_name,
+            names,
             bastion,
             machines,
             project: cloud.scope().await?.project,

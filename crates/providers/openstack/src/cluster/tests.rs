@@ -48,10 +48,8 @@ impl Fixture {
         spec["identityRef"] = json!({ "name": "cloud", "cloudName": "c" });
         let metadata = json!({ "namespace": "ns", "name": "a", "uid": "id" });
         let object = serde_json::from_value(json!({ "metadata": metadata, "spec": spec })).unwrap();
-        let (full_name, bastion_name) = ("ns-a".into(), "a-bastion".into());
         let mut observed = Observed {
-            full_name,
-            bastion_name,
+            names: Names::new("ns", "a"),
             project: "p".into(),
             zones: vec!["z".into()],
             ..Default::default()

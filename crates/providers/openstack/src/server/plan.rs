@@ -132,6 +132,7 @@ fn describe(
     let addresses = fixed.map(address(MachineAddressType::InternalIp));
     let addresses = addresses.chain(floating.into_iter().map(address(MachineAddressType::ExternalIp)));
 
+    let flavor_id = plan.state(&state::FLAVOR);
     let instance_id = plan.last_kept::<Server>(&instance::role());
     InstanceStatus {
         instance_state: server
@@ -139,8 +140,9 @@ fn describe(
             .or(instance_id.as_ref().map(|_| "DELETED".into())),
         instance_id,
         addresses: if server.is_some() { addresses.collect() } else { Vec::new() },
-        resolved: plan.state(&state::FLAVOR).map(|flavor| ResolvedServer {
-            flavor_id: Some(flavor),
+        // The flavor of a server that was taken over without status is not known.
+        resolved: (flavor_id.is_some() || !ports.is_empty()).then(|| ResolvedServer {
+            flavor_id,
             image_id: plan.state(&state::IMAGE),
             server_group_id: plan.state(&state::SERVER_GROUP),
             ports,

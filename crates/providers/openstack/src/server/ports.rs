@@ -23,6 +23,10 @@ pub(crate) fn roles(object: &OpenStackServer) -> Vec<ResourceRole> {
     object.spec.options.ports.iter().enumerate().map(|(index, port)| role(index, port)).collect()
 }
 
+pub(crate) fn name(object: &OpenStackServer, index: usize, port: &PortSpec) -> String {
+    format!("{}-{}", object.name(), port.name_suffix.clone().unwrap_or(index.to_string()))
+}
+
 fn has_trunk(object: &OpenStackServer, port: &PortSpec) -> bool {
     port.options.trunk.or(object.spec.options.trunk) == Some(true)
 }
@@ -58,7 +62,7 @@ pub(super) fn plan<'a>(
     let mut ports = Vec::new();
     for (index, spec) in object.spec.options.ports.iter().enumerate() {
         let role = role(index, spec);
-        let name = format!("{}-{}", object.name(), spec.name_suffix.clone().unwrap_or(index.to_string()));
+        let name = name(object, index, spec);
         let port = match resolved_spec
             .and_then(|resolved_spec| Some((resolved_spec, resolved_spec.ports.get(index)?)))
         {

@@ -41,7 +41,14 @@ fn a_flag_wins_over_its_variable_and_a_name_stays_text() {
 #[test]
 fn openstacks_missing_variables_are_listed_together_and_its_flavor_has_no_load_balancer() {
     let plane = TestPlane::new();
-    let variables = ["KUBERNETES_VERSION", "OPENSTACK_CLOUD", "OPENSTACK_FLAVOR", "OPENSTACK_IMAGE"];
+    let variables = [
+        "KUBERNETES_VERSION",
+        "OPENSTACK_CLOUD",
+        "OPENSTACK_DNS_NAMESERVERS",
+        "OPENSTACK_EXTERNAL_NETWORK_ID",
+        "OPENSTACK_FLAVOR",
+        "OPENSTACK_IMAGE",
+    ];
     generate(&plane, "a -i openstack").fails_with(&[&format!("no value for {}", variables.join(", "))]);
     let api_server = |flavor: &str| {
         let command = generate(&plane, &format!("a -i openstack {flavor}"));

@@ -57,6 +57,8 @@ impl Scene {
             "generate cluster demo -i openstack --control-plane-machine-count 3 --worker-machine-count 2",
         );
         let generate = generate.env("OPENSTACK_CLOUD", "lab").env("KUBERNETES_VERSION", "v1.34.3");
+        let generate = generate.env("OPENSTACK_EXTERNAL_NETWORK_ID", &self.public);
+        let generate = generate.env("OPENSTACK_DNS_NAMESERVERS", "192.0.2.53,192.0.2.54");
         generate.env("OPENSTACK_IMAGE", "node").env("OPENSTACK_FLAVOR", "m1.small").ok()
     }
 

@@ -68,50 +68,71 @@ fn remove_our_traces(scene: &Scene) {
     scene.plane.kubectl(&format!("patch {address} --type merge -p")).arg(patch).ok();
 }
 
+/// `hand_over` starts the controllers.
+fn is_kept_as_it_is_and_deleted_in_the_end(hand_over: impl FnOnce(&Scene)) {
+    let scene = Scene::new();
+    let (plane, empty) = (&scene.plane, scene.project.inventory());
+    make_a_cluster(&scene);
+    plane.keelwright("plane start --no-controllers").ok();
+    remove_our_traces(&scene);
+    let (made, sent) = (scene.project.inventory(), scene.project.proxy.mutations().len());
+    assert_eq!([made["servers"].len(), made["floatingips"].len(), made["trunks"].len()], [2, 3, 1]);
+    hand_over(&scene);
+
+    let is_taken_over = |object: &Value| {
+        object["metadata"]["annotations"]["keelwright.io/notes"].is_string()
+            && condition(object, "Waiting")["reason"] != "MadeElsewhere"
+    };
+    // Only a full pass over the cluster gives the bastion its digest, and one over a machine notes its members.
+    wait_for("a full pass over everything", || {
+        let all = plane.get(KINDS);
+        let text = all.to_string();
+        all["items"].as_array().unwrap().iter().all(is_taken_over)
+            && ["keelwright.io/bastion", "membership", "holders", "started"]
+                .iter()
+                .all(|sign| text.contains(sign))
+    });
+    plane.writes_at_rest(|| scene.has_first_machines());
+    assert_eq!(scene.project.proxy.mutations()[sent..], []);
+    assert_eq!(scene.project.inventory(), made);
+
+    scene.delete_clusters();
+    plane.kubectl("delete openstackfloatingippool pool --timeout 3m").ok();
+    assert_eq!(scene.project.inventory(), empty);
+}
+
 #[test]
 #[ignore = "long, real"]
 fn what_another_controller_made_is_kept_as_it_is_and_deleted_in_the_end() {
     in_lab(|| {
-        let scene = Scene::new();
-        let (plane, empty) = (&scene.plane, scene.project.inventory());
-        make_a_cluster(&scene);
-        plane.keelwright("plane start --no-controllers").ok();
-        remove_our_traces(&scene);
-        let (made, sent) = (scene.project.inventory(), scene.project.proxy.mutations().len());
-        assert_eq!([made["servers"].len(), made["floatingips"].len(), made["trunks"].len()], [2, 3, 1]);
+        is_kept_as_it_is_and_deleted_in_the_end(|scene| _ = scene.plane.keelwright("plane start").ok())
+    });
+}
 
-        // Without its status, as after `clusterctl move`, nothing says what the cluster has.
-        let status = plane.get("openstackcluster demo")["status"].take();
-        let set_status = |status: Value| {
-            let patch = json!([{ "op": "replace", "path": "/status", "value": status }]).to_string();
-            plane.kubectl("patch openstackcluster demo --subresource status --type json -p").arg(patch).ok();
-        };
-        set_status(json!({}));
-        plane.keelwright("plane start").ok();
-        assert!(scene.waits_for("demo", "MadeElsewhere").contains("status.initialization.provisioned"));
-        plane.keelwright("plane start --no-controllers").ok();
-        set_status(status);
-        plane.keelwright("plane start").ok();
+#[test]
+#[ignore = "long, real"]
+fn after_clusterctl_move_it_is_found_by_name_once_that_is_unambiguous() {
+    in_lab(|| {
+        is_kept_as_it_is_and_deleted_in_the_end(|scene| {
+            let (plane, user) = (&scene.plane, &scene.project.user);
+            let moved =
+                plane.kubectl("get openstackclusters,openstackmachines,openstackservers -o name").ok();
+            for object in moved.lines() {
+                let patch = json!([{ "op": "replace", "path": "/status", "value": {} }]).to_string();
+                plane.kubectl(&format!("patch {object} --subresource status --type json -p")).arg(patch).ok();
+            }
+            let namesake = json!({ "network": { "name": "k8s-clusterapi-cluster-default-demo" } });
+            let namesake = user.call("POST", Neutron, "/v2.0/networks", namesake);
+            plane.keelwright("plane start").ok();
+            assert!(scene.waits_for("demo", "MadeElsewhere").contains("has 2 networks named"));
 
-        let is_taken_over = |object: &Value| {
-            object["metadata"]["annotations"]["keelwright.io/notes"].is_string()
-                && condition(object, "Waiting")["reason"] != "MadeElsewhere"
-        };
-        // Only a full pass over the cluster gives the bastion its digest, and one over a machine notes its members.
-        wait_for("a full pass over everything", || {
-            let all = plane.get(KINDS);
-            let text = all.to_string();
-            all["items"].as_array().unwrap().iter().all(is_taken_over)
-                && ["keelwright.io/bastion", "membership", "holders", "started"]
-                    .iter()
-                    .all(|sign| text.contains(sign))
+            user.call(
+                "DELETE",
+                Neutron,
+                &format!("/v2.0/networks/{}", text(&namesake["network"]["id"])),
+                Value::Null,
+            );
+            plane.kubectl("annotate openstackcluster demo example.test/look=again").ok();
         });
-        plane.writes_at_rest(|| scene.has_first_machines());
-        assert_eq!(scene.project.proxy.mutations()[sent..], []);
-        assert_eq!(scene.project.inventory(), made);
-
-        scene.delete_clusters();
-        plane.kubectl("delete openstackfloatingippool pool --timeout 3m").ok();
-        assert_eq!(scene.project.inventory(), empty);
     });
 }
