@@ -14,6 +14,15 @@ struct Hold {
     transfer: String,
     /// The value of a Cluster's `spec.paused`, or of any other object's pause annotation.
     before: Value,
+    /// How often the annotation was changed only to have the object reconciled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reminders: Option<u32>,
+}
+
+impl Hold {
+    fn store(&self, object: &mut Object) {
+        object.set_annotation(HELD_BY, serde_json::to_string(self).unwrap_or_default());
+    }
 }
 
 fn of(object: &Object) -> Option<Hold> {
@@ -32,12 +41,19 @@ pub(crate) fn is_paused(object: &Object) -> bool {
 /// Changes nothing if the hold is in force already.
 pub(crate) fn place(object: &mut Object, transfer: &str) {
     if !is_held_by(object, transfer) {
-        let hold = Hold { transfer: transfer.into(), before: pause(object) };
-        object.set_annotation(HELD_BY, serde_json::to_string(&hold).unwrap_or_default());
+        Hold { transfer: transfer.into(), before: pause(object), reminders: None }.store(object);
     }
     if !is_paused(object) {
         set_pause(object, true.into());
     }
+}
+
+/// Changes the annotation and pauses nothing, for a controller that does not watch its object's Cluster. The pause
+/// annotation would not do: Metal3 then ignores a machine, and leaves its host unpaused.
+pub(crate) fn remind(object: &mut Object, transfer: &str) {
+    let earlier = of(object).filter(|hold| hold.transfer == transfer);
+    let hold = earlier.unwrap_or(Hold { transfer: transfer.into(), before: pause(object), reminders: None });
+    Hold { reminders: Some(hold.reminders.unwrap_or(0).wrapping_add(1)), ..hold }.store(object);
 }
 
 /// Changes nothing unless this transfer holds the object.
@@ -90,6 +106,7 @@ mod tests {
             let mut object = before.clone();
             place(&mut object, "ours");
             place(&mut object, "ours");
+            remind(&mut object, "ours");
             lift(&mut object, "another");
             assert!(is_paused(&object), "{object:?}");
             lift(&mut object, "ours");

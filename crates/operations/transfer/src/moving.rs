@@ -260,6 +260,13 @@ impl Move<'_> {
             if blockers.is_empty() {
                 return Ok(view);
             }
+            if wait.is_overdue() {
+                let silent = pausing::to_remind(&view.selection);
+                concurrently(
+                    silent.map(|vertex| source.edit(&vertex.id, |object| hold::remind(object, transfer))),
+                )
+                .await?;
+            }
             wait.on(blockers).await?;
         }
     }

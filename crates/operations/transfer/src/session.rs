@@ -149,6 +149,11 @@ impl Step<'_> {
 }
 
 impl Wait<'_> {
+    /// It holds at ever longer intervals.
+    pub(crate) fn is_overdue(&self) -> bool {
+        self.start.elapsed() >= self.next_note
+    }
+
     /// Returns when it is time to look again. The longer a look takes, the rarer they are.
     pub(crate) async fn on(&mut self, blockers: Vec<String>) -> Result<()> {
         let waited = self.start.elapsed();

@@ -43,14 +43,21 @@ pub(crate) fn outdated_reports(selection: &Selection) -> Vec<String> {
     let graph = &selection.to_copy.graph;
     let is_paused = |object: &Object| hold::is_paused(object) || object.annotation(PAUSED).is_some();
     let is_outdated = |Vertex { object, clusters, .. }: &&Vertex| {
-        let is_ours =
-            kinds::is_ours_to_report_on(&object.resource) || object.annotation(STATE_ANNOTATION).is_some();
         let has_cause =
             is_paused(object) || clusters.iter().any(|cluster| is_paused(&graph[*cluster].object));
-        is_ours && has_paused(object) && !has_cause && !is_released(object)
+        is_ours(object) && has_paused(object) && !has_cause && !is_released(object)
     };
     let outdated = selection.moving().filter(is_outdated);
     outdated.map(|vertex| format!("{} still reports a pause that has ended", vertex.id)).collect()
+}
+
+/// The objects whose controllers may not notice the Cluster's pause until the objects themselves change.
+pub(crate) fn to_remind(selection: &Selection) -> impl Iterator<Item = &Vertex> {
+    selection.moving().filter(|vertex| is_awaited(&vertex.object) && !is_ours(&vertex.object))
+}
+
+fn is_ours(object: &Object) -> bool {
+    kinds::is_ours_to_report_on(&object.resource) || object.annotation(STATE_ANNOTATION).is_some()
 }
 
 fn is_awaited(object: &Object) -> bool {

@@ -3,6 +3,7 @@
 
 mod doctor;
 mod meddling;
+mod providers;
 mod support;
 mod takeover;
 
