@@ -7,6 +7,7 @@ mod kinds;
 mod objects;
 mod pods;
 mod requests;
+mod scheduler;
 mod state;
 #[cfg(test)]
 pub(crate) mod tests;

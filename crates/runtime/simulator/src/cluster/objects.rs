@@ -24,10 +24,13 @@ pub(super) const COMPONENTS: [(&str, Stage); 4] = [
 ];
 
 pub(super) fn node(host: &Host) -> Value {
+    let capacity = json!({ "cpu": "4", "memory": "16Gi", "pods": "110" });
     let mut node = json!({
         "metadata": { "name": host.name, "labels": { "kubernetes.io/os": "linux" } },
         "spec": { "providerID": host.provider_id },
         "status": {
+            "capacity": capacity,
+            "allocatable": capacity,
             "addresses": [
                 { "type": "InternalIP", "address": host.address().to_string() },
                 { "type": "Hostname", "address": host.name },

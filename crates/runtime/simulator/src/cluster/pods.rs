@@ -1,20 +1,15 @@
-//! What kubelets, the scheduler and the pod collector do to pods.
-
-use std::collections::BTreeMap;
-use std::sync::Arc;
+//! What kubelets and the pod collector do to pods.
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use keelwright_client::Part;
 use keelwright_object::{Key, Resource};
 use serde_json::{Value, json};
 
+use super::scheduler::{self, Nodes};
 use super::state::State;
 use super::{Defect, Host, objects};
-use crate::json::{self, is_deleting, is_ready, items, text};
-use crate::server::Selector;
+use crate::json::{self, is_deleting, is_ready, text};
 use crate::{Deletion, MemoryServer, Refusal};
-
-type Nodes = BTreeMap<String, Arc<Value>>;
 
 /// A pod that cannot be written keeps its state, and holds up no other.
 pub(super) fn settle(api: &MemoryServer, state: &State) {
@@ -68,8 +63,7 @@ fn run(api: &MemoryServer, pod: &Value, nodes: &Nodes, crashed: &[Key]) -> Resul
     let node = match nodes.get(text(pod, "/spec/nodeName")) {
         Some(node) => node,
         None => {
-            let Some((name, node)) = schedule(api, pod, nodes) else { return Ok(()) };
-            api.patch_now(&pods, &key, Part::Main, &json!({ "spec": { "nodeName": name } }))?;
+            let Some(node) = scheduler::schedule(api, pod, nodes)? else { return Ok(()) };
             node
         }
     };
@@ -91,29 +85,4 @@ fn run(api: &MemoryServer, pod: &Value, nodes: &Nodes, crashed: &[Key]) -> Resul
         api.patch_now(&pods, &key, Part::Status, &json!({ "status": status }))?;
     }
     Ok(())
-}
-
-/// The Node with the fewest pods among those that can take this one.
-fn schedule<'a>(api: &MemoryServer, pod: &Value, nodes: &'a Nodes) -> Option<(&'a String, &'a Arc<Value>)> {
-    let wanted = Selector::of_labels(&json!({ "matchLabels": pod["spec"]["nodeSelector"] }));
-    let admits = |taint: &Value| {
-        taint["effect"] == "PreferNoSchedule"
-            || items(pod, "/spec/tolerations").iter().any(|toleration| tolerates(toleration, taint))
-    };
-    let fits = |node: &Value| {
-        is_ready(node)
-            && node["spec"]["unschedulable"] != true
-            && wanted.matches(node)
-            && items(node, "/spec/taints").iter().all(admits)
-    };
-    let pods = api.shared(&Resource::of::<Pod>());
-    let load = |name: &str| pods.iter().filter(|pod| pod["spec"]["nodeName"] == name).count();
-    nodes.iter().filter(|(_, node)| fits(node)).min_by_key(|(name, _)| load(name))
-}
-
-fn tolerates(toleration: &Value, taint: &Value) -> bool {
-    let accepts = |field| ["", text(taint, field)].contains(&text(toleration, field));
-    accepts("/key")
-        && accepts("/effect")
-        && (toleration["operator"] == "Exists" || text(toleration, "/value") == text(taint, "/value"))
 }

@@ -133,6 +133,31 @@ async fn pods_are_spread_and_evicted_until_their_budget_is_spent() {
 }
 
 #[tokio::test]
+async fn a_pod_that_fits_nowhere_says_so_until_a_node_comes() {
+    let cluster = cluster(&["cp1", "w1"]);
+    let cases = [
+        ("a", "cpu", "3.9"),
+        ("b", "cpu", "100m"),
+        ("c", "memory", "16Gi"),
+        ("d", "cpu", "1m"),
+        ("e", "memory", "1k"),
+    ];
+    let reasons = || {
+        cases.map(|(name, ..)| {
+            pod(&cluster, "default", name).unwrap()["status"]["conditions"][0]["reason"].take()
+        })
+    };
+    for (name, resource, amount) in cases {
+        let mut pod = web_pod(name);
+        pod["spec"]["containers"][0]["resources"] = json!({ "requests": { resource: amount } });
+        cluster.create(&Resource::of::<Pod>(), &pod).await.unwrap();
+    }
+    assert_eq!(json!(reasons()), json!([null, null, null, "Unschedulable", "Unschedulable"]));
+    cluster.put_host(host("w2"));
+    assert_eq!(reasons(), [const { Value::Null }; 5]);
+}
+
+#[tokio::test]
 async fn a_pod_on_an_unreachable_node_stays_until_the_node_is_deleted() {
     let cluster = cluster(&["cp1", "w1"]);
     cluster.create(&Resource::of::<Pod>(), &web_pod("a")).await.unwrap();

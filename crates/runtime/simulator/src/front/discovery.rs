@@ -32,7 +32,7 @@ pub(super) fn document(cluster: &SimulatedCluster, path: &str) -> Option<Value> 
 }
 
 fn resources() -> impl Iterator<Item = Resource> {
-    SERVED.iter().map(|served| (served.resource)())
+    SERVED.iter().map(|served| served.resource.clone())
 }
 
 fn version(cluster: &SimulatedCluster) -> Option<Value> {

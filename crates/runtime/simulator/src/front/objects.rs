@@ -9,7 +9,6 @@ use http::header::{ACCEPT, WARNING};
 use http::{HeaderValue, Method};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use keelwright_client::{Part, Preconditions};
@@ -94,7 +93,7 @@ fn create(cluster: &SimulatedCluster, request: &Request) -> Result<Response, Ref
     }
     json_patch::merge(&mut object, &json!({ "metadata": { "namespace": namespace } }));
     let mut response = json(201, &cluster.write(|api| api.create_now(&request.resource, &object))?);
-    if request.resource.is::<Deployment>() || request.resource.is::<DaemonSet>() {
+    if matches!(&*request.resource.group, "apps" | "batch") {
         let warning = r#"299 - "a simulated cluster stores this object but makes no pods for it""#;
         response.headers_mut().insert(WARNING, HeaderValue::from_static(warning));
     }

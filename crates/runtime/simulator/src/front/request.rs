@@ -88,8 +88,8 @@ pub(super) fn unsupported(what: &str, remedy: &str) -> Refusal {
 }
 
 fn target(served: &Served, path: &str) -> Option<(Resource, Key, String)> {
-    let resource = (served.resource)();
-    let rest = path.strip_prefix(&format!("/{}/", root(&resource)))?;
+    let resource = &served.resource;
+    let rest = path.strip_prefix(&format!("/{}/", root(resource)))?;
     let segments: Vec<&str> = rest.split('/').collect();
     let (namespace, plural, rest) = match segments.as_slice() {
         ["namespaces", namespace, plural, rest @ ..] if served.is_namespaced => (*namespace, *plural, rest),
@@ -101,5 +101,5 @@ fn target(served: &Served, path: &str) -> Option<(Resource, Key, String)> {
         rest.split_first().map_or(("", String::new()), |(name, rest)| (*name, rest.join("/")));
     // Of the characters that a name may have, a colon alone is ever escaped.
     let key = Key::new(namespace, name.replace("%3A", ":"));
-    (plural == resource.plural).then_some((resource, key, subresource))
+    (plural == resource.plural).then(|| (resource.clone(), key, subresource))
 }

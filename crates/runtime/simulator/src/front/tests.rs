@@ -127,6 +127,20 @@ async fn a_connection_that_falls_silent_is_replaced() {
 }
 
 #[tokio::test]
+async fn a_kind_that_is_only_stored_reads_back() {
+    let served = Served::new();
+    let client = served.client().await;
+    for (api_version, kind, namespace) in
+        [("v1", "ServiceAccount", "default"), ("storage.k8s.io/v1", "StorageClass", "")]
+    {
+        let resource = Resource::named(api_version, kind);
+        let object = json!({ "metadata": { "name": "a", "namespace": namespace }, "anything": 1 });
+        client.create(&resource, &object).await.unwrap();
+        assert_eq!(client.get(&resource, &Key::new(namespace, "a")).await.unwrap().unwrap()["anything"], 1);
+    }
+}
+
+#[tokio::test]
 async fn the_server_must_have_the_name_that_the_kubeconfig_asks_for() {
     let served = Served::new();
     let mut kubeconfig = served.kubeconfig(served.port, &served.authority);
