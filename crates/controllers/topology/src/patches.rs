@@ -3,6 +3,7 @@
 mod blame;
 mod context;
 mod error;
+mod older_shape;
 mod operation;
 mod selector;
 #[cfg(test)]
@@ -75,12 +76,14 @@ impl Patches {
     ) -> Result<Vec<Position>, PatchError> {
         let mut run = PatchRun::new(patch_context);
         let mut applied = Vec::new();
+        let added = older_shape::add_empty_objects(template);
         for (index, patch) in self.0.iter().enumerate() {
             for definition in patch.apply(template, &mut run)? {
                 let operations = 0..patch.definitions[definition].operations.len();
                 applied.extend(operations.map(|operation| Position { patch: index, definition, operation }));
             }
         }
+        added.remove_unused(template);
         Ok(applied)
     }
 }
