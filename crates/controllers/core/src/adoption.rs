@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use keelwright_api::addons::{ClusterResourceSet, ClusterResourceSetBinding};
-use keelwright_api::annotations::DISABLE_MACHINE_CREATE;
-use keelwright_api::cluster::{Machine, MachineDeletionStatus, MachineSet};
+use keelwright_api::cluster::{Machine, MachineDeletionStatus};
 use keelwright_contract::owners;
-use keelwright_object::{ApiObject, Object};
+use keelwright_object::Object;
 
 /// What tells whether a restored MachineDeployment has all its sets back.
 pub(crate) struct RestoredSets {
@@ -38,16 +36,6 @@ pub(crate) fn deletion_stage_began(
 ) -> Option<Timestamp> {
     let mut status = machine.status.as_ref()?.deletion.clone();
     Some(field(&mut status)?.take()?.0)
-}
-
-/// Removes the annotation that forbids new Machines. If Cluster API set it, `inherit` would not know to.
-pub(crate) fn allow_machine_creation(set: &mut MachineSet) {
-    set.remove_annotation(DISABLE_MACHINE_CREATE);
-}
-
-/// Cluster API makes each set an owner of the binding, which would keep the binding after its Cluster.
-pub(crate) fn disown_binding(binding: &mut ClusterResourceSetBinding, set: &ClusterResourceSet) {
-    owners::remove(binding, set);
 }
 
 /// Of the keys that a Node lists as coming from its Machine, those that stay although we would not have set them.

@@ -9,6 +9,7 @@ mod tests;
 use std::fmt;
 
 use k8s_openapi::api::core::v1::{Node, Secret};
+use keelwright_api::addons::ClusterResourceSetBinding;
 use keelwright_api::cluster::{Cluster, ClusterClass, Machine, MachineDeployment, MachinePool, MachineSet};
 use keelwright_api::condition_types::DELETING;
 use keelwright_api::meta::{Condition, ConditionGate};
@@ -70,6 +71,8 @@ pub(crate) struct Observed {
     secrets: Option<Secrets>,
     /// All Secrets with the cluster's label, once a deleted Cluster has no Machines left.
     remaining_secrets: Vec<Secret>,
+    /// Likewise only then.
+    binding: Option<ClusterResourceSetBinding>,
     /// Only while the Nodes of deleted owners are left to the Cluster.
     nodes: Option<Vec<Node>>,
 }
@@ -110,6 +113,7 @@ impl Controller for ClusterController {
             secrets: if keeps_kubeconfig { Some(Secrets::observe(cluster, view).await?) } else { None },
             nodes: leftover_nodes::observe(cluster, view).await?,
             remaining_secrets: if is_emptied { view.in_cluster(namespace, name).await? } else { Vec::new() },
+            binding: if is_emptied { view.get(namespace, name).await? } else { None },
         })
     }
 

@@ -79,6 +79,7 @@ impl Controller for MachineDeploymentController {
     type Action = Infallible;
 
     const FINALIZER: Option<&'static str> = Some(MachineDeployment::FINALIZER);
+    const TOPOLOGY_FINALIZER: Option<&'static str> = Some(MachineDeployment::TOPOLOGY_FINALIZER);
     const STATE: &'static [&'static dyn Declared] = &[&budget::ROUNDS];
 
     async fn observe(

@@ -48,6 +48,7 @@ impl Controller for MachineSetController {
     type Action = Infallible;
 
     const FINALIZER: Option<&'static str> = Some(MachineSet::FINALIZER);
+    const TOPOLOGY_FINALIZER: Option<&'static str> = Some(MachineSet::TOPOLOGY_FINALIZER);
     const STATE: &'static [&'static dyn Declared] = &[&budget::ROUNDS, &machine_parts::TEMPLATES_IN_USE];
 
     async fn observe(&self, set: &MachineSet, context: &Context, view: &View) -> Result<Observed, Error> {

@@ -79,8 +79,8 @@ impl Controller for SetController {
         let mut plan = Plan::new(set, context);
         if set.is_deleting() {
             // The bindings must drop their entries first, or a later set of the same name would take them for
-            // its own.
-            match seen.bindings.iter().find(|(_, binding)| binding::record_of(binding, set).is_some()) {
+            // its own. The garbage collector would also delete a binding that only this set owns.
+            match seen.bindings.iter().find(|(_, binding)| binding::lists(binding, set)) {
                 Some((name, _)) => {
                     plan.wait(
                         reasons::DELETING,
@@ -106,7 +106,7 @@ impl Controller for SetController {
                     awaited.push(cluster.name());
                     continue;
                 }
-                plan.write(Write::create(&new_binding(cluster)));
+                plan.write(Write::create(&new_binding(cluster, set)));
             }
             behind.extend(lack(set, &seen.sources, binding).map(|lack| {
                 if *is_paused {
@@ -139,12 +139,11 @@ impl Controller for SetController {
     }
 }
 
-/// Only the Cluster owns it, so that it cannot outlive that and pass for the record of a namesake.
-fn new_binding(cluster: &Cluster) -> ClusterResourceSetBinding {
+fn new_binding(cluster: &Cluster, set: &ClusterResourceSet) -> ClusterResourceSetBinding {
     let spec = ClusterResourceSetBindingSpec { cluster_name: cluster.name().into(), bindings: Vec::new() };
     let mut binding = ClusterResourceSetBinding::new(cluster.name(), spec);
     binding.metadata.namespace = Some(cluster.namespace().into());
-    owners::add(&mut binding, cluster);
+    owners::add(&mut binding, set);
     binding
 }
 

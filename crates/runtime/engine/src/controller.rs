@@ -26,6 +26,10 @@ pub trait Controller: Send + Sync + 'static {
     /// not reconciled.
     const FINALIZER: Option<&'static str> = None;
 
+    /// Added with the finalizer to an object that a topology owns, and removed with it. Cluster API's topology
+    /// controller has it to delete templates in time. Ours needs none, but other programs expect it.
+    const TOPOLOGY_FINALIZER: Option<&'static str> = None;
+
     /// Every field that the planner stores. An object with a value that is not of its field's type waits, since to
     /// take that for absent could make a second machine or give an address away.
     const STATE: &'static [&'static dyn Declared] = &[];

@@ -36,6 +36,8 @@ fn advance(plan: &mut ClusterPlan, observed: &Observed, context: &Context) -> Re
     if let Some(part) = &observed.infrastructure {
         part.delete(plan, reasons::WAITING_FOR_INFRASTRUCTURE_DELETION)?;
     }
+    // Its sets own it, so the garbage collector would keep it.
+    delete_all(plan, &observed.binding);
     let cluster = plan.object.clone();
     let generated = observed.remaining_secrets.iter().filter(|secret| is_generated(secret, &cluster));
     match delete_all(plan, generated) {

@@ -11,7 +11,6 @@ use keelwright_engine::inherit;
 use keelwright_object::ApiObject;
 
 use super::limits::Limits;
-use crate::adoption;
 use crate::machine_set::propagate::copy_in_place_fields;
 use crate::machine_set::remediation::fingerprint;
 
@@ -125,11 +124,13 @@ impl DesiredSet {
         labels.insert(labels::DEPLOYMENT_NAME.into(), naming::label_value(deployment.name()));
         let mut annotations: BTreeMap<_, _> = deployment.metadata.annotations.clone().unwrap_or_default();
         annotations.retain(|name, _| !NOT_FOR_SETS.iter().any(|prefix| name.starts_with(prefix)));
-        if !self.may_create {
-            annotations.insert(annotations::DISABLE_MACHINE_CREATE.into(), "true".into());
-        }
-        adoption::allow_machine_creation(set);
+        let is_disabled =
+            annotations.remove(annotations::DISABLE_MACHINE_CREATE).is_some_and(|text| text == "true");
         inherit(set, &labels, &annotations);
+        set.set_annotation(
+            annotations::DISABLE_MACHINE_CREATE,
+            (is_disabled || !self.may_create).to_string(),
+        );
         set.set_annotation(annotations::REVISION, self.revision.to_string());
         set.set_annotation(annotations::DESIRED_REPLICAS, limits.replicas.to_string());
         set.set_annotation(annotations::MAX_REPLICAS, limits.most.to_string());

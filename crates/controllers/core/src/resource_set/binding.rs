@@ -17,10 +17,11 @@ use parking_lot::Mutex;
 use super::delivery::{Address, Delivery};
 use super::selects;
 use super::source::{Contents, ManifestError, Source};
-use crate::adoption;
 
 /// Why a resource is not applied, by `SET/RESOURCE`. A binding has no status, so the sets read it from here.
 const OBSTACLES: Family<String> = Family::new(Field::text("obstacle/"));
+/// The UID of the Cluster that the records are about.
+const CLUSTER_UID: Field<String> = Field::text("cluster");
 /// On a Cluster: the UID that it had when it last had its binding.
 const BINDING_SEEN: &str = "keelwright.io/binding-seen";
 const FIRST_RETRY: SignedDuration = SignedDuration::from_secs(5);
@@ -65,6 +66,11 @@ pub(super) fn record_of<'a>(binding: &'a Binding, set: &ClusterResourceSet) -> O
     binding.spec.bindings.iter().find(|record| record.cluster_resource_set_name == set.name())
 }
 
+pub(super) fn lists(binding: &Binding, set: &ClusterResourceSet) -> bool {
+    let mut references = binding.metadata.owner_references.iter().flatten();
+    record_of(binding, set).is_some() || references.any(|owner| owner.uid == set.uid())
+}
+
 /// Whether a Cluster without a binding had one before it was restored. A new binding would apply everything again.
 pub(super) fn is_still_to_be_restored(cluster: &Cluster) -> bool {
     restore::was_restored(cluster) && cluster.annotation(BINDING_SEEN).is_some_and(|uid| uid != cluster.uid())
@@ -88,7 +94,7 @@ impl Controller for BindingController {
     type Action = Delivery;
 
     const HAS_STATUS: bool = false;
-    const STATE: &'static [&'static dyn Declared] = &[&OBSTACLES];
+    const STATE: &'static [&'static dyn Declared] = &[&OBSTACLES, &CLUSTER_UID];
 
     async fn observe(&self, binding: &Binding, context: &Context, view: &View) -> Result<Observed, Error> {
         let mut seen = Observed::default();
@@ -109,19 +115,24 @@ impl Controller for BindingController {
 
     fn plan(binding: &Binding, seen: &Observed, context: &Context) -> Plan<Binding, Delivery> {
         let mut plan = Plan::new(binding, context);
-        let Some(cluster) = context.cluster.as_ref().filter(|cluster| !is_of_a_namesake(binding, cluster))
-        else {
+        let Some(cluster) = &context.cluster else { return plan };
+        if is_of_a_namesake(binding, cluster) {
+            plan.delete(binding);
             return plan;
-        };
-        owners::add(&mut plan.object, cluster);
+        }
         plan.update(cluster, |cluster| cluster.set_annotation(BINDING_SEEN, cluster.uid().to_owned()));
+        if cluster.annotation(BINDING_SEEN).is_some() {
+            plan.set_state(&CLUSTER_UID, &cluster.uid().to_owned());
+        }
         for suffix in OBSTACLES.of(binding).keys() {
             plan.clear_state(&OBSTACLES.at(suffix));
         }
         for (set, sources) in &seen.sets {
-            adoption::disown_binding(&mut plan.object, set);
             if set.is_deleting() {
+                owners::remove(&mut plan.object, set);
                 plan.object.spec.bindings.retain(|record| record.cluster_resource_set_name != set.name());
+            } else if selects(set, cluster) || record_of(binding, set).is_some() {
+                owners::add(&mut plan.object, set);
             }
             for source in sources {
                 if let Some(contents) = source.due(set, record_of(binding, set)) {
@@ -139,6 +150,11 @@ impl Controller for BindingController {
                     }
                 }
             }
+        }
+        if owners::name_of::<ClusterResourceSet>(&plan.object).is_some() {
+            owners::remove(&mut plan.object, cluster);
+        } else {
+            owners::add(&mut plan.object, cluster);
         }
         plan
     }
@@ -161,11 +177,13 @@ impl Controller for BindingController {
     }
 }
 
-/// Whether the binding belongs to an earlier Cluster of the same name, so that the garbage collector is about
-/// to delete it. That is never true of a restored binding, whose stale owner is set aside.
+/// Whether the binding belongs to an earlier Cluster of the same name. That is never true of a restored binding: a
+/// stale owner is set aside, and its Cluster has had a binding.
 fn is_of_a_namesake(binding: &Binding, cluster: &Cluster) -> bool {
     let mut references = binding.metadata.owner_references.iter().flatten();
     references.any(|owner| owner.kind == "Cluster" && owner.uid != cluster.uid())
+        || (cluster.annotation(BINDING_SEEN).is_none()
+            && CLUSTER_UID.of(binding).is_some_and(|uid| uid != cluster.uid()))
 }
 
 /// Takes the next step towards a resource that is due. The error is what stands in the way.

@@ -1,8 +1,8 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use keelwright_api::addons::{ResourceKind, ResourceRef};
-use keelwright_engine::Step;
 use keelwright_engine::state::STATE_ANNOTATION;
+use keelwright_engine::{Step, Verb};
 use serde_json::{Value, from_value, json};
 
 use super::binding::{self, Attempt};
@@ -50,7 +50,7 @@ impl Fixture {
     fn new(strategy: &str) -> Self {
         let sets = vec![(set(strategy), sources(MANIFEST))];
         let seen = binding::Observed { sets, is_reachable: true, ..Default::default() };
-        let mut binding = new_binding(&cluster());
+        let mut binding = new_binding(&cluster(), &set(strategy));
         binding.metadata.uid = Some("3".into());
         Self { binding, seen, now: Timestamp::UNIX_EPOCH }
     }
@@ -165,11 +165,38 @@ fn a_restored_cluster_waits_for_the_binding_that_it_had_and_a_deleted_binding_is
 }
 
 #[test]
-fn the_binding_of_an_earlier_cluster_of_the_same_name_is_left_to_the_collector() {
+fn the_sets_own_the_binding_and_the_cluster_only_when_there_is_none() {
     let mut fixture = Fixture::new("ApplyOnce");
-    fixture.binding.metadata.owner_references.as_mut().unwrap()[0].uid = "earlier".into();
-    let owners = fixture.binding.metadata.owner_references.clone();
-    assert_eq!((fixture.reconcile(Ok(())), fixture.binding.metadata.owner_references), (0, owners));
+    let owners = |fixture: &mut Fixture| {
+        fixture.reconcile(Ok(()));
+        Vec::from_iter(owners::all(&fixture.binding.metadata).into_iter().map(|owner| owner.name))
+    };
+    owners::add(&mut fixture.binding, &cluster());
+    assert_eq!(owners(&mut fixture), ["network"]);
+    fixture.seen.sets[0].0.metadata.deletion_timestamp =
+        Some(from_value(json!("2026-01-01T00:00:00Z")).unwrap());
+    assert_eq!(owners(&mut fixture), ["east"]);
+}
+
+#[test]
+fn the_binding_of_an_earlier_cluster_of_the_same_name_is_deleted_and_a_restored_one_is_kept() {
+    let mut fixture = Fixture::new("ApplyOnce");
+    assert_eq!([fixture.reconcile(Ok(())), fixture.reconcile(Ok(()))], [1, 0]);
+    let deletes = |binding: &ClusterResourceSetBinding, cluster: &Cluster| {
+        let context = Context::new(binding, Some(cluster.clone()), fixture.now);
+        let plan = BindingController::plan(binding, &fixture.seen, &context);
+        matches!(plan.steps(), [Step::Write(Write { verb: Verb::Delete, .. })])
+    };
+    let mut restored = cluster();
+    restored.metadata.uid = Some("new".into());
+    assert!(!deletes(&fixture.binding, &restored));
+    let mut namesake = restored.clone();
+    namesake.remove_annotation("keelwright.io/binding-seen");
+    assert!(deletes(&fixture.binding, &namesake));
+
+    let mut owned_by_the_earlier = new_binding(&cluster(), &set("ApplyOnce"));
+    owners::add(&mut owned_by_the_earlier, &cluster());
+    assert!(deletes(&owned_by_the_earlier, &namesake));
 }
 
 #[test]

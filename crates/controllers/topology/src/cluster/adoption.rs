@@ -42,12 +42,15 @@ pub(super) fn missing_workers(
     missing
 }
 
-/// Cluster API puts a finalizer on the users of templates. None of our controllers would ever remove it.
-pub(super) fn drop_inherited_finalizer(plan: &mut Plan<Cluster>, object: &impl ApiObject) {
-    let inherited = format!("{}.topology.cluster.x-k8s.io", object.resource().kind.to_lowercase());
-    if object.has_finalizer(&inherited) {
+/// Cluster API removes an object's two finalizers one by one, and may have been stopped in between.
+pub(super) fn drop_inherited_finalizer(
+    plan: &mut Plan<Cluster>,
+    object: &impl ApiObject,
+    [own, topology]: [&str; 2],
+) {
+    if object.is_deleting() && !object.has_finalizer(own) && object.has_finalizer(topology) {
         plan.update(object, |object| {
-            object.metadata_mut().finalizers.get_or_insert_default().retain(|name| *name != inherited)
+            object.metadata_mut().finalizers.get_or_insert_default().retain(|name| name != topology)
         });
     }
 }

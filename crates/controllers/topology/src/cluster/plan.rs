@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
-use keelwright_api::cluster::{Cluster, MachineDeployment, UpgradeStep};
+use keelwright_api::cluster::{Cluster, MachineDeployment, MachineSet, UpgradeStep};
 use keelwright_api::meta::ContractRef;
 use keelwright_api::version::KubernetesVersion;
 use keelwright_api::{annotations, labels};
@@ -36,10 +36,18 @@ pub(super) fn plan(
         plan.share(object);
     }
     for deployment in &objects.deployments {
-        adoption::drop_inherited_finalizer(&mut plan, deployment);
+        adoption::drop_inherited_finalizer(
+            &mut plan,
+            deployment,
+            [MachineDeployment::FINALIZER, MachineDeployment::TOPOLOGY_FINALIZER],
+        );
     }
     for set in &objects.sets {
-        adoption::drop_inherited_finalizer(&mut plan, set);
+        adoption::drop_inherited_finalizer(
+            &mut plan,
+            set,
+            [MachineSet::FINALIZER, MachineSet::TOPOLOGY_FINALIZER],
+        );
     }
 
     let comparison = comparison.as_ref().map_err(Wait::clone).and_then(|comparison| {

@@ -11,6 +11,7 @@ use crate::{meta::*, schema::*};
 
 impl MachineDeployment {
     pub const FINALIZER: &str = "cluster.x-k8s.io/machinedeployment";
+    pub const TOPOLOGY_FINALIZER: &str = "machinedeployment.topology.cluster.x-k8s.io";
 }
 
 objects! {

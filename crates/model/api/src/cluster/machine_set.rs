@@ -8,6 +8,7 @@ use crate::{meta::*, schema::*};
 
 impl MachineSet {
     pub const FINALIZER: &str = "cluster.x-k8s.io/machineset";
+    pub const TOPOLOGY_FINALIZER: &str = "machineset.topology.cluster.x-k8s.io";
 }
 
 objects! {

@@ -7,6 +7,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use keelwright_api::labels;
 use keelwright_client::Part;
 use keelwright_object::json::to_json;
 use keelwright_object::{ApiObject, Kind, Object};
@@ -42,6 +43,7 @@ pub(super) struct Applier<'a> {
     /// Steps that were refused without ending the reconcile.
     refusals: Vec<Wait>,
     finalizer: Option<&'static str>,
+    topology_finalizer: Option<&'static str>,
     gate: fn(&Object, &ClusterLookup) -> Gate,
     secondary_condition: Option<&'static str>,
     status_write: StatusWrite,
@@ -67,6 +69,7 @@ impl<'a> Applier<'a> {
             memory,
             refusals: Vec::new(),
             finalizer: C::FINALIZER,
+            topology_finalizer: C::TOPOLOGY_FINALIZER,
             gate: gate::of::<C>,
             secondary_condition: C::SECONDARY_CONDITION,
             status_write: if C::HAS_STATUS && grace_ends.is_none() {
@@ -172,9 +175,9 @@ impl<'a> Applier<'a> {
             return;
         }
         plan.record_state(self.finalizer.is_some());
-        if let Some(ours) = self.finalizer
-            && !stored.has_finalizer(ours)
-        {
+        let is_of_topology = stored.label(labels::TOPOLOGY_OWNED).is_some() && !stored.is_deleting();
+        let wanted = self.finalizer.into_iter().chain(self.topology_finalizer.filter(|_| is_of_topology));
+        for ours in wanted.filter(|name| !stored.has_finalizer(name)) {
             plan.object.metadata_mut().finalizers.get_or_insert_default().push(ours.to_owned());
         }
     }
@@ -207,7 +210,7 @@ impl<'a> Applier<'a> {
                 .metadata
                 .finalizers
                 .get_or_insert_default()
-                .retain(|name| Some(name.as_str()) != self.finalizer);
+                .retain(|name| ![self.finalizer, self.topology_finalizer].contains(&Some(name.as_str())));
         });
         let Some(write) = write else { return Ok(false) };
         let is_released = self.write_own(&write).await?;

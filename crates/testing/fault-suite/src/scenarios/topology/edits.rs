@@ -68,31 +68,29 @@ fn a_move_to_a_class_that_means_the_same_replaces_nothing() -> Result<()> {
 
 #[test]
 fn a_cluster_that_other_controllers_made_is_taken_over_as_it_is() -> Result<()> {
-    let theirs = |kind: &str, finalizers: Option<Vec<String>>| {
-        let mut finalizers = finalizers.unwrap_or_default();
-        finalizers.push(format!("{kind}.topology.cluster.x-k8s.io"));
-        json!({ "metadata": { "finalizers": finalizers } })
-    };
     a_cluster()
         .when(move |lab| {
             let unmarked = json!({ "metadata": { "annotations": { "keelwright.io/applied": null } } });
             for object in lab.objects() {
                 lab.server.patch_now(&object.resource, &object.key(), Part::Main, &unmarked)?;
             }
-            let (deployment, set) = (deployment(lab)?, lab.list::<MachineSet>()?.remove(0));
-            let finalizers = deployment.metadata.finalizers.clone();
-            lab.patch::<MachineDeployment>(deployment.name(), theirs("machinedeployment", finalizers))?;
-            lab.patch::<MachineSet>(set.name(), theirs("machineset", set.metadata.finalizers.clone()))?;
+            // One set that they were stopped while deleting.
+            let mut spent = lab.list::<MachineSet>()?.remove(0);
+            spent.spec.replicas = Some(0);
+            spent.metadata.name = Some("spent".into());
+            spent.metadata.resource_version = None;
+            spent.metadata.finalizers = Some(vec![MachineSet::TOPOLOGY_FINALIZER.into()]);
+            lab.create(&json!(spent).to_string()).and(lab.delete::<MachineSet>("spent"))?;
             lab.patch::<Cluster>(
                 "lab",
                 json!({ "metadata": { "annotations": { state::STATE_ANNOTATION: null } } }),
             )
         })
         .then(|lab| {
-            let finalizers =
-                lab.objects().into_iter().flat_map(|object| object.metadata.finalizers).flatten();
-            let left = Vec::from_iter(finalizers.filter(|name| name.contains(".topology.")));
-            ensure!(left.is_empty(), "nobody would release {left:?}");
+            let [set] = &lab.list::<MachineSet>()?[..] else { anyhow::bail!("the spent set is left") };
+            ensure!(set.has_finalizer(MachineSet::TOPOLOGY_FINALIZER));
+            ensure!(deployment(lab)?.has_finalizer(MachineDeployment::TOPOLOGY_FINALIZER));
+            ensure!(set.annotation(annotations::DISABLE_MACHINE_CREATE) == Some("false"));
             is_reconciled(1)(lab)
         })
         .holds()
