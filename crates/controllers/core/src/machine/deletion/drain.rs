@@ -51,7 +51,11 @@ pub(super) fn evict(
     }
     let sentences =
         pods_by_state.into_iter().map(|(state, pods)| format!("{} {state}", listed_keys("Pod", pods)));
-    Err(Wait::new(reasons::DRAINING_NODE, sentences.collect::<Vec<_>>().join(". ")))
+    let later = batches.values().flatten().filter(|(_, behavior)| *behavior == DrainBehavior::Drain);
+    let later = Vec::from_iter(later.map(|(pod, _)| pod.key()));
+    let later =
+        (!later.is_empty()).then(|| format!("{} will be evicted afterwards", listed_keys("Pod", later)));
+    Err(Wait::new(reasons::DRAINING_NODE, sentences.chain(later).collect::<Vec<_>>().join(". ")))
 }
 
 /// Why the API server would refuse an eviction. Each holds the names of the budgets, and follows that of the pod.

@@ -285,6 +285,12 @@ fn the_first_matching_rule_orders_a_pod_and_each_batch_waits_for_the_one_before(
     add_rule(&mut fixture, "c", json!({ "drain": ordered(10), "pods": storage }));
     let both = json!([{ "selector": select("storage") }, { "selector": select("early") }]);
     add_rule(&mut fixture, "d", json!({ "drain": ordered(-1), "pods": both }));
+    let message = waits(&fixture.reconcile());
+    assert!(
+        message
+            .ends_with("ns/early must terminate first. Pods ns/plain, ns/storage will be evicted afterwards"),
+        "{message}"
+    );
     for next in ["early", "plain", "storage"] {
         assert_eq!(evicted(&mut fixture), [next]);
         mark_deleted(fixture.deletion_inputs.contents.pods.last_mut().unwrap());
