@@ -1,3 +1,5 @@
+mod helm;
+
 use serde_json::json;
 
 use super::*;

@@ -35,7 +35,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     varying("round", 2, |call| {
         let threshold = match call.all.get(2) {
             None => 0.5,
-            Some(number @ (Value::Int(..) | Value::Float(_))) => real(call, number)?,
+            Some(number @ (Value::Int(_, "int") | Value::Float(_))) => real(call, number)?,
             Some(_) => return Err(call.mistyped(2, "a number")),
         };
         let scale = 10_f64.powf(call.int(1)? as f64);
