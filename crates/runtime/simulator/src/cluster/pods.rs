@@ -25,6 +25,13 @@ pub(super) fn settle(api: &MemoryServer, state: &State) {
                 &json::key(&pod),
                 &Deletion { grace_seconds: Some(0), ..Deletion::default() },
             );
+            // A finalizer may keep the pod after its containers have ended.
+            let _ = api.patch_now(
+                &pods,
+                &json::key(&pod),
+                Part::Status,
+                &json!({ "status": { "phase": "Succeeded" } }),
+            );
         }
     }
     let control_plane =

@@ -158,6 +158,16 @@ async fn a_pod_that_fits_nowhere_says_so_until_a_node_comes() {
 }
 
 #[tokio::test]
+async fn an_evicted_pod_that_a_finalizer_keeps_has_ended_and_says_why() {
+    let (cluster, mut kept) = (cluster(&["cp1", "w1"]), web_pod("a"));
+    kept["metadata"]["finalizers"] = json!(["example.test/keep"]);
+    cluster.create(&Resource::of::<Pod>(), &kept).await.unwrap();
+    evict(&cluster, "a").await.unwrap();
+    let status = pod(&cluster, "default", "a").unwrap()["status"].take();
+    assert_eq!([&status["phase"], &status["conditions"][3]["type"]], ["Succeeded", "DisruptionTarget"]);
+}
+
+#[tokio::test]
 async fn a_pod_on_an_unreachable_node_stays_until_the_node_is_deleted() {
     let cluster = cluster(&["cp1", "w1"]);
     cluster.create(&Resource::of::<Pod>(), &web_pod("a")).await.unwrap();

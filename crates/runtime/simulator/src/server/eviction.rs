@@ -25,6 +25,14 @@ impl MemoryServer {
         if !is_deleting(&pod) && !matches!(text(&pod, "/status/phase"), "Pending" | "Succeeded" | "Failed") {
             rules::check_preconditions(&pods, &pod, &deletion.only_if)?;
             self.charge_budget(&pod)?;
+            let evicted =
+                json!({ "type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI" });
+            let conditions = Vec::from_iter(json::items(&pod, "/status/conditions").iter().chain([&evicted]));
+            self.patch_now(&pods, key, Part::Status, &json!({ "status": { "conditions": conditions } }))?;
+            // The preconditions have held, and the version has just changed.
+            return self
+                .delete_with(&pods, key, &Deletion { only_if: Default::default(), ..*deletion })
+                .map(drop);
         }
         self.delete_with(&pods, key, deletion).map(drop)
     }
