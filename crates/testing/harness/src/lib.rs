@@ -54,6 +54,11 @@ pub fn shared(path: &str) -> PathBuf {
     found
 }
 
+/// A file of another project, in the folder that `KEELWRIGHT_PEERS` names.
+pub fn peer(path: &str) -> PathBuf {
+    Path::new(&std::env::var_os("KEELWRIGHT_PEERS").expect("this test needs KEELWRIGHT_PEERS")).join(path)
+}
+
 /// A build of the last release.
 pub fn previous_release() -> PathBuf {
     std::env::var_os("KEELWRIGHT_PREVIOUS").expect("this test needs KEELWRIGHT_PREVIOUS").into()

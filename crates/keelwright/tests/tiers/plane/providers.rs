@@ -1,5 +1,6 @@
 //! Other people's providers, which we reach through the contracts alone.
 
+mod proxmox;
 mod stand_in;
 
 use std::path::Path;
@@ -109,7 +110,7 @@ fn infrastructure_that_is_managed_elsewhere_gets_no_write_and_is_believed(plane:
 }
 
 /// The published files with their variables filled in: those in `values`, and any other with its own name.
-fn published(plane: &TestPlane, files: [&Path; 2], values: &[(&str, &str)]) -> Vec<Value> {
+fn published(plane: &TestPlane, files: &[&Path], values: &[(&str, &str)]) -> Vec<Value> {
     let read = |file: &Path| {
         let mut generate = plane.keelwright("generate yaml --from").arg(file);
         for rest in std::fs::read_to_string(file).unwrap().split("${").skip(1) {
@@ -120,7 +121,7 @@ fn published(plane: &TestPlane, files: [&Path; 2], values: &[(&str, &str)]) -> V
         let generate = usual.iter().chain(values).fold(generate, |run, (name, value)| run.env(name, value));
         yaml::parse_all(&generate.ok()).unwrap()
     };
-    files.into_iter().flat_map(read).collect()
+    files.iter().copied().flat_map(read).collect()
 }
 
 #[test]
@@ -136,7 +137,7 @@ fn the_vsphere_and_metal3_classes_stamp_clusters_that_start_their_first_machine(
     providers.iter().for_each(|provider| provider.install(&plane));
     let vsphere = published(
         &plane,
-        [
+        &[
             &folder.join("vsphere/clusterclass-template.yaml"),
             &folder.join("vsphere/cluster-template-topology.yaml"),
         ],
@@ -151,7 +152,7 @@ fn the_vsphere_and_metal3_classes_stamp_clusters_that_start_their_first_machine(
     );
     let mut metal3 = published(
         &plane,
-        [&folder.join("metal3/clusterclass.yaml"), &folder.join("metal3/cluster.yaml")],
+        &[&folder.join("metal3/clusterclass.yaml"), &folder.join("metal3/cluster.yaml")],
         &[("CLUSTER_NAME", "example"), ("CLUSTER_APIENDPOINT_HOST", HOST), ("CLUSTER_APIENDPOINT_PORT", "1")],
     );
     metal3.retain(|object| object["kind"] != "Metal3DataTemplate");
