@@ -25,6 +25,8 @@ pub(crate) enum Change {
     Derived(&'static str, fn(&Value) -> Option<Value>),
     /// The stored version requires this field, and the older one takes its absence to mean this value.
     Implied(&'static str, &'static str),
+    /// The older version cannot tell this value of a field from none, so the stored one leaves it out.
+    Unset(&'static str, Value),
     /// What no other change can say. An error is the cause.
     Computed(Direction, fn(&mut Value) -> Result<(), String>),
     /// Keywords of a field's older schema, as a merge patch.
@@ -123,6 +125,9 @@ impl Change {
             {
                 path::put(object, field, (*value).into());
             }
+            (Self::Unset(field, zero), Direction::Up) if path::get(object, field) == Some(zero) => {
+                path::take(object, field);
+            }
             (Self::Computed(wanted, compute), _) if *wanted == direction => {
                 compute(object).map_err(|cause| Error::Field { field: at.to_owned(), cause })?;
             }
@@ -171,7 +176,7 @@ impl Change {
                     *part.1 = crate::text(part.1).replace(stored, older).into();
                 }
             }
-            Self::Derived(..) | Self::Computed(..) => {}
+            Self::Derived(..) | Self::Unset(..) | Self::Computed(..) => {}
         }
     }
 }

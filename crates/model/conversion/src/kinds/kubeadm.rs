@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use super::History;
 use super::common::*;
-use crate::change::Change::{self, Added, Computed, Declared, Derived, Needed, Removed, Retired, Reworded};
+use crate::change::Change::{
+    self, Added, Computed, Declared, Derived, Implied, Needed, Removed, Retired, Reworded, Unset,
+};
 use crate::change::{moved, within};
 use crate::form::Form::{Arguments, Duration, Reference};
 use crate::{Direction, path};
@@ -48,7 +50,7 @@ fn config() -> Vec<Change> {
         }
         Ok(())
     };
-    vec![
+    let changes = vec![
         within("clusterConfiguration", [header(), cluster].concat()),
         within("initConfiguration", node()),
         within("initConfiguration.bootstrapTokens[]", [Duration.moved("ttl", "ttlSeconds")]),
@@ -58,6 +60,27 @@ fn config() -> Vec<Change> {
         Duration.moved("clusterConfiguration.apiServer.timeoutForControlPlane", INIT_HEALTH_TIMEOUT),
         Computed(Direction::Up, join_as_init),
         Retired("useExperimentalRetryJoin", of_type("boolean")),
+    ];
+    [changes, zero_values()].concat()
+}
+
+/// These are stored as Cluster API stores them. Otherwise an unchanged manifest that is applied again after a takeover
+/// would change the spec, and so replace machines.
+fn zero_values() -> Vec<Change> {
+    let flag = |field| Unset(field, false.into());
+    let variables = || within("extraEnvs[].valueFrom.resourceFieldRef", [Implied("divisor", "0")]);
+    let component = |name| within(name, [within("extraVolumes[]", [flag("readOnly")]), variables()]);
+    vec![
+        within("files[]", [flag("append")]),
+        component("clusterConfiguration.apiServer"),
+        component("clusterConfiguration.controllerManager"),
+        component("clusterConfiguration.scheduler"),
+        within("clusterConfiguration.etcd.local", [variables()]),
+        flag("ignition.containerLinuxConfig.strict"),
+        flag("joinConfiguration.discovery.bootstrapToken.unsafeSkipCAVerification"),
+        flag("joinConfiguration.discovery.file.kubeConfig.cluster.insecureSkipTLSVerify"),
+        flag("joinConfiguration.discovery.file.kubeConfig.user.exec.provideClusterInfo"),
+        Unset("joinConfiguration.discovery.file.kubeConfig.user", json!({})),
     ]
 }
 
@@ -80,6 +103,7 @@ fn control_plane_settings() -> Vec<Change> {
         moved("machineNamingStrategy", "machineNaming"),
         within("remediationStrategy", remediation),
         moved("remediationStrategy", "remediation"),
+        Unset("remediation.retryPeriodSeconds", 0.into()),
         moved("rolloutAfter", "rollout.after"),
         moved("rolloutBefore", "rollout.before"),
         Declared("rolloutStrategy", json!({ "default": surge_by_one })),

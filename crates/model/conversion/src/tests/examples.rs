@@ -209,3 +209,18 @@ fn what_cannot_be_converted_is_named() {
         "Cluster is not served in cluster.x-k8s.io/v1alpha4"
     );
 }
+
+#[test]
+fn a_false_flag_that_is_applied_again_leaves_the_stored_spec_as_it_is() {
+    let [old, new] = ["v1beta1", "v1beta2"].map(|version| format!("bootstrap.cluster.x-k8s.io/{version}"));
+    let spec = |file: Value| json!({ "spec": { "files": [file] } });
+    let with_flag = spec(json!({ "path": "/a", "append": false }));
+    // Cluster API stores the first for such a manifest, and the last release of Keelwright the second.
+    for stored in [spec(json!({ "path": "/a" })), with_flag.clone()] {
+        let mut served = to(&old, &named(stored.clone(), &new, "KubeadmConfig"));
+        served["spec"] = with_flag["spec"].clone();
+        let applied = to(&new, &served);
+        assert_eq!(applied["spec"], stored["spec"]);
+        assert_eq!(to(&old, &applied)["spec"], with_flag["spec"]);
+    }
+}
