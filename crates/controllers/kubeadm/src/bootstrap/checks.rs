@@ -14,6 +14,17 @@ use crate::reasons;
 /// The first release whose kubeadm reads the configuration format v1beta4.
 const OLDEST_MINOR: u64 = 31;
 
+/// The spec without what `kubeadm init` or `kubeadm join` never reads, so that a fault there stops no Machine.
+pub(super) fn read_by_kubeadm(spec: &KubeadmConfigSpec, is_init: bool) -> KubeadmConfigSpec {
+    let mut spec = spec.clone();
+    if is_init {
+        spec.join_configuration = Default::default();
+    } else {
+        (spec.cluster_configuration, spec.init_configuration) = Default::default();
+    }
+    spec
+}
+
 /// The Kubernetes version, if data can be made for it from this spec.
 pub(crate) fn supported_version(
     spec: &KubeadmConfigSpec,
@@ -49,7 +60,7 @@ pub fn objection(object: &serde_json::Value) -> Option<String> {
             spec["version"].as_str(),
         )
         .err(),
-        "KubeadmConfigTemplate" => check(&config("/spec/template/spec")?).err(),
+        "KubeadmConfigTemplate" => check(&read_by_kubeadm(&config("/spec/template/spec")?, false)).err(),
         _ if machine["bootstrap"]["configRef"]["kind"].as_str()?.starts_with("KubeadmConfig") => {
             supported_version(&KubeadmConfigSpec::default(), machine["version"].as_str()).err()
         }

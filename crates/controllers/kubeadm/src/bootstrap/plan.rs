@@ -11,6 +11,7 @@ use keelwright_contract::owners;
 use keelwright_engine::{Context, Plan, Wait};
 use keelwright_object::ApiObject;
 
+use super::checks::read_by_kubeadm;
 use super::data::Inputs;
 use super::data_secret::{MADE_FOR, data_secret, is_data, name_is_taken};
 use super::{Action, ConfigPlan, Observed, ignition, init_lock, pool, supported_version, token};
@@ -120,9 +121,13 @@ impl Planner<'_> {
         if observed.data.is_some() {
             return Err(name_is_taken(config));
         }
+        let is_init = is_control_plane(machine) && !history::is_initialized(cluster);
         let inputs = Inputs {
             spec: &config.spec,
-            version: supported_version(&config.spec, machine.spec.version.as_deref())?,
+            version: supported_version(
+                &read_by_kubeadm(&config.spec, is_init),
+                machine.spec.version.as_deref(),
+            )?,
             endpoint: provisioned_endpoint(cluster)?,
             cluster,
             is_control_plane: is_control_plane(machine),

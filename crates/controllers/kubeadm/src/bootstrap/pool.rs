@@ -13,6 +13,7 @@ use keelwright_contract::secrets::Purpose;
 use keelwright_engine::{Context, Error, Unreachable, View, Wait, Write};
 use keelwright_object::ApiObject;
 
+use super::checks::read_by_kubeadm;
 use super::data::Inputs;
 use super::data_secret::{data_secret, is_data, name_is_taken};
 use super::sources::Sources;
@@ -109,7 +110,7 @@ fn render(
     let supplied = spec.join_configuration.discovery.bootstrap_token.token.take();
     let inputs = Inputs {
         spec: &spec,
-        version: supported_version(&spec, Some(version))?,
+        version: supported_version(&read_by_kubeadm(&spec, false), Some(version))?,
         endpoint: provisioned_endpoint(cluster)?,
         cluster,
         is_control_plane: false,

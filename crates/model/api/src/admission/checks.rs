@@ -166,7 +166,7 @@ pub(super) fn machine_naming(spec: &Field, machine_naming: &MachineNaming, owner
     };
     match (render("bbbbb"), render("ccccc")) {
         (Err(error), _) | (_, Err(error)) => field.refuse(error.to_string()),
-        (Ok(first), Ok(second)) if first == second => {
+        (Ok(first), Ok(second)) if first == second || !template.contains(".random") => {
             field.refuse("must use {{ .random }}, or all Machines would get the same name");
         }
         _ => {}

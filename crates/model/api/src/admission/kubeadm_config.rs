@@ -22,10 +22,23 @@ pub(super) fn check_spec(field: &Field, spec: &KubeadmConfigSpec) {
     for (path, cause) in spec.format_conflicts() {
         field.at(&path).refuse(cause);
     }
+    let tokens = field.at("initConfiguration.bootstrapTokens");
+    for (field, _) in
+        tokens.items(&spec.init_configuration.bootstrap_tokens).filter(|(_, each)| !is_token(&each.token))
+    {
+        field.at("token").refuse("must have 6 lower-case letters or digits, a dot, and 16 more");
+    }
     let mut paths = BTreeSet::new();
     for (field, file) in field.at("files").items(&spec.files) {
         if !paths.insert(&file.path) {
             field.at("path").refuse(format!("{:?} is also the path of an earlier file", file.path));
         }
     }
+}
+
+fn is_token(text: &str) -> bool {
+    let is_part = |part: &str, length| {
+        part.len() == length && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9'))
+    };
+    text.split_once('.').is_some_and(|(id, secret)| is_part(id, 6) && is_part(secret, 16))
 }

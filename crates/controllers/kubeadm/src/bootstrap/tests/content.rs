@@ -221,10 +221,6 @@ fn what_would_fail_only_on_the_host_is_refused_by_name() {
             "[0].expires is refused",
         ),
         ("diskSetup: {partitions: [{device: /a}, {device: /a}]}", "partitions[1].device repeats"),
-        (
-            "joinConfiguration: {discovery: {file: {kubeConfigPath: /a}, bootstrapToken: {token: t}}}",
-            "has both",
-        ),
         ("clusterConfiguration: {encryptionAlgorithm: ECDSA-P384}", "ECDSA-P384 needs v1.34"),
         (
             "clusterConfiguration: {etcd: {local: {extraEnvs: [{name: a, valueFrom: {fileKeyRef: {volumeName: v, path: p, key: k}}}]}}}",
@@ -236,6 +232,17 @@ fn what_would_fail_only_on_the_host_is_refused_by_name() {
         fixture.machine().spec.version = Some("v1.33.4".into());
         assert_has(&fixture.blocker(), expected);
     }
+}
+
+#[test]
+fn a_fault_stops_only_the_machines_whose_kubeadm_reads_it() {
+    let of_join = "joinConfiguration: {discovery: {file: {kubeConfigPath: /a}, bootstrapToken: {token: t}}}";
+    assert_has(&Fixture::worker(of_join).blocker(), "has both");
+    assert_has(&Fixture::first(of_join).data(), "kubeadm init");
+
+    let of_init = "initConfiguration: {bootstrapTokens: [{token: t, expires: '2100-01-01T00:00:00Z'}]}";
+    assert_has(&Fixture::worker(of_init).data(), "kubeadm join");
+    assert_has(&Fixture::first(of_init).initialized().data(), "kubeadm join");
 }
 
 proptest! {

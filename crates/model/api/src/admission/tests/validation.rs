@@ -38,6 +38,8 @@ fn bad_fields() -> Vec<(&'static str, &'static str, Value, &'static str)> {
         ("MachineSet", "spec.template.metadata.annotations", json!({ "a/b/c": "" }), "the key"),
         ("MachineSet", "spec.template.metadata.annotations", json!({ "a": "b".repeat(1 << 18) }), "bytes in all"),
         ("MachineSet", "spec.machineNaming.template", json!("{{ .machineSet.name }}"), "must use {{ .random }}"),
+        ("MachineSet", "spec.machineNaming.template", json!("a".repeat(64)), "must use {{ .random }}"),
+        ("KubeadmConfig", "spec.initConfiguration.bootstrapTokens", json!([{ "token": "abcdef.0123" }]), "and 16 more"),
         ("MachineSet", "metadata.annotations", json!({ annotations::SKIP_PREFLIGHT_CHECKS: "All, Some" }), "\"Some\""),
         (deployment, "metadata.name", json!("a".repeat(64)), "label value"),
         (deployment, "spec.selector.matchExpressions", expression("Like", &[]), "must be In"),
