@@ -20,13 +20,13 @@ use crate::reasons;
 const WAITING_FOR_INFRASTRUCTURE: &str = "WaitingForInfrastructure";
 
 /// The provider's `Ready` under another type. Without one, `passed` decides: whether the object's milestone was
-/// ever reached.
+/// ever reached. A deletion ends that.
 fn mirror(type_: &str, part: Option<&Part>, passed: Option<bool>, waiting: &str) -> LegacyCondition {
     match part.and_then(|part| part.legacy_condition(READY)) {
-        Some(ready) => legacy::mirror(type_, &ready),
+        Some(ready) => LegacyCondition { reason: ready.reason.clone(), ..legacy::mirror(type_, &ready) },
         None => condition(
             type_,
-            passed == Some(true) && part.and_then(Part::object).is_some(),
+            passed == Some(true) && part.and_then(Part::object).is_some() && waiting != DELETING,
             (Info, waiting),
             "",
         ),
@@ -45,7 +45,7 @@ fn waiting<'a>(owner: &impl ApiObject, part: Option<&Part>, reason: &'a str) -> 
     if !owner.is_deleting() {
         reason
     } else if part.and_then(Part::object).is_some() {
-        "Deleting"
+        DELETING
     } else {
         "Deleted"
     }

@@ -125,7 +125,9 @@ impl Controller for MachineDeploymentController {
 
         let verdicts = members.iter().map(|member| {
             let mut lines = differences(deployment, &member.set, context.now);
-            if lines.is_empty() && rollout.as_ref().is_some_and(|rollout| rollout.is_surplus(member)) {
+            // A deletion leaves no set current, and is no rollout.
+            let is_surplus = rollout.as_ref().is_some_and(|rollout| rollout.is_surplus(member));
+            if lines.is_empty() && is_surplus && !deployment.is_deleting() {
                 lines.push(format!("* MachineSet {} is no longer the current one", member.set.name()));
             }
             (member.machines.as_slice(), status::up_to_date(&lines))
@@ -134,12 +136,10 @@ impl Controller for MachineDeploymentController {
         status::report(&mut plan, &machines, limits.ok().map(|limits| limits.fewest_available));
         let wanted =
             members.iter().filter_map(|member| member.set.spec.replicas).fold(0, i32::saturating_add);
-        legacy_status::of_deployment(
-            &mut plan.object,
-            &machines,
-            rollout.as_ref().and_then(Rollout::current_set),
-            wanted,
-        );
+        let newest = members.iter().map(|member| &member.set).max_by_key(|set| revision(*set));
+        let current =
+            if deployment.is_deleting() { newest } else { rollout.as_ref().and_then(Rollout::current_set) };
+        legacy_status::of_deployment(&mut plan.object, &machines, current, wanted);
         plan
     }
 

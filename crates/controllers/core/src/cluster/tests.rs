@@ -399,3 +399,16 @@ fn a_restored_cluster_that_is_deleted_waits_for_infrastructure_that_is_still_on_
     fixture.network = network;
     assert_eq!(steps(&fixture.reconcile()), ["delete Plane ns/a"]);
 }
+
+#[test]
+fn a_control_plane_without_a_ready_condition_is_not_ready_once_the_cluster_is_being_deleted() {
+    let mut fixture = Fixture::available();
+    let older = |fixture: &mut Fixture| {
+        let mut conditions = fixture.status().deprecated.v1beta1.conditions.iter();
+        conditions.find(|condition| condition.type_ == "ControlPlaneReady").unwrap().reason.clone()
+    };
+    assert_eq!(older(&mut fixture), None);
+    mark_deleted(&mut fixture.cluster);
+    fixture.reconcile();
+    assert_eq!(older(&mut fixture).as_deref(), Some("Deleting"));
+}

@@ -16,7 +16,7 @@ use super::assessment::{AssessedReplica, Assessment};
 use super::health::{self, unknown};
 use super::observed::Observed;
 use super::{ControlPlanePlan, has_stacked_etcd, membership, quorum, remediation, removal, skew};
-use crate::reasons;
+use crate::{provisioned_endpoint, reasons};
 
 const FASTEST_ETCD_RETRY: SignedDuration = SignedDuration::from_secs(1);
 const SLOWEST_ETCD_RETRY: SignedDuration = SignedDuration::from_secs(60);
@@ -45,10 +45,13 @@ pub(super) fn report(plan: &mut ControlPlanePlan, assessment: &Assessment) {
             is_initialized,
             if is_initialized { "Initialized" } else { "NotInitialized" },
         ),
-        certificates,
         summarize(assessment, CONTROL_PLANE_COMPONENTS_HEALTHY, |type_| !health::is_about_etcd(type_)),
         Condition::new(DELETING, false, "NotDeleting"),
     ];
+    // While the infrastructure is being made, nothing has been tried yet that could have failed.
+    if certificates.is_true() || is_initialized || provisioned_endpoint(cluster).is_ok() {
+        conditions.push(certificates);
+    }
     if let Err(wait) = skew::require_supported(assessment) {
         conditions.push(Condition::new(ROLLING_OUT, false, "NotRollingOut").with_message(wait.message));
     }

@@ -325,3 +325,12 @@ fn deletion_takes_the_sets_and_their_machines_and_passes_on_timeouts() {
     world.settle_deletions();
     assert!(world.deployment.is_none() && world.sets.is_empty() && world.made_parts().is_empty());
 }
+
+#[test]
+fn a_deletion_is_not_reported_as_a_rollout() {
+    let mut world = World::with_deployment(2).running();
+    mark_deleted(world.deployment.as_mut().unwrap());
+    world.settle();
+    assert_eq!((world.deleting().len(), world.status().up_to_date_replicas), (2, Some(2)));
+    assert!(world.status().conditions.is_false("RollingOut"));
+}

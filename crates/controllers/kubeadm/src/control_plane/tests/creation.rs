@@ -38,6 +38,15 @@ fn only_the_first_machine_may_run_init() {
 }
 
 #[test]
+fn key_pairs_have_not_failed_while_the_infrastructure_is_being_made() {
+    let mut fixture = Fixture::new(1);
+    fixture.observed.key_pairs = Default::default();
+    fixture.cluster.status = None;
+    fixture.reconcile();
+    assert!(fixture.conditions().get("CertificatesAvailable").is_none());
+}
+
+#[test]
 fn every_obstacle_to_the_first_machine_is_named() {
     let cases: [(Edit<Fixture>, &str); _] = [
         (|fixture| fixture.cluster.status = None, "infrastructure of Cluster c"),
