@@ -107,6 +107,6 @@ fn live(product: Product<'_>, fleet: Fleet, then: &[Phase]) -> Costs {
         report::row(phase, &cost, fleet);
         costs.push((phase, cost));
     }
-    report::writes_to_create(&costs[0].1, fleet);
+    costs.iter().for_each(|(phase, cost)| report::requests(*phase, cost, fleet));
     costs
 }

@@ -31,7 +31,7 @@ pub(crate) struct Requests {
     /// Under keys such as `machines/status patch`. Refused ones count.
     pub(crate) writes: BTreeMap<String, u64>,
     pub(crate) dry_runs: u64,
-    pub(crate) reads: u64,
+    pub(crate) reads: BTreeMap<String, u64>,
 }
 
 impl Requests {
@@ -45,13 +45,14 @@ impl Requests {
         if text("/stage") != "RequestReceived" || resource == "leases" {
             return;
         }
+        let target = format!("{resource}/{}", text("/objectRef/subresource"));
+        let key = format!("{} {verb}", target.trim_end_matches('/'));
         if matches!(verb, "get" | "list" | "watch") {
-            self.reads += 1;
+            *self.reads.entry(key).or_default() += 1;
         } else if text("/requestURI").contains("dryRun=") {
             self.dry_runs += 1;
         } else {
-            let target = format!("{resource}/{}", text("/objectRef/subresource"));
-            *self.writes.entry(format!("{} {verb}", target.trim_end_matches('/'))).or_default() += 1;
+            *self.writes.entry(key).or_default() += 1;
         }
     }
 }

@@ -14,7 +14,7 @@ const COLUMNS: [Column; 7] = [
     ("API server CPU (ms)", true, |cost| cost.server_cpu * 1e3),
     ("Writes", true, |cost| cost.requests.writes() as f64),
     ("Dry runs", true, |cost| cost.requests.dry_runs as f64),
-    ("Reads", true, |cost| cost.requests.reads as f64),
+    ("Reads", true, |cost| cost.requests.reads.values().sum::<u64>() as f64),
 ];
 
 pub(crate) fn heading(product: &str, Fleet { clusters, workers }: Fleet) {
@@ -29,9 +29,10 @@ pub(crate) fn row(phase: Phase, cost: &Cost, fleet: Fleet) {
     println!("| {phase:?} | {} |", COLUMNS.map(cell).join(" | "));
 }
 
-pub(crate) fn writes_to_create(cost: &Cost, fleet: Fleet) {
-    println!("\nThe writes to create one cluster:");
-    for (request, count) in &cost.requests.writes {
+pub(crate) fn requests(phase: Phase, cost: &Cost, fleet: Fleet) {
+    println!("\n{phase:?}: the writes for one cluster, and its frequent reads.");
+    let reads = cost.requests.reads.iter().filter(|(_, count)| **count >= fleet.clusters as u64);
+    for (request, count) in cost.requests.writes.iter().chain(reads) {
         println!("{:>8.1}  {request}", *count as f64 / fleet.clusters as f64);
     }
 }
