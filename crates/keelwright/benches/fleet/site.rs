@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use keelwright_harness::upstream::Upstream;
-use keelwright_harness::{BareCluster, TestPlane, Tethered, wait_for};
+use keelwright_harness::{BareCluster, TestPlane, Tethered};
 
 use crate::meter::{AuditLog, Requests};
 
@@ -45,14 +45,7 @@ impl<'a> Site<'a> {
         let kubeconfig = cluster.kubeconfig_of("kube-system", ACCOUNT, ACCOUNT);
         let controllers = match product {
             Product::ClusterApi(upstream) => upstream.install_as(&cluster, &kubeconfig),
-            Product::Keelwright => {
-                let run =
-                    cluster.plane().run_with_webhooks(&kubeconfig, "--controllers fleet,topology,kubeadm");
-                let process = cluster.plane().tether("controllers", &run);
-                let published = "get provider cluster-api -n keelwright-system";
-                wait_for("the controllers", || cluster.kubectl(published).succeeds());
-                vec![process]
-            }
+            Product::Keelwright => vec![cluster.run_core(&kubeconfig)],
         };
         Self { product, controllers, _simulator: cluster.run_providers(), kubeconfig, cluster }
     }

@@ -1,5 +1,6 @@
 //! The real tier: kubeadm nodes in Docker.
 
+mod cloud_init;
 mod control_plane;
 mod docker;
 mod failed_bootstrap;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, ETCD, kubernetes};
@@ -108,12 +108,29 @@ impl BareCluster {
         self.tools.tether(name, &self.tools.keelwright(arguments).arg("--kubeconfig").arg(kubeconfig))
     }
 
-    /// Our in-memory machines and address pools, as the providers beside other controllers.
+    /// Our controllers that do the work of Cluster API's core and kubeadm managers.
+    pub fn run_core(&self, kubeconfig: &Path) -> Tethered {
+        self.run_with_webhooks(kubeconfig, "fleet,topology,kubeadm")
+    }
+
+    pub fn run_with_webhooks(&self, kubeconfig: &Path, controllers: &str) -> Tethered {
+        let run = self.tools.run_with_webhooks(kubeconfig, &format!("--controllers {controllers}"));
+        self.run_until_published("controllers", &run, "cluster-api")
+    }
+
+    /// Our in-memory machines and address pools, as the providers beside other controllers. They find no Docker.
     pub fn run_providers(&self) -> Tethered {
+        let no_docker = format!("unix://{}", self.tools.scratch("no-docker").display());
         let run = self.keelwright("run --controllers dev,ipam --identity infrastructure");
-        let process = self.tools.tether("infrastructure", &run);
-        let published = "get providers infrastructure-docker ipam-metal3 -n keelwright-system";
-        wait_for("our providers", || self.kubectl(published).succeeds());
+        let providers = "infrastructure-docker ipam-metal3";
+        self.run_until_published("infrastructure", &run.env("DOCKER_HOST", no_docker), providers)
+    }
+
+    fn run_until_published(&self, name: &str, run: &Run, providers: &str) -> Tethered {
+        let process = self.tools.tether(name, run);
+        wait_for(providers, || {
+            self.kubectl(&format!("get providers {providers} -n keelwright-system")).succeeds()
+        });
         process
     }
 

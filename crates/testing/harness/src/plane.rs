@@ -185,10 +185,20 @@ impl TestPlane {
     /// The [`writes`](Self::writes) so far, once three looks in a row have seen no more and `is_settled` holds.
     #[track_caller]
     pub fn writes_at_rest(&self, is_settled: impl Fn() -> bool) -> BTreeMap<String, u64> {
+        self.some_writes_at_rest(|_| true, is_settled)
+    }
+
+    /// As [`Self::writes_at_rest`], for the keys that `count`.
+    #[track_caller]
+    pub fn some_writes_at_rest(
+        &self,
+        counts: impl Fn(&str) -> bool,
+        is_settled: impl Fn() -> bool,
+    ) -> BTreeMap<String, u64> {
         let mut seen = Vec::new();
         wait_for_value("the writes to end", || {
             std::thread::sleep(Duration::from_secs(1));
-            seen.push(self.writes());
+            seen.push(BTreeMap::from_iter(self.writes().into_iter().filter(|(key, _)| counts(key))));
             let [.., first, _, last] = &seen[..] else { return None };
             (first == last && is_settled()).then(|| last.clone())
         })

@@ -12,7 +12,7 @@ use keelwright_manifest::yaml;
 use keelwright_pki::{Authority, KeyAlgorithm, Leaf, Usage};
 use serde_json::{Value, json};
 
-use crate::{BareCluster, Run, TestPlane, Tethered, isolation, wait_for};
+use crate::{BareCluster, Run, TestPlane, Tethered, isolation, peer, wait_for};
 
 const FOLDER: &str = "KEELWRIGHT_UPSTREAM";
 const ALGORITHM: KeyAlgorithm = KeyAlgorithm::EcdsaP256;
@@ -64,6 +64,8 @@ impl Upstream {
             .env("KUBECONFIG", plane.kubeconfig())
             .env("GOPROXY", "off")
             .env("CLUSTER_TOPOLOGY", "true")
+            .env("EXP_KUBEADM_BOOTSTRAP_FORMAT_IGNITION", "true")
+            .env("EXP_MACHINE_TAINT_PROPAGATION", "true")
     }
 
     /// Gives `clusterctl` a local repository with one release of a provider, and returns that release's folder.
@@ -98,6 +100,17 @@ impl Upstream {
         release
     }
 
+    /// `clusterctl init` looks up the contract of the core provider's release, which it would download.
+    pub fn offer_our_core(plane: &TestPlane) {
+        let core = plane.get("provider cluster-api -n keelwright-system");
+        Self::offer(
+            plane,
+            ["cluster-api", "cluster-api", "CoreProvider"],
+            core["version"].as_str().unwrap(),
+            "",
+        );
+    }
+
     /// `clusterctl init` of the core and kubeadm providers. Once their webhooks listen, it returns the processes
     /// that stand in for their pods.
     pub fn install(&self, cluster: &BareCluster) -> Vec<Tethered> {
@@ -106,73 +119,84 @@ impl Upstream {
 
     /// As [`Self::install`], with the managers' own kubeconfig.
     pub fn install_as(&self, cluster: &BareCluster, kubeconfig: &Path) -> Vec<Tethered> {
-        let (plane, version) = (cluster.plane(), self.version());
+        let (plane, version) = (cluster.plane(), version(&self.0));
         for [label, name, type_, components, _] in PROVIDERS {
             Self::offer(plane, [label, name, type_], &version, &read(&self.0.join(components)));
         }
         stand_in_for_cert_manager(plane);
         self.clusterctl(plane, "init").ok();
-        let authority = Authority::generate("upstream", ALGORITHM, VALIDITY).unwrap();
-        let started =
-            PROVIDERS.map(|[label, .., manager]| self.start(plane, label, manager, &authority, kubeconfig));
-        for (_, port) in &started {
-            wait_for("a manager's webhooks", || TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).is_ok());
-        }
-        started.map(|(process, _)| process).into()
+        PROVIDERS
+            .map(|[label, .., manager]| start(plane, label, Run::new(self.0.join(manager), ""), kubeconfig))
+            .into()
     }
 
-    /// The first release of the newest series that the folder knows.
-    fn version(&self) -> String {
-        let metadata = yaml::parse(&read(&self.0.join("metadata.yaml"))).unwrap();
-        let series = metadata["releaseSeries"].as_array().unwrap().iter();
-        let (major, minor) =
-            series.map(|series| (series["major"].as_u64(), series["minor"].as_u64())).max().unwrap();
-        format!("v{}.{}.0", major.unwrap(), minor.unwrap())
-    }
-
-    /// Does the work of a kubelet, kube-proxy and cert-manager for one provider. Returns its webhooks' port too.
-    fn start(
+    /// `clusterctl init` of an infrastructure provider among the [peers](crate::peer), and the process of its manager.
+    pub fn add_provider(
         &self,
         plane: &TestPlane,
-        label: &str,
-        manager: &str,
-        authority: &Authority,
-        kubeconfig: &Path,
-    ) -> (Tethered, u16) {
-        let parts = |kinds: &str| plane.get(&format!("{kinds} -A -l cluster.x-k8s.io/provider={label}"));
-        let service = parts("services")["items"][0]["metadata"].take();
-        let [name, namespace] = ["name", "namespace"].map(|field| service[field].as_str().unwrap());
-        let external = json!({ "spec": { "type": "ExternalName", "externalName": "127.0.0.1" } });
-        plane.kubectl(&format!("patch service {name} -n {namespace} -p {external}")).ok();
-
-        let leaf = Leaf {
-            common_name: name,
-            organizations: &[],
-            hosts: &[&format!("{name}.{namespace}.svc")],
-            usage: Usage::Server,
-            algorithm: ALGORITHM,
-            validity: VALIDITY,
-        };
-        let (pair, certificates) = (authority.issue(&leaf).unwrap(), plane.scratch(manager));
-        fs::create_dir_all(&certificates).unwrap();
-        fs::write(certificates.join("tls.crt"), pair.certificate).unwrap();
-        fs::write(certificates.join("tls.key"), pair.key).unwrap();
-
-        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
-        let mut callers = parts("crds,mutatingwebhookconfigurations,validatingwebhookconfigurations");
-        connect(&mut callers, name, port, &BASE64_STANDARD.encode(&authority.key_pair().certificate));
-        plane.kubectl("replace --validate=false -f -").stdin(&callers.to_string()).ok();
-
-        let pod = &parts("deployments")["items"][0]["spec"]["template"]["spec"];
-        let mut arguments: Vec<String> =
-            serde_json::from_value(pod["containers"][0]["args"].clone()).unwrap();
-        // Only in a pod does a manager know a namespace for its Lease.
-        arguments.retain(|argument| argument != "--leader-elect");
-        let flags =
-            format!("{} --diagnostics-address=0 --health-addr=0 --webhook-port={port}", arguments.join(" "));
-        let run = Run::new(self.0.join(manager), &flags).arg("--webhook-cert-dir").arg(certificates);
-        (plane.tether(manager, &run.arg("--kubeconfig").arg(kubeconfig)), port)
+        name: &str,
+        variables: &[(&str, &str)],
+        flags: &str,
+    ) -> Tethered {
+        let (folder, label) = (peer(name), format!("infrastructure-{name}"));
+        let components = read(&folder.join("infrastructure-components.yaml"));
+        let release =
+            Self::offer(plane, [&label, name, "InfrastructureProvider"], &version(&folder), &components);
+        fs::copy(folder.join("metadata.yaml"), release.join("metadata.yaml")).unwrap();
+        Self::offer_our_core(plane);
+        stand_in_for_cert_manager(plane);
+        let mut init = self.clusterctl(plane, &format!("init --infrastructure {name}"));
+        init.0.envs(variables.iter().copied());
+        init.ok();
+        start(plane, &label, Run::new(folder.join("manager"), flags), &plane.kubeconfig())
     }
+}
+
+/// The first release of the newest series that the folder knows.
+fn version(folder: &Path) -> String {
+    let metadata = yaml::parse(&read(&folder.join("metadata.yaml"))).unwrap();
+    let series = metadata["releaseSeries"].as_array().unwrap().iter();
+    let (major, minor) =
+        series.map(|series| (series["major"].as_u64(), series["minor"].as_u64())).max().unwrap();
+    format!("v{}.{}.0", major.unwrap(), minor.unwrap())
+}
+
+/// Does the work of a kubelet, kube-proxy and cert-manager for one provider, and waits until its webhooks listen.
+fn start(plane: &TestPlane, label: &str, mut manager: Run, kubeconfig: &Path) -> Tethered {
+    let parts = |kinds: &str| plane.get(&format!("{kinds} -A -l cluster.x-k8s.io/provider={label}"));
+    let service = parts("services")["items"][0]["metadata"].take();
+    let [name, namespace] = ["name", "namespace"].map(|field| service[field].as_str().unwrap());
+    let external = json!({ "spec": { "type": "ExternalName", "externalName": "127.0.0.1" } });
+    plane.kubectl(&format!("patch service {name} -n {namespace} -p {external}")).ok();
+
+    let leaf = Leaf {
+        common_name: name,
+        organizations: &[],
+        hosts: &[&format!("{name}.{namespace}.svc")],
+        usage: Usage::Server,
+        algorithm: ALGORITHM,
+        validity: VALIDITY,
+    };
+    let authority = Authority::generate(label, ALGORITHM, VALIDITY).unwrap();
+    let (pair, certificates) = (authority.issue(&leaf).unwrap(), plane.scratch(label));
+    fs::create_dir_all(&certificates).unwrap();
+    fs::write(certificates.join("tls.crt"), pair.certificate).unwrap();
+    fs::write(certificates.join("tls.key"), pair.key).unwrap();
+
+    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
+    let mut callers = parts("crds,mutatingwebhookconfigurations,validatingwebhookconfigurations");
+    connect(&mut callers, name, port, &BASE64_STANDARD.encode(&authority.key_pair().certificate));
+    plane.kubectl("replace --validate=false -f -").stdin(&callers.to_string()).ok();
+
+    let pod = &parts("deployments")["items"][0]["spec"]["template"]["spec"];
+    let mut arguments: Vec<String> = serde_json::from_value(pod["containers"][0]["args"].clone()).unwrap();
+    // Only in a pod does a manager know a namespace for its Lease.
+    arguments.push("--leader-elect=false".into());
+    manager.0.args(arguments).args(["--diagnostics-address=0", "--health-addr=0"]);
+    let run = manager.arg(format!("--webhook-port={port}")).arg("--webhook-cert-dir").arg(certificates);
+    let process = plane.tether(label, &run.env("KUBECONFIG", kubeconfig));
+    wait_for("a manager's webhooks", || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok());
+    process
 }
 
 /// Sends each caller of the Service to `port`, and lets it trust `bundle`.
@@ -212,6 +236,6 @@ pub fn stand_in_for_cert_manager(plane: &TestPlane) {
 }
 
 fn read(path: &Path) -> String {
-    assert!(path.exists(), "the folder in {FOLDER} lacks {}", path.display());
+    assert!(path.exists(), "this test needs {}", path.display());
     fs::read_to_string(path).unwrap()
 }

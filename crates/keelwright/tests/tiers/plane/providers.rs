@@ -1,7 +1,7 @@
 //! Other people's providers, which we reach through the contracts alone.
 
 mod proxmox;
-mod stand_in;
+pub(crate) mod stand_in;
 
 use std::path::Path;
 
@@ -15,7 +15,7 @@ use self::stand_in::{HOST, Role, StandIn};
 const ALL: &[Role] = &[Role::Cluster, Role::Machine, Role::Bootstrap, Role::ControlPlane];
 const INFRASTRUCTURE: &[Role] = &[Role::Cluster, Role::Machine];
 
-fn list(items: impl IntoIterator<Item = Value>) -> String {
+pub(super) fn list(items: impl IntoIterator<Item = Value>) -> String {
     json!({ "apiVersion": "v1", "kind": "List", "items": Vec::from_iter(items) }).to_string()
 }
 
@@ -109,13 +109,16 @@ fn infrastructure_that_is_managed_elsewhere_gets_no_write_and_is_believed(plane:
     assert_eq!([&theirs["status"], &theirs["metadata"]["finalizers"]], [&status, &Value::Null]);
 }
 
-/// The published files with their variables filled in: those in `values`, and any other with its own name.
-fn published(plane: &TestPlane, files: &[&Path], values: &[(&str, &str)]) -> Vec<Value> {
+/// The published files with their variables filled in: those in `values`, and any other that has no default with its
+/// own name.
+pub(super) fn published(plane: &TestPlane, files: &[&Path], values: &[(&str, &str)]) -> Vec<Value> {
     let read = |file: &Path| {
         let mut generate = plane.keelwright("generate yaml --from").arg(file);
         for rest in std::fs::read_to_string(file).unwrap().split("${").skip(1) {
             let name = rest.split(|each: char| !each.is_ascii_alphanumeric() && each != '_').next().unwrap();
-            generate = generate.env(name, name.to_lowercase());
+            if !rest[name.len()..].starts_with(':') {
+                generate = generate.env(name, name.to_lowercase());
+            }
         }
         let usual = [("NAMESPACE", "default"), ("KUBERNETES_VERSION", "v1.34.3")];
         let generate = usual.iter().chain(values).fold(generate, |run, (name, value)| run.env(name, value));
@@ -124,19 +127,17 @@ fn published(plane: &TestPlane, files: &[&Path], values: &[(&str, &str)]) -> Vec
     files.iter().copied().flat_map(read).collect()
 }
 
-#[test]
-#[ignore = "long, shared"]
-fn the_vsphere_and_metal3_classes_stamp_clusters_that_start_their_first_machine() {
+/// Applies the published vSphere and Metal3 classes with a Cluster each, and returns their providers.
+pub(super) fn apply_published_classes(plane: &TestPlane) -> [StandIn; 2] {
     let folder = shared("reference/manifests");
-    let plane = TestPlane::start();
     let providers = [("v1beta2", "VSphere"), ("v1beta1", "Metal3")].map(|(contract, prefix)| StandIn {
         contract,
         prefix,
         roles: INFRASTRUCTURE,
     });
-    providers.iter().for_each(|provider| provider.install(&plane));
+    providers.iter().for_each(|provider| provider.install(plane));
     let vsphere = published(
-        &plane,
+        plane,
         &[
             &folder.join("vsphere/clusterclass-template.yaml"),
             &folder.join("vsphere/cluster-template-topology.yaml"),
@@ -151,14 +152,21 @@ fn the_vsphere_and_metal3_classes_stamp_clusters_that_start_their_first_machine(
         ],
     );
     let mut metal3 = published(
-        &plane,
+        plane,
         &[&folder.join("metal3/clusterclass.yaml"), &folder.join("metal3/cluster.yaml")],
         &[("CLUSTER_NAME", "example"), ("CLUSTER_APIENDPOINT_HOST", HOST), ("CLUSTER_APIENDPOINT_PORT", "1")],
     );
     metal3.retain(|object| object["kind"] != "Metal3DataTemplate");
     // The Metal3 class still calls its control plane's health check by the v1beta1 name, which no schema has.
     plane.kubectl("apply --validate=warn -f -").stdin(&list(vsphere.into_iter().chain(metal3))).ok();
+    providers
+}
 
+#[test]
+#[ignore = "long, shared"]
+fn the_vsphere_and_metal3_classes_stamp_clusters_that_start_their_first_machine() {
+    let plane = TestPlane::start();
+    let providers = apply_published_classes(&plane);
     wait_for("the first control plane machine of each", || {
         providers.iter().for_each(|provider| provider.work(&plane));
         let machines = items(&plane, "machines -l cluster.x-k8s.io/control-plane");

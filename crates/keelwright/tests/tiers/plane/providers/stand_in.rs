@@ -4,26 +4,26 @@ use keelwright_harness::TestPlane;
 use serde_json::{Value, json};
 
 /// Where its control planes listen. Nothing does.
-pub(super) const HOST: &str = "127.0.0.1";
+pub(crate) const HOST: &str = "127.0.0.1";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     Cluster,
     Machine,
     Bootstrap,
     ControlPlane,
 }
 
-pub(super) struct StandIn {
+pub(crate) struct StandIn {
     /// Also the one API version of its kinds.
-    pub(super) contract: &'static str,
+    pub(crate) contract: &'static str,
     /// What the names of its kinds start with.
-    pub(super) prefix: &'static str,
-    pub(super) roles: &'static [Role],
+    pub(crate) prefix: &'static str,
+    pub(crate) roles: &'static [Role],
 }
 
 impl Role {
-    pub(super) fn group(self) -> &'static str {
+    pub(crate) fn group(self) -> &'static str {
         match self {
             Self::Cluster | Self::Machine => "infrastructure.cluster.x-k8s.io",
             Self::Bootstrap => "bootstrap.cluster.x-k8s.io",
@@ -33,7 +33,7 @@ impl Role {
 }
 
 impl StandIn {
-    pub(super) fn kind(&self, role: Role) -> String {
+    pub(crate) fn kind(&self, role: Role) -> String {
         let suffix = match role {
             Role::Cluster => "Cluster",
             Role::Machine => "Machine",
@@ -43,7 +43,7 @@ impl StandIn {
         format!("{}{suffix}", self.prefix)
     }
 
-    pub(super) fn install(&self, plane: &TestPlane) {
+    pub(crate) fn install(&self, plane: &TestPlane) {
         let kinds = self
             .roles
             .iter()
@@ -68,7 +68,7 @@ impl StandIn {
     }
 
     /// Does the job of each object that has an owner, and is ready for it.
-    pub(super) fn work(&self, plane: &TestPlane) {
+    pub(crate) fn work(&self, plane: &TestPlane) {
         let kinds = Vec::from_iter(self.roles.iter().map(|role| self.kind(*role)));
         let all = plane.get(&format!("machines,{}", kinds.join(",")))["items"].take();
         let all = all.as_array().unwrap();

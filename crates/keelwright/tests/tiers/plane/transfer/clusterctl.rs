@@ -68,13 +68,7 @@ fn clusterctl_adds_a_further_provider_and_nothing_else() {
         let plane = TestPlane::start();
         let listed = || by_name(&plane, "providers -A", "/metadata/namespace");
         let mut expected = listed();
-        let core = plane.get("provider cluster-api -n keelwright-system");
-        Upstream::offer(
-            &plane,
-            ["cluster-api", "cluster-api", "CoreProvider"],
-            core["version"].as_str().unwrap(),
-            "",
-        );
+        Upstream::offer_our_core(&plane);
         let namespace = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": "widgets" } });
         let components = format!("{namespace}\n---\n{}", widget_crd("v1", true));
         Upstream::offer(
