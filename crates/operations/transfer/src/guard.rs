@@ -45,9 +45,9 @@ fn parse(json: Option<&Value>) -> Option<Object> {
 /// The stored object, if the request would unpause or delete it in spite of a hold.
 fn violated_hold(request: &Request) -> Option<Object> {
     let old = parse(request.old)?;
-    let hold = old.annotation(HELD_BY)?;
+    old.annotation(HELD_BY)?;
     let is_harmless = match parse(request.object) {
-        Some(new) => hold::is_paused(&new) && new.annotation(HELD_BY) == Some(hold),
+        Some(new) => hold::is_paused(&new) && hold::is_kept(&old, &new),
         None => old.annotation(DELETE_FOR_MOVE).is_some(),
     };
     (!is_harmless).then_some(old)

@@ -33,6 +33,12 @@ pub(crate) fn is_held_by(object: &Object, transfer: &str) -> bool {
     of(object).is_some_and(|hold| hold.transfer == transfer)
 }
 
+/// Whether an update leaves the hold as it is, apart from a reminder.
+pub(crate) fn is_kept(old: &Object, new: &Object) -> bool {
+    let terms = |object| of(object).map(|hold| (hold.transfer, hold.before));
+    terms(old) == terms(new)
+}
+
 /// Whether it has the sort of pause that a hold sets.
 pub(crate) fn is_paused(object: &Object) -> bool {
     !matches!(pause(object), Value::Null | Value::Bool(false))
@@ -112,5 +118,17 @@ mod tests {
             lift(&mut object, "ours");
             assert_eq!(object, before);
         }
+    }
+
+    #[test]
+    fn a_reminder_keeps_the_hold_and_another_transfer_does_not() {
+        let kind = keelwright_object::Resource::named("cluster.x-k8s.io/v1beta2", "ClusterClass");
+        let mut held = Object::from_json(kind, serde_json::json!({ "metadata": { "name": "a" } })).unwrap();
+        place(&mut held, "ours");
+        let [mut reminded, mut taken, mut lifted] = [(); 3].map(|()| held.clone());
+        remind(&mut reminded, "ours");
+        place(&mut taken, "another");
+        lift(&mut lifted, "ours");
+        assert_eq!([reminded, taken, lifted].map(|new| is_kept(&held, &new)), [true, false, false]);
     }
 }
