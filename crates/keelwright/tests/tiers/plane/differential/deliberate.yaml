@@ -33,7 +33,9 @@ published classes:
   "A set that cannot reach a cluster has its own reasons, and is not yet listed in the binding.": 'ClusterResourceSet(Binding)? vsphere\S* .*(ResourcesApplied|bindings)'
   "A KubeadmControlPlane has all its older conditions from the start.": 'KubeadmControlPlane .*\.v1beta1\.conditions\.(Available|\w+Healthy|MachinesReady): .* \| none$'
   "An empty list that a patch leaves in a kubeadm template counts as unset.": '^published classes: (Cluster vsphere \.status\..*([wW]orkers|TopologyReconciled)|\w+ vsphere-md-0-.* \| none$)'
-random topologies: {}
+random topologies:
+  "A `v1beta1` rollout strategy without a type is stored as `RollingUpdate`.": 'ClusterClass .*\.strategy\.type: "RollingUpdate" \| none$'
+  "At zero replicas, a set's annotation `max-replicas` is 0": '/max-replicas: "0" \| "\d+"$'
 bootstrap:
   "Settings that would fail only on the host are refused": '(refused by kubeadm|has both|repeats an earlier one).* \| data$'
   "A control plane Machine whose config only joins never runs `kubeadm init`.": '^init .*not initialized yet \| data$'

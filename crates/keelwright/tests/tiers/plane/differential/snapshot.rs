@@ -51,6 +51,7 @@ fn comparable(mut object: Value) -> Value {
     }
     let owner = ["apiVersion", "name", "controller", "blockOwnerDeletion"];
     index(&mut object, "/metadata/ownerReferences", |each| (&each["kind"], words(each, &owner)));
+    index(&mut object, "/spec/topology/variables", |each| (&each["name"], each["value"].clone()));
     index(&mut object, "/metadata/finalizers", |each| (each, true.into()));
     index(&mut object, "/spec/readinessGates", |each| (&each["conditionType"], words(each, &["polarity"])));
     // A simulated cluster picks any port, and a reconcile that fails records no generation.
