@@ -25,6 +25,10 @@ pub fn items(plane: &TestPlane, what: &str) -> Vec<Value> {
     serde_json::from_value(plane.get(what)["items"].take()).expect("kubectl prints a list")
 }
 
+pub fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap()
+}
+
 /// The status of a condition, if it is about the object's current generation.
 pub fn condition<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
     let found =

@@ -7,7 +7,7 @@ mod vsphere;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelwright_harness::fleet::{condition, items};
+use keelwright_harness::fleet::{condition, items, name};
 use keelwright_harness::upstream::{Upstream, with_upstream};
 use keelwright_harness::{BareCluster, TestPlane, Tethered, wait_for};
 use keelwright_manifest::yaml;
@@ -66,10 +66,6 @@ fn yaml_of<const N: usize>(page: &str) -> [Value; N] {
     Vec::from_iter(blocks_of(page, "yaml").iter().map(|block| yaml::parse(block).unwrap()))
         .try_into()
         .unwrap()
-}
-
-fn name(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap()
 }
 
 fn addresses(plane: &TestPlane) -> BTreeMap<String, String> {

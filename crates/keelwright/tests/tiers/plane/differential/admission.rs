@@ -1,13 +1,13 @@
 //! Verdicts on new and edited objects, and what is stored of those that both sides accept.
 
-use keelwright_harness::fleet::{condition, items};
+use keelwright_harness::fleet::{condition, items, name};
 use keelwright_harness::wait_for;
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
 use super::differences::{Facts, Report};
 use super::random::{Editor, cases};
-use super::side::{Side, Sides, Verdict, name, paused, with_both_sides};
+use super::side::{Side, Sides, Verdict, paused, with_both_sides};
 
 const CLASS: &str = include_str!("../../../../../../examples/class-in-memory.yaml");
 const OTHERS: [&str; 5] = [

@@ -1,14 +1,14 @@
 //! The bootstrap data of random KubeadmConfigs, as a host reads it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelwright_harness::fleet::{condition, items};
+use keelwright_harness::fleet::{condition, items, name};
 use keelwright_harness::{Run, validator, wait_for};
 use regex::Regex;
 use serde_json::{Value, json};
 
 use super::differences::{Facts, Report};
 use super::random::{Editor, cases};
-use super::side::{Side, Sides, name, with_both_sides};
+use super::side::{Side, Sides, with_both_sides};
 
 fn object(group: &str, kind: &str, name: &str, spec: Value) -> Value {
     let version = format!("{group}cluster.x-k8s.io/v1beta2");

@@ -1,5 +1,6 @@
 //! A management cluster with one product's controllers.
 
+use keelwright_harness::fleet::name;
 use keelwright_harness::upstream::with_upstream;
 use keelwright_harness::{BareCluster, TestPlane, Tethered, wait_for};
 use kube::config::Kubeconfig;
@@ -34,10 +35,6 @@ fn collection(object: &Value) -> String {
 
 fn plural(kind: &str) -> String {
     kind.to_lowercase() + if kind.ends_with('s') { "es" } else { "s" }
-}
-
-pub(super) fn name(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap()
 }
 
 /// A paused copy, so that its spec stays as admission left it.

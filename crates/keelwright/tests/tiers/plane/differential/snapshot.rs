@@ -2,12 +2,12 @@
 
 use std::sync::LazyLock;
 
-use keelwright_harness::fleet::items;
+use keelwright_harness::fleet::{items, name};
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
 use super::differences::Facts;
-use super::side::{Side, name};
+use super::side::Side;
 
 /// Patterns, and what replaces them.
 static RANDOM: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {

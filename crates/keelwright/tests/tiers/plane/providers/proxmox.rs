@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use keelwright_harness::fleet::{items, move_to};
+use keelwright_harness::fleet::{items, move_to, name};
 use keelwright_harness::{TestPlane, peer, wait_for};
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
@@ -72,10 +72,6 @@ fn owned_by(owner: &Value, api_version: &str, kind: &str, name: &str, spec: Valu
     });
     let metadata = json!({ "name": name, "ownerReferences": [reference] });
     json!({ "apiVersion": format!("ipam.cluster.x-k8s.io/{api_version}"), "kind": kind, "metadata": metadata, "spec": spec })
-}
-
-fn name(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap()
 }
 
 /// Gives each ProxmoxCluster a pool, and each ProxmoxMachine a claim on that.
