@@ -1,6 +1,7 @@
 //! The group `bootstrap.cluster.x-k8s.io`: first-boot data that runs kubeadm.
 
 mod cluster_configuration;
+mod defaults;
 mod discovery;
 mod environment;
 mod format;

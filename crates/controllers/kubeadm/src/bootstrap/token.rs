@@ -7,7 +7,7 @@ use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use keelwright_api::bootstrap::KubeadmConfigSpec;
+use keelwright_api::bootstrap::{KubeadmConfigSpec, is_bootstrap_token};
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_client::Scope;
 use keelwright_engine::{Effects, Error, Unreachable, View, Wait, Workload, Write};
@@ -158,11 +158,8 @@ fn secret_name(id: &str) -> String {
 }
 
 pub(super) fn whole(secret: &Secret) -> Option<String> {
-    let part = |key, length| {
-        let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
-        secrets::text(secret, key).filter(|text| text.len() == length && text.bytes().all(is_allowed))
-    };
-    Some(format!("{}.{}", part("token-id", 6)?, part("token-secret", 16)?))
+    let token = format!("{}.{}", secrets::text(secret, "token-id")?, secrets::text(secret, "token-secret")?);
+    is_bootstrap_token(&token).then_some(token)
 }
 
 /// One character of a token's alphabet for each number.

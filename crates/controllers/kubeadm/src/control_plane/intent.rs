@@ -5,9 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelwright_api::bootstrap::{
-    Format, JoinControlPlane, KubeadmConfig, KubeadmConfigSpec, NodeRegistration, PullPolicy,
-};
+use keelwright_api::bootstrap::{Format, JoinControlPlane, KubeadmConfig, KubeadmConfigSpec};
 use keelwright_object::ApiObject;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -35,7 +33,7 @@ impl Intent {
         spec.format.take_if(|format| *format == Format::CloudConfig);
         let join = &mut spec.join_configuration;
         join.control_plane.take_if(|control_plane| *control_plane == JoinControlPlane::default());
-        join.node_registration = without_defaults(&join.node_registration);
+        join.node_registration = join.node_registration.without_defaults();
 
         let mut value = json!(spec);
         value.sort_all_objects();
@@ -49,18 +47,26 @@ impl Intent {
         serde_json::from_str::<Self>(text).ok().filter(|intent| intent.format == FORMAT)
     }
 
-    pub(super) fn differences(&self, other: &Self) -> BTreeSet<String> {
+    /// The fields in which `wanted` means something else than this record.
+    ///
+    /// A digest also changes with a default that is spelled out. Such a field is compared with `built`, the Machine's
+    /// own config, if that still holds what was recorded.
+    pub(super) fn changes(&self, wanted: &KubeadmConfigSpec, built: &KubeadmConfigSpec) -> BTreeSet<String> {
+        let changed = self.differences(&Self::of(wanted));
+        if changed.is_empty() {
+            return changed;
+        }
+        let edited = self.differences(&Self::of(built));
+        let meant = Self::of(&built.without_defaults()).differences(&Self::of(&wanted.without_defaults()));
+        &changed & &(&edited | &meant)
+    }
+
+    fn differences(&self, other: &Self) -> BTreeSet<String> {
         let paths = self.fields.keys().chain(other.fields.keys());
         // Discovery matters only for the next join. It is left out here, since stored records have it.
         let paths = paths.filter(|path| !path.starts_with("joinConfiguration.discovery."));
         paths.filter(|path| self.fields.get(*path) != other.fields.get(*path)).cloned().collect()
     }
-}
-
-pub(super) fn without_defaults(registration: &NodeRegistration) -> NodeRegistration {
-    let image_pull_policy =
-        registration.image_pull_policy.filter(|policy| *policy != PullPolicy::IfNotPresent);
-    NodeRegistration { image_pull_policy, ..registration.clone() }
 }
 
 fn digest(fields: &mut BTreeMap<String, String>, path: &str, value: &Value) {

@@ -6,16 +6,9 @@ use keelwright_api::bootstrap::KubeadmConfigTemplate;
 use keelwright_api::cluster::{Cluster, Topology};
 use keelwright_engine::Plan;
 use keelwright_object::{ApiObject, Object};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::current::ClusterObjects;
-
-/// Older releases of Cluster API stored these in every KubeadmConfigTemplate. Nobody fills them in now.
-const KUBEADM_DEFAULTS: [(&[&str], &str); 3] = [
-    (&["template", "spec", "format"], "cloud-config"),
-    (&["template", "spec", "initConfiguration", "nodeRegistration", "imagePullPolicy"], "IfNotPresent"),
-    (&["template", "spec", "joinConfiguration", "nodeRegistration", "imagePullPolicy"], "IfNotPresent"),
-];
 
 /// Such a Cluster has no inventory, so after a restore it waits for each group of workers in its topology. Returns the
 /// names of the missing ones, by what a message calls them.
@@ -55,31 +48,17 @@ pub(super) fn drop_inherited_finalizer(
     }
 }
 
-/// A template's spec, without the defaults that only older controllers stored.
+/// A template's spec, without the defaults that only some releases and API versions store.
 pub(super) fn normalized_spec(template: &Object) -> Value {
-    let mut spec = template.body["spec"].clone();
-    if template.resource().is::<KubeadmConfigTemplate>() {
-        for (path, default) in KUBEADM_DEFAULTS {
-            drop_default(&mut spec, path, default);
-        }
-    }
-    spec
-}
-
-/// Also drops the objects that this leaves empty.
-fn drop_default(value: &mut Value, path: &[&str], default: &str) {
-    let (Some(fields), [name, rest @ ..]) = (value.as_object_mut(), path) else { return };
-    let Some(member) = fields.get_mut(*name) else { return };
-    drop_default(member, rest, default);
-    if *member == default || member.as_object().is_some_and(|inner| inner.is_empty()) {
-        fields.remove(*name);
-    }
+    let typed = template.resource().is::<KubeadmConfigTemplate>().then(|| template.parse().ok()).flatten();
+    let Some(KubeadmConfigTemplate { mut spec, .. }) = typed else { return template.body["spec"].clone() };
+    spec.template.spec = spec.template.spec.without_defaults();
+    json!(spec)
 }
 
 #[cfg(test)]
 mod tests {
     use keelwright_object::Resource;
-    use serde_json::json;
 
     use super::*;
 
@@ -92,6 +71,9 @@ mod tests {
         let pulling = |policy| json!({ "format": "cloud-config", "joinConfiguration": { "nodeRegistration": { "imagePullPolicy": policy } } });
         assert_eq!(of(pulling("IfNotPresent")), of(json!({})));
         assert_ne!(of(pulling("Always")), of(json!({})));
+        let appending = |flag| json!({ "files": [{ "path": "/a", "append": flag }] });
+        assert_eq!(of(appending(json!(false))), of(appending(Value::Null)));
+        assert_ne!(of(appending(json!(true))), of(appending(Value::Null)));
         assert_ne!(of(json!({ "format": "ignition" })), of(json!({})));
     }
 }

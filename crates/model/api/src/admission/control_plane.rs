@@ -13,7 +13,8 @@ use crate::{
     annotations::SKIP_COREDNS,
     bootstrap::{ClusterConfiguration, KubeadmConfigSpec},
     control_plane::{
-        ControlPlaneRollout, KubeadmControlPlaneSpec as Spec, KubeadmControlPlaneTemplateSpec as TemplateSpec,
+        ControlPlaneRollout, KubeadmControlPlaneSpec as Spec, KubeadmControlPlaneTemplateResourceSpec,
+        KubeadmControlPlaneTemplateSpec as TemplateSpec,
     },
     version::KubernetesVersion,
 };
@@ -65,7 +66,13 @@ pub(super) fn check_template(root: &Field, template: &Subject<TemplateSpec>, old
         Role::ControlPlane,
     );
     check_settings(&field, &spec.kubeadm_config_spec, &spec.rollout);
-    checks::template_spec_is_kept(root, spec, old.map(|old| &old.template.spec));
+    let meaning = |spec: &KubeadmControlPlaneTemplateResourceSpec| {
+        let mut spec = spec.clone();
+        spec.kubeadm_config_spec = spec.kubeadm_config_spec.without_defaults();
+        spec.remediation.retry_period_seconds.take_if(|seconds| *seconds == 0);
+        spec
+    };
+    checks::template_spec_is_kept(root, &meaning(spec), old.map(|old| meaning(&old.template.spec)).as_ref());
 }
 
 fn check_settings(spec: &Field, config: &KubeadmConfigSpec, rollout: &ControlPlaneRollout) {

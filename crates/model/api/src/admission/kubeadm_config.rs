@@ -23,8 +23,9 @@ pub(super) fn check_spec(field: &Field, spec: &KubeadmConfigSpec) {
         field.at(&path).refuse(cause);
     }
     let tokens = field.at("initConfiguration.bootstrapTokens");
-    for (field, _) in
-        tokens.items(&spec.init_configuration.bootstrap_tokens).filter(|(_, each)| !is_token(&each.token))
+    for (field, _) in tokens
+        .items(&spec.init_configuration.bootstrap_tokens)
+        .filter(|(_, each)| !is_bootstrap_token(&each.token))
     {
         field.at("token").refuse("must have 6 lower-case letters or digits, a dot, and 16 more");
     }
@@ -34,11 +35,4 @@ pub(super) fn check_spec(field: &Field, spec: &KubeadmConfigSpec) {
             field.at("path").refuse(format!("{:?} is also the path of an earlier file", file.path));
         }
     }
-}
-
-fn is_token(text: &str) -> bool {
-    let is_part = |part: &str, length| {
-        part.len() == length && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9'))
-    };
-    text.split_once('.').is_some_and(|(id, secret)| is_part(id, 6) && is_part(secret, 16))
 }

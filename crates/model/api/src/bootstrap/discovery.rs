@@ -124,3 +124,11 @@ objects! {
         }
     }
 }
+
+/// Whether the text has the form `abcdef.0123456789abcdef`.
+pub fn is_bootstrap_token(text: &str) -> bool {
+    let is_part = |part: &str, length| {
+        part.len() == length && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9'))
+    };
+    text.split_once('.').is_some_and(|(id, secret)| is_part(id, 6) && is_part(secret, 16))
+}

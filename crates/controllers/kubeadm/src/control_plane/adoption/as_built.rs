@@ -6,7 +6,7 @@ use keelwright_api::bootstrap::{ClusterConfiguration, KubeadmConfig, KubeadmConf
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_object::{ApiObject, Object};
 
-use crate::control_plane::intent::{ANNOTATION, record, without_defaults};
+use crate::control_plane::intent::{ANNOTATION, record};
 
 /// Cluster API's controller adds this feature gate to the configs that it makes.
 pub(in crate::control_plane) const LOCAL_KUBELET_GATE: &str = "ControlPlaneKubeletLocalMode";
@@ -86,7 +86,7 @@ pub(in crate::control_plane) fn as_built(
     if !joined(config) && (*join == Default::default() || *init != Default::default()) {
         *join = wanted.join_configuration.clone();
         let wanted = &wanted.init_configuration;
-        if without_defaults(&init.node_registration) != without_defaults(&wanted.node_registration) {
+        if init.node_registration.without_defaults() != wanted.node_registration.without_defaults() {
             join.node_registration = init.node_registration.clone();
         }
         if init.patches != wanted.patches {

@@ -115,6 +115,41 @@ fn a_default_that_a_new_release_or_a_conversion_spells_out_replaces_nothing() {
 }
 
 #[test]
+fn a_false_flag_or_a_zero_divisor_comes_and_goes_without_a_replacement() {
+    let spec = |append: &str, read_only: &str, divisor: &str| {
+        parse(&format!(
+            "files: [{{path: /a, append: {append}}}]
+clusterConfiguration:
+  scheduler:
+    extraVolumes: [{{name: a, hostPath: /a, mountPath: /a, readOnly: {read_only}}}]
+    extraEnvs: [{{name: A, valueFrom: {{resourceFieldRef: {{resource: limits.cpu, divisor: {divisor}}}}}}}]"
+        ))
+    };
+    let (spelled_out, plain) = (["false", "false", "'0'"], ["null"; 3]);
+    for ([a, b, c], [d, e, f], replaces) in [
+        (spelled_out, plain, false),
+        (plain, spelled_out, false),
+        (spelled_out, ["true", "false", "'0'"], true),
+        (["null", "true", "null"], spelled_out, true),
+        (plain, ["null", "null", "'2'"], true),
+    ] {
+        let mut fixture = Fixture::new(3);
+        fixture.control_plane.spec.kubeadm_config_spec = spec(a, b, c);
+        fixture.settle();
+        fixture.control_plane.spec.kubeadm_config_spec = spec(d, e, f);
+        assert_eq!(fixture.settle().0.contains("delete"), replaces, "{a} {b} {c} to {d} {e} {f}");
+    }
+}
+
+#[test]
+fn a_config_that_was_edited_to_match_the_new_spec_is_still_replaced() {
+    let mut fixture = Fixture::running(1);
+    fixture.replica("m1").parts.config.as_mut().unwrap().spec.files = parse("[{path: /a}]");
+    fixture.control_plane.spec.kubeadm_config_spec.files = parse("[{path: /a}]");
+    assert_has(&fixture.settle().0, "m1 is gone");
+}
+
+#[test]
 fn delete_first_deletes_nothing_that_could_not_be_replaced() {
     let mut fixture = Fixture::running(3);
     fixture.control_plane.spec.rollout =
