@@ -12,6 +12,8 @@ pub(super) struct Limits {
     pub(super) replicas: usize,
     /// The most Machines that may exist during a rollout, counting those that are being deleted.
     pub(super) most: usize,
+    /// `maxSurge`, although at zero replicas there is no rollout to use it.
+    pub(super) surge: usize,
     /// The fewest available Machines that a rollout may leave.
     pub(super) fewest_available: usize,
     pub(super) is_on_delete: bool,
@@ -27,7 +29,7 @@ impl Limits {
         };
         let rolling = &strategy.rolling_update;
         let is_on_delete = strategy.type_ == RolloutStrategyType::OnDelete;
-        let (surge, unavailable) = if is_on_delete || replicas == 0 {
+        let (surge, unavailable) = if is_on_delete {
             (0, 0)
         } else {
             let surge = resolve("maxSurge", &rolling.max_surge, Rounding::Up, 1)?;
@@ -37,7 +39,8 @@ impl Limits {
         };
         Ok(Self {
             replicas,
-            most: replicas.saturating_add(surge),
+            most: if replicas == 0 { 0 } else { replicas.saturating_add(surge) },
+            surge,
             fewest_available: replicas.saturating_sub(unavailable),
             is_on_delete,
             remediations_in_flight: resolve(

@@ -133,7 +133,10 @@ impl DesiredSet {
         );
         set.set_annotation(annotations::REVISION, self.revision.to_string());
         set.set_annotation(annotations::DESIRED_REPLICAS, limits.replicas.to_string());
-        set.set_annotation(annotations::MAX_REPLICAS, limits.most.to_string());
+        set.set_annotation(
+            annotations::MAX_REPLICAS,
+            limits.replicas.saturating_add(limits.surge).to_string(),
+        );
         note_creation(set, now);
     }
 }

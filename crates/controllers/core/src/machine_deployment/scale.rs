@@ -216,6 +216,7 @@ mod tests {
             limits: Limits {
                 replicas: 1,
                 most: 2,
+                surge: 1,
                 fewest_available: 1,
                 is_on_delete: false,
                 remediations_in_flight: 1,

@@ -139,8 +139,16 @@ fn check_naming(part: &Field, given: &ClassNaming, mut values: Value) {
 fn check_versions(field: Field, versions: &[String]) {
     let mut previous: Option<KubernetesVersion> = None;
     for (field, text) in field.items(versions) {
-        checks::version(&field, text);
-        let Ok(version) = KubernetesVersion::parse(text) else { continue };
+        // Cluster API reads such a list leniently, but finds a Cluster's version in it by its text.
+        let completed =
+            ["", ".0", ".0.0"].into_iter().find_map(|zeros| format!("{}{zeros}", text.trim()).parse().ok());
+        let Some(version): Option<KubernetesVersion> = completed else {
+            checks::version(&field, text);
+            continue;
+        };
+        if version.to_string() != *text {
+            field.warn(format!("no Cluster can have this version: write {version}"));
+        }
         match &previous {
             Some(previous) if !version.may_follow(previous) => {
                 field.refuse(format!("must be newer than {previous}, which comes before it"));

@@ -3,7 +3,6 @@
 admission:
   "Negative counts and percentages, and a descending `unhealthyInRange`.": '(negative|smaller number first|expected usize).* \| accepted$'
   "`patches[].external` and `upgrade.external` are refused.": 'needs a runtime extension.* \| accepted$'
-  "A version in a class's `kubernetesVersions` that no Cluster could have": 'spec\.kubernetesVersions\[\d+\]: .* \| accepted$'
   "A `v1beta1` object that would be invalid in the stored version": '^\w+ v1beta1 \w+: .*(Invalid value|Required value|cannot be read|give spec\.).* \| accepted$'
   "A Cluster whose reference is of another kind than its class makes.": "cannot become the class's .* \\| accepted$"
   "A KubeadmControlPlaneTemplate whose `template` is removed.": '^update v1beta2 KubeadmControlPlaneTemplate: .*cannot be changed.* \| accepted$'
@@ -35,7 +34,6 @@ published classes:
   "An empty list that a patch leaves in a kubeadm template counts as unset.": '^published classes: (Cluster vsphere \.status\..*([wW]orkers|TopologyReconciled)|\w+ vsphere-md-0-.* \| none$)'
 random topologies:
   "A `v1beta1` rollout strategy without a type is stored as `RollingUpdate`.": 'ClusterClass .*\.strategy\.type: "RollingUpdate" \| none$'
-  "At zero replicas, a set's annotation `max-replicas` is 0": '/max-replicas: "0" \| "\d+"$'
 bootstrap:
   "Settings that would fail only on the host are refused": '(refused by kubeadm|has both|repeats an earlier one).* \| data$'
   "A control plane Machine whose config only joins never runs `kubeadm init`.": '^init .*not initialized yet \| data$'

@@ -66,7 +66,8 @@ fn bad_fields_of_a_class_are_refused_by_name() {
         ("kubernetesVersions", json!(["v1.33.4", "v1.33.4"]), "[1]: must be newer"),
         ("kubernetesVersions", json!(["v1.33.4", "v1.32.9"]), "[1]: must be newer"),
         ("kubernetesVersions", json!(["v1.32.9", "v1.34.3"]), "[1]: skips"),
-        ("kubernetesVersions", json!(["1.34.3"]), "start with v"),
+        ("kubernetesVersions", json!(["1.34", "v1.33.4"]), "[1]: must be newer"),
+        ("kubernetesVersions", json!(["latest"]), "latest"),
         ("patches", json!([{ "name": "p", "external": {} }]), "\"p\" needs a runtime extension"),
         ("upgrade.external", json!({ "generateUpgradePlanExtension": "a" }), "runtime extension"),
     ] {
@@ -75,6 +76,19 @@ fn bad_fields_of_a_class_are_refused_by_name() {
     }
     let versions = json!(["v1.32.9", "v1.33.0+b", "v1.33.0+a", "v1.33.4", "v1.34.3"]);
     create("ClusterClass", &set("spec.kubernetesVersions", versions)).unwrap();
+    let loose = warnings("ClusterClass", &set("spec.kubernetesVersions", json!(["1.33", "1.34.3"])));
+    assert!(loose[0].ends_with("write v1.33.0") && loose[1].ends_with("write v1.34.3"), "{loose:?}");
+}
+
+#[test]
+fn a_control_plane_template_may_lose_a_value_that_means_nothing() {
+    let files = |file| set("spec.template.spec.kubeadmConfigSpec.files", json!([file]));
+    let stored =
+        create("KubeadmControlPlaneTemplate", &files(json!({ "path": "/a", "append": false }))).unwrap();
+    update(&stored, &files(json!({ "path": "/a" }))).unwrap();
+    update(&stored, &set("spec.template.spec.remediation.retryPeriodSeconds", json!(0))).unwrap();
+    let appending = files(json!({ "path": "/a", "append": true }));
+    assert_refused(update(&stored, &appending), "spec.template.spec", "cannot be changed");
 }
 
 #[test]
