@@ -1,6 +1,6 @@
 //! One management cluster, as a transfer talks to it.
 
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelwright_api::annotations::DELETE_FOR_MOVE;
 use keelwright_client::{Part, Preconditions, Scope, Server, ServerError};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::catalog::Catalog;
 use crate::error::Result;
 
-use crate::{Error, Id, Session, hold, journal_format, kinds};
+use crate::{Error, Id, Session, hold, journal_format};
 
 /// How often an edit is tried while controllers keep writing to its object.
 pub(crate) const MOST_CONFLICTS: usize = 20;
@@ -162,9 +162,7 @@ impl<'a> Side<'a> {
     /// Deletes an object, but not the machine or other resource that it represents.
     pub(crate) async fn remove(&self, id: &Id) -> Result<()> {
         let Some(resource) = self.catalog.resource_of(id) else { return Ok(()) };
-        if needs_mark(resource) {
-            self.mark_for_removal(resource, &id.key()).await?;
-        }
+        self.mark_for_removal(resource, &id.key()).await?;
         self.delete_marked(resource, &id.key(), &Preconditions::default()).await
     }
 
@@ -186,12 +184,6 @@ impl<'a> Side<'a> {
         }
         Ok(())
     }
-}
-
-/// Whether an object must be marked before its removal. Secrets must, because the key pairs of a protected
-/// Cluster cannot be deleted otherwise.
-pub(crate) fn needs_mark(resource: &Resource) -> bool {
-    !kinds::is_built_in(resource) || resource.is::<Secret>()
 }
 
 fn unless_gone<T>(outcome: Result<T>) -> Result<Option<T>> {

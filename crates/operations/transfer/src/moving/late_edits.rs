@@ -9,13 +9,13 @@ use keelwright_engine::restore::RESTORE_COMPLETE;
 use keelwright_engine::state::STATE_ANNOTATION;
 use keelwright_object::{ApiObject, Object};
 
-use crate::Id;
 use crate::error::Result;
 use crate::hold::HELD_BY;
 use crate::journal::Journal;
 use crate::plan::target_copy;
 use crate::session::concurrently;
-use crate::side::{MOST_CONFLICTS, Side, needs_mark};
+use crate::side::{MOST_CONFLICTS, Side};
+use crate::{Id, kinds};
 
 /// Annotations that the move itself sets, differently on each side.
 const OF_THE_MOVE: [&str; 4] = [HELD_BY, PAUSED, DELETE_FOR_MOVE, RESTORE_COMPLETE];
@@ -56,11 +56,10 @@ impl<'a> Originals<'a> {
         let key = id.key();
         let Some(mut carried) = self.listed.get(id).cloned() else { return Ok(None) };
         let resource = carried.resource.clone();
-        let mut latest = if needs_mark(&resource) {
-            source.mark_for_removal(&resource, &key).await?
-        } else {
-            Some(carried.clone())
-        };
+        // No controller acts on the deletion of a plain Secret or ConfigMap, so its mark would be a wasted write.
+        let mut is_marked = !kinds::is_built_in(&resource) || carried.metadata.finalizers.is_some();
+        let mut latest =
+            if is_marked { source.mark_for_removal(&resource, &key).await? } else { Some(carried.clone()) };
         let mut warning = None;
         let mut conflicts = 0;
         while let Some(original) = latest {
@@ -69,13 +68,20 @@ impl<'a> Originals<'a> {
                 warning = self.carry(&original).await?;
             }
             let resource_version = original.metadata.resource_version.clone();
-            match source.delete_marked(&resource, &key, &Preconditions { uid: None, resource_version }).await
-            {
-                Err(error) if error.has_code(409) && conflicts < MOST_CONFLICTS => conflicts += 1,
+            let only_if = Preconditions { uid: None, resource_version };
+            latest = match source.delete_marked(&resource, &key, &only_if).await {
+                Err(error) if error.has_code(409) && conflicts < MOST_CONFLICTS => {
+                    conflicts += 1;
+                    source.find(id).await?
+                }
+                // Admission keeps the key pairs of a protected Cluster until they have the mark.
+                Err(error) if !is_marked && !error.is_transient() => {
+                    is_marked = true;
+                    source.mark_for_removal(&resource, &key).await?
+                }
                 outcome => return outcome.map(|()| warning),
-            }
+            };
             carried = original;
-            latest = source.find(id).await?;
         }
         Ok(warning)
     }
