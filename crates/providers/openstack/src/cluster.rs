@@ -83,6 +83,8 @@ impl CloudController for ClusterController {
     type Observed = Observed;
 
     const FINALIZER: Option<&'static str> = Some(OpenStackCluster::FINALIZER);
+    /// Magnum shows its users the latest event that names this version.
+    const EVENT_API_VERSION: Option<&'static str> = Some("infrastructure.cluster.x-k8s.io/v1beta1");
     const STATE: &'static [&'static dyn Declared] =
         &[&state::CHOSEN_EXTERNAL, &state::JOINED_ROUTER, &state::ZONES];
 

@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 use keelwright_api::condition_types::READY;
 use keelwright_api::meta::Condition;
 use keelwright_engine::state::Declared;
-use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait};
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, Reason, View, Wait};
 use keelwright_object::{ApiObject, Key, Object};
 use parking_lot::Mutex;
 
@@ -56,6 +56,8 @@ impl<C: Adopting> Controller for Connected<C> {
 
     const FINALIZER: Option<&'static str> = C::FINALIZER;
     const NEEDS_CLUSTER: bool = C::NEEDS_CLUSTER;
+    const WARNINGS: &'static [Reason] = crate::reasons::WARNINGS;
+    const EVENT_API_VERSION: Option<&'static str> = C::EVENT_API_VERSION;
     const STATE: &'static [&'static dyn Declared] = &with_shared_fields(C::STATE);
 
     fn concerns(object: &Object) -> bool {

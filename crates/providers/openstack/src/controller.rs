@@ -19,6 +19,7 @@ pub(crate) trait CloudController: Send + Sync + 'static {
 
     /// If set, the object's project is recorded, and its credentials Secret gets a finalizer too.
     const FINALIZER: Option<&'static str>;
+    const EVENT_API_VERSION: Option<&'static str> = None;
     const NEEDS_CLUSTER: bool = true;
     /// The fields that the planner stores, beside the [shared](crate::state::SHARED) ones.
     const STATE: &'static [&'static dyn Declared];

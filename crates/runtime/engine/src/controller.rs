@@ -7,7 +7,7 @@ use std::time::Duration;
 use keelwright_object::{Key, Kind, Object};
 
 use crate::state::Declared;
-use crate::{Context, Effects, Error, Plan, View};
+use crate::{Context, Effects, Error, Plan, Reason, View};
 
 /// Reconciles the objects of one kind: observe, plan, apply.
 ///
@@ -48,6 +48,12 @@ pub trait Controller: Send + Sync + 'static {
     /// `Waiting` and `observedGeneration` to the primary one. It reports in this condition, which is true while it
     /// waits for nothing. Both store their state in one annotation, and each keeps the other's values.
     const SECONDARY_CONDITION: Option<&'static str> = None;
+
+    /// The reasons to wait that need a person. Each is also recorded as a warning event, as the engine's failures are.
+    const WARNINGS: &'static [Reason] = &[];
+
+    /// The API version by which events refer to the object, if their readers expect another than the stored one.
+    const EVENT_API_VERSION: Option<&'static str> = None;
 
     /// The least time between two reconciles of one object, so that one write covers many changes.
     const MIN_INTERVAL: Duration = Duration::ZERO;

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use crate::conditions::FAILURES;
-use crate::{Step, Verb, Wait};
+use crate::{Reason, Step, Verb, Wait};
 
 const MOST_UNSENT: usize = 1024;
 const LONGEST_MESSAGE: usize = 1024;
@@ -45,9 +45,10 @@ impl NewEvent {
     }
 
     /// A failure that the status did not report before.
-    pub(crate) fn of_wait(wait: &Wait, earlier: &Value) -> Option<Self> {
+    pub(crate) fn of_wait(wait: &Wait, warnings: &[Reason], earlier: &Value) -> Option<Self> {
         let mut conditions = earlier["conditions"].as_array().into_iter().flatten();
-        let is_new = FAILURES.contains(&wait.reason) && !conditions.any(|old| old["reason"] == wait.reason);
+        let is_failure = FAILURES.contains(&wait.reason) || warnings.contains(&wait.reason);
+        let is_new = is_failure && !conditions.any(|old| old["reason"] == wait.reason);
         is_new.then(|| Self { type_: "Warning", reason: wait.reason.as_str(), message: wait.message.clone() })
     }
 }
@@ -66,7 +67,13 @@ impl EventRecorder {
         Self(Some(sender))
     }
 
-    pub(crate) fn record(&self, object: &Object, event: Option<NewEvent>, now: Timestamp) {
+    pub(crate) fn record(
+        &self,
+        object: &Object,
+        api_version: Option<&str>,
+        event: Option<NewEvent>,
+        now: Timestamp,
+    ) {
         let (Some(sender), Some(NewEvent { type_, reason, message })) = (&self.0, event) else { return };
         let namespace = if object.namespace().is_empty() { "default" } else { object.namespace() };
         let _ = sender.try_send(json!({
@@ -74,7 +81,7 @@ impl EventRecorder {
             "kind": "Event",
             "metadata": { "namespace": namespace, "generateName": format!("{}-", object.resource.kind.to_lowercase()) },
             "involvedObject": {
-                "apiVersion": object.resource.api_version(),
+                "apiVersion": api_version.map_or_else(|| object.resource.api_version(), str::to_owned),
                 "kind": object.resource.kind,
                 "namespace": object.namespace(),
                 "name": object.name(),
@@ -99,7 +106,9 @@ mod tests {
     #[test]
     fn a_failure_is_an_event_once_and_an_ordinary_wait_never() {
         let reported = json!({ "conditions": [{ "type": "Waiting", "reason": "StepFailed" }] });
-        let is_event = |reason, earlier| NewEvent::of_wait(&Wait::new(reason, "why"), earlier).is_some();
+        let is_event = |reason, earlier| NewEvent::of_wait(&Wait::new(reason, "why"), &[], earlier).is_some();
+        let named = Wait::new(reasons::CLUSTER_MISSING, "why");
+        assert!(NewEvent::of_wait(&named, &[named.reason], &reported).is_some());
         assert!(is_event(reasons::STEP_FAILED, &Value::Null) && is_event(reasons::WRITE_LOOP, &reported));
         assert!(
             !is_event(reasons::STEP_FAILED, &reported) && !is_event(reasons::CLUSTER_MISSING, &Value::Null)

@@ -17,7 +17,7 @@ use self::steps::{Progress, repair};
 use super::gate::{self, ClusterLookup, Gate};
 use super::{Memory, Outcome, loops};
 use crate::shared::Shared;
-use crate::{Controller, Effects, Error, Plan, Step, Verb, View, Wait, Write, adoption};
+use crate::{Controller, Effects, Error, Plan, Reason, Step, Verb, View, Wait, Write, adoption};
 
 /// A reconcile that took steps is followed by another at once, so its status would be outdated as it is written.
 /// The limit keeps an object that is always busy from never reporting.
@@ -46,6 +46,8 @@ pub(super) struct Applier<'a> {
     topology_finalizer: Option<&'static str>,
     gate: fn(&Object, &ClusterLookup) -> Gate,
     secondary_condition: Option<&'static str>,
+    warnings: &'static [Reason],
+    event_api_version: Option<&'static str>,
     status_write: StatusWrite,
     /// Until when an outage that the reconcile has met is kept out of every status.
     grace_ends: Option<Timestamp>,
@@ -72,6 +74,8 @@ impl<'a> Applier<'a> {
             topology_finalizer: C::TOPOLOGY_FINALIZER,
             gate: gate::of::<C>,
             secondary_condition: C::SECONDARY_CONDITION,
+            warnings: C::WARNINGS,
+            event_api_version: C::EVENT_API_VERSION,
             status_write: if C::HAS_STATUS && grace_ends.is_none() {
                 StatusWrite::Immediate
             } else {

@@ -90,7 +90,8 @@ impl Applier<'_> {
         let is_written = self.write_own(&write).await?;
         self.memory.withheld_since = None;
         if is_written && let Some(wait) = waits.first() {
-            self.shared.events.record(&self.object, NewEvent::of_wait(wait, old), self.now());
+            let event = NewEvent::of_wait(wait, self.warnings, old);
+            self.shared.events.record(&self.object, self.event_api_version, event, self.now());
         }
         Ok(is_written)
     }

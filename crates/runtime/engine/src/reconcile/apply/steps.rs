@@ -96,7 +96,7 @@ impl Applier<'_> {
             }
         }
         tracing::info!("{:?}: {text}", self.object);
-        self.shared.events.record(&self.object, event, self.now());
+        self.shared.events.record(&self.object, self.event_api_version, event, self.now());
         self.memory.loops.record(footprint, self.now());
         self.memory.loops.record_dropped(dropped, self.now());
         Ok(())
