@@ -49,5 +49,6 @@ def seed_resources() -> None:
 
     admin.create("nova", "/v2.1/flavors", "flavor", {"name": "m1.small", "vcpus": 2, "ram": 2048, "disk": 20})
     image = {"name": "node", "visibility": "public", "disk_format": "raw", "container_format": "bare"}
-    image_id = admin.call("POST", "glance", "/v2/images", image)["id"]
+    # Magnum picks its driver by the distribution.
+    image_id = admin.call("POST", "glance", "/v2/images", image | {"os_distro": "ubuntu"})["id"]
     admin.call("PUT", "glance", f"/v2/images/{image_id}/file", bytes(1024))

@@ -4,6 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use keelwright_harness::TestPlane;
+use keelwright_manifest::yaml;
+use serde_json::Value;
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
@@ -22,12 +24,26 @@ fn pages_in(folder: &Path) -> Vec<PathBuf> {
     pages
 }
 
-/// A page's text outside of its fenced blocks, and the `sh` blocks as one script.
-fn prose_and_script(page: &Path) -> (String, String) {
+/// A page's text outside of its fenced blocks.
+fn prose(page: &Path) -> String {
+    fs::read_to_string(page).unwrap().split("```").step_by(2).collect()
+}
+
+fn blocks(page: &Path, language: &str) -> Vec<String> {
     let text = fs::read_to_string(page).unwrap();
-    let parts = text.split("```");
-    let script = parts.clone().skip(1).step_by(2).filter_map(|block| block.strip_prefix("sh\n"));
-    (parts.step_by(2).collect(), script.collect())
+    let blocks = text.split("```").skip(1).step_by(2);
+    blocks.filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned())).collect()
+}
+
+/// The blocks in one language of a page in `docs/providers`.
+pub(crate) fn blocks_of(page: &str, language: &str) -> Vec<String> {
+    blocks(&root().join(format!("docs/providers/{page}.md")), language)
+}
+
+pub(crate) fn yaml_of<const N: usize>(page: &str) -> [Value; N] {
+    Vec::from_iter(blocks_of(page, "yaml").iter().map(|block| yaml::parse(block).unwrap()))
+        .try_into()
+        .unwrap()
 }
 
 fn anchors(page: &Path) -> Vec<String> {
@@ -35,7 +51,7 @@ fn anchors(page: &Path) -> Vec<String> {
         let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
         words.chars().filter(|letter| letter.is_alphanumeric() || "-_".contains(*letter)).collect()
     };
-    prose_and_script(page).0.lines().filter(|line| line.starts_with('#')).map(anchor).collect()
+    prose(page).lines().filter(|line| line.starts_with('#')).map(anchor).collect()
 }
 
 #[test]
@@ -44,7 +60,7 @@ fn every_link_leads_somewhere() {
     pages.extend(["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|name| root().join(name)));
     let mut broken = Vec::new();
     for page in &pages {
-        let (prose, _) = prose_and_script(page);
+        let prose = prose(page);
         let links = prose.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
         for link in links.filter(|link| !link.contains("://")) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
@@ -59,7 +75,7 @@ fn every_link_leads_somewhere() {
 
 /// Runs the page's `sh` blocks as one script, in an empty folder with the examples.
 pub(crate) fn follow(page: &Path) {
-    let (_, script) = prose_and_script(page);
+    let script = blocks(page, "sh").concat();
     assert!(script.contains("keelwright "), "{} has no commands", page.display());
     let plane = TestPlane::with_clusters();
     let folder = plane.scratch("reader");

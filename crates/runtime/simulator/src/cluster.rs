@@ -14,6 +14,7 @@ pub(crate) mod tests;
 mod tls;
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
@@ -165,7 +166,17 @@ impl SimulatedCluster {
 
     /// Serves under this certificate authority from now on.
     pub fn trust(&self, service: Service, authority: &KeyPair) -> Result<(), keelwright_pki::Error> {
-        let acceptor = tls::acceptor(service, authority)?;
+        self.trust_at(service, authority, Ipv4Addr::LOCALHOST.into())
+    }
+
+    /// As [`Self::trust`], for clients that know the service by this address.
+    pub fn trust_at(
+        &self,
+        service: Service,
+        authority: &KeyPair,
+        address: IpAddr,
+    ) -> Result<(), keelwright_pki::Error> {
+        let acceptor = tls::acceptor(service, authority, address)?;
         self.0.acceptors.lock().insert(service, (authority.clone(), acceptor));
         Ok(())
     }

@@ -54,7 +54,7 @@ impl Front {
         Self::on(std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port))?, cluster)
     }
 
-    fn on(listener: std::net::TcpListener, cluster: SimulatedCluster) -> io::Result<Self> {
+    pub fn on(listener: std::net::TcpListener, cluster: SimulatedCluster) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let mut task = JoinSet::new();
         task.spawn(accept(TcpListener::from_std(listener)?, cluster));

@@ -143,7 +143,9 @@ impl Upstream {
         let release =
             Self::offer(plane, [&label, name, "InfrastructureProvider"], &version(&folder), &components);
         fs::copy(folder.join("metadata.yaml"), release.join("metadata.yaml")).unwrap();
-        Self::offer_our_core(plane);
+        if plane.kubectl("get provider cluster-api -n keelwright-system").succeeds() {
+            Self::offer_our_core(plane);
+        }
         stand_in_for_cert_manager(plane);
         let mut init = self.clusterctl(plane, &format!("init --infrastructure {name}"));
         init.0.envs(variables.iter().copied());
@@ -216,23 +218,29 @@ fn connect(value: &mut Value, service: &str, port: u16, bundle: &str) {
 
 /// `clusterctl init` downloads cert-manager unless it can create these kinds.
 pub fn stand_in_for_cert_manager(plane: &TestPlane) {
-    for (kind, plural) in [("Issuer", "issuers"), ("Certificate", "certificates")] {
-        let schema =
-            json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
-        let crd = json!({
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": { "name": format!("{plural}.cert-manager.io") },
-            "spec": {
-                "group": "cert-manager.io",
-                "scope": "Namespaced",
-                "names": { "kind": kind, "plural": plural },
-                "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }],
-            },
-        });
-        plane.apply(&crd.to_string());
-        wait_for("cert-manager's kinds", || plane.kubectl(&format!("get {plural}")).succeeds());
+    for kind in ["Issuer", "Certificate"] {
+        stand_in_for_kind(plane, "cert-manager.io", "v1", kind);
     }
+}
+
+/// Installs a CRD that takes any field.
+pub fn stand_in_for_kind(plane: &TestPlane, group: &str, version: &str, kind: &str) {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema =
+        json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": { "name": format!("{plural}.{group}") },
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": { "kind": kind, "plural": plural },
+            "versions": [{ "name": version, "served": true, "storage": true, "schema": schema }],
+        },
+    });
+    plane.apply(&crd.to_string());
+    wait_for(&format!("the kind {kind}"), || plane.kubectl(&format!("get {plural}.{group}")).succeeds());
 }
 
 fn read(path: &Path) -> String {

@@ -1,6 +1,6 @@
 //! `install` and `uninstall` on a bare API server, with the real controllers under their own service account.
 
-mod node;
+pub(crate) mod node;
 mod takeover;
 mod upstream;
 

@@ -1,7 +1,7 @@
 //! Other people's controllers, unmodified, from the folder in `KEELWRIGHT_PEERS`.
 
 mod autoscaler;
-mod guests;
+pub(crate) mod guests;
 mod metal3;
 mod vsphere;
 
@@ -9,15 +9,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use keelwright_harness::fleet::{condition, items, name};
 use keelwright_harness::upstream::{Upstream, with_upstream};
-use keelwright_harness::{BareCluster, TestPlane, Tethered, wait_for};
-use keelwright_manifest::yaml;
+use keelwright_harness::{BareCluster, TestPlane, Tethered};
 use serde_json::{Value, json};
 
 use self::guests::{Guest, Guests};
+use super::install::node::Node;
 use super::providers::list;
+use crate::manual::{blocks_of, yaml_of};
 
 const CLUSTER: &str = "east";
-const VERSIONS: [&str; 2] = ["v1.33.4", "v1.34.3"];
+pub(crate) const VERSIONS: [&str; 2] = ["v1.33.4", "v1.34.3"];
 /// What Keelwright writes. The provider may go on writing its own kinds.
 const OUR_KINDS: [&str; 6] =
     [" cluster", " machine", " kubeadm", " ip", " inclusterip", " addressreservations"];
@@ -39,59 +40,12 @@ trait Peer {
     fn hosts_in_use(&self, plane: &TestPlane) -> usize;
 }
 
-struct Site {
-    ours: Tethered,
-    _theirs: Vec<Tethered>,
-    cluster: BareCluster,
-}
-
-impl Site {
-    fn start(upstream: &Upstream, peer: &impl Peer) -> Self {
-        let cluster = BareCluster::start();
-        let ours = cluster.run_with_webhooks(&cluster.plane().kubeconfig(), "fleet,topology,kubeadm,ipam");
-        Self { ours, _theirs: peer.install(upstream, cluster.plane()), cluster }
-    }
-}
-
-/// The blocks in one language of a page in `docs/providers`.
-fn blocks_of(page: &str, language: &str) -> Vec<String> {
-    let text =
-        std::fs::read_to_string(format!("{}/../../docs/providers/{page}.md", env!("CARGO_MANIFEST_DIR")))
-            .unwrap();
-    let blocks = text.split("```").filter_map(|part| part.strip_prefix(language)?.strip_prefix('\n'));
-    blocks.map(str::to_owned).collect()
-}
-
-fn yaml_of<const N: usize>(page: &str) -> [Value; N] {
-    Vec::from_iter(blocks_of(page, "yaml").iter().map(|block| yaml::parse(block).unwrap()))
-        .try_into()
-        .unwrap()
-}
-
 fn addresses(plane: &TestPlane) -> BTreeMap<String, String> {
     let all = items(plane, "ipaddresses.ipam.cluster.x-k8s.io,ipaddresses.ipam.metal3.io");
     all.iter().map(|address| (name(address).to_owned(), address["spec"]["address"].to_string())).collect()
 }
 
-/// Lets the hosts boot, until `is_reached`. It gives up only when the Machines have stopped changing.
-fn run_until(
-    what: &str,
-    peer: &impl Peer,
-    guests: &Guests,
-    plane: &TestPlane,
-    is_reached: impl Fn() -> bool,
-) {
-    let phases = || plane.kubectl("get machines -o jsonpath={.items[*].status.phase}").ok();
-    while !is_reached() {
-        let before = phases();
-        wait_for(what, || {
-            guests.follow(plane, &peer.guests(plane));
-            is_reached() || phases() != before
-        });
-    }
-}
-
-fn is_available(plane: &TestPlane, machines: usize, version: &str) -> bool {
+pub(crate) fn is_available(plane: &TestPlane, machines: usize, version: &str) -> bool {
     let all = items(plane, "machines");
     let is_at_work = |object: &Value| {
         condition(object, "Available") == Some("True") && condition(object, "Paused") == Some("False")
@@ -101,7 +55,7 @@ fn is_available(plane: &TestPlane, machines: usize, version: &str) -> bool {
         && items(plane, "clusters").iter().all(is_at_work)
 }
 
-fn set_versions(plane: &TestPlane, version: &str) {
+pub(crate) fn set_versions(plane: &TestPlane, version: &str) {
     let spec = json!({ "spec": { "version": version } });
     for (kind, patch) in [
         ("kubeadmcontrolplane", spec.clone()),
@@ -115,8 +69,13 @@ fn set_versions(plane: &TestPlane, version: &str) {
 fn runs_a_cluster<P: Peer>(start: impl FnOnce() -> P) {
     with_upstream(|upstream| {
         let (peer, guests) = (&start(), &Guests::start());
-        let (mut first, second) = (Site::start(upstream, peer), Site::start(upstream, peer));
-        let (source, target) = (first.cluster.plane(), second.cluster.plane());
+        let (first, second) = (&BareCluster::start(), &BareCluster::start());
+        let mut nodes = [first, second].map(Node::with_keelwright);
+        let (source, target) = (first.plane(), second.plane());
+        let _theirs = [source, target].map(|plane| peer.install(upstream, plane));
+        let run_until = |what, plane, is_reached: &dyn Fn() -> bool| {
+            guests.run_until(what, plane, || peer.guests(plane), is_reached);
+        };
         let [old, new] = VERSIONS;
         let usual = [
             ("CLUSTER_NAME", CLUSTER),
@@ -124,41 +83,36 @@ fn runs_a_cluster<P: Peer>(start: impl FnOnce() -> P) {
             ("CONTROL_PLANE_MACHINE_COUNT", "1"),
             ("WORKER_MACHINE_COUNT", "1"),
         ];
-        source.apply(&list(peer.manifests(source, &usual, &guests.port.to_string())));
-        run_until("the creation", peer, guests, source, || is_available(source, 2, old));
+        source.apply(&list(peer.manifests(source, &usual, &guests.endpoint.port().to_string())));
+        run_until("the creation", source, &|| is_available(source, 2, old));
 
         guests.protect_a_pod();
         set_versions(source, new);
-        run_until("a drain that the budget holds up", peer, guests, source, || {
+        run_until("a drain that the budget holds up", source, &|| {
             items(source, "machines")
                 .iter()
                 .any(|machine| machine["status"].to_string().contains(guests::POD))
         });
         assert!(guests.has_the_pod());
         guests.lift_the_protection();
-        run_until("the upgrade", peer, guests, source, || {
-            is_available(source, 2, new) && addresses(source).len() == 2
-        });
+        run_until("the upgrade", source, &|| is_available(source, 2, new) && addresses(source).len() == 2);
         assert!(!guests.has_the_pod());
 
         let is_ours = |key: &str| OUR_KINDS.iter().any(|kind| key.contains(kind));
         let at_rest = || source.some_writes_at_rest(is_ours, || is_available(source, 2, new));
         let writes = at_rest();
-        first.ours.restart();
-        wait_for("our webhooks", || {
-            source.kubectl("annotate clusters --all a=b --dry-run=server").succeeds()
-        });
+        nodes[0].restart();
         assert_eq!(at_rest(), writes);
 
         let holdings = |plane| (names(plane, &format!("machines,{}", P::PARTS)), addresses(plane));
         let before = holdings(source);
-        first.cluster.keelwright("move").arg("--to-kubeconfig").arg(target.kubeconfig()).ok();
+        first.keelwright("move").arg("--to-kubeconfig").arg(target.kubeconfig()).ok();
         assert_eq!(holdings(source), Default::default());
-        run_until("the moved cluster", peer, guests, target, || is_available(target, 2, new));
+        run_until("the moved cluster", target, &|| is_available(target, 2, new));
         assert_eq!(holdings(target), before);
 
         target.kubectl("scale machinedeployments --all --replicas 2").ok();
-        run_until("a further worker", peer, guests, target, || is_available(target, 3, new));
+        run_until("a further worker", target, &|| is_available(target, 3, new));
         assert!(holdings(target).0.is_superset(&before.0));
         assert_eq!(
             (BTreeSet::from_iter(addresses(target).into_values()).len(), peer.hosts_in_use(target)),
@@ -166,14 +120,15 @@ fn runs_a_cluster<P: Peer>(start: impl FnOnce() -> P) {
         );
 
         target.kubectl("delete clusters --all --wait=false").ok();
-        run_until("the deletion", peer, guests, target, || {
+        run_until("the deletion", target, &|| {
             items(target, "clusters").is_empty()
                 && holdings(target) == Default::default()
                 && peer.hosts_in_use(target) == 0
         });
+        nodes.iter().for_each(Node::assert_nothing_was_forbidden);
     });
 }
 
-fn names(plane: &TestPlane, kinds: &str) -> BTreeSet<String> {
+pub(crate) fn names(plane: &TestPlane, kinds: &str) -> BTreeSet<String> {
     plane.kubectl(&format!("get {kinds} -o name")).ok().lines().map(str::to_owned).collect()
 }

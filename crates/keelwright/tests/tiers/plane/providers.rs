@@ -15,7 +15,7 @@ use self::stand_in::{HOST, Role, StandIn};
 const ALL: &[Role] = &[Role::Cluster, Role::Machine, Role::Bootstrap, Role::ControlPlane];
 const INFRASTRUCTURE: &[Role] = &[Role::Cluster, Role::Machine];
 
-pub(super) fn list(items: impl IntoIterator<Item = Value>) -> String {
+pub(crate) fn list(items: impl IntoIterator<Item = Value>) -> String {
     json!({ "apiVersion": "v1", "kind": "List", "items": Vec::from_iter(items) }).to_string()
 }
 
@@ -111,7 +111,7 @@ fn infrastructure_that_is_managed_elsewhere_gets_no_write_and_is_believed(plane:
 
 /// The published files with their variables filled in: those in `values`, and any other that has no default with its
 /// own name.
-pub(super) fn published(plane: &TestPlane, files: &[&Path], values: &[(&str, &str)]) -> Vec<Value> {
+pub(crate) fn published(plane: &TestPlane, files: &[&Path], values: &[(&str, &str)]) -> Vec<Value> {
     let read = |file: &Path| {
         let mut generate = plane.keelwright("generate yaml --from").arg(file);
         for rest in std::fs::read_to_string(file).unwrap().split("${").skip(1) {

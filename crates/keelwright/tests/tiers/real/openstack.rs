@@ -6,6 +6,7 @@ mod cluster_templates;
 mod lab;
 mod machines;
 mod ownership;
+mod peers;
 mod project;
 mod proxy;
 mod scene;

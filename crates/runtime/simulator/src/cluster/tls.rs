@@ -1,5 +1,6 @@
 //! Serving certificates.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,8 +17,8 @@ pub enum Service {
     Etcd,
 }
 
-/// Serves loopback addresses under `authority`, to clients with a certificate from it.
-pub(super) fn acceptor(service: Service, authority: &KeyPair) -> Result<TlsAcceptor, Error> {
+/// Serves `address` under `authority`, to clients with a certificate from it.
+pub(super) fn acceptor(service: Service, authority: &KeyPair, address: IpAddr) -> Result<TlsAcceptor, Error> {
     let (common_name, protocols): (_, &[&str]) = match service {
         Service::Api => ("kube-apiserver", &["h2", "http/1.1"]),
         Service::Etcd => ("etcd", &["h2"]),
@@ -25,7 +26,7 @@ pub(super) fn acceptor(service: Service, authority: &KeyPair) -> Result<TlsAccep
     let identity = Authority::load(&authority.certificate, &authority.key)?.issue(&Leaf {
         common_name,
         organizations: &[],
-        hosts: &["localhost", "127.0.0.1", "kubernetes"],
+        hosts: &["localhost", &address.to_string(), "kubernetes"],
         usage: Usage::Server,
         // Quick to generate, which counts with a thousand clusters.
         algorithm: KeyAlgorithm::EcdsaP256,

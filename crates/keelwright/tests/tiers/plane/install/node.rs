@@ -1,7 +1,7 @@
 //! Stands in for a kubelet and kube-proxy. It runs each pod's arguments as a process on a loopback address of
 //! its own, under the pod's service account.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use keelwright_harness::{BareCluster, Run, Tethered, wait_for};
 use serde_json::{Value, json};
 
-pub(super) struct Node<'a> {
+pub(crate) struct Node<'a> {
     cluster: &'a BareCluster,
     pub(super) pods: BTreeMap<String, Pod>,
     stopping: Vec<Tethered>,
@@ -28,6 +28,31 @@ pub(super) struct Pod {
 impl<'a> Node<'a> {
     pub(super) fn of(cluster: &'a BareCluster) -> Self {
         Self { cluster, pods: BTreeMap::new(), stopping: Vec::new() }
+    }
+
+    /// Runs `keelwright install`, so that the controllers have only the installation's permissions.
+    pub(crate) fn with_keelwright(cluster: &'a BareCluster) -> Self {
+        let mut node = Self::of(cluster);
+        node.during(cluster.keelwright("install"));
+        node
+    }
+
+    /// Restarts every pod, and waits until the controllers have their Leases again.
+    pub(crate) fn restart(&mut self) {
+        let times = "get leases -n keelwright-system -o jsonpath={.items[*].spec.acquireTime}";
+        let before = self.cluster.kubectl(times).ok();
+        for pod in self.pods.values_mut() {
+            pod.process.restart();
+            wait_for("the pod", || pod.answers(&bundle(self.cluster)).is_ok());
+        }
+        wait_for("a leader", || {
+            self.cluster.kubectl(times).ok().split(' ').all(|time| !before.contains(time))
+        });
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_nothing_was_forbidden(&self) {
+        assert_eq!(self.cluster.audited("forbid"), BTreeSet::new());
     }
 
     /// Looks after the pods for as long as `command` runs. Asserts its success, and returns all its output.

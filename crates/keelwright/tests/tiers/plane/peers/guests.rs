@@ -1,68 +1,96 @@
 //! What a provider's hosts would run: one simulated cluster, with a Node for each of them.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use keelwright_client::Part;
 use keelwright_engine::Clock;
-use keelwright_harness::TestPlane;
-use keelwright_harness::fleet::items;
+use keelwright_harness::fleet::{items, name};
+use keelwright_harness::{TestPlane, wait_for};
 use keelwright_object::{Key, Resource};
 use keelwright_pki::KeyPair;
 use keelwright_simulator::{Front, Host, Service, SimulatedCluster, Stage};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use super::{CLUSTER, name};
-
-pub(super) const POD: &str = "protected";
+pub(crate) const POD: &str = "protected";
 
 /// How a host's kubelet registers.
-pub(super) struct Guest {
-    pub(super) provider_id: String,
-    pub(super) labels: Value,
+pub(crate) struct Guest {
+    pub(crate) provider_id: String,
+    pub(crate) labels: Value,
 }
 
-pub(super) struct Guests {
-    pub(super) port: u16,
+pub(crate) struct Guests {
+    pub(crate) endpoint: SocketAddr,
     cluster: SimulatedCluster,
     _front: Front,
     _runtime: Runtime,
 }
 
 impl Guests {
-    pub(super) fn start() -> Self {
-        let (runtime, cluster) = (Runtime::new().unwrap(), SimulatedCluster::new(CLUSTER, Clock::System));
-        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
-        let front = runtime.block_on(async { Front::listen(port, cluster.clone()).unwrap() });
-        Self { port, cluster, _front: front, _runtime: runtime }
+    pub(crate) fn start() -> Self {
+        Self::at((Ipv4Addr::LOCALHOST, 0).into())
+    }
+
+    pub(crate) fn at(endpoint: SocketAddr) -> Self {
+        let (runtime, cluster) = (Runtime::new().unwrap(), SimulatedCluster::new("guests", Clock::System));
+        let listener = TcpListener::bind(endpoint).unwrap();
+        let endpoint = listener.local_addr().unwrap();
+        let front = runtime.block_on(async { Front::on(listener, cluster.clone()).unwrap() });
+        Self { endpoint, cluster, _front: front, _runtime: runtime }
+    }
+
+    /// Lets the hosts that are `running` boot, until `is_reached`. It gives up only when the Machines have stopped
+    /// changing.
+    #[track_caller]
+    pub(crate) fn run_until(
+        &self,
+        what: &str,
+        plane: &TestPlane,
+        running: impl Fn() -> BTreeMap<String, Guest>,
+        is_reached: impl Fn() -> bool,
+    ) {
+        let phases = || plane.kubectl("get machines -o jsonpath={.items[*].status.phase}").ok();
+        let mut is_done = false;
+        while !is_done {
+            let before = phases();
+            wait_for(what, || {
+                self.follow(plane, &running());
+                is_done = is_reached();
+                is_done || phases() != before
+            });
+        }
     }
 
     /// Boots the hosts that are new among `running`, and stops those that are no longer there.
-    pub(super) fn follow(&self, plane: &TestPlane, running: &BTreeMap<String, Guest>) {
+    fn follow(&self, plane: &TestPlane, running: &BTreeMap<String, Guest>) {
         for host in self.cluster.hosts().iter().filter(|host| !running.contains_key(&host.name)) {
             self.cluster.remove_host(&host.identity);
         }
         for machine in items(plane, "machines") {
             let name = machine["spec"]["infrastructureRef"]["name"].as_str().unwrap();
             if let Some(guest) = running.get(name).filter(|_| self.cluster.host(name).is_none()) {
-                self.trust_authorities(plane);
+                self.trust_authorities(plane, machine["spec"]["clusterName"].as_str().unwrap());
                 self.boot(name, guest, &machine);
             }
         }
     }
 
-    fn trust_authorities(&self, plane: &TestPlane) {
-        for secret in items(plane, &format!("secret {CLUSTER}-ca {CLUSTER}-etcd")) {
+    fn trust_authorities(&self, plane: &TestPlane, cluster: &str) {
+        for secret in items(plane, &format!("secret {cluster}-ca {cluster}-etcd")) {
             let text = |key: &str| {
                 String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str().unwrap()).unwrap())
             };
             let authority = KeyPair { certificate: text("tls.crt").unwrap(), key: text("tls.key").unwrap() };
-            let service = if name(&secret).ends_with("-ca") { Service::Api } else { Service::Etcd };
-            self.cluster.trust(service, &authority).unwrap();
+            if name(&secret).ends_with("-ca") {
+                self.cluster.trust_at(Service::Api, &authority, self.endpoint.ip()).unwrap();
+            } else {
+                self.cluster.trust(Service::Etcd, &authority).unwrap();
+            }
         }
     }
 
@@ -83,7 +111,7 @@ impl Guests {
     }
 
     /// Runs a pod on a worker, under a budget that allows no eviction.
-    pub(super) fn protect_a_pod(&self) {
+    pub(crate) fn protect_a_pod(&self) {
         let labels = json!({ "app": POD });
         let object = |spec| json!({ "metadata": { "namespace": "default", "name": POD, "labels": labels }, "spec": spec });
         let pod = object(json!({ "containers": [{ "name": POD }] }));
@@ -95,7 +123,7 @@ impl Guests {
         }
     }
 
-    pub(super) fn lift_the_protection(&self) {
+    pub(crate) fn lift_the_protection(&self) {
         let (budgets, none) =
             (Resource::of::<PodDisruptionBudget>(), json!({ "spec": { "minAvailable": 0 } }));
         self.cluster
@@ -103,7 +131,7 @@ impl Guests {
             .unwrap();
     }
 
-    pub(super) fn has_the_pod(&self) -> bool {
+    pub(crate) fn has_the_pod(&self) -> bool {
         self.cluster.api().get_now(&Resource::of::<Pod>(), &Key::new("default", POD)).is_some()
     }
 }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::stand_in::HOST;
 use super::{list, published};
+use crate::manual::yaml_of;
 
 const GROUP: &str = "infrastructure.cluster.x-k8s.io";
 const FLAVORS: [&str; 3] = ["", "-calico", "-cilium"];
@@ -27,14 +28,14 @@ fn install(plane: &TestPlane) {
 
 /// A cluster of each class, and one from the plain template. All have their endpoints on loopback.
 fn manifests(plane: &TestPlane) -> Vec<Value> {
-    let values = [
+    let [addresses] = yaml_of("proxmox");
+    let addresses =
+        addresses.as_object().unwrap().iter().map(|(name, value)| (&**name, value.as_str().unwrap()));
+    let mut values = vec![
         ("CLUSTER_NAME", "plain"),
         ("CONTROL_PLANE_MACHINE_COUNT", "1"),
         ("WORKER_MACHINE_COUNT", "3"),
         ("CONTROL_PLANE_ENDPOINT_IP", HOST),
-        ("NODE_IP_RANGES", "[192.0.2.10-192.0.2.20]"),
-        ("IP_PREFIX", "25"),
-        ("GATEWAY", "192.0.2.254"),
         ("DNS_SERVERS", "[192.0.2.53]"),
         ("TEMPLATE_VMID", "100"),
         ("BOOT_VOLUME_DEVICE", "scsi0"),
@@ -44,6 +45,7 @@ fn manifests(plane: &TestPlane) -> Vec<Value> {
         ("MEMORY_MIB", "4096"),
         ("ALLOWED_NODES", "[pve1]"),
     ];
+    values.extend(addresses);
     let mut all = published(plane, &[&peer("proxmox/templates/cluster-template.yaml")], &values);
     for flavor in FLAVORS {
         let class = peer(&format!("proxmox/templates/cluster-class{flavor}.yaml"));

@@ -15,13 +15,13 @@ use super::scene::{Scene, condition, shape, text};
 const ALLOCATION: &str = "POST /v2.0/floatingips";
 
 /// A network and its subnet, with no router.
-fn island(user: &User) -> (String, String) {
+pub(super) fn island(user: &User) -> (String, String) {
     let network = user.create(Neutron, "/v2.0/networks", "network", json!({ "name": "island" }));
     let subnet = json!({ "network_id": network, "cidr": "10.6.0.0/24", "ip_version": 4 });
     (network, user.create(Neutron, "/v2.0/subnets", "subnet", subnet))
 }
 
-fn connect(user: &User, subnet: &str, public: &str) {
+pub(super) fn connect(user: &User, subnet: &str, public: &str) {
     let router = user.create(
         Neutron,
         "/v2.0/routers",

@@ -1,17 +1,19 @@
 //! Whole clusters from published manifests, as far as a cloud goes in which no guest boots.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelwright_harness::{shared, wait_for};
+use keelwright_harness::{TestPlane, shared, wait_for};
 use serde_json::{Value, json};
 
 use super::in_lab;
-use super::project::User;
+use super::project::{Project, User};
 use super::proxy::Fate;
 use super::proxy::Service::{Nova, Octavia};
-use super::scene::{Scene, shape, text};
+use super::scene::{Scene, public_network, shape, text};
+use crate::plane::providers::{list, published};
 
 #[test]
 #[ignore = "real"]
@@ -28,35 +30,39 @@ fn the_reference_templates_work_unchanged() {
     let reference = shared("reference/manifests/openstack");
     in_lab(|| {
         let scene = Scene::new();
-        scene.project.user.call("POST", Nova, "/v2.1/os-keypairs", json!({ "keypair": { "name": "key" } }));
-        let clouds_yaml = BASE64_STANDARD.encode(scene.project.clouds_yaml());
-        let variables = [
-            ("OPENSTACK_CLOUD", "lab"),
-            ("OPENSTACK_CLOUD_YAML_B64", &clouds_yaml),
-            ("OPENSTACK_CLOUD_CACERT_B64", "Cg=="),
-            ("OPENSTACK_EXTERNAL_NETWORK_ID", &scene.public),
-            ("OPENSTACK_DNS_NAMESERVERS", "192.0.2.53"),
-            ("OPENSTACK_FAILURE_DOMAIN", "nova"),
-            ("OPENSTACK_IMAGE_NAME", "node"),
-            ("OPENSTACK_SSH_KEY_NAME", "key"),
-            ("OPENSTACK_CONTROL_PLANE_MACHINE_FLAVOR", "m1.small"),
-            ("OPENSTACK_NODE_MACHINE_FLAVOR", "m1.small"),
-            ("KUBERNETES_VERSION", "v1.34.3"),
-            ("CONTROL_PLANE_MACHINE_COUNT", "3"),
-            ("WORKER_MACHINE_COUNT", "1"),
-        ];
         let render = |(name, file): (&str, &str)| {
-            let generate = scene.plane.keelwright("generate yaml --from").arg(reference.join(file));
-            variables
-                .iter()
-                .fold(generate, |run, (name, value)| run.env(name, value))
-                .env("CLUSTER_NAME", name)
-                .ok()
+            let size = [("CLUSTER_NAME", name), ("CONTROL_PLANE_MACHINE_COUNT", "3")];
+            list(from_template(&scene.plane, &scene.project, &reference.join(file), &size))
         };
         let templates =
             [("balanced", "cluster-template.yaml"), ("plain", "cluster-template-without-lb.yaml")];
         lives_and_leaves_nothing(&scene, &templates.map(render).join("\n---\n"), &["balanced", "plain"]);
     });
+}
+
+/// A template of Cluster API's provider, with one worker. It makes the key pair that the template names.
+pub(super) fn from_template(
+    plane: &TestPlane,
+    project: &Project,
+    file: &Path,
+    values: &[(&str, &str)],
+) -> Vec<Value> {
+    let key = format!("key-{}", jiff::Timestamp::now().as_nanosecond());
+    project.user.call("POST", Nova, "/v2.1/os-keypairs", json!({ "keypair": { "name": key } }));
+    let variables = [
+        ("OPENSTACK_CLOUD", "lab"),
+        ("OPENSTACK_CLOUD_YAML_B64", &BASE64_STANDARD.encode(project.clouds_yaml())),
+        ("OPENSTACK_CLOUD_CACERT_B64", "Cg=="),
+        ("OPENSTACK_EXTERNAL_NETWORK_ID", &public_network()),
+        ("OPENSTACK_DNS_NAMESERVERS", "192.0.2.53"),
+        ("OPENSTACK_FAILURE_DOMAIN", "nova"),
+        ("OPENSTACK_IMAGE_NAME", "node"),
+        ("OPENSTACK_SSH_KEY_NAME", &key),
+        ("OPENSTACK_CONTROL_PLANE_MACHINE_FLAVOR", "m1.small"),
+        ("OPENSTACK_NODE_MACHINE_FLAVOR", "m1.small"),
+        ("WORKER_MACHINE_COUNT", "1"),
+    ];
+    published(plane, &[file], &[&variables, values].concat())
 }
 
 fn lives_and_leaves_nothing(scene: &Scene, manifest: &str, names: &[&str]) {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::proxy::{Proxy, Reply, Request, Service};
 
-const PASSWORD: &str = "openstack-lab";
+pub(super) const PASSWORD: &str = "openstack-lab";
 
 static ADMIN: LazyLock<User> = LazyLock::new(|| User::signed_in("admin"));
 

@@ -38,7 +38,7 @@ impl Service {
     const ALL: [Self; 6] =
         [Self::Keystone, Self::Neutron, Self::Glance, Self::Nova, Self::Octavia, Self::Cinder];
 
-    fn url(self) -> String {
+    pub(super) fn url(self) -> String {
         format!("http://127.0.0.1:{}", self as u16)
     }
 }

@@ -22,9 +22,7 @@ impl Scene {
 
     /// The Secret `openstack` leads to the project, as the cloud `lab`.
     pub(super) fn on(plane: TestPlane) -> Self {
-        let public =
-            User::admin().get(Service::Neutron, "/v2.0/networks?name=public")["networks"][0]["id"].take();
-        let scene = Self { plane, project: Project::new(), public: text(&public) };
+        let scene = Self { plane, project: Project::new(), public: public_network() };
         scene.store_credentials(&scene.project.clouds_yaml());
         scene
     }
@@ -130,6 +128,11 @@ impl Scene {
         clusters.iter().all(is_settled)
             && machines().iter().filter(|machine| is_settled(machine)).count() == clusters.len()
     }
+}
+
+/// The ID of the lab's external network.
+pub(super) fn public_network() -> String {
+    text(&User::admin().get(Service::Neutron, "/v2.0/networks?name=public")["networks"][0]["id"])
 }
 
 pub(super) fn text(value: &Value) -> String {
