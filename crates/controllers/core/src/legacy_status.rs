@@ -186,6 +186,10 @@ pub(crate) fn of_set(set: &mut MachineSet, machines: &[Machine], desired: i32, b
     }
 }
 
+pub(crate) fn ready_of(set: &MachineSet) -> Option<&LegacyCondition> {
+    legacy::get(&set.status.as_ref()?.deprecated.v1beta1.common.conditions, READY)
+}
+
 /// `wanted` is what its sets ask for in all, which includes a rollout's surge.
 pub(crate) fn of_deployment(
     deployment: &mut MachineDeployment,
@@ -201,9 +205,7 @@ pub(crate) fn of_deployment(
     older.ready_replicas = Some(ready);
     older.available_replicas = Some(available);
     older.unavailable_replicas = Some(wanted.saturating_sub(available).max(0));
-    let of_set = current
-        .and_then(|set| legacy::get(&set.status.as_ref()?.deprecated.v1beta1.common.conditions, READY));
-    let set_ready = match of_set {
+    let set_ready = match current.and_then(ready_of) {
         Some(ready) => legacy::mirror(SET_READY, ready),
         None => condition(SET_READY, false, (Info, "WaitingForMachineSet"), ""),
     };

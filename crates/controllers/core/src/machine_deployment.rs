@@ -140,6 +140,10 @@ impl Controller for MachineDeploymentController {
         let current =
             if deployment.is_deleting() { newest } else { rollout.as_ref().and_then(Rollout::current_set) };
         legacy_status::of_deployment(&mut plan.object, &machines, current, wanted);
+        // The older status repeats what the set reports, which follows the last Machine by a moment.
+        if current.and_then(legacy_status::ready_of).is_none_or(|ready| ready.status != "True") {
+            plan.mark_status_interim();
+        }
         plan
     }
 

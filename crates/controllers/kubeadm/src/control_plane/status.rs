@@ -29,13 +29,18 @@ pub(super) fn report(plan: &mut ControlPlanePlan, assessment: &Assessment) {
     if is_initialized == assessment.is_reported_initialized() {
         report_on_machines(plan, assessment);
     }
-    count_replicas(plan, observed, control_plane.spec.replicas.unwrap_or(1));
+    let desired = control_plane.spec.replicas.unwrap_or(1);
+    count_replicas(plan, observed, desired);
 
     let certificates = certificates(plan, assessment);
     let available = available(assessment, &certificates);
     let was_available =
         control_plane.status.as_ref().is_some_and(|status| status.conditions.is_true(AVAILABLE));
-    if !available.is_true() && !was_available && is_initialized == assessment.is_reported_initialized() {
+    let is_rolling = (plan.object.status.as_ref())
+        .is_some_and(|status| status.replicas > Some(desired) && status.conditions.is_true(ROLLING_OUT));
+    let is_news =
+        available.is_true() != was_available || is_initialized != assessment.is_reported_initialized();
+    if !is_news && (!was_available || is_rolling) {
         plan.mark_status_interim();
     }
     let mut conditions = vec![
