@@ -54,17 +54,10 @@ fn create_machine(sides: &Sides, cluster: &str, config: &Value, is_control_plane
 
 /// A config that both sides admit, and the edits that made it.
 fn random_config(sides: &Sides, editor: &mut Editor, mut config: Value) -> (Value, String) {
-    let (schema, mut edits) = (sides[1].schema_of(&config), Vec::new());
-    while edits.len() < 8 {
-        let mut edited = config.clone();
-        let edit = editor.edit(&mut edited["spec"], &schema);
-        // A Secret would only be missing, and random content has no encoding.
-        let is_wanted = !["From.", ".encoding", "spec.format"].iter().any(|part| edit.contains(part));
-        if is_wanted && sides.iter().all(|side| side.create(&edited, "dryRun=All").is_ok()) {
-            config = edited;
-            edits.push(edit);
-        }
-    }
+    // A Secret would only be missing, and random content has no encoding.
+    let is_wanted =
+        |edit: &str| !["From.", ".encoding", "spec.format"].iter().any(|part| edit.contains(part));
+    let edits = editor.vary(sides, &mut config, 8, is_wanted);
     (config, edits.join(" "))
 }
 

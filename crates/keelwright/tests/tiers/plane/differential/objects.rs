@@ -125,19 +125,6 @@ fn published_classes(comparison: &mut Comparison) {
     comparison.stage("published classes", create_all, has_stamped);
 }
 
-/// Makes edits that both sides admit and that `is_wanted`.
-fn vary(sides: &Sides, editor: &mut Editor, object: &mut Value, is_wanted: impl Fn(&str) -> bool) {
-    let (schema, mut made) = (sides[1].schema_of(object), 0);
-    while made < 12 {
-        let mut edited = object.clone();
-        if is_wanted(&editor.edit(&mut edited["spec"], &schema))
-            && sides.iter().all(|side| side.create(&edited, "dryRun=All").is_ok())
-        {
-            (*object, made) = (edited, made + 1);
-        }
-    }
-}
-
 fn random_topologies(comparison: &mut Comparison) {
     let (sides, mut editor) = (comparison.sides, Editor::new(0.0));
     let mut templates = dev_manifest(sides[0].plane(), "dev/clusterclass-e2e", "");
@@ -166,7 +153,7 @@ fn random_topologies(comparison: &mut Comparison) {
         for (mut object, part) in
             [(sides[1].converted(&class, version), "spec."), (cluster, "spec.topology.")]
         {
-            vary(sides, &mut editor, &mut object, |edit| edit.starts_with(part) && !unwanted.is_match(edit));
+            editor.vary(sides, &mut object, 12, |edit| edit.starts_with(part) && !unwanted.is_match(edit));
             sides.iter().for_each(|side| drop(side.create(&object, "").unwrap()));
             wait_for("the class", || {
                 sides.iter().all(|side| all_have(side.plane(), "clusterclasses", "VariablesReady", "True"))

@@ -4,6 +4,8 @@ use fastrand::Rng;
 use keelwright_manifest::yaml;
 use serde_json::{Map, Value, json};
 
+use super::side::Sides;
+
 /// Texts that suit a field, by the end of the field's name in lower case. The first match counts.
 const TEXTS: &str = include_str!("texts.yaml");
 
@@ -36,6 +38,26 @@ impl Editor {
     /// Sets one field at any depth, or sets it to null. Returns the edit as `path=value`.
     pub(super) fn edit(&mut self, spec: &mut Value, schema: &Value) -> String {
         format!("spec{}", self.edit_field("spec", spec, schema))
+    }
+
+    /// Makes `count` edits that both sides admit and that `is_wanted`, and returns them.
+    pub(super) fn vary(
+        &mut self,
+        sides: &Sides,
+        object: &mut Value,
+        count: usize,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Vec<String> {
+        let (schema, mut edits) = (sides[1].schema_of(object), Vec::new());
+        while edits.len() < count {
+            let mut edited = object.clone();
+            let edit = self.edit(&mut edited["spec"], &schema);
+            if is_wanted(&edit) && sides.iter().all(|side| side.create(&edited, "dryRun=All").is_ok()) {
+                *object = edited;
+                edits.push(edit);
+            }
+        }
+        edits
     }
 
     fn edit_field(&mut self, name: &str, value: &mut Value, schema: &Value) -> String {
