@@ -104,7 +104,7 @@ fn only_these_fields_have_no_counterpart() {
     };
     // A flavor gives way to its ID, and a pool's bounds become one of its addresses.
     let only_older = "apiVersion clusterName definitionFrom end failureMessage failureReason fieldPath flavor kind \
-                      kubernetesVersion namespace networking progressDeadlineSeconds resourceVersion \
+                      kubernetesVersion layout namespace networking progressDeadlineSeconds resourceVersion \
                       revisionHistoryLimit rolloutAfter severity start subnet uid useExperimentalRetryJoin";
     assert_eq!(lost(Direction::Up), only_older);
     let only_stored = "addressReuseGracePeriodSeconds allocateReservedIPAddresses clusterName conditions \

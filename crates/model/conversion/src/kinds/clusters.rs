@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::History;
 use super::common::*;
-use crate::change::Change::{self, Added, Computed, Needed, Optional, Retired};
+use crate::change::Change::{self, Added, Computed, Needed, Optional, Retired, Unset};
 use crate::change::{moved, within};
 use crate::form::Form::{ByName, NodeReference, Reference};
 use crate::{Direction, path};
@@ -30,9 +30,12 @@ fn cluster() -> Vec<Change> {
         moved("v1beta2.workers", "workers"),
         ByName.at("failureDomains"),
     ];
+    let no_ranges =
+        |field| [within(field, [Optional(&["cidrBlocks"])]), Unset(field, json!({ "cidrBlocks": [] }))];
     vec![
         Needed("spec"),
         within("spec", [Reference.at("infrastructureRef"), Reference.at("controlPlaneRef")]),
+        within("spec.clusterNetwork", [no_ranges("pods"), no_ranges("services")].concat()),
         within("spec.topology", super::classes::topology()),
         status([reported, failure()].concat()),
     ]

@@ -60,8 +60,24 @@ fn config() -> Vec<Change> {
         Duration.moved("clusterConfiguration.apiServer.timeoutForControlPlane", INIT_HEALTH_TIMEOUT),
         Computed(Direction::Up, join_as_init),
         Retired("useExperimentalRetryJoin", of_type("boolean")),
+        within("diskSetup.partitions[]", partition()),
     ];
     [changes, zero_values()].concat()
+}
+
+/// Cluster API requires `layout` here, and ignores it beside `diskLayout`.
+fn partition() -> Vec<Change> {
+    let drop_ignored = |partition: &mut Value| {
+        if partition["diskLayout"].get(0).is_some() {
+            path::take(partition, "layout");
+        }
+        Ok(())
+    };
+    vec![
+        Computed(Direction::Up, drop_ignored),
+        Reworded("layout) != has(", "layout) || has("),
+        Reworded("exactly one of layout and", "layout or"),
+    ]
 }
 
 /// These are stored as Cluster API stores them. Otherwise an unchanged manifest that is applied again after a takeover
@@ -97,6 +113,9 @@ fn control_plane_settings() -> Vec<Change> {
         Duration.moved("minHealthyPeriod", "minHealthyPeriodSeconds"),
     ];
     let surge_by_one = json!({ "type": "RollingUpdate", "rollingUpdate": { "maxSurge": 1 } });
+    let at_least_a_week =
+        json!({ "rule": "self == 0 || self >= 7", "message": "must be at least 7, or 0 for no limit" });
+    let expiry_days = json!({ "minimum": null, "x-kubernetes-validations": [at_least_a_week] });
     vec![
         within("kubeadmConfigSpec", config()),
         within("machineTemplate", machines),
@@ -105,6 +124,8 @@ fn control_plane_settings() -> Vec<Change> {
         moved("remediationStrategy", "remediation"),
         Unset("remediation.retryPeriodSeconds", 0.into()),
         moved("rolloutAfter", "rollout.after"),
+        Declared("rolloutBefore.certificatesExpiryDays", expiry_days),
+        Unset("rolloutBefore.certificatesExpiryDays", 0.into()),
         moved("rolloutBefore", "rollout.before"),
         Declared("rolloutStrategy", json!({ "default": surge_by_one })),
         moved("rolloutStrategy", "rollout.strategy"),

@@ -224,3 +224,23 @@ fn a_false_flag_that_is_applied_again_leaves_the_stored_spec_as_it_is() {
         assert_eq!(to(&old, &applied)["spec"], with_flag["spec"]);
     }
 }
+
+#[test]
+fn what_v1beta1_makes_users_spell_out_is_left_out_of_the_stored_spec() {
+    let network = json!({ "pods": { "cidrBlocks": [] }, "services": { "cidrBlocks": ["10.0.0.0/24"] } });
+    let stored = stored_spec(OLD, "Cluster", json!({ "clusterNetwork": network }));
+    assert_eq!(stored["clusterNetwork"], json!({ "services": network["services"] }));
+
+    let shares = json!([{ "percentage": 100 }]);
+    let partitions =
+        json!([{ "device": "a", "layout": false, "diskLayout": shares }, { "device": "b", "layout": false }]);
+    let spec = json!({
+        "rolloutBefore": { "certificatesExpiryDays": 0 },
+        "kubeadmConfigSpec": { "diskSetup": { "partitions": partitions } },
+    });
+    let partitions = json!([{ "device": "a", "diskLayout": shares }, partitions[1]]);
+    assert_eq!(
+        stored_spec("controlplane.cluster.x-k8s.io/v1beta1", "KubeadmControlPlane", spec),
+        json!({ "kubeadmConfigSpec": { "diskSetup": { "partitions": partitions } } })
+    );
+}

@@ -2,6 +2,7 @@ apiVersion: cluster.x-k8s.io/v1beta1
 kind: Cluster
 metadata: {name: old}
 spec:
+  clusterNetwork: {services: {cidrBlocks: []}}
   infrastructureRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta1, kind: DevCluster, name: old}
   controlPlaneRef: {apiVersion: controlplane.cluster.x-k8s.io/v1beta1, kind: KubeadmControlPlane, name: old}
 ---
@@ -22,6 +23,7 @@ spec:
   replicas: 1
   version: v1.34.3
   rolloutStrategy: {rollingUpdate: {maxSurge: 1}}
+  rolloutBefore: {certificatesExpiryDays: 0}
   machineTemplate:
     infrastructureRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta1, kind: DevMachineTemplate, name: old}
   kubeadmConfigSpec:
@@ -35,7 +37,11 @@ spec:
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta1
 kind: KubeadmConfigTemplate
 metadata: {name: old}
-spec: {template: {spec: {joinConfiguration: {nodeRegistration: {}}}}}
+spec:
+  template:
+    spec:
+      joinConfiguration: {nodeRegistration: {}}
+      diskSetup: {partitions: [{device: /dev/sdb, layout: false, diskLayout: [{percentage: 100}]}]}
 ---
 apiVersion: cluster.x-k8s.io/v1beta1
 kind: MachineDeployment
