@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use keelwright_api::bootstrap::KubeadmConfigTemplate;
 use keelwright_api::cluster::{Cluster, Topology};
 use keelwright_engine::Plan;
-use keelwright_object::{ApiObject, Object};
+use keelwright_object::{ApiObject, Object, Resource};
 use serde_json::{Value, json};
 
 use super::current::ClusterObjects;
@@ -50,16 +50,22 @@ pub(super) fn drop_inherited_finalizer(
 
 /// A template's spec, without the defaults that only some releases and API versions store.
 pub(super) fn normalized_spec(template: &Object) -> Value {
-    let typed = template.resource().is::<KubeadmConfigTemplate>().then(|| template.parse().ok()).flatten();
-    let Some(KubeadmConfigTemplate { mut spec, .. }) = typed else { return template.body["spec"].clone() };
+    let spec = &template.body["spec"];
+    let stored = || {
+        let ours = Resource::of::<KubeadmConfigTemplate>();
+        let object =
+            json!({ "apiVersion": template.resource.api_version(), "kind": ours.kind, "spec": spec });
+        let object = keelwright_conversion::convert(object, &ours.api_version(), &|_, _| None).ok()?;
+        serde_json::from_value(object).ok()
+    };
+    let typed = template.resource.is::<KubeadmConfigTemplate>().then(stored).flatten();
+    let Some(KubeadmConfigTemplate { mut spec, .. }) = typed else { return spec.clone() };
     spec.template.spec = spec.template.spec.without_defaults();
     json!(spec)
 }
 
 #[cfg(test)]
 mod tests {
-    use keelwright_object::Resource;
-
     use super::*;
 
     #[test]
@@ -75,5 +81,20 @@ mod tests {
         assert_eq!(of(appending(json!(false))), of(appending(Value::Null)));
         assert_ne!(of(appending(json!(true))), of(appending(Value::Null)));
         assert_ne!(of(json!({ "format": "ignition" })), of(json!({})));
+    }
+
+    #[test]
+    fn a_v1beta1_template_is_compared_by_what_it_means() {
+        let of = |append: Value, timeout: &str| {
+            let join = json!({ "discovery": { "timeout": timeout }, "nodeRegistration": { "kubeletExtraArgs": { "v": "2" } } });
+            let spec = json!({ "files": [{ "path": "/a", "append": append }], "joinConfiguration": join });
+            let resource = Resource::named("bootstrap.cluster.x-k8s.io/v1beta1", "KubeadmConfigTemplate");
+            normalized_spec(
+                &Object::from_json(resource, json!({ "spec": { "template": { "spec": spec } } })).unwrap(),
+            )
+        };
+        assert_eq!(of(json!(false), "300s"), of(Value::Null, "5m"));
+        assert_ne!(of(json!(true), "5m"), of(Value::Null, "5m"));
+        assert_ne!(of(Value::Null, "6m"), of(Value::Null, "5m"));
     }
 }

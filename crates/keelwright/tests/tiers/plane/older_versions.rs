@@ -7,6 +7,9 @@ use keelwright_harness::{TestPlane, shared, wait_for};
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 
+use super::providers::list;
+
+const CLASS: &str = include_str!("../../../../../examples/class-in-memory.yaml");
 const PLAIN: &str = include_str!("older_versions/plain.yaml");
 const OPENSTACK_CLASS: &str = include_str!("older_versions/openstack-class.yaml");
 
@@ -146,5 +149,48 @@ fn v1beta1_classes_go_quiet(published: Option<std::path::PathBuf>) {
     if let Some(cluster) = upstreams {
         let theirs = machines(&plane).into_iter().filter(|name| name.starts_with("theirs-"));
         assert_eq!(foreseen(&plane, &cluster.replace("v1.33.4", "v1.34.3")), theirs.collect());
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_false_flag_in_a_class_comes_and_goes_in_either_version_without_a_rollout() {
+    let plane = TestPlane::start();
+    let written = |version: &str, append: Option<bool>| {
+        let objects = yaml::parse_all(&CLASS.replace("replicas: 3", "replicas: 1")).unwrap().into_iter();
+        list(objects.map(|object| {
+            let api_version = object["apiVersion"].as_str().unwrap().replace("v1beta2", version);
+            let text = keelwright_conversion::respell(object, &api_version).to_string();
+            // The class names its templates at this version too.
+            let mut object: Value =
+                serde_json::from_str(&text.replace("/v1beta2", &format!("/{version}"))).unwrap();
+            object["metadata"].as_object_mut().unwrap().remove("annotations");
+            let config = match object["kind"].as_str().unwrap() {
+                "KubeadmConfigTemplate" => &mut object["spec"]["template"]["spec"],
+                "KubeadmControlPlaneTemplate" => &mut object["spec"]["template"]["spec"]["kubeadmConfigSpec"],
+                // Its patches are written for v1beta2.
+                "ClusterClass" => {
+                    object["spec"].as_object_mut().unwrap().remove("patches");
+                    return object;
+                }
+                _ => return object,
+            };
+            config["files"] = json!([{ "path": "/a", "content": "a" }]);
+            if let Some(append) = append {
+                config["files"][0]["append"] = append.into();
+            }
+            object
+        }))
+    };
+    plane.keelwright("up -f -").stdin(&written("v1beta1", Some(false))).ok();
+    let running = machines(&plane);
+    for (version, append) in
+        [("v1beta1", None), ("v1beta2", Some(false)), ("v1beta1", None), ("v1beta2", None)]
+    {
+        let manifests = written(version, append);
+        assert_eq!(foreseen(&plane, &manifests), BTreeSet::new(), "{version} {append:?}");
+        plane.keelwright("up -f -").stdin(&manifests).ok();
+        plane.writes_at_rest(|| true);
+        assert_eq!(machines(&plane), running, "{version} {append:?}");
     }
 }

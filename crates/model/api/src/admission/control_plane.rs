@@ -70,6 +70,10 @@ pub(super) fn check_template(root: &Field, template: &Subject<TemplateSpec>, old
         let mut spec = spec.clone();
         spec.kubeadm_config_spec = spec.kubeadm_config_spec.without_defaults();
         spec.remediation.retry_period_seconds.take_if(|seconds| *seconds == 0);
+        // The schema of v1beta1 fills this in.
+        spec.rollout.strategy.take_if(|strategy| {
+            strategy.rolling_update.max_surge.as_ref().is_none_or(|surge| *surge == IntOrString::Int(1))
+        });
         spec
     };
     checks::template_spec_is_kept(root, &meaning(spec), old.map(|old| meaning(&old.template.spec)).as_ref());

@@ -139,15 +139,12 @@ fn check_naming(part: &Field, given: &ClassNaming, mut values: Value) {
 fn check_versions(field: Field, versions: &[String]) {
     let mut previous: Option<KubernetesVersion> = None;
     for (field, text) in field.items(versions) {
-        // Cluster API reads such a list leniently, but finds a Cluster's version in it by its text.
-        let completed =
-            ["", ".0", ".0.0"].into_iter().find_map(|zeros| format!("{}{zeros}", text.trim()).parse().ok());
-        let Some(version): Option<KubernetesVersion> = completed else {
+        let Ok(version) = KubernetesVersion::parse(text) else {
             checks::version(&field, text);
             continue;
         };
         if version.to_string() != *text {
-            field.warn(format!("no Cluster can have this version: write {version}"));
+            field.warn(format!("no Cluster can ask for this version: write {version}"));
         }
         match &previous {
             Some(previous) if !version.may_follow(previous) => {

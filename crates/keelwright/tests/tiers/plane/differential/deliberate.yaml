@@ -3,6 +3,7 @@
 admission:
   "Negative counts and percentages, and a descending `unhealthyInRange`.": '(negative|smaller number first|expected usize).* \| accepted$'
   "`patches[].external` and `upgrade.external` are refused.": 'needs a runtime extension.* \| accepted$'
+  "An incomplete version in a class's `kubernetesVersions`": 'spec\.kubernetesVersions\[\d+\]: .* \| accepted$'
   "A `v1beta1` object that would be invalid in the stored version": '^\w+ v1beta1 \w+: .*(Invalid value|Required value|cannot be read|give spec\.).* \| accepted$'
   "A Cluster whose reference is of another kind than its class makes.": "cannot become the class's .* \\| accepted$"
   "A KubeadmControlPlaneTemplate whose `template` is removed.": '^update v1beta2 KubeadmControlPlaneTemplate: .*cannot be changed.* \| accepted$'

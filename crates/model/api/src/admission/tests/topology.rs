@@ -66,8 +66,7 @@ fn bad_fields_of_a_class_are_refused_by_name() {
         ("kubernetesVersions", json!(["v1.33.4", "v1.33.4"]), "[1]: must be newer"),
         ("kubernetesVersions", json!(["v1.33.4", "v1.32.9"]), "[1]: must be newer"),
         ("kubernetesVersions", json!(["v1.32.9", "v1.34.3"]), "[1]: skips"),
-        ("kubernetesVersions", json!(["1.34", "v1.33.4"]), "[1]: must be newer"),
-        ("kubernetesVersions", json!(["latest"]), "latest"),
+        ("kubernetesVersions", json!(["1.34"]), "1.34"),
         ("patches", json!([{ "name": "p", "external": {} }]), "\"p\" needs a runtime extension"),
         ("upgrade.external", json!({ "generateUpgradePlanExtension": "a" }), "runtime extension"),
     ] {
@@ -76,8 +75,8 @@ fn bad_fields_of_a_class_are_refused_by_name() {
     }
     let versions = json!(["v1.32.9", "v1.33.0+b", "v1.33.0+a", "v1.33.4", "v1.34.3"]);
     create("ClusterClass", &set("spec.kubernetesVersions", versions)).unwrap();
-    let loose = warnings("ClusterClass", &set("spec.kubernetesVersions", json!(["1.33", "1.34.3"])));
-    assert!(loose[0].ends_with("write v1.33.0") && loose[1].ends_with("write v1.34.3"), "{loose:?}");
+    let loose = warnings("ClusterClass", &set("spec.kubernetesVersions", json!(["v1.33.4", "1.34.3"])));
+    assert!(matches!(&loose[..], [only] if only.ends_with("write v1.34.3")), "{loose:?}");
 }
 
 #[test]
@@ -87,6 +86,8 @@ fn a_control_plane_template_may_lose_a_value_that_means_nothing() {
         create("KubeadmControlPlaneTemplate", &files(json!({ "path": "/a", "append": false }))).unwrap();
     update(&stored, &files(json!({ "path": "/a" }))).unwrap();
     update(&stored, &set("spec.template.spec.remediation.retryPeriodSeconds", json!(0))).unwrap();
+    let surge = json!({ "type": "RollingUpdate", "rollingUpdate": { "maxSurge": 1 } });
+    update(&stored, &set("spec.template.spec.rollout.strategy", surge)).unwrap();
     let appending = files(json!({ "path": "/a", "append": true }));
     assert_refused(update(&stored, &appending), "spec.template.spec", "cannot be changed");
 }
