@@ -37,14 +37,14 @@ impl<'a> Node<'a> {
         node
     }
 
-    /// Restarts every pod, and waits until the controllers have their Leases again.
+    /// Restarts every pod, and waits until the controllers renew their Leases.
     pub(crate) fn restart(&mut self) {
-        let times = "get leases -n keelwright-system -o jsonpath={.items[*].spec.acquireTime}";
-        let before = self.cluster.kubectl(times).ok();
         for pod in self.pods.values_mut() {
             pod.process.restart();
             wait_for("the pod", || pod.answers(&bundle(self.cluster)).is_ok());
         }
+        let times = "get leases -n keelwright-system -o jsonpath={.items[*].spec.renewTime}";
+        let before = self.cluster.kubectl(times).ok();
         wait_for("a leader", || {
             self.cluster.kubectl(times).ok().split(' ').all(|time| !before.contains(time))
         });
