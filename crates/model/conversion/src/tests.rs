@@ -102,14 +102,14 @@ fn only_these_fields_have_no_counterpart() {
         }
         found.into_iter().collect::<Vec<_>>().join(" ")
     };
-    // A flavor gives way to its ID, and a pool's bounds become one of its addresses.
+    // A flavor gives way to its ID and a layout to a diskLayout, and a pool's bounds become one of its addresses.
     let only_older = "apiVersion clusterName definitionFrom end failureMessage failureReason fieldPath flavor kind \
                       kubernetesVersion layout namespace networking progressDeadlineSeconds resourceVersion \
                       revisionHistoryLimit rolloutAfter severity start subnet uid useExperimentalRetryJoin";
     assert_eq!(lost(Direction::Up), only_older);
     let only_stored = "addressReuseGracePeriodSeconds allocateReservedIPAddresses clusterName conditions \
                        discoverySeconds etcdAPICallSeconds excludedAddresses failureDomain filter \
-                       kubeletHealthCheckSeconds kubernetesAPICallSeconds metadata minReadySeconds \
+                       kubeletHealthCheckSeconds kubernetesAPICallSeconds layout metadata minReadySeconds \
                        observedGeneration status tlsBootstrapSeconds";
     assert_eq!(lost(Direction::Down), only_stored);
 }

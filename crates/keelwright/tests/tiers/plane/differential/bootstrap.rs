@@ -121,9 +121,14 @@ fn hosts_read_the_bootstrap_data_as_they_read_that_of_upstream() {
         let kubeconfig =
             json!({ "cluster": { "insecureSkipTLSVerify": true }, "user": { "exec": { "command": "a" } } });
         let file = json!({ "kubeConfigPath": "/a", "kubeConfig": kubeconfig });
-        let insecure = config("insecure", json!({ "joinConfiguration": { "discovery": { "file": file } } }));
-        create_machine(sides, "running", &insecure, false);
-        inputs.push(("insecure".into(), "worker cloud-config ".into(), file.to_string()));
+        let private = json!([{ "path": "/a", "content": "a", "permissions": "600" }]);
+        for (name, format, spec) in [
+            ("insecure", "cloud-config", json!({ "joinConfiguration": { "discovery": { "file": file } } })),
+            ("private", "ignition", json!({ "format": "ignition", "files": private })),
+        ] {
+            create_machine(sides, "running", &config(name, spec.clone()), false);
+            inputs.push((name.into(), format!("worker {format} "), spec.to_string()));
+        }
         for side in sides {
             side.plane().writes_at_rest(|| {
                 items(side.plane(), "kubeadmconfigs")
