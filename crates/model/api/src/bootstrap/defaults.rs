@@ -23,7 +23,7 @@ impl KubeadmConfigSpec {
         ]
         .into_iter()
         .flatten()
-        .for_each(drop_zero_divisor);
+        .for_each(drop_zero_values);
 
         let volumes = [&mut api.extra_volumes, &mut manager.extra_volumes, &mut scheduler.extra_volumes];
         let mut flags = vec![
@@ -50,7 +50,8 @@ impl NodeRegistration {
     }
 }
 
-fn drop_zero_divisor(variable: &mut EnvVar) {
+fn drop_zero_values(variable: &mut EnvVar) {
+    variable.value.take_if(|value| value.is_empty());
     if let Some(selector) = &mut variable.value_from.resource_field_ref {
         selector.divisor.take_if(|divisor| divisor.0 == "0");
     }

@@ -84,7 +84,8 @@ fn partition() -> Vec<Change> {
 /// would change the spec, and so replace machines.
 fn zero_values() -> Vec<Change> {
     let flag = |field| Unset(field, false.into());
-    let variables = || within("extraEnvs[].valueFrom.resourceFieldRef", [Implied("divisor", "0")]);
+    let divisor = || within("valueFrom.resourceFieldRef", [Implied("divisor", "0")]);
+    let variables = || within("extraEnvs[]", [Unset("value", "".into()), divisor()]);
     let component = |name| within(name, [within("extraVolumes[]", [flag("readOnly")]), variables()]);
     vec![
         within("files[]", [flag("append")]),

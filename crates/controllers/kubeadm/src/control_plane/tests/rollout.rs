@@ -142,6 +142,16 @@ clusterConfiguration:
 }
 
 #[test]
+fn an_empty_variable_loses_its_value_without_a_replacement() {
+    let spec = |variable| parse(&format!("clusterConfiguration: {{scheduler: {{extraEnvs: [{variable}]}}}}"));
+    let mut fixture = Fixture::new(3);
+    fixture.control_plane.spec.kubeadm_config_spec = spec("{name: A, value: ''}");
+    fixture.settle();
+    fixture.control_plane.spec.kubeadm_config_spec = spec("{name: A}");
+    assert_eq!(fixture.settle(), (String::new(), String::new()));
+}
+
+#[test]
 fn a_config_that_was_edited_to_match_the_new_spec_is_still_replaced() {
     let mut fixture = Fixture::running(1);
     fixture.replica("m1").parts.config.as_mut().unwrap().spec.files = parse("[{path: /a}]");

@@ -10,6 +10,7 @@ admission:
   "An empty kubeadm `spec` or `template`": ': accepted \| .*(should have at least 1 properties|kubeadmConfigSpec: Required value|kubeadmConfigSpec(\.clusterConfiguration)?: Forbidden: cannot be modified)'
   "and a MachinePool's `taints`.": ': accepted \| .*taints feature for MachinePools'
   "An empty text or list in `v1beta1`, which counts as unset.": '^\w+ v1beta1 \w+: accepted \| .*(at least 1 chars long|at least 1 items)'
+  "An update of a KubeadmControlPlaneTemplate that only adds or removes a default.": '^update \w+ KubeadmControlPlaneTemplate: accepted \| .*Diff: .*(Strategy:|&false|RetryPeriodSeconds:)'
   "A `v1beta1` reference to a kind that is not installed yet.": ': accepted \| .*failed to get apiVersion for kind'
   "A class can change the kinds of its templates until a Cluster has objects from it.": ': accepted \| .*to prevent incompatible changes in the Clusters'
   "A new version for a Cluster whose control plane does not exist yet.": ': accepted \| .*failed to get control plane object'
