@@ -100,12 +100,12 @@ pub(super) fn config_changes(
     init_config: Option<&KubeadmConfig>,
 ) -> Option<Vec<String>> {
     let wanted = &control_plane.spec.kubeadm_config_spec;
-    let built = as_built(config, init_config, wanted);
+    let built = || as_built(config, init_config, wanted);
     let record = match config.annotation(ANNOTATION) {
         Some(text) => Intent::parse(text)?,
-        None => Intent::of(&built),
+        None => Intent::of(&built()),
     };
-    Some(record.changes(wanted, &built).iter().map(|path| format!("{CONFIG}.{path}")).collect())
+    Some(record.changes(wanted, built).iter().map(|path| format!("{CONFIG}.{path}")).collect())
 }
 
 pub(super) fn is_from_another_template(control_plane: &KubeadmControlPlane, infrastructure: &Object) -> bool {

@@ -51,12 +51,17 @@ impl Intent {
     ///
     /// A digest also changes with a default that is spelled out. Such a field is compared with `built`, the Machine's
     /// own config, if that still holds what was recorded.
-    pub(super) fn changes(&self, wanted: &KubeadmConfigSpec, built: &KubeadmConfigSpec) -> BTreeSet<String> {
+    pub(super) fn changes(
+        &self,
+        wanted: &KubeadmConfigSpec,
+        built: impl FnOnce() -> KubeadmConfigSpec,
+    ) -> BTreeSet<String> {
         let changed = self.differences(&Self::of(wanted));
         if changed.is_empty() {
             return changed;
         }
-        let edited = self.differences(&Self::of(built));
+        let built = built();
+        let edited = self.differences(&Self::of(&built));
         let meant = Self::of(&built.without_defaults()).differences(&Self::of(&wanted.without_defaults()));
         &changed & &(&edited | &meant)
     }
