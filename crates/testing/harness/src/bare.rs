@@ -110,11 +110,7 @@ impl BareCluster {
 
     /// Our controllers that do the work of Cluster API's core and kubeadm managers.
     pub fn run_core(&self, kubeconfig: &Path) -> Tethered {
-        self.run_with_webhooks(kubeconfig, "fleet,topology,kubeadm")
-    }
-
-    pub fn run_with_webhooks(&self, kubeconfig: &Path, controllers: &str) -> Tethered {
-        let run = self.tools.run_with_webhooks(kubeconfig, &format!("--controllers {controllers}"));
+        let run = self.tools.run_with_webhooks(kubeconfig, "--controllers fleet,topology,kubeadm");
         self.run_until_published("controllers", &run, "cluster-api")
     }
 

@@ -21,7 +21,7 @@ pub(super) fn island(user: &User) -> (String, String) {
     (network, user.create(Neutron, "/v2.0/subnets", "subnet", subnet))
 }
 
-pub(super) fn connect(user: &User, subnet: &str, public: &str) {
+fn connect(user: &User, subnet: &str, public: &str) {
     let router = user.create(
         Neutron,
         "/v2.0/routers",
