@@ -9,7 +9,7 @@ use keelwright_manifest::yaml;
 use serde_json::{Map, Value, json};
 
 use super::jinja;
-use super::render::{SENTINEL, SENTINEL_DIRECTORY, compact, sudo_rule, to_yaml};
+use super::render::{SENTINEL, SENTINEL_DIRECTORY, compact, sudo_rule, to_yaml, with_final_newline};
 use crate::key_pairs::root_file;
 
 /// The first line lets users write `{{ ds.meta_data.hostname }}` and the like.
@@ -60,14 +60,6 @@ fn unquoted(settings: Value) -> Value {
             _ => text.into(),
         },
         other => other,
-    }
-}
-
-/// What the literal block in Cluster API's data makes of a file's text.
-fn with_final_newline(text: &str) -> String {
-    match text.replace("\r\n", "\n").trim_end_matches('\n') {
-        "" => String::new(),
-        lines => format!("{lines}\n"),
     }
 }
 

@@ -13,7 +13,7 @@ use keelwright_api::meta::Condition;
 use keelwright_engine::Wait;
 use serde_json::{Value, json};
 
-use super::render::{SENTINEL, SENTINEL_DIRECTORY, compact, invalid, mode, sudo_rule};
+use super::render::{SENTINEL, SENTINEL_DIRECTORY, compact, invalid, mode, sudo_rule, with_final_newline};
 use crate::key_pairs::root_file;
 
 const VERSION: &str = "2.3.0";
@@ -97,7 +97,7 @@ fn file(file: &File) -> Result<Value, Wait> {
                 .map_err(|_| invalid(&subject, "has the encoding base64, but its content is not base64"))?,
         )
     } else {
-        data_url(text.as_bytes())
+        data_url(with_final_newline(text).as_bytes())
     };
     let owner = file.owner.as_deref().unwrap_or_default();
     let (user, group) = owner.split_once(':').unwrap_or((owner, ""));

@@ -45,3 +45,11 @@ pub(super) fn mode(file: &File) -> Result<u32, Wait> {
 pub(super) fn invalid(subject: &str, cause: &str) -> Wait {
     Wait::new(reasons::INVALID_CONFIGURATION, format!("{subject} {cause}"))
 }
+
+/// What the literal block in Cluster API's data makes of a file's text.
+pub(super) fn with_final_newline(text: &str) -> String {
+    match text.replace("\r\n", "\n").trim_end_matches('\n') {
+        "" => String::new(),
+        lines => format!("{lines}\n"),
+    }
+}

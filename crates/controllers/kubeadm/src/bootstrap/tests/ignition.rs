@@ -57,7 +57,7 @@ diskSetup:
   filesystems: [{device: /dev/a1, filesystem: xfs, label: root, overwrite: false, extraOpts: [-K]}]";
     let config = worker(spec, "").ignition();
     let expected = "{filesystem: root, path: /a, mode: 0640, user: {name: ann}, group: {id: 7}, append: true,
-                     contents: {source: 'data:;base64,YQ=='}}";
+                     contents: {source: 'data:;base64,YQo='}}";
     assert_eq!(*file(&config, "/a"), parse::<Value>(expected));
     let expected = "
 - {name: a.b, gecos: g, groups: [x, w, z], homeDir: /h, shell: /s, primaryGroup: p, passwordHash: h, sshAuthorizedKeys: [k]}
@@ -107,7 +107,7 @@ users: [{name: ann, shell: /s, groups: 'wheel, docker', sshAuthorizedKeys: [k]}]
     assert!(kubeadm["contents"].is_string());
     assert_eq!(kubeadm["dropins"][0]["name"], "10-flatcar.conf");
     let expected =
-        "{filesystem: root, path: /etc/owned, mode: 0600, contents: {source: 'data:;base64,YXo='}}";
+        "{filesystem: root, path: /etc/owned, mode: 0600, contents: {source: 'data:;base64,YQp6'}}";
     assert_eq!(*file(&config, "/etc/owned"), parse::<Value>(expected));
     assert_eq!(text(&config, "/opt/tools/inline"), "é\n");
     assert_eq!(file(&config, "/opt/tools/inline")["user"], Value::Null);

@@ -65,13 +65,14 @@ fn maximal_fixtures() -> [Fixture; 3] {
 }
 
 #[track_caller]
-fn assert_files_arrive(read: impl Fn(&str) -> Vec<u8>, expected: fn(&str) -> String) {
+fn assert_files_arrive(read: impl Fn(&str) -> Vec<u8>) {
+    let as_in_a_literal_block = |text: &str| text.trim_end_matches(['\r', '\n']).to_owned() + "\n";
     for (index, text) in TEXTS.iter().enumerate() {
-        assert_eq!(String::from_utf8(read(&format!("/texts/{index}"))).unwrap(), expected(text));
+        assert_eq!(String::from_utf8(read(&format!("/texts/{index}"))).unwrap(), as_in_a_literal_block(text));
     }
     assert_eq!(read("/etc/encoded"), [0, 0xff, b'\n']);
-    assert_eq!(read("/etc/secret"), expected(TEXTS[0]).as_bytes());
-    assert_eq!(read("/etc/template"), expected("7").as_bytes());
+    assert_eq!(read("/etc/secret"), as_in_a_literal_block(TEXTS[0]).as_bytes());
+    assert_eq!(read("/etc/template"), as_in_a_literal_block("7").as_bytes());
 }
 
 struct Folder(TempDir);
@@ -182,8 +183,7 @@ fn cloud_init_accepts_the_data_and_passes_text_on_unchanged() {
         let outcome = read(&fixture.data());
         assert!(outcome.status.success(), "{}", printed(&outcome));
         let host: Host = serde_json::from_slice(&fs::read(folder.path("host.json")).unwrap()).unwrap();
-        let as_in_a_literal_block = |text: &str| text.trim_end_matches(['\r', '\n']).to_owned() + "\n";
-        assert_files_arrive(|path| host.files[path].clone(), as_in_a_literal_block);
+        assert_files_arrive(|path| host.files[path].clone());
         assert_eq!(host.files["/quotes"], b"\tweb-0 \n'web'\n");
         assert_eq!(host.files["/etc/packed"], b"a");
         assert_eq!(host.files["/jinja"], b"web-0\n{{ a }}\n");
@@ -252,7 +252,7 @@ fn ignition_data_passes_text_on_unchanged_and_stops_when_kubeadm_fails() {
                 entry(&config["storage"]["files"], "path", path)["contents"]["source"].as_str().unwrap();
             folder.run(Path::new("base64"), &["-d"], source.strip_prefix("data:;base64,").unwrap()).stdout
         };
-        assert_files_arrive(read, str::to_owned);
+        assert_files_arrive(read);
         assert_eq!(folder.shell("/bin/bash", read("/etc/kubeadm.sh")), TEXTS.concat());
     }
 }

@@ -42,6 +42,18 @@ fn names_a_missing_class(topology: &Value) -> bool {
     topology.is_object() && !(is_in_default && is_example)
 }
 
+/// What random edits seldom reach.
+fn rare_edit(what: &str) -> Option<Value> {
+    let strategy = json!({ "type": "RollingUpdate", "rollingUpdate": { "maxSurge": 1 } });
+    match what {
+        "v1beta2 ClusterClass" => Some(json!({ "kubernetesVersions": ["v1.34"] })),
+        "v1beta2 KubeadmControlPlaneTemplate" => {
+            Some(json!({ "template": { "spec": { "rollout": { "strategy": strategy } } } }))
+        }
+        _ => None,
+    }
+}
+
 /// Returns whether both sides accept the request.
 fn compare(report: &mut Report, request: &str, edits: &str, verdicts: [Verdict; 2]) -> bool {
     let is_accepted = verdicts.iter().all(Result::is_ok);
@@ -68,11 +80,19 @@ fn admission_gives_the_verdicts_and_defaults_of_upstream() {
                 let (schema, what) =
                     (theirs.schema_of(&stored), format!("{version} {}", stored["kind"]).replace('"', ""));
                 let mut accepted = 0;
-                for case in 0..cases(200) {
+                let rare = rare_edit(&what);
+                for case in 0..cases(200) + usize::from(rare.is_some()) {
                     let mut edited = paused(&stored, name(&stored));
-                    let edits =
-                        Vec::from_iter((0..=case % 3).map(|_| editor.edit(&mut edited["spec"], &schema)));
-                    let edits = edits.join(" ");
+                    let edits = match rare.as_ref().filter(|_| case == cases(200)) {
+                        Some(patch) => {
+                            json_patch::merge(&mut edited["spec"], patch);
+                            patch.to_string()
+                        }
+                        None => {
+                            Vec::from_iter((0..=case % 3).map(|_| editor.edit(&mut edited["spec"], &schema)))
+                                .join(" ")
+                        }
+                    };
                     // Cluster API waits seconds for a class that is missing, so a few such cases must do.
                     if case >= 10 && names_a_missing_class(&edited["spec"]["topology"]) {
                         continue;

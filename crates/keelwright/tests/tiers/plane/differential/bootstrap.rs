@@ -121,7 +121,11 @@ fn hosts_read_the_bootstrap_data_as_they_read_that_of_upstream() {
         let kubeconfig =
             json!({ "cluster": { "insecureSkipTLSVerify": true }, "user": { "exec": { "command": "a" } } });
         let file = json!({ "kubeConfigPath": "/a", "kubeConfig": kubeconfig });
-        let private = json!([{ "path": "/a", "content": "a", "permissions": "600" }]);
+        let private = json!([
+            { "path": "/a", "content": "a", "permissions": "600" },
+            { "path": "/b", "content": "a\r\n\nb\n\n" },
+            { "path": "/c", "content": "YQ==", "encoding": "base64" },
+        ]);
         for (name, format, spec) in [
             ("insecure", "cloud-config", json!({ "joinConfiguration": { "discovery": { "file": file } } })),
             ("private", "ignition", json!({ "format": "ignition", "files": private })),

@@ -9,7 +9,7 @@ admission:
   "A KubeadmControlPlaneTemplate whose `template` is removed.": '^update v1beta2 KubeadmControlPlaneTemplate: .*cannot be changed.* \| accepted$'
   "An empty kubeadm `spec` or `template`": ': accepted \| .*(should have at least 1 properties|kubeadmConfigSpec: Required value|kubeadmConfigSpec(\.clusterConfiguration)?: Forbidden: cannot be modified)'
   "and a MachinePool's `taints`.": ': accepted \| .*taints feature for MachinePools'
-  "An empty text or list in `v1beta1`, which counts as unset.": '^\w+ v1beta1 \w+: accepted \| .*(at least 1 chars long|at least 1 items)'
+  "An empty text or list in `v1beta1`, which counts as unset.": '^\w+ v1beta1 \w+: accepted \| .*(at least 1 chars long|at least 1 items|cidrBlocks: Required value)'
   "An update of a KubeadmControlPlaneTemplate that only adds or removes a default.": '^update \w+ KubeadmControlPlaneTemplate: accepted \| .*Diff: .*(Strategy:|&false|RetryPeriodSeconds:)'
   "A `v1beta1` reference to a kind that is not installed yet.": ': accepted \| .*failed to get apiVersion for kind'
   "A class can change the kinds of its templates until a Cluster has objects from it.": ': accepted \| .*to prevent incompatible changes in the Clusters'
@@ -17,6 +17,7 @@ admission:
   "A moved or restored Cluster is admitted with invalid variables or worker classes.": '^create \w+ Cluster: accepted \| .*(variable is not defined|does not exist in ClusterClass)'
   "Removing `replicas` keeps the current number": '^update .*\.spec\.replicas: \d+ \| 1$'
   "Outside the kubeadm settings, a `false`, `0` or empty value from `v1beta1` is stored as written.": '^create v1beta1 .*(: (false|0|\{\}|\[\]) \| none|: none \| \{\}|strategy\.type: none \| "RollingUpdate"|divisor: 2 \| "2")$'
+  "A `v1beta1` partition with a `diskLayout` is stored without its `layout`": '^create v1beta1 .*partitions\[\d+\]\.layout: none \| true$'
 running clusters:
   "Objects have annotations under `keelwright.io/`": '\.annotations\.keelwright\.io/.* \| none$'
   "A `Waiting` condition says what blocks an object.": '\.conditions\.Waiting: .* \| none$'

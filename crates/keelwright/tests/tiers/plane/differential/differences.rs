@@ -90,9 +90,13 @@ impl Report {
 
     #[track_caller]
     pub(super) fn assert_all_deliberate(self) {
-        assert_eq!(self.unexplained.len(), 0, "the differences above are not in deliberate.yaml");
         let is_usual_search = ["KEELWRIGHT_SEED", "KEELWRIGHT_CASES"].map(std::env::var_os) == [None, None];
-        assert!(self.unseen.is_empty() || !is_usual_search, "no difference matches {:#?}", self.unseen);
+        let unseen = if is_usual_search { self.unseen } else { BTreeSet::new() };
+        assert!(
+            self.unexplained.is_empty() && unseen.is_empty(),
+            "{} differences above are not in deliberate.yaml, and no difference matches {unseen:#?}",
+            self.unexplained.len()
+        );
     }
 }
 
