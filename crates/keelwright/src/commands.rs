@@ -10,13 +10,16 @@ mod down;
 mod generate;
 mod get;
 mod groups;
+mod host;
 mod image;
+mod import;
 mod install;
 mod move_clusters;
 mod node_image;
 mod node_sync;
 mod plan;
 mod plane;
+mod release;
 mod restore;
 mod rollout;
 mod run;
@@ -55,6 +58,15 @@ pub(crate) enum Command {
     Generate(generate::Command),
     /// Show what applying manifests would change, and which machines it would replace
     Plan(plan::Args),
+    /// Manage the inventory of machines that you own
+    #[command(subcommand)]
+    Host(host::Command),
+    /// Take a running cluster under management
+    #[command(subcommand)]
+    Import(import::Command),
+    /// Stop managing a cluster, and leave it running
+    #[command(subcommand)]
+    Release(release::Command),
     /// Install Keelwright into a cluster, or upgrade it there
     Install(install::Args),
     /// Remove Keelwright from a cluster
@@ -106,6 +118,9 @@ impl Command {
             Self::Rollout(command) | Self::Alpha(Alpha::Rollout(command)) => rollout::run(command).await,
             Self::Generate(command) => generate::run(command).await,
             Self::Plan(args) => return plan::run(args).await,
+            Self::Host(command) => host::run(command).await,
+            Self::Import(command) => import::run(command).await,
+            Self::Release(command) => release::run(command).await,
             Self::Install(args) => install::run(args).await,
             Self::Uninstall(args) => uninstall::run(args).await,
             Self::Move(args) => move_clusters::run(args).await,

@@ -1,6 +1,7 @@
 //! The Machine controller: joins a bootstrap config, a host and a Node, and takes them apart again.
 
 mod deletion;
+mod drain;
 #[cfg(test)]
 mod fixture;
 mod node;
@@ -9,13 +10,14 @@ mod provisioning;
 mod readiness;
 #[cfg(test)]
 mod tests;
+mod update;
 
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::labels;
-use keelwright_contract::owners;
+use keelwright_contract::{in_place, owners};
 use keelwright_engine::state::Declared;
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, Unreachable, View};
 use keelwright_object::ApiObject;
@@ -46,6 +48,8 @@ pub(crate) struct Observed {
     /// Empty unless the Machine is being deleted.
     unowned_data: Option<restore::UnownedData>,
     deletion_inputs: deletion::DeletionInputs,
+    /// `None` unless the Machine is being updated, and has a Node to drain for that.
+    update_contents: Option<drain::NodeContents>,
     node_sync: Arc<NodeSync>,
 }
 
@@ -63,6 +67,7 @@ impl Controller for MachineController {
         &stage::VOLUME_DETACH_BEGAN,
         &stage::PRE_TERMINATE_HOOKS_BEGAN,
         &stage::NODE_DELETION_BEGAN,
+        &update::DRAIN_BEGAN,
     ];
 
     async fn observe(&self, machine: &Machine, context: &Context, view: &View) -> Result<Observed, Error> {
@@ -73,6 +78,7 @@ impl Controller for MachineController {
             unowned_data: restore::unowned_data(machine, &machine.spec.bootstrap, view).await?,
             nodes: Ok(Vec::new()),
             deletion_inputs: deletion::DeletionInputs::default(),
+            update_contents: None,
             node_sync: self.node_sync.clone(),
         };
         let Some(provider_id) = provisioning::provider_id(machine, &observed.infrastructure) else {
@@ -92,11 +98,12 @@ impl Controller for MachineController {
             Ok(Err(error)) => return Err(error),
             Err(unreachable) => Err(unreachable.clone()),
         };
+        let node = workload.as_ref().ok().zip(NodeLookup::of(machine, &observed.nodes).node());
         if machine.is_deleting() {
-            let node = NodeLookup::of(machine, &observed.nodes).node();
-            let node = workload.as_ref().ok().zip(node);
             observed.deletion_inputs =
                 deletion::DeletionInputs::observe(machine, node, context, view).await?;
+        } else if let Some(node) = node.filter(|_| in_place::is_updating(machine)) {
+            observed.update_contents = update::observe_contents(machine, node, view).await?;
         }
         Ok(observed)
     }
@@ -120,6 +127,7 @@ impl Controller for MachineController {
                 node_sync::plan(&mut plan, node, &observed.infrastructure, &observed.node_sync);
             }
         }
+        update::plan(&mut plan, observed, &node_lookup, context);
         readiness::plan(&mut plan, observed, context.now);
         legacy_status::of_machine(&mut plan.object, observed.bootstrap.as_ref(), &observed.infrastructure);
         if !machine.is_deleting() && !has_joined(&plan.object) {

@@ -23,8 +23,8 @@ use self::limits::Limits;
 use self::revision::{differences, revision};
 use self::rollout::Rollout;
 use crate::adoption::RestoredSets;
-use crate::machine_set::budget;
 use crate::machine_set::dependencies::MachineDependencies;
+use crate::machine_set::{budget, transfer};
 use crate::waiting::hold;
 use crate::{legacy_status, members, reasons};
 
@@ -42,12 +42,14 @@ struct Member {
 }
 
 impl Member {
-    /// How many Machines the set is to have.
+    /// How many Machines the set is to have, with those that have just moved to it.
     fn size(&self) -> usize {
         if self.set.is_deleting() {
             return 0;
         }
+        let moved = self.machines.iter().filter(|machine| transfer::is_unacknowledged(&self.set, machine));
         self.set.spec.replicas.and_then(|replicas| usize::try_from(replicas).ok()).unwrap_or(0)
+            + moved.count()
     }
 
     fn has_reported(&self) -> bool {
@@ -69,7 +71,10 @@ impl Member {
     }
 
     fn is_scaled_to_zero(&self) -> bool {
-        self.size() == 0 && self.machines.is_empty() && self.has_reported()
+        self.size() == 0
+            && self.machines.is_empty()
+            && self.has_reported()
+            && transfer::is_finished(&self.set)
     }
 }
 
@@ -89,10 +94,12 @@ impl Controller for MachineDeploymentController {
         view: &View,
     ) -> Result<Observed, Error> {
         let spec = &deployment.spec;
+        let mut sets: Vec<MachineSet> =
+            members::observe(view, deployment, &spec.cluster_name, &spec.selector).await?;
+        // A Machine that moves meanwhile then shows up twice rather than not at all.
+        sets.sort_by_key(|set| set.annotation(transfer::MOVE_TO).is_none());
         let mut members = Vec::new();
-        for set in
-            members::observe::<MachineSet>(view, deployment, &spec.cluster_name, &spec.selector).await?
-        {
+        for set in sets {
             let machines = members::observe(view, &set, &spec.cluster_name, &set.spec.selector).await?;
             members.push(Member { set, machines });
         }

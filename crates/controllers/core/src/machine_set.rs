@@ -11,6 +11,7 @@ pub(crate) mod propagate;
 pub(crate) mod remediation;
 #[cfg(test)]
 mod tests;
+pub(crate) mod transfer;
 
 use std::convert::Infallible;
 
@@ -28,6 +29,7 @@ use self::dependencies::{MachineDependencies, part_refs};
 use self::order::{KeepPriority, deletion_order};
 use self::propagate::PropagatedMetadata;
 use self::remediation::Remediation;
+use self::transfer::Transfers;
 use crate::waiting::hold;
 use crate::{legacy_status, members, reasons};
 
@@ -40,6 +42,7 @@ pub(crate) struct Observed {
     pub(crate) parts: Vec<Object>,
     pub(crate) unfinished: Vec<UnfinishedMachine>,
     pub(crate) dependencies: MachineDependencies,
+    pub(crate) transfers: Transfers,
 }
 
 impl Controller for MachineSetController {
@@ -49,7 +52,8 @@ impl Controller for MachineSetController {
 
     const FINALIZER: Option<&'static str> = Some(MachineSet::FINALIZER);
     const TOPOLOGY_FINALIZER: Option<&'static str> = Some(MachineSet::TOPOLOGY_FINALIZER);
-    const STATE: &'static [&'static dyn Declared] = &[&budget::ROUNDS, &machine_parts::TEMPLATES_IN_USE];
+    const STATE: &'static [&'static dyn Declared] =
+        &[&budget::ROUNDS, &machine_parts::TEMPLATES_IN_USE, &transfer::MOVED];
 
     async fn observe(&self, set: &MachineSet, context: &Context, view: &View) -> Result<Observed, Error> {
         let machines: Vec<Machine> =
@@ -63,13 +67,16 @@ impl Controller for MachineSetController {
         let unfinished = creation::part_source(set).observe(view, set, &machines).await?;
         let dependencies =
             MachineDependencies::observe(view, set, &set.spec.template, context.cluster.as_ref()).await?;
-        Ok(Observed { machines, parts, unfinished, dependencies })
+        let transfers = Transfers::observe(set, view).await?;
+        Ok(Observed { machines, parts, unfinished, dependencies, transfers })
     }
 
     fn plan(set: &MachineSet, observed: &Observed, context: &Context) -> Plan<MachineSet> {
         let mut plan = Plan::new(set, context);
         let wanted = if set.is_deleting() { Ok(0) } else { wanted_replicas(set.spec.replicas) };
-        plan.adopt_and_count(&observed.machines, *wanted.as_ref().unwrap_or(&0));
+        observed.machines.iter().for_each(|machine| plan.adopt(machine));
+        let in_transit = observed.transfers.track(&mut plan);
+        plan.count_children(observed.machines.iter().chain(in_transit), *wanted.as_ref().unwrap_or(&0));
         if is_standalone(set) {
             members::join_cluster(&mut plan.object, context.cluster.as_ref());
         }
@@ -107,7 +114,7 @@ pub fn is_standalone(set: &MachineSet) -> bool {
 /// Plans the steps, and returns what keeps missing Machines from being made. Creation comes last, because
 /// it is the step that providers refuse, and a failed step ends the reconcile.
 fn regulate(plan: &mut Plan<MachineSet>, wanted: usize, observed: &Observed, context: &Context) -> Vec<Wait> {
-    let Observed { machines, parts, unfinished, dependencies } = observed;
+    let Observed { machines, parts, unfinished, dependencies, transfers } = observed;
     let set = &plan.object.clone();
     let cluster = context.cluster.as_ref();
     if !plan.steps().is_empty() {
@@ -115,14 +122,16 @@ fn regulate(plan: &mut Plan<MachineSet>, wanted: usize, observed: &Observed, con
         return Vec::new();
     }
     let mut blockers = dependencies.blockers(set, &set.spec.template, cluster);
-    shrink(plan, set, machines, wanted);
+    let uncounted = machines.iter().filter(|machine| transfer::is_unacknowledged(set, machine)).count();
+    let wanted = wanted + uncounted;
+    shrink(plan, machines, wanted, transfers, context);
     if !set.is_deleting() {
         remediate(plan, set, machines, &blockers, context);
         dependencies.add_cluster_as_owner(plan, cluster);
     }
 
     // A Machine holds its place until it is gone, so that the infrastructure never has to fit more.
-    let mut room = wanted.saturating_sub(machines.len());
+    let mut room = wanted.saturating_sub(machines.len() + transfer::awaited(set, machines));
     let is_short = room > 0;
     if set.annotation(annotations::DISABLE_MACHINE_CREATE) == Some("true") {
         let message = format!("The annotation {} forbids new Machines", annotations::DISABLE_MACHINE_CREATE);
@@ -130,6 +139,7 @@ fn regulate(plan: &mut Plan<MachineSet>, wanted: usize, observed: &Observed, con
         blockers = vec![Wait { reason: reasons::CREATION_DISABLED, message }];
     }
     let kept = creation::discard_beyond(plan, unfinished, room);
+    transfer::confirm(plan, machines);
     let propagated = PropagatedMetadata::of(set, context.now);
     propagated.propagate(plan, machines, parts);
     if room > 0 && blockers.is_empty() {
@@ -141,14 +151,24 @@ fn regulate(plan: &mut Plan<MachineSet>, wanted: usize, observed: &Observed, con
     if is_short { blockers } else { Vec::new() }
 }
 
-fn shrink(plan: &mut Plan<MachineSet>, set: &MachineSet, machines: &[Machine], wanted: usize) {
+fn shrink(
+    plan: &mut Plan<MachineSet>,
+    machines: &[Machine],
+    wanted: usize,
+    transfers: &Transfers,
+    context: &Context,
+) {
+    let set = &plan.object.clone();
     let mut excess = deletion_order(set, machines);
     excess.truncate(excess.len().saturating_sub(wanted));
-    let must_choose =
-        wanted > 0 && excess.iter().any(|machine| KeepPriority::of(machine, set) != KeepPriority::Marked);
+    // Without its status, a Machine could be deleted that is fit to be moved.
+    let must_choose = (wanted > 0 || transfers.successor.is_some())
+        && excess.iter().any(|machine| KeepPriority::of(machine, set) != KeepPriority::Marked);
     if !must_choose || can_rank_or_wait(plan, machines) {
         for machine in excess {
-            plan.delete(machine);
+            if !transfers.try_move(plan, machine, context.now) {
+                plan.delete(machine);
+            }
         }
     }
 }

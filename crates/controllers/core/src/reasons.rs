@@ -11,6 +11,8 @@ keelwright_engine::declare_reasons! {
     DELETION_PROTECTED = "DeletionProtected",
     DEPLOYMENT_MISSING = "DeploymentMissing",
     DRAINING_NODE = "DrainingNode",
+    IN_PLACE_UPDATE_FAILED = "InPlaceUpdateFailed",
+    IN_PLACE_UPDATING = "InPlaceUpdating",
     INVALID_CERTIFICATES_EXPIRY = "InvalidCertificatesExpiry",
     INVALID_SPEC = "InvalidSpec",
     MACHINE_SET_PAUSED = "MachineSetPaused",

@@ -11,6 +11,7 @@ mod etcd_polling;
 mod evidence;
 mod expiry;
 mod health;
+mod in_place;
 mod intent;
 mod labels_and_taints;
 mod machines;

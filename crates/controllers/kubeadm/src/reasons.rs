@@ -40,6 +40,7 @@ keelwright_engine::declare_reasons! {
     WAITING_FOR_SECRET = "WaitingForSecret",
     WAITING_FOR_SECRET_DELETION = "WaitingForSecretDeletion",
     WAITING_FOR_TEMPLATE = "WaitingForTemplate",
+    WAITING_FOR_UPDATE = "WaitingForUpdate",
     WAITING_FOR_WORKERS_DELETION = "WaitingForWorkersDeletion",
     WAITING_FOR_WORKLOAD_CLUSTER = "WaitingForWorkloadCluster",
 }

@@ -9,8 +9,11 @@ use keelwright_core::NodeSync;
 use keelwright_engine::{Engine, Provider};
 
 /// To build a provider in, add it here.
-pub(super) static PROVIDERS: &[Provider] =
-    &[keelwright_provider_dev::PROVIDER, keelwright_provider_openstack::PROVIDER];
+pub(super) static PROVIDERS: &[Provider] = &[
+    keelwright_provider_dev::PROVIDER,
+    keelwright_provider_hosts::PROVIDER,
+    keelwright_provider_openstack::PROVIDER,
+];
 
 /// Controllers that are started together, and elect one leader.
 pub(super) struct Group {

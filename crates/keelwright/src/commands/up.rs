@@ -173,10 +173,17 @@ async fn bring_up(management: &Management, batch: &Batch<'_>, timeout: Duration)
                 tree::waiting_summary(failed)
             );
         }
+        if let Some(short) = trees.iter().find(|tree| lacks_hosts(tree)) {
+            bail!("there are too few Hosts\n{}\n{REMEDY}", tree::waiting_summary(short));
+        }
         blocker_check.run(management, trees).await?;
         Ok(trees.iter().all(|tree| tree.settled))
     })
     .await
+}
+
+fn lacks_hosts(tree: &Tree) -> bool {
+    tree.waiting_for.iter().any(|blocker| blocker.reason == keelwright_provider_hosts::reasons::TOO_FEW_HOSTS)
 }
 
 fn announce(tree: &Tree, command: Option<String>) -> Result<()> {

@@ -73,14 +73,16 @@ fn every_link_leads_somewhere() {
     assert!(broken.is_empty(), "{broken:#?}");
 }
 
-/// Runs the page's `sh` blocks as one script, in an empty folder with the examples.
+/// Runs the page's `sh` blocks as one script, in an empty folder with the examples and tools.
 pub(crate) fn follow(page: &Path) {
     let script = blocks(page, "sh").concat();
     assert!(script.contains("keelwright "), "{} has no commands", page.display());
     let plane = TestPlane::with_clusters();
     let folder = plane.scratch("reader");
     fs::create_dir(&folder).unwrap();
-    std::os::unix::fs::symlink(root().join("examples"), folder.join("examples")).unwrap();
+    for name in ["examples", "tools"] {
+        std::os::unix::fs::symlink(root().join(name), folder.join(name)).unwrap();
+    }
     // A page may start further planes, each in a folder NAME-plane.
     let stop_others =
         r#"trap 'for home in *-plane; do KEELWRIGHT_HOME=$PWD/$home keelwright plane stop || :; done' ERR"#;

@@ -4,6 +4,7 @@ mod cloud_init;
 mod control_plane;
 mod docker;
 mod failed_bootstrap;
+mod hosts;
 mod lifecycle;
 mod openstack;
 mod pools;

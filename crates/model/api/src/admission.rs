@@ -9,6 +9,7 @@ mod control_plane;
 mod defaults;
 mod dev;
 mod health;
+mod hosts;
 mod kubeadm_config;
 mod machines;
 mod openstack;
@@ -25,7 +26,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use self::defaults::Draft;
-use crate::{addons::*, bootstrap::*, cluster::*, control_plane::*, dev::*, openstack::*};
+use crate::{addons::*, bootstrap::*, cluster::*, control_plane::*, dev::*, hosts::*, openstack::*};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -106,6 +107,10 @@ pub fn rules() -> Vec<Rules> {
             .mutate(|request| request.fill(dev::default_template))
             .validate(|request| request.check(dev::check_template)),
         Rules::of::<DevMachinePoolTemplate>().validate(|request| request.check(dev::check_pool_template)),
+        Rules::of::<Host>().validate(|request| request.check(hosts::check_host)),
+        Rules::of::<HostClusterTemplate>().validate(|request| request.check(hosts::check_cluster_template)),
+        Rules::of::<HostMachine>().validate(|request| request.check(hosts::check_machine)),
+        Rules::of::<HostMachineTemplate>().validate(|request| request.check(hosts::check_machine_template)),
         Rules::of::<OpenStackCluster>().validate(openstack::validate_cluster),
         Rules::of::<OpenStackClusterTemplate>()
             .validate(|request| request.check(openstack::check_cluster_template)),

@@ -12,13 +12,16 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 
 use self::columns::Column;
-use crate::{addons::*, bootstrap::*, cluster::*, control_plane::*, dev::*, ipam::*, labels, openstack::*};
+use crate::{
+    addons::*, bootstrap::*, cluster::*, control_plane::*, dev::*, hosts::*, ipam::*, labels, openstack::*,
+};
 
 // `clusterctl` knows providers by these names.
 const CORE: &str = "cluster-api";
 const BOOTSTRAP: &str = "bootstrap-kubeadm";
 const CONTROL_PLANE: &str = "control-plane-kubeadm";
 const DEV: &str = "infrastructure-docker";
+const HOSTS: &str = "infrastructure-hosts";
 const OPENSTACK: &str = "infrastructure-openstack";
 const IN_CLUSTER: &str = "ipam-in-cluster";
 const METAL3: &str = "ipam-metal3";
@@ -78,6 +81,11 @@ fn makers() -> impl Iterator<Item = Maker> {
         maker::<DevMachineTemplate>(|crd| finish(crd, DEV, columns::DEV_MACHINE_TEMPLATE)),
         maker::<DevMachinePool>(|crd| finish(crd, DEV, columns::DEV_MACHINE_POOL)),
         maker::<DevMachinePoolTemplate>(|crd| finish(crd, DEV, columns::CLASS_TEMPLATE)),
+        maker::<Host>(|crd| always_moved(finish(crd, HOSTS, columns::HOST))),
+        maker::<HostCluster>(|crd| finish(crd, HOSTS, columns::HOST_CLUSTER)),
+        maker::<HostClusterTemplate>(|crd| finish(crd, HOSTS, columns::CLASS_TEMPLATE)),
+        maker::<HostMachine>(|crd| finish(crd, HOSTS, columns::HOST_MACHINE)),
+        maker::<HostMachineTemplate>(|crd| finish(crd, HOSTS, columns::CLASS_TEMPLATE)),
         maker::<OpenStackCluster>(|crd| finish(crd, OPENSTACK, columns::OPENSTACK_CLUSTER)),
         maker::<OpenStackClusterTemplate>(|crd| finish(crd, OPENSTACK, columns::CLASS_TEMPLATE)),
         maker::<OpenStackClusterIdentity>(|crd| finish(crd, OPENSTACK, columns::OPENSTACK_IDENTITY)),
@@ -109,7 +117,7 @@ fn finish(mut crd: CustomResourceDefinition, provider: &str, columns: &[Column])
     presentable(crd, columns)
 }
 
-/// No Cluster owns these pools, so `clusterctl move` must be told to take them and their addresses along.
+/// No Cluster owns a pool or a Host, so `clusterctl move` must be told to take them and what they own along.
 fn always_moved(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     crd.metadata.labels.get_or_insert_default().insert(labels::MOVE_HIERARCHY.to_owned(), String::new());
     crd

@@ -10,6 +10,7 @@ pub mod control_plane;
 mod crds;
 pub mod dev;
 pub mod duration;
+pub mod hosts;
 pub mod ipam;
 pub mod labels;
 pub mod meta;

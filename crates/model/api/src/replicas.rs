@@ -66,7 +66,7 @@ impl<'a> Replicas<'a> {
         let outdated = self.0.iter().filter_map(|machine| condition(machine, UP_TO_DATE));
         let outdated: Vec<_> = outdated.filter(|found| found.is_false()).collect();
         let reasons: BTreeSet<&str> = outdated.iter().flat_map(|found| found.message.lines()).collect();
-        let headline = format!("Replacing {}", counted(outdated.len(), "outdated Machine"));
+        let headline = format!("Bringing {} up to date", counted(outdated.len(), "Machine"));
         activity("RollingOut", !outdated.is_empty(), || lines([headline.as_str()].into_iter().chain(reasons)))
     }
 
@@ -254,7 +254,7 @@ mod tests {
     fn a_rollout_gives_each_reason_once() {
         let all =
             [machine("a", &[(UP_TO_DATE, false, "* x\n* y")]), machine("b", &[(UP_TO_DATE, false, "* x")])];
-        assert_eq!(Replicas::of(&all).rolling_out().message, "Replacing 2 outdated Machines\n* x\n* y");
+        assert_eq!(Replicas::of(&all).rolling_out().message, "Bringing 2 Machines up to date\n* x\n* y");
         assert_eq!(Replicas::of([]).rolling_out().reason, "NotRollingOut");
     }
 

@@ -20,7 +20,8 @@ pub struct Provider {
     pub name: &'static str,
     type_: &'static str,
     short_name: &'static str,
-    /// The release whose API we serve. It must exist, because `clusterctl init` fetches its metadata.
+    /// The release whose API we serve. It must exist, because `clusterctl init` fetches its metadata. It is
+    /// empty for a provider of our own.
     version: &'static str,
 }
 
@@ -28,17 +29,23 @@ const fn provider([group, name, type_, short_name, version]: [&'static str; 5]) 
     Provider { group, name, type_, short_name, version }
 }
 
-pub static BUILT_IN: [Provider; 7] = [
+pub static BUILT_IN: [Provider; 8] = [
     provider(["fleet", "cluster-api", "CoreProvider", "cluster-api", CLUSTER_API]),
     provider(["kubeadm", "bootstrap-kubeadm", "BootstrapProvider", "kubeadm", CLUSTER_API]),
     provider(["kubeadm", "control-plane-kubeadm", "ControlPlaneProvider", "kubeadm", CLUSTER_API]),
     provider(["dev", "infrastructure-docker", "InfrastructureProvider", "docker", CLUSTER_API]),
+    provider(["hosts", "infrastructure-hosts", "InfrastructureProvider", "hosts", ""]),
     provider(["openstack", "infrastructure-openstack", "InfrastructureProvider", "openstack", "v0.15.0"]),
     provider(["ipam", "ipam-in-cluster", "IPAMProvider", "in-cluster", "v1.1.0"]),
     provider(["ipam", "ipam-metal3", "IPAMProvider", "metal3", "v1.14.0"]),
 ];
 
 impl Provider {
+    /// Whether it gets an entry. `clusterctl` fails on one whose releases it cannot find.
+    pub fn is_listed(&self) -> bool {
+        !self.version.is_empty()
+    }
+
     pub fn entry(&self) -> Object {
         let labels = [PART_LABEL, (labels::CLUSTERCTL, ""), (labels::PROVIDER, self.name)];
         let metadata = ObjectMeta {

@@ -1,6 +1,7 @@
 //! The rules of Cluster API that more than one controller, provider or command relies on.
 
 pub mod age;
+pub mod in_place;
 pub mod inventory;
 pub mod key_files;
 mod left_out;

@@ -28,7 +28,7 @@ impl Target {
 fn changes(entries: &[Object], groups: &[&str], all_that_run: bool) -> (Vec<Object>, Vec<Object>) {
     let mut added = Vec::new();
     let mut removed = Vec::new();
-    for provider in &BUILT_IN {
+    for provider in BUILT_IN.iter().filter(|provider| provider.is_listed()) {
         let named = entries.iter().filter(|entry| entry.name() == provider.name);
         let (ours, others): (Vec<_>, Vec<_>) = named.partition(|entry| inventory::is_ours(entry));
         let wanted = provider.entry();

@@ -152,7 +152,9 @@ impl ClusterSimulation<'_> {
         let had_begun = progress.has_begun;
         let mut has_turnover = false;
         if let Ok(forecast) = &mut forecast {
-            has_turnover = !forecast.deleted_machines.is_empty() || !forecast.created_machines.is_empty();
+            has_turnover = !forecast.deleted_machines.is_empty()
+                || !forecast.created_machines.is_empty()
+                || !forecast.updated_machines.is_empty();
             progress.turnover.add(forecast);
             self.apply_changes(std::mem::take(&mut forecast.changes), &resource).await?;
         }

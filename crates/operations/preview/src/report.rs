@@ -19,6 +19,8 @@ pub struct Summary {
     pub clusters: usize,
     pub clusters_changed: usize,
     pub clusters_waiting: usize,
+    /// In place.
+    pub machines_updated: usize,
     pub machines_replaced: usize,
     pub machines_created: usize,
     pub machines_deleted: usize,
@@ -46,6 +48,8 @@ pub struct ClusterPreview {
 pub enum Action {
     Create,
     Change,
+    /// Of a Machine, in place.
+    Update,
     Replace,
     Delete,
 }
@@ -83,7 +87,7 @@ pub struct Rollout {
     pub name: String,
     /// It was replacing Machines before the edits.
     pub under_way: bool,
-    /// The present Machines that go, the first to go first.
+    /// The present Machines that are updated, and then those that go, each in order.
     pub machines: Vec<MachineChange>,
     /// How many new Machines replace none.
     pub created: usize,
@@ -160,6 +164,7 @@ impl Summary {
             clusters: clusters.len(),
             clusters_changed: clusters.iter().filter(|cluster| cluster.has_changes()).count(),
             clusters_waiting: clusters.iter().filter(|cluster| !cluster.waiting.is_empty()).count(),
+            machines_updated: machines(Action::Update),
             machines_replaced: machines(Action::Replace),
             machines_created: rollouts().map(|rollout| rollout.created).sum(),
             machines_deleted: machines(Action::Delete),

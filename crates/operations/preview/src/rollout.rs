@@ -24,6 +24,7 @@ pub(crate) struct Turnover {
     was_under_way: bool,
     deleted_machines: Vec<DeletedMachine>,
     created_machines: BTreeSet<String>,
+    updated_machines: Vec<(String, Vec<String>)>,
 }
 
 impl Turnover {
@@ -33,6 +34,7 @@ impl Turnover {
 
     pub(crate) fn add(&mut self, forecast: &mut Forecast) {
         self.deleted_machines.append(&mut forecast.deleted_machines);
+        self.updated_machines.append(&mut forecast.updated_machines);
         self.created_machines.extend(forecast.created_machines.drain(..));
     }
 
@@ -65,6 +67,11 @@ impl Turnover {
     /// New Machines are not paired with old ones. So of the outdated Machines, the last to go count as
     /// replaced, one for each new Machine.
     fn tally(self, surplus_field: &str) -> (Vec<MachineChange>, usize, usize) {
+        // An upgrade over several versions updates a Machine several times, and it is named once.
+        let mut others: BTreeSet<_> = self.deleted_machines.iter().map(|gone| gone.machine.clone()).collect();
+        others.extend(self.created_machines.iter().cloned());
+        let updated = self.updated_machines.into_iter().filter(|(name, _)| others.insert(name.clone()));
+        let updated = updated.map(|(name, because)| MachineChange { action: Action::Update, name, because });
         let (interim, present): (Vec<_>, Vec<_>) = self
             .deleted_machines
             .into_iter()
@@ -84,7 +91,7 @@ impl Turnover {
             })
             .collect();
         machines.reverse();
-        (machines, successors, interim.len())
+        (updated.chain(machines).collect(), successors, interim.len())
     }
 }
 

@@ -9,6 +9,7 @@ use keelwright_api::cluster::{
 use keelwright_api::condition_types::PAUSED;
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::dev::{DevCluster, DevMachine, DevMachinePool};
+use keelwright_api::hosts::{Host, HostCluster, HostMachine};
 use keelwright_api::ipam::{
     GlobalInClusterIPPool, GlobalInClusterPrefixPool, IPAddress, IPAddressClaim, InClusterIPPool,
     InClusterPrefixPool, metal3,
@@ -101,6 +102,9 @@ pub(crate) fn is_ours_to_report_on(kind: &Resource) -> bool {
         || kind.is::<DevCluster>()
         || kind.is::<DevMachine>()
         || kind.is::<DevMachinePool>()
+        || kind.is::<Host>()
+        || kind.is::<HostCluster>()
+        || kind.is::<HostMachine>()
 }
 
 pub(crate) fn paused_condition(object: &Object) -> Option<&Value> {

@@ -18,6 +18,7 @@ use keelwright_api::condition_types::{AVAILABLE, NODE_HEALTHY, READY};
 use keelwright_api::meta::Condition;
 use keelwright_api::replicas;
 use keelwright_client::{Connector, KubeconfigError, Server};
+use keelwright_contract::in_place;
 use keelwright_object::json::{merge_patch, to_json};
 use keelwright_object::{ApiObject, Key, Kind, Object, Resource};
 use serde_json::{Value, json};
@@ -132,6 +133,8 @@ pub fn does_not_converge() -> Error {
 pub struct Forecast {
     /// In the order of deletion.
     pub deleted_machines: Vec<DeletedMachine>,
+    /// Those that are updated in place, in order, each with the owner's fields that it did not match.
+    pub updated_machines: Vec<(String, Vec<String>)>,
     /// The names of the new Machines.
     pub created_machines: Vec<String>,
     /// What the owner waits for in the end.
@@ -160,6 +163,13 @@ impl Forecast {
             fields.push(DeletedMachine::FAILED_HEALTH_CHECK.to_owned());
         }
         self.deleted_machines.push(DeletedMachine { machine: machine.name().to_owned(), fields });
+    }
+
+    /// Takes an update in place that the owner has just begun to succeed at once.
+    pub fn follow_update(&mut self, machine: &mut Machine, fields: Vec<String>) {
+        if finish_update(machine) {
+            self.updated_machines.push((machine.name().to_owned(), fields));
+        }
     }
 
     /// Records a change for each object that differs between two lists.
@@ -279,13 +289,27 @@ fn patched(object: &impl ApiObject, patch: &Value) -> Value {
     json
 }
 
-/// Makes a starting Machine available, as its providers and its Node would, and says whether it did. A
+fn finish_update(machine: &mut Machine) -> bool {
+    if !in_place::is_updating(machine) || !in_place::is_prepared(machine) {
+        return false;
+    }
+    in_place::end(machine);
+    if let Some(node) = machine.status.as_mut().and_then(|status| status.node_info.as_mut()) {
+        node.kubelet_version = machine.spec.version.clone().unwrap_or_default();
+    }
+    true
+}
+
+/// Makes a starting or updating Machine available, as its providers and its Node would, and says whether it did. A
 /// Machine that has failed stays as it is.
 pub fn start(machine: &mut Machine) -> bool {
+    let was_updating = finish_update(machine);
     let has_node = machine.status.as_ref().is_some_and(|status| status.node_ref.is_some());
     let is_warming_up = replicas::is_true(machine, READY) && !replicas::is_true(machine, AVAILABLE);
-    if (has_node && !is_warming_up) || replicas::is_false(machine, replicas::HEALTH_CHECK_SUCCEEDED) {
-        return false;
+    if (has_node && !is_warming_up && !was_updating)
+        || replicas::is_false(machine, replicas::HEALTH_CHECK_SUCCEEDED)
+    {
+        return was_updating;
     }
     let name = machine.name().to_owned();
     let gates = machine.spec.readiness_gates.iter().filter(|gate| gate.polarity.is_none());

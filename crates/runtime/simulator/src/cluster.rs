@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use keelwright_client::Part;
 use keelwright_engine::Clock;
 use keelwright_object::{Key, Resource};
@@ -127,6 +127,27 @@ impl SimulatedCluster {
             }
             if registers || restarts {
                 self.report(&host.name, state.is_reporting(&host));
+            }
+        });
+    }
+
+    /// Gives a running machine another Kubernetes version, as kubeadm and a restart of the kubelet do.
+    pub fn upgrade_host(&self, identity: &str, version: &str) {
+        self.change(|state| {
+            let Some(host) = state.hosts.get_mut(identity) else { return };
+            host.version = version.to_owned();
+            let status = json!({ "status": { "nodeInfo": { "kubeletVersion": version } } });
+            // The Node may have been deleted, and a worker has no static pods.
+            let _ = self.0.api.patch_now(
+                &Resource::of::<Node>(),
+                &Key::new("", &host.name),
+                Part::Status,
+                &status,
+            );
+            for (component, _) in objects::COMPONENTS {
+                let key = Key::new(objects::SYSTEM, objects::static_pod_name(component, &host.name));
+                let pod = objects::static_pod(component, host);
+                let _ = self.0.api.patch_now(&Resource::of::<Pod>(), &key, Part::Main, &pod);
             }
         });
     }

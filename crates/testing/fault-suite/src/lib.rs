@@ -3,8 +3,10 @@
 //! A [`Scenario`] is a settled fleet and one change to it. It runs once undisturbed, and then again under
 //! every kind of fault. The promises are checked after each write.
 
+mod controllers;
 mod fault;
 mod holders;
+mod host_fleet;
 mod lab;
 mod outside;
 mod promises;
@@ -20,6 +22,7 @@ mod sweep;
 mod wire;
 mod world;
 
+pub use host_fleet::{Cost, cost_of_hosts};
 pub use lab::Lab;
 pub use scenario::Scenario;
 

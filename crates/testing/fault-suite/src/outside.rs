@@ -1,5 +1,6 @@
-//! The infrastructure that the Docker and OpenStack providers call.
+//! The infrastructure that the providers for Docker, Hosts and OpenStack call.
 
+pub(crate) mod hosts;
 pub(crate) mod openstack;
 
 use std::sync::Arc;
@@ -7,12 +8,14 @@ use std::sync::atomic::AtomicBool;
 
 use keelwright_provider_dev::simulated_docker::SimulatedDocker;
 
+use self::hosts::SimulatedHosts;
 use self::openstack::SimulatedOpenStack;
 
 /// Clones are handles on the same infrastructure, which outlives a management cluster.
 #[derive(Clone, Default)]
 pub(crate) struct Outside {
     pub(crate) docker: SimulatedDocker,
+    pub(crate) hosts: SimulatedHosts,
     pub(crate) openstack: SimulatedOpenStack,
     /// Whether every question of a planner fails.
     pub(crate) are_calls_failing: Arc<AtomicBool>,

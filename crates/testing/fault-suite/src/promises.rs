@@ -11,6 +11,7 @@ use keelwright_contract::secrets::Purpose;
 use keelwright_engine::Context;
 use keelwright_object::{ApiObject, Key, Object, Resource};
 use keelwright_provider_dev::in_memory::Simulation;
+use keelwright_simulator::Host;
 use serde_json::Value;
 
 use crate::Lab;
@@ -121,7 +122,10 @@ impl Auditor {
         if self.is_restoring {
             return Ok(());
         }
-        for host in hosts.into_iter().filter(|host| !self.orphans.contains(&host.identity)) {
+        // The machines of Hosts were there before, and are nobody's to remember.
+        let is_made =
+            |host: &Host| !self.orphans.contains(&host.identity) && !lab.outside.hosts.has(&host.name);
+        for host in Vec::from_iter(hosts.into_iter().filter(is_made)) {
             if self.hosts.insert(host.identity.clone()) || lab.get::<DevMachine>(&host.name).is_err() {
                 ensure!(
                     stored_identity(lab, &host.name).as_ref() == Some(&host.identity),

@@ -4,7 +4,6 @@ mod transfer;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,10 +11,9 @@ use keelwright_api::cluster::Cluster;
 use keelwright_api::dev::DevMachine;
 use keelwright_client::{Part, ServerError};
 use keelwright_engine::restore::RESTORE_COMPLETE;
-use keelwright_engine::{Clock, Engine, state};
+use keelwright_engine::{Clock, state};
 use keelwright_object::{ApiObject, Key, Object, Resource};
 use keelwright_provider_dev::in_memory::World;
-use keelwright_provider_dev::simulated_docker::Connection;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::Notify;
@@ -26,12 +24,11 @@ use self::transfer::{Commands, one_side_is_active, pause_is_a_barrier};
 use crate::fault::{Fault, Kind};
 use crate::holders::{counts_a_released_claim, ledger_matches_claims};
 use crate::lab::{Check, Script};
-use crate::outside::Outside;
 use crate::promises::{Auditor, Tally};
 use crate::random::Random;
 use crate::scenario::Transfer;
-use crate::wire::{DockerLink, Fate, Passing, Weather, Wire, Wiring};
-use crate::{Lab, Scenario, restore};
+use crate::wire::{Fate, Passing, Weather};
+use crate::{Lab, Scenario, controllers, restore};
 
 /// With no write for this long, the fleet is at rest. It is longer than any timeout in a scenario.
 const QUIET: Duration = Duration::from_mins(40);
@@ -212,25 +209,7 @@ impl<'a> Run<'a> {
 
     fn start_controllers(&mut self, lab: Lab, process: u32) {
         let weather = Arc::new(Process { shared: self.shared.clone(), number: process, lab: lab.clone() });
-        let management = Wire { server: Arc::new(lab.server), weather: weather.clone(), in_workload: false };
-        let wiring = Wiring { world: lab.world.clone(), weather: weather.clone() };
-        let Outside { docker, openstack, are_calls_failing } = lab.outside;
-        let engine = Engine::with(Arc::new(management), Arc::new(wiring), lab.clock);
-        let mut engine = engine.intercepting_calls(move |_| {
-            if are_calls_failing.load(Ordering::Relaxed) {
-                let source = ServerError::Unanswered("injected failure".into());
-                return Err(keelwright_engine::Error::Server { action: "call".into(), source });
-            }
-            Ok(())
-        });
-        keelwright_core::register(&mut engine);
-        keelwright_topology::register(&mut engine);
-        keelwright_kubeadm::register(&mut engine);
-        keelwright_ipam::register(&mut engine);
-        let docker = Connection { docker, link: Arc::new(DockerLink(weather.clone())) };
-        keelwright_provider_dev::register_simulated(&mut engine, &lab.world, &docker);
-        keelwright_provider_openstack::register_simulated(&mut engine, openstack.responder(weather));
-        self.controllers.spawn(engine.run());
+        self.controllers.spawn(controllers::engine(lab, weather).run());
     }
 
     /// Runs until nothing is written any more, and carries out the fault on the way.

@@ -11,6 +11,7 @@ use crate::lab::{Check, Lab, Script};
 #[derive(Clone, Copy)]
 pub(crate) enum Transfer {
     Move { cluster: Option<&'static str> },
+    Release,
     Restore,
 }
 
@@ -89,6 +90,11 @@ impl Scenario {
     /// own. The faults strike the command, and the final checks see the target.
     pub fn when_moved(self, cluster: Option<&'static str>) -> Self {
         Self { transfer: Some(Transfer::Move { cluster }), ..self }
+    }
+
+    /// The change is `release cluster lab`, and the faults strike that command.
+    pub fn when_released(self) -> Self {
+        Self { transfer: Some(Transfer::Release), ..self }
     }
 
     /// The change is a backup, the loss of the management cluster, and a restore into a new one. The faults

@@ -5,6 +5,7 @@ mod control_plane;
 mod docker;
 mod engine;
 mod failures;
+mod hosts;
 mod legacy_status;
 mod lifecycle;
 mod openstack;

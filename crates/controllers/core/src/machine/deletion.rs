@@ -1,8 +1,6 @@
 //! Deleting a Machine: hooks, drain, volumes, more hooks, the host, the bootstrap config, the Node.
 
-mod drain;
 mod inputs;
-mod rules;
 pub(super) mod stage;
 #[cfg(test)]
 mod tests;
@@ -26,8 +24,8 @@ use keelwright_engine::{Context, Reason, Unreachable, Wait, Write};
 use keelwright_object::ApiObject;
 
 pub(super) use self::inputs::DeletionInputs;
-use self::inputs::NodeContents;
 use self::stage::DeletionStage;
+use super::drain::{self, NodeContents, Rules};
 use super::node::{self, NodeLookup};
 use super::{MachinePlan, Observed};
 use crate::members::awaits_restored_host;
@@ -187,7 +185,7 @@ impl Deletion<'_> {
         plan.in_workload(cordon);
         let contents =
             self.contents(reasons::DRAINING_NODE).map_err(with_skip_hint(EXCLUDE_NODE_DRAINING))?;
-        let rules = rules::Rules::new(self.machine, self.context.cluster.as_ref(), contents);
+        let rules = Rules::new(self.machine, self.context.cluster.as_ref(), contents);
         match drain::evict(plan, contents, &rules, is_silent(node)) {
             Err(Wait { message: blocker, .. }) if is_silent(node) => {
                 return Err(Wait::new(

@@ -78,6 +78,7 @@ impl Fixture {
     /// Plans, and applies the changes to the Machine and its Node.
     pub(super) fn reconcile(&mut self) -> MachinePlan {
         let observed = Observed {
+            update_contents: None,
             bootstrap: Some(part(&self.machine, "Config", self.config.as_ref(), self.contract)),
             infrastructure: part(&self.machine, "Host", self.host.as_ref(), self.contract),
             unowned_data: None,

@@ -8,6 +8,7 @@ use keelwright_api::condition_types::{
     UPDATING,
 };
 use keelwright_api::meta::{Condition, Conditions, Summary};
+use keelwright_contract::in_place;
 use keelwright_engine::Reason;
 use keelwright_object::ApiObject;
 
@@ -18,9 +19,7 @@ use crate::timing::{has_elapsed, whole_seconds};
 use crate::waiting::first_point;
 
 pub(super) fn plan(plan: &mut MachinePlan, observed: &Observed, now: Timestamp) {
-    let conditions = &mut plan.object.status.get_or_insert_default().conditions;
-    conditions.set(Condition::new(UPDATING, false, "NotUpdating"));
-    let before = conditions.clone();
+    let before = plan.object.status.get_or_insert_default().conditions.clone();
     let ready = ready(&plan.object, &before);
     let available = if ready.is_true() {
         let earlier = before.get(READY).filter(|earlier| earlier.is_true());
@@ -30,6 +29,7 @@ pub(super) fn plan(plan: &mut MachinePlan, observed: &Observed, now: Timestamp) 
         Condition::new(AVAILABLE, false, "NotReady")
     };
     if !plan.object.is_deleting()
+        && !before.is_true(UPDATING)
         && let Some((reason, message)) = blocker(&plan.object, observed, &before, &ready)
     {
         plan.wait(reason, message);
@@ -49,6 +49,10 @@ fn ready(machine: &Machine, conditions: &Conditions) -> Condition {
         // Owners quote this message, so the progress of a drain stays out of it.
         return Condition::new(READY, false, "NotReady")
             .with_message("* Deleting: the Machine is being deleted");
+    }
+    if conditions.is_true(UPDATING) {
+        return Condition::new(READY, false, "NotReady")
+            .with_message("* Updating: the Machine is being updated in place");
     }
     Summary::of(conditions)
         .positive(BOOTSTRAP_CONFIG_READY)
@@ -105,6 +109,8 @@ fn phase(machine: &Machine) -> MachinePhase {
         machine.status.as_ref().and_then(|status| status.initialization.infrastructure_provisioned);
     if machine.is_deleting() {
         MachinePhase::Deleting
+    } else if in_place::is_updating(machine) {
+        MachinePhase::Updating
     } else if node::name(machine).is_some() && provisioned == Some(true) {
         MachinePhase::Running
     } else if machine.spec.provider_id.is_some() {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use keelwright_api::cluster::{MachineDeployment, MachineSet};
+use keelwright_contract::owners;
 use keelwright_engine::preview::{self, Applied, Forecast, PlanOutcome};
 use keelwright_engine::{Context, Controller, Error, Verb, View, Write};
 use keelwright_object::ApiObject;
@@ -15,6 +16,7 @@ use super::rollout::Rollout;
 use super::{MachineDeploymentController, Member, Observed};
 use crate::machine_set::dependencies::MachineDependencies;
 use crate::machine_set::preview as set;
+use crate::machine_set::transfer::MOVE_TO;
 
 /// Once a rollout has replaced this many Machines, the rest is simulated with a surge of 100%. The surge
 /// changes neither which Machines go nor their order, and a thousand replacements one at a time would take
@@ -109,15 +111,19 @@ impl Simulation<'_> {
     }
 
     fn speed_up(&mut self) {
-        let Forecast { deleted_machines, created_machines, .. } = &self.forecast;
+        let Forecast { deleted_machines, created_machines, updated_machines, .. } = &self.forecast;
         let members = &self.observed.members;
-        if deleted_machines.len().min(created_machines.len()) >= REPLACEMENTS_AT_REAL_PACE
+        if deleted_machines.len().min(created_machines.len()) + updated_machines.len()
+            >= REPLACEMENTS_AT_REAL_PACE
             && members
                 .iter()
                 .any(|member| !member.machines.is_empty() && !self.outdated(&member.set).is_empty())
         {
             let strategy = self.deployment.spec.rollout.strategy.get_or_insert_default();
-            strategy.rolling_update.max_surge = Some(IntOrString::String("100%".into()));
+            let pace = &mut strategy.rolling_update;
+            let limit =
+                if updated_machines.is_empty() { &mut pace.max_surge } else { &mut pace.max_unavailable };
+            *limit = Some(IntOrString::String("100%".into()));
         }
     }
 
@@ -161,14 +167,19 @@ impl Simulation<'_> {
         let mut has_moved = false;
         let mut released = Vec::new();
         for index in 0..self.observed.members.len() {
-            let member = &mut self.observed.members[index];
-            let name = member.set.name().to_owned();
-            if !self.due.remove(&name) || member.pause().is_some() {
+            let members = &mut self.observed.members;
+            let name = members[index].set.name().to_owned();
+            if !self.due.remove(&name) || members[index].pause().is_some() {
                 continue;
             }
+            let is_successor =
+                |other: &Member| members[index].set.annotation(MOVE_TO) == Some(other.set.name());
+            let successor = members.iter().position(is_successor);
+            let successor_set = successor.map(|successor| members[successor].set.clone());
+            let member = &mut members[index];
             let dependencies = self.set_dependencies.entry(name.clone()).or_default();
             let PlanOutcome { object, writes, .. } =
-                set::reconcile(&member.set, &mut member.machines, dependencies, self.context)?;
+                set::reconcile(&member.set, &mut member.machines, dependencies, successor_set, self.context)?;
             match object {
                 Some(set) => member.set = set,
                 None => released.push(name),
@@ -176,9 +187,23 @@ impl Simulation<'_> {
             for write in &writes {
                 has_moved |= self.write_machine(index, write)?;
             }
+            if let Some(successor) = successor {
+                self.follow_moves(index, successor);
+            }
         }
         self.observed.members.retain(|member| !released.iter().any(|name| name == member.set.name()));
         Ok(has_moved || !released.is_empty())
+    }
+
+    fn follow_moves(&mut self, from: usize, to: usize) {
+        let fields = self.outdated(&self.observed.members[from].set);
+        let Member { set, machines } = &mut self.observed.members[from];
+        let moved: Vec<_> =
+            machines.extract_if(.., |machine| !owners::is_controlled_by(machine, set)).collect();
+        for mut machine in moved {
+            self.forecast.follow_update(&mut machine, fields.clone());
+            self.observed.members[to].machines.push(machine);
+        }
     }
 
     fn write_set(&mut self, write: &Write) -> Result<bool, Error> {

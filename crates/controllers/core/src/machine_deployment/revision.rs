@@ -19,7 +19,8 @@ const LONGEST_PREFIX: usize = 58;
 const SUFFIX_LENGTH: usize = 5;
 
 /// Annotations that say something about the MachineDeployment alone.
-const NOT_FOR_SETS: [&str; 5] = [
+const NOT_FOR_SETS: [&str; 6] = [
+    "in-place-updates.internal.cluster.x-k8s.io/",
     annotations::REVISION,
     annotations::DESIRED_REPLICAS,
     annotations::MAX_REPLICAS,

@@ -7,17 +7,18 @@ use keelwright_api::cluster::{Machine, MachineDeployment, MachineSet};
 use keelwright_api::condition_types::WAITING;
 use keelwright_api::{annotations, replicas};
 use keelwright_contract::age::created;
+use keelwright_contract::in_place;
 use keelwright_engine::{Context, Plan};
 use keelwright_object::ApiObject;
 
 use super::Member;
 use super::limits::Limits;
-use super::revision::{self, DesiredSet, differences, revision};
+use super::revision::{self, DesiredSet, differences, outdated_fields, revision};
 use super::scale::{Scales, SetScale};
 use crate::machine_set::dependencies::{MachineDependencies, part_refs};
 use crate::machine_set::order::is_available;
 use crate::machine_set::remediation::{self, Remediation};
-use crate::machine_set::{self};
+use crate::machine_set::{self, transfer};
 use crate::waiting::hold;
 use crate::{members, reasons};
 
@@ -73,7 +74,7 @@ impl<'a> Rollout<'a> {
                 format!("MachineSet {} has not counted its Machines yet", unsettled.set.name()),
             );
         } else {
-            let scales = self.resize(plan);
+            let scales = self.resize(plan, context);
             self.update_sets(plan, &scales);
         }
         self.explain(plan);
@@ -93,7 +94,13 @@ impl<'a> Rollout<'a> {
         self.is_rolling && !self.limits.is_on_delete
     }
 
-    fn resize(&self, plan: &mut Plan<MachineDeployment>) -> Scales {
+    /// Whether the Machines of an old set can be updated in place.
+    fn can_update(&self, old: &Member) -> bool {
+        let fields = outdated_fields(self.deployment, &old.set, self.now);
+        self.replaces() && in_place::covers(&old.set.spec.template.spec.infrastructure_ref, &fields)
+    }
+
+    fn resize(&self, plan: &mut Plan<MachineDeployment>, context: &Context) -> Scales {
         let mut scales = Scales {
             old: self.old.iter().map(|old| SetScale::of(old)).collect(),
             current: self.current.map(SetScale::of).unwrap_or_default(),
@@ -108,7 +115,19 @@ impl<'a> Rollout<'a> {
         }
         let may_choose = !has_choice
             || machine_set::can_rank_or_wait(plan, candidates.iter().flat_map(|member| &member.machines));
-        if self.is_rolling {
+        if self.old.iter().any(|old| !old.machines.is_empty() && self.can_update(old)) {
+            // An update needs no spare Machine, unless none may be unavailable.
+            let Limits { replicas, fewest_available, most, .. } = self.limits;
+            scales.limits.most = most.min(replicas + usize::from(fewest_available == replicas));
+            let template = &self.deployment.spec.template;
+            let blockers = self.dependencies.blockers(self.deployment, template, context.cluster.as_ref());
+            blockers.iter().for_each(|blocker| hold(plan, blocker));
+            if blockers.is_empty() && self.current.is_some() {
+                scales.roll(may_choose);
+            } else {
+                scales.trim(may_choose);
+            }
+        } else if self.is_rolling {
             scales.roll(may_choose);
         } else if is_paused(self.deployment) {
             scales.hold(may_choose);
@@ -134,14 +153,23 @@ impl<'a> Rollout<'a> {
                     revision: revision(&old.set),
                     may_create: !limits.is_on_delete,
                 };
-                plan.update(&old.set, |set| desired.apply(set, deployment, limits, now));
+                // Once the current set is full, what is left of the old ones is surplus.
+                let successor =
+                    self.current.filter(|_| self.can_update(old) && scales.current.size() < limits.replicas);
+                plan.update(&old.set, |set| {
+                    desired.apply(set, deployment, limits, now);
+                    transfer::direct(set, successor.map(|current| &current.set), &old.machines);
+                });
             }
         }
 
         let revision = current_revision.max(latest_old.saturating_add(1));
         let desired = DesiredSet { size: scales.current.size(), revision, may_create: true };
         if let Some(current) = self.current {
-            plan.update(&current.set, |set| desired.apply(set, deployment, limits, now));
+            plan.update(&current.set, |set| {
+                desired.apply(set, deployment, limits, now);
+                transfer::direct(set, None, &current.machines);
+            });
         }
         if self.current.is_none() && self.is_rolling {
             let name = plan.unfinished().pop().unwrap_or_else(|| {

@@ -7,6 +7,7 @@ use keelwright_api::condition_types::{AVAILABLE, MACHINES_READY, MACHINES_UP_TO_
 use keelwright_api::meta::{Condition, ConditionStatus};
 use keelwright_api::replicas::Replicas;
 use keelwright_api::selector;
+use keelwright_contract::in_place;
 use keelwright_engine::Plan;
 use keelwright_object::ApiObject;
 
@@ -28,11 +29,12 @@ pub(super) fn label_machines<'a>(
     let mut labelled = Vec::new();
     for (machines, verdict) in verdicts {
         for machine in machines {
+            let verdict = in_place::up_to_date(machine, verdict.clone());
             if !written.contains(machine.name()) {
                 members::report(plan, machine, std::slice::from_ref(&verdict));
             }
             let mut machine = machine.clone();
-            machine.status.get_or_insert_default().conditions.set(verdict.clone());
+            machine.status.get_or_insert_default().conditions.set(verdict);
             labelled.push(machine);
         }
     }

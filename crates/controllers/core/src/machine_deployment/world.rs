@@ -244,6 +244,7 @@ impl World {
         };
         let unfinished = machine_parts::unfinished_names(set, &machines).into_iter().map(begun).collect();
         let observed = machine_set::Observed {
+            transfers: Default::default(),
             machines,
             parts,
             unfinished,

@@ -4,6 +4,7 @@ use keelwright_api::cluster::{DeletionOrder, Machine, MachineSet};
 use keelwright_api::condition_types::{AVAILABLE, HEALTH_CHECK_SUCCEEDED, NODE_HEALTHY};
 use keelwright_api::{annotations, replicas};
 use keelwright_contract::age::created;
+use keelwright_contract::in_place;
 use keelwright_object::ApiObject;
 
 use crate::members::{has_joined, has_reported, is_marked};
@@ -32,7 +33,10 @@ impl KeepPriority {
 }
 
 pub(crate) fn is_available(machine: &Machine) -> bool {
-    has_reported(machine) && replicas::is_true(machine, AVAILABLE) && !has_failed_check(machine)
+    has_reported(machine)
+        && replicas::is_true(machine, AVAILABLE)
+        && !has_failed_check(machine)
+        && !in_place::is_updating(machine)
 }
 
 fn is_healthy(machine: &Machine) -> bool {

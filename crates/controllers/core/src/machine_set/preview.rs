@@ -8,6 +8,7 @@ use keelwright_engine::{Context, Controller, Error, View, Write};
 use keelwright_object::ApiObject;
 
 use super::dependencies::MachineDependencies;
+use super::transfer::Transfers;
 use super::{MachineSetController, Observed};
 use crate::members;
 
@@ -25,7 +26,7 @@ pub async fn preview_set(set: &MachineSet, context: &Context, view: &View) -> Re
     let mut forecast = Forecast::default();
     for _ in 0..most_rounds(set.spec.replicas, machines.len())? {
         let PlanOutcome { object, writes, waits } =
-            reconcile(&simulated, &mut machines, &mut dependencies, context)?;
+            reconcile(&simulated, &mut machines, &mut dependencies, None, context)?;
         let mut has_moved = false;
         for write in &writes {
             has_moved |= apply(write, &mut machines, Vec::new(), &mut forecast, context)?;
@@ -65,11 +66,13 @@ pub(crate) fn reconcile(
     set: &MachineSet,
     machines: &mut Vec<Machine>,
     dependencies: &mut MachineDependencies,
+    successor: Option<MachineSet>,
     context: &Context,
 ) -> Result<PlanOutcome<MachineSet>, Error> {
     let observed = Observed {
         machines: std::mem::take(machines),
         dependencies: std::mem::take(dependencies),
+        transfers: Transfers::to(successor),
         ..Observed::default()
     };
     let mut outcome =

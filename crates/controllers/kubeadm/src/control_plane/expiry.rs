@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::Pod;
 use keelwright_api::annotations::CERTIFICATES_EXPIRY;
 use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_client::{Server, ServerError};
+use keelwright_contract::in_place;
 use keelwright_object::ApiObject;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
@@ -42,7 +43,7 @@ pub(super) fn pod_to_ask<'a>(assessed: &AssessedReplica, pods: &'a [Pod]) -> Opt
     let AssessedReplica { replica, .. } = assessed;
     let is_wanted =
         assessed.is_staying() && replica.parts.config.is_some() && recorded_expiry(replica).is_none();
-    if !is_wanted || !assessed.has(health::API_SERVER_POD) {
+    if !is_wanted || in_place::is_updating(&replica.machine) || !assessed.has(health::API_SERVER_POD) {
         return None;
     }
     let name = health::pod_name("kube-apiserver", replica.node_name()?);
@@ -68,7 +69,10 @@ pub(super) async fn read(pod: &Pod, server: &dyn Server, authority: &str) -> Res
 
 /// Keeps what this reconcile has read, where the Machine's controller finds it for `status.certificatesExpiryDate`.
 pub(super) fn record(config: &mut KubeadmConfig, assessment: &Assessment, replica: &Replica) {
-    if let Some(Ok(expiry)) = reading(assessment, replica) {
+    if in_place::is_updating(&replica.machine) {
+        // kubeadm renews the certificates, so they are read again afterwards.
+        config.remove_annotation(CERTIFICATES_EXPIRY);
+    } else if let Some(Ok(expiry)) = reading(assessment, replica) {
         config.set_annotation(CERTIFICATES_EXPIRY, expiry.to_string());
     }
 }

@@ -1,4 +1,4 @@
-//! Making a control plane Machine with its parts, and keeping what can change in place.
+//! Making a control plane Machine with its parts, and keeping its metadata in line.
 
 use keelwright_api::annotations::{KCP_CLEANUP_HOOK, REMEDIATION_FOR, REMEDIATION_IN_PROGRESS};
 use keelwright_api::bootstrap::{self, KubeadmConfig};
@@ -163,7 +163,7 @@ pub(super) fn discard_unfinished(plan: &mut ControlPlanePlan, observed: &Observe
 }
 
 /// Brings over the changes that need no new Machine.
-pub(super) fn update_in_place(plan: &mut ControlPlanePlan, assessment: &Assessment, replica: &Replica) {
+pub(super) fn propagate_to(plan: &mut ControlPlanePlan, assessment: &Assessment, replica: &Replica) {
     let Assessment { control_plane, cluster, .. } = *assessment;
     plan.update(&replica.machine, |machine| propagate(machine, assessment));
     if replica.machine.is_deleting() {

@@ -42,7 +42,7 @@ pub(super) fn plan(
     plan.adopt_and_count(own.chain(adoptable.iter().flatten().copied()), desired_replicas(control_plane));
     machine_parts::forget_unused_templates(&mut plan);
     for replica in &observed.replicas {
-        machines::update_in_place(&mut plan, &assessment, replica);
+        machines::propagate_to(&mut plan, &assessment, replica);
     }
     if let Err(wait) = adoptable.and_then(|_| advance(&mut plan, &assessment, context)) {
         plan.wait(wait.reason, wait.message);

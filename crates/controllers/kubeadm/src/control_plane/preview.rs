@@ -12,7 +12,7 @@ use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::condition_types::REMOTE_CONNECTION_PROBE;
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::replicas;
-use keelwright_contract::age;
+use keelwright_contract::{age, in_place};
 use keelwright_engine::preview::{self, Applied, Forecast, PlanOutcome};
 use keelwright_engine::{Context, Error, Unreachable, View, Write};
 use keelwright_etcd::Member;
@@ -93,9 +93,15 @@ impl Simulation<'_> {
             let plan = plan::plan(&self.control_plane, &self.observed, self.context);
             let PlanOutcome { object, writes, waits } =
                 PlanOutcome::of::<ControlPlaneController>(plan, &self.control_plane)?;
+            let updating = self.updating();
             let mut has_moved = false;
             for write in &writes {
                 has_moved |= self.apply(write)?;
+            }
+            if let Some((index, fields)) = updating
+                && let Some(replica) = self.observed.replicas.get_mut(index)
+            {
+                self.forecast.follow_update(&mut replica.machine, fields);
             }
             if let Some(next) = object {
                 self.control_plane = next;
@@ -106,6 +112,23 @@ impl Simulation<'_> {
             }
         }
         Err(preview::does_not_converge())
+    }
+
+    /// The position of the Machine whose update is about to begin, and the fields that it is for.
+    fn updating(&self) -> Option<(usize, Vec<String>)> {
+        let Self { control_plane, observed, context, .. } = self;
+        let is_next =
+            |one: &Replica| in_place::is_updating(&one.machine) && !in_place::is_prepared(&one.machine);
+        let index = observed.replicas.iter().position(is_next)?;
+        match Drift::of(
+            control_plane,
+            &observed.replicas[index],
+            adoption::init_config(observed),
+            context.now,
+        ) {
+            Drift::Known(fields) => Some((index, fields)),
+            Drift::Unknown(_) => None,
+        }
     }
 
     /// Carries out a write if it is to a Machine or one of its parts, and says whether it was.

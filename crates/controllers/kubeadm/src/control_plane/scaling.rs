@@ -1,17 +1,18 @@
-//! When a Machine is added or deleted, and which. One change at a time; a rollout alternates the two.
+//! When a Machine is added, updated or deleted, and which. One change at a time; a replacement takes two.
 
 use std::cmp::Reverse;
 
 use keelwright_api::annotations::DELETE_MACHINE;
 use keelwright_api::condition_types::INFRASTRUCTURE_READY;
 use keelwright_api::replicas;
+use keelwright_contract::in_place::is_prepared;
 use keelwright_engine::Wait;
 use keelwright_object::ApiObject;
 
 use super::assessment::{AssessedReplica, Assessment};
 use super::{
-    ControlPlanePlan, addons, desired_replicas, evidence, machines, quorum, remediation, removal, settings,
-    skew,
+    ControlPlanePlan, addons, desired_replicas, evidence, in_place, machines, quorum, remediation, removal,
+    settings, skew,
 };
 use crate::reasons;
 
@@ -19,6 +20,7 @@ enum Need {
     Nothing,
     Grow,
     Shrink,
+    Update,
     /// Some Machine is being deleted, and nothing else begins until it is gone.
     Depart,
 }
@@ -52,6 +54,7 @@ pub(super) fn advance(plan: &mut ControlPlanePlan, assessment: &Assessment) -> R
         }
         Need::Grow => grow(plan, assessment),
         Need::Shrink => shrink(plan, assessment),
+        Need::Update => in_place::advance(plan, assessment),
         Need::Depart => match failed_successor(assessment) {
             Some(successor) => {
                 delete(plan, assessment, successor).or_else(|_| removal::advance(plan, assessment))
@@ -72,10 +75,19 @@ fn need(assessment: &Assessment) -> Need {
     }
     let rolls = skew::require_supported(assessment).is_ok();
     let mut outdated = replicas.iter().filter(|replica| rolls && replica.drift.is_outdated());
-    if replicas.len() > desired || outdated.clone().any(|replica| blocks_rollout(assessment, replica)) {
+    let updating = in_place::under_way(assessment);
+    // A change of size goes first, since the update may be stuck. It only must not find a spec half written.
+    if updating.is_some_and(|one| {
+        replicas.len() == desired || one.drift.is_outdated() || !is_prepared(one.machine())
+    }) {
+        Need::Update
+    } else if replicas.len() > desired || outdated.clone().any(|replica| blocks_rollout(assessment, replica))
+    {
         Need::Shrink
     } else if replicas.len() < desired {
         Need::Grow
+    } else if replicas.iter().any(|replica| in_place::is_possible(assessment, replica)) {
+        Need::Update
     } else if outdated.next().is_none() {
         Need::Nothing
     } else if deletes_first(assessment) {

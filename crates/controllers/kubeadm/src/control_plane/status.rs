@@ -9,6 +9,7 @@ use keelwright_api::control_plane::KubeadmControlPlaneStatus;
 use keelwright_api::labels;
 use keelwright_api::meta::{Condition, ConditionStatus};
 use keelwright_api::replicas::{Replicas, listed};
+use keelwright_contract::in_place;
 use keelwright_contract::legacy_status::{self, MACHINES_SPEC_UP_TO_DATE, Severity};
 use keelwright_object::ApiObject;
 
@@ -89,7 +90,7 @@ fn report_on_machines(plan: &mut ControlPlanePlan, assessment: &Assessment) {
             let conditions = &mut machine.status.get_or_insert_default().conditions;
             conditions.extend(remediation);
             if replica.is_staying() {
-                conditions.set(replica.drift.condition());
+                conditions.set(in_place::up_to_date(replica.machine(), replica.drift.condition()));
                 conditions.extend(replica.health.iter().chain([&replica.labels_and_taints]).cloned());
             }
         });

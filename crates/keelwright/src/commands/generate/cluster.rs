@@ -33,7 +33,7 @@ const GLOBAL_KINDS: [&str; 10] = [
 pub(crate) struct Args {
     #[arg(value_parser = connection::name)]
     name: String,
-    /// docker, in-memory, openstack, or a provider with a folder in the configuration file
+    /// docker, hosts, in-memory, openstack, or a provider with a folder in the configuration file
     #[arg(short, long, value_name = "NAME[:VERSION]", default_value = "docker", group = "source")]
     infrastructure: String,
     /// Another of that provider's templates

@@ -63,9 +63,13 @@ fn total(summary: &Summary) -> String {
         0 => String::new(),
         pools => format!(", not counting those of {}", counted(pools, "MachinePool")),
     };
+    let updated = match summary.machines_updated {
+        0 => String::new(),
+        updated => format!("{updated} updated in place, "),
+    };
     let Summary { machines_replaced, machines_created, machines_deleted, .. } = summary;
     format!(
-        "{clusters}{waiting}. Machines: {machines_replaced} replaced, {machines_created} created, {machines_deleted} deleted{pools}."
+        "{clusters}{waiting}. Machines: {updated}{machines_replaced} replaced, {machines_created} created, {machines_deleted} deleted{pools}."
     )
 }
 
@@ -80,7 +84,7 @@ pub(super) fn title(cluster: &ClusterPreview) -> String {
 fn sign(action: Action) -> char {
     match action {
         Action::Create => '+',
-        Action::Change | Action::Replace => '~',
+        Action::Change | Action::Update | Action::Replace => '~',
         Action::Delete => '-',
     }
 }
@@ -137,18 +141,25 @@ impl Lines {
             .max()
             .unwrap_or(0)
             .max("CLUSTER".len());
-        self.paragraph(format_args!("{:width$}  OBJECTS  REPLACED  CREATED  DELETED  WAITING", "CLUSTER"));
+        let if_updates =
+            |cell: String| if preview.summary.machines_updated > 0 { cell } else { String::new() };
+        let updated = if_updates("  UPDATED".into());
+        self.paragraph(format_args!(
+            "{:width$}  OBJECTS{updated}  REPLACED  CREATED  DELETED  WAITING",
+            "CLUSTER"
+        ));
         for cluster in &preview.clusters {
             let sum = Summary::of(std::slice::from_ref(cluster));
             let or_more = if sum.pools_changed > 0 { "+" } else { "" };
             let [replaced, created, deleted] =
                 [sum.machines_replaced, sum.machines_created, sum.machines_deleted]
                     .map(|count| format!("{count}{or_more}"));
+            let updated = if_updates(format!("  {:>7}", sum.machines_updated));
             let reason = cluster.waiting.first().map_or("", |blocker| &blocker.reason);
             let (title, objects) = (title(cluster), cluster.objects.len());
             self.line(
                 0,
-                format!("{title:width$}  {objects:>7}  {replaced:>8}  {created:>7}  {deleted:>7}  {reason}")
+                format!("{title:width$}  {objects:>7}{updated}  {replaced:>8}  {created:>7}  {deleted:>7}  {reason}")
                     .trim_end(),
             );
         }
@@ -197,6 +208,7 @@ impl Lines {
     fn rollout(&mut self, rollout: &Rollout) {
         let count = |action| rollout.machines.iter().filter(|machine| machine.action == action).count();
         let actions = [
+            ("updates", count(Action::Update)),
             ("replaces", count(Action::Replace)),
             ("deletes", count(Action::Delete)),
             ("creates", rollout.created),
@@ -218,7 +230,11 @@ impl Lines {
         let digits = rollout.machines.len().to_string().len();
         let width = rollout.machines.iter().map(|machine| machine.name.len()).max().unwrap_or(0);
         for (place, machine) in (1..).zip(&rollout.machines) {
-            let verb = if machine.action == Action::Replace { "replaced" } else { "deleted" };
+            let verb = match machine.action {
+                Action::Update => "updated in place",
+                Action::Replace => "replaced",
+                _ => "deleted",
+            };
             let cause = |field: &String| {
                 if field == DeletedMachine::FAILED_HEALTH_CHECK {
                     "a failed health check".to_owned()

@@ -34,7 +34,12 @@ fn sample(kind: &str) -> Value {
             let template = json!({ "apiVersion": "example.test/v1", "kind": "ThingTemplate", "name": "a" });
             json!({ "infrastructure": { "templateRef": template }, "controlPlane": { "templateRef": template } })
         }
-        "DevMachinePoolTemplate" => json!({ "template": { "spec": {} } }),
+        "DevMachinePoolTemplate" | "HostClusterTemplate" | "HostMachineTemplate" => {
+            json!({ "template": { "spec": {} } })
+        }
+        "Host" => {
+            json!({ "ssh": { "address": "a", "user": "a", "hostKey": "a a" }, "sshKeySecretName": "a" })
+        }
         _ if kind.starts_with("OpenStack") => openstack::object(kind)["spec"].take(),
         _ if kind.ends_with("Template") => json!({ "template": {} }),
         "KubeadmControlPlane" => {

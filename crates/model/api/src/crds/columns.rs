@@ -160,6 +160,23 @@ pub(super) const KUBEADM_CONTROL_PLANE: &[Column] = &[
 
 pub(super) const DEV_CLUSTER: &[Column] = &[CLUSTER_BY_LABEL, AGE];
 
+const READY: Column = text("Ready", r#".status.conditions[?(@.type=="Ready")].status"#);
+
+pub(super) const HOST: &[Column] = &[
+    text("Address", ".spec.ssh.address"),
+    PHASE,
+    READY,
+    CLUSTER_BY_LABEL,
+    text("Failure domain", ".spec.failureDomain").wide(),
+    AGE,
+];
+
+pub(super) const HOST_CLUSTER: &[Column] =
+    &[CLUSTER_BY_LABEL, text("Endpoint", ".spec.controlPlaneEndpoint.host"), READY, AGE];
+
+pub(super) const HOST_MACHINE: &[Column] =
+    &[CLUSTER_BY_LABEL, text("Host", ".spec.hostRef.name"), READY, PROVIDER_ID, PAUSED, AGE];
+
 pub(super) const DEV_MACHINE: &[Column] = &[
     CLUSTER_BY_LABEL,
     PROVIDER_ID,

@@ -18,7 +18,7 @@ fn each_field(mut visit: impl FnMut(&str, &Value)) {
 }
 
 fn is_ours_alone(crd: &CustomResourceDefinition) -> bool {
-    crd.spec.group == "keelwright.io"
+    crd.spec.names.kind == "AddressReservation"
 }
 
 #[test]

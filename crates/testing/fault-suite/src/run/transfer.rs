@@ -1,4 +1,4 @@
-//! `move` and `restore` within a run: the real commands, with controllers at work on every side.
+//! `move`, `release` and `restore` within a run: the real commands, with controllers at work on every side.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -41,6 +41,7 @@ pub(super) struct Commands {
 /// What the user types.
 enum Command {
     Move(Subject),
+    Release(Subject),
     Restore(Backup),
 }
 
@@ -81,6 +82,9 @@ impl Run<'_> {
                 Lab { peer: Some(old.fresh("target")?.server), ..old },
                 Command::Move(Subject { namespace: NAMESPACE.into(), cluster: cluster.map(Into::into) }),
             ),
+            Transfer::Release => {
+                (old, Command::Release(Subject { namespace: NAMESPACE.into(), cluster: Some("lab".into()) }))
+            }
             Transfer::Restore => {
                 let backup = Backup::take(&old.server, None, &Session::new(PATIENCE, |_| {})?).await?;
                 (old.fresh("restored")?, Command::Restore(backup))
@@ -106,7 +110,7 @@ impl Run<'_> {
         match outcome.context("the abort died unasked")? {
             Err(Error::Refused(why)) if why.concat().contains("it is committed") => return Ok(()),
             // The first run died after its very last write.
-            Ok(report) if report.outcome == Outcome::NothingToDo && has_arrived(&lab) => return Ok(()),
+            Ok(report) if report.outcome == Outcome::NothingToDo && has_ended(command, &lab) => return Ok(()),
             outcome => outcome?,
         };
         sleep(NOTICE).await;
@@ -159,6 +163,14 @@ impl Run<'_> {
                     })
                 }
                 (Command::Move(_), None) => bail!("a move needs two management clusters"),
+                (Command::Release(subject), _) => {
+                    let releasing = Move { source: &here, subject: subject.clone(), session };
+                    Ok(if flag == Flag::Abort {
+                        releasing.abort(None).await
+                    } else {
+                        releasing.release(false).await
+                    })
+                }
                 (Command::Restore(backup), _) => {
                     let restore = Restore { target: &here, session };
                     Ok(if flag == Flag::Abort {
@@ -183,8 +195,8 @@ impl Run<'_> {
     }
 }
 
-fn has_arrived(lab: &Lab) -> bool {
-    !lab.peer().as_ref().unwrap_or(lab).objects().is_empty()
+fn has_ended(command: &Command, lab: &Lab) -> bool {
+    lab.peer().as_ref().unwrap_or(lab).objects().is_empty() == matches!(command, Command::Release(_))
 }
 
 type Essentials = BTreeMap<String, Value>;

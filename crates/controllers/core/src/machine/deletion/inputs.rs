@@ -1,15 +1,12 @@
 //! What only a deletion needs to read. The watches end with it.
 
-use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume, Pod};
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use k8s_openapi::api::storage::v1::VolumeAttachment;
-use keelwright_api::cluster::{Machine, MachineDrainRule};
-use keelwright_client::{Scope, ServerError};
+use k8s_openapi::api::core::v1::Node;
+use keelwright_api::cluster::Machine;
 use keelwright_contract::membership::is_control_plane;
 use keelwright_engine::{Context, Error, View, Workload};
-use keelwright_object::{ApiObject, Kind};
+use keelwright_object::ApiObject;
 
+use crate::machine::drain::NodeContents;
 use crate::provider::Part;
 
 #[derive(Default)]
@@ -20,18 +17,6 @@ pub(in crate::machine) struct DeletionInputs {
     pub(super) contents: NodeContents,
     /// Why `contents` is empty although there is a Node.
     pub(super) read_failure: Option<String>,
-}
-
-/// What is on a Node, and all that decides how it may leave.
-#[derive(Default)]
-pub(super) struct NodeContents {
-    pub(super) pods: Vec<Pod>,
-    pub(super) attachments: Vec<VolumeAttachment>,
-    pub(super) rules: Vec<MachineDrainRule>,
-    pub(super) budgets: Vec<PodDisruptionBudget>,
-    pub(super) daemon_sets: Vec<DaemonSet>,
-    pub(super) namespaces: Vec<Namespace>,
-    pub(super) volumes: Vec<PersistentVolume>,
 }
 
 impl DeletionInputs {
@@ -61,43 +46,5 @@ impl DeletionInputs {
             }
         }
         Ok(found)
-    }
-}
-
-impl NodeContents {
-    fn observe(workload: &Workload<'_>, node: &Node, rules: Vec<MachineDrainRule>) -> Result<Self, Error> {
-        let on_node = Scope { fields: Some(format!("spec.nodeName={}", node.name())), ..Scope::default() };
-        // Lists are asked for before any failure is looked at, so that they load side by side.
-        let pods = workload.list::<Pod>(&on_node);
-        let attachments = all_if::<VolumeAttachment>(true, workload);
-        let pods = pods?;
-        let mut attachments = attachments?;
-        attachments.retain(|attachment| attachment.spec.node_name == node.name());
-
-        let has_pods = !pods.is_empty();
-        let has_volumes = !attachments.is_empty() || super::volumes::in_status(node).next().is_some();
-        let budgets = all_if(has_pods, workload);
-        let daemon_sets = all_if(has_pods, workload);
-        let namespaces = all_if(has_pods && !rules.is_empty(), workload);
-        let volumes = all_if(has_volumes, workload);
-        Ok(Self {
-            pods,
-            attachments,
-            rules,
-            budgets: budgets?,
-            daemon_sets: daemon_sets?,
-            namespaces: namespaces?,
-            volumes: volumes?,
-        })
-    }
-}
-
-/// Every object of a kind, if needed. A server that does not serve the kind has none.
-fn all_if<K: Kind>(needed: bool, workload: &Workload<'_>) -> Result<Vec<K>, Error> {
-    match needed.then(|| workload.list(&Scope::default())) {
-        None | Some(Err(Error::Server { source: ServerError::Refused { code: 404, .. }, .. })) => {
-            Ok(Vec::new())
-        }
-        Some(listed) => listed,
     }
 }

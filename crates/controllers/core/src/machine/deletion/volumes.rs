@@ -8,7 +8,7 @@ use keelwright_api::replicas::listed;
 use keelwright_engine::Wait;
 use keelwright_object::{ApiObject, Key};
 
-use super::NodeContents;
+use crate::machine::drain::{NodeContents, volumes_in_status};
 use crate::reasons;
 
 const CSI_PREFIX: &str = "kubernetes.io/csi/";
@@ -39,13 +39,6 @@ pub(super) fn await_detachment(node: &Node, contents: &NodeContents) -> Result<(
 }
 
 /// The names of the volumes that the Node lists as attached.
-pub(super) fn in_status(node: &Node) -> impl Iterator<Item = &str> {
-    node.status
-        .iter()
-        .flat_map(|status| status.volumes_attached.iter().flatten())
-        .map(|volume| volume.name.as_str())
-}
-
 /// Each attached volume's name, and its PersistentVolume if it has one. A Node stops listing a volume when
 /// detaching begins, and its attachment stays until that is done.
 fn attached<'a>(node: &'a Node, contents: &'a NodeContents) -> Vec<(&'a str, Option<&'a PersistentVolume>)> {
@@ -56,7 +49,7 @@ fn attached<'a>(node: &'a Node, contents: &'a NodeContents) -> Vec<(&'a str, Opt
             contents.volumes.iter().find(|volume| Some(volume.name()) == name),
         )
     };
-    let listed = in_status(node).map(|name| match attachment_of(name, node, contents) {
+    let listed = volumes_in_status(node).map(|name| match attachment_of(name, node, contents) {
         Some(attachment) => of_attachment(attachment),
         None => (name, contents.volumes.iter().find(|volume| name_on_node(volume).as_deref() == Some(name))),
     });

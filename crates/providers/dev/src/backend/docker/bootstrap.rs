@@ -1,17 +1,15 @@
 //! Turns cloud-init data into scripts that run inside a node container, and reads how they ended.
 
-mod cloud_config;
-mod jinja;
 mod kubeadm;
 mod outcome;
 #[cfg(test)]
 mod tests;
 
-use std::fmt::{self, Write};
+use std::fmt;
 
+use keelwright_cloud_config::{CloudConfig, Error};
 use keelwright_node_image::Tree;
 
-use self::cloud_config::{CloudConfig, Command, File};
 pub(super) use self::outcome::Outcome;
 
 /// Where the scripts, their log and their outcome are, on the container's volume.
@@ -25,36 +23,6 @@ pub(super) struct Instance<'a> {
     pub(super) provider_id: &'a str,
     /// Whether the image is one of kind's, whose kubelet runs under systemd.
     pub(super) systemd: bool,
-}
-
-/// Why bootstrap data cannot be run. It never quotes the data, which holds keys.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Error {
-    #[error("it is not cloud-config text, the only format that Docker nodes run")]
-    Format,
-    #[error("{0}")]
-    Yaml(#[from] keelwright_manifest::yaml::Error),
-    #[error("its {0} is not in the form that cloud-init documents")]
-    Module(&'static str),
-    #[error("the file {path} {fault}")]
-    File { path: String, fault: FileError },
-}
-
-/// What is wrong with an entry of `write_files`.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum FileError {
-    #[error("has an encoding other than base64, gzip or gzip+base64")]
-    Encoding,
-    #[error("has permissions that are not octal, as 0644 is")]
-    Permissions,
-    #[error("is not valid base64")]
-    Base64,
-    #[error("is not valid gzip")]
-    Gzip,
-    #[error("takes the files over {mebibytes} MiB when unpacked")]
-    TooLarge { mebibytes: usize },
-    #[error("is not a kubeadm v1beta4 configuration")]
-    KubeadmConfig,
 }
 
 #[derive(Clone)]
@@ -72,61 +40,19 @@ impl fmt::Debug for Scripts {
 }
 
 pub(super) fn scripts(data: &[u8], instance: &Instance) -> Result<Scripts, Error> {
-    let text = str::from_utf8(data).map_err(|_| Error::Format)?;
-    let (text, unrendered) = jinja::render(text, instance);
-    let mut config = CloudConfig::parse(&text)?;
+    let Instance { hostname, id, address, provider_id, .. } = *instance;
+    let node = keelwright_cloud_config::Instance { hostname, id, address: address.into(), provider_id };
+    let mut config = CloudConfig::read(data, &node)?;
     for file in &mut config.files {
         kubeadm::fit_to_container(file, instance)?;
     }
 
+    let skipped = config.skipped.clone();
     let mut files = Tree::default();
-    let mut add = |name: &str, content: Vec<u8>| files.file(format!("{FOLDER}/{name}"), 0o600, content);
-    add("run.sh", include_bytes!("bootstrap/run.sh").to_vec());
-    add("bootcmd", command_script("bootcmd", &config.boot_commands).into());
-    add("write_files", file_script(&config.files).into());
-    add("runcmd", command_script("runcmd", &config.run_commands).into());
-    for (index, file) in config.files.into_iter().enumerate() {
-        add(&format!("files/{index}"), file.content);
+    files.file(format!("{FOLDER}/run.sh"), 0o600, include_bytes!("bootstrap/run.sh"));
+    for (name, content) in config.into_scripts() {
+        files.file(format!("{FOLDER}/{name}"), 0o600, content);
     }
     files.folder(FOLDER, 0o700);
-
-    let mut skipped = config.other_modules;
-    skipped.extend(unrendered.map(|line| format!("the Jinja expression on line {line}")));
     Ok(Scripts { files, skipped })
-}
-
-/// The commands share one shell, as under cloud-init, but the first that fails ends the bootstrap:
-/// its output is then the end of the log.
-fn command_script(module: &str, commands: &[Command]) -> String {
-    let mut script = format!(
-        "keelwright_check() {{ [ $1 = 0 ] || {{ echo \"{module} command $2 exited with status $1\"; exit 1; }}; }}\n"
-    );
-    for (number, command) in (1..).zip(commands) {
-        let line = match command {
-            Command::Shell(line) => line.clone(),
-            Command::Words(words) => words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "),
-        };
-        let _ = writeln!(script, "{line}\nkeelwright_check $? {number}");
-    }
-    script
-}
-
-fn file_script(files: &[File]) -> String {
-    let mut script = String::from("set -e\n");
-    for (index, file) in files.iter().enumerate() {
-        let redirect = if file.append { ">>" } else { ">" };
-        let _ = writeln!(
-            script,
-            "path={}\nmkdir -p \"${{path%/*}}/\"\n(umask 077 && cat \"${{0%/*}}/files/{index}\" {redirect}\"$path\")\n\
-             chown -- {} \"$path\"\nchmod {:o} \"$path\"",
-            quote(&file.path),
-            quote(&file.owner),
-            file.mode,
-        );
-    }
-    script
-}
-
-fn quote(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
 }

@@ -83,6 +83,18 @@ impl World {
         self.registry.lock().simulations.values().cloned().collect()
     }
 
+    /// The cluster on this port, which is begun if there is none. It is for another provider's machines, in a
+    /// detached world.
+    pub fn run_at(&self, key: Key, port: u16) -> SimulatedCluster {
+        let Registry { simulations, listeners, .. } = &mut *self.registry.lock();
+        let (identity, _) = listeners.entry(port).or_insert_with(|| (key.to_string(), None));
+        let simulation = simulations.entry(identity.clone()).or_insert_with(|| {
+            let cluster = SimulatedCluster::new(identity, self.clock);
+            Simulation { key, identity: identity.clone(), port: Some(port), cluster }
+        });
+        simulation.cluster.clone()
+    }
+
     pub(super) fn simulation(&self, identity: &str) -> Option<Simulation> {
         self.registry.lock().simulations.get(identity).cloned()
     }

@@ -1,12 +1,10 @@
 //! Adds to kubeadm's configuration what a node in a container needs, so that manifests need not.
 
-use keelwright_manifest::yaml;
-use serde_json::{Map, Value, json};
+use keelwright_cloud_config::kubeadm::{self, default_flag, field};
+use keelwright_cloud_config::{Error, File};
+use serde_json::{Value, json};
 
-use super::cloud_config::File;
-use super::{Error, FileError, Instance};
-
-const CONFIG_FILES: [&str; 2] = ["/run/kubeadm/kubeadm.yaml", "/run/kubeadm/kubeadm-join-config.yaml"];
+use super::Instance;
 
 /// These checks examine the host, which a container cannot change.
 const HOST_CHECKS: [&str; 4] =
@@ -24,25 +22,15 @@ const SYSTEMD_KUBELET_FLAGS: [(&str, &str); 2] =
     [("cgroup-root", "/kubelet"), ("runtime-cgroups", "/system.slice/containerd.service")];
 
 pub(super) fn fit_to_container(file: &mut File, instance: &Instance) -> Result<(), Error> {
-    if file.append || !CONFIG_FILES.contains(&file.path.as_str()) {
-        return Ok(());
-    }
-    let invalid = || Error::File { path: file.path.clone(), fault: FileError::KubeadmConfig };
-    let mut documents = yaml::parse_all(&String::from_utf8_lossy(&file.content)).map_err(|_| invalid())?;
-    let has = |kind: &str| documents.iter().any(|document| document["kind"] == kind);
-    if has("InitConfiguration") && !has("KubeProxyConfiguration") {
-        documents.push(
-            json!({"apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration"}),
-        );
-    }
-    let mut text = String::new();
-    for mut document in documents {
-        fit_document(&mut document, instance).ok_or_else(invalid)?;
-        text.push_str("---\n");
-        text.push_str(&yaml::to_string(&document)?);
-    }
-    file.content = text.into_bytes();
-    Ok(())
+    kubeadm::edit(file, |documents| {
+        let has = |kind: &str| documents.iter().any(|document| document["kind"] == kind);
+        if has("InitConfiguration") && !has("KubeProxyConfiguration") {
+            documents.push(
+                json!({"apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration"}),
+            );
+        }
+        documents.iter_mut().try_for_each(|document| fit_document(document, instance))
+    })
 }
 
 fn fit_document(document: &mut Value, instance: &Instance) -> Option<()> {
@@ -63,14 +51,6 @@ fn fit_document(document: &mut Value, instance: &Instance) -> Option<()> {
     Some(())
 }
 
-fn field<'a>(object: &'a mut Map<String, Value>, name: &str, default: Value) -> &'a mut Value {
-    let value = object.entry(name).or_insert(Value::Null);
-    if value.is_null() {
-        *value = default;
-    }
-    value
-}
-
 fn ignore_host_checks(ignored: &mut Vec<Value>) {
     // kubeadm refuses single checks beside `all`.
     if !ignored.iter().filter_map(Value::as_str).any(|check| check.eq_ignore_ascii_case("all")) {
@@ -87,8 +67,6 @@ fn set_kubelet_flags(flags: &mut Vec<Value>, instance: &Instance) {
         .chain(for_systemd.iter().copied())
         .chain([("provider-id", instance.provider_id)])
     {
-        if !flags.iter().any(|flag| flag["name"] == name) {
-            flags.push(json!({"name": name, "value": value}));
-        }
+        default_flag(flags, name, value);
     }
 }

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use keelwright_cloud_config::File;
 use keelwright_manifest::yaml;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -119,15 +120,6 @@ fn a_restart_of_the_container_interrupts_only_a_running_bootstrap() {
     assert_eq!(Outcome::read(Some("v1 started noon\n"), "noon"), Outcome::Running);
     assert_eq!(Outcome::read(Some("v1 started noon\n"), "dusk"), Outcome::Interrupted);
     assert_eq!(Outcome::read(Some("v1 exited 0\n"), "dusk"), Outcome::Succeeded);
-}
-
-#[test]
-fn instance_variables_are_rendered_and_other_tags_are_reported() {
-    let text = "## template: jinja\n{{ ds.meta_data.local_hostname }} {{ds.meta_data[\"instance-id\"]}} \
-                {% raw %}{{ local_hostname }}{% endraw %}\n{{ .Values }}";
-    let rendered = "## template: jinja\nweb-0 0f3a {{ local_hostname }}\n{{ .Values }}";
-    assert_eq!(jinja::render(text, &INSTANCE), (rendered.to_owned(), Some(3)));
-    assert_eq!(jinja::render("{{ hostname }}", &INSTANCE), ("{{ hostname }}".to_owned(), None));
 }
 
 #[test]

@@ -1,10 +1,17 @@
 //! The part of cloud-init's Jinja templating that manifests use: variables about the instance, and raw blocks.
 
+use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::Instance;
+/// What bootstrap data may ask about its node.
+pub struct Instance<'a> {
+    pub hostname: &'a str,
+    pub id: &'a str,
+    pub address: IpAddr,
+    pub provider_id: &'a str,
+}
 
 static TAG: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?s)\{%\s*raw\s*%\}(?<raw>.*?)\{%\s*endraw\s*%\}|\{\{(?<expression>[^{}]*)\}\}|\{[{%]")
@@ -12,7 +19,7 @@ static TAG: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Returns the rendered text, and the first line with a tag that was left as it is.
-pub(super) fn render(text: &str, instance: &Instance) -> (String, Option<usize>) {
+pub(crate) fn render(text: &str, instance: &Instance) -> (String, Option<usize>) {
     let header = text.lines().next().unwrap_or_default().replace(' ', "");
     if !header.eq_ignore_ascii_case("##template:jinja") {
         return (text.to_owned(), None);
@@ -41,5 +48,26 @@ fn variable(expression: &str, instance: &Instance) -> Option<String> {
         "local_ipv4" => Some(instance.address.to_string()),
         "provider_id" => Some(instance.provider_id.to_owned()),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const INSTANCE: Instance = Instance {
+        hostname: "web-0",
+        id: "0f3a",
+        address: IpAddr::V4(std::net::Ipv4Addr::LOCALHOST),
+        provider_id: "",
+    };
+
+    #[test]
+    fn instance_variables_are_rendered_and_other_tags_are_reported() {
+        let text = "## template: jinja\n{{ ds.meta_data.local_hostname }} {{ds.meta_data[\"instance-id\"]}} \
+                {% raw %}{{ local_hostname }}{% endraw %}\n{{ .Values }}";
+        let rendered = "## template: jinja\nweb-0 0f3a {{ local_hostname }}\n{{ .Values }}";
+        assert_eq!(render(text, &INSTANCE), (rendered.to_owned(), Some(3)));
+        assert_eq!(render("{{ hostname }}", &INSTANCE), ("{{ hostname }}".to_owned(), None));
     }
 }

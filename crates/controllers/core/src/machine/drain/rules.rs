@@ -9,18 +9,22 @@ use keelwright_api::{labels, selector};
 use keelwright_contract::owners;
 use keelwright_object::ApiObject;
 
-use super::NodeContents;
+use super::contents::NodeContents;
 
 const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 
-pub(super) struct Rules<'a> {
+pub(in crate::machine) struct Rules<'a> {
     /// The rules that cover the Machine, in order of name.
     rules: Vec<&'a MachineDrainRule>,
     contents: &'a NodeContents,
 }
 
 impl<'a> Rules<'a> {
-    pub(super) fn new(machine: &Machine, cluster: Option<&Cluster>, contents: &'a NodeContents) -> Self {
+    pub(in crate::machine) fn new(
+        machine: &Machine,
+        cluster: Option<&Cluster>,
+        contents: &'a NodeContents,
+    ) -> Self {
         let covers_machine = |rule: &&MachineDrainRule| {
             any_or_all(&rule.spec.machines, |entry| {
                 selects(entry.selector.as_ref(), Some(machine))

@@ -1,4 +1,4 @@
-//! The cloud-config modules that can apply in a container: `bootcmd`, `write_files` and `runcmd`.
+//! The cloud-config modules that can be run: `bootcmd`, `write_files` and `runcmd`.
 
 use std::io::Read;
 
@@ -10,32 +10,34 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Error, FileError};
+use crate::error::{Error, FileError};
+use crate::jinja::{self, Instance};
 
 /// For all files together, after decompression. The Secret that holds them is at most 1 MiB.
 const MAX_MEBIBYTES: usize = 64;
 
-pub(super) struct CloudConfig {
-    pub(super) boot_commands: Vec<Command>,
-    pub(super) files: Vec<File>,
-    pub(super) run_commands: Vec<Command>,
-    pub(super) other_modules: Vec<String>,
+pub struct CloudConfig {
+    pub(crate) boot_commands: Vec<Command>,
+    pub files: Vec<File>,
+    pub(crate) run_commands: Vec<Command>,
+    /// The parts of the data that the scripts leave out.
+    pub skipped: Vec<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-pub(super) enum Command {
+pub(crate) enum Command {
     Shell(String),
     Words(Vec<String>),
 }
 
-pub(super) struct File {
+pub struct File {
     /// Absolute.
-    pub(super) path: String,
-    pub(super) content: Vec<u8>,
-    pub(super) owner: String,
-    pub(super) mode: u32,
-    pub(super) append: bool,
+    pub path: String,
+    pub content: Vec<u8>,
+    pub owner: String,
+    pub mode: u32,
+    pub append: bool,
 }
 
 #[derive(Deserialize)]
@@ -58,7 +60,14 @@ enum Permissions {
 }
 
 impl CloudConfig {
-    pub(super) fn parse(text: &str) -> Result<Self, Error> {
+    pub fn read(data: &[u8], instance: &Instance) -> Result<Self, Error> {
+        let (text, unrendered) = jinja::render(str::from_utf8(data).map_err(|_| Error::Format)?, instance);
+        let mut config = Self::parse(&text)?;
+        config.skipped.extend(unrendered.map(|line| format!("the Jinja expression on line {line}")));
+        Ok(config)
+    }
+
+    fn parse(text: &str) -> Result<Self, Error> {
         if !text.lines().take(2).any(|line| line.trim_end() == "#cloud-config") {
             return Err(Error::Format);
         }
@@ -74,7 +83,7 @@ impl CloudConfig {
             files: files.collect::<Result<_, Error>>()?,
             boot_commands: take(&mut modules, "bootcmd")?,
             run_commands: take(&mut modules, "runcmd")?,
-            other_modules: modules
+            skipped: modules
                 .into_iter()
                 .filter(|(_, value)| !value.is_null())
                 .map(|(name, _)| name)

@@ -3,6 +3,9 @@
 //! The API server enforces disruption budgets. They are read here too, so that no eviction is sent only to
 //! be refused, the blocking budget can be named, and a change to it ends the wait at once.
 
+mod contents;
+mod rules;
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -11,8 +14,9 @@ use keelwright_api::cluster::DrainBehavior;
 use keelwright_engine::{Wait, Write};
 use keelwright_object::{ApiObject, Key};
 
-use super::NodeContents;
-use super::rules::{Rules, selects};
+pub(super) use self::contents::{NodeContents, volumes_in_status};
+pub(super) use self::rules::Rules;
+use self::rules::selects;
 use crate::machine::MachinePlan;
 use crate::reasons;
 use crate::waiting::listed_keys;

@@ -1,0 +1,26 @@
+//! The reasons for which this crate's objects wait. `docs/troubleshooting.md` explains each.
+
+keelwright_engine::declare_reasons! {
+    CLEANING_FAILED = "CleaningFailed",
+    CLEANING_HOST = "CleaningHost",
+    FAILED = "Failed",
+    HOST_CHECK_FAILED = "HostCheckFailed",
+    HOST_IN_USE = "HostInUse",
+    HOST_KEY_CHANGED = "HostKeyChanged",
+    HOST_LOST = "HostLost",
+    HOST_UNREACHABLE = "HostUnreachable",
+    INVALID_BOOTSTRAP_DATA = "InvalidBootstrapData",
+    INVALID_ENDPOINT = "InvalidEndpoint",
+    INVALID_SPEC = "InvalidSpec",
+    LOGIN_REFUSED = "LoginRefused",
+    NODE_NAME_TAKEN = "NodeNameTaken",
+    NOT_COMPLETED = "NotCompleted",
+    SOFTWARE_UNAVAILABLE = "SoftwareUnavailable",
+    TOO_FEW_HOSTS = "TooFewHosts",
+    UPDATE_FAILED = "UpdateFailed",
+    WAITING_FOR_BOOTSTRAP_DATA = "WaitingForBootstrapData",
+    WAITING_FOR_CLUSTER_INFRASTRUCTURE_READY = "WaitingForClusterInfrastructureReady",
+    WAITING_FOR_HOST = "WaitingForHost",
+    WAITING_FOR_IMPORTED_NODE = "WaitingForImportedNode",
+    WAITING_FOR_MACHINE = "WaitingForMachine",
+}
