@@ -3,6 +3,7 @@ set -euo pipefail
 shopt -s nullglob
 export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 folder=/var/lib/keelwright
+export KUBECACHEDIR=$folder/kubectl-cache
 # A cluster fills these, and so may other containers on the host.
 state_folders=(/var/lib/cni /var/log/pods /var/log/containers)
 

@@ -46,7 +46,7 @@ fn the_address_moves(lab: &HostLab) {
     wait_for("the host to be back", || {
         lab.on(holder, "systemctl is-active keelwright-virtual-ip").succeeds()
     });
-    lab.plane.keelwright("up --timeout 10m").ok();
+    lab.up(&lab.manifest(3, 1, OLD)).ok();
     assert_eq!(holders(vec![1, 2, 3]).len(), 1);
 }
 

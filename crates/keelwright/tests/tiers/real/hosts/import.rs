@@ -31,7 +31,7 @@ fn a_cluster_made_by_hand_is_imported_upgraded_scaled_and_released() {
     import("");
     lab.plane.keelwright("delete cluster east --yes").fails_with(&["protect"]);
     lab.plane.kubectl(r#"patch cluster east --type merge -p {"spec":{"paused":false}}"#).ok();
-    lab.plane.keelwright("up --timeout 5m").ok();
+    lab.up(&manifest).ok();
     eprintln!("The import took {:.0?} until the cluster was available.", began.elapsed());
     lab.plane.keelwright("plan --detailed-exitcode -f -").stdin(&manifest).ok();
     assert_eq!(running_containers(&lab), pods);
@@ -46,7 +46,11 @@ fn a_cluster_made_by_hand_is_imported_upgraded_scaled_and_released() {
     // The cluster's network plugin is the user's business.
     let network = lab.on(2, "cat /etc/cni/net.d/*").ok().replace("10.244.2.", "10.244.3.");
     lab.on(3, "mkdir -p /etc/cni/net.d && cat >/etc/cni/net.d/10-by-hand.conflist").stdin(&network).ok();
-    lab.plane.keelwright("up --timeout 10m").ok();
+    lab.plane
+        .kubectl(
+            "wait machinedeployment east-workers --for jsonpath={.status.availableReplicas}=2 --timeout 10m",
+        )
+        .ok();
     assert_eq!(lab.versions(), [NEW; 3]);
 
     let pods = running_containers(&lab);
