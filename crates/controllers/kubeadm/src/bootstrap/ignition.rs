@@ -83,7 +83,9 @@ fn script(spec: &KubeadmConfigSpec, kubeadm_command: &str) -> File {
     );
     let commands = spec.pre_kubeadm_commands.iter().chain([&kubeadm]).chain(&spec.post_kubeadm_commands);
     let lines: String = commands.flat_map(|command| [command.as_str(), "\n"]).collect();
-    root_file(SCRIPT, "0700", format!("#!/bin/bash\nset -e\n{lines}"))
+    // Encoded, so that the commands keep their line ends.
+    let content = BASE64_STANDARD.encode(format!("#!/bin/bash\nset -e\n{lines}"));
+    File { encoding: Some(Encoding::Base64), ..root_file(SCRIPT, "0700", content) }
 }
 
 fn file(file: &File) -> Result<Value, Wait> {

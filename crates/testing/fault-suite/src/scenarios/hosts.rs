@@ -90,6 +90,17 @@ fn with_too_few_hosts_none_is_touched_and_one_that_runs_a_cluster_does_not_count
 }
 
 #[test]
+fn a_pod_range_that_contains_the_hosts_is_refused_before_any_is_touched() -> Result<()> {
+    let routed = manifest(1, 0).replace("virtualIP:", "podNetwork: Routed\n  virtualIP:");
+    with_hosts(1)
+        .when(move |lab| lab.create(&routed.replace("10.244.0.0/16", "240.0.0.0/8")))
+        .creating(1)
+        .waiting_for("The pod range 240.0.0.0/8 contains")
+        .then(|lab| have_run(lab, &[""]))
+        .holds()
+}
+
+#[test]
 fn a_host_that_someone_has_used_since_its_check_is_passed_over() -> Result<()> {
     a_cluster_on_hosts(1, 0)
         .given(|lab| add(lab, 1..3))
