@@ -120,7 +120,8 @@ fn the_schemas_of_all_versions_accept_what_the_reference_accepts() {
     let tool = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../../shared/tools/schema-diff");
     assert!(tool.exists(), "this test needs {}", tool.display());
     let mut crds = crds(Default::default()).collect::<Vec<_>>();
-    crds.retain(|crd| crd.spec.group != "keelwright.io");
+    // These kinds are ours alone, and have no reference.
+    crds.retain(|crd| crd.spec.group != "keelwright.io" && !crd.spec.names.kind.starts_with("Host"));
     let mut input = tempfile::tempfile().unwrap();
     crds.iter().for_each(|crd| writeln!(input, "---\n{}", json!(crd)).unwrap());
     input.rewind().unwrap();

@@ -16,6 +16,8 @@ hold() {
   local device
   device=$(device)
   ip address replace "$virtual_ip/32" scope link dev "$device"
+  # The kernel would not ask for an address that it remembers from the last holder.
+  ip neighbour delete "$virtual_ip" dev "$device" 2>/dev/null || true
   ip neighbour replace "$virtual_ip" dev "$device" use
 }
 

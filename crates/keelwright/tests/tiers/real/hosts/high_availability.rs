@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use keelwright_harness::wait_for;
+use keelwright_harness::{wait_for, wait_for_value};
 
 use super::lab::{HostLab, NEW, OLD};
 use crate::real::{docker, items, name};
@@ -40,6 +40,14 @@ fn the_address_moves(lab: &HostLab) {
     let [holder] = holders(vec![1, 2, 3])[..] else { panic!("not exactly one host holds the address") };
     let began = Instant::now();
     docker::run("kill").arg(lab.container(holder)).ok();
+    let others = Vec::from_iter((1..=3).filter(|host| *host != holder));
+    let successor = wait_for_value("another holder", || holders(others.clone()).pop());
+    // An attempt to resolve its own address is its announcement. Without one, clients wait out their ARP caches.
+    let lease = "kubectl --kubeconfig /etc/kubernetes/admin.conf get lease -n kube-system keelwright-virtual-ip -o yaml";
+    let taken = lab.on(successor, lease).ok();
+    wait_for("the Lease to be renewed", || lab.on(successor, lease).ok() != taken);
+    let entry = lab.on(successor, "ip -4 neighbour | grep -F '.250 '").ok();
+    assert!(!entry.contains("lladdr"), "{entry}");
     wait_for("the API to answer", || lab.kubectl("get nodes --request-timeout 1s").succeeds());
     eprintln!("The API answered again after {:.1?}.", began.elapsed());
     docker::run("start").arg(lab.container(holder)).ok();
