@@ -121,14 +121,17 @@ fn hosts_read_the_bootstrap_data_as_they_read_that_of_upstream() {
         let kubeconfig =
             json!({ "cluster": { "insecureSkipTLSVerify": true }, "user": { "exec": { "command": "a" } } });
         let file = json!({ "kubeConfigPath": "/a", "kubeConfig": kubeconfig });
-        let private = json!([
-            { "path": "/a", "content": "a", "permissions": "600" },
-            { "path": "/b", "content": "a\r\n\nb\n\n" },
-            { "path": "/c", "content": "YQ==", "encoding": "base64" },
-        ]);
+        // Each file has a config of its own, since Cluster API refuses some.
+        let with_file = |file: Value| json!({ "format": "ignition", "files": [file] });
         for (name, format, spec) in [
             ("insecure", "cloud-config", json!({ "joinConfiguration": { "discovery": { "file": file } } })),
-            ("private", "ignition", json!({ "format": "ignition", "files": private })),
+            ("private", "ignition", with_file(json!({ "path": "/a", "content": "a", "permissions": "600" }))),
+            ("lines", "ignition", with_file(json!({ "path": "/a", "content": "a\r\n\nb\n\n" }))),
+            (
+                "encoded",
+                "ignition",
+                with_file(json!({ "path": "/a", "content": "YQ==", "encoding": "base64" })),
+            ),
         ] {
             create_machine(sides, "running", &config(name, spec.clone()), false);
             inputs.push((name.into(), format!("worker {format} "), spec.to_string()));
