@@ -4,11 +4,10 @@ use keelwright_api::bootstrap::ClusterConfiguration;
 use keelwright_api::duration;
 use keelwright_api::meta::ApiEndpoint;
 use keelwright_manifest::yaml;
+use keelwright_provider_hosts::DEFAULT_API_PORT;
 use serde_json::{Value, json};
 
 use crate::error::Error;
-
-const DEFAULT_PORT: i32 = 6443;
 
 pub(crate) struct Settings {
     pub(crate) cluster_configuration: ClusterConfiguration,
@@ -74,8 +73,9 @@ impl Settings {
 
 fn endpoint(text: &str) -> ApiEndpoint {
     let with_port = text.rsplit_once(':').filter(|(host, _)| !host.contains(':') || host.ends_with(']'));
-    let (host, port) =
-        with_port.and_then(|(host, port)| Some((host, port.parse().ok()?))).unwrap_or((text, DEFAULT_PORT));
+    let (host, port) = with_port
+        .and_then(|(host, port)| Some((host, port.parse().ok()?)))
+        .unwrap_or((text, DEFAULT_API_PORT));
     ApiEndpoint::new(host.trim_matches(['[', ']']), port)
 }
 

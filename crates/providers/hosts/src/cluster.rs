@@ -16,7 +16,8 @@ use keelwright_object::{ApiObject, Kind, Resource};
 use crate::inventory::{Inventory, Topic};
 use crate::reasons;
 
-const DEFAULT_PORT: i32 = 6443;
+/// kubeadm's.
+pub const DEFAULT_API_PORT: i32 = 6443;
 /// The schema's limit.
 const MOST_FAILURE_DOMAINS: usize = 100;
 /// There were once enough Hosts for it.
@@ -123,7 +124,7 @@ fn endpoint(object: &HostCluster, cluster: &Cluster) -> Result<ApiEndpoint, Wait
     let host = host.ok_or_else(|| {
         Wait::new(reasons::INVALID_ENDPOINT, "Set spec.virtualIP or spec.controlPlaneEndpoint.host")
     })?;
-    Ok(ApiEndpoint::new(host, given.iter().find_map(|endpoint| endpoint.port).unwrap_or(DEFAULT_PORT)))
+    Ok(ApiEndpoint::new(host, given.iter().find_map(|endpoint| endpoint.port).unwrap_or(DEFAULT_API_PORT)))
 }
 
 /// The range of the pod network, if it is ours to route.

@@ -5,13 +5,12 @@ use k8s_openapi::api::core::v1::Secret;
 use keelwright_api::hosts::{Host, HostSpec, SshServer};
 use keelwright_engine::Wait;
 use keelwright_object::ApiObject;
-use keelwright_ssh::{Error, HostKey, Identity, KeyPair, Login, Server};
+use keelwright_ssh::{DEFAULT_PORT, Error, HostKey, Identity, KeyPair, Login, Server};
 
 use crate::reasons;
 
 /// The key under which a Secret of the type `kubernetes.io/ssh-auth` holds its private key.
 pub const SECRET_KEY: &str = "ssh-privatekey";
-pub const DEFAULT_PORT: u16 = 22;
 
 /// On a Secret: the name of the Host that its key was generated for. An owner reference would have the garbage
 /// collector delete the key after another tool's restore.

@@ -4,6 +4,7 @@ use aws_lc_rs::hmac;
 use russh::keys::ssh_key::known_hosts::{Entry, HostPatterns, Marker};
 
 use crate::keys::HostKey;
+use crate::session::DEFAULT_PORT;
 
 #[derive(Default)]
 pub struct KnownHosts(Vec<Entry>);
@@ -20,7 +21,7 @@ impl KnownHosts {
     /// The keys that are listed under this very name, plain or hashed. Patterns with wildcards match nothing.
     pub fn keys_of(&self, address: &str, port: u16) -> Vec<HostKey> {
         let address = address.to_lowercase();
-        let name = if port == 22 { address } else { format!("[{address}]:{port}") };
+        let name = if port == DEFAULT_PORT { address } else { format!("[{address}]:{port}") };
         let names_it = |entry: &&Entry| match entry.host_patterns() {
             HostPatterns::Patterns(patterns) => {
                 patterns.iter().any(|pattern| pattern.eq_ignore_ascii_case(&name))

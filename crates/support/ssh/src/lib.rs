@@ -12,4 +12,4 @@ pub use self::keys::{HostKey, Identity, KeyPair};
 pub use self::known_hosts::KnownHosts;
 pub use self::pool::Pool;
 pub use self::script::{Script, User};
-pub use self::session::{Login, Server, Session};
+pub use self::session::{DEFAULT_PORT, Login, Server, Session, server_name};

@@ -16,6 +16,7 @@ use crate::error::Error;
 use crate::keys::{HostKey, Identity};
 use crate::script::{Script, own_output};
 
+pub const DEFAULT_PORT: u16 = 22;
 const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
 /// A connection counts as broken when three of these go unanswered.
 const KEEPALIVE: Duration = Duration::from_secs(5);
@@ -66,13 +67,14 @@ enum Handshake {
     Refused(HostKey),
 }
 
-fn name(address: &str, port: u16) -> String {
-    if port == 22 { address.to_owned() } else { format!("{address} port {port}") }
+/// As messages name a server.
+pub fn server_name(address: &str, port: u16) -> String {
+    if port == DEFAULT_PORT { address.to_owned() } else { format!("{address} port {port}") }
 }
 
 impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&name(&self.address, self.port))
+        f.write_str(&server_name(&self.address, self.port))
     }
 }
 
@@ -96,7 +98,7 @@ async fn handshake(
         let channel = bastion.handle.channel_open_direct_tcpip(address, port.into(), "127.0.0.1", 0).await?;
         client::connect_stream(config.into(), channel.into_stream(), check).await
     };
-    let server = name(address, port);
+    let server = server_name(address, port);
     let connected = in_time(&server, connect).await;
     match shown.lock().take() {
         Some(shown) if Some(&shown) != expected.as_ref() => Ok(Handshake::Refused(shown)),

@@ -12,10 +12,9 @@ use keelwright_api::naming;
 use keelwright_client::{Part, Scope};
 use keelwright_object::json::{merge_patch, to_json};
 use keelwright_object::{ApiObject, Kind, Resource};
-use keelwright_provider_hosts::login::{self, DEFAULT_PORT};
 use keelwright_provider_hosts::ssh::OverSsh;
-use keelwright_provider_hosts::{Remote, checks};
-use keelwright_ssh::{HostKey, Identity, Login, Server, Session};
+use keelwright_provider_hosts::{Remote, checks, login};
+use keelwright_ssh::{DEFAULT_PORT, HostKey, Identity, Login, Server, Session};
 
 use super::destination::Destination;
 use super::trust::Trust;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use keelwright_provider_hosts::login::DEFAULT_PORT;
+use keelwright_ssh::{DEFAULT_PORT, server_name};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Destination {
@@ -36,10 +36,7 @@ impl Destination {
 
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.port {
-            DEFAULT_PORT => f.write_str(&self.address),
-            port => write!(f, "{} port {port}", self.address),
-        }
+        f.write_str(&server_name(&self.address, self.port))
     }
 }
 

@@ -21,8 +21,6 @@ use crate::remote::{AddressUse, Probe};
 use crate::step::{self, Next, Settings, State, Step, Task};
 use crate::{cluster, host, reasons};
 
-const DEFAULT_API_PORT: i32 = 6443;
-
 pub(super) fn plan(plan: &mut MachinePlan, planner: Planner) -> Result<(), Stop> {
     let reached = &host_to_use(plan, planner)?;
     let (name, report) = (reached.host.name(), reached.report);
@@ -161,7 +159,7 @@ fn start(
         node_name: name.to_owned(),
         node_address: Some(address),
         starts_cluster: role.starts_cluster,
-        virtual_ip: virtual_ip.map(|address| (address, role.api_port.unwrap_or(DEFAULT_API_PORT))),
+        virtual_ip: virtual_ip.map(|address| (address, role.api_port.unwrap_or(cluster::DEFAULT_API_PORT))),
         pod_range: pod_range.map(|range| range.to_string()),
         written_files: config.files.iter().map(|file| file.path.clone()).collect(),
     };
