@@ -16,3 +16,7 @@ pub use left_out::LeftOut;
 
 /// Holds the Leases and the webhooks' certificate authority.
 pub const SYSTEM_NAMESPACE: &str = "keelwright-system";
+/// Where kubeadm has the API server listen.
+pub const DEFAULT_API_PORT: u16 = 6443;
+/// Before a Cluster's name, it names the ConfigMap in which the workload cluster records its manager.
+pub const MANAGER_RECORD_PREFIX: &str = "keelwright-manager-";

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use keelwright_api::replicas::{counted, listed};
+use keelwright_contract::MANAGER_RECORD_PREFIX;
 use keelwright_contract::key_files::key_files;
 use keelwright_object::{ApiObject, Key};
 use serde_json::Value;
@@ -78,7 +79,7 @@ fn obstacles(survey: &Survey, settings: &Settings, cluster: &Key) -> Vec<String>
     found.extend(survey.managed_as.iter().filter(|name| **name != cluster.name).map(|name| {
         format!(
             "Keelwright has managed it as Cluster {name}. Use that name or, if no management cluster has it any more, \
-             delete its ConfigMap kube-system/keelwright-manager-{name}"
+             delete its ConfigMap kube-system/{MANAGER_RECORD_PREFIX}{name}"
         )
     }));
     found

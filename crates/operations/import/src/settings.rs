@@ -3,8 +3,8 @@
 use keelwright_api::bootstrap::ClusterConfiguration;
 use keelwright_api::duration;
 use keelwright_api::meta::ApiEndpoint;
+use keelwright_contract::DEFAULT_API_PORT;
 use keelwright_manifest::yaml;
-use keelwright_provider_hosts::DEFAULT_API_PORT;
 use serde_json::{Value, json};
 
 use crate::error::Error;
@@ -75,7 +75,7 @@ fn endpoint(text: &str) -> ApiEndpoint {
     let with_port = text.rsplit_once(':').filter(|(host, _)| !host.contains(':') || host.ends_with(']'));
     let (host, port) = with_port
         .and_then(|(host, port)| Some((host, port.parse().ok()?)))
-        .unwrap_or((text, DEFAULT_API_PORT));
+        .unwrap_or((text, DEFAULT_API_PORT.into()));
     ApiEndpoint::new(host.trim_matches(['[', ']']), port)
 }
 

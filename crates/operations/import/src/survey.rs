@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, Secret};
 use keelwright_api::hosts::{Host, HostMachine};
 use keelwright_api::labels;
 use keelwright_client::{Scope, Server};
+use keelwright_contract::MANAGER_RECORD_PREFIX;
 use keelwright_contract::key_files::key_files;
 use keelwright_object::{ApiObject, Kind, Resource};
 use keelwright_provider_hosts::ssh::OverSsh;
@@ -108,7 +109,7 @@ impl Survey {
             nodes: nodes.buffered(HOSTS_AT_ONCE).try_collect().await?,
             managed_as: maps
                 .iter()
-                .filter_map(|map| Some(map.name().strip_prefix("keelwright-manager-")?.into()))
+                .filter_map(|map| Some(map.name().strip_prefix(MANAGER_RECORD_PREFIX)?.into()))
                 .collect(),
             host_machines: list(management, None, None).await?,
             kubeadm_config,

@@ -97,7 +97,8 @@ rm -rf /var/lib/cni/networks/keelwright
 if [ -e "$folder/created" ]; then
   while IFS= read -r -d '' path; do
     [ -L "$path" ] || empty "$path"
-    rm -df -- "$path"
+    # The bootstrap's commands may have mounted a disk there.
+    { [ ! -L "$path" ] && mountpoint -q -- "$path"; } || rm -df -- "$path"
   done <"$folder/created"
 fi
 if [ -e "$folder/kept.tar" ]; then

@@ -2,7 +2,7 @@
 say() { echo "$*"; }
 free_mebibytes() { echo $(($(stat -f -c '%a * %S' "$1") >> 20)); }
 
-for command in flock ip sha256sum systemd-run tar timeout; do has $command || say missing $command; done
+for command in flock ip mountpoint sha256sum systemd-run tar timeout; do has $command || say missing $command; done
 has iptables || has nft || say missing "iptables or nft"
 [ -d /run/systemd/system ] || say missing systemd
 say hostname "$(</proc/sys/kernel/hostname)"

@@ -9,6 +9,7 @@ use keelwright_api::cluster::{Cluster, MachineDeployment};
 use keelwright_api::condition_types::READY;
 use keelwright_api::hosts::{HostCluster, HostMachine, HostMachineTemplate, PodNetwork};
 use keelwright_api::meta::{ApiEndpoint, Condition, ContractRef, FailureDomain};
+use keelwright_contract::DEFAULT_API_PORT;
 use keelwright_engine::state::{Declared, Field};
 use keelwright_engine::{Context, Controller, Effects, Error, Plan, View, Wait};
 use keelwright_object::{ApiObject, Kind, Resource};
@@ -16,8 +17,6 @@ use keelwright_object::{ApiObject, Kind, Resource};
 use crate::inventory::{Inventory, Topic};
 use crate::reasons;
 
-/// kubeadm's.
-pub const DEFAULT_API_PORT: i32 = 6443;
 /// The schema's limit.
 const MOST_FAILURE_DOMAINS: usize = 100;
 /// There were once enough Hosts for it.
@@ -124,7 +123,10 @@ fn endpoint(object: &HostCluster, cluster: &Cluster) -> Result<ApiEndpoint, Wait
     let host = host.ok_or_else(|| {
         Wait::new(reasons::INVALID_ENDPOINT, "Set spec.virtualIP or spec.controlPlaneEndpoint.host")
     })?;
-    Ok(ApiEndpoint::new(host, given.iter().find_map(|endpoint| endpoint.port).unwrap_or(DEFAULT_API_PORT)))
+    Ok(ApiEndpoint::new(
+        host,
+        given.iter().find_map(|endpoint| endpoint.port).unwrap_or(DEFAULT_API_PORT.into()),
+    ))
 }
 
 /// The range of the pod network, if it is ours to route.

@@ -99,7 +99,7 @@ impl Controller for HostController {
         };
         let is_expected = outcome.is_ok() || phase == Some(HostPhase::Occupied);
         let interval = if is_expected { CHECK_INTERVAL } else { RETRY_INTERVAL };
-        plan.recheck_at(context.now.saturating_add(interval).unwrap_or(context.now));
+        plan.recheck_in(interval);
         let ready = match outcome {
             Ok(()) => Condition::new(READY, true, READY),
             Err(Wait { reason, message }) => {

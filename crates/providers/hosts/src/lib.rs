@@ -25,7 +25,6 @@ use keelwright_downloads::DEFAULT_KUBERNETES_VERSION;
 use keelwright_engine::{ClusterTemplate, Engine, Provider};
 
 pub use self::action::{Action, Change};
-pub use self::cluster::DEFAULT_API_PORT;
 pub use self::machine::provider_id;
 pub use self::remote::{AddressUse, Remote};
 pub use self::report::{Owner, Report};

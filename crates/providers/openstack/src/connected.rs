@@ -88,13 +88,13 @@ impl<C: Adopting> Controller for Connected<C> {
         let (credentials, history, cached) = match observed {
             Observation::Found(credentials, history, cached) => (credentials, history, cached.clone()),
             Observation::Waiting(wait) => return without_cloud::<C>(plan, wait),
-            Observation::Denied(wait) => return denied::<C>(plan, wait, context),
+            Observation::Denied(wait) => return denied::<C>(plan, wait),
         };
         let cloud = credentials.cloud.clone();
         let Some(scope) = plan.ask(SignIn(cloud.clone()), context) else { return plan };
         let access = match credentials.check(object, scope) {
             Ok(access) => access,
-            Err(wait) => return denied::<C>(plan, &wait, context),
+            Err(wait) => return denied::<C>(plan, &wait),
         };
         if is_inherited(object, C::FINALIZER) {
             let question = ReadInherited::<C> { cloud, object: object.clone(), cached };
@@ -102,7 +102,7 @@ impl<C: Adopting> Controller for Connected<C> {
                 return plan;
             };
             if let Err(wait) = inherited.take_over(&mut plan) {
-                return retry_slowly::<C>(plan, &wait, context);
+                return retry_slowly::<C>(plan, &wait);
             }
             access.hold(&mut plan);
             return plan;
@@ -138,22 +138,17 @@ impl<C: Adopting> Controller for Connected<C> {
 }
 
 /// The credentials are missing, do not work, or lead to another project.
-fn denied<C: CloudController>(
-    mut plan: Plan<C::Object, Action>,
-    wait: &Wait,
-    context: &Context,
-) -> Plan<C::Object, Action> {
+fn denied<C: CloudController>(mut plan: Plan<C::Object, Action>, wait: &Wait) -> Plan<C::Object, Action> {
     let denied = Condition::new(AUTHENTICATED, false, wait.reason).with_message(&wait.message);
     C::conditions(&mut plan.object).set(denied);
-    retry_slowly::<C>(plan, wait, context)
+    retry_slowly::<C>(plan, wait)
 }
 
 fn retry_slowly<C: CloudController>(
     mut plan: Plan<C::Object, Action>,
     wait: &Wait,
-    context: &Context,
 ) -> Plan<C::Object, Action> {
-    plan.recheck_at(context.now.saturating_add(SLOW_RETRY).unwrap_or(context.now));
+    plan.recheck_in(SLOW_RETRY);
     without_cloud::<C>(plan, wait)
 }
 

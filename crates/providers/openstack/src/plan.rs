@@ -109,7 +109,7 @@ impl<K: Kind> CloudPlan<K> {
     }
 
     pub(crate) fn recheck_in(&mut self, delay: SignedDuration) {
-        self.plan.recheck_at(self.now.saturating_add(delay).unwrap_or(self.now));
+        self.plan.recheck_in(delay);
     }
 
     /// Removes the finalizer, unless a create is unconfirmed or a resource has not been missing for long enough.

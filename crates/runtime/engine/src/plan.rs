@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use keelwright_contract::owners;
 use keelwright_object::{ApiObject, Kind, Object, Resource};
 
@@ -266,6 +266,10 @@ impl<K: Kind, A> Plan<K, A> {
     /// Asks for a reconcile at this time. Only what depends on the clock needs it; the earliest time wins.
     pub fn recheck_at(&mut self, time: Timestamp) {
         self.recheck = Some(self.recheck.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    pub fn recheck_in(&mut self, delay: SignedDuration) {
+        self.recheck_at(self.now.saturating_add(delay).unwrap_or(self.now));
     }
 
     /// Stores neither the finalizer nor the state yet, so a restore stays [pending](crate::restore::is_pending). The

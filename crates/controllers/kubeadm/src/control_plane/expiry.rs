@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::Pod;
 use keelwright_api::annotations::CERTIFICATES_EXPIRY;
 use keelwright_api::bootstrap::KubeadmConfig;
 use keelwright_client::{Server, ServerError};
+use keelwright_contract::DEFAULT_API_PORT;
 use keelwright_contract::in_place;
 use keelwright_object::ApiObject;
 use tokio_rustls::TlsConnector;
@@ -22,7 +23,6 @@ use crate::reasons;
 
 /// On an API server's pod: its `address:port`.
 const ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
-const DEFAULT_PORT: u16 = 6443;
 const DEADLINE: Duration = Duration::from_secs(5);
 const RETRY: SignedDuration = SignedDuration::from_secs(30);
 
@@ -54,7 +54,7 @@ pub(super) async fn read(pod: &Pod, server: &dyn Server, authority: &str) -> Res
     let port = pod.annotation(ENDPOINT).and_then(|endpoint| endpoint.rsplit_once(':')?.1.parse().ok());
     let tls = TlsConnector::from(Arc::new(keelwright_pki::client_config(authority, None)?));
     let handshake = async {
-        let tunnel = server.port_forward(&pod.key(), port.unwrap_or(DEFAULT_PORT)).await?;
+        let tunnel = server.port_forward(&pod.key(), port.unwrap_or(DEFAULT_API_PORT)).await?;
         // kubeadm puts this name into every API server's certificate.
         let name = ServerName::try_from("kubernetes").map_err(std::io::Error::other)?;
         Ok::<_, Error>(tls.connect(name, tunnel).await?)
@@ -100,7 +100,7 @@ pub(super) fn watch(plan: &mut ControlPlanePlan, assessment: &Assessment) {
             let name = replica.machine.name();
             let message = format!("The API server of Machine {name} does not show its certificate: {cause}");
             plan.wait(reasons::CERTIFICATES_EXPIRY_UNKNOWN, message);
-            plan.recheck_at(now.saturating_add(RETRY).unwrap_or(now));
+            plan.recheck_in(RETRY);
         }
     }
 }

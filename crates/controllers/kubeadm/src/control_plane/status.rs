@@ -228,5 +228,5 @@ fn schedule_etcd_reading(plan: &mut ControlPlanePlan, assessment: &Assessment, e
     let since = held.map_or(unhealthy_since, |machine| machine.metadata.deletion_timestamp.as_ref());
     let age = since.map(|since| assessment.now.duration_since(since.0)).unwrap_or_default();
     let delay = (age / 8).clamp(FASTEST_ETCD_RETRY, SLOWEST_ETCD_RETRY);
-    plan.recheck_at(assessment.now.saturating_add(delay).unwrap_or(assessment.now));
+    plan.recheck_in(delay);
 }

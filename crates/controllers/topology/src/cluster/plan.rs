@@ -60,7 +60,7 @@ pub(super) fn plan(
         Ok(comparison) => apply_changes(&mut plan, objects, comparison),
         Err(wait) => {
             if wait.reason == reasons::RECONCILE_FAILED {
-                plan.recheck_at(context.now.saturating_add(RETRY_INTERVAL).unwrap_or(context.now));
+                plan.recheck_in(RETRY_INTERVAL);
             }
             plan.wait(wait.reason, wait.message);
         }

@@ -13,7 +13,7 @@ use keelwright_client::{Part, Scope};
 use keelwright_object::json::{merge_patch, to_json};
 use keelwright_object::{ApiObject, Kind, Resource};
 use keelwright_provider_hosts::ssh::OverSsh;
-use keelwright_provider_hosts::{Remote, checks, login};
+use keelwright_provider_hosts::{Remote, Report, checks, login};
 use keelwright_ssh::{DEFAULT_PORT, HostKey, Identity, Login, Server, Session};
 
 use super::destination::Destination;
@@ -82,7 +82,7 @@ struct Candidate {
     login: Login,
     stored: Option<Host>,
     host: Host,
-    occupant: Option<String>,
+    report: Report,
 }
 
 struct Adding<'a> {
@@ -146,6 +146,10 @@ fn is_at(server: &SshServer, destination: &Destination) -> bool {
         && server.port.unwrap_or(DEFAULT_PORT.into()) == i32::from(destination.port)
 }
 
+fn has_key(host: &Host, key: &HostKey) -> bool {
+    HostKey::parse(&host.spec.ssh.host_key).is_ok_and(|stored| stored == *key)
+}
+
 impl Adding<'_> {
     async fn check_all(&self) -> Result<Vec<Candidate>> {
         let mut bastion = None;
@@ -194,10 +198,8 @@ impl Adding<'_> {
         let stored = self.hosts.iter().find(is_same).cloned();
         let stored_key = stored.as_ref().and_then(|host| HostKey::parse(&host.spec.ssh.host_key).ok());
         let server = self.trust.server(machine, bastion.map(|(_, session)| session), stored_key).await?;
-        let has_moved = |host: &&Host| {
-            self.args.name.as_deref() == Some(host.name())
-                && HostKey::parse(&host.spec.ssh.host_key).is_ok_and(|key| key == server.host_key)
-        };
+        let has_moved =
+            |host: &&Host| self.args.name.as_deref() == Some(host.name()) && has_key(host, &server.host_key);
         let stored = stored.or_else(|| self.hosts.iter().find(has_moved).cloned());
         let login = Login {
             server,
@@ -225,10 +227,31 @@ impl Adding<'_> {
             "{machine}: {name:?} cannot name a Node; give --name"
         );
         self.configure(&mut host, &login);
-        let occupant = checks::occupant(&report);
-        let problems = if occupant.is_some() { Vec::new() } else { checks::problems(&host.spec, &report) };
+        let is_occupied = checks::occupant(&report).is_some();
+        let problems = if is_occupied { Vec::new() } else { checks::problems(&host.spec, &report) };
         ensure!(problems.is_empty(), "{machine} cannot be used, because {}", problems.join(", and "));
-        Ok(Candidate { login, stored, host, occupant })
+        if stored.is_none()
+            && let Some(twin) = self.host_of(&login, &report).await?
+        {
+            bail!("{machine} is Host {twin} already. To change that Host's address, give --name {twin}");
+        }
+        Ok(Candidate { login, stored, host, report })
+    }
+
+    /// The Host that reaches the same machine by another address or name. Clones may share their host key.
+    async fn host_of(&self, login: &Login, report: &Report) -> Result<Option<&str>> {
+        for host in self.hosts.iter().filter(|host| has_key(host, &login.server.host_key)) {
+            let key = self.management.key(&host.spec.ssh_key_secret_name);
+            let secret = self.management.get(&Resource::of::<Secret>(), &key).await?;
+            let secret: Option<Secret> = secret.map(|secret| secret.parse()).transpose()?;
+            if let Ok(login) = login::of(&host.spec, secret.as_ref())
+                && let Ok(other) = self.ssh.inspect(&login).await
+                && (&other.machine_id, &other.addresses) == (&report.machine_id, &report.addresses)
+            {
+                return Ok(Some(host.name()));
+            }
+        }
+        Ok(None)
     }
 
     /// What the flags leave out stays as it is.
@@ -246,7 +269,7 @@ impl Adding<'_> {
     }
 
     /// The key is stored before it is installed, so that a repeated command leaves no second one on the machine.
-    async fn add(&self, Candidate { login, stored, host, occupant }: &Candidate) -> Result<()> {
+    async fn add(&self, Candidate { login, stored, host, report }: &Candidate) -> Result<()> {
         let key = self.management.key(&host.spec.ssh_key_secret_name);
         let secret = match self.management.get(&Resource::of::<Secret>(), &key).await? {
             Some(secret) => secret.parse()?,
@@ -265,8 +288,7 @@ impl Adding<'_> {
         is_reported
             .with_context(|| format!("Host {} is stored, but no controller has reached it", host.name()))??;
         let verb = if stored.is_some() { "updated" } else { "added" };
-        let remark = occupant
-            .as_ref()
+        let remark = checks::occupant(report)
             .filter(|_| stored.is_none())
             .map(|why| format!(" It is not available for a new cluster, because {why}."));
         output::print(format_args!(

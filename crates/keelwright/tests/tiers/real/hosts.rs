@@ -14,11 +14,14 @@ use super::{condition, items};
 const AWKWARD_PATH: &str = "/etc/it's \"here\"/$(touch pwned)\n`x`";
 /// What the machine has from before, and must have afterwards.
 const USERS_OWN: &str = r"mkdir -p /etc/kubernetes /var/lib/cni/networks/podman /var/lib/containerd /usr/local/bin
-    echo mine | tee /etc/kubernetes/audit.yaml /var/lib/cni/networks/podman/x /etc/mine.conf /usr/local/bin/minikube
+    echo mine | tee /etc/kubernetes/audit.yaml /var/lib/cni/networks/podman/x /etc/{mine,edited}.conf /usr/local/bin/minikube
+    iptables -P FORWARD DROP && iptables -t nat -N CNI-mine
     chmod +x /usr/local/bin/minikube && ln -s minikube /usr/local/bin/kubectl
     systemd-run --unit mine --slice docker-kind-kubepods sleep infinity
     printf '# Ren\xe9\n' >>/home/admin/.ssh/authorized_keys
     echo 'export LANG=C.UTF-8' >/home/admin/.bashrc";
+/// A folder that Keelwright creates, and the bootstrap mounts a disk on.
+const DISK: &str = "/opt/containerd";
 const AWKWARD_TEXT: &str = "'; touch /pwned #\n\"$HOME\" \\n\nEND\n";
 
 #[test]
@@ -33,6 +36,9 @@ fn one_host_becomes_a_cluster_and_is_clean_afterwards() {
 
     lab.up(&lab.manifest(3, 0, NEW)).fails_with(&["needs 3 Hosts, and 1 is available"]);
     lab.plane.keelwright("delete cluster east --yes").ok();
+    a_broadcast_address_is_no_virtual_ip(&lab);
+    lab.shell(&format!("keelwright host add {host} --name twin -i \"$HOST_LAB_KEY\""))
+        .fails_with(&["is Host node1 already"]);
     assert_eq!(lab.files(1), before);
 
     let mut objects = yaml::parse_all(&lab.manifest(1, 0, NEW)).unwrap();
@@ -41,7 +47,10 @@ fn one_host_becomes_a_cluster_and_is_clean_afterwards() {
     for role in ["initConfiguration", "joinConfiguration"] {
         config[role] = json!({ "nodeRegistration": { "taints": [] } });
     }
-    config["files"] = json!([{ "path": AWKWARD_PATH, "content": AWKWARD_TEXT }, { "path": "/etc/mine.conf", "content": "theirs" }]);
+    config["files"] = json!([{ "path": AWKWARD_PATH, "content": AWKWARD_TEXT }, { "path": "/etc/mine.conf", "content": "theirs" },
+        { "path": "/etc/edited.conf", "content": "theirs" }]);
+    config["preKubeadmCommands"] =
+        json!([format!("mkdir -p {DISK} && mount -t tmpfs disk {DISK} && mkdir {DISK}/lost+found")]);
     lab.up(&json!({ "apiVersion": "v1", "kind": "List", "items": objects }).to_string()).ok();
     lab.fetch_kubeconfig();
     assert_eq!(lab.on(1, "cat \"$0\"").arg(AWKWARD_PATH).ok(), AWKWARD_TEXT);
@@ -49,9 +58,19 @@ fn one_host_becomes_a_cluster_and_is_clean_afterwards() {
     lab.pods_reach_a_service();
 
     a_changed_host_key_stops_all_work_on_the_host(&lab);
+    lab.on(1, "echo edited >/etc/edited.conf").ok();
     lab.plane.keelwright("delete cluster east --yes").ok();
     wait_for("the Host to be available", || lab.plane.get("host node1")["status"]["phase"] == "Available");
     assert_eq!(lab.on(1, "cat /proc/[0-9]*/comm | grep -E 'kube|etcd|containerd|pause' || true").ok(), "");
+    assert_eq!(
+        lab.on(1, "cat /etc/edited.conf{,.before-keelwright}; rm /etc/edited.conf.*").ok(),
+        "edited\nmine\n"
+    );
+    let rules = lab.on(1, "iptables-save").ok();
+    assert!(
+        rules.contains(":CNI-mine") && !rules.contains("KUBE-") && !rules.contains("keelwright"),
+        "{rules}"
+    );
     assert_eq!(lab.files(1), before);
     let own =
         "cat /etc/kubernetes/audit.yaml /etc/mine.conf /usr/local/bin/kubectl; systemctl is-active mine";
@@ -92,7 +111,27 @@ fn unfit_machines_are_refused_unchanged(lab: &HostLab) {
     lab.on(1, "mount -t tmpfs -o size=1m full /var/lib").ok();
     add(host).fails_with(&["nothing was changed", "MiB free in /var/lib"]);
     lab.on(1, "umount /var/lib").ok();
+    for (file, line, words) in [
+        ("/etc/fstab", "/swapfile none swap sw 0 0", "swap, in use or in /etc/fstab"),
+        ("/etc/containerd/config.toml", r#"disabled_plugins = ["cri"]"#, "containerd's CRI plugin"),
+    ] {
+        lab.on(1, "mkdir -p \"${0%/*}\" && cat >\"$0\"").arg(file).stdin(line).ok();
+        add(host).fails_with(&[words]);
+        lab.on(1, "rm \"$0\"").arg(file).ok();
+    }
+    lab.shell(&format!("unset SSH_AUTH_SOCK; keelwright host add {host}"))
+        .fails_with(&["no key file is given, and there is no ssh-agent"]);
     assert_eq!((lab.files(1), items(lab.plane.get("hosts")).len()), (before, 0));
+}
+
+fn a_broadcast_address_is_no_virtual_ip(lab: &HostLab) {
+    lab.plane.kubectl("apply -f -").stdin(&lab.manifest(1, 0, NEW).replace(".250", ".255")).ok();
+    wait_for("the HostMachine to refuse the address", || {
+        items(lab.plane.get("hostmachines")).iter().any(|machine| {
+            condition(machine, "Waiting", "True").is_some_and(|why| why.contains("for broadcasts"))
+        })
+    });
+    lab.plane.keelwright("delete cluster east --yes").ok();
 }
 
 fn a_changed_host_key_stops_all_work_on_the_host(lab: &HostLab) {

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use keelwright_api::version::KubernetesVersion;
 use keelwright_cloud_config::kubeadm::{self, default_flag, field};
 use keelwright_cloud_config::{CloudConfig, Instance};
+use keelwright_contract::DEFAULT_API_PORT;
 use keelwright_contract::membership::is_control_plane;
 use keelwright_engine::Wait;
 use keelwright_engine::restore::was_restored;
@@ -159,7 +160,7 @@ fn start(
         node_name: name.to_owned(),
         node_address: Some(address),
         starts_cluster: role.starts_cluster,
-        virtual_ip: virtual_ip.map(|address| (address, role.api_port.unwrap_or(cluster::DEFAULT_API_PORT))),
+        virtual_ip: virtual_ip.map(|address| (address, role.api_port.unwrap_or(DEFAULT_API_PORT.into()))),
         pod_range: pod_range.map(|range| range.to_string()),
         written_files: config.files.iter().map(|file| file.path.clone()).collect(),
     };

@@ -76,7 +76,7 @@ impl<'a> Planner<'a> {
 
     /// Nothing tells when a host or a mirror is well again, so the plan looks again soon.
     pub(super) fn retry<T>(self, plan: &mut MachinePlan, wait: Wait) -> Result<T, Stop> {
-        plan.recheck_at(self.context.now.saturating_add(RETRY_INTERVAL).unwrap_or(self.context.now));
+        plan.recheck_in(RETRY_INTERVAL);
         Err(wait.into())
     }
 

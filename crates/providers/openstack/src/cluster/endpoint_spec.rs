@@ -1,17 +1,16 @@
 //! What a cluster's spec asks of its API endpoint.
 
 use keelwright_api::openstack::{OpenStackCluster, OpenStackClusterSpec};
+use keelwright_contract::DEFAULT_API_PORT;
 
 use super::non_empty;
 use super::roles::api;
 use crate::entities::FloatingIp;
 use crate::ownership::Owned;
 
-pub(super) const DEFAULT_PORT: u16 = 6443;
-
 pub(super) fn port(spec: &OpenStackClusterSpec) -> u16 {
     let given = [spec.control_plane_endpoint.port, spec.api_server.port].into_iter().flatten();
-    given.filter_map(|port| u16::try_from(port).ok()).find(|port| *port != 0).unwrap_or(DEFAULT_PORT)
+    given.filter_map(|port| u16::try_from(port).ok()).find(|port| *port != 0).unwrap_or(DEFAULT_API_PORT)
 }
 
 /// Without a load balancer, an endpoint that the user has set is the user's to provide. If it is a floating IP, the

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use keelwright_api::openstack::{
     EtherType, ManagedGroup, OpenStackClusterSpec, RuleDirection, SecurityGroupRule,
 };
+use keelwright_contract::DEFAULT_API_PORT;
 use keelwright_engine::Wait;
 
 use super::{endpoint_spec, non_empty, parse_range, roles};
@@ -46,9 +47,7 @@ pub(super) fn of(
         }
         ManagedGroup::ControlPlane => {
             let further = spec.load_balancer().into_iter().flat_map(|balancer| &balancer.additional_ports);
-            for port in
-                [endpoint_spec::DEFAULT_PORT, endpoint_spec::port(spec)].map(i32::from).iter().chain(further)
-            {
+            for port in [DEFAULT_API_PORT, endpoint_spec::port(spec)].map(i32::from).iter().chain(further) {
                 add("API endpoint", &[Some(inbound_to("tcp", (*port, *port)))]);
             }
             &managed.control_plane_nodes_security_group_rules

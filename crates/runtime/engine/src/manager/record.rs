@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use keelwright_api::cluster::Cluster;
 use keelwright_client::Scope;
+use keelwright_contract::MANAGER_RECORD_PREFIX;
 use keelwright_object::{ApiObject, Key};
 
 use super::{Claim, FORMAT, State};
@@ -36,7 +37,7 @@ pub(super) enum Verdict {
 
 /// It has the Cluster's name, so that a copy of another cluster's `kube-system` means nothing here.
 pub(super) fn key(cluster: &Cluster) -> Key {
-    Key::new(NAMESPACE, format!("keelwright-manager-{}", cluster.name()))
+    Key::new(NAMESPACE, format!("{MANAGER_RECORD_PREFIX}{}", cluster.name()))
 }
 
 pub(super) fn watched(workload: &Workload, cluster: &Cluster) -> Result<Option<ConfigMap>, Error> {

@@ -12,6 +12,7 @@ use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::ConfigMap;
 use keelwright_api::cluster::Machine;
 use keelwright_api::dev::{DevCluster, DevMachine, DockerCluster, DockerLoadBalancer};
+use keelwright_contract::DEFAULT_API_PORT;
 use keelwright_downloads::{DEFAULT_KUBERNETES_VERSION, KUBERNETES_VERSIONS};
 use keelwright_engine::{Caller, Context, Endpoint, Error, Question, View};
 use keelwright_node_image as node_image;
@@ -24,8 +25,6 @@ use super::{Daemon, Unreachable, endpoint, haproxy, observation};
 
 const LOAD_BALANCER_AVAILABLE: &str = "LoadBalancerAvailable";
 pub(crate) const CONDITIONS: [&str; 1] = [LOAD_BALANCER_AVAILABLE];
-
-const DEFAULT_PORT: u16 = 6443;
 
 #[derive(Clone, Default)]
 pub(crate) struct Observed {
@@ -180,5 +179,5 @@ fn listener(object: &DevCluster, balancer: &Container) -> SocketAddrV4 {
 }
 
 fn port_or_default(port: Option<i32>) -> u16 {
-    port.and_then(|port| port.try_into().ok()).unwrap_or(DEFAULT_PORT)
+    port.and_then(|port| port.try_into().ok()).unwrap_or(DEFAULT_API_PORT)
 }
