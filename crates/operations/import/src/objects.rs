@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelwright_api::annotations::{DELETION_PROTECTION, SKIP_KUBE_PROXY};
-use keelwright_api::cluster::SECRET_TYPE;
+use keelwright_api::cluster::{MachineDeployment, MachineSet, SECRET_TYPE};
+use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_api::{labels, naming, taints};
 use keelwright_contract::key_files::key_files;
 use keelwright_object::{ApiObject, Key};
@@ -37,6 +38,12 @@ pub(crate) struct Builder<'a> {
 fn reference(object: &Value) -> Value {
     let group = object["apiVersion"].as_str().and_then(|text| text.split('/').next());
     json!({ "apiGroup": group, "kind": object["kind"], "name": object["metadata"]["name"] })
+}
+
+/// The finalizer tells its controller that the children exist, so that it waits for them after another tool's restore.
+fn owner(mut object: Value, finalizer: &str) -> Value {
+    object["metadata"]["finalizers"] = json!([finalizer]);
+    object
 }
 
 impl Builder<'_> {
@@ -90,9 +97,12 @@ impl Builder<'_> {
                     .iter()
                     .flat_map(|node| self.machine(node, &json!({ "format": "cloud-config" }), &of_set)),
             );
-            all.extend([set, deployment]);
+            all.extend([owner(set, MachineSet::FINALIZER), owner(deployment, MachineDeployment::FINALIZER)]);
         }
-        all.extend([self.host_cluster(), self.kubeadm_control_plane()]);
+        all.extend([
+            self.host_cluster(),
+            owner(self.kubeadm_control_plane(), KubeadmControlPlane::FINALIZER),
+        ]);
         all
     }
 

@@ -122,6 +122,22 @@ fn an_import_that_was_cut_short_and_resumed_harms_nothing_and_can_be_repeated() 
     Ok(())
 }
 
+/// As when another tool restores a backup that was taken before the controllers had counted them.
+#[test]
+fn the_owners_of_an_import_wait_for_children_that_come_late() -> Result<()> {
+    ["MachineSet", "Machine"].into_iter().try_for_each(|late| {
+        a_cluster_made_by_hand()
+            .given(move |lab| {
+                let mut import = plan(lab)?;
+                import.objects.retain(|object| object["kind"] != late);
+                create(lab, &import).and_then(|_| resume(lab))
+            })
+            .when(import)
+            .then(is_adopted)
+            .holds()
+    })
+}
+
 #[test]
 fn an_imported_cluster_is_upgraded_in_place_and_scaled() -> Result<()> {
     a_cluster_made_by_hand()
