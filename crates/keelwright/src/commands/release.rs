@@ -4,7 +4,7 @@ use anyhow::Result;
 use keelwright_transfer::{Error, Move, Outcome, Subject};
 
 use crate::connection::{self, Connection};
-use crate::output::Consent;
+use crate::output::{self, Consent};
 use crate::transfer::{self, Transaction};
 
 #[derive(clap::Subcommand)]
@@ -43,6 +43,11 @@ pub(crate) async fn run(Command::Cluster(args): Command) -> Result<()> {
             // A misspelt name must not look like a cluster that is now safe from `down`.
             if report.outcome == Outcome::NothingToDo {
                 return Err(Error::Refused(vec![format!("{} does not exist", releasing.subject)]));
+            }
+            if report.outcome == Outcome::Done {
+                output::note(
+                    "The cluster keeps running. Keelwright's public keys stay in its machines' authorized_keys.",
+                );
             }
             Ok(report)
         }

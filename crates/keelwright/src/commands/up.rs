@@ -163,7 +163,7 @@ async fn bring_up(management: &Management, batch: &Batch<'_>, timeout: Duration)
     progress::follow(&mut watcher, &clusters, deadline, REMEDY, async |_, trees| {
         let present: BTreeSet<_> = trees.iter().map(Tree::key).collect();
         if let Some(gone) = clusters.iter().find(|key| !present.contains(key) && named.contains(key)) {
-            bail!("cluster {gone} has been deleted");
+            bail!("cluster {gone} has been deleted, moved or released");
         }
         if let Some(failed) =
             trees.iter().find(|tree| tree.failures().any(|failure| !earlier_failures.contains(&failure)))

@@ -99,6 +99,15 @@ fn a_machine_shows_the_message_of_the_hidden_part_that_it_waits_for() {
 }
 
 #[test]
+fn output_that_a_machine_quotes_from_its_part_is_shown_once() {
+    let fixture = Fixture::settled()
+        .waiting("Machine/c", "Update", "Vm c: It failed:\nno space")
+        .waiting("Vm/c", "Update", "It failed:\nno space");
+    let expected = "Cluster a is waiting for:\n  Vm/c: It failed:\n      no space";
+    assert_eq!(waiting_summary(&fixture.tree()), expected);
+}
+
+#[test]
 fn the_live_outline_puts_the_message_next_to_the_name() {
     let rows = Layout::grouped().rows(&Fixture::settled().waiting("Plane/a", "Init", "First\nSecond").tree());
     assert_eq!(Row::outline(&rows[1..3], false), ["├─Net/a    Ready", "├─Plane/a  NotReady 1/1: First"]);

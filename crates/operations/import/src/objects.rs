@@ -221,8 +221,8 @@ impl Builder<'_> {
         set
     }
 
-    /// The name of the data Secret, which never exists, says that the Machine has booted.
-    fn machine(&self, node: &NodeSurvey, config: &Value, own_labels: &Value) -> [Value; 3] {
+    /// The data Secret has nothing to run. It says that the Machine has booted, and a restore expects it.
+    fn machine(&self, node: &NodeSurvey, config: &Value, own_labels: &Value) -> [Value; 4] {
         let name = &Self::machine_name(&self.request.cluster, node);
         let host = node.host.as_ref().map(|(host, _)| host);
         let given =
@@ -248,7 +248,13 @@ impl Builder<'_> {
         let mut machine = self.object(CORE, "Machine", name, spec);
         machine["metadata"]["labels"] = own_labels.clone();
         machine["metadata"]["labels"][labels::CLUSTER_NAME] = self.name().into();
-        [host_machine, config, machine]
+        let data = json!({ "value": BASE64_STANDARD.encode("#cloud-config\n") });
+        [self.secret(name, data), host_machine, config, machine]
+    }
+
+    fn secret(&self, name: &str, data: Value) -> Value {
+        let metadata = self.object("v1", "Secret", name, Value::Null)["metadata"].take();
+        json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": SECRET_TYPE, "data": data })
     }
 
     fn key_pairs(&self) -> impl Iterator<Item = Value> {
@@ -256,9 +262,8 @@ impl Builder<'_> {
             self.control_plane.iter().find_map(|node| Some(BASE64_STANDARD.encode(node.files.get(path?)?)))
         };
         key_files(&self.settings.cluster_configuration).into_iter().map(move |pair| {
-            let metadata = self.object("v1", "Secret", &pair.purpose.secret_name(self.name()), Value::Null)["metadata"].take();
             let data = json!({ "tls.crt": encoded(Some(&pair.certificate_path)), "tls.key": encoded(pair.key_path.as_ref()) });
-            json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": SECRET_TYPE, "data": data })
+            self.secret(&pair.purpose.secret_name(self.name()), data)
         })
     }
 }

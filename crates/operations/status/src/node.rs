@@ -199,7 +199,12 @@ impl TreeNode {
         let own = if self.is_waiting() {
             // An owner's message often only names a child, whose own message is more useful.
             let names_a_child = |line: &&str| self.children.iter().any(|child| child.explains(line));
-            let lines: Vec<_> = self.message.lines().filter(|line| !names_a_child(line)).collect();
+            let quotes_a_child = self.message.lines().any(|line| names_a_child(&line));
+            let is_quoted = |line: &&str| {
+                quotes_a_child && below.iter().any(|one| one.message.lines().any(|it| it == *line))
+            };
+            let lines: Vec<_> =
+                self.message.lines().filter(|line| !names_a_child(line) && !is_quoted(line)).collect();
             (!lines.is_empty() || below.is_empty()).then(|| blocker(&self.reason, lines.join("\n")))
         } else if below.is_empty() {
             self.difference_from_spec().map(|(reason, message)| blocker(reason, message))

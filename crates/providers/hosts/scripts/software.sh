@@ -62,7 +62,8 @@ install_cni_plugins() {
 
 install_runtime() {
   local program pause repository=${image_repository:+--image-repository=$image_repository}
-  [ -n "${files[containerd]:-}" ] || return 0
+  local digests="${files[containerd]:-} ${files[runc]:-}"
+  [ -n "${files[containerd]:-}" ] && ! grep -qsxF "$digests" "$folder/runtime" || return 0
   unpacked containerd
   for program in containerd containerd-shim-runc-v2 ctr; do
     provide 755 "$step/unpacked/containerd/bin/$program" "/usr/local/bin/$program"
@@ -114,10 +115,11 @@ END
   systemctl daemon-reload
   systemctl enable --quiet containerd
   systemctl restart containerd
+  echo "$digests" >"$folder/runtime"
 }
 
 import_images() {
-  [ -z "${files[images]:-}" ] || ! has ctr || ctr --namespace k8s.io images import "$(uploaded images)"
+  [ -z "${files[images]:-}" ] || ! has ctr || ctr --namespace k8s.io images import "$(uploaded images)" >/dev/null
 }
 
 record_software() { echo "$version" >"$folder/software" && forget_uploads; }

@@ -15,6 +15,8 @@ pub struct Claim {
     pub machine: String,
     /// Its stored identity.
     pub identity: String,
+    /// Its Cluster's name, which outlasts the Host's label.
+    pub cluster: String,
     /// It is done with the Host, which is to be cleaned.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub released: bool,
@@ -29,8 +31,14 @@ impl Claim {
 
     /// The label makes the Host pause and move with its cluster.
     pub(crate) fn place(host: &mut Host, machine: &str, identity: &str, cluster: &str) {
-        Self { format: FORMAT, machine: machine.into(), identity: identity.into(), released: false }
-            .store(host);
+        Self {
+            format: FORMAT,
+            machine: machine.into(),
+            identity: identity.into(),
+            cluster: cluster.into(),
+            released: false,
+        }
+        .store(host);
         host.set_label(labels::CLUSTER_NAME, cluster);
     }
 

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Node, Secret};
+use keelwright_api::cluster::Cluster;
 use keelwright_api::condition_types::READY;
 use keelwright_api::hosts::{Host, HostMachine, HostPhase};
 use keelwright_api::labels;
 use keelwright_api::meta::Condition;
-use keelwright_engine::{Context, Controller, Effects, Error, Plan, Reason, View, Wait};
-use keelwright_object::ApiObject;
+use keelwright_client::Scope;
+use keelwright_engine::{Context, Controller, Effects, Error, Plan, Reason, View, Wait, Write};
+use keelwright_object::{ApiObject, Object};
 use keelwright_ssh::Login;
 
 use crate::action::{Action, Change};
@@ -30,6 +32,8 @@ pub(crate) struct Observed {
     secret: Option<Secret>,
     /// Whether the HostMachine of its claim exists. It is looked for only during deletion.
     is_used: bool,
+    /// Those of the cluster that it was set aside from.
+    nodes: Vec<Node>,
 }
 
 impl Controller for HostController {
@@ -50,7 +54,7 @@ impl Controller for HostController {
             }
             _ => false,
         };
-        Ok(Observed { remote: self.0.clone(), secret, is_used })
+        Ok(Observed { remote: self.0.clone(), secret, is_used, nodes: former_nodes(host, view).await? })
     }
 
     fn plan(host: &Host, observed: &Observed, context: &Context) -> Plan<Host, Action> {
@@ -84,7 +88,9 @@ impl Controller for HostController {
             let status = plan.object.status.get_or_insert_default();
             (status.cpus, status.memory_mib) = (Some(report.cpus), Some(report.memory));
             match &claim {
-                Some(claim) if claim.released => clean(&mut plan, claim, login, report, context),
+                Some(claim) if claim.released => {
+                    clean(&mut plan, claim, (login, report), &observed.nodes, context)
+                }
                 Some(_) => Ok(()),
                 None => check(host, report),
             }
@@ -120,6 +126,22 @@ impl Controller for HostController {
     }
 }
 
+/// None while that cluster is paused or out of reach, which must not keep the Host from serving another.
+async fn former_nodes(host: &Host, view: &View) -> Result<Vec<Node>, Error> {
+    let Some(claim) =
+        Claim::of(host).filter(|claim| claim.released && host.label(labels::CLUSTER_NAME).is_none())
+    else {
+        return Ok(Vec::new());
+    };
+    if let Some(cluster) = view.get::<Cluster>(host.namespace(), &claim.cluster).await?
+        && view.pause_of(&Object::of(&cluster)).await?.is_none()
+        && let Ok(workload) = view.workload(host.namespace(), cluster.name()).await?
+    {
+        return workload.list(&Scope::default());
+    }
+    Ok(Vec::new())
+}
+
 /// Whether a HostMachine may take the host.
 pub(crate) fn check(host: &Host, report: &Report) -> Result<(), Wait> {
     if let Some(occupant) = checks::occupant(report) {
@@ -140,12 +162,15 @@ pub(crate) fn check(host: &Host, report: &Report) -> Result<(), Wait> {
 fn clean(
     plan: &mut Plan<Host, Action>,
     claim: &Claim,
-    login: Login,
-    report: &Report,
+    (login, report): (Login, &Report),
+    nodes: &[Node],
     context: &Context,
 ) -> Result<(), Wait> {
     if !report.is_owned_by(&claim.identity) {
-        Claim::remove(&mut plan.object);
+        match nodes.iter().filter(|node| report.has_left_behind(node)).find_map(Write::delete) {
+            Some(deletion) => plan.in_workload(deletion),
+            None => Claim::remove(&mut plan.object),
+        }
         return Ok(());
     }
     match step::next(&Task::Clean, report.step.as_ref(), context.now) {

@@ -131,6 +131,12 @@ impl Report {
             .find(|address| self.addresses.contains(address))
     }
 
+    /// Whether the Node is this machine's, though the machine runs no cluster. The kubelet of a host that was down
+    /// while its Machine was deleted registers again before the host is cleaned.
+    pub(crate) fn has_left_behind(&self, node: &Node) -> bool {
+        self.cluster_trace.is_none() && self.address_of(node).is_some()
+    }
+
     /// As Go spells it. `None` if there are no programs for it.
     pub(crate) fn go_architecture(&self) -> Option<&'static str> {
         match self.architecture.as_str() {

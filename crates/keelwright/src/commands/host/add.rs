@@ -290,7 +290,7 @@ impl Adding<'_> {
         let verb = if stored.is_some() { "updated" } else { "added" };
         let remark = checks::occupant(report)
             .filter(|_| stored.is_none())
-            .map(|why| format!(" It is not available for a new cluster, because {why}."));
+            .map(|why| format!(" It is not available for a new cluster, because {why}. `keelwright import cluster` takes a running one over."));
         output::print(format_args!(
             "Host {} is {verb}, with a key of its own in Secret {}.{}",
             host.name(),

@@ -8,8 +8,8 @@ use keelwright_cloud_config::kubeadm::{self, default_flag, field};
 use keelwright_cloud_config::{CloudConfig, Instance};
 use keelwright_contract::DEFAULT_API_PORT;
 use keelwright_contract::membership::is_control_plane;
-use keelwright_engine::Wait;
 use keelwright_engine::restore::was_restored;
+use keelwright_engine::{Wait, Write};
 use keelwright_object::{ApiObject, Key};
 use serde_json::{Value, json};
 
@@ -116,10 +116,16 @@ fn start(
     let version = version.ok_or_else(|| {
         Wait::new(reasons::INVALID_SPEC, format!("Set spec.version on Machine {}", machine.name()))
     })?;
-    if planner.observed.node.is_some() {
+    if let Some(node) = &planner.observed.node {
+        let remark = if reached.report.has_left_behind(node) {
+            plan.in_workload(Write::delete(node));
+            "is left over from this machine and is being deleted"
+        } else {
+            "is another machine. If that is gone, delete the Node"
+        };
         return waits(
             reasons::NODE_NAME_TAKEN,
-            format!("The cluster has a Node {name} already, which must go first"),
+            format!("The cluster has a Node {name} already, which {remark}"),
         );
     }
     let instance = Instance {

@@ -53,7 +53,10 @@ fn apply(plan: &mut MachinePlan, planner: Planner, request: &Request) -> Result<
             plan.recheck_at(retry_at);
             return waits(
                 reasons::UPDATE_FAILED,
-                format!("On Host {name}, the update to {version} {}", record.failure()),
+                format!(
+                    "On Host {name}, the update to {version} will be tried again, since it {}",
+                    record.failure()
+                ),
             );
         }
     }

@@ -8,12 +8,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Node, Secret};
 use keelwright_api::cluster::{Cluster, Machine};
 use keelwright_api::hosts::{Host, HostPhase};
-use keelwright_object::ApiObject;
+use keelwright_object::{ApiObject, Resource};
 use keelwright_provider_hosts::claim::Claim;
 use keelwright_provider_hosts::step::Task;
+use serde_json::json;
 
 use super::{has_machines, scale, workers};
 use crate::host_fleet::{add, manifest};
@@ -164,6 +165,57 @@ fn a_host_that_cannot_be_reached_is_set_aside_and_cleaned_on_its_return() -> Res
             have_run(lab, &["b", "bc"])
         })
         .holds()
+}
+
+fn a_worker_set_aside() -> Scenario {
+    a_cluster_on_hosts(1, 0).given(|lab| add(lab, 1..2).and(scale(1)(lab))).given(|lab| {
+        lab.outside.hosts.with("node1", |host| host.is_reachable = false);
+        scale(0)(lab)
+    })
+}
+
+/// Its kubelet registers before it can be cleaned.
+fn the_worker_returns(lab: &Lab) -> Result<()> {
+    let report = lab.outside.hosts.with("node1", |host| {
+        host.is_reachable = true;
+        host.report.clone()
+    });
+    let report = report.context("there is no such host")?;
+    let status = json!({
+        "nodeInfo": { "machineID": report.machine_id },
+        "addresses": [{ "type": "InternalIP", "address": report.ssh_address }],
+    });
+    let node = json!({ "metadata": { "name": "node1" }, "status": status });
+    lab.workload("lab")?.write(|api| api.create_now(&Resource::of::<Node>(), &node))?;
+    Ok(())
+}
+
+#[test]
+fn a_host_that_returns_after_its_machine_is_gone_leaves_no_node() -> Result<()> {
+    a_worker_set_aside()
+        .when(the_worker_returns)
+        .then(|lab| {
+            let nodes = lab.workload("lab")?.api().objects(&Resource::of::<Node>());
+            ensure!(nodes.len() == 1 && phases(lab, HostPhase::Available)? == 1, "{nodes:?}");
+            Ok(())
+        })
+        .holds()
+}
+
+#[test]
+fn a_host_that_returns_to_a_paused_cluster_can_join_it_again() -> Result<()> {
+    let pause =
+        |paused| move |lab: &Lab| lab.patch::<Cluster>("lab", json!({ "spec": { "paused": paused } }));
+    a_worker_set_aside()
+        .given(pause(true))
+        .given(the_worker_returns)
+        .when(move |lab| {
+            ensure!(lab.workload("lab")?.api().objects(&Resource::of::<Node>()).len() == 2);
+            pause(false)(lab).and(scale(1)(lab))
+        })
+        .creating(1)
+        .then(|lab| has_machines(1, 1)(lab).and(have_run(lab, &["b", "bcb"])))
+        .survives_faults()
 }
 
 #[test]

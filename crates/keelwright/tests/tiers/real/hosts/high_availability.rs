@@ -63,6 +63,8 @@ fn an_upgrade_loses_no_write(lab: &HostLab) {
     let preview = lab.plane.keelwright("plan -f - -o json").stdin(&manifest).json();
     assert_eq!([&preview["summary"]["machinesUpdated"], &preview["summary"]["machinesReplaced"]], [4, 0]);
 
+    let runtime = || lab.on(4, "systemctl show --property MainPID containerd").ok();
+    let runtime_before = runtime();
     let (is_over, began) = (&AtomicBool::new(false), Instant::now());
     let (outcome, acknowledged, disturbances) = thread::scope(|scope| {
         let rounds = |interval| {
@@ -92,6 +94,7 @@ fn an_upgrade_loses_no_write(lab: &HostLab) {
     );
 
     assert_eq!((lab.machine_uids(), lab.versions()), (machines, vec![NEW.to_owned(); 4]));
+    assert_eq!(runtime(), runtime_before);
     let stored = BTreeSet::from_iter(items(lab.kubectl("get configmaps -o json").json()).iter().map(name));
     assert!(!acknowledged.is_empty() && disturbances >= 2);
     assert_eq!(&acknowledged - &stored, BTreeSet::new());

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use futures::FutureExt;
-use k8s_openapi::api::core::v1::Node;
-use keelwright_api::cluster::{Cluster, MachineDeployment};
+use k8s_openapi::api::core::v1::{Node, Secret};
+use keelwright_api::cluster::{Cluster, Machine, MachineDeployment};
 use keelwright_api::control_plane::KubeadmControlPlane;
 use keelwright_import::{Import, NodeSurvey, Request, Survey};
 use keelwright_object::{ApiObject, Key, Resource};
@@ -83,6 +83,11 @@ fn resume(lab: &Lab) -> Result<()> {
 
 fn is_adopted(lab: &Lab) -> Result<()> {
     ensure!(create(lab, &plan(lab)?)? == 0, "repeating the import has created objects");
+    // After a move, a Machine's deletion waits for its data.
+    for machine in lab.list::<Machine>()? {
+        let data: Secret = lab.get(&machine.spec.bootstrap.data_secret_name.context("it has not booted")?)?;
+        ensure!(data.metadata.owner_references.is_some(), "nothing would delete Secret {}", data.name());
+    }
     has_machines(1, 1)(lab).and(have_run(lab, &["", ""]))
 }
 
@@ -105,7 +110,7 @@ fn an_imported_cluster_is_adopted_with_no_step_on_its_hosts() -> Result<()> {
 
 #[test]
 fn an_import_that_was_cut_short_and_resumed_harms_nothing_and_can_be_repeated() -> Result<()> {
-    const OBJECTS: usize = 17;
+    const OBJECTS: usize = 19;
     for created in (1..OBJECTS).step_by(if crate::sweep::is_long() { 1 } else { 5 }) {
         a_cluster_made_by_hand()
             .given(move |lab| {
