@@ -9,6 +9,7 @@ mod preflight;
 pub(crate) mod preview;
 pub(crate) mod propagate;
 pub(crate) mod remediation;
+pub(crate) mod restored;
 #[cfg(test)]
 mod tests;
 pub(crate) mod transfer;
@@ -43,6 +44,7 @@ pub(crate) struct Observed {
     pub(crate) unfinished: Vec<UnfinishedMachine>,
     pub(crate) dependencies: MachineDependencies,
     pub(crate) transfers: Transfers,
+    pub(crate) deployment: Option<restored::Deployment>,
 }
 
 impl Controller for MachineSetController {
@@ -53,7 +55,7 @@ impl Controller for MachineSetController {
     const FINALIZER: Option<&'static str> = Some(MachineSet::FINALIZER);
     const TOPOLOGY_FINALIZER: Option<&'static str> = Some(MachineSet::TOPOLOGY_FINALIZER);
     const STATE: &'static [&'static dyn Declared] =
-        &[&budget::ROUNDS, &machine_parts::TEMPLATES_IN_USE, &transfer::MOVED];
+        &[&budget::ROUNDS, &machine_parts::TEMPLATES_IN_USE, &transfer::MOVED, &restored::RESTORED_EXCESS];
 
     async fn observe(&self, set: &MachineSet, context: &Context, view: &View) -> Result<Observed, Error> {
         let machines: Vec<Machine> =
@@ -68,12 +70,13 @@ impl Controller for MachineSetController {
         let dependencies =
             MachineDependencies::observe(view, set, &set.spec.template, context.cluster.as_ref()).await?;
         let transfers = Transfers::observe(set, view).await?;
-        Ok(Observed { machines, parts, unfinished, dependencies, transfers })
+        let deployment = restored::Deployment::observe(set, view).await?;
+        Ok(Observed { machines, parts, unfinished, dependencies, transfers, deployment })
     }
 
     fn plan(set: &MachineSet, observed: &Observed, context: &Context) -> Plan<MachineSet> {
         let mut plan = Plan::new(set, context);
-        let wanted = if set.is_deleting() { Ok(0) } else { wanted_replicas(set.spec.replicas) };
+        let wanted = if set.is_deleting() { Ok(0) } else { members::wanted_replicas(set.spec.replicas) };
         observed.machines.iter().for_each(|machine| plan.adopt(machine));
         let in_transit = observed.transfers.track(&mut plan);
         plan.count_children(observed.machines.iter().chain(in_transit), *wanted.as_ref().unwrap_or(&0));
@@ -99,13 +102,6 @@ impl Controller for MachineSetController {
     }
 }
 
-/// Admission fills in `spec.replicas`. Guessing at it here could delete Machines.
-pub(crate) fn wanted_replicas(replicas: Option<i32>) -> Result<usize, Wait> {
-    let blocker =
-        || Wait { reason: reasons::INVALID_SPEC, message: "spec.replicas must be set to 0 or more".into() };
-    replicas.and_then(|replicas| usize::try_from(replicas).ok()).ok_or_else(blocker)
-}
-
 /// Whether no MachineDeployment manages the set. The label still tells when a restore has dropped the owner.
 pub fn is_standalone(set: &MachineSet) -> bool {
     owners::name_of::<MachineDeployment>(set).is_none() && set.label(labels::DEPLOYMENT_NAME).is_none()
@@ -114,17 +110,20 @@ pub fn is_standalone(set: &MachineSet) -> bool {
 /// Plans the steps, and returns what keeps missing Machines from being made. Creation comes last, because
 /// it is the step that providers refuse, and a failed step ends the reconcile.
 fn regulate(plan: &mut Plan<MachineSet>, wanted: usize, observed: &Observed, context: &Context) -> Vec<Wait> {
-    let Observed { machines, parts, unfinished, dependencies, transfers } = observed;
+    let Observed { machines, parts, unfinished, dependencies, transfers, .. } = observed;
     let set = &plan.object.clone();
     let cluster = context.cluster.as_ref();
+    let uncounted = machines.iter().filter(|machine| transfer::is_unacknowledged(set, machine)).count();
+    let wanted = wanted + uncounted;
+    let mut excess = deletion_order(set, machines);
+    excess.truncate(excess.len().saturating_sub(wanted));
+    restored::keep_needed(plan, &mut excess, observed.deployment.as_ref());
     if !plan.steps().is_empty() {
         // Nothing is scaled until the adoptions have succeeded: another set may win an orphan.
         return Vec::new();
     }
     let mut blockers = dependencies.blockers(set, &set.spec.template, cluster);
-    let uncounted = machines.iter().filter(|machine| transfer::is_unacknowledged(set, machine)).count();
-    let wanted = wanted + uncounted;
-    shrink(plan, machines, wanted, transfers, context);
+    shrink(plan, machines, excess, wanted, transfers, context);
     if !set.is_deleting() {
         remediate(plan, set, machines, &blockers, context);
         dependencies.add_cluster_as_owner(plan, cluster);
@@ -154,13 +153,12 @@ fn regulate(plan: &mut Plan<MachineSet>, wanted: usize, observed: &Observed, con
 fn shrink(
     plan: &mut Plan<MachineSet>,
     machines: &[Machine],
+    excess: Vec<&Machine>,
     wanted: usize,
     transfers: &Transfers,
     context: &Context,
 ) {
     let set = &plan.object.clone();
-    let mut excess = deletion_order(set, machines);
-    excess.truncate(excess.len().saturating_sub(wanted));
     // Without its status, a Machine could be deleted that is fit to be moved.
     let must_choose = (wanted > 0 || transfers.successor.is_some())
         && excess.iter().any(|machine| KeepPriority::of(machine, set) != KeepPriority::Marked);

@@ -8,10 +8,18 @@ use keelwright_api::condition_types::{HEALTH_CHECK_SUCCEEDED, INFRASTRUCTURE_REA
 use keelwright_api::meta::Condition;
 use keelwright_api::{labels, replicas, selector};
 use keelwright_contract::owners;
-use keelwright_engine::{Error, Plan, Step, View};
+use keelwright_engine::{Error, Plan, Step, View, Wait};
 use keelwright_object::{ApiObject, Kind};
 
 use crate::provider::NEVER_SEEN;
+use crate::reasons;
+
+/// Admission fills in `spec.replicas`. Guessing at it here could delete Machines.
+pub(crate) fn wanted_replicas(replicas: Option<i32>) -> Result<usize, Wait> {
+    let blocker =
+        || Wait { reason: reasons::INVALID_SPEC, message: "spec.replicas must be set to 0 or more".into() };
+    replicas.and_then(|replicas| usize::try_from(replicas).ok()).ok_or_else(blocker)
+}
 
 /// The objects that `owner` controls, and the orphans that it is to adopt.
 pub(crate) async fn observe<T: Kind>(

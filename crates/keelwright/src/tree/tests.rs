@@ -100,9 +100,11 @@ fn a_machine_shows_the_message_of_the_hidden_part_that_it_waits_for() {
 
 #[test]
 fn output_that_a_machine_quotes_from_its_part_is_shown_once() {
-    let fixture = Fixture::settled()
-        .waiting("Machine/c", "Update", "Vm c: It failed:\nno space")
-        .waiting("Vm/c", "Update", "It failed:\nno space");
+    let fixture = Fixture::settled().waiting("Machine/c", "Update", "Vm c: It failed:\nno space").waiting(
+        "Vm/c",
+        "Update",
+        "It failed:\nno space",
+    );
     let expected = "Cluster a is waiting for:\n  Vm/c: It failed:\n      no space";
     assert_eq!(waiting_summary(&fixture.tree()), expected);
 }

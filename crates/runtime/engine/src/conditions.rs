@@ -45,12 +45,18 @@ pub(crate) fn stamp(old_status: &Value, new_status: &mut Value, generation: Opti
     }
 }
 
-/// Puts the engine's own conditions into a status. A paused object keeps whatever it was waiting for.
+/// Puts the engine's own conditions into a status. A paused object keeps what it was waiting for, unless that was
+/// its Cluster, which may have arrived paused.
 pub(crate) fn report(status: &mut Value, pause: Option<&str>, waits: &[Wait]) {
     let mut conditions = take_conditions(status);
     let mut set = |condition| put(&mut conditions, &condition);
     match (pause, waits.first()) {
-        (Some(why), _) => set(Condition::new(PAUSED, true, "Paused").with_message(why)),
+        (Some(why), _) => {
+            set(Condition::new(PAUSED, true, "Paused").with_message(why));
+            conditions.retain(|condition| {
+                condition["type"] != WAITING || condition["reason"] != reasons::CLUSTER_MISSING.as_str()
+            });
+        }
         (None, first) => {
             set(Condition::new(PAUSED, false, "NotPaused"));
             match first {
@@ -126,6 +132,15 @@ mod tests {
         let waiting = reported(&Value::Null, 0, &[Wait::new(Reason::declared("Slow"), "Machine a is slow")]);
         assert_eq!(waiting["conditions"][1]["message"], "Machine a is slow");
         assert_eq!(reported(&waiting, 60, &[]), reported(&Value::Null, 0, &[]));
+    }
+
+    #[test]
+    fn a_pause_ends_only_the_wait_for_the_cluster() {
+        for (reason, left) in [(reasons::CLUSTER_MISSING, 1), (reasons::STEP_FAILED, 2)] {
+            let mut status = reported(&Value::Null, 0, &[Wait::new(reason, "")]);
+            report(&mut status, Some("Cluster a has spec.paused set"), &[]);
+            assert_eq!(status["conditions"].as_array().unwrap().len(), left);
+        }
     }
 
     #[test]

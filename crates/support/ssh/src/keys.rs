@@ -57,11 +57,16 @@ pub enum Identity {
 impl Identity {
     /// The key in a user's file. One with a passphrase is left to the agent.
     pub fn of_file(text: &str) -> Result<Self, Error> {
-        match PrivateKey::from_openssh(text) {
+        match PrivateKey::from_openssh(trimmed(text)) {
             Ok(key) if key.is_encrypted() => Ok(Self::Agent(Some(key.public_key().clone()))),
             _ => KeyPair::parse(text).map(Self::Key),
         }
     }
+}
+
+/// A key that was pasted may be indented, or have spaces at the ends of its lines.
+fn trimmed(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').trim().lines().flat_map(|line| [line.trim(), "\n"]).collect()
 }
 
 /// A private key with no passphrase.
@@ -79,7 +84,7 @@ impl KeyPair {
     pub fn parse(text: &str) -> Result<Self, Error> {
         let unusable =
             |_| Error::UnusableKey("it is no Ed25519, ECDSA or RSA private key without a passphrase".into());
-        let key = decode_secret_key(text.trim_start_matches('\u{feff}'), None).map_err(unusable)?;
+        let key = decode_secret_key(&trimmed(text), None).map_err(unusable)?;
         Ok(Self(Arc::new(key)))
     }
 
@@ -93,5 +98,17 @@ impl KeyPair {
     /// As a line of `authorized_keys`, with no comment.
     pub fn public_text(&self) -> String {
         HostKey::of(self.0.public_key()).to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pasted_key_reads_like_a_clean_one() {
+        let key = KeyPair::generate().unwrap();
+        let pasted = format!("\u{feff}\n{}", key.private_text().unwrap().replace('\n', " \r\n  "));
+        assert!(Identity::of_file(&pasted).unwrap() == Identity::Key(key));
     }
 }

@@ -4,24 +4,24 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use keelwright_api::cluster::{MachineDeploymentSpec, RolloutStrategyType};
 use keelwright_engine::Wait;
 
-use crate::machine_set::wanted_replicas;
+use crate::members::wanted_replicas;
 use crate::reasons;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Limits {
+pub(crate) struct Limits {
     pub(super) replicas: usize,
     /// The most Machines that may exist during a rollout, counting those that are being deleted.
     pub(super) most: usize,
     /// `maxSurge`, although at zero replicas there is no rollout to use it.
     pub(super) surge: usize,
     /// The fewest available Machines that a rollout may leave.
-    pub(super) fewest_available: usize,
+    pub(crate) fewest_available: usize,
     pub(super) is_on_delete: bool,
     pub(super) remediations_in_flight: usize,
 }
 
 impl Limits {
-    pub(super) fn of(spec: &MachineDeploymentSpec) -> Result<Self, Wait> {
+    pub(crate) fn of(spec: &MachineDeploymentSpec) -> Result<Self, Wait> {
         let replicas = wanted_replicas(spec.replicas)?;
         let strategy = spec.rollout.strategy.clone().unwrap_or_default();
         let resolve = |field, value: &Option<IntOrString>, rounding, default| {

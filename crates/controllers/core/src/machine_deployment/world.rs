@@ -245,6 +245,10 @@ impl World {
         let unfinished = machine_parts::unfinished_names(set, &machines).into_iter().map(begun).collect();
         let observed = machine_set::Observed {
             transfers: Default::default(),
+            deployment: machine_set::restored::is_affected(set).then(|| machine_set::restored::Deployment {
+                object: self.deployment.clone(),
+                machines: self.machines.values().cloned().collect(),
+            }),
             machines,
             parts,
             unfinished,

@@ -101,6 +101,21 @@ fn a_machine_that_was_begun_before_a_restore_is_made_under_another_name() {
 }
 
 #[test]
+fn a_set_that_was_restored_while_it_scaled_down_keeps_its_machines_until_they_can_be_spared() {
+    let mut world = World::with_deployment(2).running();
+    let set = world.sets.values_mut().next().unwrap();
+    let name = set.name().to_owned();
+    (set.metadata.uid, set.spec.replicas) = (Some("restored".into()), Some(1));
+    while world.reconcile_set(&name) {}
+    assert!(world.names(ApiObject::is_deleting).is_empty() && world.machines.len() == 2);
+    assert!(world.waits[&name].contains("keeps Machine"), "{:?}", world.waits);
+
+    world.deployment.as_mut().unwrap().spec.replicas = Some(1);
+    world.reconcile_set(&name);
+    assert_eq!(world.names(|machine| !machine.is_deleting()).len(), 1);
+}
+
+#[test]
 fn a_huge_set_is_made_in_batches() {
     let plan = World::with_set(i32::MAX as usize).plan_set("s").unwrap();
     assert_eq!(plan.unfinished().len(), 50);
