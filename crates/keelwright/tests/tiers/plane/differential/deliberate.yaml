@@ -6,7 +6,6 @@ admission:
   "An incomplete version in a class's `kubernetesVersions`": 'spec\.kubernetesVersions\[\d+\]: .* \| accepted$'
   "A `v1beta1` object that would be invalid in the stored version": '^\w+ v1beta1 \w+: .*(Invalid value|Required value|cannot be read|give spec\.).* \| accepted$'
   "A Cluster whose reference is of another kind than its class makes.": "cannot become the class's .* \\| accepted$"
-  "A KubeadmControlPlaneTemplate whose `template` is removed.": '^update v1beta2 KubeadmControlPlaneTemplate: .*cannot be changed.* \| accepted$'
   "An empty kubeadm `spec` or `template`": ': accepted \| .*(should have at least 1 properties|kubeadmConfigSpec: Required value|kubeadmConfigSpec(\.clusterConfiguration)?: Forbidden: cannot be modified)'
   "and a MachinePool's `taints`.": ': accepted \| .*taints feature for MachinePools'
   "An empty text or list in `v1beta1`, which counts as unset.": '^\w+ v1beta1 \w+: accepted \| .*(at least 1 chars long|at least 1 items|cidrBlocks: Required value)'
