@@ -23,4 +23,5 @@ keelwright_engine::declare_reasons! {
     WAITING_FOR_HOST = "WaitingForHost",
     WAITING_FOR_IMPORTED_NODE = "WaitingForImportedNode",
     WAITING_FOR_MACHINE = "WaitingForMachine",
+    WAITING_FOR_NODE_LIST = "WaitingForNodeList",
 }

@@ -136,6 +136,11 @@ fn start(
     };
     let data = planner.observed.bootstrap_data.as_ref().ok_or_else(|| no_data(planner))?;
     let (config, role) = cloud_config(data, &instance)?;
+    // The kubelet would take over a Node of its name, with another Machine's provider ID.
+    if role.joins && planner.object.spec.provider_id.is_none() && !planner.observed.has_read_nodes {
+        let message = format!("Cluster {} cannot be asked yet whether it has a Node {name}", cluster.name());
+        return waits(reasons::WAITING_FOR_NODE_LIST, message);
+    }
     let virtual_ip = host_cluster
         .spec
         .virtual_ip
@@ -195,6 +200,7 @@ fn check_virtual_ip(
 #[derive(Default)]
 struct Role {
     starts_cluster: bool,
+    joins: bool,
     api_port: Option<i32>,
 }
 
@@ -242,8 +248,8 @@ fn fit(document: &mut Value, instance: &Instance, role: &mut Role) -> Option<()>
     if let Some(control_plane) = control_plane {
         let endpoint = field(control_plane, "localAPIEndpoint", json!({})).as_object_mut()?;
         field(endpoint, "advertiseAddress", json!(address));
-        let api_port = endpoint.get("bindPort").and_then(|port| port.as_i64()?.try_into().ok());
-        *role = Role { starts_cluster, api_port };
+        role.api_port = endpoint.get("bindPort").and_then(|port| port.as_i64()?.try_into().ok());
     }
+    (role.starts_cluster, role.joins) = (starts_cluster, !starts_cluster);
     Some(())
 }

@@ -37,6 +37,8 @@ pub(crate) struct Observed {
     pub(super) choice: Option<Result<Host, Wait>>,
     /// The Node with the name that this one has or will have.
     pub(super) node: Option<Node>,
+    /// Whether the cluster could be asked for that Node.
+    pub(super) has_read_nodes: bool,
 }
 
 impl Observed {
@@ -58,6 +60,7 @@ impl Observed {
             image_repository: None,
             choice: None,
             node: None,
+            has_read_nodes: false,
         };
         if let Some(reference) = &object.spec.host_ref {
             found.host = view.get(namespace, &reference.name).await?;
@@ -134,7 +137,7 @@ impl Observed {
         if let Some(name) = object.spec.imported_node.as_deref().or(to_be)
             && let Ok(workload) = view.workload(namespace, cluster.name()).await?
         {
-            self.node = workload.get("", name)?;
+            (self.node, self.has_read_nodes) = (workload.get("", name)?, true);
         }
         Ok(())
     }
