@@ -23,7 +23,6 @@ pub(crate) fn is_affected(set: &MachineSet) -> bool {
 }
 
 /// The MachineDeployment of a set that [`is_affected`].
-#[derive(Default)]
 pub(crate) struct Deployment {
     pub(crate) object: Option<MachineDeployment>,
     pub(crate) machines: Vec<Machine>,
