@@ -117,7 +117,7 @@ fn regulate(plan: &mut Plan<MachineSet>, wanted: usize, observed: &Observed, con
     let wanted = wanted + uncounted;
     let mut excess = deletion_order(set, machines);
     excess.truncate(excess.len().saturating_sub(wanted));
-    restored::keep_needed(plan, &mut excess, observed.deployment.as_ref());
+    restored::keep_needed(plan, set, &mut excess, observed.deployment.as_ref());
     if !plan.steps().is_empty() {
         // Nothing is scaled until the adoptions have succeeded: another set may win an orphan.
         return Vec::new();

@@ -59,9 +59,9 @@ fn a_function_that_cannot_be_used_is_named_even_where_it_would_not_run() {
 
 #[test]
 fn the_manual_lists_every_refused_function() {
-    let manual = include_str!("../../../../docs/reference/variables-and-patches.md");
+    let manual = include_str!("../../../../docs/reference/variables-and-patches.md").replace("\n  ", " ");
     for names in [functions::UNREPEATABLE, functions::UNIMPLEMENTED] {
-        assert!(manual.contains(&format!("| `{}` |", names.replace(' ', "` `"))), "{names}");
+        assert!(manual.contains(&format!(": `{}`.\n", names.replace(' ', "` `"))), "{names}");
     }
 }
 

@@ -53,15 +53,15 @@ impl Deployment {
 /// Takes the Machines that may be good out of `excess`, until the deployment can spare them.
 pub(super) fn keep_needed(
     plan: &mut Plan<MachineSet>,
+    set: &MachineSet,
     excess: &mut Vec<&Machine>,
     deployment: Option<&Deployment>,
 ) {
-    let set = plan.object.clone();
     plan.clear_state(&RESTORED_EXCESS);
-    if restore::is_overridden(&set) || deployment.is_none_or(|deployment| deployment.can_spare(excess)) {
+    if restore::is_overridden(set) || deployment.is_none_or(|deployment| deployment.can_spare(excess)) {
         return;
     }
-    let may_be_good = |machine: &mut &Machine| match KeepPriority::of(machine, &set) {
+    let may_be_good = |machine: &mut &Machine| match KeepPriority::of(machine, set) {
         KeepPriority::Marked => false,
         priority => priority == KeepPriority::Available || members::is_unknown(machine),
     };

@@ -67,10 +67,8 @@ pub(crate) fn plan(
     // never made again, and a Node that a failed bootstrap leaves behind can be found.
     plan.object.spec.provider_id = Some(provider_id(container));
     plan.set_state(&USED_DOCKER, &true);
-    if planner.observed.bootstrap == Outcome::Running
-        && let Ok(time) = context.now.checked_add(CRASH_CHECK_INTERVAL)
-    {
-        plan.recheck_at(time);
+    if planner.observed.bootstrap == Outcome::Running {
+        plan.recheck_in(CRASH_CHECK_INTERVAL);
     }
     let bootstrap = match planner.bootstrap(container) {
         Ok(remark) => Condition::new(BOOTSTRAP_COMPLETED, true, "Completed").with_message(remark),
